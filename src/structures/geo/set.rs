@@ -1,0 +1,155 @@
+//! A sorted set of named scores.
+//!
+//! **Layout.** Members live in a slab, which is all that a checkpoint saves. Two indexes hold slot
+//! numbers and are rebuilt on loading: a hash table by name, and the score index.
+//!
+//! **Invariants.** Every member is in each index exactly once, and names are unique. The hash table
+//! is never iterated, so its random seed reaches no result.
+//!
+//! **Costs.** Finding a name is O(1) and a write O(log n). A member takes 32 bytes in the slab,
+//! 6 to 12 in the table and about 14 in the score index, plus its name if that is over 24 bytes.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use super::index::{Entry, ScoreIndex};
+use super::member::Member;
+use super::search::{Match, Search};
+use crate::structures::slab::{Chunk, Slab};
+
+/// What a member typically takes in the slab and both indexes together.
+const MEMBER_BYTES: usize = size_of::<Option<Member>>() + 24;
+
+/// What the first allocations of the slab and both indexes take beyond their members.
+const FIXED_BYTES: usize = 128;
+
+#[derive(Clone, Debug, Default)]
+pub struct GeoSet {
+    pub(super) members: Slab<Member>,
+    pub(super) by_score: ScoreIndex,
+    by_name: HashTable<u32>,
+    hasher: RandomState,
+    long_name_bytes: usize,
+}
+
+impl GeoSet {
+    /// Indexes members loaded from disk, whose names must be unique. Marks nothing as changed.
+    pub fn from_slab(members: Slab<Member>) -> GeoSet {
+        let mut set = GeoSet {
+            by_score: ScoreIndex::build(&members),
+            by_name: HashTable::with_capacity(members.len()),
+            members,
+            ..GeoSet::default()
+        };
+        let hash_of = name_hash(&set.members, &set.hasher);
+        for (slot, member) in set.members.iter_from(0) {
+            set.by_name.insert_unique(hash_of(&slot), slot, hash_of);
+            set.long_name_bytes += member.heap_bytes();
+        }
+        set
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub fn score(&self, name: &str) -> Option<f64> {
+        Some(self.members[self.slot_of(name)?].score())
+    }
+
+    /// Adds a member or moves it, and returns the score it had.
+    pub fn insert(&mut self, name: &str, score: f64) -> Option<f64> {
+        let Some(slot) = self.slot_of(name) else {
+            self.add(Member::new(name, score));
+            return None;
+        };
+        let old_score = self.members[slot].score();
+        if old_score != score {
+            self.by_score.remove(slot, &self.members);
+            self.members.get_mut(slot).set_score(score);
+            self.by_score.insert(slot, &self.members);
+        }
+        Some(old_score)
+    }
+
+    /// Removes a member, and returns the score it had.
+    pub fn remove(&mut self, name: &str) -> Option<f64> {
+        let is_named = |&slot: &u32| self.members[slot].name() == name;
+        let found = self
+            .by_name
+            .find_entry(self.hasher.hash_one(name), is_named);
+        let (slot, _) = found.ok()?.remove();
+        self.by_score.remove(slot, &self.members);
+        let member = self.members.remove(slot);
+        self.long_name_bytes -= member.heap_bytes();
+        if self.by_name.len() < self.by_name.capacity() / 8 {
+            let hash_of = name_hash(&self.members, &self.hasher);
+            self.by_name.shrink_to(2 * self.by_name.len(), hash_of);
+        }
+        Some(member.score())
+    }
+
+    /// The rank of the first member for which `is_before` is false.
+    pub fn partition_point(&self, is_before: impl Fn(&Member) -> bool) -> usize {
+        let is_before = |entry: Entry| is_before(&self.members[entry.slot]);
+        let place = self.by_score.partition(self.by_score.all(), is_before);
+        self.by_score.rank_of(place)
+    }
+
+    /// The members at those of `ranks` that exist, ordered by score and then by name.
+    pub fn by_rank(&self, ranks: Range<usize>) -> impl DoubleEndedIterator<Item = &Member> {
+        let span = self.by_score.place_of(ranks.start)..self.by_score.place_of(ranks.end);
+        let entries = self.by_score.entries(span);
+        entries.map(|entry| &self.members[entry.slot])
+    }
+
+    /// The members in `slot` and above. A member keeps its slot when it moves, so a scan in steps
+    /// meets exactly once every member that is there throughout.
+    pub fn scan_from(&self, slot: u32) -> impl Iterator<Item = (u32, &Member)> {
+        self.members.iter_from(slot)
+    }
+
+    pub fn search(&self, search: &Search) -> Vec<Match<'_>> {
+        search.run(self).matches
+    }
+
+    /// The chunks of members changed since the last call. `None` is a chunk now empty.
+    pub fn take_dirty(&mut self) -> Vec<(u32, Option<Chunk<Member>>)> {
+        self.members.take_dirty()
+    }
+
+    pub fn mark_all_dirty(&mut self) {
+        self.members.mark_all_dirty();
+    }
+
+    /// An estimate that depends on the contents alone, in constant time.
+    pub fn heap_bytes(&self) -> usize {
+        FIXED_BYTES + self.len() * MEMBER_BYTES + self.long_name_bytes
+    }
+
+    fn slot_of(&self, name: &str) -> Option<u32> {
+        let is_named = |&slot: &u32| self.members[slot].name() == name;
+        let slot = self.by_name.find(self.hasher.hash_one(name), is_named);
+        slot.copied()
+    }
+
+    fn add(&mut self, member: Member) {
+        self.long_name_bytes += member.heap_bytes();
+        let slot = self.members.insert(member);
+        let hash_of = name_hash(&self.members, &self.hasher);
+        self.by_name.insert_unique(hash_of(&slot), slot, hash_of);
+        self.by_score.insert(slot, &self.members);
+    }
+}
+
+/// Hashes the name in a slot, for a table that stores neither names nor hashes.
+fn name_hash(members: &Slab<Member>, hasher: &RandomState) -> impl Fn(&u32) -> u64 + Copy {
+    move |&slot| hasher.hash_one(members[slot].name())
+}

@@ -1,0 +1,14 @@
+//! Known answers from Redis, and seeded comparisons with plain models.
+
+mod point;
+mod search;
+mod set;
+
+use super::Point;
+
+fn at(longitude: f64, latitude: f64) -> Point {
+    Point {
+        longitude,
+        latitude,
+    }
+}
