@@ -108,7 +108,7 @@ fn the_longest_string_is_inverted_without_being_expanded() {
     top.set(u32::MAX, true);
     let inverse = combine(Not, &[&top]);
     assert_eq!(inverse.len(), MAX_BYTES);
-    assert_eq!(inverse.count(EVERYTHING), u32::MAX.into());
+    assert_eq!(inverse.count(EVERYTHING), u64::from(u32::MAX));
     assert_eq!(inverse.find(false, EVERYTHING), Some(u32::MAX.into()));
     assert!(inverse.heap_bytes() < 4 << 20);
 }

@@ -83,5 +83,5 @@ fn nothing_lies_past_the_greatest_length() {
     let beyond = u64::MAX - 1..u64::MAX;
     assert_eq!(bitmap.count(beyond.clone()), 0);
     assert_eq!(bitmap.find(false, beyond.clone()), None);
-    assert_eq!(bitmap.read_bytes(beyond), []);
+    assert!(bitmap.read_bytes(beyond).is_empty());
 }

@@ -1,0 +1,33 @@
+//! Compiles the protos with protox, so that building needs no `protoc`.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use protox::Compiler;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let mut compiler = Compiler::new(["proto"])?;
+    compiler.include_source_info(true).include_imports(true);
+
+    // Reflection serves the public API alone, comments included.
+    compiler.open_files(protos_in("proto/fourfold/v1")?)?;
+    let descriptors = Path::new(&env::var("OUT_DIR")?).join("descriptors.bin");
+    fs::write(descriptors, compiler.encode_file_descriptor_set())?;
+
+    compiler.open_files(protos_in("proto/fourfold/internal/v1")?)?;
+    tonic_prost_build::configure()
+        .extern_path(".fourfold.v1.Entry", "crate::api::Entry")
+        .extern_path(".fourfold.v1.NewEntry", "crate::api::NewEntry")
+        .extern_path(".fourfold.v1.Field", "crate::api::Field")
+        .compile_fds(compiler.file_descriptor_set())?;
+    Ok(())
+}
+
+fn protos_in(directory: &str) -> std::io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(directory)?.map(|entry| Ok(entry?.path()));
+    let mut paths = entries.collect::<std::io::Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}

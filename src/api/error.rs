@@ -1,0 +1,117 @@
+//! Every way in which a call can fail.
+
+use std::{fmt, io};
+
+use tonic::Code;
+
+use super::CommandError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $code:ident,)*) => {
+        /// The stable part of an error. Except where a variant says so, nothing was changed.
+        #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+        pub enum Reason {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            pub fn code(self) -> Code {
+                match self {
+                    $(Self::$variant => Code::$code,)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    InvalidArgument "INVALID_ARGUMENT" InvalidArgument,
+    TooLarge "TOO_LARGE" InvalidArgument,
+    RequestIdReused "REQUEST_ID_REUSED" InvalidArgument,
+    WrongType "WRONGTYPE" FailedPrecondition,
+    InvalidObject "INVALIDOBJ" FailedPrecondition,
+    IdTooSmall "ID_TOO_SMALL" FailedPrecondition,
+    NoSuchKey "NO_SUCH_KEY" NotFound,
+    NoSuchMember "NO_SUCH_MEMBER" NotFound,
+    NoGroup "NOGROUP" NotFound,
+    BusyGroup "BUSYGROUP" AlreadyExists,
+    OutOfMemory "OOM" ResourceExhausted,
+    Overloaded "OVERLOADED" ResourceExhausted,
+    ShuttingDown "SHUTTING_DOWN" Unavailable,
+    /// The write may have been made. Only a retry with the same request ID is safe.
+    OutcomeUnknown "OUTCOME_UNKNOWN" Unknown,
+    /// Stored entries could not be read. A delivery that met this leaves them pending.
+    Unreadable "UNREADABLE" DataLoss,
+}
+
+impl Reason {
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| reason.name() == name)
+    }
+
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error {
+            reason: self,
+            message: message.into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Error {
+    /// `fault` goes on from the field's name: "is required".
+    pub fn invalid(field: impl fmt::Display, fault: impl fmt::Display) -> Self {
+        Reason::InvalidArgument.error(format!("{field} {fault}"))
+    }
+
+    pub fn too_large(field: impl fmt::Display, found: impl fmt::Display, limit: impl fmt::Display) -> Self {
+        Reason::TooLarge.error(format!("{field} has {found}, over the limit of {limit}"))
+    }
+
+    /// For an error about a field, names the message that has the field.
+    pub fn within(self, parent: impl fmt::Display) -> Self {
+        self.reason.error(format!("{parent}.{}", self.message))
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Reason::Unreadable.error(error.to_string())
+    }
+}
+
+impl From<Error> for CommandError {
+    fn from(error: Error) -> Self {
+        Self {
+            code: error.reason.code().into(),
+            reason: error.reason.name().into(),
+            message: error.message,
+        }
+    }
+}
+
+/// A user's text inside a message: escaped, and short whatever its length.
+pub struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (shown, rest) = self.0.split_at(self.0.floor_char_boundary(64));
+        write!(formatter, "{shown:?}{}", if rest.is_empty() { "" } else { "..." })
+    }
+}

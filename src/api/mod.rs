@@ -1,0 +1,33 @@
+//! The protobuf messages. The public requests are the one command vocabulary: handlers, batches,
+//! the Redis dialect and the log all carry them.
+
+mod commands;
+mod entry;
+mod error;
+mod fields;
+pub mod time;
+
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+mod generated {
+    pub mod v1 {
+        tonic::include_proto!("fourfold.v1");
+    }
+
+    pub mod internal {
+        pub mod v1 {
+            tonic::include_proto!("fourfold.internal.v1");
+        }
+    }
+}
+
+pub use commands::Call;
+pub(crate) use commands::with_commands;
+pub use error::{Error, Quoted, Reason, Result};
+pub use entry::{Entry, NewEntry};
+pub use fields::{Field, FieldValue, Fields, InvalidField};
+/// What the log and the checkpoints store.
+pub use generated::internal::v1 as internal;
+pub use generated::v1::*;
+
+/// The public API as an encoded `FileDescriptorSet`, comments included.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -1,0 +1,162 @@
+//! Reading the newest checkpoint into an empty engine.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use prost::Message;
+
+use super::Store;
+use crate::api::internal::*;
+use crate::engine::Engine;
+use crate::engine::shard::Object;
+use crate::engine::value::Value;
+use crate::storage::log::Position;
+use crate::storage::{RowKey, Rows, Table};
+use crate::structures::bitmap::{Bitmap, Page};
+use crate::structures::geo::{GeoSet, Member};
+use crate::structures::hyperloglog::Sketch;
+use crate::structures::slab::Slab;
+use crate::structures::stream::{Block, Consumer, Group, Pending, Stream};
+
+type BlocksByNumber = HashMap<u64, Arc<Block>>;
+
+impl Store {
+    /// Returns the last record that the checkpoint holds.
+    pub fn load(&mut self, engine: &Engine) -> io::Result<Position> {
+        let (rows, mut blocks) = (&self.rows, BlocksByNumber::new());
+        for row in rows.scan(Table::Blocks) {
+            let (key, bytes) = row?;
+            let (RowKey::Block(number), Ok(row)) = (key, BlockRow::decode(&*bytes)) else {
+                return Err(unsound(rows, key));
+            };
+            blocks.insert(number, self.blocks.restore(number, row)?);
+        }
+        load_objects(rows, &blocks, engine)?;
+        for row in rows.scan(Table::Requests) {
+            match row.map(|(key, bytes)| (key, RequestRow::decode(&*bytes)))? {
+                (RowKey::Request(number), Ok(row)) if engine.requests.lock().restore(number, &row) => {}
+                (key, _) => return Err(unsound(rows, key)),
+            }
+        }
+
+        // A new directory has no such row. If it was lost, the log's start gives that away.
+        let bytes = rows.get(RowKey::Checkpoint)?;
+        let row = CheckpointRow::decode(bytes.as_deref().unwrap_or_default());
+        let CheckpointRow { index, term, time_ms } = row.map_err(|_| unsound(rows, RowKey::Checkpoint))?;
+        engine.time_ms.store(time_ms, Ordering::SeqCst);
+        Ok(Position { index, term })
+    }
+
+    /// Deletes what a checkpoint that was never finished left behind. Call it once the log has
+    /// agreed with the checkpoint, so that a damaged directory stays as it was found.
+    pub fn sweep(&mut self) {
+        self.blocks.delete_empty_files();
+    }
+}
+
+fn unsound(rows: &Rows, key: RowKey) -> io::Error {
+    rows.damaged(format!("the row of {key:?} cannot be right"))
+}
+
+fn load_objects(rows: &Rows, blocks: &BlocksByNumber, engine: &Engine) -> io::Result<()> {
+    let mut scan = rows.scan(Table::Objects).peekable();
+    while let Some((key, bytes)) = scan.next().transpose()? {
+        let (RowKey::Object(id), Ok(row)) = (key, ObjectRow::decode(&*bytes)) else {
+            return Err(unsound(rows, key));
+        };
+        let mut builder = row.value.and_then(Builder::new).ok_or_else(|| unsound(rows, key))?;
+        while let Some(Ok((key, bytes))) =
+            scan.next_if(|next| matches!(next, Ok((key, _)) if key.owner() == Some(id)))
+        {
+            builder.add(key, &bytes, blocks).ok_or_else(|| unsound(rows, key))?;
+        }
+        let object = Object::new(id, builder.finish().ok_or_else(|| unsound(rows, key))?);
+        let shard = &engine.shards[engine.shard_of(&row.key)];
+        let bytes = shard.write().restore(&row.key, row.deadline_ms, object);
+        engine.data_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+        engine.next_deadline_ms.fetch_min(row.deadline_ms.unwrap_or(u64::MAX), Ordering::Relaxed);
+        engine.next_object.store(id + 1, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
+/// A value whose rows are still coming. A `None` is a row that cannot be right.
+enum Builder {
+    Bitmap(Bitmap),
+    Sketch(Sketch),
+    Geo(Slab<Member>),
+    Stream(Box<Stream>, Vec<GroupBuilder>),
+}
+
+struct GroupBuilder {
+    number: u32,
+    row: GroupRow,
+    consumers: Slab<Consumer>,
+    pending: Slab<Pending>,
+}
+
+impl Builder {
+    fn new(header: object_row::Value) -> Option<Self> {
+        Some(match header {
+            object_row::Value::Bitmap(len) => {
+                let mut bitmap = Bitmap::default();
+                bitmap.grow(len);
+                Self::Bitmap(bitmap)
+            }
+            object_row::Value::Sketch(bytes) => Self::Sketch(Sketch::from_bytes(&bytes).ok()?),
+            object_row::Value::Geo(GeoHeader {}) => Self::Geo(Slab::default()),
+            object_row::Value::Stream(header) => {
+                let mut stream = Box::<Stream>::default();
+                stream.set_marks(header.marks()?);
+                Self::Stream(stream, Vec::new())
+            }
+        })
+    }
+
+    fn add(&mut self, key: RowKey, bytes: &[u8], blocks: &BlocksByNumber) -> Option<()> {
+        match (self, key) {
+            (Self::Bitmap(bitmap), RowKey::Part { number, .. }) => {
+                bitmap.restore_page(number.try_into().ok()?, Page::decode(bytes)?);
+            }
+            (Self::Geo(members), RowKey::Part { number, .. }) => {
+                members.restore_chunk(number.try_into().ok()?, MembersRow::decode(bytes).ok()?.into_slots()?);
+            }
+            (Self::Stream(stream, _), RowKey::Part { number, .. }) => {
+                let row = SegmentRow::decode(bytes).ok()?;
+                let block = blocks.get(&row.block)?.clone();
+                stream.restore_segment(row.into_summary(number)?, block);
+            }
+            (Self::Stream(_, groups), RowKey::Group { group: number, .. }) => {
+                let (row, consumers, pending) = (GroupRow::decode(bytes).ok()?, Slab::default(), Slab::default());
+                groups.push(GroupBuilder { number, row, consumers, pending });
+            }
+            (Self::Stream(_, groups), RowKey::Consumers { group, chunk, .. }) => {
+                let group = groups.last_mut().filter(|it| it.number == group)?;
+                group.consumers.restore_chunk(chunk, ConsumersRow::decode(bytes).ok()?.into_slots()?);
+            }
+            (Self::Stream(_, groups), RowKey::Pending { group, chunk, .. }) => {
+                let group = groups.last_mut().filter(|it| it.number == group)?;
+                group.pending.restore_chunk(chunk, PendingRow::decode(bytes).ok()?.into_slots()?);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn finish(self) -> Option<Value> {
+        Some(match self {
+            Self::Bitmap(bitmap) => Value::Bitmap(bitmap),
+            Self::Sketch(sketch) => Value::Sketch(sketch),
+            Self::Geo(members) => Value::Geo(Box::new(GeoSet::from_slab(members))),
+            Self::Stream(mut stream, groups) => {
+                for GroupBuilder { number, row, consumers, pending } in groups {
+                    let group = Group::restored(row.progress()?, consumers, pending);
+                    stream.restore_group(number, &row.name, group);
+                }
+                Value::Stream(stream)
+            }
+        })
+    }
+}

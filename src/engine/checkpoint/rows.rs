@@ -1,0 +1,152 @@
+//! Between the structures' pieces and their rows. A `None` is a row that cannot be right.
+
+use crate::api::internal::*;
+use crate::structures::geo::Member;
+use crate::structures::slab::{CHUNK_SLOTS, Chunk};
+use crate::structures::stream::{Consumer, EntryId, Marks, Pending, Progress, Summary};
+
+fn id(id: EntryId) -> Option<Id> {
+    Some(Id { ms: id.ms, seq: id.seq })
+}
+
+fn entry_id(id: Option<Id>) -> Option<EntryId> {
+    id.map(|id| EntryId::new(id.ms, id.seq))
+}
+
+/// A chunk's items, each with its place in the chunk.
+fn occupied<T>(chunk: &Chunk<T>) -> impl Iterator<Item = (u32, &T)> {
+    (0..).zip(chunk.iter()).filter_map(|(slot, item)| Some((slot, item.as_ref()?)))
+}
+
+/// The reverse of `occupied`.
+fn slots<T>(items: impl Iterator<Item = Option<(u32, T)>>) -> Option<Vec<Option<T>>> {
+    let mut slots = Vec::new();
+    for item in items {
+        let (slot, item) = item.filter(|it| (slots.len()..CHUNK_SLOTS).contains(&(it.0 as usize)))?;
+        slots.resize_with(slot as usize, || None);
+        slots.push(Some(item));
+    }
+    Some(slots)
+}
+
+impl MembersRow {
+    pub(super) fn of(chunk: &Chunk<Member>) -> Self {
+        let columns = occupied(chunk).map(|(slot, it)| (slot, it.name().to_owned(), it.score()));
+        let (slots, names, scores) = columns.collect();
+        Self { slots, names, scores }
+    }
+
+    pub(super) fn into_slots(self) -> Option<Vec<Option<Member>>> {
+        let member = |at: usize| Some(Member::new(self.names.get(at)?, *self.scores.get(at)?));
+        slots(self.slots.iter().enumerate().map(|(at, &slot)| Some((slot, member(at)?))))
+    }
+}
+
+impl StreamHeader {
+    pub(super) fn of(marks: Marks) -> Self {
+        Self {
+            last_id: id(marks.last_id),
+            max_deleted_id: id(marks.max_deleted_id),
+            trimmed_through: id(marks.trimmed_through),
+            entries_added: marks.entries_added,
+        }
+    }
+
+    pub(super) fn marks(&self) -> Option<Marks> {
+        Some(Marks {
+            last_id: entry_id(self.last_id)?,
+            max_deleted_id: entry_id(self.max_deleted_id)?,
+            trimmed_through: entry_id(self.trimmed_through)?,
+            entries_added: self.entries_added,
+        })
+    }
+}
+
+impl SegmentRow {
+    pub(super) fn of(summary: &Summary, block: u64) -> Self {
+        Self {
+            block,
+            first: id(summary.first),
+            last: id(summary.last),
+            len: summary.len,
+            bytes: summary.bytes,
+            removed: summary.removed.as_deref().map(Vec::from).unwrap_or_default(),
+            removed_bytes: summary.removed_bytes,
+        }
+    }
+
+    pub(super) fn into_summary(self, number: u64) -> Option<Summary> {
+        let removed = (!self.removed.is_empty()).then(|| self.removed.try_into());
+        Some(Summary {
+            number,
+            first: entry_id(self.first)?,
+            last: entry_id(self.last)?,
+            len: self.len,
+            bytes: self.bytes,
+            removed: removed.transpose().ok()?,
+            removed_bytes: self.removed_bytes,
+        })
+    }
+}
+
+impl GroupRow {
+    pub(super) fn of(name: &str, progress: Progress) -> Self {
+        let Progress { last_delivered, entries_read } = progress;
+        Self { name: name.into(), last_delivered: id(last_delivered), entries_read }
+    }
+
+    pub(super) fn progress(&self) -> Option<Progress> {
+        let last_delivered = entry_id(self.last_delivered)?;
+        Some(Progress { last_delivered, entries_read: self.entries_read })
+    }
+}
+
+impl ConsumersRow {
+    pub(super) fn of(chunk: &Chunk<Consumer>) -> Self {
+        let item = |(slot, consumer): (u32, &Consumer)| consumers_row::Item {
+            slot,
+            name: consumer.name.to_string(),
+            seen_ms: consumer.seen_ms,
+            active_ms: consumer.active_ms,
+        };
+        Self { items: occupied(chunk).map(item).collect() }
+    }
+
+    pub(super) fn into_slots(self) -> Option<Vec<Option<Consumer>>> {
+        slots(self.items.into_iter().map(|item| {
+            let consumers_row::Item { slot, name, seen_ms, active_ms } = item;
+            Some((slot, Consumer { name: name.into(), seen_ms, active_ms }))
+        }))
+    }
+}
+
+impl PendingRow {
+    pub(super) fn of(chunk: &Chunk<Pending>) -> Self {
+        let item = |(slot, pending): (u32, &Pending)| pending_row::Item {
+            slot,
+            id: id(pending.id),
+            owner: pending.owner,
+            delivered_ms: pending.delivered_ms,
+            deliveries: pending.deliveries,
+            turn: pending.turn,
+            weight: pending.weight,
+            is_deleted: pending.is_deleted,
+        };
+        Self { items: occupied(chunk).map(item).collect() }
+    }
+
+    pub(super) fn into_slots(self) -> Option<Vec<Option<Pending>>> {
+        slots(self.items.into_iter().map(|item| {
+            let pending = Pending {
+                id: entry_id(item.id)?,
+                owner: item.owner,
+                delivered_ms: item.delivered_ms,
+                deliveries: item.deliveries,
+                turn: item.turn,
+                weight: item.weight,
+                is_deleted: item.is_deleted,
+            };
+            Some((item.slot, pending))
+        }))
+    }
+}

@@ -1,0 +1,161 @@
+//! From a [`Command`] or a logged [`Action`] to the handler of its request.
+
+use super::batch::Batch;
+use super::handler::{Effect, Effort, Handler, Keys, Outcome, check_fully, run_fully};
+use super::{Context, check};
+use crate::api::command::Request;
+use crate::api::internal::proposal::Action;
+use crate::api::reply::Response;
+use crate::api::{Command, ExecuteResponse, Reply, Result, with_commands};
+
+macro_rules! effect {
+    (read) => {
+        Effect::Read
+    };
+    (upkeep) => {
+        Effect::Upkeep
+    };
+    (write) => {
+        Effect::Write
+    };
+}
+
+macro_rules! dispatch {
+    ($($kind:ident $variant:ident($request:ident) -> $response:ident;)*) => {
+        impl Handler for Command {
+            type Response = Response;
+
+            fn keys(&self) -> Keys<'_> {
+                match &self.request {
+                    $(Some(Request::$variant(request)) => request.keys(),)*
+                    None => Keys::default(),
+                }
+            }
+
+            fn check(&self) -> Result<()> {
+                match check::required("request", self.request.as_ref())? {
+                    $(Request::$variant(request) => check_fully(request),)*
+                }
+            }
+
+            fn run(&self, context: &mut Context) -> Result<Outcome<Response>> {
+                match check::required("request", self.request.as_ref())? {
+                    $(Request::$variant(request) => {
+                        Ok(run_fully(request, context)?.map(Response::$variant))
+                    })*
+                }
+            }
+
+            fn items(&self) -> usize {
+                match &self.request {
+                    $(Some(Request::$variant(request)) => request.items(),)*
+                    None => 0,
+                }
+            }
+
+            fn effort(&self, context: &Context) -> Effort {
+                match &self.request {
+                    $(Some(Request::$variant(request)) => request.effort(context),)*
+                    None => Effort::Short,
+                }
+            }
+        }
+
+        impl Command {
+            pub fn effect(&self) -> Effect {
+                match &self.request {
+                    $(Some(Request::$variant(request)) if !request.only_reads() => effect!($kind),)*
+                    _ => Effect::Read,
+                }
+            }
+        }
+    };
+}
+with_commands!(dispatch);
+
+/// The response to an [`Action`].
+#[derive(Debug, PartialEq)]
+pub enum Answer {
+    One(Box<Response>),
+    Many(ExecuteResponse),
+}
+
+impl Answer {
+    fn one(response: Response) -> Self {
+        Self::One(Box::new(response))
+    }
+
+    pub fn into_one(self) -> Option<Response> {
+        match self {
+            Self::One(response) => Some(*response),
+            Self::Many(mut batch) => batch.results.pop()?.response,
+        }
+    }
+
+    pub fn into_many(self) -> ExecuteResponse {
+        match self {
+            Self::Many(batch) => batch,
+            Self::One(response) => {
+                let results = vec![Reply { response: Some(*response) }];
+                ExecuteResponse { results }
+            }
+        }
+    }
+}
+
+impl Handler for Action {
+    type Response = Answer;
+
+    fn keys(&self) -> Keys<'_> {
+        match self {
+            Self::Command(command) => command.keys(),
+            Self::Batch(batch) => Batch(&batch.commands).keys(),
+            Self::Delivery(delivery) => delivery.keys(),
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        match self {
+            Self::Command(command) => command.check(),
+            Self::Batch(batch) => Batch(&batch.commands).check(),
+            Self::Delivery(delivery) => delivery.check(),
+        }
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Answer>> {
+        Ok(match self {
+            Self::Command(command) => command.run(context)?.map(Answer::one),
+            Self::Batch(batch) => Batch(&batch.commands).run(context)?.map(Answer::Many),
+            Self::Delivery(delivery) => {
+                let answer = |fetched| Answer::one(Response::StreamFetchGroup(fetched));
+                delivery.run(context)?.map(answer)
+            }
+        })
+    }
+
+    fn items(&self) -> usize {
+        match self {
+            Self::Command(command) => command.items(),
+            Self::Batch(batch) => Batch(&batch.commands).items(),
+            Self::Delivery(delivery) => delivery.items(),
+        }
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        match self {
+            Self::Command(command) => command.effort(context),
+            Self::Batch(batch) => Batch(&batch.commands).effort(context),
+            Self::Delivery(_) => Effort::Long,
+        }
+    }
+}
+
+impl Action {
+    pub fn effect(&self) -> Effect {
+        match self {
+            Self::Command(command) => command.effect(),
+            Self::Batch(batch) => batch.commands.iter().map(Command::effect).fold(Effect::Read, Ord::max),
+            Self::Delivery(_) => Effect::Upkeep,
+        }
+    }
+}

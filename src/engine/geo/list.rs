@@ -1,0 +1,146 @@
+//! Listing a set, in order or by scan.
+
+use std::ops::Range as Ranks;
+
+use either::Either;
+
+use super::page_token::PageToken;
+use super::{MEMBER_BYTES, position};
+use crate::api::list_request::Range;
+use crate::api::*;
+use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::keys::{scan_effort, scan_limit};
+use crate::engine::{Context, check};
+use crate::structures::geo::{self, GeoSet};
+use crate::structures::glob;
+
+fn describe(member: &geo::Member) -> Member {
+    Member {
+        name: member.name().into(),
+        position: Some(position(member.score())),
+        score: Some(member.score()),
+    }
+}
+
+/// The ranks of the members whose `property` lies between two ends, each with whether it is excluded.
+fn between<T: PartialOrd + ?Sized>(
+    set: &GeoSet,
+    property: impl Fn(&geo::Member, &T) -> Option<std::cmp::Ordering>,
+    (min, exclude_min): (Option<&T>, bool),
+    (max, exclude_max): (Option<&T>, bool),
+) -> Ranks<usize> {
+    let rank_of = |end: &T, passes_equal: bool| {
+        set.partition_point(|member| property(member, end).is_some_and(|it| it.is_lt() || it.is_eq() && passes_equal))
+    };
+    min.map_or(0, |min| rank_of(min, exclude_min))..max.map_or(set.len(), |max| rank_of(max, !exclude_max))
+}
+
+impl ListRequest {
+    /// The members to list, as ranks from the lowest score.
+    fn ranks(&self, set: &GeoSet, token: PageToken) -> Ranks<usize> {
+        let len = set.len();
+        let mut ranks = match &self.range {
+            None => 0..len,
+            Some(Range::Ranks(ranks)) => {
+                let place = |at: i64| if at < 0 { at + len as i64 } else { at };
+                let clamp = |at: i64| at.clamp(0, len as i64) as usize;
+                let (start, end) = (place(ranks.start), place(ranks.end.unwrap_or(-1)));
+                let (start, end) = (clamp(start), clamp(end.saturating_add(1)));
+                if self.reverse { len - end..len - start } else { start..end }
+            }
+            Some(Range::Scores(scores)) => between(
+                set,
+                |member, end| member.score().partial_cmp(end),
+                (scores.min.as_ref(), scores.exclude_min),
+                (scores.max.as_ref(), scores.exclude_max),
+            ),
+            Some(Range::Names(names)) => between(
+                set,
+                |member, end| member.name().partial_cmp(end),
+                (names.min.as_deref(), names.exclude_min),
+                (names.max.as_deref(), names.exclude_max),
+            ),
+        };
+        let offset = self.offset as usize;
+        match (token.last, self.reverse) {
+            (None, false) => ranks.start = ranks.start.saturating_add(offset),
+            (None, true) => ranks.end = ranks.end.saturating_sub(offset),
+            (Some(last), false) => {
+                ranks.start = ranks.start.max(set.partition_point(|it| (it.score(), it.name()) <= last));
+            }
+            (Some(last), true) => {
+                ranks.end = ranks.end.min(set.partition_point(|it| (it.score(), it.name()) < last));
+            }
+        }
+        ranks.start.min(ranks.end)..ranks.end
+    }
+}
+
+impl Handler for ListRequest {
+    type Response = ListResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        if let Some(Range::Scores(scores)) = self.range {
+            check::require(!scores.min.is_some_and(f64::is_nan), "scores.min", "is NaN")?;
+            check::require(!scores.max.is_some_and(f64::is_nan), "scores.max", "is NaN")?;
+        }
+        PageToken::parse(&self.page_token).map(drop)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        let members = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::len);
+        Effort::for_lookups(members.min(check::limit_or(self.limit, u64::MAX) as usize))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let Some(set) = context.geo(&self.key)? else {
+            return ready(ListResponse::default());
+        };
+        let token = PageToken::parse(&self.page_token)?;
+        let rising = set.by_rank(self.ranks(set, token));
+        let members = if self.reverse { Either::Left(rising.rev()) } else { Either::Right(rising) };
+        let limit = check::limit_or(self.limit, u64::MAX);
+        let (page, next) = context.page(members, limit, |it| MEMBER_BYTES + it.name().len());
+        let last = page.last().map(|it| (it.score(), it.name()));
+        ready(ListResponse {
+            next_page_token: next.map(|_| token.after(page.len(), last).to_string()).unwrap_or_default(),
+            members: page.into_iter().map(describe).collect(),
+        })
+    }
+}
+
+impl Handler for GeoServiceScanRequest {
+    type Response = GeoServiceScanResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::name("pattern", self.pattern())
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        scan_effort(self.limit)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let (Some(set), Ok(cursor)) = (context.geo(&self.key)?, self.cursor.try_into()) else {
+            return ready(GeoServiceScanResponse::default());
+        };
+        let is_wanted = |name: &str| self.pattern.as_ref().is_none_or(|it| glob::matches(it, name));
+        let seen = set.scan_from(cursor).map(|(slot, it)| (slot, is_wanted(it.name()).then_some(it)));
+        let bytes_of = |(_, wanted): &(u32, Option<&geo::Member>)| {
+            wanted.map_or(0, |member| MEMBER_BYTES + member.name().len())
+        };
+        let (page, next) = context.page(seen, scan_limit(self.limit), bytes_of);
+        ready(GeoServiceScanResponse {
+            members: page.into_iter().filter_map(|(_, wanted)| wanted.map(describe)).collect(),
+            cursor: next.map(|(slot, _)| slot.into()),
+        })
+    }
+}

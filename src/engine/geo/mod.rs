@@ -1,0 +1,44 @@
+//! Geo commands, and the sorted-set commands that they rest on.
+
+mod list;
+mod members;
+mod page_token;
+mod search;
+
+use super::check;
+use crate::api::{DistanceUnit, Error, Position, Result};
+use crate::structures::geo::{LATITUDE_LIMIT, LONGITUDE_LIMIT, Point};
+
+/// At least what a reply spends on a member besides its name.
+const MEMBER_BYTES: usize = 48;
+
+fn point(field: &str, position: Option<Position>) -> Result<Point> {
+    let position = check::required(field, position)?;
+    let degrees = |name: &str, value: Option<f64>, limit: f64| match value {
+        Some(value) if (-limit..=limit).contains(&value) => Ok(value),
+        Some(value) => Err(Error::invalid(name, format!("is {value:?}, and must be from -{limit} to {limit}")).within(field)),
+        None => Err(Error::invalid(name, "is required").within(field)),
+    };
+    Ok(Point {
+        longitude: degrees("longitude", position.longitude, LONGITUDE_LIMIT)?,
+        latitude: degrees("latitude", position.latitude, LATITUDE_LIMIT)?,
+    })
+}
+
+fn position(score: f64) -> Position {
+    let point = Point::from_score(score);
+    Position {
+        longitude: Some(point.longitude),
+        latitude: Some(point.latitude),
+    }
+}
+
+fn meters_per(unit: i32) -> Result<f64> {
+    Ok(match check::known("unit", unit)? {
+        DistanceUnit::Unspecified | DistanceUnit::Meters => 1.0,
+        DistanceUnit::Kilometers => 1000.0,
+        // Redis's mile is 4 mm short.
+        DistanceUnit::Miles => 1609.34,
+        DistanceUnit::Feet => 0.3048,
+    })
+}

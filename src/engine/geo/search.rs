@@ -1,0 +1,161 @@
+//! Searching around a point.
+
+use prost_types::Duration;
+
+use super::page_token::PageToken;
+use super::{MEMBER_BYTES, meters_per, point, position};
+use crate::api::search_request::{Center, Shape};
+use crate::api::*;
+use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::value::Value;
+use crate::engine::{Context, check};
+use crate::structures::geo::{self, GeoSet, Order, Point};
+
+/// Anything larger covers the Earth all the same, and this keeps infinity out of the arithmetic.
+const LENGTH_M_MAX: f64 = 1e12;
+
+impl SearchRequest {
+    fn checked_shape(&self) -> Result<geo::Shape> {
+        let meters_per_unit = meters_per(self.unit)?;
+        let meters = |field: &str, length: f64| {
+            check::require(length >= 0.0, field, format_args!("is {length:?}, and must be 0 or more"))?;
+            Ok::<_, Error>((length * meters_per_unit).min(LENGTH_M_MAX))
+        };
+        Ok(match self.shape {
+            Some(Shape::Radius(radius)) => geo::Shape::Circle { radius_m: meters("radius", radius)? },
+            Some(Shape::Box(size)) => geo::Shape::Box {
+                width_m: meters("box.width", size.width)?,
+                height_m: meters("box.height", size.height)?,
+            },
+            None if self.limit > 0 => geo::Shape::Everywhere,
+            None => return Err(Error::invalid("radius, box or limit", "is required")),
+        })
+    }
+
+    fn center(&self, set: &GeoSet) -> Result<Point> {
+        match check::required("from_position or from_member", self.center.as_ref())? {
+            Center::FromPosition(position) => point("from_position", Some(*position)),
+            Center::FromMember(name) => set.score(name).map(Point::from_score).ok_or_else(|| {
+                let (name, key) = (Quoted(name), Quoted(&self.key));
+                Reason::NoSuchMember.error(format!("from_member {name} is not in key {key}"))
+            }),
+        }
+    }
+
+    /// Up to `most` of the matches that follow the token.
+    fn matches<'a>(&self, set: &'a GeoSet, token: PageToken, most: u64) -> Result<Vec<geo::Match<'a>>> {
+        let limit = check::limit_or(self.limit, u64::MAX);
+        let is_farthest_first = self.order() == SearchOrder::FarthestFirst;
+        let mut search = geo::Search {
+            center: self.center(set)?,
+            shape: self.checked_shape()?,
+            order: if is_farthest_first { Order::Farthest } else { Order::Nearest },
+            limit: limit.saturating_sub(token.taken).min(most) as usize,
+            after: token.last,
+        };
+        if !self.any {
+            return Ok(set.search(&search));
+        }
+
+        // Every page must choose the same members before it orders them.
+        let page_len = search.limit;
+        (search.order, search.limit) = (Order::Any, limit as usize);
+        let mut matches = set.search(&search);
+        let sign = if is_farthest_first { -1.0 } else { 1.0 };
+        matches.sort_unstable_by(|a, b| {
+            let by_distance = (sign * a.distance_m).total_cmp(&(sign * b.distance_m));
+            by_distance.then_with(|| a.member.name().cmp(b.member.name()))
+        });
+        if let Some((distance_m, name)) = token.last {
+            matches.retain(|it| (sign * it.distance_m, it.member.name()) > (sign * distance_m, name));
+        }
+        matches.truncate(page_len);
+        Ok(matches)
+    }
+}
+
+impl Handler for SearchRequest {
+    type Response = SearchResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        if let Center::FromPosition(position) = check::required("from_position or from_member", self.center.as_ref())? {
+            point("from_position", Some(*position))?;
+        }
+        check::known::<SearchOrder>("order", self.order)?;
+        check::require(!self.any || self.limit > 0, "any", "needs a limit")?;
+        PageToken::parse(&self.page_token)?;
+        self.checked_shape().map(drop)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        let members = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::len);
+        Effort::for_lookups(members.min(check::limit_or(self.limit, u64::MAX) as usize))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let Some(set) = context.geo(&self.key)? else {
+            return ready(SearchResponse::default());
+        };
+        let (token, meters_per_unit) = (PageToken::parse(&self.page_token)?, meters_per(self.unit)?);
+        // Two more than surely fit: one may overflow the reply, and one shows that it was cut.
+        let most = context.reply_bytes_left() / MEMBER_BYTES as u64 + 2;
+        let found = self.matches(set, token, most)?.into_iter();
+        let (page, next) = context.page(found, u64::MAX, |it| MEMBER_BYTES + it.member.name().len());
+        let last = page.last().map(|it| (it.distance_m, it.member.name()));
+        let describe = |found: &geo::Match| Match {
+            name: found.member.name().into(),
+            distance: Some(found.distance_m / meters_per_unit),
+            position: self.with_position.then(|| position(found.member.score())),
+            score: self.with_score.then(|| found.member.score()),
+        };
+        ready(SearchResponse {
+            matches: page.iter().map(describe).collect(),
+            next_page_token: next.map(|_| token.after(page.len(), last).to_string()).unwrap_or_default(),
+        })
+    }
+}
+
+impl Handler for SearchStoreRequest {
+    type Response = SearchStoreResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        let source = self.search.as_ref().map(|search| &search.key);
+        Keys::many("search.key", source).and("destination", &self.destination)
+    }
+
+    fn check(&self) -> Result<()> {
+        let search = check::required("search", self.search.as_ref())?;
+        let shapes_a_reply = search.with_position || search.with_score || !search.page_token.is_empty();
+        let fault = "cannot set with_position, with_score or page_token when it is stored";
+        check::require(!shapes_a_reply, "search", fault)?;
+        search.check().map_err(|error| error.within("search"))
+    }
+
+    fn ttl(&self) -> Option<(&str, Duration)> {
+        Some((&self.destination, self.ttl?))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let search = check::required("search", self.search.as_ref())?;
+        let meters_per_unit = meters_per(search.unit)?;
+        let mut stored = Box::<GeoSet>::default();
+        if let Some(set) = context.geo(&search.key)? {
+            for found in search.matches(set, PageToken::default(), u64::MAX)? {
+                let distance = found.distance_m / meters_per_unit;
+                let score = if self.store_distances { distance } else { found.member.score() };
+                stored.insert(found.member.name(), score);
+            }
+        }
+        let count = stored.len() as u64;
+        if count == 0 {
+            context.remove(&self.destination);
+        } else {
+            context.put(&self.destination, Value::Geo(stored));
+        }
+        ready(SearchStoreResponse { stored: Some(count) })
+    }
+}

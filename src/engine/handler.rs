@@ -1,0 +1,198 @@
+//! What the engine needs of a command.
+
+use std::sync::Arc;
+
+use prost_types::Duration;
+use smallvec::SmallVec;
+
+use super::{Context, check};
+use crate::api::{Error, Result};
+use crate::structures::stream::Block;
+
+/// At least what a reply spends on each item of a request that it answers one by one.
+const ITEM_BYTES: u64 = 32;
+
+pub trait Handler {
+    type Response: Send + 'static;
+
+    /// Every key that `run` may touch.
+    fn keys(&self) -> Keys<'_>;
+
+    /// Finds every fault that can be found without the state, so that it never reaches the log.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// An error must leave the state as it was, unless it is [`Reason::Unreadable`].
+    ///
+    /// [`Reason::Unreadable`]: crate::api::Reason::Unreadable
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>>;
+
+    /// How many items the reply answers one by one. Such a reply cannot be paged.
+    fn items(&self) -> usize {
+        0
+    }
+
+    /// For a write, the key that it was asked to make expire, and how soon.
+    fn ttl(&self) -> Option<(&str, Duration)> {
+        None
+    }
+
+    /// Whether this request only reads, although its command can write.
+    fn only_reads(&self) -> bool {
+        false
+    }
+
+    /// For a read, whether `run` would hold up other calls on its thread.
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::Short
+    }
+}
+
+/// Checks a request whose reply may take `reply_bytes`.
+pub fn validate(handler: &impl Handler, reply_bytes: u64) -> Result<()> {
+    check_fully(handler)?;
+    let (items, limit) = (handler.items() as u64, reply_bytes / ITEM_BYTES);
+    if items > limit {
+        return Err(Error::too_large("the request", format!("{items} items"), limit));
+    }
+    Ok(())
+}
+
+/// The handler's own checks, after those that all commands share.
+pub(super) fn check_fully(handler: &impl Handler) -> Result<()> {
+    for (field, key) in handler.keys().named {
+        check::name(field, key)?;
+    }
+    if let Some((_, ttl)) = handler.ttl() {
+        check::ttl_ms(ttl)?;
+    }
+    handler.check()
+}
+
+/// Runs the handler, and then sets the expiry that was asked for.
+pub(super) fn run_fully<H: Handler>(handler: &H, context: &mut Context) -> Result<Outcome<H::Response>> {
+    let outcome = handler.run(context)?;
+    if let Some((key, ttl)) = handler.ttl() {
+        let deadline_ms = check::deadline_after(context.now_ms(), check::ttl_ms(ttl)?);
+        context.set_deadline(key, Some(deadline_ms));
+    }
+    Ok(outcome)
+}
+
+/// What a request does, from least to most.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Effect {
+    Read,
+    /// A write that is admitted even when memory is short.
+    Upkeep,
+    Write,
+}
+
+pub enum Effort {
+    Short,
+    Long,
+    /// It needs these blocks' directories, which are best read before any lock is taken.
+    Cold(Vec<Arc<Block>>),
+}
+
+impl Effort {
+    pub(super) fn long_if(is_long: bool) -> Self {
+        if is_long { Self::Long } else { Self::Short }
+    }
+
+    /// For a read that finds this many things in memory, each in well under a microsecond.
+    pub(super) fn for_lookups(count: usize) -> Self {
+        Self::long_if(count > 512)
+    }
+
+    pub(super) fn reading(blocks: impl Iterator<Item = Arc<Block>>) -> Self {
+        let blocks: Vec<_> = blocks.collect();
+        if blocks.is_empty() { Self::Short } else { Self::Cold(blocks) }
+    }
+}
+
+/// The keys of a request, each with the name of its field.
+#[derive(Default)]
+pub struct Keys<'a> {
+    named: SmallVec<[(&'static str, &'a str); 2]>,
+    is_everything: bool,
+}
+
+impl<'a> Keys<'a> {
+    pub fn one(key: &'a str) -> Self {
+        Self::default().and("key", key)
+    }
+
+    pub(super) fn many(field: &'static str, keys: impl IntoIterator<Item = &'a String>) -> Self {
+        Self {
+            named: keys.into_iter().map(|key| (field, key.as_str())).collect(),
+            is_everything: false,
+        }
+    }
+
+    pub(super) fn everything() -> Self {
+        Self {
+            is_everything: true,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn and(mut self, field: &'static str, key: &'a str) -> Self {
+        self.named.push((field, key));
+        self
+    }
+
+    pub(super) fn union(mut self, other: Self) -> Self {
+        self.named.extend(other.named);
+        self.is_everything |= other.is_everything;
+        self
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.is_everything
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &'a str> {
+        self.named.iter().map(|&(_, key)| key)
+    }
+}
+
+/// A response, or the work that gives it. That work needs no lock, and falls to the caller.
+pub enum Outcome<T> {
+    Ready(T),
+    Deferred {
+        /// It may wait for the disk, or take more than microseconds.
+        is_slow: bool,
+        finish: Box<dyn FnOnce() -> Result<T> + Send>,
+    },
+}
+
+impl<T: Send + 'static> Outcome<T> {
+    pub(super) fn deferred(is_slow: bool, finish: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        let finish = Box::new(finish);
+        Self::Deferred { is_slow, finish }
+    }
+
+    pub fn is_slow(&self) -> bool {
+        matches!(self, Self::Deferred { is_slow: true, .. })
+    }
+
+    pub fn finish(self) -> Result<T> {
+        match self {
+            Self::Ready(response) => Ok(response),
+            Self::Deferred { finish, .. } => finish(),
+        }
+    }
+
+    pub(super) fn map<U: Send + 'static>(self, change: fn(T) -> U) -> Outcome<U> {
+        match self {
+            Self::Ready(response) => Outcome::Ready(change(response)),
+            Self::Deferred { is_slow, finish } => Outcome::deferred(is_slow, move || finish().map(change)),
+        }
+    }
+}
+
+pub(super) fn ready<T>(response: T) -> Result<Outcome<T>> {
+    Ok(Outcome::Ready(response))
+}

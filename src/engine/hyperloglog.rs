@@ -1,0 +1,81 @@
+//! HyperLogLog commands.
+
+use std::borrow::Cow;
+
+use prost_types::Duration;
+
+use super::handler::{Handler, Keys, Outcome, ready};
+use super::{Context, check};
+use crate::api::*;
+use crate::structures::hyperloglog::{Sketch, union_count};
+
+/// A union of more sketches than this is long work.
+const SHORT_UNION_SKETCHES: usize = 32;
+
+/// The sketches of those keys that exist. They are shared, not copied.
+fn sketches(context: &Context, keys: &[String]) -> Result<Vec<Sketch>> {
+    let found = keys.iter().filter_map(|key| context.sketch(key).transpose());
+    found.map(|sketch| sketch.map(Cow::into_owned)).collect()
+}
+
+impl Handler for HyperLogLogServiceAddRequest {
+    type Response = HyperLogLogServiceAddResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn ttl(&self) -> Option<(&str, Duration)> {
+        Some((&self.key, self.ttl?))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let is_new = context.object(&self.key).is_none();
+        let texts = self.elements.iter().map(String::as_bytes);
+        let elements = texts.chain(self.binary_elements.iter().map(Vec::as_slice));
+        let changed = Some(context.sketch_or_new(&self.key)?.add(elements) || is_new);
+        ready(HyperLogLogServiceAddResponse { changed })
+    }
+}
+
+impl Handler for HyperLogLogServiceCountRequest {
+    type Response = HyperLogLogServiceCountResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::many("keys", &self.keys)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("keys", &self.keys)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let (sketches, is_union) = (sketches(context, &self.keys)?, self.keys.len() > 1);
+        Ok(Outcome::deferred(sketches.len() > SHORT_UNION_SKETCHES, move || {
+            let count = match &sketches[..] {
+                [only] if !is_union => only.count(),
+                all => union_count(&all.iter().collect::<Vec<_>>()),
+            };
+            Ok(HyperLogLogServiceCountResponse { count: Some(count) })
+        }))
+    }
+}
+
+impl Handler for MergeRequest {
+    type Response = MergeResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::many("keys", &self.keys).and("destination", &self.destination)
+    }
+
+    fn ttl(&self) -> Option<(&str, Duration)> {
+        Some((&self.destination, self.ttl?))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let sources = sketches(context, &self.keys)?;
+        let destination = context.sketch_or_new(&self.destination)?;
+        destination.merge(&sources.iter().collect::<Vec<_>>());
+        ready(MergeResponse {})
+    }
+}

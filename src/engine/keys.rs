@@ -1,0 +1,253 @@
+//! Commands on keys of any family.
+
+use itertools::Itertools;
+
+use super::handler::{Effort, Handler, Keys, Outcome, ready};
+use super::shard::Object;
+use super::value::Value;
+use super::{Context, check};
+use crate::api::expire_request::Expiry;
+use crate::api::*;
+use crate::structures::glob;
+
+/// How many items a scan looks at by default, and at most.
+const SCAN_ITEMS: u64 = 1000;
+const SCAN_ITEMS_MAX: u64 = 100_000;
+
+pub(super) fn scan_limit(limit: u64) -> u64 {
+    check::limit_or(limit, SCAN_ITEMS).min(SCAN_ITEMS_MAX)
+}
+
+pub(super) fn scan_effort(limit: u64) -> Effort {
+    Effort::long_if(limit > SCAN_ITEMS)
+}
+
+pub(super) fn no_such_key(key: &str) -> Error {
+    Reason::NoSuchKey.error(format!("no such key {}", Quoted(key)))
+}
+
+impl Handler for KeyServiceDeleteRequest {
+    type Response = KeyServiceDeleteResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::many("keys", &self.keys)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("keys", &self.keys)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let deleted = Some(self.keys.iter().filter(|key| context.remove(key)).count() as u64);
+        ready(KeyServiceDeleteResponse { deleted })
+    }
+}
+
+impl Handler for ExistsRequest {
+    type Response = ExistsResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::many("keys", &self.keys)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("keys", &self.keys)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let count = Some(self.keys.iter().filter_map(|key| context.object(key)).count() as u64);
+        ready(ExistsResponse { count })
+    }
+}
+
+impl Handler for TypeRequest {
+    type Response = TypeResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let key_type = context.value(&self.key).map(Value::key_type);
+        ready(TypeResponse { r#type: key_type.unwrap_or_default().into() })
+    }
+}
+
+impl Handler for RenameRequest {
+    type Response = RenameResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key).and("destination", &self.destination)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        context.object(&self.key).ok_or_else(|| no_such_key(&self.key))?;
+        let renames = !self.keep_destination || context.object(&self.destination).is_none();
+        if renames {
+            context.rename(&self.key, &self.destination);
+        }
+        ready(RenameResponse { renamed: Some(renames) })
+    }
+}
+
+impl Handler for CopyRequest {
+    type Response = CopyResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key).and("destination", &self.destination)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::require(self.key != self.destination, "destination", "is the same as key")
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let has_room = self.replace || context.object(&self.destination).is_none();
+        let Some(source) = context.object(&self.key).filter(|_| has_room) else {
+            return ready(CopyResponse { copied: Some(false) });
+        };
+        let (value, deadline_ms) = (source.value.duplicate(), source.deadline_ms());
+        context.put(&self.destination, value);
+        context.set_deadline(&self.destination, deadline_ms);
+        ready(CopyResponse { copied: Some(true) })
+    }
+}
+
+impl ExpireRequest {
+    fn deadline_ms(&self, now_ms: u64) -> Result<u64> {
+        match check::required("ttl or expire_time", self.expiry)? {
+            Expiry::Ttl(ttl) => Ok(check::deadline_after(now_ms, check::signed_ms("ttl", ttl)?)),
+            Expiry::ExpireTime(time) => check::timestamp_ms("expire_time", time),
+        }
+    }
+}
+
+impl Handler for ExpireRequest {
+    type Response = ExpireResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.deadline_ms(0)?;
+        check::comparable(self.only_if, self.only_when)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let new_ms = self.deadline_ms(context.now_ms())?;
+        let changes = context.object(&self.key).map(Object::deadline_ms).is_some_and(|old_ms| {
+            check::allows(self.only_if(), old_ms.is_some())
+                && check::compares(self.only_when(), new_ms, old_ms.unwrap_or(u64::MAX))
+        });
+        if changes {
+            context.set_deadline(&self.key, Some(new_ms));
+        }
+        ready(ExpireResponse { changed: Some(changes) })
+    }
+}
+
+impl Handler for TtlRequest {
+    type Response = TtlResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let object = context.object(&self.key);
+        let deadline_ms = object.and_then(Object::deadline_ms);
+        ready(TtlResponse {
+            exists: Some(object.is_some()),
+            ttl: deadline_ms.map(|ms| time::duration(ms - context.now_ms())),
+            expire_time: deadline_ms.map(time::timestamp),
+        })
+    }
+}
+
+impl Handler for PersistRequest {
+    type Response = PersistResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let expires = context.object(&self.key).and_then(Object::deadline_ms).is_some();
+        if expires {
+            context.set_deadline(&self.key, None);
+        }
+        ready(PersistResponse { changed: Some(expires) })
+    }
+}
+
+impl Handler for KeyServiceScanRequest {
+    type Response = KeyServiceScanResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::everything()
+    }
+
+    fn check(&self) -> Result<()> {
+        check::known::<KeyType>("type", self.r#type)?;
+        check::name("pattern", self.pattern())
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        scan_effort(self.limit)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let by_shard = context.shards().map(|shard| shard.scan_from(self.cursor));
+        let objects = by_shard.kmerge_by(|a, b| a.0 < b.0);
+        let alive = objects.filter(|(_, object)| object.is_alive_at(context.now_ms()));
+        let is_wanted = |object: &&Object| {
+            [KeyType::Unspecified, object.value.key_type()].contains(&self.r#type())
+                && self.pattern.as_ref().is_none_or(|it| glob::matches(it, object.key()))
+        };
+
+        // A cursor is a hash, so the keys that share one go in the same page.
+        let mut response = KeyServiceScanResponse::default();
+        for (seen, (hash, colliding)) in (0..).zip(&alive.chunk_by(|&(hash, _)| hash)) {
+            let wanted = colliding.map(|(_, object)| object).filter(is_wanted);
+            let keys: Vec<&str> = wanted.map(Object::key).sorted().collect();
+            let bytes = keys.iter().map(|key| key.len() + 4).sum();
+            if seen == scan_limit(self.limit) || !context.reserve(bytes) {
+                response.cursor = Some(hash);
+                break;
+            }
+            response.keys.extend(keys.into_iter().map(String::from));
+        }
+        ready(response)
+    }
+}
+
+impl Handler for KeyServiceCountRequest {
+    type Response = KeyServiceCountResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::everything()
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let counts = context.shards().map(|shard| shard.count_at(context.now_ms()));
+        let (count, expiring) = counts.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        ready(KeyServiceCountResponse {
+            count: Some(count as u64),
+            expiring: Some(expiring as u64),
+        })
+    }
+}
+
+impl Handler for FlushRequest {
+    type Response = FlushResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::everything()
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        context.clear();
+        ready(FlushResponse {})
+    }
+}

@@ -1,0 +1,136 @@
+//! Group reads, asked for by a client or made on a subscriber's behalf.
+
+use super::parcel::Parcel;
+use super::read::{filled, items_of, keys_of};
+use super::{check_names, ids};
+use crate::api::internal::Delivery;
+use crate::api::*;
+use crate::engine::handler::{Handler, Keys, Outcome};
+use crate::engine::{Context, check};
+use crate::structures::stream::{Allowance, EntryId, Group};
+
+const UNLIMITED: Allowance = Allowance { entries: u64::MAX, bytes: u64::MAX };
+
+/// For a read of what the consumer holds, where it starts.
+fn held_after(cursor: &Cursor) -> Result<Option<EntryId>> {
+    match cursor.after.as_str() {
+        "" | ">" => Ok(None),
+        "$" | "+" => Err(Error::invalid("after", "takes \">\" or an ID in a group's read")),
+        id => ids::exact("after", id).map(Some),
+    }
+}
+
+/// What is left of `in_flight` after what the consumer holds.
+pub(super) fn room(group: &Group, consumer: &str, in_flight: Allowance) -> Allowance {
+    let Some(held) = group.slot_of(consumer).map(|slot| group.pending().held_by(slot)) else {
+        return in_flight;
+    };
+    Allowance {
+        entries: in_flight.entries.saturating_sub(held.count()),
+        bytes: in_flight.bytes.saturating_sub(held.weight()),
+    }
+}
+
+impl FetchGroupRequest {
+    /// Delivers at most `total` entries, and none that would take the consumer past `in_flight`.
+    fn deliver(
+        &self,
+        context: &mut Context,
+        mut total: u64,
+        in_flight: Allowance,
+    ) -> Result<Outcome<FetchGroupResponse>> {
+        let claim_idle_ms = check::duration_ms("claim_idle", self.claim_idle)?;
+        for cursor in &self.streams {
+            context.group(&cursor.key, &self.group)?;
+        }
+        let (mut response, mut parcels) = (FetchGroupResponse::default(), Vec::new());
+        for cursor in &self.streams {
+            let held_after = held_after(cursor)?;
+            let mut granted = context.allowance(self.limit).min(Allowance { entries: total, ..UNLIMITED });
+            let mut dispatcher = context.dispatcher(&cursor.key, &self.group)?;
+            let consumer = dispatcher.see(&self.consumer);
+            if held_after.is_none() {
+                granted = granted.min(room(&dispatcher.group, &self.consumer, in_flight));
+            }
+
+            let mut left = granted;
+            let mut delivered = match (held_after, claim_idle_ms) {
+                (Some(after), _) => dispatcher.deliver_held(consumer, after, &mut left)?,
+                (None, Some(idle_ms)) => dispatcher.deliver_idle(consumer, idle_ms, &mut left)?,
+                (None, None) => Vec::new(),
+            };
+            if held_after.is_none() {
+                delivered.append(&mut dispatcher.deliver_new(consumer, self.no_ack, &mut left)?);
+            }
+            let after = dispatcher.group.progress().last_delivered.into();
+            drop(dispatcher);
+
+            context.charge(granted, left);
+            total -= delivered.len() as u64;
+            response.truncated |= context.reply_bytes_left() == 0 && left.entries > 0;
+            response.cursors.push(Cursor { key: cursor.key.clone(), after });
+            if held_after.is_some() || !delivered.is_empty() {
+                response.batches.push(EntryBatch { key: cursor.key.clone(), ..EntryBatch::default() });
+                parcels.push(Parcel::from(delivered));
+            }
+        }
+        Ok(Parcel::defer_all(parcels, |lists| FetchGroupResponse {
+            batches: filled(response.batches, lists),
+            ..response
+        }))
+    }
+}
+
+impl Handler for FetchGroupRequest {
+    type Response = FetchGroupResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        keys_of(&self.streams)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("streams", &self.streams)?;
+        check_names(&self.group, &self.consumer)?;
+        check::duration_ms("block", self.block)?;
+        check::duration_ms("claim_idle", self.claim_idle)?;
+        check::each("streams", &self.streams, held_after).map(drop)
+    }
+
+    fn items(&self) -> usize {
+        items_of(&self.streams)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        self.deliver(context, u64::MAX, UNLIMITED)
+    }
+}
+
+impl Delivery {
+    pub(super) fn in_flight(&self) -> Allowance {
+        Allowance { entries: self.max_in_flight, bytes: self.max_in_flight_bytes }
+    }
+
+    pub(super) fn checked_fetch(&self) -> Result<&FetchGroupRequest> {
+        check::required("fetch", self.fetch.as_ref())
+    }
+}
+
+impl Handler for Delivery {
+    type Response = FetchGroupResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        self.fetch.as_ref().map(Handler::keys).unwrap_or_default()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.checked_fetch()?.check()
+    }
+
+    fn items(&self) -> usize {
+        self.fetch.as_ref().map_or(0, Handler::items)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        self.checked_fetch()?.deliver(context, self.total, self.in_flight())
+    }
+}

@@ -1,0 +1,127 @@
+//! Creating, moving and deleting groups and consumers.
+
+use prost_types::Duration;
+
+use super::{check_names, ids};
+use crate::api::*;
+use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::keys::no_such_key;
+use crate::engine::{Context, check};
+use crate::structures::stream::{Progress, Stream};
+
+fn check_progress(start: &str, entries_read: Option<u64>) -> Result<()> {
+    check::count("entries_read", entries_read)?;
+    ids::group_start(start).map(drop)
+}
+
+fn progress(stream: &Stream, start: &str, entries_read: Option<u64>) -> Result<Progress> {
+    let last_delivered = ids::group_start(start)?.unwrap_or(stream.marks().last_id);
+    Ok(Progress { last_delivered, entries_read })
+}
+
+impl Handler for CreateGroupRequest {
+    type Response = CreateGroupResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::name("group", &self.group)?;
+        check_progress(&self.start, self.entries_read)
+    }
+
+    fn ttl(&self) -> Option<(&str, Duration)> {
+        Some((&self.key, self.ttl?))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        if !self.create_stream {
+            context.existing_stream(&self.key)?;
+        }
+        let stream = context.stream_or_new(&self.key)?;
+        if !stream.create_group(&self.group, progress(stream, &self.start, self.entries_read)?) {
+            let (group, key) = (Quoted(&self.group), Quoted(&self.key));
+            let message = format!("consumer group {group} already exists on key {key}");
+            return Err(Reason::BusyGroup.error(message));
+        }
+        ready(CreateGroupResponse {})
+    }
+}
+
+impl Handler for SeekGroupRequest {
+    type Response = SeekGroupResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::name("group", &self.group)?;
+        check::require(!self.start.is_empty(), "start", "is required")?;
+        check_progress(&self.start, self.entries_read)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let progress = progress(context.existing_stream(&self.key)?, &self.start, self.entries_read)?;
+        context.dispatcher(&self.key, &self.group)?.seek(progress);
+        ready(SeekGroupResponse {})
+    }
+}
+
+impl Handler for DeleteGroupRequest {
+    type Response = DeleteGroupResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::name("group", &self.group)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let stream = context.stream_mut(&self.key)?.ok_or_else(|| no_such_key(&self.key))?;
+        ready(DeleteGroupResponse { deleted: Some(stream.remove_group(&self.group)) })
+    }
+}
+
+impl Handler for CreateConsumerRequest {
+    type Response = CreateConsumerResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        check_names(&self.group, &self.consumer)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        context.existing_stream(&self.key)?;
+        let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
+        let is_new = dispatcher.group.slot_of(&self.consumer).is_none();
+        if is_new {
+            dispatcher.see(&self.consumer);
+        }
+        ready(CreateConsumerResponse { created: Some(is_new) })
+    }
+}
+
+impl Handler for DeleteConsumerRequest {
+    type Response = DeleteConsumerResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        check_names(&self.group, &self.consumer)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        context.existing_stream(&self.key)?;
+        let held = context.dispatcher(&self.key, &self.group)?.group.remove_consumer(&self.consumer);
+        ready(DeleteConsumerResponse { pending: Some(held.unwrap_or(0)) })
+    }
+}

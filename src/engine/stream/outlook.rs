@@ -1,0 +1,43 @@
+//! What a delivery would find, so that one is logged only when it has something to deliver.
+//!
+//! The answers take no I/O and may be too high. But none is above zero unless a delivery would
+//! make progress, or a waiting subscriber would spin.
+
+use super::delivery::room;
+use crate::api::Result;
+use crate::api::internal::Delivery;
+use crate::engine::{Context, check};
+use crate::structures::stream::{Group, Stream};
+
+/// One group of one stream.
+pub struct Outlook<'a> {
+    stream: &'a Stream,
+    group: &'a Group,
+}
+
+impl<'a> Outlook<'a> {
+    pub fn new(context: &'a Context, key: &str, group: &str) -> Result<Self> {
+        context.group(key, group).map(|(stream, group)| Self { stream, group })
+    }
+
+    /// How many entries any consumer could be given. Counting stops once past `enough`.
+    pub fn backlog(&self, enough: u64) -> u64 {
+        self.stream.entries().estimate_after(self.group.progress().last_delivered, enough)
+    }
+
+    /// How many entries the delivery's consumer can take.
+    pub fn room(&self, delivery: &Delivery) -> u64 {
+        let Ok(fetch) = delivery.checked_fetch() else {
+            return 0;
+        };
+        let room = room(self.group, &fetch.consumer, delivery.in_flight());
+        let wanted = delivery.total.min(check::limit_or(fetch.limit, u64::MAX));
+        if room.is_spent() { 0 } else { room.entries.min(wanted) }
+    }
+
+    /// When the first pending entry will have been idle this long.
+    pub fn claimable_at_ms(&self, min_idle_ms: u64) -> Option<u64> {
+        let longest_idle = self.group.pending().by_idleness().next()?;
+        Some(longest_idle.owner.map_or(0, |_| longest_idle.delivered_ms.saturating_add(min_idle_ms)))
+    }
+}

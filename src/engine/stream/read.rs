@@ -1,0 +1,199 @@
+//! Reading entries without a group.
+
+use std::ops::RangeInclusive;
+
+use super::ids;
+use super::parcel::Parcel;
+use crate::api::*;
+use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::{Context, check};
+use crate::structures::stream::{Direction, EntryId, Selection, Stream};
+
+impl Handler for StreamServiceLengthRequest {
+    type Response = StreamServiceLengthResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let length = Some(context.stream(&self.key)?.map_or(0, |stream| stream.entries().len()));
+        ready(StreamServiceLengthResponse { length })
+    }
+}
+
+/// Takes up to `limit` entries, and their room in the reply.
+pub(super) fn select(
+    context: &Context,
+    stream: &Stream,
+    ids: RangeInclusive<EntryId>,
+    direction: Direction,
+    limit: u64,
+) -> Result<Selection> {
+    let granted = context.allowance(limit);
+    let mut left = granted;
+    let selection = stream.entries().select(ids, direction, &mut left)?;
+    context.charge(granted, left);
+    Ok(selection)
+}
+
+impl RangeRequest {
+    fn direction(&self) -> Direction {
+        if self.reverse { Direction::Backward } else { Direction::Forward }
+    }
+}
+
+impl Handler for RangeRequest {
+    type Response = RangeResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        ids::range(&self.start, &self.end).map(drop)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        match (context.stream(&self.key), ids::range(&self.start, &self.end)) {
+            (Ok(Some(stream)), Ok(ids)) => {
+                let allowance = context.allowance(self.limit);
+                Effort::reading(stream.entries().cold_blocks(ids, self.direction(), allowance))
+            }
+            _ => Effort::Short,
+        }
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let Some(stream) = context.stream(&self.key)? else {
+            return ready(RangeResponse::default());
+        };
+        let ids = ids::range(&self.start, &self.end)?;
+        let selection = select(context, stream, ids, self.direction(), self.limit)?;
+        let next_id = selection.next.map(String::from).unwrap_or_default();
+        Ok(Parcel::from(selection.entries).defer(|entries| RangeResponse { entries, next_id }))
+    }
+}
+
+/// The keys of a read of several streams.
+pub(super) fn keys_of(streams: &[Cursor]) -> Keys<'_> {
+    Keys::many("streams.key", streams.iter().map(|cursor| &cursor.key))
+}
+
+/// Every reply repeats each key, in a cursor and perhaps in a batch, so they count as items.
+pub(super) fn items_of(streams: &[Cursor]) -> usize {
+    streams.iter().map(|cursor| 4 + cursor.key.len() / 16).sum()
+}
+
+/// Fills each batch with its entries.
+pub(super) fn filled(mut batches: Vec<EntryBatch>, lists: Vec<Vec<Entry>>) -> Vec<EntryBatch> {
+    batches.iter_mut().zip(lists).for_each(|(batch, entries)| batch.entries = entries);
+    batches
+}
+
+/// Where a reader is.
+#[derive(Clone, Copy)]
+enum Start {
+    End,
+    BeforeNewest,
+    After(EntryId),
+}
+
+impl Start {
+    fn of(cursor: &Cursor) -> Result<Self> {
+        match cursor.after.as_str() {
+            "" | "$" => Ok(Self::End),
+            "+" => Ok(Self::BeforeNewest),
+            ">" => Err(Error::invalid("after", "is \">\", which only a group can read from")),
+            id => ids::exact("after", id).map(Self::After),
+        }
+    }
+
+    fn resolve(self, stream: Option<&Stream>) -> EntryId {
+        let end = stream.map_or(EntryId::MIN, |stream| stream.marks().last_id);
+        match self {
+            Self::After(id) => id,
+            Self::End => end,
+            Self::BeforeNewest => {
+                stream.and_then(|stream| stream.entries().last_id()?.previous()).unwrap_or(end)
+            }
+        }
+    }
+
+    /// The last of the entries that a trim took from ahead of this reader, if it took any.
+    fn overtaken_through(self, stream: &Stream) -> Option<EntryId> {
+        let through = stream.marks().trimmed_through;
+        matches!(self, Self::After(id) if id < through).then_some(through)
+    }
+}
+
+impl FetchRequest {
+    /// The same cursors, with "$" and "+" turned into IDs.
+    pub fn resolved(&self, context: &Context) -> Result<Vec<Cursor>> {
+        let resolve = |cursor: &Cursor| {
+            let after = Start::of(cursor)?.resolve(context.stream(&cursor.key)?).into();
+            Ok(Cursor { key: cursor.key.clone(), after })
+        };
+        self.streams.iter().map(resolve).collect()
+    }
+}
+
+impl Handler for FetchRequest {
+    type Response = FetchResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        keys_of(&self.streams)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("streams", &self.streams)?;
+        check::duration_ms("block", self.block)?;
+        check::each("streams", &self.streams, Start::of).map(drop)
+    }
+
+    fn items(&self) -> usize {
+        items_of(&self.streams)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        let cold_blocks = |cursor: &Cursor| {
+            let stream = context.stream(&cursor.key).ok()??;
+            let ids = Start::of(cursor).ok()?.resolve(Some(stream)).next()?..=EntryId::MAX;
+            Some(stream.entries().cold_blocks(ids, Direction::Forward, context.allowance(self.limit)))
+        };
+        Effort::reading(self.streams.iter().filter_map(cold_blocks).flatten())
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let (mut response, mut parcels) = (FetchResponse::default(), Vec::new());
+        for cursor in &self.streams {
+            let (start, stream) = (Start::of(cursor)?, context.stream(&cursor.key)?);
+            let mut after = start.resolve(stream);
+            if let (Some(stream), Some(first)) = (stream, after.next()) {
+                let ids = first..=EntryId::MAX;
+                let Selection { entries, next } =
+                    select(context, stream, ids, Direction::Forward, self.limit)?;
+                let is_full = self.limit > 0 && entries.len() as u64 == self.limit;
+                response.truncated |= next.is_some() && !is_full;
+                after = entries.last().map_or(after, |entry| entry.id);
+
+                // The cursor passes the gap, so that it is told once, unless entries lie within it.
+                let gap = start.overtaken_through(stream);
+                if let Some(through) = gap {
+                    after = after.max(next.and_then(EntryId::previous).map_or(through, |it| it.min(through)));
+                }
+                if gap.is_some() || !entries.is_empty() {
+                    let trimmed_through = gap.map(String::from).unwrap_or_default();
+                    let key = cursor.key.clone();
+                    response.batches.push(EntryBatch { key, entries: Vec::new(), trimmed_through });
+                    parcels.push(Parcel::from(entries));
+                }
+            }
+            response.cursors.push(Cursor { key: cursor.key.clone(), after: after.into() });
+        }
+        Ok(Parcel::defer_all(parcels, |lists| FetchResponse {
+            batches: filled(response.batches, lists),
+            ..response
+        }))
+    }
+}

@@ -1,0 +1,88 @@
+//! What a key can hold.
+
+use std::borrow::Cow;
+
+use crate::api::{Error, KeyType, Quoted, Reason, Result};
+use crate::structures::bitmap::Bitmap;
+use crate::structures::geo::GeoSet;
+use crate::structures::hyperloglog::{self, InvalidSketch, Sketch};
+use crate::structures::stream::Stream;
+
+/// To users, `Bitmap` and `Sketch` are one type, the string. It keeps the form of its last write.
+#[derive(Clone, Debug)]
+pub enum Value {
+    Bitmap(Bitmap),
+    Sketch(Sketch),
+    Geo(Box<GeoSet>),
+    Stream(Box<Stream>),
+}
+
+impl Value {
+    pub fn key_type(&self) -> KeyType {
+        match self {
+            Self::Bitmap(_) | Self::Sketch(_) => KeyType::String,
+            Self::Geo(_) => KeyType::Geo,
+            Self::Stream(_) => KeyType::Stream,
+        }
+    }
+
+    pub fn as_bitmap(&self, key: &str) -> Result<Cow<'_, Bitmap>> {
+        match self {
+            Self::Bitmap(bitmap) => Ok(Cow::Borrowed(bitmap)),
+            Self::Sketch(sketch) => Ok(Cow::Owned(Bitmap::from_bytes(sketch.as_bytes()))),
+            _ => Err(self.is_not(KeyType::String, key)),
+        }
+    }
+
+    pub fn as_sketch(&self, key: &str) -> Result<Cow<'_, Sketch>> {
+        let parsed = match self {
+            Self::Sketch(sketch) => return Ok(Cow::Borrowed(sketch)),
+            // One byte too many is enough to have a long string refused.
+            Self::Bitmap(bitmap) => {
+                Sketch::from_bytes(&bitmap.read_bytes(0..hyperloglog::MAX_BYTES as u64 + 1))
+            }
+            _ => return Err(self.is_not(KeyType::String, key)),
+        };
+        let key = Quoted(key);
+        parsed.map(Cow::Owned).map_err(|fault| match fault {
+            InvalidSketch::NotASketch => {
+                Reason::WrongType.error(format!("key {key} holds a string that is not a HyperLogLog"))
+            }
+            InvalidSketch::Corrupt => {
+                Reason::InvalidObject.error(format!("key {key} holds a corrupt HyperLogLog"))
+            }
+        })
+    }
+
+    pub fn is_not(&self, wanted: KeyType, key: &str) -> Error {
+        let describe = |key_type| match key_type {
+            KeyType::String => "a string",
+            KeyType::Geo => "a geo set",
+            KeyType::Stream => "a stream",
+            KeyType::Unspecified => "nothing",
+        };
+        let (key, found, wanted) = (Quoted(key), describe(self.key_type()), describe(wanted));
+        Reason::WrongType.error(format!("key {key} holds {found}, not {wanted}"))
+    }
+
+    /// A copy that the next checkpoint saves in full.
+    pub fn duplicate(&self) -> Self {
+        let mut copy = self.clone();
+        match &mut copy {
+            Self::Bitmap(bitmap) => bitmap.mark_all_dirty(),
+            Self::Sketch(_) => {}
+            Self::Geo(set) => set.mark_all_dirty(),
+            Self::Stream(stream) => stream.mark_all_dirty(),
+        }
+        copy
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Bitmap(bitmap) => bitmap.heap_bytes(),
+            Self::Sketch(sketch) => sketch.heap_bytes(),
+            Self::Geo(set) => size_of::<GeoSet>() + set.heap_bytes(),
+            Self::Stream(stream) => stream.heap_bytes(),
+        }
+    }
+}

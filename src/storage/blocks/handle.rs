@@ -1,0 +1,153 @@
+//! Reading a block from its file, through a cache that all blocks share.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use fs_err::os::unix::fs::FileExt;
+use fs_err::{self as fs, File};
+use parking_lot::Mutex;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use super::format;
+use crate::api::internal::BlockRow;
+use crate::storage::files::damaged;
+use crate::structures::stream::{Directory, Stored};
+
+/// What the cache spends on an item besides its contents.
+const ITEM_BYTES: u64 = 160;
+
+/// What all blocks share.
+#[derive(Debug)]
+pub struct Commons {
+    directories: Cache<u64, Arc<Directory>, BySize>,
+    payloads: Cache<u64, Bytes, BySize>,
+    graveyard: Mutex<Vec<Grave>>,
+}
+
+/// A block that nothing refers to any more.
+#[derive(Clone, Copy, Debug)]
+pub struct Grave {
+    pub(super) block: u64,
+    pub(super) file: u64,
+}
+
+impl Commons {
+    pub(super) fn new(cache_bytes: u64) -> Self {
+        let (for_directories, for_payloads) = (cache_bytes / 4, cache_bytes - cache_bytes / 4);
+        let items = |bytes: u64, typical: u64| (bytes / typical) as usize + 1;
+        Self {
+            directories: Cache::with_weighter(items(for_directories, 8 << 10), for_directories, BySize),
+            payloads: Cache::with_weighter(items(for_payloads, 64 << 10), for_payloads, BySize),
+            graveyard: Mutex::default(),
+        }
+    }
+
+    /// Taken at a checkpoint's cut, these are blocks that the checkpoint cannot refer to.
+    pub fn take_graves(&self) -> Vec<Grave> {
+        std::mem::take(&mut self.graveyard.lock())
+    }
+
+    pub(super) fn has_graves(&self) -> bool {
+        !self.graveyard.lock().is_empty()
+    }
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<u64, Arc<Directory>> for BySize {
+    fn weight(&self, _: &u64, directory: &Arc<Directory>) -> u64 {
+        ITEM_BYTES + directory.heap_bytes() as u64
+    }
+}
+
+impl Weighter<u64, Bytes> for BySize {
+    fn weight(&self, _: &u64, payload: &Bytes) -> u64 {
+        ITEM_BYTES + payload.len() as u64
+    }
+}
+
+/// A file of blocks. It is opened for each read, so descriptors do not grow with the backlog.
+#[derive(Debug)]
+pub(super) struct BlockFile {
+    pub path: PathBuf,
+    /// No checkpoint refers to it, so it goes when the last read in progress ends.
+    pub is_obsolete: AtomicBool,
+}
+
+impl BlockFile {
+    pub fn read(&self, offset: u64, len: u32) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len as usize];
+        File::open(&self.path)?.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+}
+
+impl Drop for BlockFile {
+    fn drop(&mut self) {
+        if self.is_obsolete.load(Ordering::Relaxed)
+            && let Err(error) = fs::remove_file(&self.path)
+        {
+            tracing::warn!(%error, "an unused file stays until the next start");
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Handle {
+    pub number: u64,
+    /// Changes when the block is moved out of a mostly empty file.
+    pub location: Mutex<(Arc<BlockFile>, BlockRow)>,
+    pub commons: Arc<Commons>,
+}
+
+impl Handle {
+    fn read<T>(
+        &self,
+        section: impl FnOnce(BlockRow) -> (u64, u32),
+        decode: fn(&[u8], u64) -> Option<T>,
+    ) -> io::Result<T> {
+        let (file, row) = self.location.lock().clone();
+        let (offset, len) = section(row);
+        decode(&file.read(offset, len)?, self.number).ok_or_else(|| {
+            damaged(&file.path, format!("the checksum of the block at byte {} does not match", row.offset))
+        })
+    }
+}
+
+impl Stored for Handle {
+    fn number(&self) -> u64 {
+        self.number
+    }
+
+    fn directory(&self) -> io::Result<Arc<Directory>> {
+        self.commons.directories.get_or_insert_with(&self.number, || {
+            let section = |row: BlockRow| (row.offset, row.directory_bytes);
+            self.read(section, format::decode_directory).map(Arc::new)
+        })
+    }
+
+    fn payload(&self) -> io::Result<Bytes> {
+        self.commons.payloads.get_or_insert_with(&self.number, || {
+            let section = |row: BlockRow| (row.offset + u64::from(row.directory_bytes), row.payload_bytes);
+            self.read(section, format::decode_payload)
+        })
+    }
+
+    fn is_directory_cached(&self) -> bool {
+        self.commons.directories.contains_key(&self.number)
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.commons.directories.remove(&self.number);
+        self.commons.payloads.remove(&self.number);
+        let (block, file) = (self.number, self.location.get_mut().1.file);
+        self.commons.graveyard.lock().push(Grave { block, file });
+    }
+}

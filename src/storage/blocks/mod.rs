@@ -1,0 +1,252 @@
+//! Blocks of stream entries, in append-only files.
+//!
+//! They are kept out of the LSM tree so that a payload is written twice in all, to the log and
+//! here, and compaction never copies a backlog.
+//!
+//! **Layout.** Files of about 64 MiB, holding blocks end to end (see `format`). A row for each
+//! block says where it is, so a block can move without its stream knowing.
+//!
+//! **Invariants.** A file is synced before a checkpoint refers to it, and deleted only after a
+//! checkpoint that does not. Only the checkpoint thread writes.
+//!
+//! **Costs.** A trim costs no I/O. Its space returns when a file has no block left, or when a
+//! checkpoint copies the rest out of one that is mostly empty, up to a file's worth at a time.
+
+mod format;
+mod handle;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+use fs_err::{self as fs, File};
+use parking_lot::Mutex;
+
+use super::files::{self, damaged};
+use crate::api::internal::BlockRow;
+use crate::structures::stream::Block;
+pub use handle::{Commons, Grave};
+use handle::{BlockFile, Handle};
+
+const EXTENSION: &str = "blocks";
+const FILE_BYTES: u64 = 64 << 20;
+
+/// Less unused space than this is not worth a copy.
+const WASTE_BYTES_MIN: u64 = 256 << 10;
+
+pub struct Blocks {
+    directory: PathBuf,
+    commons: Arc<Commons>,
+    files: BTreeMap<u64, FileUse>,
+    /// The newest file, if this process started it and it has room.
+    writer: Option<(u64, File)>,
+    next_file: u64,
+    next_block: u64,
+    /// The rows to write with the checkpoint in progress. `None` deletes one.
+    changed_rows: BTreeMap<u64, Option<BlockRow>>,
+}
+
+struct FileUse {
+    file: Arc<BlockFile>,
+    len: u64,
+    used_bytes: u64,
+    blocks: HashMap<u64, (Weak<Handle>, u32)>,
+    /// It lost blocks in this checkpoint, so what is left may soon go too.
+    is_emptying: bool,
+}
+
+impl FileUse {
+    fn new(path: PathBuf, len: u64) -> Self {
+        let is_obsolete = false.into();
+        Self {
+            file: Arc::new(BlockFile { path, is_obsolete }),
+            len,
+            used_bytes: 0,
+            blocks: HashMap::new(),
+            is_emptying: false,
+        }
+    }
+
+    fn add(&mut self, handle: &Arc<Handle>, row: BlockRow) {
+        let bytes = row.directory_bytes + row.payload_bytes;
+        self.used_bytes += u64::from(bytes);
+        self.blocks.insert(handle.number, (Arc::downgrade(handle), bytes));
+    }
+
+    fn remove(&mut self, block: u64) {
+        let (_, bytes) = self.blocks.remove(&block).expect("a block is in its file");
+        self.used_bytes -= u64::from(bytes);
+    }
+
+    fn is_wasteful(&self) -> bool {
+        self.len - self.used_bytes > self.used_bytes.max(WASTE_BYTES_MIN)
+    }
+}
+
+impl Blocks {
+    pub fn open(directory: &Path, cache_bytes: u64) -> io::Result<Self> {
+        let mut blocks = Self {
+            directory: directory.to_owned(),
+            commons: Arc::new(Commons::new(cache_bytes)),
+            files: BTreeMap::new(),
+            writer: None,
+            next_file: 1,
+            next_block: 1,
+            changed_rows: BTreeMap::new(),
+        };
+        for number in files::numbered(directory, EXTENSION)? {
+            let path = blocks.path(number);
+            let len = fs::metadata(&path)?.len();
+            blocks.files.insert(number, FileUse::new(path, len));
+            blocks.next_file = number + 1;
+        }
+        Ok(blocks)
+    }
+
+    pub fn commons(&self) -> Arc<Commons> {
+        self.commons.clone()
+    }
+
+    /// Takes up a block that the last checkpoint lists, after checking that its file can hold it.
+    pub fn restore(&mut self, number: u64, row: BlockRow) -> io::Result<Arc<Block>> {
+        let end = row.offset + u64::from(row.directory_bytes + row.payload_bytes);
+        match self.files.get(&row.file) {
+            None => Err(damaged(&self.path(row.file), "the file is missing")),
+            Some(usage) if usage.len < end => Err(damaged(&usage.file.path, "it was cut short")),
+            Some(_) => {
+                self.next_block = self.next_block.max(number + 1);
+                Ok(Block::on_disk(self.register(number, row)))
+            }
+        }
+    }
+
+    /// Writes the block unless it is on disk already, and returns its number.
+    pub fn save(&mut self, block: &Block) -> io::Result<u64> {
+        if let Some(number) = block.number() {
+            return Ok(number);
+        }
+        let number = self.next_block;
+        self.next_block += 1;
+        let mut bytes = format::encode_directory(&*block.directory()?, number);
+        let directory_bytes = bytes.len() as u32;
+        bytes.append(&mut format::encode_payload(&block.payload()?, number));
+        let row = self.append(number, &bytes, directory_bytes)?;
+        block.move_to_disk(self.register(number, row));
+        Ok(number)
+    }
+
+    /// Forgets the blocks that died before the cut, tidies, and syncs. Returns the rows to write.
+    pub fn finish(&mut self, graves: Vec<Grave>) -> io::Result<BTreeMap<u64, Option<BlockRow>>> {
+        for Grave { block, file } in graves {
+            let usage = self.usage(file);
+            usage.remove(block);
+            usage.is_emptying = true;
+            self.changed_rows.insert(block, None);
+        }
+        self.evacuate_wasteful_files()?;
+        if let Some((_, file)) = &self.writer {
+            file.sync_data()?;
+        }
+        Ok(std::mem::take(&mut self.changed_rows))
+    }
+
+    /// Call only while the newest checkpoint on disk matches what is in memory here.
+    pub fn delete_empty_files(&mut self) {
+        for (number, usage) in self.files.extract_if(.., |_, usage| usage.blocks.is_empty()) {
+            usage.file.is_obsolete.store(true, Ordering::Relaxed);
+            self.writer.take_if(|(writing, _)| *writing == number);
+        }
+    }
+
+    /// Whether another checkpoint would give space back.
+    pub fn has_waste(&self) -> bool {
+        self.commons.has_graves() || self.files.values().any(FileUse::is_wasteful)
+    }
+
+    fn evacuate_wasteful_files(&mut self) -> io::Result<()> {
+        let (mut chosen, mut chosen_bytes) = (Vec::new(), 0);
+        for (&number, usage) in &mut self.files {
+            let is_emptying = std::mem::take(&mut usage.is_emptying);
+            // A capped stream empties its oldest file by itself, so that gets more time.
+            let is_due = usage.is_wasteful() && (!is_emptying || usage.used_bytes < usage.len / 8);
+            if is_due && chosen_bytes < FILE_BYTES {
+                chosen_bytes += usage.used_bytes;
+                chosen.push(number);
+            }
+        }
+        if self.writer.as_ref().is_some_and(|(writing, _)| chosen.contains(writing)) {
+            self.close_writer()?;
+        }
+        chosen.into_iter().try_for_each(|file| self.evacuate(file))
+    }
+
+    fn evacuate(&mut self, file: u64) -> io::Result<()> {
+        // One that died since the cut stays, as this checkpoint may still refer to it.
+        let living = self.usage(file).blocks.values().filter_map(|it| it.0.upgrade());
+        let mut handles: Vec<Arc<Handle>> = living.collect();
+        handles.sort_unstable_by_key(|handle| handle.number);
+        for handle in handles {
+            let (source, old) = handle.location.lock().clone();
+            let bytes = source.read(old.offset, old.directory_bytes + old.payload_bytes)?;
+            let row = self.append(handle.number, &bytes, old.directory_bytes)?;
+            self.usage(file).remove(handle.number);
+            let usage = self.usage(row.file);
+            usage.add(&handle, row);
+            *handle.location.lock() = (usage.file.clone(), row);
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, block: u64, bytes: &[u8], directory_bytes: u32) -> io::Result<BlockRow> {
+        let (file, writer) = match self.writer {
+            Some((file, ref mut writer)) => (file, writer),
+            None => self.start_file()?,
+        };
+        writer.write_all(bytes)?;
+        let usage = self.usage(file);
+        let row = BlockRow {
+            file,
+            offset: usage.len,
+            directory_bytes,
+            payload_bytes: bytes.len() as u32 - directory_bytes,
+        };
+        usage.len += bytes.len() as u64;
+        if usage.len >= FILE_BYTES {
+            self.close_writer()?;
+        }
+        self.changed_rows.insert(block, Some(row));
+        Ok(row)
+    }
+
+    fn start_file(&mut self) -> io::Result<(u64, &mut File)> {
+        let (number, path) = (self.next_file, self.path(self.next_file));
+        let writer = File::create_new(&path)?;
+        files::sync_directory(&self.directory)?;
+        self.next_file += 1;
+        self.files.insert(number, FileUse::new(path, 0));
+        Ok((number, &mut self.writer.insert((number, writer)).1))
+    }
+
+    fn close_writer(&mut self) -> io::Result<()> {
+        self.writer.take().map_or(Ok(()), |(_, file)| file.sync_data())
+    }
+
+    fn register(&mut self, number: u64, row: BlockRow) -> Arc<Handle> {
+        let commons = self.commons();
+        let usage = self.usage(row.file);
+        let location = Mutex::new((usage.file.clone(), row));
+        let handle = Arc::new(Handle { number, location, commons });
+        usage.add(&handle, row);
+        handle
+    }
+
+    fn usage(&mut self, file: u64) -> &mut FileUse {
+        self.files.get_mut(&file).expect("a file outlives its blocks")
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.directory.join(format!("{number:010}.{EXTENSION}"))
+    }
+}

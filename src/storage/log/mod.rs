@@ -1,0 +1,209 @@
+//! The write-ahead log.
+//!
+//! **Layout.** Numbered segment files, and a `HEAD` file that names the newest. A segment is a
+//! header and then frames (see `frame`). Its records end where a later segment's begin, so nothing
+//! is ever cut or overwritten in place: a torn tail, or a suffix that Raft removes, is left behind
+//! by starting a new segment.
+//!
+//! **Invariants.** Indexes rise by one. A segment is synced before the next is created, and that
+//! one is synced before `HEAD` names it. Each frame says how far the log was synced when it was
+//! written, which is how recovery tells damage from a torn tail. That is why the framing is our
+//! own: the libraries we tried take a damaged length for the end of the log.
+//!
+//! **Costs.** An append is one `pwrite`, and a sync one `fdatasync`.
+
+mod frame;
+mod recovery;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fs_err as fs;
+use parking_lot::Mutex;
+use prost::Message;
+
+use super::files;
+use crate::api::internal::LogHead;
+use segment::SegmentWriter;
+
+const HEAD: &str = "HEAD";
+
+/// The buffer is kept between appends up to this size.
+const BUFFER_BYTES: usize = 8 << 20;
+
+/// A record's place in the log. The first has index 1.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Position {
+    pub index: u64,
+    pub term: u64,
+}
+
+/// After any error the log's state on disk is unknown, and it must not be used again.
+pub struct Log {
+    segments: Arc<Segments>,
+    segment_bytes: u64,
+    head: LogHead,
+    writer: SegmentWriter,
+    last: Position,
+    synced_index: u64,
+    buffer: Vec<u8>,
+}
+
+/// The segment files, shared with whoever cuts the log behind a checkpoint.
+pub struct Segments {
+    directory: PathBuf,
+    /// Each segment's number and first index, oldest first.
+    starts: Mutex<VecDeque<(u64, u64)>>,
+}
+
+impl Log {
+    pub(super) fn create(directory: &Path) -> io::Result<()> {
+        fs::create_dir_all(directory)?;
+        SegmentWriter::create(directory, 1, 1, 0)?;
+        let head = LogHead {
+            last_segment: 1,
+            vote: Vec::new(),
+        };
+        write_head(directory, &head)
+    }
+
+    /// Passes `replay` every record after the checkpoint, and readies the log for appends.
+    pub fn open(
+        directory: &Path,
+        segment_bytes: u64,
+        checkpoint: Position,
+        replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let mut head = read_head(directory)?;
+        let (mut starts, last) = recovery::recover(directory, &head, checkpoint, replay)?;
+        let writer = start_segment(directory, &mut head, last.index + 1, segment_bytes)?;
+        starts.push_back((head.last_segment, last.index + 1));
+        let segments = Arc::new(Segments {
+            directory: directory.to_owned(),
+            starts: Mutex::new(starts),
+        });
+        segments.cut_through(checkpoint.index)?;
+        Ok(Self {
+            segments,
+            segment_bytes,
+            head,
+            writer,
+            last,
+            synced_index: last.index,
+            buffer: Vec::new(),
+        })
+    }
+
+    pub fn last(&self) -> Position {
+        self.last
+    }
+
+    pub fn segments(&self) -> Arc<Segments> {
+        self.segments.clone()
+    }
+
+    /// Writes a record, which is not durable until `sync`. Returns its place and size.
+    pub fn append(&mut self, term: u64, record: &impl Message) -> io::Result<(Position, usize)> {
+        let index = self.last.index + 1;
+        let mut buffer = std::mem::take(&mut self.buffer);
+        frame::begin(&mut buffer);
+        record.encode(&mut buffer)?;
+        let frame_bytes = frame::padded_len(buffer.len());
+        if !self.writer.has_room_for(frame_bytes) {
+            self.roll(self.segment_bytes.max(frame_bytes as u64))?;
+        }
+        self.last = Position { index, term };
+        frame::finish(&mut buffer, self.last, self.synced_index, self.writer.salt());
+        self.writer.write(&buffer)?;
+        if buffer.capacity() <= BUFFER_BYTES {
+            self.buffer = buffer;
+        }
+        Ok((self.last, frame_bytes))
+    }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        if !self.is_synced() {
+            self.writer.sync()?;
+            self.synced_index = self.last.index;
+        }
+        Ok(())
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced_index == self.last.index
+    }
+
+    /// Durably forgets the records after `last`, none of which may be in a checkpoint.
+    pub fn remove_after(&mut self, last: Position) -> io::Result<()> {
+        assert!(last.index <= self.last.index, "the log has no such record");
+        self.sync()?;
+        (self.last, self.synced_index) = (last, last.index);
+        self.roll(self.segment_bytes)
+    }
+
+    pub fn vote(&self) -> &[u8] {
+        &self.head.vote
+    }
+
+    pub fn save_vote(&mut self, vote: Vec<u8>) -> io::Result<()> {
+        self.head.vote = vote;
+        write_head(&self.segments.directory, &self.head)
+    }
+
+    fn roll(&mut self, capacity: u64) -> io::Result<()> {
+        self.sync()?;
+        let (directory, first_index) = (&self.segments.directory, self.last.index + 1);
+        self.writer = start_segment(directory, &mut self.head, first_index, capacity)?;
+        let start = (self.head.last_segment, first_index);
+        self.segments.starts.lock().push_back(start);
+        Ok(())
+    }
+}
+
+impl Segments {
+    /// Deletes the segments that hold nothing after `index`.
+    pub fn cut_through(&self, index: u64) -> io::Result<()> {
+        loop {
+            let mut starts = self.starts.lock();
+            let (Some(&(oldest, _)), Some(&(_, end))) = (starts.front(), starts.get(1)) else {
+                return Ok(());
+            };
+            if end > index + 1 {
+                return Ok(());
+            }
+            starts.pop_front();
+            drop(starts);
+            fs::remove_file(segment::path(&self.directory, oldest))?;
+        }
+    }
+}
+
+fn start_segment(
+    directory: &Path,
+    head: &mut LogHead,
+    first_index: u64,
+    capacity: u64,
+) -> io::Result<SegmentWriter> {
+    head.last_segment += 1;
+    let writer = SegmentWriter::create(directory, head.last_segment, first_index, capacity)?;
+    write_head(directory, head)?;
+    Ok(writer)
+}
+
+fn write_head(directory: &Path, head: &LogHead) -> io::Result<()> {
+    let mut bytes = head.encode_to_vec();
+    files::seal(&mut bytes, 1);
+    files::replace(directory, HEAD, &bytes)
+}
+
+fn read_head(directory: &Path) -> io::Result<LogHead> {
+    let path = directory.join(HEAD);
+    let sealed = fs::read(&path)?;
+    let head = files::unseal(&sealed, 1).and_then(|bytes| LogHead::decode(bytes).ok());
+    head.ok_or_else(|| files::damaged(&path, "its checksum does not match"))
+}

@@ -1,0 +1,95 @@
+//! Reading the log back, and telling a torn tail from damage.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+
+use fs_err as fs;
+
+use super::Position;
+use super::frame::{ALIGNMENT, Header};
+use super::segment::{self, SegmentReader};
+use crate::api::internal::LogHead;
+use crate::storage::files::{self, damaged};
+
+/// Replays the records after the checkpoint. Returns the segments kept and the last position.
+pub fn recover(
+    directory: &Path,
+    head: &LogHead,
+    checkpoint: Position,
+    mut replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
+) -> io::Result<(VecDeque<(u64, u64)>, Position)> {
+    let segments = needed_segments(directory, head, checkpoint)?;
+    let mut last = checkpoint;
+    for (at, segment) in segments.iter().enumerate() {
+        let end = segments[at + 1..].iter().map(|it| it.first_index).min();
+        read_segment(segment, end, |position, payload| {
+            if position.index <= checkpoint.index {
+                return Ok(());
+            }
+            assert_eq!(position.index, last.index + 1, "the log has no gaps");
+            last = position;
+            replay(position, payload)
+        })?;
+    }
+
+    // Older ones are behind the checkpoint. A newer one was being created, and holds nothing.
+    let kept = segments[0].number..=head.last_segment;
+    for number in files::numbered(directory, segment::EXTENSION)? {
+        if !kept.contains(&number) {
+            fs::remove_file(segment::path(directory, number))?;
+        }
+    }
+    let starts = segments.iter().map(|it| (it.number, it.first_index));
+    Ok((starts.collect(), last))
+}
+
+/// Walks back from the newest segment to the checkpoint, so that a missing one is an error.
+fn needed_segments(
+    directory: &Path,
+    head: &LogHead,
+    checkpoint: Position,
+) -> io::Result<Vec<SegmentReader>> {
+    let mut segments = vec![SegmentReader::open(directory, head.last_segment)?];
+    while let Some(oldest) = segments.last().filter(|it| it.first_index > checkpoint.index + 1) {
+        segments.push(SegmentReader::open(directory, oldest.number - 1)?);
+    }
+    segments.reverse();
+    Ok(segments)
+}
+
+/// Reads records up to the index `end`, which only the newest segment lacks.
+fn read_segment(
+    segment: &SegmentReader,
+    end: Option<u64>,
+    mut visit: impl FnMut(Position, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let frames = segment.read_frames()?;
+    let mut rest = &frames[..];
+    for index in segment.first_index..end.unwrap_or(u64::MAX) {
+        if let Some(header) = Header::parse(rest, segment.salt)
+            && header.position.index == index
+            && let Some(payload) = header.payload(rest)
+        {
+            visit(header.position, payload)?;
+            rest = rest.get(header.frame_bytes()..).unwrap_or_default();
+        } else if end.is_some() || was_synced(index, rest, segment.salt) {
+            let fault = format!("record {index} was durable, and cannot be read");
+            return Err(damaged(&segment.path, fault));
+        } else {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Whether any frame in `bytes` was written after record `index` had been synced.
+fn was_synced(index: u64, bytes: &[u8], salt: u32) -> bool {
+    // A frame opens with its index, which rules out most places before any checksum.
+    let possible = index + 1..=index + bytes.len() as u64;
+    let words = bytes.as_chunks::<ALIGNMENT>().0.iter().enumerate();
+    words
+        .filter(|(_, word)| possible.contains(&u64::from_le_bytes(**word)))
+        .filter_map(|(at, _)| Header::parse(&bytes[at * ALIGNMENT..], salt))
+        .any(|header| header.synced_index >= index)
+}

@@ -1,0 +1,105 @@
+//! One file of the log. Its header is little-endian, and checksummed with the file's number.
+//!
+//! ```text
+//! first index: u64 | file length: u64 | salt: u32 | CRC: u32 | zeros up to 4 KiB | frames
+//! ```
+//!
+//! The file has its full length from the start, so one that was cut short is known to be damaged.
+//! The header has a page to itself, so a torn write of the first frame cannot reach it.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut};
+use fs_err::os::unix::fs::FileExt;
+use fs_err::{self as fs, File};
+
+use crate::storage::files::{self, damaged};
+
+pub const EXTENSION: &str = "log";
+const HEADER_BYTES: usize = 24;
+const FRAMES_OFFSET: u64 = 4096;
+
+pub fn path(directory: &Path, number: u64) -> PathBuf {
+    directory.join(format!("{number:010}.{EXTENSION}"))
+}
+
+pub struct SegmentWriter {
+    file: File,
+    salt: u32,
+    offset: u64,
+    len: u64,
+}
+
+impl SegmentWriter {
+    /// Durably creates a segment with room for `capacity` bytes of frames.
+    pub fn create(directory: &Path, number: u64, first_index: u64, capacity: u64) -> io::Result<Self> {
+        let salt = RandomState::new().hash_one(number) as u32;
+        let len = FRAMES_OFFSET + capacity;
+        let mut header = Vec::new();
+        header.put_u64_le(first_index);
+        header.put_u64_le(len);
+        header.put_u32_le(salt);
+        files::seal(&mut header, number as u32);
+
+        let file = File::create(path(directory, number))?;
+        file.set_len(len)?;
+        file.write_all_at(&header, 0)?;
+        file.sync_all()?;
+        files::sync_directory(directory)?;
+        let offset = FRAMES_OFFSET;
+        Ok(Self { file, salt, offset, len })
+    }
+
+    pub fn salt(&self) -> u32 {
+        self.salt
+    }
+
+    pub fn has_room_for(&self, frame_bytes: usize) -> bool {
+        self.offset + frame_bytes as u64 <= self.len
+    }
+
+    pub fn write(&mut self, frame: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(frame, self.offset)?;
+        self.offset += frame.len() as u64;
+        Ok(())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}
+
+pub struct SegmentReader {
+    pub number: u64,
+    pub path: PathBuf,
+    pub first_index: u64,
+    pub salt: u32,
+}
+
+impl SegmentReader {
+    pub fn open(directory: &Path, number: u64) -> io::Result<Self> {
+        let path = path(directory, number);
+        let file = File::open(&path)?;
+        let mut sealed = [0; HEADER_BYTES];
+        file.read_exact_at(&mut sealed, 0)?;
+        let Some(mut header) = files::unseal(&sealed, number as u32) else {
+            return Err(damaged(&path, "its header's checksum does not match"));
+        };
+        let (first_index, len, salt) = (header.get_u64_le(), header.get_u64_le(), header.get_u32_le());
+        let found = file.metadata()?.len();
+        if found != len {
+            return Err(damaged(&path, format!("it has {found} bytes and should have {len}")));
+        }
+        // After a kill, records can be readable without being durable. They are about to count.
+        file.sync_data()?;
+        Ok(Self { number, path, first_index, salt })
+    }
+
+    /// Everything after the header.
+    pub fn read_frames(&self) -> io::Result<bytes::Bytes> {
+        let contents = bytes::Bytes::from(fs::read(&self.path)?);
+        Ok(contents.slice(FRAMES_OFFSET as usize..))
+    }
+}

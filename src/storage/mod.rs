@@ -1,0 +1,14 @@
+//! Bytes on disk: the log, and the rows and blocks that make up a checkpoint.
+//!
+//! Unreadable is never treated as absent. Every error names its file.
+
+pub mod blocks;
+mod data_dir;
+mod files;
+pub mod log;
+mod row_key;
+mod rows;
+
+pub use data_dir::DataDir;
+pub use row_key::{RowKey, Table};
+pub use rows::{RowBatch, Rows};

@@ -1,0 +1,120 @@
+//! The keys of a checkpoint's rows. `proto/fourfold/internal/v1/rows.proto` has their values.
+//!
+//! A key is a path of steps, each a tag byte and a big-endian `u64`. So a row sorts just before
+//! the rows that belong to it, and its key is their prefix.
+//!
+//! ```text
+//! 1 object                        ObjectRow
+//! 1 object  1 number              a bitmap page, MembersRow or SegmentRow
+//! 1 object  2 group               GroupRow
+//! 1 object  2 group  1 chunk      ConsumersRow
+//! 1 object  2 group  2 chunk      PendingRow
+//! 2 block                         BlockRow
+//! 3 sequence                      RequestRow
+//! 4 0                             CheckpointRow
+//! ```
+
+use smallvec::SmallVec;
+
+const STEP_BYTES: usize = 9;
+
+/// The first step of a key.
+#[derive(Clone, Copy, Debug)]
+pub enum Table {
+    Objects = 1,
+    Blocks = 2,
+    Requests = 3,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum RowKey {
+    Object(u64),
+    Part { object: u64, number: u64 },
+    Group { object: u64, group: u32 },
+    Consumers { object: u64, group: u32, chunk: u32 },
+    Pending { object: u64, group: u32, chunk: u32 },
+    Block(u64),
+    Request(u64),
+    Checkpoint,
+}
+
+impl RowKey {
+    /// The object whose row this one comes under.
+    pub fn owner(self) -> Option<u64> {
+        match self {
+            Self::Part { object, .. }
+            | Self::Group { object, .. }
+            | Self::Consumers { object, .. }
+            | Self::Pending { object, .. } => Some(object),
+            Self::Object(_) | Self::Block(_) | Self::Request(_) | Self::Checkpoint => None,
+        }
+    }
+
+    pub(super) fn encode(self) -> SmallVec<[u8; 3 * STEP_BYTES]> {
+        let steps: &[(u8, u64)] = match self {
+            Self::Object(object) => &[(1, object)],
+            Self::Part { object, number } => &[(1, object), (1, number)],
+            Self::Group { object, group } => &[(1, object), (2, group.into())],
+            Self::Consumers { object, group, chunk } => {
+                &[(1, object), (2, group.into()), (1, chunk.into())]
+            }
+            Self::Pending { object, group, chunk } => {
+                &[(1, object), (2, group.into()), (2, chunk.into())]
+            }
+            Self::Block(block) => &[(2, block)],
+            Self::Request(sequence) => &[(3, sequence)],
+            Self::Checkpoint => &[(4, 0)],
+        };
+        let bytes = |&(tag, number): &(u8, u64)| [tag].into_iter().chain(number.to_be_bytes());
+        steps.iter().flat_map(bytes).collect()
+    }
+
+    pub(super) fn decode(key: &[u8]) -> Option<Self> {
+        let (steps, []) = key.as_chunks::<STEP_BYTES>() else {
+            return None;
+        };
+        let step = |&[tag, number @ ..]: &[u8; STEP_BYTES]| (tag, u64::from_be_bytes(number));
+        let steps: SmallVec<[_; 3]> = steps.iter().map(step).collect();
+        Some(match steps[..] {
+            [(1, object)] => Self::Object(object),
+            [(1, object), (1, number)] => Self::Part { object, number },
+            [(1, object), (2, group), ref rest @ ..] => {
+                let group = group.try_into().ok()?;
+                match *rest {
+                    [] => Self::Group { object, group },
+                    [(1, chunk)] => Self::Consumers { object, group, chunk: chunk.try_into().ok()? },
+                    [(2, chunk)] => Self::Pending { object, group, chunk: chunk.try_into().ok()? },
+                    _ => return None,
+                }
+            }
+            [(2, block)] => Self::Block(block),
+            [(3, sequence)] => Self::Request(sequence),
+            [(4, 0)] => Self::Checkpoint,
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RowKey;
+
+    #[test]
+    fn keys_round_trip_and_sort_in_the_order_of_writing() {
+        let (object, group) = (255, 255);
+        let keys = [
+            RowKey::Object(object),
+            RowKey::Part { object, number: u64::MAX },
+            RowKey::Group { object, group },
+            RowKey::Consumers { object, group, chunk: u32::MAX },
+            RowKey::Pending { object, group, chunk: 0 },
+            RowKey::Group { object, group: 256 },
+            RowKey::Object(256),
+            RowKey::Block(0),
+            RowKey::Request(0),
+            RowKey::Checkpoint,
+        ];
+        assert!(keys.map(RowKey::encode).is_sorted_by(|a, b| a < b));
+        assert_eq!(keys.map(|key| RowKey::decode(&key.encode())), keys.map(Some));
+    }
+}

@@ -1,0 +1,253 @@
+//! Immutable runs of entries, wherever they happen to be.
+//!
+//! **Layout.** A block is a directory of IDs and a payload of the entries' bytes, end to end. The
+//! two load separately, since deciding what a command does takes only the directory.
+//!
+//! **Invariants.** A block's contents never change; only its home does, from memory to disk. So a
+//! holder of the `Arc` can read it with no lock on its stream, whatever is trimmed meanwhile.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::EntryId;
+use super::segment::Segment;
+
+/// The most entries in a block.
+pub const BLOCK_ENTRIES: usize = 1024;
+
+/// The most payload in a block, unless it has a single entry.
+pub(super) const BLOCK_BYTES: usize = 64 << 10;
+
+/// The rising IDs of a block's entries, and where each ends in the payload.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Directory {
+    ids: Vec<EntryId>,
+    ends: Vec<u32>,
+}
+
+impl Directory {
+    pub fn with_capacity(entries: usize) -> Self {
+        Self {
+            ids: Vec::with_capacity(entries),
+            ends: Vec::with_capacity(entries),
+        }
+    }
+
+    pub fn push(&mut self, id: EntryId, bytes: u32) {
+        self.ends.push(self.payload_bytes() + bytes);
+        self.ids.push(id);
+    }
+
+    pub fn ids(&self) -> &[EntryId] {
+        &self.ids
+    }
+
+    /// Where the entry at `position` lies in the payload.
+    pub fn span(&self, position: usize) -> Range<usize> {
+        let start = position.checked_sub(1).map_or(0, |before| self.ends[before]);
+        start as usize..self.ends[position] as usize
+    }
+
+    pub fn payload_bytes(&self) -> u32 {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.ids.capacity() * (size_of::<EntryId>() + size_of::<u32>())
+    }
+
+    pub(super) fn positions(&self, ids: &RangeInclusive<EntryId>) -> Range<usize> {
+        let start = self.ids.partition_point(|id| id < ids.start());
+        start..start + self.ids[start..].partition_point(|id| id <= ids.end())
+    }
+}
+
+/// A block that is still being filled.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Draft {
+    /// Readers hold this only under the stream's lock, so `push` never has to copy it.
+    pub directory: Arc<Directory>,
+    pub payload: Vec<u8>,
+}
+
+impl Draft {
+    pub fn has_room_for(&self, id: EntryId, bytes: usize) -> bool {
+        let ids = self.directory.ids();
+        // A removed entry can have a higher ID, if the stream's last ID was set back since.
+        ids.last() < Some(&id)
+            && ids.len() < BLOCK_ENTRIES
+            && self.payload.len() + bytes <= BLOCK_BYTES
+    }
+
+    pub fn push(&mut self, id: EntryId, payload: &[u8]) {
+        Arc::make_mut(&mut self.directory).push(id, payload.len() as u32);
+        self.payload.extend_from_slice(payload);
+    }
+
+    fn finish(self) -> Home {
+        Home::Memory(self.directory, self.payload.into())
+    }
+}
+
+/// A block on disk. Dropping the last handle lets its space be reclaimed.
+pub trait Stored: Debug + Send + Sync {
+    fn number(&self) -> u64;
+    fn directory(&self) -> io::Result<Arc<Directory>>;
+    fn payload(&self) -> io::Result<Bytes>;
+    fn is_directory_cached(&self) -> bool;
+}
+
+#[derive(Debug)]
+pub struct Block {
+    home: Mutex<Home>,
+}
+
+#[derive(Clone, Debug)]
+enum Home {
+    Memory(Arc<Directory>, Bytes),
+    /// The remaining entries of these segments, which are gathered when first needed.
+    Parts(Arc<[Segment]>),
+    Disk(Arc<dyn Stored>),
+}
+
+impl Block {
+    pub fn on_disk(stored: Arc<dyn Stored>) -> Arc<Self> {
+        Self::at(Home::Disk(stored))
+    }
+
+    pub(super) fn from_draft(draft: Draft) -> Arc<Self> {
+        Self::at(draft.finish())
+    }
+
+    /// Costs no I/O now, so that blocks can be merged while their stream is locked.
+    pub(super) fn from_parts(parts: Vec<Segment>) -> Arc<Self> {
+        Self::at(Home::Parts(parts.into()))
+    }
+
+    pub fn directory(&self) -> io::Result<Arc<Directory>> {
+        match self.home() {
+            Home::Memory(directory, _) => Ok(directory),
+            Home::Parts(parts) => self.gather(&parts).and_then(|()| self.directory()),
+            Home::Disk(stored) => stored.directory(),
+        }
+    }
+
+    pub fn payload(&self) -> io::Result<Bytes> {
+        match self.home() {
+            Home::Memory(_, payload) => Ok(payload),
+            Home::Parts(parts) => self.gather(&parts).and_then(|()| self.payload()),
+            Home::Disk(stored) => stored.payload(),
+        }
+    }
+
+    /// The block's number on disk, once it is there.
+    pub fn number(&self) -> Option<u64> {
+        match &*self.home.lock() {
+            Home::Disk(stored) => Some(stored.number()),
+            Home::Memory(..) | Home::Parts(_) => None,
+        }
+    }
+
+    /// Frees the block's memory. `stored` must have the same contents.
+    pub fn move_to_disk(&self, stored: Arc<dyn Stored>) {
+        *self.home.lock() = Home::Disk(stored);
+    }
+
+    pub(super) fn is_in_memory(&self) -> bool {
+        matches!(*self.home.lock(), Home::Memory(..))
+    }
+
+    pub(super) fn is_directory_at_hand(&self) -> bool {
+        match &*self.home.lock() {
+            Home::Memory(..) => true,
+            Home::Parts(_) => false,
+            Home::Disk(stored) => stored.is_directory_cached(),
+        }
+    }
+
+    fn at(home: Home) -> Arc<Self> {
+        let home = Mutex::new(home);
+        Arc::new(Self { home })
+    }
+
+    /// A copy, so that no I/O happens under the lock.
+    fn home(&self) -> Home {
+        self.home.lock().clone()
+    }
+
+    fn gather(&self, parts: &[Segment]) -> io::Result<()> {
+        let mut draft = Draft::default();
+        for part in parts {
+            part.copy_into(&mut draft)?;
+        }
+        let mut home = self.home.lock();
+        if matches!(*home, Home::Parts(_)) {
+            *home = draft.finish();
+        }
+        Ok(())
+    }
+}
+
+/// An entry that can be read after its stream is unlocked.
+#[derive(Clone, Debug)]
+pub struct Pinned {
+    pub id: EntryId,
+    pub(super) place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Place {
+    Copied(Bytes),
+    InBlock(Arc<Block>, Range<usize>),
+}
+
+impl Pinned {
+    /// About what the entry takes in a reply.
+    pub fn weight(&self) -> u32 {
+        let bytes = match &self.place {
+            Place::Copied(payload) => payload.len(),
+            Place::InBlock(_, span) => span.len(),
+        };
+        bytes as u32 + super::ENTRY_OVERHEAD
+    }
+}
+
+/// Reads pinned entries, fetching a block once for each run of entries that share it.
+#[derive(Default)]
+pub struct Loader {
+    current: Option<(Arc<Block>, Bytes)>,
+}
+
+impl Loader {
+    pub fn load(&mut self, entry: Pinned) -> io::Result<Bytes> {
+        match (entry.place, &self.current) {
+            (Place::Copied(payload), _) => Ok(payload),
+            (Place::InBlock(block, span), Some((current, payload)))
+                if Arc::ptr_eq(&block, current) =>
+            {
+                Ok(payload.slice(span))
+            }
+            (Place::InBlock(block, span), _) => {
+                let payload = block.payload()?;
+                Ok(self.current.insert((block, payload)).1.slice(span))
+            }
+        }
+    }
+
+    /// Whether loading these entries may wait for the disk.
+    pub fn needs_disk<'a>(entries: impl IntoIterator<Item = &'a Pinned>) -> bool {
+        let mut checked = None;
+        entries.into_iter().any(|entry| match &entry.place {
+            Place::Copied(_) => false,
+            Place::InBlock(block, _) => {
+                let address = Arc::as_ptr(block);
+                checked.replace(address) != Some(address) && !block.is_in_memory()
+            }
+        })
+    }
+}

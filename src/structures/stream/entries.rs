@@ -1,0 +1,325 @@
+//! A stream's entries, in ID order.
+//!
+//! **Layout.** A queue of segments, each a block of up to 64 KiB with a mask of removed entries.
+//! Only the last can be open for appends. Memory holds about 250 bytes for each segment, and the
+//! blocks that no checkpoint has saved yet.
+//!
+//! **Invariants.** Segments are in order of both ID and number, and none is empty. Where blocks
+//! begin and end depends on when checkpoints came, so it must never reach a result.
+//!
+//! **Costs.** An append is O(1). Finding an ID is O(log n) and reads one directory. A trim drops
+//! whole segments without reading them.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::block::{Block, Pinned};
+use super::segment::{Found, Segment, Summary};
+use super::{Allowance, Direction, EntryId};
+
+/// What a segment, its block and the block's handle on disk take together.
+const SEGMENT_BYTES: usize = 256;
+
+#[derive(Clone, Debug, Default)]
+pub struct Entries {
+    segments: VecDeque<Segment>,
+    len: u64,
+    bytes: u64,
+    next_number: u64,
+    /// The numbers of the segments added, altered or dropped since the last checkpoint.
+    changed: BTreeSet<u64>,
+}
+
+/// A page of entries.
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub entries: Vec<Pinned>,
+    /// The first entry of the range that the allowance did not cover.
+    pub next: Option<EntryId>,
+}
+
+/// Has a say in which entries a trim removes.
+pub(super) trait Judge {
+    /// Whether any of these IDs may need a verdict. If not, they go without being read.
+    fn cares_about(&self, ids: RangeInclusive<EntryId>) -> bool;
+    fn allows_removal(&mut self, id: EntryId) -> bool;
+}
+
+impl Entries {
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The size of all payloads.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn first_id(&self) -> Option<EntryId> {
+        Some(self.segments.front()?.summary.first)
+    }
+
+    pub fn last_id(&self) -> Option<EntryId> {
+        Some(self.segments.back()?.summary.last)
+    }
+
+    /// Takes entries from `ids` for as long as the allowance lasts.
+    pub fn select(
+        &self,
+        ids: RangeInclusive<EntryId>,
+        direction: Direction,
+        allowance: &mut Allowance,
+    ) -> io::Result<Selection> {
+        let mut selection = Selection::default();
+        self.visit(ids, direction, |found| {
+            if allowance.is_spent() {
+                selection.next = Some(found.id());
+                return false;
+            }
+            let entry = found.pin();
+            allowance.spend(entry.weight());
+            selection.entries.push(entry);
+            true
+        })?;
+        Ok(selection)
+    }
+
+    /// The blocks whose directories that same `select` might have to read from disk.
+    pub fn cold_blocks(
+        &self,
+        ids: RangeInclusive<EntryId>,
+        direction: Direction,
+        allowance: Allowance,
+    ) -> impl Iterator<Item = Arc<Block>> {
+        // Of the first segment, as little as nothing may lie within the range.
+        let mut left = None::<Allowance>;
+        let is_reached = move |segment: &&Segment| {
+            let Some(left) = &mut left else {
+                left = Some(allowance);
+                return true;
+            };
+            let is_reached = !left.is_spent();
+            left.entries = left.entries.saturating_sub(segment.summary.len.into());
+            left.bytes = left.bytes.saturating_sub(segment.summary.weight());
+            is_reached
+        };
+        let reached = direction.apply(self.overlapping(&ids)).take_while(is_reached);
+        reached.filter_map(|segment| segment.cold_block().cloned())
+    }
+
+    pub fn find(&self, id: EntryId) -> io::Result<Option<Pinned>> {
+        let mut entry = None;
+        self.visit(id..=id, Direction::Forward, |found| {
+            entry = Some(found.pin());
+            false
+        })?;
+        Ok(entry)
+    }
+
+    /// How many entries are above `id`. Reads one directory, and every later segment's summary.
+    pub fn count_after(&self, id: EntryId) -> io::Result<u64> {
+        let mut count = 0;
+        for segment in self.overlapping(&(id..=EntryId::MAX)) {
+            if segment.summary.first > id {
+                count += u64::from(segment.summary.len);
+            } else {
+                segment.visit(&(id..=EntryId::MAX), Direction::Forward, |found| {
+                    count += u64::from(found.id() > id);
+                    true
+                })?;
+            }
+        }
+        Ok(count)
+    }
+
+    /// Like `count_after` but with no I/O, so it may count too many. Stops once past `enough`.
+    pub fn estimate_after(&self, id: EntryId, enough: u64) -> u64 {
+        let mut count = 0;
+        for Segment { summary, .. } in self.overlapping(&(id..=EntryId::MAX)) {
+            // Within one millisecond, the gap between sequence numbers bounds the count.
+            let gap = (summary.last.ms == id.ms).then(|| summary.last.seq - id.seq);
+            count += gap.unwrap_or(u64::MAX).min(summary.len.into());
+            if count >= enough {
+                break;
+            }
+        }
+        count
+    }
+
+    /// Appends an entry, whose ID must be above the last.
+    pub(super) fn push(&mut self, id: EntryId, payload: &[u8]) {
+        self.len += 1;
+        self.bytes += payload.len() as u64;
+        if let Some(tail) = self.segments.back_mut() {
+            // An open segment is newer than the last checkpoint, so it is in `changed` already.
+            if tail.try_push(id, payload) {
+                return;
+            }
+            tail.seal();
+        }
+        self.changed.insert(self.next_number);
+        self.append_segment(Segment::starting_with(self.next_number, id, payload));
+    }
+
+    pub(super) fn remove(&mut self, id: EntryId) -> io::Result<bool> {
+        let index = self.segments.partition_point(|it| it.summary.last < id);
+        if self.segments.get(index).is_none_or(|it| it.summary.first > id) {
+            return Ok(false);
+        }
+        let removed = self.shrink(index, |segment| segment.remove(&(id..=id), 1, |_| true))?;
+        Ok(removed.is_some())
+    }
+
+    /// Removes up to `limit` of the oldest entries, none above `through`. Returns the last removed.
+    pub(super) fn trim(
+        &mut self,
+        through: EntryId,
+        limit: u64,
+        judge: &mut impl Judge,
+    ) -> io::Result<Option<EntryId>> {
+        let target_len = self.len.saturating_sub(limit);
+        let (mut index, mut last_removed) = (0, None);
+        while let Some(Segment { summary, .. }) = self.segments.get(index)
+            && summary.first <= through
+            && self.len > target_len
+        {
+            let (limit, segments_before) = (self.len - target_len, self.segments.len());
+            let goes_whole = summary.last <= through
+                && u64::from(summary.len) <= limit
+                && !judge.cares_about(summary.first..=summary.last);
+            let removed = self.shrink(index, |segment| {
+                if goes_whole {
+                    (segment.summary.len, segment.summary.bytes) = (0, 0);
+                    return Ok(Some(segment.summary.last));
+                }
+                let ids = EntryId::MIN..=through;
+                segment.remove(&ids, limit, |id| judge.allows_removal(id))
+            })?;
+            last_removed = removed.or(last_removed);
+            index += usize::from(self.segments.len() == segments_before);
+        }
+        Ok(last_removed)
+    }
+
+    /// Seals and tidies the changed segments, and returns them. `None` is one that was dropped.
+    pub(super) fn take_dirty(&mut self) -> Vec<(u64, Option<(Summary, Arc<Block>)>)> {
+        if let Some(tail) = self.segments.back_mut() {
+            tail.seal();
+        }
+        for number in self.changed.clone() {
+            if let Some(index) = self.index_of(number) {
+                self.tidy(index);
+            }
+        }
+        if self.segments.len() < self.segments.capacity() / 4 {
+            self.segments.shrink_to_fit();
+        }
+        let changed = std::mem::take(&mut self.changed).into_iter();
+        let saved = |number| {
+            let segment = self.index_of(number).map(|index| &mut self.segments[index]);
+            (number, segment.map(|it| (it.summary.clone(), it.seal())))
+        };
+        changed.map(saved).collect()
+    }
+
+    pub(super) fn mark_all_dirty(&mut self) {
+        self.changed = self.segments.iter().map(|it| it.summary.number).collect();
+    }
+
+    /// Puts back a saved segment. They must come in order.
+    pub(super) fn restore(&mut self, summary: Summary, block: Arc<Block>) {
+        self.len += u64::from(summary.len);
+        self.bytes += u64::from(summary.bytes);
+        self.append_segment(Segment::sealed(summary, block));
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.segments.len() * SEGMENT_BYTES
+    }
+
+    fn append_segment(&mut self, segment: Segment) {
+        if self.segments.is_empty() {
+            // Most streams are small, and the default first allocation is for four.
+            self.segments.reserve_exact(1);
+        }
+        self.next_number = segment.summary.number + 1;
+        self.segments.push_back(segment);
+    }
+
+    fn visit(
+        &self,
+        ids: RangeInclusive<EntryId>,
+        direction: Direction,
+        mut visit: impl FnMut(Found<'_>) -> bool,
+    ) -> io::Result<()> {
+        for segment in direction.apply(self.overlapping(&ids)) {
+            if !segment.visit(&ids, direction, &mut visit)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn overlapping<'a>(
+        &'a self,
+        ids: &RangeInclusive<EntryId>,
+    ) -> impl DoubleEndedIterator<Item = &'a Segment> + use<'a> {
+        let segments = &self.segments;
+        let start = segments.partition_point(|it| it.summary.last < *ids.start());
+        let end = segments.partition_point(|it| it.summary.first <= *ids.end());
+        segments.range(start..end.max(start))
+    }
+
+    fn index_of(&self, number: u64) -> Option<usize> {
+        let found = self.segments.binary_search_by_key(&number, |it| it.summary.number);
+        found.ok()
+    }
+
+    /// Lets `remove` take entries from a segment, and keeps the totals and invariants.
+    fn shrink(
+        &mut self,
+        index: usize,
+        remove: impl FnOnce(&mut Segment) -> io::Result<Option<EntryId>>,
+    ) -> io::Result<Option<EntryId>> {
+        let segment = &mut self.segments[index];
+        let (len_before, bytes_before) = (segment.summary.len, segment.summary.bytes);
+        let last_removed = remove(segment)?;
+        self.len -= u64::from(len_before - segment.summary.len);
+        self.bytes -= u64::from(bytes_before - segment.summary.bytes);
+        if last_removed.is_some() {
+            self.changed.insert(segment.summary.number);
+        }
+        if segment.summary.len == 0 {
+            self.segments.remove(index);
+        }
+        Ok(last_removed)
+    }
+
+    /// Merges a segment with the small ones before it, or rewrites it if it is mostly removed.
+    ///
+    /// A slow stream seals a tiny block at every checkpoint. Merging only with neighbours of at
+    /// most twice the size leaves O(log n) small blocks, and copies an entry O(log n) times.
+    fn tidy(&mut self, index: usize) {
+        let summary = &self.segments[index].summary;
+        let (mut start, mut len, mut bytes) = (index, summary.len, summary.bytes);
+        let is_mostly_removed = summary.removed_bytes > summary.bytes;
+        while let Some(before) = start.checked_sub(1).map(|it| &self.segments[it].summary)
+            && before.bytes <= 2 * bytes
+            && Segment::fits_a_block(len + before.len, bytes + before.bytes)
+        {
+            (start, len, bytes) = (start - 1, len + before.len, bytes + before.bytes);
+        }
+        if start < index || is_mostly_removed {
+            let parts: Vec<Segment> = self.segments.drain(start..=index).collect();
+            let numbers = parts.iter().map(|part| part.summary.number);
+            self.changed.extend(numbers);
+            self.segments.insert(start, Segment::merged(parts));
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Streams: entries in ID order, and the consumer groups that read them.
+//!
+//! - `entries`, `segment` and `block`: the entries, most of which are on disk. A payload is opaque
+//!   here. Disk access goes through the [`Stored`] trait, which is why methods return `io::Result`.
+//! - `group` and `pending`: what each group has read, and what it has yet to acknowledge.
+//! - `delivery`, `removal` and `lag`: the rules that involve both.
+
+mod block;
+mod delivery;
+mod entries;
+mod group;
+mod id;
+mod lag;
+mod pending;
+mod removal;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::sync::Arc;
+
+use either::Either;
+
+pub use block::{BLOCK_ENTRIES, Block, Directory, Loader, Pinned, Stored};
+pub use delivery::{Claim, Claimed, DELIVERIES_MAX, Delivered, Dispatcher, Recount};
+pub use entries::{Entries, Selection};
+pub use group::{Consumer, Group, GroupChanges, Groups, Progress};
+pub use id::{EntryId, IdChoice};
+use lag::Tally;
+pub use pending::{ConsumerSlot, Pending};
+pub use removal::{Deletion, References, Threshold, Trim};
+pub use segment::{Mask, Summary};
+
+/// At least what a reply spends on an entry besides its payload.
+pub const ENTRY_OVERHEAD: u32 = 80;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+impl Direction {
+    pub fn apply<I: DoubleEndedIterator>(self, items: I) -> impl Iterator<Item = I::Item> {
+        match self {
+            Self::Forward => Either::Left(items),
+            Self::Backward => Either::Right(items.rev()),
+        }
+    }
+}
+
+/// How much more a read may take. The entry that crosses the byte limit is still taken, so that a
+/// large one cannot block its stream.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub entries: u64,
+    pub bytes: u64,
+}
+
+impl Allowance {
+    pub fn is_spent(self) -> bool {
+        self.entries == 0 || self.bytes == 0
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        Self { entries: self.entries.min(other.entries), bytes: self.bytes.min(other.bytes) }
+    }
+
+    pub fn spend(&mut self, weight: u32) {
+        self.entries = self.entries.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(weight.into());
+    }
+}
+
+/// What a stream remembers of entries that it may no longer have.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Marks {
+    pub last_id: EntryId,
+    pub max_deleted_id: EntryId,
+    /// The highest ID that a trim removed.
+    pub trimmed_through: EntryId,
+    /// Never less than the stream's length.
+    pub entries_added: u64,
+}
+
+impl Marks {
+    /// No group can have read more than was added.
+    fn clamp(&self, progress: Progress) -> Progress {
+        let entries_read = progress.entries_read.map(|it| it.min(self.entries_added));
+        Progress {
+            entries_read,
+            ..progress
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Stream {
+    marks: Marks,
+    entries: Entries,
+    groups: Groups,
+}
+
+/// What changed in a stream since the last checkpoint. `None` is a part that is gone.
+#[derive(Debug)]
+pub struct StreamChanges {
+    pub marks: Marks,
+    pub segments: Vec<(u64, Option<(Summary, Arc<Block>)>)>,
+    pub groups: Vec<(u32, Option<GroupChanges>)>,
+}
+
+impl Stream {
+    pub fn marks(&self) -> Marks {
+        self.marks
+    }
+
+    pub fn entries(&self) -> &Entries {
+        &self.entries
+    }
+
+    pub fn groups(&self) -> &Groups {
+        &self.groups
+    }
+
+    /// Adds an entry, whose ID must be above `marks().last_id`.
+    pub fn append(&mut self, id: EntryId, payload: &[u8]) {
+        debug_assert!(id > self.marks.last_id);
+        self.entries.push(id, payload);
+        self.marks.last_id = id;
+        self.marks.entries_added += 1;
+    }
+
+    /// The marks must not contradict the entries.
+    pub fn set_marks(&mut self, marks: Marks) {
+        self.marks = marks;
+        self.marks.trimmed_through = marks.trimmed_through.min(marks.last_id);
+        self.groups.change_where(
+            |group| group.progress.entries_read > Some(marks.entries_added),
+            |group| group.progress = marks.clamp(group.progress),
+        );
+    }
+
+    /// Returns false if the name is taken.
+    pub fn create_group(&mut self, name: &str, progress: Progress) -> bool {
+        self.groups.create(name, self.marks.clamp(progress))
+    }
+
+    pub fn remove_group(&mut self, name: &str) -> bool {
+        self.groups.remove(name)
+    }
+
+    pub fn dispatcher(&mut self, group: &str, now_ms: u64) -> Option<Dispatcher<'_>> {
+        let (marks, entries) = (&self.marks, &self.entries);
+        Some(Dispatcher {
+            group: self.groups.get_mut(group)?,
+            tally: Tally { marks, entries },
+            now_ms,
+        })
+    }
+
+    /// How many entries the group has yet to be given.
+    pub fn lag(&self, group: &Group) -> io::Result<u64> {
+        let (marks, entries) = (&self.marks, &self.entries);
+        Tally { marks, entries }.lag(group.progress)
+    }
+
+    pub fn take_dirty(&mut self) -> StreamChanges {
+        StreamChanges {
+            marks: self.marks,
+            segments: self.entries.take_dirty(),
+            groups: self.groups.take_dirty(),
+        }
+    }
+
+    pub fn mark_all_dirty(&mut self) {
+        self.entries.mark_all_dirty();
+        self.groups.mark_all_dirty();
+    }
+
+    /// Puts back a saved segment. They must come in order of number.
+    pub fn restore_segment(&mut self, summary: Summary, block: Arc<Block>) {
+        self.entries.restore(summary, block);
+    }
+
+    /// Puts back a saved group. They must come in order of number.
+    pub fn restore_group(&mut self, number: u32, name: &str, group: Group) {
+        self.groups.restore(number, name, group);
+    }
+
+    /// An estimate that leaves out unsaved payloads, which checkpoints bound. O(1).
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + self.entries.heap_bytes() + self.groups.heap_bytes()
+    }
+}
