@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     compiler.open_files(protos_in("proto/fourfold/internal/v1")?)?;
     tonic_prost_build::configure()
+        .codec_path("crate::grpc::Codec")
         .extern_path(".fourfold.v1.Entry", "crate::api::Entry")
         .extern_path(".fourfold.v1.NewEntry", "crate::api::NewEntry")
         .extern_path(".fourfold.v1.Field", "crate::api::Field")

@@ -14,7 +14,11 @@
 //! `docs/architecture.md` gives the reasons.
 
 pub mod api;
+pub mod cli;
 pub mod engine;
+pub mod grpc;
+pub mod node;
+pub mod server;
 pub mod storage;
 pub mod structures;
 

@@ -60,10 +60,7 @@ impl Reason {
     }
 
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error {
-            reason: self,
-            message: message.into(),
-        }
+        Error { reason: self, message: message.into() }
     }
 }
 
@@ -80,7 +77,11 @@ impl Error {
         Reason::InvalidArgument.error(format!("{field} {fault}"))
     }
 
-    pub fn too_large(field: impl fmt::Display, found: impl fmt::Display, limit: impl fmt::Display) -> Self {
+    pub fn too_large(
+        field: impl fmt::Display,
+        found: impl fmt::Display,
+        limit: impl fmt::Display,
+    ) -> Self {
         Reason::TooLarge.error(format!("{field} has {found}, over the limit of {limit}"))
     }
 

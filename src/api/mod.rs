@@ -22,8 +22,8 @@ mod generated {
 
 pub use commands::Call;
 pub(crate) use commands::with_commands;
-pub use error::{Error, Quoted, Reason, Result};
 pub use entry::{Entry, NewEntry};
+pub use error::{Error, Quoted, Reason, Result};
 pub use fields::{Field, FieldValue, Fields, InvalidField};
 /// What the log and the checkpoints store.
 pub use generated::internal::v1 as internal;

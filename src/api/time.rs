@@ -6,10 +6,7 @@ const NANOS_PER_MS: i64 = 1_000_000;
 
 pub fn duration(ms: impl Into<i128>) -> Duration {
     let ms = ms.into();
-    Duration {
-        seconds: (ms / 1000) as i64,
-        nanos: (ms % 1000) as i32 * NANOS_PER_MS as i32,
-    }
+    Duration { seconds: (ms / 1000) as i64, nanos: (ms % 1000) as i32 * NANOS_PER_MS as i32 }
 }
 
 pub fn timestamp(ms: impl Into<i128>) -> Timestamp {

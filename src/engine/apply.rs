@@ -53,7 +53,11 @@ impl Engine {
         self.sweep(&mut applied.streams);
         let mut rest = &envelope.proposals[..];
         while let [next, ..] = rest {
-            let homes = if record_bytes >= PARALLEL_RECORD_BYTES { self.run_at_start_of(rest) } else { Vec::new() };
+            let homes = if record_bytes >= PARALLEL_RECORD_BYTES {
+                self.run_at_start_of(rest)
+            } else {
+                Vec::new()
+            };
             let (run, later) = rest.split_at(homes.len().max(1));
             if run.len() > 1 {
                 let verdicts = self.apply_in_parallel(run, &homes, &mut applied.streams);
@@ -84,13 +88,19 @@ impl Engine {
 
     fn apply_alone(&self, proposal: &Proposal, streams: &mut Vec<Touched>) -> Verdict {
         self.with_locked(self.shards_for(proposal), streams, |shards| {
-            let shards = shards.into_iter().map(|(number, shard)| (number, Access::Exclusive(shard)));
+            let shards =
+                shards.into_iter().map(|(number, shard)| (number, Access::Exclusive(shard)));
             self.run(proposal, shards)
         })
     }
 
     /// Holds every shard of the run throughout, so that no reader sees it out of order.
-    fn apply_in_parallel(&self, run: &[Proposal], homes: &[usize], streams: &mut Vec<Touched>) -> Vec<Verdict> {
+    fn apply_in_parallel(
+        &self,
+        run: &[Proposal],
+        homes: &[usize],
+        streams: &mut Vec<Touched>,
+    ) -> Vec<Verdict> {
         let mut numbers = ShardSet::from_slice(homes);
         numbers.sort_unstable();
         numbers.dedup();
@@ -109,7 +119,11 @@ impl Engine {
         verdicts.into_iter().map(|(_, verdict)| verdict).collect()
     }
 
-    fn run<'a>(&'a self, proposal: &Proposal, shards: impl Iterator<Item = (usize, Access<'a>)>) -> Verdict {
+    fn run<'a>(
+        &'a self,
+        proposal: &Proposal,
+        shards: impl Iterator<Item = (usize, Access<'a>)>,
+    ) -> Verdict {
         if !proposal.request_id.is_empty()
             && let Some(first_reply) = self.requests.lock().recall(proposal)
         {
@@ -140,7 +154,9 @@ impl Engine {
             self.next_deadline_ms.store(u64::MAX, Ordering::Relaxed);
             for number in 0..self.shards.len() {
                 let only = ShardSet::from_slice(&[number]);
-                self.with_locked(only, streams, |mut shards| shards[0].1.sweep(time_ms, SWEEP_KEYS));
+                self.with_locked(only, streams, |mut shards| {
+                    shards[0].1.sweep(time_ms, SWEEP_KEYS)
+                });
             }
         }
     }
@@ -155,7 +171,8 @@ impl Engine {
         streams: &mut Vec<Touched>,
         change: impl FnOnce(SmallVec<[(usize, &mut Shard); 2]>) -> T,
     ) -> T {
-        let mut guards: SmallVec<[_; 2]> = numbers.iter().map(|&it| self.shards[it].write()).collect();
+        let mut guards: SmallVec<[_; 2]> =
+            numbers.iter().map(|&it| self.shards[it].write()).collect();
         let shards = guards.iter_mut().map(|guard| &mut **guard);
         let result = change(numbers.into_iter().zip(shards).collect());
         for shard in &mut guards {

@@ -37,7 +37,9 @@ impl<'a> Batch<'a> {
         for command in self.0 {
             match command.run(context) {
                 // A write that the disk stopped halfway must stop the node, not just itself.
-                Err(error) if error.reason == Reason::Unreadable && command.effect() != Effect::Read => {
+                Err(error)
+                    if error.reason == Reason::Unreadable && command.effect() != Effect::Read =>
+                {
                     return Err(error);
                 }
                 outcome => outcomes.push(outcome),

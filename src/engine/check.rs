@@ -32,7 +32,8 @@ pub fn required<T>(field: &str, value: Option<T>) -> Result<T> {
 }
 
 pub fn known<E: TryFrom<i32>>(field: &str, number: i32) -> Result<E> {
-    E::try_from(number).map_err(|_| Error::invalid(field, format!("is {number}, which is not a known value")))
+    E::try_from(number)
+        .map_err(|_| Error::invalid(field, format!("is {number}, which is not a known value")))
 }
 
 /// Converts every item of a list. An error names the item, and then the field within it.
@@ -54,7 +55,8 @@ pub fn signed_ms(field: &str, duration: Duration) -> Result<i64> {
 }
 
 pub fn duration_ms(field: &str, duration: Option<Duration>) -> Result<Option<u64>> {
-    let unsigned = |it| u64::try_from(signed_ms(field, it)?).map_err(|_| Error::invalid(field, "is negative"));
+    let unsigned =
+        |it| u64::try_from(signed_ms(field, it)?).map_err(|_| Error::invalid(field, "is negative"));
     duration.map(unsigned).transpose()
 }
 
@@ -65,7 +67,8 @@ pub fn ttl_ms(ttl: Duration) -> Result<i64> {
 
 /// A time before 1970 counts as its start, and one after 9999 as its end.
 pub fn timestamp_ms(field: &str, timestamp: Timestamp) -> Result<u64> {
-    let ms = time::timestamp_ms(timestamp).ok_or_else(|| Error::invalid(field, "is out of range"))?;
+    let ms =
+        time::timestamp_ms(timestamp).ok_or_else(|| Error::invalid(field, "is out of range"))?;
     Ok(deadline_after(0, ms))
 }
 

@@ -36,12 +36,7 @@ impl<'a> Context<'a> {
         now_ms: u64,
         reply_bytes: u64,
     ) -> Self {
-        Self {
-            engine,
-            shards: shards.collect(),
-            now_ms,
-            reply_bytes_left: Cell::new(reply_bytes),
-        }
+        Self { engine, shards: shards.collect(), now_ms, reply_bytes_left: Cell::new(reply_bytes) }
     }
 
     pub fn now_ms(&self) -> u64 {

@@ -6,7 +6,7 @@ use super::{Context, check};
 use crate::api::command::Request;
 use crate::api::internal::proposal::Action;
 use crate::api::reply::Response;
-use crate::api::{Command, ExecuteResponse, Reply, Result, with_commands};
+use crate::api::{Command, ExecuteResponse, Reply, Result, StreamServiceAddRequest, with_commands};
 
 macro_rules! effect {
     (read) => {
@@ -85,10 +85,13 @@ impl Answer {
         Self::One(Box::new(response))
     }
 
-    pub fn into_one(self) -> Option<Response> {
+    /// For the answer to a single command, which is remembered as a batch of one.
+    pub fn into_one(self) -> Response {
         match self {
-            Self::One(response) => Some(*response),
-            Self::Many(mut batch) => batch.results.pop()?.response,
+            Self::One(response) => *response,
+            Self::Many(mut batch) => {
+                batch.results.pop().and_then(|it| it.response).expect("the batch has one result")
+            }
         }
     }
 
@@ -151,10 +154,24 @@ impl Handler for Action {
 }
 
 impl Action {
+    pub fn appends(&self) -> impl Iterator<Item = &StreamServiceAddRequest> {
+        let commands = match self {
+            Self::Command(command) => std::slice::from_ref(command),
+            Self::Batch(batch) => &batch.commands,
+            Self::Delivery(_) => &[],
+        };
+        commands.iter().filter_map(|command| match &command.request {
+            Some(Request::StreamAdd(add)) => Some(add),
+            _ => None,
+        })
+    }
+
     pub fn effect(&self) -> Effect {
         match self {
             Self::Command(command) => command.effect(),
-            Self::Batch(batch) => batch.commands.iter().map(Command::effect).fold(Effect::Read, Ord::max),
+            Self::Batch(batch) => {
+                batch.commands.iter().map(Command::effect).fold(Effect::Read, Ord::max)
+            }
             Self::Delivery(_) => Effect::Upkeep,
         }
     }

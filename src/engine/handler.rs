@@ -71,7 +71,10 @@ pub(super) fn check_fully(handler: &impl Handler) -> Result<()> {
 }
 
 /// Runs the handler, and then sets the expiry that was asked for.
-pub(super) fn run_fully<H: Handler>(handler: &H, context: &mut Context) -> Result<Outcome<H::Response>> {
+pub(super) fn run_fully<H: Handler>(
+    handler: &H,
+    context: &mut Context,
+) -> Result<Outcome<H::Response>> {
     let outcome = handler.run(context)?;
     if let Some((key, ttl)) = handler.ttl() {
         let deadline_ms = check::deadline_after(context.now_ms(), check::ttl_ms(ttl)?);
@@ -132,10 +135,7 @@ impl<'a> Keys<'a> {
     }
 
     pub(super) fn everything() -> Self {
-        Self {
-            is_everything: true,
-            ..Self::default()
-        }
+        Self { is_everything: true, ..Self::default() }
     }
 
     pub(super) fn and(mut self, field: &'static str, key: &'a str) -> Self {
@@ -169,7 +169,10 @@ pub enum Outcome<T> {
 }
 
 impl<T: Send + 'static> Outcome<T> {
-    pub(super) fn deferred(is_slow: bool, finish: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+    pub(super) fn deferred(
+        is_slow: bool,
+        finish: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Self {
         let finish = Box::new(finish);
         Self::Deferred { is_slow, finish }
     }
@@ -188,7 +191,9 @@ impl<T: Send + 'static> Outcome<T> {
     pub(super) fn map<U: Send + 'static>(self, change: fn(T) -> U) -> Outcome<U> {
         match self {
             Self::Ready(response) => Outcome::Ready(change(response)),
-            Self::Deferred { is_slow, finish } => Outcome::deferred(is_slow, move || finish().map(change)),
+            Self::Deferred { is_slow, finish } => {
+                Outcome::deferred(is_slow, move || finish().map(change))
+            }
         }
     }
 }

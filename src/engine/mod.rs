@@ -24,8 +24,6 @@ mod read;
 mod requests;
 mod shard;
 pub mod stream;
-#[cfg(test)]
-mod tests;
 mod value;
 
 use std::num::NonZeroUsize;
@@ -36,14 +34,14 @@ use smallvec::SmallVec;
 
 pub use apply::{Applied, ENVELOPE_VERSION};
 pub use bitmap::BitmapSnapshot;
-pub use check::{NAME_BYTES_MAX, duration_ms};
+pub use check::{NAME_BYTES_MAX, duration_ms, limit_or};
 pub use context::Context;
 pub use dispatch::Answer;
 pub use handler::{Effect, Handler, Keys, Outcome, validate};
 pub use read::{Patience, Unready};
 use requests::RequestWindow;
-pub use shard::Touched;
 use shard::Shard;
+pub use shard::Touched;
 
 /// Redis Cluster's number of slots.
 pub const SLOTS: usize = 16384;
@@ -113,4 +111,13 @@ pub fn slot(key: &str) -> u16 {
     let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
     let hashed = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
     crc16::State::<crc16::XMODEM>::calculate(hashed.unwrap_or(key).as_bytes()) % SLOTS as u16
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn slots_are_those_of_redis_cluster() {
+        let keys = ["123456789", "foo", "{foo}bar", "a{foo}{b}", "foo{}{bar}", "foo{{bar}}", ""];
+        assert_eq!(keys.map(super::slot), [12739, 12182, 12182, 12182, 8363, 4015, 0]);
+    }
 }

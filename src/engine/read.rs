@@ -34,7 +34,8 @@ impl Engine {
     ) -> Result<Result<Outcome<H::Response>>, Unready> {
         let keys = handler.keys();
         if patience == Patience::Unlimited {
-            let effort = self.view(&keys, clock_ms, reply_bytes, patience, |it| handler.effort(it))?;
+            let effort =
+                self.view(&keys, clock_ms, reply_bytes, patience, |it| handler.effort(it))?;
             if let Effort::Cold(blocks) = effort
                 && let Err(error) = blocks.iter().try_for_each(|block| block.directory().map(drop))
             {

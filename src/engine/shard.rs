@@ -216,7 +216,12 @@ impl Shard {
     }
 
     /// Puts back a saved object, and returns its size.
-    pub fn restore(&mut self, key: &str, deadline_ms: Option<u64>, mut object: Box<Object>) -> usize {
+    pub fn restore(
+        &mut self,
+        key: &str,
+        deadline_ms: Option<u64>,
+        mut object: Box<Object>,
+    ) -> usize {
         let handle = (key_hash(key), object.id);
         let bytes = OBJECT_BYTES + key.len() + object.value.heap_bytes();
         (object.key, object.deadline_ms) = (key.into(), deadline_ms);

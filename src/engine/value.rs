@@ -45,9 +45,8 @@ impl Value {
         };
         let key = Quoted(key);
         parsed.map(Cow::Owned).map_err(|fault| match fault {
-            InvalidSketch::NotASketch => {
-                Reason::WrongType.error(format!("key {key} holds a string that is not a HyperLogLog"))
-            }
+            InvalidSketch::NotASketch => Reason::WrongType
+                .error(format!("key {key} holds a string that is not a HyperLogLog")),
             InvalidSketch::Corrupt => {
                 Reason::InvalidObject.error(format!("key {key} holds a corrupt HyperLogLog"))
             }

@@ -35,10 +35,7 @@ impl DataDir {
     /// Locks the directory, creating it if it holds no data.
     pub fn open(root: &Path) -> io::Result<Self> {
         fs::create_dir_all(root)?;
-        let directory = Self {
-            root: root.to_owned(),
-            _lock: lock(root)?,
-        };
+        let directory = Self { root: root.to_owned(), _lock: lock(root)? };
         let (format, unfinished) = (root.join("FORMAT"), root.join(UNFINISHED));
         let holds_data = fs::exists(root.join(GROUP))? && !fs::exists(&unfinished)?;
         if !fs::exists(&format)? && !holds_data {

@@ -82,7 +82,9 @@ impl RowKey {
                 let group = group.try_into().ok()?;
                 match *rest {
                     [] => Self::Group { object, group },
-                    [(1, chunk)] => Self::Consumers { object, group, chunk: chunk.try_into().ok()? },
+                    [(1, chunk)] => {
+                        Self::Consumers { object, group, chunk: chunk.try_into().ok()? }
+                    }
                     [(2, chunk)] => Self::Pending { object, group, chunk: chunk.try_into().ok()? },
                     _ => return None,
                 }

@@ -90,7 +90,8 @@ impl Rows {
     }
 
     fn open_or_create(path: &Path) -> io::Result<Self> {
-        let (sequence, visible) = (SequenceNumberCounter::default(), SequenceNumberCounter::default());
+        let (sequence, visible) =
+            (SequenceNumberCounter::default(), SequenceNumberCounter::default());
         let tree = Config::new(path, sequence.clone(), visible.clone())
             .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
             .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
@@ -100,12 +101,7 @@ impl Rows {
         let next = tree.get_highest_seqno().map_or(1, |highest| highest + 1);
         sequence.set(next);
         visible.set(next);
-        Ok(Self {
-            path: path.to_owned(),
-            tree,
-            sequence,
-            deleted_bytes: 0,
-        })
+        Ok(Self { path: path.to_owned(), tree, sequence, deleted_bytes: 0 })
     }
 }
 

@@ -42,12 +42,7 @@ struct ChunkState<T> {
 
 impl<T> Default for Slab<T> {
     fn default() -> Self {
-        Self {
-            chunks: SmallVec::new(),
-            full: SmallVec::new(),
-            dirty: SmallVec::new(),
-            len: 0,
-        }
+        Self { chunks: SmallVec::new(), full: SmallVec::new(), dirty: SmallVec::new(), len: 0 }
     }
 }
 
@@ -66,11 +61,7 @@ impl<T: Clone> Slab<T> {
         self.ensure_chunk(number);
         let used = usize::from(self.chunks[number].used);
         let slots = self.slots_mut(number);
-        let hole = if used < slots.len() {
-            slots.iter().position(Option::is_none)
-        } else {
-            None
-        };
+        let hole = if used < slots.len() { slots.iter().position(Option::is_none) } else { None };
         let offset = hole.unwrap_or_else(|| {
             // A copied or restored chunk has an odd capacity, which doubling would overshoot.
             slots.reserve_exact((used + 1).next_power_of_two() - used);
@@ -162,11 +153,7 @@ impl<T: Clone> Slab<T> {
 
     fn ensure_chunk(&mut self, number: usize) {
         while self.chunks.len() <= number {
-            self.chunks.push(ChunkState {
-                slots: None,
-                used: 0,
-                is_dirty: false,
-            });
+            self.chunks.push(ChunkState { slots: None, used: 0, is_dirty: false });
         }
         while self.full.len() <= number / WORD_BITS {
             self.full.push(0);

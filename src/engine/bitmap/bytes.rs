@@ -123,7 +123,11 @@ impl Handler for WriteBytesRequest {
         let offset = self.offset.unwrap_or(len);
         let end = offset.saturating_add(self.data.len() as u64);
         if end > MAX_BYTES {
-            return Err(Error::too_large("the string, with data at that offset,", format!("{end} bytes"), MAX_BYTES));
+            return Err(Error::too_large(
+                "the string, with data at that offset,",
+                format!("{end} bytes"),
+                MAX_BYTES,
+            ));
         }
         let bitmap = context.bitmap_or_new(&self.key)?;
         bitmap.write_bytes(offset, &self.data);

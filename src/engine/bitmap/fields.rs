@@ -12,11 +12,13 @@ use crate::structures::bitmap::{self, FieldType};
 impl FieldOperation {
     fn checked(&self) -> Result<(FieldType, bitmap::Overflow)> {
         let Some(field) = FieldType::new(self.signed, self.bits) else {
-            let fault = format!("is {}, and must be from 1 to 64 if signed or 63 if not", self.bits);
+            let fault =
+                format!("is {}, and must be from 1 to 64 if signed or 63 if not", self.bits);
             return Err(Error::invalid("bits", fault));
         };
         bit_offset("offset", self.offset)?;
-        let fits = self.action.is_none() || self.offset + u64::from(self.bits) <= bitmap::MAX_BYTES * 8;
+        let fits =
+            self.action.is_none() || self.offset + u64::from(self.bits) <= bitmap::MAX_BYTES * 8;
         check::require(fits, "offset", "puts the end of the field past the last bit")?;
         let overflow = match check::known("overflow", self.overflow)? {
             Overflow::Unspecified | Overflow::Wrap => bitmap::Overflow::Wrap,
@@ -62,7 +64,9 @@ impl Handler for FieldsRequest {
             let run = |(step, (field, overflow)): (&FieldOperation, _)| match step.action {
                 None => Some(bitmap.get_field(field, step.offset)),
                 Some(Action::Set(value)) => bitmap.set_field(field, step.offset, value, overflow),
-                Some(Action::Increment(by)) => bitmap.increment_field(field, step.offset, by, overflow),
+                Some(Action::Increment(by)) => {
+                    bitmap.increment_field(field, step.offset, by, overflow)
+                }
             };
             steps.map(run).collect()
         } else {

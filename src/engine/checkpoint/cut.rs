@@ -42,7 +42,9 @@ pub(super) enum Changes {
 impl Changed {
     fn take_from(object: &mut Object) -> Self {
         let changes = match &mut object.value {
-            Value::Bitmap(bitmap) => Changes::Bitmap { len: bitmap.len(), pages: bitmap.take_dirty() },
+            Value::Bitmap(bitmap) => {
+                Changes::Bitmap { len: bitmap.len(), pages: bitmap.take_dirty() }
+            }
             Value::Sketch(sketch) => Changes::Sketch(sketch.clone()),
             Value::Geo(set) => Changes::Geo(set.take_dirty()),
             Value::Stream(stream) => Changes::Stream(Box::new(stream.take_dirty())),

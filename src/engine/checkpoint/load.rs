@@ -36,7 +36,8 @@ impl Store {
         load_objects(rows, &blocks, engine)?;
         for row in rows.scan(Table::Requests) {
             match row.map(|(key, bytes)| (key, RequestRow::decode(&*bytes)))? {
-                (RowKey::Request(number), Ok(row)) if engine.requests.lock().restore(number, &row) => {}
+                (RowKey::Request(number), Ok(row))
+                    if engine.requests.lock().restore(number, &row) => {}
                 (key, _) => return Err(unsound(rows, key)),
             }
         }
@@ -44,7 +45,8 @@ impl Store {
         // A new directory has no such row. If it was lost, the log's start gives that away.
         let bytes = rows.get(RowKey::Checkpoint)?;
         let row = CheckpointRow::decode(bytes.as_deref().unwrap_or_default());
-        let CheckpointRow { index, term, time_ms } = row.map_err(|_| unsound(rows, RowKey::Checkpoint))?;
+        let CheckpointRow { index, term, time_ms } =
+            row.map_err(|_| unsound(rows, RowKey::Checkpoint))?;
         engine.time_ms.store(time_ms, Ordering::SeqCst);
         Ok(Position { index, term })
     }
@@ -121,7 +123,10 @@ impl Builder {
                 bitmap.restore_page(number.try_into().ok()?, Page::decode(bytes)?);
             }
             (Self::Geo(members), RowKey::Part { number, .. }) => {
-                members.restore_chunk(number.try_into().ok()?, MembersRow::decode(bytes).ok()?.into_slots()?);
+                members.restore_chunk(
+                    number.try_into().ok()?,
+                    MembersRow::decode(bytes).ok()?.into_slots()?,
+                );
             }
             (Self::Stream(stream, _), RowKey::Part { number, .. }) => {
                 let row = SegmentRow::decode(bytes).ok()?;
@@ -129,12 +134,15 @@ impl Builder {
                 stream.restore_segment(row.into_summary(number)?, block);
             }
             (Self::Stream(_, groups), RowKey::Group { group: number, .. }) => {
-                let (row, consumers, pending) = (GroupRow::decode(bytes).ok()?, Slab::default(), Slab::default());
+                let (row, consumers, pending) =
+                    (GroupRow::decode(bytes).ok()?, Slab::default(), Slab::default());
                 groups.push(GroupBuilder { number, row, consumers, pending });
             }
             (Self::Stream(_, groups), RowKey::Consumers { group, chunk, .. }) => {
                 let group = groups.last_mut().filter(|it| it.number == group)?;
-                group.consumers.restore_chunk(chunk, ConsumersRow::decode(bytes).ok()?.into_slots()?);
+                group
+                    .consumers
+                    .restore_chunk(chunk, ConsumersRow::decode(bytes).ok()?.into_slots()?);
             }
             (Self::Stream(_, groups), RowKey::Pending { group, chunk, .. }) => {
                 let group = groups.last_mut().filter(|it| it.number == group)?;

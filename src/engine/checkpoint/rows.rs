@@ -22,7 +22,8 @@ fn occupied<T>(chunk: &Chunk<T>) -> impl Iterator<Item = (u32, &T)> {
 fn slots<T>(items: impl Iterator<Item = Option<(u32, T)>>) -> Option<Vec<Option<T>>> {
     let mut slots = Vec::new();
     for item in items {
-        let (slot, item) = item.filter(|it| (slots.len()..CHUNK_SLOTS).contains(&(it.0 as usize)))?;
+        let (slot, item) =
+            item.filter(|it| (slots.len()..CHUNK_SLOTS).contains(&(it.0 as usize)))?;
         slots.resize_with(slot as usize, || None);
         slots.push(Some(item));
     }

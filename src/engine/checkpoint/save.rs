@@ -40,28 +40,39 @@ impl Store {
     }
 }
 
-fn save_object(batch: &mut RowBatch, blocks: &mut Blocks, object: u64, changed: Changed) -> io::Result<()> {
+fn save_object(
+    batch: &mut RowBatch,
+    blocks: &mut Blocks,
+    object: u64,
+    changed: Changed,
+) -> io::Result<()> {
     let value = match &changed.changes {
         Changes::Bitmap { len, .. } => Value::Bitmap(*len),
         Changes::Sketch(sketch) => Value::Sketch(sketch.as_bytes().into()),
         Changes::Geo(_) => Value::Geo(GeoHeader {}),
         Changes::Stream(stream) => Value::Stream(StreamHeader::of(stream.marks)),
     };
-    let row = ObjectRow { key: changed.key.into(), deadline_ms: changed.deadline_ms, value: Some(value) };
+    let row =
+        ObjectRow { key: changed.key.into(), deadline_ms: changed.deadline_ms, value: Some(value) };
     batch.put(RowKey::Object(object), row.encode_to_vec())?;
 
     let part = |number: u64| RowKey::Part { object, number };
     match changed.changes {
-        Changes::Bitmap { pages, .. } => pages
-            .into_iter()
-            .try_for_each(|(index, page)| batch.set(part(index.into()), page.map(|it| it.encode()))),
+        Changes::Bitmap { pages, .. } => pages.into_iter().try_for_each(|(index, page)| {
+            batch.set(part(index.into()), page.map(|it| it.encode()))
+        }),
         Changes::Sketch(_) => Ok(()),
         Changes::Geo(chunks) => save_chunks(batch, chunks, |it| part(it.into()), MembersRow::of),
         Changes::Stream(stream) => save_stream(batch, blocks, object, *stream),
     }
 }
 
-fn save_stream(batch: &mut RowBatch, blocks: &mut Blocks, object: u64, stream: StreamChanges) -> io::Result<()> {
+fn save_stream(
+    batch: &mut RowBatch,
+    blocks: &mut Blocks,
+    object: u64,
+    stream: StreamChanges,
+) -> io::Result<()> {
     for (number, segment) in stream.segments {
         let row = match segment {
             Some((summary, block)) => Some(SegmentRow::of(&summary, blocks.save(&block)?)),

@@ -30,9 +30,12 @@ fn between<T: PartialOrd + ?Sized>(
     (max, exclude_max): (Option<&T>, bool),
 ) -> Ranks<usize> {
     let rank_of = |end: &T, passes_equal: bool| {
-        set.partition_point(|member| property(member, end).is_some_and(|it| it.is_lt() || it.is_eq() && passes_equal))
+        set.partition_point(|member| {
+            property(member, end).is_some_and(|it| it.is_lt() || it.is_eq() && passes_equal)
+        })
     };
-    min.map_or(0, |min| rank_of(min, exclude_min))..max.map_or(set.len(), |max| rank_of(max, !exclude_max))
+    min.map_or(0, |min| rank_of(min, exclude_min))
+        ..max.map_or(set.len(), |max| rank_of(max, !exclude_max))
 }
 
 impl ListRequest {
@@ -66,7 +69,8 @@ impl ListRequest {
             (None, false) => ranks.start = ranks.start.saturating_add(offset),
             (None, true) => ranks.end = ranks.end.saturating_sub(offset),
             (Some(last), false) => {
-                ranks.start = ranks.start.max(set.partition_point(|it| (it.score(), it.name()) <= last));
+                ranks.start =
+                    ranks.start.max(set.partition_point(|it| (it.score(), it.name()) <= last));
             }
             (Some(last), true) => {
                 ranks.end = ranks.end.min(set.partition_point(|it| (it.score(), it.name()) < last));
@@ -107,7 +111,9 @@ impl Handler for ListRequest {
         let (page, next) = context.page(members, limit, |it| MEMBER_BYTES + it.name().len());
         let last = page.last().map(|it| (it.score(), it.name()));
         ready(ListResponse {
-            next_page_token: next.map(|_| token.after(page.len(), last).to_string()).unwrap_or_default(),
+            next_page_token: next
+                .map(|_| token.after(page.len(), last).to_string())
+                .unwrap_or_default(),
             members: page.into_iter().map(describe).collect(),
         })
     }
@@ -133,7 +139,8 @@ impl Handler for GeoServiceScanRequest {
             return ready(GeoServiceScanResponse::default());
         };
         let is_wanted = |name: &str| self.pattern.as_ref().is_none_or(|it| glob::matches(it, name));
-        let seen = set.scan_from(cursor).map(|(slot, it)| (slot, is_wanted(it.name()).then_some(it)));
+        let seen =
+            set.scan_from(cursor).map(|(slot, it)| (slot, is_wanted(it.name()).then_some(it)));
         let bytes_of = |(_, wanted): &(u32, Option<&geo::Member>)| {
             wanted.map_or(0, |member| MEMBER_BYTES + member.name().len())
         };

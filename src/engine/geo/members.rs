@@ -70,10 +70,7 @@ impl Handler for GeoServiceAddRequest {
             Ok((member.name.as_str(), point("position", member.position)?.score()))
         })?;
         let tally = store(context, &self.key, &members, self.only_if(), Comparison::Unspecified)?;
-        ready(GeoServiceAddResponse {
-            added: Some(tally.added),
-            changed: Some(tally.changed),
-        })
+        ready(GeoServiceAddResponse { added: Some(tally.added), changed: Some(tally.changed) })
     }
 }
 
@@ -91,7 +88,11 @@ impl Handler for SetScoresRequest {
             check::name("name", &member.name)?;
             check::require(!member.score.is_nan(), "score", "is NaN")
         })?;
-        check::require(!self.increment || self.members.len() == 1, "increment", "takes exactly one member")
+        check::require(
+            !self.increment || self.members.len() == 1,
+            "increment",
+            "takes exactly one member",
+        )
     }
 
     fn ttl(&self) -> Option<(&str, Duration)> {
@@ -99,9 +100,12 @@ impl Handler for SetScoresRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let mut members: Vec<_> = self.members.iter().map(|it| (it.name.as_str(), it.score)).collect();
+        let mut members: Vec<_> =
+            self.members.iter().map(|it| (it.name.as_str(), it.score)).collect();
         let mut sum = None;
-        if self.increment && let [(name, score)] = &mut members[..] {
+        if self.increment
+            && let [(name, score)] = &mut members[..]
+        {
             let old = context.geo(&self.key)?.and_then(|set| set.score(name));
             *score += old.filter(|_| self.only_if() != Presence::Absent).unwrap_or(0.0);
             check::require(!score.is_nan(), "members[0].score", "would make the score NaN")?;

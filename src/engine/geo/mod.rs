@@ -16,7 +16,10 @@ fn point(field: &str, position: Option<Position>) -> Result<Point> {
     let position = check::required(field, position)?;
     let degrees = |name: &str, value: Option<f64>, limit: f64| match value {
         Some(value) if (-limit..=limit).contains(&value) => Ok(value),
-        Some(value) => Err(Error::invalid(name, format!("is {value:?}, and must be from -{limit} to {limit}")).within(field)),
+        Some(value) => {
+            Err(Error::invalid(name, format!("is {value:?}, and must be from -{limit} to {limit}"))
+                .within(field))
+        }
         None => Err(Error::invalid(name, "is required").within(field)),
     };
     Ok(Point {
@@ -27,10 +30,7 @@ fn point(field: &str, position: Option<Position>) -> Result<Point> {
 
 fn position(score: f64) -> Position {
     let point = Point::from_score(score);
-    Position {
-        longitude: Some(point.longitude),
-        latitude: Some(point.latitude),
-    }
+    Position { longitude: Some(point.longitude), latitude: Some(point.latitude) }
 }
 
 fn meters_per(unit: i32) -> Result<f64> {

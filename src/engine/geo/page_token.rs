@@ -29,17 +29,16 @@ impl<'a> PageToken<'a> {
 
     /// The token after a further page.
     pub fn after(self, count: usize, last: Option<(f64, &'a str)>) -> Self {
-        Self {
-            taken: self.taken.saturating_add(count as u64),
-            last: last.or(self.last),
-        }
+        Self { taken: self.taken.saturating_add(count as u64), last: last.or(self.last) }
     }
 }
 
 impl fmt::Display for PageToken<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.last {
-            Some((number, name)) => write!(formatter, "{}:{:x}:{name}", self.taken, number.to_bits()),
+            Some((number, name)) => {
+                write!(formatter, "{}:{:x}:{name}", self.taken, number.to_bits())
+            }
             None => formatter.write_str("0"),
         }
     }

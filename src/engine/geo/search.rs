@@ -18,11 +18,17 @@ impl SearchRequest {
     fn checked_shape(&self) -> Result<geo::Shape> {
         let meters_per_unit = meters_per(self.unit)?;
         let meters = |field: &str, length: f64| {
-            check::require(length >= 0.0, field, format_args!("is {length:?}, and must be 0 or more"))?;
+            check::require(
+                length >= 0.0,
+                field,
+                format_args!("is {length:?}, and must be 0 or more"),
+            )?;
             Ok::<_, Error>((length * meters_per_unit).min(LENGTH_M_MAX))
         };
         Ok(match self.shape {
-            Some(Shape::Radius(radius)) => geo::Shape::Circle { radius_m: meters("radius", radius)? },
+            Some(Shape::Radius(radius)) => {
+                geo::Shape::Circle { radius_m: meters("radius", radius)? }
+            }
             Some(Shape::Box(size)) => geo::Shape::Box {
                 width_m: meters("box.width", size.width)?,
                 height_m: meters("box.height", size.height)?,
@@ -43,7 +49,12 @@ impl SearchRequest {
     }
 
     /// Up to `most` of the matches that follow the token.
-    fn matches<'a>(&self, set: &'a GeoSet, token: PageToken, most: u64) -> Result<Vec<geo::Match<'a>>> {
+    fn matches<'a>(
+        &self,
+        set: &'a GeoSet,
+        token: PageToken,
+        most: u64,
+    ) -> Result<Vec<geo::Match<'a>>> {
         let limit = check::limit_or(self.limit, u64::MAX);
         let is_farthest_first = self.order() == SearchOrder::FarthestFirst;
         let mut search = geo::Search {
@@ -67,7 +78,8 @@ impl SearchRequest {
             by_distance.then_with(|| a.member.name().cmp(b.member.name()))
         });
         if let Some((distance_m, name)) = token.last {
-            matches.retain(|it| (sign * it.distance_m, it.member.name()) > (sign * distance_m, name));
+            matches
+                .retain(|it| (sign * it.distance_m, it.member.name()) > (sign * distance_m, name));
         }
         matches.truncate(page_len);
         Ok(matches)
@@ -82,7 +94,9 @@ impl Handler for SearchRequest {
     }
 
     fn check(&self) -> Result<()> {
-        if let Center::FromPosition(position) = check::required("from_position or from_member", self.center.as_ref())? {
+        if let Center::FromPosition(position) =
+            check::required("from_position or from_member", self.center.as_ref())?
+        {
             point("from_position", Some(*position))?;
         }
         check::known::<SearchOrder>("order", self.order)?;
@@ -100,11 +114,13 @@ impl Handler for SearchRequest {
         let Some(set) = context.geo(&self.key)? else {
             return ready(SearchResponse::default());
         };
-        let (token, meters_per_unit) = (PageToken::parse(&self.page_token)?, meters_per(self.unit)?);
+        let (token, meters_per_unit) =
+            (PageToken::parse(&self.page_token)?, meters_per(self.unit)?);
         // Two more than surely fit: one may overflow the reply, and one shows that it was cut.
         let most = context.reply_bytes_left() / MEMBER_BYTES as u64 + 2;
         let found = self.matches(set, token, most)?.into_iter();
-        let (page, next) = context.page(found, u64::MAX, |it| MEMBER_BYTES + it.member.name().len());
+        let (page, next) =
+            context.page(found, u64::MAX, |it| MEMBER_BYTES + it.member.name().len());
         let last = page.last().map(|it| (it.distance_m, it.member.name()));
         let describe = |found: &geo::Match| Match {
             name: found.member.name().into(),
@@ -114,7 +130,9 @@ impl Handler for SearchRequest {
         };
         ready(SearchResponse {
             matches: page.iter().map(describe).collect(),
-            next_page_token: next.map(|_| token.after(page.len(), last).to_string()).unwrap_or_default(),
+            next_page_token: next
+                .map(|_| token.after(page.len(), last).to_string())
+                .unwrap_or_default(),
         })
     }
 }
@@ -129,7 +147,8 @@ impl Handler for SearchStoreRequest {
 
     fn check(&self) -> Result<()> {
         let search = check::required("search", self.search.as_ref())?;
-        let shapes_a_reply = search.with_position || search.with_score || !search.page_token.is_empty();
+        let shapes_a_reply =
+            search.with_position || search.with_score || !search.page_token.is_empty();
         let fault = "cannot set with_position, with_score or page_token when it is stored";
         check::require(!shapes_a_reply, "search", fault)?;
         search.check().map_err(|error| error.within("search"))

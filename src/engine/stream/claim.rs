@@ -40,7 +40,9 @@ impl ClaimRequest {
             Some(DeliveredAt::Idle(idle)) => {
                 now_ms.checked_sub(check::duration_ms("idle", Some(idle))?.unwrap_or(0))
             }
-            Some(DeliveredAt::DeliveryTime(time)) => Some(check::timestamp_ms("delivery_time", time)?),
+            Some(DeliveredAt::DeliveryTime(time)) => {
+                Some(check::timestamp_ms("delivery_time", time)?)
+            }
         };
         Ok(asked.map_or(now_ms, |ms| ms.min(now_ms)))
     }
@@ -79,7 +81,8 @@ impl Handler for ClaimRequest {
             dispatcher.seek(Progress { last_delivered, ..progress });
         }
 
-        let (mut ids, mut taken, mut left) = (ids::list(&self.ids)?.into_iter(), Vec::new(), granted);
+        let (mut ids, mut taken, mut left) =
+            (ids::list(&self.ids)?.into_iter(), Vec::new(), granted);
         while !left.is_spent()
             && let Some(id) = ids.next()
         {

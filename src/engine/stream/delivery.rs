@@ -46,7 +46,8 @@ impl FetchGroupRequest {
         let (mut response, mut parcels) = (FetchGroupResponse::default(), Vec::new());
         for cursor in &self.streams {
             let held_after = held_after(cursor)?;
-            let mut granted = context.allowance(self.limit).min(Allowance { entries: total, ..UNLIMITED });
+            let mut granted =
+                context.allowance(self.limit).min(Allowance { entries: total, ..UNLIMITED });
             let mut dispatcher = context.dispatcher(&cursor.key, &self.group)?;
             let consumer = dispatcher.see(&self.consumer);
             if held_after.is_none() {
@@ -70,11 +71,13 @@ impl FetchGroupRequest {
             response.truncated |= context.reply_bytes_left() == 0 && left.entries > 0;
             response.cursors.push(Cursor { key: cursor.key.clone(), after });
             if held_after.is_some() || !delivered.is_empty() {
-                response.batches.push(EntryBatch { key: cursor.key.clone(), ..EntryBatch::default() });
+                response
+                    .batches
+                    .push(EntryBatch { key: cursor.key.clone(), ..EntryBatch::default() });
                 parcels.push(Parcel::from(delivered));
             }
         }
-        Ok(Parcel::defer_all(parcels, |lists| FetchGroupResponse {
+        Ok(Parcel::defer_all(parcels, move |lists| FetchGroupResponse {
             batches: filled(response.batches, lists),
             ..response
         }))
@@ -110,7 +113,7 @@ impl Delivery {
         Allowance { entries: self.max_in_flight, bytes: self.max_in_flight_bytes }
     }
 
-    pub(super) fn checked_fetch(&self) -> Result<&FetchGroupRequest> {
+    fn checked_fetch(&self) -> Result<&FetchGroupRequest> {
         check::required("fetch", self.fetch.as_ref())
     }
 }

@@ -63,7 +63,8 @@ impl Handler for SeekGroupRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let progress = progress(context.existing_stream(&self.key)?, &self.start, self.entries_read)?;
+        let progress =
+            progress(context.existing_stream(&self.key)?, &self.start, self.entries_read)?;
         context.dispatcher(&self.key, &self.group)?.seek(progress);
         ready(SeekGroupResponse {})
     }
@@ -121,7 +122,8 @@ impl Handler for DeleteConsumerRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         context.existing_stream(&self.key)?;
-        let held = context.dispatcher(&self.key, &self.group)?.group.remove_consumer(&self.consumer);
+        let held =
+            context.dispatcher(&self.key, &self.group)?.group.remove_consumer(&self.consumer);
         ready(DeleteConsumerResponse { pending: Some(held.unwrap_or(0)) })
     }
 }

@@ -23,7 +23,11 @@ fn group_info(stream: &Stream, (name, group): (&str, &Group)) -> Result<GroupInf
     })
 }
 
-fn consumer_info(group: &Group, (slot, consumer): (ConsumerSlot, &Consumer), now_ms: u64) -> ConsumerInfo {
+fn consumer_info(
+    group: &Group,
+    (slot, consumer): (ConsumerSlot, &Consumer),
+    now_ms: u64,
+) -> ConsumerInfo {
     let since = |ms: u64| time::duration(now_ms.saturating_sub(ms));
     ConsumerInfo {
         name: consumer.name.to_string(),
@@ -41,7 +45,8 @@ fn groups_page<'a>(
     stream: &'a Stream,
     start: &str,
 ) -> (Vec<(&'a str, &'a Group)>, Option<&'a str>) {
-    let (page, next) = context.page(stream.groups().iter_from(start), u64::MAX, |it| ITEM_BYTES + it.0.len());
+    let (page, next) =
+        context.page(stream.groups().iter_from(start), u64::MAX, |it| ITEM_BYTES + it.0.len());
     (page, next.map(|(name, _)| name))
 }
 
@@ -51,7 +56,8 @@ fn consumers_page<'a>(
     group: &'a Group,
     start: &str,
 ) -> (Vec<(ConsumerSlot, &'a Consumer)>, Option<&'a str>) {
-    let (page, next) = context.page(group.consumers_from(start), u64::MAX, |it| ITEM_BYTES + it.1.name.len());
+    let (page, next) =
+        context.page(group.consumers_from(start), u64::MAX, |it| ITEM_BYTES + it.1.name.len());
     (page, next.map(|(_, consumer)| consumer.name.as_str()))
 }
 
@@ -59,12 +65,17 @@ fn group_details(context: &Context, stream: &Stream, limit: u64) -> Result<Vec<G
     let detail = |(name, group): (&str, &Group)| {
         let consumer_detail = |(slot, consumer)| ConsumerDetail {
             consumer: Some(consumer_info(group, (slot, consumer), context.now_ms())),
-            pending: pending::page(context, group, group.pending().range_of(slot, EVERY_ID), limit).0,
+            pending: pending::page(context, group, group.pending().range_of(slot, EVERY_ID), limit)
+                .0,
         };
         Ok(GroupDetail {
             group: Some(group_info(stream, (name, group))?),
             pending: pending::page(context, group, group.pending().range(EVERY_ID), limit).0,
-            consumers: consumers_page(context, group, "").0.into_iter().map(consumer_detail).collect(),
+            consumers: consumers_page(context, group, "")
+                .0
+                .into_iter()
+                .map(consumer_detail)
+                .collect(),
         })
     };
     groups_page(context, stream, "").0.into_iter().map(detail).collect()
@@ -103,7 +114,7 @@ impl Handler for InfoRequest {
             info.group_details = group_details(context, stream, limit)?;
             let listed = select(context, stream, EVERY_ID, Direction::Forward, limit)?.entries;
             info.truncated = context.reply_bytes_left() == 0;
-            return Ok(Parcel::from(listed).defer(|entries| InfoResponse { entries, ..info }));
+            return Ok(Parcel::from(listed).defer(move |entries| InfoResponse { entries, ..info }));
         }
 
         // Both ends are given however large they are, if the reply has any room.
@@ -111,10 +122,12 @@ impl Handler for InfoRequest {
         info.truncated = context.reply_bytes_left() == 0 && !entries.is_empty();
         if !info.truncated {
             for id in [entries.first_id(), entries.last_id()].into_iter().flatten() {
-                ends.extend(entries.find(id)?.inspect(|it| _ = context.reserve(it.weight() as usize)));
+                ends.extend(
+                    entries.find(id)?.inspect(|it| _ = context.reserve(it.weight() as usize)),
+                );
             }
         }
-        Ok(Parcel::from(ends).defer(|mut ends| InfoResponse {
+        Ok(Parcel::from(ends).defer(move |mut ends| InfoResponse {
             last_entry: ends.pop(),
             first_entry: ends.pop(),
             ..info
@@ -137,7 +150,8 @@ impl Handler for ListGroupsRequest {
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let stream = context.existing_stream(&self.key)?;
         let (page, next) = groups_page(context, stream, &self.start);
-        let groups = page.into_iter().map(|group| group_info(stream, group)).collect::<Result<_>>()?;
+        let groups =
+            page.into_iter().map(|group| group_info(stream, group)).collect::<Result<_>>()?;
         ready(ListGroupsResponse { groups, next_name: next.map(String::from) })
     }
 }
@@ -161,7 +175,8 @@ impl Handler for ListConsumersRequest {
         context.existing_stream(&self.key)?;
         let (_, group) = context.group(&self.key, &self.group)?;
         let (page, next) = consumers_page(context, group, &self.start);
-        let consumers = page.into_iter().map(|it| consumer_info(group, it, context.now_ms())).collect();
+        let consumers =
+            page.into_iter().map(|it| consumer_info(group, it, context.now_ms())).collect();
         ready(ListConsumersResponse { consumers, next_name: next.map(String::from) })
     }
 }

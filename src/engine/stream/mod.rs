@@ -16,6 +16,7 @@ mod settle;
 mod write;
 
 pub use outlook::Outlook;
+pub use read::Resolve;
 
 use super::{Context, check};
 use crate::api::{Error, Quoted, Reason, Result};

@@ -6,7 +6,7 @@
 use super::delivery::room;
 use crate::api::Result;
 use crate::api::internal::Delivery;
-use crate::engine::{Context, check};
+use crate::engine::Context;
 use crate::structures::stream::{Group, Stream};
 
 /// One group of one stream.
@@ -25,19 +25,16 @@ impl<'a> Outlook<'a> {
         self.stream.entries().estimate_after(self.group.progress().last_delivered, enough)
     }
 
-    /// How many entries the delivery's consumer can take.
-    pub fn room(&self, delivery: &Delivery) -> u64 {
-        let Ok(fetch) = delivery.checked_fetch() else {
-            return 0;
-        };
-        let room = room(self.group, &fetch.consumer, delivery.in_flight());
-        let wanted = delivery.total.min(check::limit_or(fetch.limit, u64::MAX));
-        if room.is_spent() { 0 } else { room.entries.min(wanted) }
+    /// Whether the consumer holds less than the delivery's limits.
+    pub fn has_room(&self, consumer: &str, delivery: &Delivery) -> bool {
+        !room(self.group, consumer, delivery.in_flight()).is_spent()
     }
 
     /// When the first pending entry will have been idle this long.
     pub fn claimable_at_ms(&self, min_idle_ms: u64) -> Option<u64> {
         let longest_idle = self.group.pending().by_idleness().next()?;
-        Some(longest_idle.owner.map_or(0, |_| longest_idle.delivered_ms.saturating_add(min_idle_ms)))
+        Some(
+            longest_idle.owner.map_or(0, |_| longest_idle.delivered_ms.saturating_add(min_idle_ms)),
+        )
     }
 }

@@ -55,9 +55,8 @@ impl Handler for PendingSummaryRequest {
         let (_, group) = context.group(&self.key, &self.group)?;
         let pending = group.pending();
         let counts = group.consumers_from("").map(|(slot, it)| (it, pending.held_by(slot).count()));
-        let holders = counts.filter(|&(_, count)| count > 0).map(|(consumer, count)| PendingCount {
-            consumer: consumer.name.to_string(),
-            pending: count,
+        let holders = counts.filter(|&(_, count)| count > 0).map(|(consumer, count)| {
+            PendingCount { consumer: consumer.name.to_string(), pending: count }
         });
         let (consumers, next) = context.page(holders, u64::MAX, |it| 16 + it.consumer.len());
         let all = || pending.range(EntryId::MIN..=EntryId::MAX).map(|item| String::from(item.id));

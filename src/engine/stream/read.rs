@@ -127,14 +127,22 @@ impl Start {
     }
 }
 
-impl FetchRequest {
-    /// The same cursors, with "$" and "+" turned into IDs.
-    pub fn resolved(&self, context: &Context) -> Result<Vec<Cursor>> {
+/// Turns the "$" and "+" among cursors into IDs.
+pub struct Resolve(pub Vec<Cursor>);
+
+impl Handler for Resolve {
+    type Response = Vec<Cursor>;
+
+    fn keys(&self) -> Keys<'_> {
+        keys_of(&self.0)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let resolve = |cursor: &Cursor| {
             let after = Start::of(cursor)?.resolve(context.stream(&cursor.key)?).into();
             Ok(Cursor { key: cursor.key.clone(), after })
         };
-        self.streams.iter().map(resolve).collect()
+        ready(self.0.iter().map(resolve).collect::<Result<_>>()?)
     }
 }
 
@@ -159,7 +167,11 @@ impl Handler for FetchRequest {
         let cold_blocks = |cursor: &Cursor| {
             let stream = context.stream(&cursor.key).ok()??;
             let ids = Start::of(cursor).ok()?.resolve(Some(stream)).next()?..=EntryId::MAX;
-            Some(stream.entries().cold_blocks(ids, Direction::Forward, context.allowance(self.limit)))
+            Some(stream.entries().cold_blocks(
+                ids,
+                Direction::Forward,
+                context.allowance(self.limit),
+            ))
         };
         Effort::reading(self.streams.iter().filter_map(cold_blocks).flatten())
     }
@@ -180,7 +192,9 @@ impl Handler for FetchRequest {
                 // The cursor passes the gap, so that it is told once, unless entries lie within it.
                 let gap = start.overtaken_through(stream);
                 if let Some(through) = gap {
-                    after = after.max(next.and_then(EntryId::previous).map_or(through, |it| it.min(through)));
+                    after = after.max(
+                        next.and_then(EntryId::previous).map_or(through, |it| it.min(through)),
+                    );
                 }
                 if gap.is_some() || !entries.is_empty() {
                     let trimmed_through = gap.map(String::from).unwrap_or_default();
@@ -191,7 +205,7 @@ impl Handler for FetchRequest {
             }
             response.cursors.push(Cursor { key: cursor.key.clone(), after: after.into() });
         }
-        Ok(Parcel::defer_all(parcels, |lists| FetchResponse {
+        Ok(Parcel::defer_all(parcels, move |lists| FetchResponse {
             batches: filled(response.batches, lists),
             ..response
         }))

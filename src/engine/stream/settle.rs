@@ -21,7 +21,8 @@ impl Handler for AckRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let (ids, now_ms) = (ids::list(&self.ids)?, context.now_ms());
-        let dispatcher = context.stream_mut(&self.key)?.and_then(|it| it.dispatcher(&self.group, now_ms));
+        let dispatcher =
+            context.stream_mut(&self.key)?.and_then(|it| it.dispatcher(&self.group, now_ms));
         let acknowledged = dispatcher.map_or(0, |mut dispatcher| {
             ids.into_iter().filter(|&id| dispatcher.group.acknowledge(id)).count()
         });
@@ -53,7 +54,8 @@ impl Handler for AckDeleteRequest {
             return ready(AckDeleteResponse { results });
         };
         for (id, result) in ids::list(&self.ids)?.into_iter().zip(&mut results) {
-            if stream.dispatcher(&self.group, now_ms).is_some_and(|mut it| it.group.acknowledge(id)) {
+            if stream.dispatcher(&self.group, now_ms).is_some_and(|mut it| it.group.acknowledge(id))
+            {
                 // A pending entry that was deleted earlier has ended as it was asked to.
                 *result = match stream.delete(id, references)? {
                     Deletion::Deleted | Deletion::Missing => DeleteResult::Deleted.into(),

@@ -50,11 +50,8 @@ pub fn decode_directory(sealed: &[u8], block: u64) -> Option<Directory> {
 
 pub fn encode_payload(payload: &[u8], block: u64) -> Vec<u8> {
     let compressed = lz4_flex::compress_prepend_size(payload);
-    let (codec, body) = if compressed.len() < payload.len() {
-        (LZ4, &compressed[..])
-    } else {
-        (PLAIN, payload)
-    };
+    let (codec, body) =
+        if compressed.len() < payload.len() { (LZ4, &compressed[..]) } else { (PLAIN, payload) };
     let mut bytes = Vec::with_capacity(body.len() + 5);
     bytes.push(codec);
     bytes.extend_from_slice(body);

@@ -40,7 +40,11 @@ impl Commons {
         let (for_directories, for_payloads) = (cache_bytes / 4, cache_bytes - cache_bytes / 4);
         let items = |bytes: u64, typical: u64| (bytes / typical) as usize + 1;
         Self {
-            directories: Cache::with_weighter(items(for_directories, 8 << 10), for_directories, BySize),
+            directories: Cache::with_weighter(
+                items(for_directories, 8 << 10),
+                for_directories,
+                BySize,
+            ),
             payloads: Cache::with_weighter(items(for_payloads, 64 << 10), for_payloads, BySize),
             graveyard: Mutex::default(),
         }
@@ -114,7 +118,10 @@ impl Handle {
         let (file, row) = self.location.lock().clone();
         let (offset, len) = section(row);
         decode(&file.read(offset, len)?, self.number).ok_or_else(|| {
-            damaged(&file.path, format!("the checksum of the block at byte {} does not match", row.offset))
+            damaged(
+                &file.path,
+                format!("the checksum of the block at byte {} does not match", row.offset),
+            )
         })
     }
 }
@@ -133,7 +140,8 @@ impl Stored for Handle {
 
     fn payload(&self) -> io::Result<Bytes> {
         self.commons.payloads.get_or_insert_with(&self.number, || {
-            let section = |row: BlockRow| (row.offset + u64::from(row.directory_bytes), row.payload_bytes);
+            let section =
+                |row: BlockRow| (row.offset + u64::from(row.directory_bytes), row.payload_bytes);
             self.read(section, format::decode_payload)
         })
     }

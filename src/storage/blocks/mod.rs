@@ -27,8 +27,8 @@ use parking_lot::Mutex;
 use super::files::{self, damaged};
 use crate::api::internal::BlockRow;
 use crate::structures::stream::Block;
-pub use handle::{Commons, Grave};
 use handle::{BlockFile, Handle};
+pub use handle::{Commons, Grave};
 
 const EXTENSION: &str = "blocks";
 const FILE_BYTES: u64 = 64 << 20;

@@ -29,10 +29,7 @@ impl Header {
     pub fn parse(bytes: &[u8], salt: u32) -> Option<Self> {
         let mut fields = unseal(bytes.get(..HEADER_BYTES)?, salt)?;
         Some(Self {
-            position: Position {
-                index: fields.get_u64_le(),
-                term: fields.get_u64_le(),
-            },
+            position: Position { index: fields.get_u64_le(), term: fields.get_u64_le() },
             synced_index: fields.get_u64_le(),
             payload_bytes: fields.get_u32_le() as usize,
             payload_checksum: fields.get_u32_le(),

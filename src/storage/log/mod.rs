@@ -61,14 +61,26 @@ pub struct Segments {
     starts: Mutex<VecDeque<(u64, u64)>>,
 }
 
+pub struct PendingSync {
+    file: Arc<fs::File>,
+    index: u64,
+}
+
+pub struct Synced {
+    index: u64,
+}
+
+impl PendingSync {
+    pub fn run(self) -> io::Result<Synced> {
+        self.file.sync_data().map(|()| Synced { index: self.index })
+    }
+}
+
 impl Log {
     pub(super) fn create(directory: &Path) -> io::Result<()> {
         fs::create_dir_all(directory)?;
         SegmentWriter::create(directory, 1, 1, 0)?;
-        let head = LogHead {
-            last_segment: 1,
-            vote: Vec::new(),
-        };
+        let head = LogHead { last_segment: 1, vote: Vec::new() };
         write_head(directory, &head)
     }
 
@@ -83,10 +95,8 @@ impl Log {
         let (mut starts, last) = recovery::recover(directory, &head, checkpoint, replay)?;
         let writer = start_segment(directory, &mut head, last.index + 1, segment_bytes)?;
         starts.push_back((head.last_segment, last.index + 1));
-        let segments = Arc::new(Segments {
-            directory: directory.to_owned(),
-            starts: Mutex::new(starts),
-        });
+        let segments =
+            Arc::new(Segments { directory: directory.to_owned(), starts: Mutex::new(starts) });
         segments.cut_through(checkpoint.index)?;
         Ok(Self {
             segments,
@@ -127,15 +137,21 @@ impl Log {
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
-        if !self.is_synced() {
-            self.writer.sync()?;
-            self.synced_index = self.last.index;
+        if let Some(sync) = self.start_sync() {
+            self.finish_sync(sync.run()?);
         }
         Ok(())
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.synced_index == self.last.index
+    /// A sync of the records so far, which can run while more are appended. `None` if they are synced.
+    pub fn start_sync(&self) -> Option<PendingSync> {
+        let (file, index) = (self.writer.file().clone(), self.last.index);
+        (self.synced_index < index).then_some(PendingSync { file, index })
+    }
+
+    /// No record may have been removed since the sync was started.
+    pub fn finish_sync(&mut self, synced: Synced) {
+        self.synced_index = self.synced_index.max(synced.index);
     }
 
     /// Durably forgets the records after `last`, none of which may be in a checkpoint.

@@ -10,6 +10,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 use fs_err::os::unix::fs::FileExt;
@@ -26,7 +27,7 @@ pub fn path(directory: &Path, number: u64) -> PathBuf {
 }
 
 pub struct SegmentWriter {
-    file: File,
+    file: Arc<File>,
     salt: u32,
     offset: u64,
     len: u64,
@@ -34,7 +35,12 @@ pub struct SegmentWriter {
 
 impl SegmentWriter {
     /// Durably creates a segment with room for `capacity` bytes of frames.
-    pub fn create(directory: &Path, number: u64, first_index: u64, capacity: u64) -> io::Result<Self> {
+    pub fn create(
+        directory: &Path,
+        number: u64,
+        first_index: u64,
+        capacity: u64,
+    ) -> io::Result<Self> {
         let salt = RandomState::new().hash_one(number) as u32;
         let len = FRAMES_OFFSET + capacity;
         let mut header = Vec::new();
@@ -49,7 +55,7 @@ impl SegmentWriter {
         file.sync_all()?;
         files::sync_directory(directory)?;
         let offset = FRAMES_OFFSET;
-        Ok(Self { file, salt, offset, len })
+        Ok(Self { file: Arc::new(file), salt, offset, len })
     }
 
     pub fn salt(&self) -> u32 {
@@ -66,8 +72,8 @@ impl SegmentWriter {
         Ok(())
     }
 
-    pub fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
+    pub fn file(&self) -> &Arc<File> {
+        &self.file
     }
 }
 
@@ -87,7 +93,8 @@ impl SegmentReader {
         let Some(mut header) = files::unseal(&sealed, number as u32) else {
             return Err(damaged(&path, "its header's checksum does not match"));
         };
-        let (first_index, len, salt) = (header.get_u64_le(), header.get_u64_le(), header.get_u32_le());
+        let (first_index, len, salt) =
+            (header.get_u64_le(), header.get_u64_le(), header.get_u32_le());
         let found = file.metadata()?.len();
         if found != len {
             return Err(damaged(&path, format!("it has {found} bytes and should have {len}")));

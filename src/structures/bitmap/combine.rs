@@ -54,11 +54,7 @@ struct Job<'a> {
 impl<'a> Job<'a> {
     fn new(operation: Operation, operands: &'a [&'a Bitmap]) -> Self {
         let len = operands.iter().map(|operand| operand.len()).max();
-        Self {
-            operation,
-            operands,
-            len: len.unwrap_or(0),
-        }
+        Self { operation, operands, len: len.unwrap_or(0) }
     }
 
     /// Gives `gather` every page of the result that may have a bit set, and returns what each

@@ -24,9 +24,7 @@ impl FieldType {
     /// `None` outside i1 to i64 and u1 to u63.
     pub fn new(signed: bool, bits: u32) -> Option<Self> {
         let widest = if signed { 64 } else { 63 };
-        (1..=widest)
-            .contains(&bits)
-            .then_some(Self { signed, bits })
+        (1..=widest).contains(&bits).then_some(Self { signed, bits })
     }
 
     pub fn bits(self) -> u32 {
@@ -48,11 +46,7 @@ impl FieldType {
     /// The value that the low bits of `raw` stand for.
     fn wrap(self, raw: u64) -> i64 {
         let spare = 64 - self.bits;
-        if self.signed {
-            (raw << spare) as i64 >> spare
-        } else {
-            (raw << spare >> spare) as i64
-        }
+        if self.signed { (raw << spare) as i64 >> spare } else { (raw << spare >> spare) as i64 }
     }
 
     fn fit(self, value: i128, overflow: Overflow) -> Option<i64> {
@@ -69,11 +63,7 @@ impl FieldType {
     /// greatest value. Reading them as unsigned does the same, and keeps their low bits.
     fn set_argument(self, value: i64) -> i128 {
         let far_below = self.bits < 64 && self.max().checked_sub(value).is_none();
-        if !self.signed || far_below {
-            (value as u64).into()
-        } else {
-            value.into()
-        }
+        if !self.signed || far_below { (value as u64).into() } else { value.into() }
     }
 }
 
@@ -86,11 +76,7 @@ struct Window {
 
 impl Window {
     fn read(bitmap: &Bitmap, field: FieldType, bit_offset: u64) -> Self {
-        let mut window = Self {
-            field,
-            bit_offset,
-            contents: 0,
-        };
+        let mut window = Self { field, bit_offset, contents: 0 };
         let mut bytes = [0; 16];
         bitmap.read_into_zeroed(bit_offset / 8, &mut bytes[..window.len()]);
         window.contents = u128::from_be_bytes(bytes);

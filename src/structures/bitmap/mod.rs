@@ -106,8 +106,7 @@ impl Bitmap {
         for index in pages_touched(&range, PAGE_BYTES) {
             let part = part_in_page(&range, index, PAGE_BYTES);
             let (head, tail) = rest.split_at(part.len());
-            self.table
-                .update(index as u16, |page| page.write(part.start, head));
+            self.table.update(index as u16, |page| page.write(part.start, head));
             rest = tail;
         }
     }

@@ -58,18 +58,11 @@ impl Page {
         }
         // Whole pages are combined where they lie, so one that is nearly whole is padded.
         let nearly_whole = bytes.len() > PAGE_BYTES / 4 * 3;
-        let len = if nearly_whole {
-            PAGE_BYTES
-        } else {
-            bytes.len()
-        };
+        let len = if nearly_whole { PAGE_BYTES } else { bytes.len() };
         let mut padded = Vec::with_capacity(len);
         padded.extend_from_slice(bytes);
         padded.resize(len, 0);
-        Self(Form::Dense {
-            ones: ones as u32,
-            bytes: Arc::new(padded),
-        })
+        Self(Form::Dense { ones: ones as u32, bytes: Arc::new(padded) })
     }
 
     /// `positions` must be strictly increasing.
@@ -137,9 +130,9 @@ impl Page {
         match &self.0 {
             Form::Absent => false,
             Form::Sparse(positions) => positions.binary_search(&position).is_ok(),
-            Form::Dense { bytes, .. } => bytes
-                .get(byte_of(position))
-                .is_some_and(|byte| byte & mask_of(position) != 0),
+            Form::Dense { bytes, .. } => {
+                bytes.get(byte_of(position)).is_some_and(|byte| byte & mask_of(position) != 0)
+            }
             Form::Full => true,
         }
     }

@@ -23,10 +23,7 @@ struct Slot {
 
 impl Default for Slot {
     fn default() -> Self {
-        Self {
-            page: ABSENT.clone(),
-            dirty: false,
-        }
+        Self { page: ABSENT.clone(), dirty: false }
     }
 }
 
@@ -75,10 +72,8 @@ impl PageTable {
     /// The present pages among `indexes`, which end at 2^16 at most.
     pub fn range(&self, indexes: Range<u32>) -> impl Iterator<Item = (u16, &Page)> {
         let first = indexes.contains(&0).then_some((&0, &self.first));
-        let later = (!indexes.is_empty()).then(|| {
-            self.later
-                .range(indexes.start as u16..=(indexes.end - 1) as u16)
-        });
+        let later = (!indexes.is_empty())
+            .then(|| self.later.range(indexes.start as u16..=(indexes.end - 1) as u16));
         first
             .into_iter()
             .chain(later.into_iter().flatten())

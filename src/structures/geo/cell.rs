@@ -36,12 +36,7 @@ impl Cell {
     pub fn min_distance_m(&self, from: Point) -> f64 {
         // At every latitude the nearest position is on the same meridian.
         let longitude = self.nearest_longitude(from.longitude);
-        let distance_at = |latitude| {
-            from.distance_m(Point {
-                longitude,
-                latitude,
-            })
-        };
+        let distance_at = |latitude| from.distance_m(Point { longitude, latitude });
         let (south, north) = (self.south_west.latitude, self.north_east.latitude);
         let gap_cosine = cos((longitude - from.longitude).to_radians());
         let distance_m = if gap_cosine > 0.0 {
@@ -76,10 +71,7 @@ impl Cell {
     pub fn min_east_west_m(&self, from: Point) -> f64 {
         // Meridians are closest together at the edge nearer to a pole.
         let latitude = self.north_east.latitude.max(-self.south_west.latitude);
-        let edge = Point {
-            longitude: self.nearest_longitude(from.longitude),
-            latitude,
-        };
+        let edge = Point { longitude: self.nearest_longitude(from.longitude), latitude };
         edge.distance_m(Point { latitude, ..from }) - SLACK_M
     }
 

@@ -136,9 +136,10 @@ impl ScoreIndex {
     pub fn partition(&self, span: Span, is_before: impl Fn(Entry) -> bool) -> Place {
         let candidates = &self.leaves[span.start.leaf..span.end.leaf];
         let leaf = span.start.leaf + candidates.partition_point(|leaf| is_before(leaf.last));
-        let offset = self.leaves.get(leaf).map_or(0, |leaf| {
-            leaf.entries.partition_point(|&entry| is_before(entry))
-        });
+        let offset = self
+            .leaves
+            .get(leaf)
+            .map_or(0, |leaf| leaf.entries.partition_point(|&entry| is_before(entry)));
         Place { leaf, offset }
     }
 
@@ -148,11 +149,7 @@ impl ScoreIndex {
         (start.leaf..self.leaves.len().min(end.leaf + 1)).flat_map(move |leaf| {
             let entries = &self.leaves[leaf].entries;
             let from = if leaf == start.leaf { start.offset } else { 0 };
-            let to = if leaf == end.leaf {
-                end.offset
-            } else {
-                entries.len()
-            };
+            let to = if leaf == end.leaf { end.offset } else { entries.len() };
             entries.get(from..to).unwrap_or_default().iter().copied()
         })
     }

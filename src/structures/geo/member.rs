@@ -10,10 +10,7 @@ pub struct Member {
 
 impl Member {
     pub fn new(name: &str, score: f64) -> Self {
-        Self {
-            name: CompactString::new(name),
-            score: without_negative_zero(score),
-        }
+        Self { name: CompactString::new(name), score: without_negative_zero(score) }
     }
 
     pub fn name(&self) -> &str {
@@ -30,11 +27,7 @@ impl Member {
 
     /// The bytes held outside the member itself.
     pub(super) fn heap_bytes(&self) -> usize {
-        if self.name.is_heap_allocated() {
-            self.name.len()
-        } else {
-            0
-        }
+        if self.name.is_heap_allocated() { self.name.len() } else { 0 }
     }
 }
 

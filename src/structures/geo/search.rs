@@ -118,10 +118,7 @@ impl Search<'_> {
             member: &set.members[candidate.slot],
             distance_m: candidate.distance_m.0,
         };
-        Outcome {
-            matches: kept.into_iter().map(to_match).collect(),
-            visits: walk.visits,
-        }
+        Outcome { matches: kept.into_iter().map(to_match).collect(), visits: walk.visits }
     }
 
     fn key(&self, score: f64, distance_m: f64) -> Key {
@@ -195,11 +192,7 @@ impl Walk<'_, '_> {
         if let Some(best_key) = self.search.best_key(&cell, first)
             && !self.is_too_late(best_key)
         {
-            self.queue.push(Reverse(QueuedSpan {
-                best_key,
-                start: span.start,
-                end: span.end,
-            }));
+            self.queue.push(Reverse(QueuedSpan { best_key, start: span.start, end: span.end }));
         }
     }
 
@@ -208,10 +201,7 @@ impl Walk<'_, '_> {
         let Some((first, last)) = self.end_scores(&span) else {
             return;
         };
-        let is_long = index
-            .entries(span.clone())
-            .nth(SHORT_SPAN_ENTRIES)
-            .is_some();
+        let is_long = index.entries(span.clone()).nth(SHORT_SPAN_ENTRIES).is_some();
         if is_long
             && let Some((first, last)) = as_hashes(first, last)
             && let Some(highest_differing_bit) = (first ^ last).checked_ilog2()
@@ -248,12 +238,7 @@ impl Walk<'_, '_> {
         if self.search.is_on_earlier_page(distance_m, name) {
             return Verdict::NoMatch;
         }
-        let candidate = Candidate {
-            key,
-            name,
-            slot: entry.slot,
-            distance_m: Key(distance_m),
-        };
+        let candidate = Candidate { key, name, slot: entry.slot, distance_m: Key(distance_m) };
         if self.kept.len() < self.search.limit {
             self.kept.push(candidate);
             return Verdict::Kept;

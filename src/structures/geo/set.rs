@@ -82,9 +82,7 @@ impl GeoSet {
     /// Removes a member, and returns the score it had.
     pub fn remove(&mut self, name: &str) -> Option<f64> {
         let is_named = |&slot: &u32| self.members[slot].name() == name;
-        let found = self
-            .by_name
-            .find_entry(self.hasher.hash_one(name), is_named);
+        let found = self.by_name.find_entry(self.hasher.hash_one(name), is_named);
         let (slot, _) = found.ok()?.remove();
         self.by_score.remove(slot, &self.members);
         let member = self.members.remove(slot);

@@ -27,10 +27,7 @@ impl Shape {
                 (distance_m <= radius_m).then_some(distance_m)
             }
             Shape::Box { width_m, height_m } => {
-                let abreast = Point {
-                    longitude: center.longitude,
-                    latitude: point.latitude,
-                };
+                let abreast = Point { longitude: center.longitude, latitude: point.latitude };
                 let is_inside = meridian_distance_m(point.latitude, center.latitude)
                     <= height_m / 2.0
                     && point.distance_m(abreast) <= width_m / 2.0;

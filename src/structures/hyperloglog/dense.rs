@@ -17,21 +17,12 @@ pub(super) type Packed = [u8; BYTES];
 // Always inlined, so that it takes on the instruction set of the vector kernel that calls it.
 #[inline(always)]
 pub(super) fn unpack([low, middle, high]: [u8; 3]) -> [u8; 4] {
-    [
-        low & 63,
-        (low >> 6 | middle << 2) & 63,
-        (middle >> 4 | high << 4) & 63,
-        high >> 2,
-    ]
+    [low & 63, (low >> 6 | middle << 2) & 63, (middle >> 4 | high << 4) & 63, high >> 2]
 }
 
 #[inline(always)]
 pub(super) fn pack(ranks: [u8; 4]) -> [u8; 3] {
-    [
-        ranks[0] | ranks[1] << 6,
-        ranks[1] >> 2 | ranks[2] << 4,
-        ranks[2] >> 4 | ranks[3] << 2,
-    ]
+    [ranks[0] | ranks[1] << 6, ranks[1] >> 2 | ranks[2] << 4, ranks[2] >> 4 | ranks[3] << 2]
 }
 
 /// Returns whether the register rose.

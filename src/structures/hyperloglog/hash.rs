@@ -10,10 +10,7 @@ const SEED: u64 = 0xadc8_3b19;
 pub(super) fn observe(element: &[u8]) -> Observation {
     let hash = murmur64a(element);
     let rank = (hash >> INDEX_BITS).trailing_zeros().min(64 - INDEX_BITS) + 1;
-    Observation {
-        index: hash as usize % REGISTERS,
-        rank: rank as u8,
-    }
+    Observation { index: hash as usize % REGISTERS, rank: rank as u8 }
 }
 
 /// Austin Appleby's public-domain MurmurHash64A, reading little-endian on every machine.
@@ -31,9 +28,7 @@ fn murmur64a(bytes: &[u8]) -> u64 {
         // One overlapping load is cheaper than a loop whose length changes with every element.
         let word = match bytes.last_chunk() {
             Some(&last) => u64::from_le_bytes(last) >> (64 - 8 * tail.len()),
-            None => tail
-                .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+            None => tail.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
         };
         hash = multiply(hash ^ word);
     }

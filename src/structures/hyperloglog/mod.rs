@@ -159,10 +159,7 @@ impl Sketch {
     }
 
     fn from_valid(bytes: Vec<u8>) -> Self {
-        Self {
-            bytes: Arc::new(bytes),
-            estimate: OnceLock::new(),
-        }
+        Self { bytes: Arc::new(bytes), estimate: OnceLock::new() }
     }
 
     fn is_dense(&self) -> bool {

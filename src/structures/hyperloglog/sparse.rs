@@ -60,10 +60,7 @@ struct Patch {
 impl Patch {
     /// Empty runs are left out.
     fn new(runs: &[Run]) -> Self {
-        let mut patch = Self {
-            bytes: [0; 5],
-            len: 0,
-        };
+        let mut patch = Self { bytes: [0; 5], len: 0 };
         for run in runs.iter().filter(|run| run.len > 0) {
             let [high, low] = (run.len as u16 - 1).to_be_bytes();
             if run.rank > 0 {
@@ -114,10 +111,7 @@ struct Place {
     register: usize,
 }
 
-const START: Place = Place {
-    at: HEADER_BYTES,
-    register: 0,
-};
+const START: Place = Place { at: HEADER_BYTES, register: 0 };
 
 /// The run that holds a register.
 struct Found {
@@ -140,10 +134,7 @@ pub(super) struct Editor<'a> {
 
 impl<'a> Editor<'a> {
     pub fn new(bytes: &'a mut Vec<u8>) -> Self {
-        Self {
-            bytes,
-            bookmarks: Vec::new(),
-        }
+        Self { bytes, bookmarks: Vec::new() }
     }
 
     /// Returns whether the register rose.
@@ -192,10 +183,7 @@ impl<'a> Editor<'a> {
                 });
             }
             previous = place;
-            place = Place {
-                at: next,
-                register: place.register + run.len,
-            };
+            place = Place { at: next, register: place.register + run.len };
         }
     }
 
@@ -219,12 +207,10 @@ impl<'a> Editor<'a> {
 
     /// Replaces whole runs with others that cover the same registers.
     fn replace(&mut self, old: Range<usize>, patch: &Patch) {
-        self.bookmarks
-            .retain(|mark| mark.at <= old.start || mark.at >= old.end);
+        self.bookmarks.retain(|mark| mark.at <= old.start || mark.at >= old.end);
         for mark in self.bookmarks.iter_mut().filter(|mark| mark.at >= old.end) {
             mark.at = mark.at - old.len() + patch.len;
         }
-        self.bytes
-            .splice(old, patch.bytes[..patch.len].iter().copied());
+        self.bytes.splice(old, patch.bytes[..patch.len].iter().copied());
     }
 }

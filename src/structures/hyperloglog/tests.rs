@@ -27,9 +27,9 @@ fn empty_dense() -> Sketch {
 /// The registers in order, read without the vector kernels.
 fn ranks(sketch: &Sketch) -> Vec<u8> {
     match sketch.body() {
-        Body::Sparse(body) => sparse::runs(body)
-            .flat_map(|run| std::iter::repeat_n(run.rank, run.len))
-            .collect(),
+        Body::Sparse(body) => {
+            sparse::runs(body).flat_map(|run| std::iter::repeat_n(run.rank, run.len)).collect()
+        }
         Body::Dense(packed) => (0..REGISTERS)
             .map(|index| {
                 let (at, shift) = (index * 6 / 8, index * 6 % 8);
@@ -54,10 +54,7 @@ fn fingerprint(sketch: &Sketch) -> (usize, u64, u64) {
 #[test]
 fn small_sketches_have_the_bytes_that_redis_gives_them() {
     let mut sketch = Sketch::default();
-    assert_eq!(
-        sketch.as_bytes(),
-        b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\x80\x7f\xff"
-    );
+    assert_eq!(sketch.as_bytes(), b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\x80\x7f\xff");
     assert_eq!(sketch.count(), 0);
     sketch.add(["red", "green", "blue"].map(str::as_bytes));
     let body = b"\x61\xed\x80\x47\xd4\x80\x43\xf9\x80\x52\x3f";

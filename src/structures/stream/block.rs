@@ -32,10 +32,7 @@ pub struct Directory {
 
 impl Directory {
     pub fn with_capacity(entries: usize) -> Self {
-        Self {
-            ids: Vec::with_capacity(entries),
-            ends: Vec::with_capacity(entries),
-        }
+        Self { ids: Vec::with_capacity(entries), ends: Vec::with_capacity(entries) }
     }
 
     pub fn push(&mut self, id: EntryId, bytes: u32) {

@@ -233,4 +233,3 @@ impl Dispatcher<'_> {
         Delivered::new(entry, deliveries)
     }
 }
-

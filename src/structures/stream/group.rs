@@ -101,11 +101,8 @@ impl Group {
             self.consumers.get_mut(slot).seen_ms = now_ms;
             return slot;
         }
-        let slot = self.consumers.insert(Consumer {
-            name: name.into(),
-            seen_ms: now_ms,
-            active_ms: None,
-        });
+        let slot =
+            self.consumers.insert(Consumer { name: name.into(), seen_ms: now_ms, active_ms: None });
         self.by_name.insert(name.into(), slot);
         self.name_bytes += name.len();
         slot
@@ -176,11 +173,7 @@ impl Groups {
         if self.by_name.contains_key(name) {
             return false;
         }
-        let group = Group {
-            progress,
-            is_dirty: true,
-            ..Group::default()
-        };
+        let group = Group { progress, is_dirty: true, ..Group::default() };
         self.restore(self.next_number, name, group);
         true
     }

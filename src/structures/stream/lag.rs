@@ -17,16 +17,13 @@ pub(super) struct Tally<'a> {
 impl Tally<'_> {
     /// A group's progress once it has been given `id`.
     pub fn advance(self, from: Progress, id: EntryId) -> Progress {
-        let is_next_ever_added = from.last_delivered >= self.first_id()
-            && !self.has_deletions_from(from.last_delivered);
+        let is_next_ever_added =
+            from.last_delivered >= self.first_id() && !self.has_deletions_from(from.last_delivered);
         let entries_read = match from.entries_read {
             Some(read) if is_next_ever_added => Some(read + 1),
             _ => self.added_through(id),
         };
-        Progress {
-            last_delivered: id,
-            entries_read,
-        }
+        Progress { last_delivered: id, entries_read }
     }
 
     pub fn lag(self, progress: Progress) -> io::Result<u64> {

@@ -88,10 +88,7 @@ impl Marks {
     /// No group can have read more than was added.
     fn clamp(&self, progress: Progress) -> Progress {
         let entries_read = progress.entries_read.map(|it| it.min(self.entries_added));
-        Progress {
-            entries_read,
-            ..progress
-        }
+        Progress { entries_read, ..progress }
     }
 }
 

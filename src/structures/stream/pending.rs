@@ -67,10 +67,7 @@ impl Holding {
     }
 }
 
-static NOTHING_HELD: Holding = Holding {
-    ids: BTreeSet::new(),
-    weight: 0,
-};
+static NOTHING_HELD: Holding = Holding { ids: BTreeSet::new(), weight: 0 };
 
 #[derive(Clone, Debug, Default)]
 pub struct PendingList {
@@ -155,10 +152,7 @@ impl PendingList {
 
     pub(super) fn from_slab(items: Slab<Pending>) -> Self {
         let by_id: BTreeMap<_, _> = items.iter_from(0).map(|(slot, it)| (it.id, slot)).collect();
-        let mut list = Self {
-            items,
-            ..Self::default()
-        };
+        let mut list = Self { items, ..Self::default() };
         by_id.values().for_each(|&slot| list.index(slot));
         Self { by_id, ..list }
     }

@@ -133,13 +133,9 @@ impl Segment {
         let directory = self.directory()?;
         let positions = directory.positions(ids);
         let positions = positions.filter(|&position| self.summary.has(position));
-        Ok(direction.apply(positions).all(|position| {
-            visit(Found {
-                body: &self.body,
-                directory: &directory,
-                position,
-            })
-        }))
+        Ok(direction
+            .apply(positions)
+            .all(|position| visit(Found { body: &self.body, directory: &directory, position })))
     }
 
     /// Removes up to `limit` of the entries within `ids` that `may_remove` allows, oldest first.

@@ -10,10 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::*;
 
-const EVERYTHING: Allowance = Allowance {
-    entries: u64::MAX,
-    bytes: u64::MAX,
-};
+const EVERYTHING: Allowance = Allowance { entries: u64::MAX, bytes: u64::MAX };
 
 #[derive(Debug)]
 struct FakeDisk(Arc<Directory>, Bytes);
@@ -73,11 +70,7 @@ fn load(entries: Vec<Pinned>) -> Vec<(EntryId, Bytes)> {
 }
 
 fn keep_newest(len: u64) -> Trim {
-    Trim {
-        threshold: Threshold::MaxLength(len),
-        limit: u64::MAX,
-        references: References::Keep,
-    }
+    Trim { threshold: Threshold::MaxLength(len), limit: u64::MAX, references: References::Keep }
 }
 
 fn pin_all(stream: &Stream) -> Vec<Pinned> {
@@ -139,10 +132,7 @@ fn check_against(stream: &Stream, model: &BTreeMap<EntryId, Bytes>, low: EntryId
     assert_eq!(entries.count_after(low).unwrap(), after);
     assert!(entries.estimate_after(low, u64::MAX) >= after);
     for direction in [Direction::Forward, Direction::Backward] {
-        let mut allowance = Allowance {
-            entries: 50,
-            ..EVERYTHING
-        };
+        let mut allowance = Allowance { entries: 50, ..EVERYTHING };
         let selection = entries.select(low..=high, direction, &mut allowance).unwrap();
         let mut expected = direction.apply(model.range(low..=high));
         let page = expected.by_ref().take(50).map(|(&id, it)| (id, it.clone()));

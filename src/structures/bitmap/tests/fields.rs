@@ -18,12 +18,7 @@ impl Slot {
     fn new(signed: bool, bits: usize, offset: usize) -> Self {
         let min = if signed { -(1 << (bits - 1)) } else { 0 };
         let max = min + (1 << bits) - 1;
-        Self {
-            offset,
-            bits,
-            min,
-            max,
-        }
+        Self { offset, bits, min, max }
     }
 
     fn wrap(&self, value: i128) -> i64 {

@@ -20,10 +20,7 @@ fn counts_and_positions_at_any_length_and_alignment() {
         let set = (0..len * 8).filter(|&at| model.get(at));
         let set: Vec<_> = set.map(|at| (base + at) as u16).collect();
         assert_eq!(kernels::count_ones(bytes), set.len(), "{len} bytes");
-        assert!(
-            kernels::positions(bytes, base, set.len()) == set,
-            "{len} bytes"
-        );
+        assert!(kernels::positions(bytes, base, set.len()) == set, "{len} bytes");
     }
 }
 

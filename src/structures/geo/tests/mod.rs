@@ -7,8 +7,5 @@ mod set;
 use super::Point;
 
 fn at(longitude: f64, latitude: f64) -> Point {
-    Point {
-        longitude,
-        latitude,
-    }
+    Point { longitude, latitude }
 }

@@ -8,13 +8,7 @@ use crate::structures::geo::{GeoSet, LATITUDE_LIMIT, Match, Order, Point, Search
 const ORDERS: [Order; 3] = [Order::Nearest, Order::Farthest, Order::Any];
 
 fn nearest(center: Point, shape: Shape, limit: usize) -> Search<'static> {
-    Search {
-        center,
-        shape,
-        order: Order::Nearest,
-        limit,
-        after: None,
-    }
+    Search { center, shape, order: Order::Nearest, limit, after: None }
 }
 
 fn set_of(scores: impl Iterator<Item = f64>) -> GeoSet {
@@ -55,10 +49,7 @@ fn random_point(rng: &mut ChaCha8Rng, spot: Point, spread: f64) -> Point {
     if longitude.abs() > 180.0 && rng.random_bool(0.8) {
         longitude -= 360f64.copysign(longitude);
     }
-    at(
-        longitude.clamp(-180.0, 180.0),
-        latitude.clamp(-LATITUDE_LIMIT, LATITUDE_LIMIT),
-    )
+    at(longitude.clamp(-180.0, 180.0), latitude.clamp(-LATITUDE_LIMIT, LATITUDE_LIMIT))
 }
 
 /// A shape of any size, often with `border` exactly on its edge.
@@ -66,16 +57,9 @@ fn random_shape(rng: &mut ChaCha8Rng, center: Point, border: Point) -> Shape {
     let mut length_m = || libm::pow(10.0, rng.random_range(-1.0..8.0));
     let shapes = [
         Shape::Everywhere,
-        Shape::Circle {
-            radius_m: length_m(),
-        },
-        Shape::Circle {
-            radius_m: center.distance_m(border),
-        },
-        Shape::Box {
-            width_m: length_m(),
-            height_m: length_m(),
-        },
+        Shape::Circle { radius_m: length_m() },
+        Shape::Circle { radius_m: center.distance_m(border) },
+        Shape::Box { width_m: length_m(), height_m: length_m() },
         Shape::Box {
             width_m: 2.0 * border.distance_m(at(center.longitude, border.latitude)),
             height_m: 2.0 * center.distance_m(at(center.longitude, border.latitude)),
@@ -151,10 +135,7 @@ fn finds_members_whose_scores_are_not_hashes() {
 fn a_box_is_as_wide_as_it_is_at_the_latitude_of_the_member() {
     // Four degrees of longitude are 222 km at latitude 60, and 152 km at latitude 70.
     let set = set_of([at(4.0, 60.0), at(4.0, 70.0)].map(Point::score).into_iter());
-    let shape = Shape::Box {
-        width_m: 400e3,
-        height_m: 4000e3,
-    };
+    let shape = Shape::Box { width_m: 400e3, height_m: 4000e3 };
     let found = set.search(&nearest(at(0.0, 60.0), shape, 10));
     assert!(found.iter().map(|found| found.member.name()).eq(["1"]));
 }
@@ -173,20 +154,14 @@ fn a_short_page_visits_few_of_the_members_in_range() {
         assert_eq!(outcome.matches.len(), 10);
         outcome.visits
     };
-    let in_order = |order| Search {
-        order,
-        ..first_page
-    };
+    let in_order = |order| Search { order, ..first_page };
     assert!(visits(first_page) < 250);
     assert!(visits(in_order(Order::Any)) < 250);
     assert!(visits(nearest(at(-169.5, -45.5), Shape::Everywhere, 10)) < 250);
 
     // These pages lie along a circle, and every cell on it has to be opened.
     let after = Some((all[14_000].distance_m, ""));
-    let late_page = Search {
-        after,
-        ..first_page
-    };
+    let late_page = Search { after, ..first_page };
     assert!(visits(late_page) < 4000);
     assert!(visits(in_order(Order::Farthest)) < 4000);
 }
@@ -208,11 +183,7 @@ fn numbers_that_make_no_sense_do_not_panic() {
         let circle = Shape::Circle { radius_m: a };
         for shape in [Shape::Everywhere, circle, Shape::Box { width_m, height_m }] {
             for order in ORDERS {
-                let search = Search {
-                    order,
-                    after: Some((b, "")),
-                    ..nearest(at(a, b), shape, 5)
-                };
+                let search = Search { order, after: Some((b, "")), ..nearest(at(a, b), shape, 5) };
                 assert!(set.search(&search).len() <= 5);
                 assert!(GeoSet::default().search(&search).is_empty());
             }

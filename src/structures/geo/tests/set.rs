@@ -30,11 +30,7 @@ fn random_name(rng: &mut ChaCha8Rng) -> String {
 
 fn random_score(rng: &mut ChaCha8Rng) -> f64 {
     let ties = [f64::NEG_INFINITY, -1.5, -0.0, 0.0, 7.0, f64::INFINITY];
-    if rng.random() {
-        *ties.choose(rng).unwrap()
-    } else {
-        rng.random_range(-100.0..100.0)
-    }
+    if rng.random() { *ties.choose(rng).unwrap() } else { rng.random_range(-100.0..100.0) }
 }
 
 fn assert_same(set: &GeoSet, model: &BTreeMap<String, f64>, rng: &mut ChaCha8Rng) {

@@ -1,0 +1,71 @@
+//! The gRPC front: a service for each family, with health and reflection beside them.
+
+mod codec;
+mod services;
+mod status;
+
+use std::sync::Arc;
+
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+pub use codec::Codec;
+use services::Front;
+
+use crate::api::admin_service_server::AdminServiceServer;
+use crate::api::batch_service_server::BatchServiceServer;
+use crate::api::bitmap_service_server::BitmapServiceServer;
+use crate::api::geo_service_server::GeoServiceServer;
+use crate::api::hyper_log_log_service_server::HyperLogLogServiceServer;
+use crate::api::key_service_server::KeyServiceServer;
+use crate::api::stream_service_server::StreamServiceServer;
+use crate::node::{Caller, Node};
+
+/// Where pages are cut. The item that crosses it still leaves a reply far below 4 MiB.
+pub const REPLY_BYTES: u64 = 1 << 20;
+
+/// A little over 32 MiB, so that a value of that size fits with its key.
+pub const REQUEST_BYTES_MAX: usize = (32 << 20) + (64 << 10);
+
+/// What the health service says, of the server and of each service.
+pub struct Health {
+    reporter: HealthReporter,
+    services: Vec<&'static str>,
+}
+
+impl Health {
+    pub async fn set(&self, status: ServingStatus) {
+        for service in self.services.iter().chain(&[""]) {
+            self.reporter.set_service_status(service, status).await;
+        }
+    }
+}
+
+pub fn routes(node: Arc<Node>) -> (Routes, Health) {
+    let front = Arc::new(Front { caller: Caller::new(node, REPLY_BYTES) });
+    let (reporter, health_service) = tonic_health::server::health_reporter();
+    let mut routes = Routes::builder();
+    let mut services = Vec::new();
+    macro_rules! serve {
+        ($($server:ident),*) => {$(
+            routes.add_service($server::from_arc(front.clone()).max_decoding_message_size(REQUEST_BYTES_MAX));
+            services.push($server::<Front>::NAME);
+        )*};
+    }
+    serve!(BitmapServiceServer, HyperLogLogServiceServer, GeoServiceServer, StreamServiceServer);
+    serve!(KeyServiceServer, BatchServiceServer, AdminServiceServer);
+
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(crate::api::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    routes
+        .add_service(health_service)
+        .add_service(reflection().build_v1().expect("the descriptors were compiled"))
+        .add_service(reflection().build_v1alpha().expect("the descriptors were compiled"));
+    (routes.routes(), Health { reporter, services })
+}

@@ -1,0 +1,154 @@
+//! Each RPC hands its request to the node. The protos document them.
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status};
+
+use crate::api::*;
+use crate::node::Caller;
+
+type Answered<T> = Result<Response<T>, Status>;
+type Frames<T> = BoxStream<'static, Result<T, Status>>;
+
+pub struct Front {
+    pub caller: Caller,
+}
+
+fn frames<T: 'static>(
+    frames: impl Stream<Item = Result<T>> + Send + 'static,
+) -> Answered<Frames<T>> {
+    Ok(Response::new(frames.err_into().boxed()))
+}
+
+/// Implements a service whose unary calls are commands. Its streaming calls follow in full.
+macro_rules! service {
+    ($service:path { $($method:ident($request:ty),)* } $($streaming:tt)*) => {
+        #[tonic::async_trait]
+        impl $service for Front {
+            $(async fn $method(&self, request: Request<$request>) -> Answered<<$request as Call>::Response> {
+                Ok(Response::new(self.caller.call(request.into_inner()).await?))
+            })*
+            $($streaming)*
+        }
+    };
+}
+
+service! {
+    bitmap_service_server::BitmapService {
+        set_bit(SetBitRequest),
+        set_bits(SetBitsRequest),
+        get_bit(GetBitRequest),
+        get_bits(GetBitsRequest),
+        count(BitmapServiceCountRequest),
+        find(FindRequest),
+        combine(CombineRequest),
+        fields(FieldsRequest),
+        length(BitmapServiceLengthRequest),
+        get_bytes(GetBytesRequest),
+        set_bytes(SetBytesRequest),
+        write_bytes(WriteBytesRequest),
+    }
+
+    type ExportStream = Frames<ExportResponse>;
+
+    async fn export(&self, request: Request<ExportRequest>) -> Answered<Self::ExportStream> {
+        frames(stream::iter(self.caller.export(request.into_inner()).await?).map(Ok))
+    }
+}
+
+service! {
+    hyper_log_log_service_server::HyperLogLogService {
+        add(HyperLogLogServiceAddRequest),
+        count(HyperLogLogServiceCountRequest),
+        merge(MergeRequest),
+    }
+}
+
+service! {
+    geo_service_server::GeoService {
+        add(GeoServiceAddRequest),
+        set_scores(SetScoresRequest),
+        remove(RemoveRequest),
+        get(GetRequest),
+        distance(DistanceRequest),
+        search(SearchRequest),
+        search_store(SearchStoreRequest),
+        count(GeoServiceCountRequest),
+        list(ListRequest),
+        scan(GeoServiceScanRequest),
+    }
+}
+
+service! {
+    stream_service_server::StreamService {
+        add(StreamServiceAddRequest),
+        length(StreamServiceLengthRequest),
+        range(RangeRequest),
+        delete(StreamServiceDeleteRequest),
+        trim(TrimRequest),
+        set_last_id(SetLastIdRequest),
+        fetch(FetchRequest),
+        fetch_group(FetchGroupRequest),
+        create_group(CreateGroupRequest),
+        seek_group(SeekGroupRequest),
+        delete_group(DeleteGroupRequest),
+        create_consumer(CreateConsumerRequest),
+        delete_consumer(DeleteConsumerRequest),
+        ack(AckRequest),
+        ack_delete(AckDeleteRequest),
+        nack(NackRequest),
+        claim(ClaimRequest),
+        auto_claim(AutoClaimRequest),
+        pending_summary(PendingSummaryRequest),
+        list_pending(ListPendingRequest),
+        info(InfoRequest),
+        list_groups(ListGroupsRequest),
+        list_consumers(ListConsumersRequest),
+    }
+
+    type ReadStream = Frames<ReadResponse>;
+    type ReadGroupStream = Frames<ReadGroupResponse>;
+
+    async fn read(&self, request: Request<ReadRequest>) -> Answered<Self::ReadStream> {
+        frames(self.caller.subscribe(request.into_inner()).await?)
+    }
+
+    async fn read_group(&self, request: Request<ReadGroupRequest>) -> Answered<Self::ReadGroupStream> {
+        frames(self.caller.subscribe_group(request.into_inner()).await?)
+    }
+}
+
+service! {
+    key_service_server::KeyService {
+        delete(KeyServiceDeleteRequest),
+        exists(ExistsRequest),
+        r#type(TypeRequest),
+        rename(RenameRequest),
+        copy(CopyRequest),
+        expire(ExpireRequest),
+        ttl(TtlRequest),
+        persist(PersistRequest),
+        scan(KeyServiceScanRequest),
+        count(KeyServiceCountRequest),
+        flush(FlushRequest),
+    }
+}
+
+#[tonic::async_trait]
+impl batch_service_server::BatchService for Front {
+    async fn execute(&self, request: Request<ExecuteRequest>) -> Answered<ExecuteResponse> {
+        Ok(Response::new(self.caller.execute_batch(request.into_inner()).await?))
+    }
+}
+
+#[tonic::async_trait]
+impl admin_service_server::AdminService for Front {
+    async fn status(&self, _: Request<StatusRequest>) -> Answered<StatusResponse> {
+        Ok(Response::new(self.caller.node().status()))
+    }
+
+    async fn checkpoint(&self, _: Request<CheckpointRequest>) -> Answered<CheckpointResponse> {
+        Ok(Response::new(CheckpointResponse {
+            index: Some(self.caller.node().checkpoint().await?),
+        }))
+    }
+}

@@ -1,0 +1,147 @@
+//! When to checkpoint.
+//!
+//! The log after the last checkpoint decides how long a restart takes, and how many stream entries
+//! are in memory. So a checkpoint starts when that log is long, slow to apply or old, and writes
+//! wait if checkpoints fall behind.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
+
+use super::Node;
+use crate::engine::checkpoint::Store;
+
+/// A few bytes of log can stand for much work, such as a BITOP.
+const REPLAY_TIME: Duration = Duration::from_secs(1);
+
+const INTERVAL: Duration = Duration::from_secs(30);
+
+/// The interval while there is disk space to give back.
+const TIDYING_INTERVAL: Duration = Duration::from_secs(2);
+
+pub struct Schedule {
+    state: Mutex<State>,
+    changed: Condvar,
+    checkpoint_bytes: u64,
+}
+
+#[derive(Default)]
+struct State {
+    saved_index: u64,
+    /// The log since the last cut: its size, and the time that applying it took.
+    uncut_bytes: u64,
+    uncut_time: Duration,
+    /// The log that the checkpoint in progress covers.
+    saving_bytes: u64,
+    requests: Vec<oneshot::Sender<u64>>,
+    is_closed: bool,
+}
+
+impl Schedule {
+    pub fn new(saved_index: u64, checkpoint_bytes: u64) -> Self {
+        let state = Mutex::new(State { saved_index, ..State::default() });
+        Self { state, changed: Condvar::new(), checkpoint_bytes }
+    }
+
+    pub fn saved_index(&self) -> u64 {
+        self.state.lock().saved_index
+    }
+
+    /// Notes a record that was applied.
+    pub fn count(&self, bytes: usize, time: Duration) {
+        let mut state = self.state.lock();
+        state.uncut_bytes += bytes as u64;
+        state.uncut_time += time;
+        if state.saving_bytes == 0 && self.is_urgent(&state) {
+            self.changed.notify_all();
+        }
+    }
+
+    pub fn wait_for_room(&self) {
+        let is_behind = |state: &mut State| {
+            state.uncut_bytes + state.saving_bytes >= 2 * self.checkpoint_bytes && !state.is_closed
+        };
+        self.changed.wait_while(&mut self.state.lock(), is_behind);
+    }
+
+    /// Gives the index of a checkpoint that is cut after this call.
+    pub fn request(&self) -> oneshot::Receiver<u64> {
+        let (reply, index) = oneshot::channel();
+        let mut state = self.state.lock();
+        if !state.is_closed {
+            state.requests.push(reply);
+        }
+        self.changed.notify_all();
+        index
+    }
+
+    /// Makes the next checkpoint the last.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.changed.notify_all();
+    }
+
+    /// Sleeps, but returns false as soon as the schedule is closed.
+    pub fn stays_open_for(&self, time: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| !state.is_closed, time);
+        !state.is_closed
+    }
+
+    fn is_urgent(&self, state: &State) -> bool {
+        state.uncut_bytes >= self.checkpoint_bytes
+            || state.uncut_time >= REPLAY_TIME
+            || !state.requests.is_empty()
+            || state.is_closed
+    }
+
+    /// Waits until a checkpoint is due. Returns who asked for it, and whether it is the last.
+    fn wait_until_due(&self, store: &Store) -> (Vec<oneshot::Sender<u64>>, bool) {
+        let (mut state, since) = (self.state.lock(), Instant::now());
+        loop {
+            self.changed.wait_while_for(&mut state, |it| !self.is_urgent(it), TIDYING_INTERVAL);
+            let is_old = state.uncut_bytes > 0 && since.elapsed() >= INTERVAL;
+            if self.is_urgent(&state) || is_old || store.has_waste() {
+                return (std::mem::take(&mut state.requests), state.is_closed);
+            }
+        }
+    }
+
+    fn note_cut(&self) {
+        let mut state = self.state.lock();
+        state.saving_bytes = std::mem::take(&mut state.uncut_bytes);
+        state.uncut_time = Duration::ZERO;
+    }
+
+    fn note_saved(&self, index: u64) {
+        let mut state = self.state.lock();
+        (state.saved_index, state.saving_bytes) = (index, 0);
+        self.changed.notify_all();
+    }
+}
+
+impl Node {
+    pub(super) fn save_checkpoints(&self, mut store: Store) -> io::Result<()> {
+        let (blocks, segments) = (store.commons(), self.with_log(|log| Ok(log.segments()))?);
+        loop {
+            let (requests, is_last) = self.schedule.wait_until_due(&store);
+            let cut = self.between_records(|position| {
+                self.schedule.note_cut();
+                self.engine.cut(position, &blocks)
+            })?;
+            let index = cut.position.index;
+            // A checkpoint must not be ahead of the log that a power cut would leave.
+            self.sync_log()?;
+            store.save(cut)?;
+            self.schedule.note_saved(index);
+            segments.cut_through(index)?;
+            tracing::debug!(index, "saved a checkpoint");
+            requests.into_iter().for_each(|request| _ = request.send(index));
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}

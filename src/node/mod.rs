@@ -1,0 +1,182 @@
+//! An engine made durable: `admit -> log -> fsync -> apply -> reply`.
+//!
+//! - `caller`: the way in. It runs reads at once, and admits writes to the `queue`.
+//! - `commit`: the threads that carry writes through the log and the engine.
+//! - `checkpoints`: the thread that saves the state, and cuts the log behind it.
+//! - `subscriptions`: readers that wait, and `timers`: work that falls due.
+
+mod caller;
+mod checkpoints;
+mod clock;
+mod commit;
+mod queue;
+mod settings;
+mod subscriptions;
+mod timers;
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+
+use prost::Message;
+use tokio_util::sync::CancellationToken;
+
+pub use caller::Caller;
+use checkpoints::Schedule;
+pub use clock::Clock;
+use commit::Pipeline;
+use queue::Queue;
+pub use settings::{Fsync, Settings};
+use subscriptions::Subscriptions;
+use timers::Alarm;
+
+use crate::api::internal::Envelope;
+use crate::api::{Error, Reason, Result, StatusResponse};
+use crate::engine::Engine;
+use crate::engine::checkpoint::Store;
+use crate::storage::DataDir;
+use crate::storage::log::Log;
+
+pub struct Node {
+    settings: Settings,
+    engine: Engine,
+    queue: Queue,
+    pipeline: Pipeline,
+    schedule: Schedule,
+    subscriptions: Subscriptions,
+    alarm: Alarm,
+    /// Ends subscriptions. Other calls go on until the node is closed.
+    draining: CancellationToken,
+    /// The first error after which the log or the state could not be trusted.
+    failure: OnceLock<String>,
+    failed: CancellationToken,
+}
+
+/// A node with its threads, which run until it is closed.
+pub struct OpenNode {
+    node: Arc<Node>,
+    committers: Vec<JoinHandle<()>>,
+    background: Vec<JoinHandle<()>>,
+    _directory: DataDir,
+}
+
+impl OpenNode {
+    /// Loads the checkpoint and replays the log. It blocks, and needs a tokio runtime at hand.
+    pub fn open(settings: Settings) -> io::Result<Self> {
+        let directory = DataDir::open(&settings.data_dir)?;
+        let engine = Engine::new(settings.shards);
+        let mut store = Store::open(&directory, settings.cache_bytes)?;
+        let checkpoint = store.load(&engine)?;
+        let schedule = Schedule::new(checkpoint.index, settings.checkpoint_bytes);
+        let log =
+            Log::open(&directory.log(), settings.segment_bytes(), checkpoint, |_, record| {
+                let started = std::time::Instant::now();
+                engine.apply(&Envelope::decode(record)?, record.len())?;
+                schedule.count(record.len(), started.elapsed());
+                Ok(())
+            })?;
+        store.sweep();
+
+        let node = Arc::new(Node {
+            queue: Queue::new(settings.queue_bytes),
+            pipeline: Pipeline::new(log, engine.time_ms()),
+            subscriptions: Subscriptions::default(),
+            alarm: Alarm::default(),
+            draining: CancellationToken::new(),
+            failure: OnceLock::new(),
+            failed: CancellationToken::new(),
+            settings,
+            engine,
+            schedule,
+        });
+        let committers = (0..commit::THREADS).map(|_| node.spawn("commit", Node::commit_records));
+        let committers = committers.collect::<io::Result<_>>()?;
+        let mut background = vec![node.spawn("checkpoint", |node| node.save_checkpoints(store))?];
+        if let Fsync::Every(interval) = node.settings.fsync {
+            background.push(node.spawn("sync", move |node| node.sync_every(interval))?);
+        }
+        tokio::spawn(node.clone().run_timers());
+        Ok(Self { node, committers, background, _directory: directory })
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        &self.node
+    }
+
+    /// Commits the writes that were admitted, and checkpoints. It blocks.
+    pub fn close(self) -> io::Result<()> {
+        // A thread that panics has reported it as the node's failure.
+        let join = |threads: Vec<JoinHandle<()>>| threads.into_iter().for_each(|it| _ = it.join());
+        self.node.drain();
+        self.node.queue.close();
+        join(self.committers);
+        self.node.schedule.close();
+        join(self.background);
+        self.node.failure.get().map_or(Ok(()), |failure| Err(io::Error::other(failure.clone())))
+    }
+}
+
+impl Node {
+    /// Ends every subscription with `UNAVAILABLE`.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// Resolves if the node stops by itself. Closing it then gives the reason.
+    pub async fn failed(&self) {
+        self.failed.cancelled().await;
+    }
+
+    pub fn status(&self) -> StatusResponse {
+        StatusResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            shards: self.engine.shard_count() as u32,
+            applied_index: Some(self.pipeline.applied_index()),
+            checkpoint_index: Some(self.schedule.saved_index()),
+            data_bytes: Some(self.engine.data_bytes()),
+            max_memory_bytes: self.settings.max_memory,
+            subscriptions: Some(self.subscriptions.count()),
+        }
+    }
+
+    /// Returns once a checkpoint holds every write that has been applied, with its last record.
+    pub async fn checkpoint(&self) -> Result<u64> {
+        self.schedule.request().await.map_err(|_| shutting_down())
+    }
+
+    fn check_health(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |_| Err(shutting_down()))
+    }
+
+    fn check_not_draining(&self) -> Result<()> {
+        if self.draining.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        work: impl FnOnce(&Self) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<JoinHandle<()>> {
+        let node = self.clone();
+        std::thread::Builder::new().name(name.into()).spawn(move || match std::panic::catch_unwind(
+            std::panic::AssertUnwindSafe(|| work(&node)),
+        ) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => node.fail(&error),
+            Err(_) => node.fail(&io::Error::other("a thread panicked")),
+        })
+    }
+
+    /// Stops all work. Nothing is tried again: after a failed sync, a second can falsely succeed.
+    fn fail(&self, error: &io::Error) {
+        self.failure.get_or_init(|| error.to_string());
+        self.queue.abandon();
+        self.schedule.close();
+        self.drain();
+        self.failed.cancel();
+    }
+}
+
+fn shutting_down() -> Error {
+    Reason::ShuttingDown.error("the server is shutting down")
+}

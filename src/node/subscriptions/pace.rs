@@ -1,0 +1,84 @@
+//! When a subscription that has no entries speaks up, or ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::api::{EntryBatch, Result};
+use crate::engine::{duration_ms, limit_or};
+use crate::node::Node;
+
+/// Proxies do not forward pings, and cut streams that stay silent.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+pub enum Lull {
+    Heartbeat,
+    TimedOut,
+    Shutdown,
+}
+
+pub struct Pace {
+    /// How many more entries the client wants.
+    pub remaining: u64,
+    timeout: Duration,
+    heartbeat: Duration,
+    last_entry: Instant,
+    last_frame: Instant,
+    _counted: Arc<()>,
+}
+
+impl Pace {
+    pub fn of_stream(
+        node: &Node,
+        limit: u64,
+        idle_timeout: Option<prost_types::Duration>,
+    ) -> Result<Self> {
+        let timeout =
+            duration_ms("idle_timeout", idle_timeout)?.map_or(Duration::MAX, Duration::from_millis);
+        Ok(Self {
+            remaining: limit_or(limit, u64::MAX),
+            heartbeat: HEARTBEAT,
+            ..Self::new(node, timeout)
+        })
+    }
+
+    /// As in Redis, a `block` of zero has no end.
+    pub fn of_one_reply(node: &Node, block: Option<prost_types::Duration>) -> Result<Self> {
+        let block_ms = duration_ms("block", block)?.filter(|&ms| ms > 0);
+        Ok(Self::new(node, block_ms.map_or(Duration::MAX, Duration::from_millis)))
+    }
+
+    /// Notes a frame that is about to be sent.
+    pub fn count(&mut self, batches: &[EntryBatch]) {
+        let entries: usize = batches.iter().map(|batch| batch.entries.len()).sum();
+        self.remaining -= entries as u64;
+        self.last_frame = Instant::now();
+        if entries > 0 {
+            self.last_entry = self.last_frame;
+        }
+    }
+
+    /// Resolves when the subscription has waited as long as it should.
+    pub async fn lull(&self, node: &Node) -> Lull {
+        let until_timeout = self.timeout.saturating_sub(self.last_entry.elapsed());
+        let until_heartbeat = self.heartbeat.saturating_sub(self.last_frame.elapsed());
+        match node.draining.run_until_cancelled(sleep(until_timeout.min(until_heartbeat))).await {
+            None => Lull::Shutdown,
+            Some(()) if until_heartbeat < until_timeout => Lull::Heartbeat,
+            Some(()) => Lull::TimedOut,
+        }
+    }
+
+    fn new(node: &Node, timeout: Duration) -> Self {
+        let now = Instant::now();
+        Self {
+            remaining: u64::MAX,
+            timeout,
+            heartbeat: Duration::MAX,
+            last_entry: now,
+            last_frame: now,
+            _counted: node.subscriptions.census.clone(),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Blocking XREAD, as a stream and as one reply.
+
+use futures_util::stream::{self, Stream, StreamExt};
+
+use super::check_distinct;
+use super::pace::{Lull, Pace};
+use super::wakeups::Wakeup;
+use crate::api::*;
+use crate::engine::stream::Resolve;
+use crate::engine::{Handler, limit_or, validate};
+use crate::node::{Caller, shutting_down};
+
+struct Reader {
+    caller: Caller,
+    /// Its cursors are IDs, where the last frame left them.
+    fetch: FetchRequest,
+    pace: Pace,
+    wakeup: Wakeup,
+}
+
+impl Caller {
+    pub async fn subscribe(
+        &self,
+        request: ReadRequest,
+    ) -> Result<impl Stream<Item = Result<ReadResponse>> + use<>> {
+        check_distinct("streams", request.streams.iter().map(|cursor| &cursor.key))?;
+        let pace = Pace::of_stream(&self.node, request.limit, request.idle_timeout)?;
+        let fetch =
+            FetchRequest { streams: request.streams, limit: request.batch_size, block: None };
+        let reader = Reader::start(self, fetch, pace).await?;
+        let first = ReadResponse { batches: Vec::new(), cursors: reader.fetch.streams.clone() };
+        let later = stream::try_unfold(reader, async |mut reader| {
+            Ok(reader.next_frame().await?.map(|frame| (frame, reader)))
+        });
+        Ok(stream::iter([Ok(first)]).chain(later))
+    }
+
+    pub(in crate::node) async fn fetch_blocking(
+        &self,
+        fetch: FetchRequest,
+    ) -> Result<FetchResponse> {
+        let pace = Pace::of_one_reply(&self.node, fetch.block)?;
+        let reader = Reader::start(self, fetch, pace).await?;
+        loop {
+            let fetched = self.read(reader.fetch.clone()).await?;
+            if fetched.batches.iter().any(|batch| !batch.entries.is_empty()) {
+                return Ok(fetched);
+            }
+            match reader.wait().await {
+                None | Some(Lull::Heartbeat) => {}
+                Some(Lull::TimedOut) => return Ok(fetched),
+                Some(Lull::Shutdown) => return Err(shutting_down()),
+            }
+        }
+    }
+}
+
+impl Reader {
+    async fn start(caller: &Caller, fetch: FetchRequest, pace: Pace) -> Result<Self> {
+        validate(&fetch, caller.reply_bytes)?;
+        // Registered before the first look, so that no append can fall between the two.
+        let wakeup = caller.node.subscriptions.wakeups.register(fetch.keys().iter());
+        let streams = caller.read(Resolve(fetch.streams)).await?;
+        Ok(Self { caller: caller.clone(), fetch: FetchRequest { streams, ..fetch }, pace, wakeup })
+    }
+
+    async fn next_frame(&mut self) -> Result<Option<ReadResponse>> {
+        if self.pace.remaining == 0 {
+            return Ok(None);
+        }
+        let batches = loop {
+            self.caller.node.check_not_draining()?;
+            let batches = self.advance().await?;
+            if !batches.is_empty() {
+                break batches;
+            }
+            match self.wait().await {
+                None => {}
+                Some(Lull::Heartbeat) => break batches,
+                Some(Lull::TimedOut) => return Ok(None),
+                Some(Lull::Shutdown) => return Err(shutting_down()),
+            }
+        };
+        self.pace.count(&batches);
+        Ok(Some(ReadResponse { batches, cursors: self.fetch.streams.clone() }))
+    }
+
+    /// Reads what there is, and moves the cursors past it.
+    async fn advance(&mut self) -> Result<Vec<EntryBatch>> {
+        let mut wanted = self.pace.remaining;
+        let limit = limit_or(self.fetch.limit, u64::MAX).min(wanted);
+        let mut fetched = self.caller.read(FetchRequest { limit, ..self.fetch.clone() }).await?;
+
+        // The limit holds for each stream, so several together can give more than is wanted.
+        let mut batches = fetched.batches.iter_mut().peekable();
+        for (cursor, moved) in self.fetch.streams.iter_mut().zip(fetched.cursors) {
+            let Some(batch) = batches.next_if(|batch| batch.key == cursor.key) else { continue };
+            if batch.entries.len() as u64 <= wanted {
+                cursor.after = moved.after;
+            } else {
+                batch.entries.truncate(wanted as usize);
+                batch.entries.last().inspect(|last| cursor.after = last.id.to_string());
+            }
+            wanted -= batch.entries.len() as u64;
+        }
+        if fetched.truncated {
+            // Otherwise a busy first stream would fill every frame.
+            self.fetch.streams.rotate_left(1);
+        }
+        fetched.batches.retain(|it| !it.entries.is_empty() || !it.trimmed_through.is_empty());
+        Ok(fetched.batches)
+    }
+
+    /// `None` if a stream has changed.
+    async fn wait(&self) -> Option<Lull> {
+        tokio::select! {
+            () = self.wakeup.rings() => None,
+            lull = self.pace.lull(&self.caller.node) => Some(lull),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The tests that need nothing but Rust, by promise. Each drives a real server over a socket.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod api;
+mod bad_input;
+mod delivery;
+mod determinism;
+mod keys;
+mod limits;
+mod recovery;
+mod retries;
+mod scenarios;
+mod subscriptions;
+mod workload;

@@ -1,0 +1,166 @@
+//! Random commands of every family on a few keys, and the reads that show all that they did.
+
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::{Value, json};
+
+const BITMAPS: &[&str] = &["b1", "b2", "b3"];
+const SKETCHES: &[&str] = &["h1", "h2"];
+const SETS: &[&str] = &["g1", "g2"];
+const STREAMS: &[&str] = &["s1", "s2", "s3"];
+const GROUPS: &[&str] = &["x", "y"];
+
+pub struct Workload {
+    random: ChaCha8Rng,
+    /// Entry IDs are chosen here, so that later commands can name them.
+    last_id: u32,
+}
+
+impl Workload {
+    pub fn new(seed: u64) -> Self {
+        Self { random: ChaCha8Rng::seed_from_u64(seed), last_id: 0 }
+    }
+
+    /// A `Command`.
+    pub fn next(&mut self) -> Value {
+        match self.below(100) {
+            0..4 => self.key_command(),
+            4..16 => self.string_command(),
+            16..26 => self.geo_command(),
+            _ => self.stream_command(),
+        }
+    }
+
+    pub fn below(&mut self, end: u32) -> u32 {
+        self.random.random_range(0..end)
+    }
+
+    fn pick(&mut self, choices: &[&'static str]) -> &'static str {
+        choices.choose(&mut self.random).unwrap()
+    }
+
+    fn several(&mut self, most: u32, mut item: impl FnMut(&mut Self) -> Value) -> Value {
+        (0..=self.below(most)).map(|_| item(self)).collect()
+    }
+
+    fn id(&mut self) -> Value {
+        let reach = [20, 300, 5000][self.below(3) as usize];
+        self.last_id.saturating_sub(self.below(reach)).to_string().into()
+    }
+
+    fn key_command(&mut self) -> Value {
+        let family = *[BITMAPS, SKETCHES, SETS, STREAMS].choose(&mut self.random).unwrap();
+        let (key, destination) = (family[0], self.pick(&family[1..]));
+        match self.below(8) {
+            0 => json!({"key_delete": {"keys": [destination]}}),
+            1 => {
+                json!({"key_rename": {"key": destination, "destination": self.pick(&family[1..])}})
+            }
+            2..4 => json!({"key_copy": {"key": key, "destination": destination, "replace": true}}),
+            4..6 => json!({"key_expire": {"key": destination, "ttl": "0.2s"}}),
+            6 => json!({"key_persist": {"key": destination}}),
+            _ => json!({"key_scan": {"limit": 4}}),
+        }
+    }
+
+    fn string_command(&mut self) -> Value {
+        let (bitmap, sketch) = (self.pick(BITMAPS), self.pick(SKETCHES));
+        match self.below(6) {
+            0..2 => json!({"bitmap_set_bits": {
+                "key": bitmap, "value": self.below(4) > 0, "offsets": self.several(200, |it| it.below(300_000).into()),
+            }}),
+            2 => {
+                json!({"bitmap_combine": {"operation": 1 + self.below(3), "keys": BITMAPS[..2], "destination": bitmap}})
+            }
+            3 => json!({"hyperloglog_merge": {"destination": sketch, "keys": SKETCHES}}),
+            _ => {
+                json!({"hyperloglog_add": {"key": sketch, "elements": self.several(90, |it| it.below(1 << 20).to_string().into())}})
+            }
+        }
+    }
+
+    fn position(&mut self) -> Value {
+        json!({"longitude": f64::from(self.below(1000)) / 1000.0, "latitude": f64::from(self.below(1000)) / 1000.0})
+    }
+
+    fn geo_command(&mut self) -> Value {
+        let key = self.pick(SETS);
+        let name = |it: &mut Self| Value::from(it.below(900).to_string());
+        match self.below(5) {
+            0 => json!({"geo_remove": {"key": key, "names": self.several(60, name)}}),
+            1 => json!({"geo_search_store": {"destination": SETS[1], "search": {
+                "key": key, "from_position": self.position(), "radius": 50_000, "limit": 300, "any": true,
+            }}}),
+            _ => {
+                json!({"geo_add": {"key": key, "members": self.several(60, |it| json!({"name": name(it), "position": it.position()}))}})
+            }
+        }
+    }
+
+    fn entry(&mut self) -> Value {
+        self.last_id += 1;
+        let bytes = if self.below(50) == 0 { 30_000 } else { 60 };
+        let text = "v".repeat(self.below(bytes) as usize);
+        json!({"id": self.last_id.to_string(), "fields": [{"name": "order", "text": self.below(9).to_string()}, {"text": text}]})
+    }
+
+    fn stream_command(&mut self) -> Value {
+        let (key, group, consumer) =
+            (self.pick(STREAMS), self.pick(GROUPS), self.pick(&["a", "b", "c"]));
+        let (ids, references) = (self.several(40, Self::id), self.below(4));
+        let read = |after: &str, limit: u32, claim_idle: Option<&str>| {
+            json!({"stream_fetch_group": {
+                "streams": [{"key": key, "after": after}], "group": group, "consumer": consumer, "limit": limit, "claim_idle": claim_idle,
+            }})
+        };
+        match self.below(32) {
+            0..10 => json!({"stream_add": {"key": key, "entries": self.several(80, Self::entry)}}),
+            10..15 => read(">", self.below(90), None),
+            15 => read("0", 30, None),
+            16 => read(">", 30, Some("0.05s")),
+            17..20 => json!({"stream_ack": {"key": key, "group": group, "ids": ids}}),
+            20 => {
+                json!({"stream_ack_delete": {"key": key, "group": group, "ids": ids, "references": references}})
+            }
+            21 => {
+                json!({"stream_nack": {"key": key, "group": group, "ids": ids, "mode": self.below(3)}})
+            }
+            22 => {
+                json!({"stream_claim": {"key": key, "group": group, "consumer": consumer, "ids": ids}})
+            }
+            23 => {
+                json!({"stream_auto_claim": {"key": key, "group": group, "consumer": consumer, "min_idle": "0.1s"}})
+            }
+            24..26 => json!({"stream_delete": {"key": key, "ids": ids, "references": references}}),
+            26 => {
+                json!({"stream_trim": {"key": key, "trim": {"max_length": self.below(3000), "limit": self.below(900), "references": references}}})
+            }
+            27..29 => {
+                json!({"stream_create_group": {"key": key, "group": group, "start": self.id(), "create_stream": true}})
+            }
+            29 => json!({"stream_seek_group": {"key": key, "group": group, "start": self.id()}}),
+            30 if self.below(4) == 0 => {
+                json!({"stream_delete_group": {"key": key, "group": group}})
+            }
+            30 => {
+                json!({"stream_delete_consumer": {"key": key, "group": group, "consumer": consumer}})
+            }
+            _ => json!({"stream_range": {"key": key, "start": self.id(), "limit": 20}}),
+        }
+    }
+}
+
+/// The commands whose replies, unpaged, are the whole state.
+pub fn reads() -> Vec<Value> {
+    let ttls = [BITMAPS, SKETCHES, SETS, STREAMS]
+        .concat()
+        .into_iter()
+        .map(|key| json!({"key_ttl": {"key": key}}));
+    let strings =
+        BITMAPS.iter().chain(SKETCHES).map(|key| json!({"bitmap_get_bytes": {"key": key}}));
+    let sets = SETS.iter().map(|key| json!({"geo_scan": {"key": key, "limit": 10_000}}));
+    let streams =
+        STREAMS.iter().map(|key| json!({"stream_info": {"key": key, "full": true, "limit": 0}}));
+    ttls.chain(strings).chain(sets).chain(streams).collect()
+}

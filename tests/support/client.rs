@@ -1,0 +1,221 @@
+//! Typed gRPC calls written as JSON, the way grpcurl shows them, on a client with default limits.
+
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
+};
+use serde_json::{Value, json};
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::transport::Channel;
+use tonic::{Status, Streaming};
+use tonic_types::StatusExt;
+
+use super::{soon, until};
+
+static API: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(fourfold::api::DESCRIPTORS).unwrap());
+
+/// A message of `fourfold.v1`, from its JSON.
+pub fn typed<M: Message + Default>(name: &str, json: Value) -> M {
+    let message = API.get_message_by_name(&format!("fourfold.v1.{name}")).unwrap();
+    M::decode(encode(message, &json)).unwrap()
+}
+
+fn encode(message: MessageDescriptor, json: &Value) -> Bytes {
+    let message = DynamicMessage::deserialize(message, json);
+    message.unwrap_or_else(|error| panic!("{error} in {json}")).encode_to_vec().into()
+}
+
+fn decode(message: MessageDescriptor, bytes: Bytes) -> Value {
+    let options = SerializeOptions::new().use_proto_field_name(true);
+    let message = DynamicMessage::decode(message, bytes).unwrap();
+    message.serialize_with_options(serde_json::value::Serializer, &options).unwrap()
+}
+
+/// An object may have more fields than expected. One that is expected to be null must be absent.
+#[track_caller]
+pub fn assert_matches(found: &Value, expected: &Value) {
+    fn matches(found: &Value, expected: &Value) -> bool {
+        match (found, expected) {
+            (Value::Object(_), Value::Object(fields)) => {
+                fields.iter().all(|(name, it)| matches(&found[name], it))
+            }
+            (Value::Array(a), Value::Array(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| matches(a, b))
+            }
+            (Value::Number(a), Value::Number(b)) => {
+                (a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-4
+            }
+            _ => found == expected,
+        }
+    }
+    assert!(matches(found, expected), "\n   found: {found}\nexpected: {expected}");
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub channel: Channel,
+}
+
+impl Client {
+    pub async fn connect(address: SocketAddr) -> Self {
+        let endpoint = Channel::from_shared(format!("http://{address}")).unwrap();
+        Self { channel: endpoint.connect().await.unwrap() }
+    }
+
+    /// `method` is as short as "Bitmap/SetBit".
+    pub async fn try_call(&self, method: &str, request: Value) -> Result<Value, Status> {
+        self.try_raw(method, encode(describe(method).input(), &request)).await
+    }
+
+    pub async fn try_raw(&self, method: &str, request: Bytes) -> Result<Value, Status> {
+        let mut frames = self.try_open(method, request).await?;
+        let reply = frames.try_next().await?.expect("a reply");
+        frames.try_next().await.map(|_| reply)
+    }
+
+    pub async fn call(&self, method: &str, request: Value) -> Value {
+        self.try_call(method, request).await.unwrap_or_else(|status| panic!("{method}: {status}"))
+    }
+
+    pub async fn check(&self, method: &str, request: Value, expected: Value) {
+        assert_matches(&self.call(method, request).await, &expected);
+    }
+
+    /// Expects a refusal with this reason, and returns it.
+    pub async fn refused(&self, method: &str, request: Value, reason: &str) -> Status {
+        let status = match self.try_call(method, request.clone()).await {
+            Ok(reply) => panic!("{method} {request:.300} gave {reply}"),
+            Err(status) => status,
+        };
+        assert_eq!(reason_of(&status), reason, "{method}: {status}");
+        status
+    }
+
+    pub async fn open(&self, method: &str, request: Value) -> Frames {
+        self.try_open(method, encode(describe(method).input(), &request)).await.unwrap()
+    }
+
+    /// Opens a subscription, and waits for its first frame.
+    pub async fn subscribe(&self, method: &str, request: Value) -> Frames {
+        let mut frames = self.open(method, request).await;
+        assert_matches(&frames.next().await, &json!({"batches": null}));
+        frames
+    }
+
+    pub async fn until_subscriptions(&self, count: usize) {
+        let status = || self.call("Admin/Status", json!({}));
+        until("such count", async || status().await["subscriptions"] == count.to_string()).await;
+    }
+
+    /// Adds an entry with one field for each ID.
+    pub async fn append(&self, key: &str, ids: impl IntoIterator<Item = impl ToString>) {
+        let entry = |id: String| json!({"id": id, "fields": [{"name": "id", "text": id}]});
+        let entries: Vec<Value> = ids.into_iter().map(|id| entry(id.to_string())).collect();
+        self.call("Stream/Add", json!({"key": key, "entries": entries})).await;
+    }
+
+    async fn try_open(&self, method: &str, request: Bytes) -> Result<Frames, Status> {
+        let method = describe(method);
+        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
+        grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+        let call = grpc.server_streaming(tonic::Request::new(request), path.parse().unwrap(), Raw);
+        Ok(Frames { stream: soon("response", call).await?.into_inner(), message: method.output() })
+    }
+}
+
+fn describe(method: &str) -> MethodDescriptor {
+    let (service, name) = method.split_once('/').unwrap();
+    let service = API.get_service_by_name(&format!("fourfold.v1.{service}Service")).unwrap();
+    service.methods().find(|method| method.name() == name).unwrap()
+}
+
+fn reason_of(status: &Status) -> String {
+    status.get_details_error_info().map(|info| info.reason).unwrap_or_default()
+}
+
+pub struct Frames {
+    stream: Streaming<Bytes>,
+    message: MessageDescriptor,
+}
+
+impl Frames {
+    pub async fn try_next(&mut self) -> Result<Option<Value>, Status> {
+        let frame = soon("frame", self.stream.message()).await?;
+        Ok(frame.map(|bytes| decode(self.message.clone(), bytes)))
+    }
+
+    pub async fn next(&mut self) -> Value {
+        self.try_next().await.unwrap().expect("another frame")
+    }
+
+    /// Exactly this many entries, from however many frames.
+    pub async fn entries(&mut self, count: usize) -> Vec<Value> {
+        let mut entries = Vec::new();
+        while entries.len() < count {
+            let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+            entries.extend(
+                list(&self.next().await["batches"]).iter().flat_map(|it| list(&it["entries"])),
+            );
+        }
+        assert_eq!(entries.len(), count, "{entries:?}");
+        entries
+    }
+
+    pub async fn ids(&mut self, count: usize) -> Vec<String> {
+        self.entries(count).await.iter().map(|it| it["id"].as_str().unwrap().into()).collect()
+    }
+
+    /// Expects the stream to end with no further entry. Returns the reason, which is empty for OK.
+    pub async fn end(mut self) -> String {
+        loop {
+            match self.try_next().await {
+                Ok(Some(frame)) => assert_matches(&frame, &json!({"batches": null})),
+                Ok(None) => return String::new(),
+                Err(status) => return format!("{:?} {}", status.code(), reason_of(&status)),
+            }
+        }
+    }
+}
+
+/// Messages that are encoded already.
+struct Raw;
+
+impl Codec for Raw {
+    type Encode = Bytes;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Raw {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, message: Bytes, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put(message);
+        Ok(())
+    }
+}
+
+impl Decoder for Raw {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
+}

@@ -1,0 +1,73 @@
+//! A server in the test's own process, on a real socket, with a clock that the test moves.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+
+use fourfold::node::{Clock, Settings};
+use fourfold::server::{Listen, Server};
+use tempfile::TempDir;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+
+use super::{Client, soon};
+
+pub const START_MS: u64 = 1_800_000_000_000;
+
+pub struct Embedded {
+    pub settings: Settings,
+    pub grpc: SocketAddr,
+    client: Client,
+    time_ms: watch::Sender<u64>,
+    stop: oneshot::Sender<()>,
+    running: JoinHandle<anyhow::Result<()>>,
+    directory: TempDir,
+}
+
+impl Embedded {
+    pub async fn start() -> Self {
+        Self::with(|_| {}).await
+    }
+
+    pub async fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
+        let directory = TempDir::new().unwrap();
+        let (time_ms, shown) = watch::channel(START_MS);
+        let mut settings = Settings::new(directory.path().into(), None);
+        settings.clock = Clock::manual(shown);
+        adjust(&mut settings);
+        Self::launch(settings, time_ms, directory).await
+    }
+
+    /// Shuts down cleanly, and starts again from the checkpoint.
+    pub async fn restart(self) -> Self {
+        let (settings, time_ms) = (self.settings.clone(), self.time_ms.clone());
+        Self::launch(settings, time_ms, self.stop().await).await
+    }
+
+    pub async fn stop(self) -> TempDir {
+        self.stop.send(()).unwrap();
+        soon("shutdown", self.running).await.unwrap().unwrap();
+        self.directory
+    }
+
+    pub fn advance_ms(&self, step: i64) {
+        self.time_ms.send_modify(|now| *now = now.strict_add_signed(step));
+    }
+
+    async fn launch(settings: Settings, time_ms: watch::Sender<u64>, directory: TempDir) -> Self {
+        let listen = Listen { grpc: "127.0.0.1:0".into() };
+        let server = Server::start(settings.clone(), &listen).await.unwrap();
+        let grpc = server.grpc_address().unwrap();
+        let (stop, stopped) = oneshot::channel();
+        let running = tokio::spawn(server.run(async { _ = stopped.await }));
+        let client = Client::connect(grpc).await;
+        Self { settings, grpc, client, time_ms, stop, running, directory }
+    }
+}
+
+impl Deref for Embedded {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}

@@ -1,0 +1,23 @@
+//! Real servers, and a client for them.
+
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
+mod client;
+mod embedded;
+mod process;
+
+pub use client::{Client, Frames, assert_matches, typed};
+pub use embedded::{Embedded, START_MS};
+pub use process::{Process, fourfold};
+
+/// Far longer than anything takes. It only turns a hang into a failure.
+pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+
+pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("no {what} in time"))
+}
+
+/// Asks until the answer is true. Each question is a call to the server, which paces the loop.
+pub async fn until(what: &str, mut is_done: impl AsyncFnMut() -> bool) {
+    soon(what, async { while !is_done().await {} }).await;
+}
