@@ -1,1 +1,77 @@
-fn main() {}
+//! Fourfold beside its peers, on the same data at the same durability. See `docs/performance.md`.
+//!
+//! A shared machine's speed drifts, so the servers take turns in short rounds, and a row's result is
+//! the median of the rounds' ratios.
+
+mod data;
+mod grpc;
+mod measure;
+mod report;
+mod resp;
+mod rows;
+mod servers;
+mod store;
+
+use std::time::Duration;
+
+use clap::Parser;
+
+use report::Results;
+use servers::{Contender, Server};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+pub struct Options {
+    /// The rows to run, by the start of their names. Defaults to all
+    rows: Vec<String>,
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// How long a timed round lasts
+    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
+    time: Duration,
+    /// Multiplies the size of each row's data
+    #[arg(long, default_value_t = 1)]
+    scale: usize,
+    /// Sync once a second, on every server
+    #[arg(long)]
+    relaxed: bool,
+    /// The first is compared with the best of the others
+    #[arg(long, value_delimiter = ',', default_value = "fourfold,redis,valkey")]
+    servers: Vec<Contender>,
+    /// More flags for `fourfold serve`
+    #[arg(long, allow_hyphen_values = true, value_delimiter = ' ')]
+    flags: Vec<String>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    report::print_header();
+    for (name, row) in rows::all(&options) {
+        if !options.rows.is_empty() && !options.rows.iter().any(|it| name.starts_with(it)) {
+            continue;
+        }
+        let mut servers = Vec::new();
+        for &contender in &options.servers {
+            let server = Server::start(contender, &options).await?;
+            row.prepare(&server).await?;
+            server.settle().await?;
+            servers.push(server);
+        }
+        let mut results = Results::new(name, &options.servers);
+        for round in 0..options.rounds {
+            for turn in 0..servers.len() {
+                let at = (round + turn) % servers.len();
+                results.add(at, row.run(&servers[at], round).await?);
+                servers[at].settle().await?;
+            }
+        }
+        results.print();
+    }
+    Ok(())
+}

@@ -46,7 +46,10 @@ async fn recorded_log(seed: u64) -> Vec<Envelope> {
     server.stop().await;
 
     let mut records = Vec::new();
-    let keep = |_, record: &[u8]| Ok(records.push(Envelope::decode(record)?));
+    let keep = |_, record: &[u8]| {
+        records.push(Envelope::decode(record)?);
+        Ok(())
+    };
     Log::open(copy.path(), 1 << 20, Position::default(), keep).unwrap();
     records
 }

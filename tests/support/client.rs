@@ -37,22 +37,23 @@ fn decode(message: MessageDescriptor, bytes: Bytes) -> Value {
 }
 
 /// An object may have more fields than expected. One that is expected to be null must be absent.
+pub fn matches(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().all(|(name, it)| matches(&found[name], it))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| matches(a, b))
+        }
+        (Value::Number(a), Value::Number(b)) => {
+            (a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-4
+        }
+        _ => found == expected,
+    }
+}
+
 #[track_caller]
 pub fn assert_matches(found: &Value, expected: &Value) {
-    fn matches(found: &Value, expected: &Value) -> bool {
-        match (found, expected) {
-            (Value::Object(_), Value::Object(fields)) => {
-                fields.iter().all(|(name, it)| matches(&found[name], it))
-            }
-            (Value::Array(a), Value::Array(b)) => {
-                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| matches(a, b))
-            }
-            (Value::Number(a), Value::Number(b)) => {
-                (a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-4
-            }
-            _ => found == expected,
-        }
-    }
     assert!(matches(found, expected), "\n   found: {found}\nexpected: {expected}");
 }
 
@@ -109,7 +110,8 @@ impl Client {
 
     pub async fn until_subscriptions(&self, count: usize) {
         let status = || self.call("Admin/Status", json!({}));
-        until("such count", async || status().await["subscriptions"] == count.to_string()).await;
+        let count = count.to_string();
+        until("such count", async || status().await["subscriptions"] == count).await;
     }
 
     /// Adds an entry with one field for each ID.

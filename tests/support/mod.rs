@@ -6,7 +6,7 @@ mod client;
 mod embedded;
 mod process;
 
-pub use client::{Client, Frames, assert_matches, typed};
+pub use client::{Client, Frames, assert_matches, matches, typed};
 pub use embedded::{Embedded, START_MS};
 pub use process::{Process, fourfold};
 

@@ -32,6 +32,9 @@ pub struct Entries {
     changed: BTreeSet<u64>,
 }
 
+/// A segment's number, and what it now is. `None` is one that was dropped.
+pub type SegmentChange = (u64, Option<(Summary, Arc<Block>)>);
+
 /// A page of entries.
 #[derive(Debug, Default)]
 pub struct Selection {
@@ -207,8 +210,8 @@ impl Entries {
         Ok(last_removed)
     }
 
-    /// Seals and tidies the changed segments, and returns them. `None` is one that was dropped.
-    pub(super) fn take_dirty(&mut self) -> Vec<(u64, Option<(Summary, Arc<Block>)>)> {
+    /// Seals and tidies the changed segments, and returns them.
+    pub(super) fn take_dirty(&mut self) -> Vec<SegmentChange> {
         if let Some(tail) = self.segments.back_mut() {
             tail.seal();
         }

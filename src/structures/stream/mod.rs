@@ -24,7 +24,7 @@ use either::Either;
 
 pub use block::{BLOCK_ENTRIES, Block, Directory, Loader, Pinned, Stored};
 pub use delivery::{Claim, Claimed, DELIVERIES_MAX, Delivered, Dispatcher, Recount};
-pub use entries::{Entries, Selection};
+pub use entries::{Entries, SegmentChange, Selection};
 pub use group::{Consumer, Group, GroupChanges, Groups, Progress};
 pub use id::{EntryId, IdChoice};
 use lag::Tally;
@@ -103,7 +103,7 @@ pub struct Stream {
 #[derive(Debug)]
 pub struct StreamChanges {
     pub marks: Marks,
-    pub segments: Vec<(u64, Option<(Summary, Arc<Block>)>)>,
+    pub segments: Vec<SegmentChange>,
     pub groups: Vec<(u32, Option<GroupChanges>)>,
 }
 

@@ -1,0 +1,108 @@
+//! One round of one row on one server.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use hdrhistogram::Histogram;
+
+use crate::servers::Server;
+use crate::store::Store;
+
+#[derive(Clone, Copy)]
+pub enum Score {
+    PerSecond(f64),
+    /// Less is better.
+    P99Micros(f64),
+    Bytes(f64),
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub score: Score,
+    pub timing: Option<Timing>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub cpu_us_per_item: f64,
+}
+
+pub struct Stopwatch<'a> {
+    server: &'a Server,
+    started: Instant,
+    cpu_at_start: Duration,
+    latencies_ns: RefCell<Histogram<u64>>,
+    items: Cell<usize>,
+}
+
+impl<'a> Stopwatch<'a> {
+    pub fn start(server: &'a Server) -> Result<Self> {
+        let (cpu_at_start, latencies_ns) = (server.cpu_time()?, Histogram::new(3)?.into());
+        Ok(Self {
+            server,
+            started: Instant::now(),
+            cpu_at_start,
+            latencies_ns,
+            items: Cell::new(0),
+        })
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn items(&self) -> usize {
+        self.items.get()
+    }
+
+    pub fn count(&self, items: usize) {
+        self.items.set(self.items() + items);
+    }
+
+    pub fn record(&self, latency: Duration) {
+        *self.latencies_ns.borrow_mut() += latency.as_nanos() as u64;
+    }
+
+    /// Keeps each caller busy for this long. `call` gets a number of its own, and returns its items.
+    pub async fn drive(
+        &self,
+        callers: usize,
+        time: Duration,
+        call: impl AsyncFn(&mut dyn Store, usize) -> Result<usize>,
+    ) -> Result<()> {
+        let calls = Cell::new(0);
+        let caller = async |mut store: Box<dyn Store>| {
+            while self.elapsed() < time {
+                let sent = Instant::now();
+                self.count(call(&mut *store, calls.replace(calls.get() + 1)).await?);
+                self.record(sent.elapsed());
+            }
+            Ok(())
+        };
+        try_join_all(self.server.connect_many(callers).await?.into_iter().map(caller))
+            .await
+            .map(drop)
+    }
+
+    pub fn rate(&self) -> Result<Sample> {
+        let score = Score::PerSecond(self.items() as f64 / self.elapsed().as_secs_f64());
+        Ok(Sample { score, timing: Some(self.timing()?) })
+    }
+
+    pub fn tail_latency(&self) -> Result<Sample> {
+        let timing = self.timing()?;
+        Ok(Sample { score: Score::P99Micros(timing.p99_us), timing: Some(timing) })
+    }
+
+    fn timing(&self) -> Result<Timing> {
+        let quantile_us =
+            |quantile| self.latencies_ns.borrow().value_at_quantile(quantile) as f64 / 1e3;
+        let cpu_us = (self.server.cpu_time()? - self.cpu_at_start).as_secs_f64() * 1e6;
+        let cpu_us_per_item = cpu_us / self.items() as f64;
+        Ok(Timing { p50_us: quantile_us(0.5), p99_us: quantile_us(0.99), cpu_us_per_item })
+    }
+}

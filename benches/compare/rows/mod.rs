@@ -1,0 +1,70 @@
+//! The work that is measured. Every row checks its results.
+
+mod bitmaps;
+mod geo;
+mod sketches;
+mod streams;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fmt::Debug;
+
+use anyhow::{Result, ensure};
+use tonic::async_trait;
+
+use crate::Options;
+use crate::measure::Sample;
+use crate::servers::Server;
+
+/// Batched writes keep this many calls of this many items in flight.
+const CALLERS: usize = 8;
+const BATCH: usize = 256;
+
+#[async_trait(?Send)]
+pub trait Row {
+    async fn prepare(&self, _: &Server) -> Result<()> {
+        Ok(())
+    }
+
+    async fn run(&self, server: &Server, round: usize) -> Result<Sample>;
+}
+
+pub fn all(options: &Options) -> Vec<(&'static str, Box<dyn Row>)> {
+    let (time, scale, orders) = (options.time, options.scale, &*crate::data::orders().leak());
+    let (users, points, entries) = (100_000_000 * scale, 1_000_000 * scale, 2_000_000 * scale);
+    let search = |limit| geo::Search { time, points, limit, answers: Agreement::default() };
+    vec![
+        ("appends", Box::new(streams::Appends { time, orders, callers: CALLERS, batch: BATCH })),
+        ("single-appends", Box::new(streams::Appends { time, orders, callers: 64, batch: 1 })),
+        ("queue", Box::new(streams::Queue { time, orders })),
+        ("replay", Box::new(streams::Replay { orders, entries })),
+        ("delivery-latency", Box::new(streams::Latency { time, orders })),
+        ("entry-size", Box::new(streams::EntrySize { orders, entries })),
+        ("set-bits", Box::new(bitmaps::SetBits { time, users })),
+        ("count-bits", Box::new(bitmaps::Streak::new(time, users, 1, false))),
+        ("streak-count", Box::new(bitmaps::Streak::new(time, users, 7, false))),
+        ("streak-store", Box::new(bitmaps::Streak::new(time, users, 7, true))),
+        ("add-visitors", Box::new(sketches::Add { time })),
+        (
+            "union-count",
+            Box::new(sketches::Union { time, days: 365 * scale, answers: Agreement::default() }),
+        ),
+        ("moves", Box::new(geo::Moves { time, points })),
+        ("nearest-10", Box::new(search(10))),
+        ("all-nearby", Box::new(search(0))),
+        ("member-size", Box::new(geo::MemberSize { points })),
+    ]
+}
+
+/// Holds every server to the first answer that any gave to a question.
+#[derive(Default)]
+struct Agreement<T>(RefCell<HashMap<usize, T>>);
+
+impl<T: Clone + Debug + PartialEq> Agreement<T> {
+    fn check(&self, question: usize, answer: T) -> Result<()> {
+        let mut answers = self.0.borrow_mut();
+        let first = answers.entry(question).or_insert_with(|| answer.clone());
+        ensure!(*first == answer, "the servers disagree: {first:?} and {answer:?}");
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! The examples in the README and the docs do what they say.
+//!
+//! A shell block that uses `call` is an example. Each "# → " in it shows part of a reply, in order.
+//! Where the text before a block says `kill -9`, the server is killed and started again.
+
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{Process, matches};
+
+const ADDRESS: &str = "127.0.0.1:50051";
+
+fn read(page: &str) -> String {
+    std::fs::read_to_string(format!("{}/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn run_example(example: &str, server: &Process) {
+    let readme = read("README.md");
+    let function = readme.lines().find(|line| line.starts_with("call()")).unwrap();
+    let script =
+        format!("{function}\n{example}").replace(ADDRESS, &server.address("grpc").to_string());
+    let output = Command::new("timeout").args(["60", "bash", "-ec", &script]).output().unwrap();
+    assert!(output.status.success(), "{example}\n{}", String::from_utf8_lossy(&output.stderr));
+
+    let mut replies = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    for (_, shown) in example.lines().filter_map(|line| line.split_once("# → ")) {
+        let expected = serde_json::from_str(shown).unwrap();
+        let is_found = replies.any(|reply| matches(&reply.unwrap(), &expected));
+        assert!(is_found, "no {shown} in\n{}", String::from_utf8_lossy(&output.stdout));
+    }
+}
+
+fn run_examples(page: &str) {
+    let (text, directory) = (read(page), TempDir::new().unwrap());
+    let (mut server, mut examples) = (Process::serve(directory.path(), &[]), 0);
+    let parts: Vec<&str> = text.split("```").collect();
+    for [prose, block] in parts.as_chunks().0 {
+        let Some(example) = block.strip_prefix("sh\n").filter(|it| it.contains("call ")) else {
+            continue;
+        };
+        if prose.contains("`kill -9`") {
+            drop(server);
+            server = Process::serve(directory.path(), &[]);
+        }
+        run_example(example, &server);
+        examples += 1;
+    }
+    assert!(examples > 0, "{page} has no example");
+}
+
+#[test]
+fn the_readme() {
+    run_examples("README.md");
+}
+
+#[test]
+fn the_pages_of_the_families() {
+    run_examples("docs/streams.md");
+}
+
+#[test]
+fn every_reason_is_documented_with_its_code() {
+    let page = read("docs/api.md");
+    for reason in fourfold::api::Reason::ALL {
+        let row = page.lines().find(|line| line.starts_with(&format!("| `{}` |", reason.name())));
+        let code = row.and_then(|row| row.split('`').nth(3)).unwrap_or_default().replace('_', "");
+        assert_eq!(code, format!("{:?}", reason.code()).to_uppercase(), "{reason:?}");
+    }
+}
