@@ -4,6 +4,7 @@
 //!
 //! - [`cli`]: flags and subcommands.
 //! - [`server`]: the listeners around a node.
+//! - [`redis`]: Redis's words, for the RESP listener and the command line.
 //! - [`grpc`]: the services, and errors as statuses.
 //! - [`node`]: admission, the commit loop, subscriptions, timers and checkpoints.
 //! - [`engine`]: the shards, and the commands that read and change them.
@@ -18,6 +19,7 @@ pub mod cli;
 pub mod engine;
 pub mod grpc;
 pub mod node;
+pub mod redis;
 pub mod server;
 pub mod storage;
 pub mod structures;

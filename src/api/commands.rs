@@ -74,6 +74,8 @@ macro_rules! with_commands {
             read StreamInfo(InfoRequest) -> InfoResponse;
             read StreamListGroups(ListGroupsRequest) -> ListGroupsResponse;
             read StreamListConsumers(ListConsumersRequest) -> ListConsumersResponse;
+            upkeep StreamConfigure(ConfigureRequest) -> ConfigureResponse;
+            write StreamImportGroup(ImportGroupRequest) -> ImportGroupResponse;
         }
     };
 }
@@ -119,6 +121,12 @@ macro_rules! conversions {
         )*
 
         impl Command {
+            pub fn rpc(&self) -> Option<Rpc> {
+                self.request.as_ref().map(|request| match request {
+                    $(Request::$variant(_) => Rpc { variant: stringify!($variant) },)*
+                })
+            }
+
             /// Takes the request ID out, leaving what two tries of one request have in common.
             pub fn take_request_id(&mut self) -> String {
                 let id: Option<&mut String> = match &mut self.request {
@@ -131,3 +139,43 @@ macro_rules! conversions {
     };
 }
 with_commands!(conversions);
+
+/// The call that a command stands for. It shows as "BitmapService/SetBit".
+#[derive(Clone, Copy, Debug)]
+pub struct Rpc {
+    /// The family, and then the method.
+    variant: &'static str,
+}
+
+impl std::fmt::Display for Rpc {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let family_len = 1 + self.variant[1..].find(char::is_uppercase).unwrap_or(0);
+        match self.variant.split_at(family_len) {
+            ("Hyperloglog", method) => write!(formatter, "HyperLogLogService/{method}"),
+            (family, method) => write!(formatter, "{family}Service/{method}"),
+        }
+    }
+}
+
+impl Command {
+    /// Whether it may wait for entries.
+    pub fn blocks(&self) -> bool {
+        match &self.request {
+            Some(Request::StreamFetch(fetch)) => fetch.block.is_some(),
+            Some(Request::StreamFetchGroup(fetch)) => fetch.block.is_some(),
+            _ => false,
+        }
+    }
+}
+
+impl ExecuteResponse {
+    /// What each command would have given as a call of its own.
+    pub fn into_outcomes(self) -> Vec<Result<Response>> {
+        let outcome = |reply: Reply| match reply.response {
+            Some(Response::Error(error)) => Err(error.into()),
+            Some(response) => Ok(response),
+            None => Err(Reason::OutcomeUnknown.error("the reply is of a kind that is not known")),
+        };
+        self.results.into_iter().map(outcome).collect()
+    }
+}

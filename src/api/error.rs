@@ -107,6 +107,12 @@ impl From<Error> for CommandError {
     }
 }
 
+impl From<CommandError> for Error {
+    fn from(error: CommandError) -> Self {
+        Reason::from_name(&error.reason).unwrap_or(Reason::OutcomeUnknown).error(error.message)
+    }
+}
+
 /// A user's text inside a message: escaped, and short whatever its length.
 pub struct Quoted<'a>(pub &'a str);
 

@@ -34,6 +34,11 @@ impl<'a> Field<'a> {
 }
 
 impl<'a> FieldValue<'a> {
+    /// For bytes that came with no type: text if they can be.
+    pub fn of(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or(Self::Binary(bytes), Self::Text)
+    }
+
     pub fn as_bytes(self) -> &'a [u8] {
         match self {
             Self::Text(text) => text.as_bytes(),

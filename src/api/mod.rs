@@ -20,8 +20,8 @@ mod generated {
     }
 }
 
-pub use commands::Call;
 pub(crate) use commands::with_commands;
+pub use commands::{Call, Rpc};
 pub use entry::{Entry, NewEntry};
 pub use error::{Error, Quoted, Reason, Result};
 pub use fields::{Field, FieldValue, Fields, InvalidField};
@@ -31,3 +31,6 @@ pub use generated::v1::*;
 
 /// The public API as an encoded `FileDescriptorSet`, comments included.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// A little over 32 MiB, so that a value of that size fits with its key.
+pub const REQUEST_BYTES_MAX: usize = (32 << 20) + (64 << 10);

@@ -1,7 +1,11 @@
 //! The `fourfold` command.
 
+mod import;
 mod serve;
+mod shell;
+mod target;
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -12,14 +16,24 @@ use clap::Parser;
 enum Command {
     /// Run the server
     Serve(serve::Flags),
+    /// Run Redis commands on a server: one, a script, or at a prompt
+    Cli(shell::Flags),
+    /// Copy strings, sorted sets and streams from a running Redis
+    Import(import::Flags),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(flags) => serve::run(flags),
+        Command::Cli(flags) => shell::run(flags),
+        Command::Import(flags) => import::run(flags),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        // A reader such as `head` that has had enough needs no explanation.
+        if error.downcast_ref::<io::Error>().is_none_or(|it| it.kind() != io::ErrorKind::BrokenPipe)
+        {
+            eprintln!("error: {error:#}");
+        }
         ExitCode::FAILURE
     })
 }

@@ -28,6 +28,10 @@ pub struct Flags {
     #[arg(long, env = "FOURFOLD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:50051")]
     listen: String,
 
+    /// The address for Redis's protocol, such as 127.0.0.1:6379. Off by default
+    #[arg(long, env = "FOURFOLD_RESP_LISTEN", value_name = "ADDR")]
+    resp_listen: Option<String>,
+
     /// How many locks the keys are spread over. It can differ from one start to the next
     #[arg(long, env = "FOURFOLD_SHARDS", value_name = "N", default_value = "16", value_parser = shard_count())]
     shards: NonZeroUsize,
@@ -96,8 +100,11 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 async fn serve(flags: Flags) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let server = Server::start(flags.settings(), &Listen { grpc: flags.listen }).await?;
-    tracing::info!(data_dir = ?flags.data_dir, grpc = %server.grpc_address()?, "ready");
+    let settings = flags.settings();
+    let server =
+        Server::start(settings, &Listen { grpc: flags.listen, resp: flags.resp_listen }).await?;
+    let resp = server.resp_address()?.map(tracing::field::display);
+    tracing::info!(data_dir = ?flags.data_dir, grpc = %server.grpc_address()?, resp, "ready");
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}

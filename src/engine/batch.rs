@@ -2,7 +2,6 @@
 
 use super::handler::{Effect, Effort, Handler, Keys, Outcome};
 use super::{Context, check};
-use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{Command, ExecuteResponse, Reason, Reply, Result};
 
@@ -21,12 +20,7 @@ impl<'a> Batch<'a> {
 
     pub fn check(&self) -> Result<()> {
         let check_one = |command: &Command| {
-            let blocks = match &command.request {
-                Some(Request::StreamFetch(fetch)) => fetch.block.is_some(),
-                Some(Request::StreamFetchGroup(fetch)) => fetch.block.is_some(),
-                _ => false,
-            };
-            check::require(!blocks, "block", "cannot be set within a batch")?;
+            check::require(!command.blocks(), "block", "cannot be set within a batch")?;
             command.check()
         };
         check::each("commands", self.0, check_one).map(drop)

@@ -1,6 +1,7 @@
 //! The gRPC front: a service for each family, with health and reflection beside them.
 
 mod codec;
+mod remote;
 mod services;
 mod status;
 
@@ -12,8 +13,10 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 pub use codec::Codec;
+pub use remote::Remote;
 use services::Front;
 
+use crate::api::REQUEST_BYTES_MAX;
 use crate::api::admin_service_server::AdminServiceServer;
 use crate::api::batch_service_server::BatchServiceServer;
 use crate::api::bitmap_service_server::BitmapServiceServer;
@@ -25,9 +28,6 @@ use crate::node::{Caller, Node};
 
 /// Where pages are cut. The item that crosses it still leaves a reply far below 4 MiB.
 pub const REPLY_BYTES: u64 = 1 << 20;
-
-/// A little over 32 MiB, so that a value of that size fits with its key.
-pub const REQUEST_BYTES_MAX: usize = (32 << 20) + (64 << 10);
 
 /// What the health service says, of the server and of each service.
 pub struct Health {

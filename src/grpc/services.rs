@@ -103,6 +103,8 @@ service! {
         info(InfoRequest),
         list_groups(ListGroupsRequest),
         list_consumers(ListConsumersRequest),
+        configure(ConfigureRequest),
+        import_group(ImportGroupRequest),
     }
 
     type ReadStream = Frames<ReadResponse>;

@@ -16,12 +16,17 @@ impl From<Error> for Status {
     }
 }
 
-impl TryFrom<&Status> for Error {
-    type Error = ();
-
-    /// Fails for a status that came from the transport or a proxy.
-    fn try_from(status: &Status) -> Result<Self, ()> {
-        let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN).ok_or(())?;
-        Ok(Reason::from_name(&info.reason).ok_or(())?.error(status.message()))
+impl From<Status> for Error {
+    /// A status with no reason came from the transport or a proxy, and says nothing of the outcome.
+    fn from(status: Status) -> Self {
+        let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN);
+        match info.and_then(|info| Reason::from_name(&info.reason)) {
+            Some(reason) => reason.error(status.message()),
+            None => Reason::OutcomeUnknown.error(format!(
+                "the call failed with {:?}: {}",
+                status.code(),
+                status.message()
+            )),
+        }
     }
 }

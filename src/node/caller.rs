@@ -35,6 +35,12 @@ impl Caller {
         &self.node
     }
 
+    /// Finds what would have a command refused if it were made now.
+    pub fn check(&self, command: &Command) -> Result<()> {
+        validate(command, self.reply_bytes)?;
+        self.check_room(command.effect())
+    }
+
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
         let response = self.execute(request.into()).await?;
         Ok(C::response(response).expect("a command has its own kind of response"))
@@ -85,20 +91,25 @@ impl Caller {
             let found = format!("{} bytes", request_id.len());
             return Err(Error::too_large("request_id", found, REQUEST_ID_BYTES_MAX));
         }
+        self.check_room(action.effect())?;
+        let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
+        if !request_id.is_empty() {
+            proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());
+        }
+        Ok(Proposal { request_id, reply_bytes: self.reply_bytes, ..proposal })
+    }
+
+    fn check_room(&self, effect: Effect) -> Result<()> {
         if let Some(limit) = self.node.settings.max_memory
             && self.node.engine.data_bytes() >= limit
-            && action.effect() == Effect::Write
+            && effect == Effect::Write
         {
             return Err(Reason::OutOfMemory.error(format!(
                 "keys and values have reached --max-memory, {}; delete some, or raise it",
                 ByteSize(limit)
             )));
         }
-        let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
-        if !request_id.is_empty() {
-            proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());
-        }
-        Ok(Proposal { request_id, reply_bytes: self.reply_bytes, ..proposal })
+        Ok(())
     }
 
     pub(super) async fn propose(&self, proposal: Proposal) -> Result<Answer> {

@@ -117,6 +117,10 @@ impl OpenNode {
 }
 
 impl Node {
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     /// Ends every subscription with `UNAVAILABLE`.
     pub fn drain(&self) {
         self.draining.cancel();

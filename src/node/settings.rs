@@ -23,6 +23,8 @@ pub struct Settings {
     /// How long replies are kept for repeated requests, and how many bytes of them.
     pub request_window: Duration,
     pub request_window_bytes: u64,
+    /// The most that a reply may take in a protocol that has no pages.
+    pub unpaged_reply_bytes: u64,
     pub clock: Clock,
 }
 
@@ -40,6 +42,7 @@ impl Settings {
             queue_bytes: (4 * sixteenth(32 * MIB)).max(32 * MIB),
             request_window: Duration::from_secs(600),
             request_window_bytes: sixteenth(64 * MIB),
+            unpaged_reply_bytes: (2 * sixteenth(128 * MIB)).max(32 * MIB),
             clock: Clock::default(),
         }
     }

@@ -9,6 +9,7 @@
 //! 1 object  2 group               GroupRow
 //! 1 object  2 group  1 chunk      ConsumersRow
 //! 1 object  2 group  2 chunk      PendingRow
+//! 1 object  3 chunk               ReceiptsRow
 //! 2 block                         BlockRow
 //! 3 sequence                      RequestRow
 //! 4 0                             CheckpointRow
@@ -33,6 +34,7 @@ pub enum RowKey {
     Group { object: u64, group: u32 },
     Consumers { object: u64, group: u32, chunk: u32 },
     Pending { object: u64, group: u32, chunk: u32 },
+    Receipts { object: u64, chunk: u32 },
     Block(u64),
     Request(u64),
     Checkpoint,
@@ -45,7 +47,8 @@ impl RowKey {
             Self::Part { object, .. }
             | Self::Group { object, .. }
             | Self::Consumers { object, .. }
-            | Self::Pending { object, .. } => Some(object),
+            | Self::Pending { object, .. }
+            | Self::Receipts { object, .. } => Some(object),
             Self::Object(_) | Self::Block(_) | Self::Request(_) | Self::Checkpoint => None,
         }
     }
@@ -61,6 +64,7 @@ impl RowKey {
             Self::Pending { object, group, chunk } => {
                 &[(1, object), (2, group.into()), (2, chunk.into())]
             }
+            Self::Receipts { object, chunk } => &[(1, object), (3, chunk.into())],
             Self::Block(block) => &[(2, block)],
             Self::Request(sequence) => &[(3, sequence)],
             Self::Checkpoint => &[(4, 0)],
@@ -89,6 +93,7 @@ impl RowKey {
                     _ => return None,
                 }
             }
+            [(1, object), (3, chunk)] => Self::Receipts { object, chunk: chunk.try_into().ok()? },
             [(2, block)] => Self::Block(block),
             [(3, sequence)] => Self::Request(sequence),
             [(4, 0)] => Self::Checkpoint,
@@ -111,6 +116,7 @@ mod tests {
             RowKey::Consumers { object, group, chunk: u32::MAX },
             RowKey::Pending { object, group, chunk: 0 },
             RowKey::Group { object, group: 256 },
+            RowKey::Receipts { object, chunk: 0 },
             RowKey::Object(256),
             RowKey::Block(0),
             RowKey::Request(0),

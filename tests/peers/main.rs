@@ -3,4 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod differential;
 mod docs;
+mod import;
+mod redis;

@@ -5,11 +5,14 @@ mod support;
 
 mod api;
 mod bad_input;
+mod cases;
+mod cli;
 mod delivery;
 mod determinism;
 mod keys;
 mod limits;
 mod recovery;
+mod resp;
 mod retries;
 mod scenarios;
 mod subscriptions;

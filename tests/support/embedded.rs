@@ -16,6 +16,7 @@ pub const START_MS: u64 = 1_800_000_000_000;
 pub struct Embedded {
     pub settings: Settings,
     pub grpc: SocketAddr,
+    pub resp: SocketAddr,
     client: Client,
     time_ms: watch::Sender<u64>,
     stop: oneshot::Sender<()>,
@@ -54,13 +55,14 @@ impl Embedded {
     }
 
     async fn launch(settings: Settings, time_ms: watch::Sender<u64>, directory: TempDir) -> Self {
-        let listen = Listen { grpc: "127.0.0.1:0".into() };
+        let listen = Listen { grpc: "127.0.0.1:0".into(), resp: Some("127.0.0.1:0".into()) };
         let server = Server::start(settings.clone(), &listen).await.unwrap();
-        let grpc = server.grpc_address().unwrap();
+        let (grpc, resp) =
+            (server.grpc_address().unwrap(), server.resp_address().unwrap().unwrap());
         let (stop, stopped) = oneshot::channel();
         let running = tokio::spawn(server.run(async { _ = stopped.await }));
         let client = Client::connect(grpc).await;
-        Self { settings, grpc, client, time_ms, stop, running, directory }
+        Self { settings, grpc, resp, client, time_ms, stop, running, directory }
     }
 }
 

@@ -5,10 +5,14 @@
 mod client;
 mod embedded;
 mod process;
+mod resp;
+mod standalone;
 
 pub use client::{Client, Frames, assert_matches, matches, typed};
 pub use embedded::{Embedded, START_MS};
 pub use process::{Process, fourfold};
+pub use resp::{Frame, Resp};
+pub use standalone::{Ran, Standalone, run};
 
 /// Far longer than anything takes. It only turns a hang into a failure.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use prost::Message;
 
 use super::Store;
+use super::load_stream::StreamBuilder;
 use crate::api::internal::*;
 use crate::engine::Engine;
 use crate::engine::shard::Object;
@@ -18,9 +19,9 @@ use crate::structures::bitmap::{Bitmap, Page};
 use crate::structures::geo::{GeoSet, Member};
 use crate::structures::hyperloglog::Sketch;
 use crate::structures::slab::Slab;
-use crate::structures::stream::{Block, Consumer, Group, Pending, Stream};
+use crate::structures::stream::Block;
 
-type BlocksByNumber = HashMap<u64, Arc<Block>>;
+pub(super) type BlocksByNumber = HashMap<u64, Arc<Block>>;
 
 impl Store {
     /// Returns the last record that the checkpoint holds.
@@ -89,14 +90,7 @@ enum Builder {
     Bitmap(Bitmap),
     Sketch(Sketch),
     Geo(Slab<Member>),
-    Stream(Box<Stream>, Vec<GroupBuilder>),
-}
-
-struct GroupBuilder {
-    number: u32,
-    row: GroupRow,
-    consumers: Slab<Consumer>,
-    pending: Slab<Pending>,
+    Stream(Box<StreamBuilder>),
 }
 
 impl Builder {
@@ -109,11 +103,7 @@ impl Builder {
             }
             object_row::Value::Sketch(bytes) => Self::Sketch(Sketch::from_bytes(&bytes).ok()?),
             object_row::Value::Geo(GeoHeader {}) => Self::Geo(Slab::default()),
-            object_row::Value::Stream(header) => {
-                let mut stream = Box::<Stream>::default();
-                stream.set_marks(header.marks()?);
-                Self::Stream(stream, Vec::new())
-            }
+            object_row::Value::Stream(header) => Self::Stream(StreamBuilder::new(header)?),
         })
     }
 
@@ -128,26 +118,7 @@ impl Builder {
                     MembersRow::decode(bytes).ok()?.into_slots()?,
                 );
             }
-            (Self::Stream(stream, _), RowKey::Part { number, .. }) => {
-                let row = SegmentRow::decode(bytes).ok()?;
-                let block = blocks.get(&row.block)?.clone();
-                stream.restore_segment(row.into_summary(number)?, block);
-            }
-            (Self::Stream(_, groups), RowKey::Group { group: number, .. }) => {
-                let (row, consumers, pending) =
-                    (GroupRow::decode(bytes).ok()?, Slab::default(), Slab::default());
-                groups.push(GroupBuilder { number, row, consumers, pending });
-            }
-            (Self::Stream(_, groups), RowKey::Consumers { group, chunk, .. }) => {
-                let group = groups.last_mut().filter(|it| it.number == group)?;
-                group
-                    .consumers
-                    .restore_chunk(chunk, ConsumersRow::decode(bytes).ok()?.into_slots()?);
-            }
-            (Self::Stream(_, groups), RowKey::Pending { group, chunk, .. }) => {
-                let group = groups.last_mut().filter(|it| it.number == group)?;
-                group.pending.restore_chunk(chunk, PendingRow::decode(bytes).ok()?.into_slots()?);
-            }
+            (Self::Stream(stream), _) => stream.add(key, bytes, blocks)?,
             _ => return None,
         }
         Some(())
@@ -158,13 +129,7 @@ impl Builder {
             Self::Bitmap(bitmap) => Value::Bitmap(bitmap),
             Self::Sketch(sketch) => Value::Sketch(sketch),
             Self::Geo(members) => Value::Geo(Box::new(GeoSet::from_slab(members))),
-            Self::Stream(mut stream, groups) => {
-                for GroupBuilder { number, row, consumers, pending } in groups {
-                    let group = Group::restored(row.progress()?, consumers, pending);
-                    stream.restore_group(number, &row.name, group);
-                }
-                Value::Stream(stream)
-            }
+            Self::Stream(stream) => Value::Stream(stream.finish()?),
         })
     }
 }

@@ -5,6 +5,7 @@
 
 mod cut;
 mod load;
+mod load_stream;
 mod rows;
 mod save;
 

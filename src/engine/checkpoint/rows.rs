@@ -3,7 +3,9 @@
 use crate::api::internal::*;
 use crate::structures::geo::Member;
 use crate::structures::slab::{CHUNK_SLOTS, Chunk};
-use crate::structures::stream::{Consumer, EntryId, Marks, Pending, Progress, Summary};
+use crate::structures::stream::{
+    self, Consumer, EntryId, Marks, Pending, Progress, Receipt, StreamChanges, Summary,
+};
 
 fn id(id: EntryId) -> Option<Id> {
     Some(Id { ms: id.ms, seq: id.seq })
@@ -44,8 +46,12 @@ impl MembersRow {
 }
 
 impl StreamHeader {
-    pub(super) fn of(marks: Marks) -> Self {
+    pub(super) fn of(StreamChanges { marks, receipt_terms, .. }: &StreamChanges) -> Self {
         Self {
+            receipt_terms: receipt_terms.map(|terms| {
+                let stream::ReceiptTerms { keep_ms, keep_count, given, repeats } = terms;
+                ReceiptTerms { keep_ms, keep_count, given, repeats }
+            }),
             last_id: id(marks.last_id),
             max_deleted_id: id(marks.max_deleted_id),
             trimmed_through: id(marks.trimmed_through),
@@ -60,6 +66,34 @@ impl StreamHeader {
             trimmed_through: entry_id(self.trimmed_through)?,
             entries_added: self.entries_added,
         })
+    }
+}
+
+impl From<ReceiptTerms> for stream::ReceiptTerms {
+    fn from(ReceiptTerms { keep_ms, keep_count, given, repeats }: ReceiptTerms) -> Self {
+        Self { keep_ms, keep_count, given, repeats }
+    }
+}
+
+impl ReceiptsRow {
+    pub(super) fn of(chunk: &Chunk<Receipt>) -> Self {
+        let item = |(slot, receipt): (u32, &Receipt)| receipts_row::Item {
+            slot,
+            producer: receipt.producer.to_string(),
+            token: receipt.token.to_be_bytes().into(),
+            entry: id(receipt.entry),
+            time_ms: receipt.time_ms,
+            turn: receipt.turn,
+        };
+        Self { items: occupied(chunk).map(item).collect() }
+    }
+
+    pub(super) fn into_slots(self) -> Option<Vec<Option<Receipt>>> {
+        slots(self.items.into_iter().map(|item| {
+            let receipts_row::Item { slot, producer, token, entry, time_ms, turn } = item;
+            let (token, entry) = (u128::from_be_bytes(token.try_into().ok()?), entry_id(entry)?);
+            Some((slot, Receipt { producer: producer.into(), token, entry, time_ms, turn }))
+        }))
     }
 }
 

@@ -50,7 +50,7 @@ fn save_object(
         Changes::Bitmap { len, .. } => Value::Bitmap(*len),
         Changes::Sketch(sketch) => Value::Sketch(sketch.as_bytes().into()),
         Changes::Geo(_) => Value::Geo(GeoHeader {}),
-        Changes::Stream(stream) => Value::Stream(StreamHeader::of(stream.marks)),
+        Changes::Stream(stream) => Value::Stream(StreamHeader::of(stream)),
     };
     let row =
         ObjectRow { key: changed.key.into(), deadline_ms: changed.deadline_ms, value: Some(value) };
@@ -92,7 +92,7 @@ fn save_stream(
         let pending = |chunk| RowKey::Pending { object, group, chunk };
         save_chunks(batch, changes.pending, pending, PendingRow::of)?;
     }
-    Ok(())
+    save_chunks(batch, stream.receipts, |chunk| RowKey::Receipts { object, chunk }, ReceiptsRow::of)
 }
 
 fn save_chunks<C, R: Message>(

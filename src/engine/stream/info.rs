@@ -107,6 +107,7 @@ impl Handler for InfoRequest {
             entries_added: Some(marks.entries_added),
             groups: Some(stream.groups().count()),
             bytes: Some(entries.bytes()),
+            deduplication: Some(stream.receipts().into()),
             ..InfoResponse::default()
         };
         if self.full {

@@ -4,14 +4,17 @@
 //! whoever finishes the [`Outcome`](super::Outcome).
 
 mod claim;
+mod deduplication;
 mod delivery;
 mod groups;
 mod ids;
+mod import;
 mod info;
 mod outlook;
 mod parcel;
 mod pending;
 mod read;
+mod settings;
 mod settle;
 mod write;
 

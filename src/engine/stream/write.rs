@@ -81,7 +81,9 @@ impl Handler for StreamServiceAddRequest {
     fn check(&self) -> Result<()> {
         check::not_empty("entries", &self.entries)?;
         self.trim.as_ref().map(trim).transpose()?;
-        check::each("entries", &self.entries, check_entry).map(drop)
+        check::each("entries", &self.entries, check_entry)?;
+        let deduplication = self.deduplication.as_ref().map(|it| it.check(&self.entries));
+        deduplication.unwrap_or(Ok(())).map_err(|error| error.within("deduplication"))
     }
 
     fn items(&self) -> usize {
@@ -98,12 +100,17 @@ impl Handler for StreamServiceAddRequest {
             None if self.require_stream => return ready(StreamServiceAddResponse::default()),
             None => EntryId::MIN,
         };
-        let ids = self.new_ids(last_id, context.now_ms())?;
+        let now_ms = context.now_ms();
+        let mut ids = self.new_ids(last_id, now_ms)?;
         let stream = context.stream_or_new(&self.key)?;
-        for (&id, entry) in ids.iter().zip(&self.entries) {
-            stream.append(id, entry.fields.as_bytes());
+        if let Some(deduplication) = &self.deduplication {
+            ids = deduplication.append(stream, &self.entries, ids, now_ms);
+        } else {
+            for (&id, entry) in ids.iter().zip(&self.entries) {
+                stream.append(id, entry.fields.as_bytes());
+            }
         }
-        if let Some(rule) = &self.trim {
+        if let Some(rule) = self.trim.as_ref().filter(|_| stream.marks().last_id > last_id) {
             stream.trim(trim(rule)?)?;
         }
         // Spelling the IDs is left to the caller's thread.

@@ -55,7 +55,7 @@ impl Caller {
             streams: from(">"),
             group,
             consumer,
-            limit,
+            limit: limit_or(request.batch_size, limit).min(limit),
             no_ack,
             claim_idle,
             ..Default::default()

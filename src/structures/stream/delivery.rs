@@ -203,6 +203,28 @@ impl Dispatcher<'_> {
         Ok(true)
     }
 
+    /// Makes an ID pending on these terms, whether or not the stream still has its entry.
+    pub fn adopt(
+        &mut self,
+        id: EntryId,
+        owner: Option<ConsumerSlot>,
+        delivered_ms: u64,
+        deliveries: u64,
+    ) -> io::Result<()> {
+        let weight = self.tally.entries.find(id)?.map_or(super::ENTRY_OVERHEAD, |it| it.weight());
+        let delivered_ms = owner.map_or(0, |_| delivered_ms);
+        self.group.pending.put(Pending {
+            id,
+            owner,
+            delivered_ms,
+            deliveries,
+            turn: 0,
+            weight,
+            is_deleted: false,
+        });
+        Ok(())
+    }
+
     /// Moves the cursor, leaving the pending list as it is.
     pub fn seek(&mut self, progress: super::Progress) {
         self.group.progress = self.tally.marks.clamp(progress);

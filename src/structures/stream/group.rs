@@ -126,7 +126,7 @@ impl Group {
         self.pending.remove(id).is_some()
     }
 
-    pub(super) fn mark_active(&mut self, slot: ConsumerSlot, now_ms: u64) {
+    pub fn mark_active(&mut self, slot: ConsumerSlot, now_ms: u64) {
         self.consumers.get_mut(slot).active_ms = Some(now_ms);
     }
 

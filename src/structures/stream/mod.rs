@@ -3,6 +3,7 @@
 //! - `entries`, `segment` and `block`: the entries, most of which are on disk. A payload is opaque
 //!   here. Disk access goes through the [`Stored`] trait, which is why methods return `io::Result`.
 //! - `group` and `pending`: what each group has read, and what it has yet to acknowledge.
+//! - `receipts`: what producers added lately, to tell their repeats.
 //! - `delivery`, `removal` and `lag`: the rules that involve both.
 
 mod block;
@@ -12,13 +13,14 @@ mod group;
 mod id;
 mod lag;
 mod pending;
+mod receipts;
 mod removal;
 mod segment;
 #[cfg(test)]
 mod tests;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use either::Either;
 
@@ -29,8 +31,11 @@ pub use group::{Consumer, Group, GroupChanges, Groups, Progress};
 pub use id::{EntryId, IdChoice};
 use lag::Tally;
 pub use pending::{ConsumerSlot, Pending};
+pub use receipts::{Receipt, ReceiptTerms, Receipts};
 pub use removal::{Deletion, References, Threshold, Trim};
 pub use segment::{Mask, Summary};
+
+use super::slab::Chunk;
 
 /// At least what a reply spends on an entry besides its payload.
 pub const ENTRY_OVERHEAD: u32 = 80;
@@ -97,6 +102,8 @@ pub struct Stream {
     marks: Marks,
     entries: Entries,
     groups: Groups,
+    /// Most streams never need these.
+    receipts: Option<Box<Receipts>>,
 }
 
 /// What changed in a stream since the last checkpoint. `None` is a part that is gone.
@@ -105,6 +112,8 @@ pub struct StreamChanges {
     pub marks: Marks,
     pub segments: Vec<SegmentChange>,
     pub groups: Vec<(u32, Option<GroupChanges>)>,
+    pub receipt_terms: Option<ReceiptTerms>,
+    pub receipts: Vec<(u32, Option<Chunk<Receipt>>)>,
 }
 
 impl Stream {
@@ -118,6 +127,15 @@ impl Stream {
 
     pub fn groups(&self) -> &Groups {
         &self.groups
+    }
+
+    pub fn receipts(&self) -> &Receipts {
+        static NONE: LazyLock<Receipts> = LazyLock::new(Receipts::default);
+        self.receipts.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn receipts_mut(&mut self) -> &mut Receipts {
+        self.receipts.get_or_insert_default()
     }
 
     /// Adds an entry, whose ID must be above `marks().last_id`.
@@ -167,12 +185,15 @@ impl Stream {
             marks: self.marks,
             segments: self.entries.take_dirty(),
             groups: self.groups.take_dirty(),
+            receipt_terms: self.receipts.as_deref().map(Receipts::terms),
+            receipts: self.receipts.as_deref_mut().map(Receipts::take_dirty).unwrap_or_default(),
         }
     }
 
     pub fn mark_all_dirty(&mut self) {
         self.entries.mark_all_dirty();
         self.groups.mark_all_dirty();
+        self.receipts.iter_mut().for_each(|receipts| receipts.mark_all_dirty());
     }
 
     /// Puts back a saved segment. They must come in order of number.
@@ -187,6 +208,7 @@ impl Stream {
 
     /// An estimate that leaves out unsaved payloads, which checkpoints bound. O(1).
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.entries.heap_bytes() + self.groups.heap_bytes()
+        let receipts = self.receipts.as_deref().map_or(0, Receipts::heap_bytes);
+        size_of::<Self>() + self.entries.heap_bytes() + self.groups.heap_bytes() + receipts
     }
 }

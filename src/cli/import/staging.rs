@@ -1,0 +1,93 @@
+//! A key that is being built under another name.
+
+use prost::Message;
+
+use super::{Report, Setback};
+use crate::api::expire_request::Expiry;
+use crate::api::reply::Response;
+use crate::api::*;
+use crate::grpc::Remote;
+
+/// Commands are sent once they take this much, or are this many.
+const BATCH_BYTES: usize = 512 << 10;
+const BATCH_COMMANDS: usize = 16;
+
+/// What an interrupted run leaves behind goes after this long, if no other run replaces it.
+const ABANDONED_MS: i64 = 24 * 3600 * 1000;
+
+pub struct Staging<'a> {
+    remote: &'a Remote,
+    report: &'a Report,
+    key: String,
+    unsent: Vec<Command>,
+    unsent_bytes: usize,
+}
+
+fn delete(key: &str) -> KeyServiceDeleteRequest {
+    KeyServiceDeleteRequest { keys: vec![key.into()], ..Default::default() }
+}
+
+fn expire(key: &str, expiry: Expiry) -> Command {
+    ExpireRequest { key: key.into(), expiry: Some(expiry), ..Default::default() }.into()
+}
+
+impl<'a> Staging<'a> {
+    pub fn new(remote: &'a Remote, destination: &str, report: &'a Report) -> Self {
+        let hash = xxhash_rust::xxh3::xxh3_128(destination.as_bytes());
+        let key = format!("fourfold-import:{hash:032x}");
+        Self { remote, report, unsent: vec![delete(&key).into()], key, unsent_bytes: 0 }
+    }
+
+    pub fn key(&self) -> String {
+        self.key.clone()
+    }
+
+    pub async fn push(&mut self, request: impl Into<Command>) -> Result<(), Setback> {
+        let command = request.into();
+        // Checked here, so that the error does not name a batch that the user never saw.
+        crate::engine::validate(&command, crate::grpc::REPLY_BYTES)?;
+        self.unsent_bytes += command.encoded_len();
+        self.unsent.push(command);
+        if self.unsent_bytes >= BATCH_BYTES || self.unsent.len() >= BATCH_COMMANDS {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn flush(&mut self) -> Result<(), Setback> {
+        self.unsent.push(expire(&self.key, Expiry::Ttl(time::duration(ABANDONED_MS))));
+        self.send().await?;
+        self.report.count_bytes(std::mem::take(&mut self.unsent_bytes));
+        Ok(())
+    }
+
+    /// Gives the key its own name and expiry, in one step.
+    pub async fn publish(
+        &mut self,
+        name: &str,
+        expiry_ms: Option<i64>,
+        replace: bool,
+    ) -> Result<(), Setback> {
+        let expiry = match expiry_ms {
+            Some(ms) => expire(&self.key, Expiry::ExpireTime(time::timestamp(ms))),
+            None => PersistRequest { key: self.key(), ..Default::default() }.into(),
+        };
+        let (key, destination) = (self.key(), name.into());
+        let rename =
+            RenameRequest { key, destination, keep_destination: !replace, ..Default::default() };
+        self.unsent.extend([expiry, rename.into()]);
+        match self.send().await?.pop() {
+            Some(Response::KeyRename(RenameResponse { renamed: Some(true) })) => Ok(()),
+            _ => Err(Setback::Failed("a key of that name appeared in Fourfold meanwhile".into())),
+        }
+    }
+
+    pub async fn discard(self) -> Result<(), Setback> {
+        Ok(self.remote.call(delete(&self.key)).await.map(drop)?)
+    }
+
+    async fn send(&mut self) -> Result<Vec<Response>> {
+        let replies = self.remote.execute_batch(std::mem::take(&mut self.unsent)).await?;
+        replies.into_outcomes().into_iter().collect()
+    }
+}

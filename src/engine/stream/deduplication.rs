@@ -1,0 +1,71 @@
+//! Appends that a producer may repeat.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
+
+use crate::api::*;
+use crate::engine::check;
+use crate::structures::stream::{EntryId, IdChoice, Receipts, Stream};
+
+impl Deduplication {
+    pub(super) fn check(&self, entries: &[NewEntry]) -> Result<()> {
+        check::require(!self.producer.is_empty(), "producer", "is required")?;
+        check::name("producer", &self.producer)?;
+        let is_one_each = self.ids.is_empty() || self.ids.len() == entries.len();
+        check::require(is_one_each, "ids", "must be empty, or have one for each entry")?;
+        check::require(!self.ids.iter().any(String::is_empty), "ids", "has an empty one")?;
+        let is_automatic = |it: &NewEntry| super::ids::choice(&it.id) == Ok(IdChoice::Automatic);
+        check::require(
+            entries.iter().all(is_automatic),
+            "producer",
+            "needs entries with automatic IDs",
+        )
+    }
+
+    /// Adds the entries that are not repeats, under IDs from `fresh`. Returns every entry's ID.
+    pub(super) fn append(
+        &self,
+        stream: &mut Stream,
+        entries: &[NewEntry],
+        fresh: Vec<EntryId>,
+        now_ms: u64,
+    ) -> Vec<EntryId> {
+        stream.receipts_mut().expire(now_ms);
+        let mut fresh = fresh.into_iter();
+        let append = |(at, entry): (usize, &NewEntry)| {
+            let token = self
+                .ids
+                .get(at)
+                .map_or_else(|| digest(&entry.fields), |id| xxh3_128(id.as_bytes()));
+            if let Some(first) = stream.receipts_mut().find(&self.producer, token) {
+                stream.receipts_mut().count_repeat();
+                return first;
+            }
+            let id = fresh.next().expect("there is an ID for each entry");
+            stream.append(id, entry.fields.as_bytes());
+            stream.receipts_mut().give(&self.producer, token, id, now_ms);
+            id
+        };
+        entries.iter().enumerate().map(append).collect()
+    }
+}
+
+/// As in Redis, the order of the fields does not count.
+fn digest(fields: &Fields) -> u128 {
+    let digest =
+        |field: Field| xxh3_128_with_seed(field.value.as_bytes(), xxh3_64(field.name.as_bytes()));
+    fields.iter().map(digest).fold(0, u128::wrapping_add)
+}
+
+impl From<&Receipts> for DeduplicationInfo {
+    fn from(receipts: &Receipts) -> Self {
+        let (terms, (producers, ids)) = (receipts.terms(), receipts.counts());
+        Self {
+            time: Some(time::duration(terms.keep_ms)),
+            ids: Some(terms.keep_count),
+            tracked_producers: Some(producers),
+            tracked_ids: Some(ids),
+            added: Some(terms.given),
+            duplicates: Some(terms.repeats),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+use super::{Plan, plan, unless_cut};
+use crate::api::search_request::{Center, Shape};
+use crate::api::*;
+use crate::redis::Value;
+use crate::redis::fault::{Fault, Result};
+use crate::redis::words::{Words, choose};
+use crate::structures::geo::{LATITUDE_LIMIT, LONGITUDE_LIMIT};
+
+fn position(words: &mut Words) -> Result<Position> {
+    let (longitude, latitude) = (words.float()?, words.float()?);
+    if longitude.abs() > LONGITUDE_LIMIT || latitude.abs() > LATITUDE_LIMIT {
+        return Err(Fault::not_a_position(longitude, latitude));
+    }
+    Ok(Position { longitude: Some(longitude), latitude: Some(latitude) })
+}
+
+fn unit(words: &mut Words) -> Result<i32> {
+    let units = [
+        ("M", DistanceUnit::Meters),
+        ("KM", DistanceUnit::Kilometers),
+        ("FT", DistanceUnit::Feet),
+        ("MI", DistanceUnit::Miles),
+    ];
+    words.choice(&units).map(Into::into)
+}
+
+fn position_value(position: Option<Position>) -> Value {
+    position.map_or(Value::NilArray, |it| Value::array([it.longitude, it.latitude]))
+}
+
+/// Redis rounds after scaling, which can differ from rounding the exact number.
+fn distance_text(distance: f64) -> String {
+    format!("{:.4}", (distance * 1e4).round_ties_even() / 1e4)
+}
+
+pub fn geoadd(words: &mut Words) -> Result<Plan> {
+    let mut request = GeoServiceAddRequest { key: words.name()?, ..Default::default() };
+    let mut counts_changes = false;
+    words.options(|option, _| {
+        match option {
+            "NX" => choose(&mut request.only_if, Presence::Absent.into(), "NX and XX")?,
+            "XX" => choose(&mut request.only_if, Presence::Present.into(), "NX and XX")?,
+            "CH" => counts_changes = true,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    request.members =
+        words.all(|it| Ok(NewMember { position: Some(position(it)?), name: it.name()? }))?;
+    plan(request, move |it| if counts_changes { it.changed } else { it.added })
+}
+
+fn locate(words: &mut Words, describe: fn(Location) -> Value) -> Result<Plan> {
+    let (key, names) = (words.name()?, words.all(Words::name)?);
+    plan(GetRequest { key, names }, move |it| Value::array(it.locations.into_iter().map(describe)))
+}
+
+pub fn geopos(words: &mut Words) -> Result<Plan> {
+    locate(words, |location| position_value(location.position))
+}
+
+pub fn geohash(words: &mut Words) -> Result<Plan> {
+    locate(words, |location| location.score.map(|_| location.geohash).into())
+}
+
+pub fn geodist(words: &mut Words) -> Result<Plan> {
+    let (key, from_member, to_member) = (words.name()?, words.name()?, words.name()?);
+    let unit = words.optional(unit)?.unwrap_or_default();
+    plan(DistanceRequest { key, from_member, to_member, unit }, |it| it.distance.map(distance_text))
+}
+
+/// What the seven search commands share.
+#[derive(Default)]
+struct Search {
+    request: SearchRequest,
+    with_distance: bool,
+    destination: Option<String>,
+    store_distances: bool,
+}
+
+impl Search {
+    fn of(key: String) -> Self {
+        Self { request: SearchRequest { key, ..Default::default() }, ..Self::default() }
+    }
+
+    fn take_radius(&mut self, words: &mut Words) -> Result<()> {
+        self.request.shape = Some(Shape::Radius(words.float()?));
+        self.request.unit = unit(words)?;
+        Ok(())
+    }
+
+    /// Takes an option that every form has.
+    fn take(&mut self, option: &str, words: &mut Words) -> Result<bool> {
+        match option {
+            "WITHDIST" => self.with_distance = true,
+            "WITHHASH" => self.request.with_score = true,
+            "WITHCOORD" => self.request.with_position = true,
+            "ANY" => self.request.any = true,
+            "ASC" => self.request.set_order(SearchOrder::NearestFirst),
+            "DESC" => self.request.set_order(SearchOrder::FarthestFirst),
+            "COUNT" => self.request.limit = words.at_least(1, "COUNT")?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Takes GEOSEARCH's center or shape. Each may be given again, but not in its other form.
+    fn take_area(&mut self, option: &str, words: &mut Words) -> Result<bool> {
+        let request = &mut self.request;
+        match (option, &request.center, &request.shape) {
+            ("FROMMEMBER", None | Some(Center::FromMember(_)), _) => {
+                request.center = Some(Center::FromMember(words.name()?));
+            }
+            ("FROMLONLAT", None | Some(Center::FromPosition(_)), _) => {
+                request.center = Some(Center::FromPosition(position(words)?));
+            }
+            ("BYRADIUS", _, None | Some(Shape::Radius(_))) => self.take_radius(words)?,
+            ("BYBOX", _, None | Some(Shape::Box(_))) => {
+                let (width, height) = (words.float()?, words.float()?);
+                request.shape = Some(Shape::Box(BoxSize { width, height }));
+                request.unit = unit(words)?;
+            }
+            _ => return self.take(option, words),
+        }
+        Ok(true)
+    }
+
+    fn plan(self, words: &Words) -> Result<Plan> {
+        words.end()?;
+        let Self { request, with_distance, destination, store_distances } = self;
+        if request.center.is_none() || request.shape.is_none() {
+            return Err(Fault::syntax("give FROMMEMBER or FROMLONLAT, and BYRADIUS or BYBOX"));
+        }
+        let has_details = with_distance || request.with_score || request.with_position;
+        if let Some(destination) = destination {
+            if has_details {
+                return Err(Fault::syntax(
+                    "a stored search takes no WITHDIST, WITHHASH or WITHCOORD",
+                ));
+            }
+            let search = Some(request);
+            let store =
+                SearchStoreRequest { destination, search, store_distances, ..Default::default() };
+            return plan(store, |it| it.stored);
+        }
+        let describe = move |found: Match| {
+            if !has_details {
+                return Value::from(found.name);
+            }
+            let details = [
+                found.distance.filter(|_| with_distance).map(|it| distance_text(it).into()),
+                found.score.map(|score| Value::Integer(score as i64)),
+                found.position.map(|_| position_value(found.position)),
+            ];
+            Value::array([found.name.into()].into_iter().chain(details.into_iter().flatten()))
+        };
+        plan(request, move |it| {
+            let matches = Value::array(it.matches.into_iter().map(describe));
+            unless_cut(!it.next_page_token.is_empty(), matches)
+        })
+    }
+}
+
+pub fn geosearch(words: &mut Words) -> Result<Plan> {
+    let mut search = Search::of(words.name()?);
+    words.options(|option, words| search.take_area(option, words))?;
+    search.plan(words)
+}
+
+pub fn geosearchstore(words: &mut Words) -> Result<Plan> {
+    let destination = Some(words.name()?);
+    let mut search = Search { destination, ..Search::of(words.name()?) };
+    words.options(|option, words| {
+        search.store_distances |= option == "STOREDIST";
+        Ok(option == "STOREDIST" || search.take_area(option, words)?)
+    })?;
+    search.plan(words)
+}
+
+pub fn around_position(words: &mut Words) -> Result<Center> {
+    position(words).map(Center::FromPosition)
+}
+
+pub fn around_member(words: &mut Words) -> Result<Center> {
+    words.name().map(Center::FromMember)
+}
+
+pub fn georadius(
+    words: &mut Words,
+    center: fn(&mut Words) -> Result<Center>,
+    may_store: bool,
+) -> Result<Plan> {
+    let mut search = Search::of(words.name()?);
+    search.request.center = Some(center(words)?);
+    search.take_radius(words)?;
+    words.options(|option, words| match option {
+        "STORE" | "STOREDIST" if may_store => {
+            search.destination = Some(words.name()?);
+            search.store_distances = option == "STOREDIST";
+            Ok(true)
+        }
+        _ => search.take(option, words),
+    })?;
+    search.plan(words)
+}

@@ -1,0 +1,20 @@
+use super::{Plan, plan};
+use crate::api::*;
+use crate::redis::Value;
+use crate::redis::fault::Result;
+use crate::redis::words::Words;
+
+pub fn pfadd(words: &mut Words) -> Result<Plan> {
+    let (key, binary_elements) = (words.name()?, words.all(|it| it.bytes().map(Vec::from))?);
+    let request = HyperLogLogServiceAddRequest { key, binary_elements, ..Default::default() };
+    plan(request, |it| it.changed)
+}
+
+pub fn pfcount(words: &mut Words) -> Result<Plan> {
+    plan(HyperLogLogServiceCountRequest { keys: words.all(Words::name)? }, |it| it.count)
+}
+
+pub fn pfmerge(words: &mut Words) -> Result<Plan> {
+    let (destination, keys) = (words.name()?, words.all(Words::name)?);
+    plan(MergeRequest { destination, keys, ..Default::default() }, |_| Value::OK)
+}

@@ -1,0 +1,124 @@
+use super::{
+    bound, counted_ids, deletion_codes, entries_value, id, is_id, references_and_ids, span_ms,
+};
+use crate::api::claim_request::Delivered;
+use crate::api::*;
+use crate::redis::Value;
+use crate::redis::commands::{Plan, is_short, plan, unless_cut};
+use crate::redis::fault::Result;
+use crate::redis::words::Words;
+
+pub fn xack(words: &mut Words) -> Result<Plan> {
+    let (key, group, ids) = (words.name()?, words.name()?, words.all(id)?);
+    plan(AckRequest { key, group, ids, ..Default::default() }, |it| it.acknowledged)
+}
+
+pub fn xackdel(words: &mut Words) -> Result<Plan> {
+    let (key, group) = (words.name()?, words.name()?);
+    let (references, ids) = references_and_ids(words)?;
+    let request = AckDeleteRequest { key, group, ids, references, ..Default::default() };
+    plan(request, |it| deletion_codes(it.results()))
+}
+
+pub fn xnack(words: &mut Words) -> Result<Plan> {
+    let (key, group) = (words.name()?, words.name()?);
+    let modes =
+        [("SILENT", NackMode::Silent), ("FAIL", NackMode::Fail), ("FATAL", NackMode::Fatal)];
+    let mode = words.choice(&modes)?.into();
+    let mut request = NackRequest { key, group, mode, ..Default::default() };
+    words.options(|option, words| {
+        match option {
+            "IDS" => request.ids = counted_ids(words)?,
+            "RETRYCOUNT" => request.deliveries = Some(words.at_least(0, option)?),
+            "FORCE" => request.force = true,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    plan(request, |it| it.released)
+}
+
+fn claimed(entries: Vec<Entry>, ids_only: bool) -> Value {
+    if ids_only {
+        Value::array(entries.iter().map(|it| it.id.as_str()))
+    } else {
+        entries_value(entries)
+    }
+}
+
+pub fn xclaim(words: &mut Words) -> Result<Plan> {
+    let (key, group, consumer) = (words.name()?, words.name()?, words.name()?);
+    let min_idle = words.clamped_ms()?;
+    let mut request = ClaimRequest { key, group, consumer, min_idle, ..Default::default() };
+    while words.peek().is_some_and(is_id) {
+        request.ids.push(id(words)?);
+    }
+    // A negative number is the same as none.
+    let number = |words: &mut Words| words.integer().map(|it| u64::try_from(it).ok());
+    words.options(|option, words| {
+        match option {
+            "IDLE" => request.delivered = number(words)?.map(time::duration).map(Delivered::Idle),
+            "TIME" => {
+                request.delivered =
+                    number(words)?.map(time::timestamp).map(Delivered::DeliveryTime);
+            }
+            "RETRYCOUNT" => request.deliveries = number(words)?,
+            "FORCE" => request.force = true,
+            "JUSTID" => request.ids_only = true,
+            "LASTID" => request.last_id = id(words)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    let ids_only = request.ids_only;
+    plan(request, move |it| claimed(it.entries, ids_only))
+}
+
+pub fn xautoclaim(words: &mut Words) -> Result<Plan> {
+    let (key, group, consumer) = (words.name()?, words.name()?, words.name()?);
+    let (min_idle, start) = (words.clamped_ms()?, bound(words)?);
+    let mut request =
+        AutoClaimRequest { key, group, consumer, min_idle, start, ..Default::default() };
+    words.options(|option, words| {
+        match option {
+            "COUNT" => request.limit = words.at_least(1, option)?,
+            "JUSTID" => request.ids_only = true,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    })?;
+    let ids_only = request.ids_only;
+    plan(request, move |it| {
+        let next = if it.next_id.is_empty() { "0-0" } else { &it.next_id };
+        Value::array([next.into(), claimed(it.entries, ids_only), Value::array(it.deleted_ids)])
+    })
+}
+
+fn summary(summary: PendingSummaryResponse) -> Value {
+    let id = |id: String| Value::from((!id.is_empty()).then_some(id));
+    let holder = |it: PendingCount| Value::array([it.consumer, it.pending.to_string()]);
+    let holders = match summary.pending {
+        Some(1..) => Value::array(summary.consumers.into_iter().map(holder)),
+        _ => Value::NilArray,
+    };
+    let parts = [summary.pending.into(), id(summary.first_id), id(summary.last_id), holders];
+    unless_cut(summary.truncated, Value::array(parts))
+}
+
+pub fn xpending(words: &mut Words) -> Result<Plan> {
+    let (key, group) = (words.name()?, words.name()?);
+    if words.is_empty() {
+        return plan(PendingSummaryRequest { key, group }, summary);
+    }
+    let min_idle = if words.has("IDLE") { words.clamped_ms()? } else { None };
+    let (start, end, count) = (bound(words)?, bound(words)?, words.clamped()?);
+    let (consumer, limit) = (words.optional(Words::name)?, count.max(1));
+    plan(ListPendingRequest { key, group, start, end, limit, consumer, min_idle }, move |it| {
+        let is_cut = !it.next_id.is_empty() && is_short(&it.entries, limit);
+        let describe = |it: PendingEntry| {
+            let owner = it.consumer.unwrap_or_default();
+            Value::array([it.id.into(), owner.into(), span_ms(it.idle), it.deliveries.into()])
+        };
+        unless_cut(is_cut, Value::array(it.entries.into_iter().take(count as usize).map(describe)))
+    })
+}

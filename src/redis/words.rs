@@ -1,0 +1,145 @@
+//! A command's arguments, read from left to right.
+
+use compact_str::CompactString;
+use prost_types::Duration;
+
+use super::fault::{Fault, Result, Shown};
+use crate::api::time;
+
+/// No keyword is longer.
+const KEYWORD_BYTES_MAX: usize = 24;
+
+pub struct Words<'a> {
+    rest: &'a [&'a [u8]],
+}
+
+/// A word in upper case, to match on.
+pub fn keyword(word: &[u8]) -> CompactString {
+    let mut keyword = CompactString::from_utf8_lossy(&word[..word.len().min(KEYWORD_BYTES_MAX)]);
+    keyword.make_ascii_uppercase();
+    keyword
+}
+
+pub fn text(word: &[u8]) -> Result<&str> {
+    str::from_utf8(word).map_err(|_| {
+        Fault::err(format_args!("{} is not UTF-8, and only values may be binary", Shown(word)))
+    })
+}
+
+/// Takes only the one spelling of each number, as Redis does: no "+1", "01" or "-0".
+pub fn integer(word: &[u8]) -> Result<i64> {
+    let is_plain = matches!(word, b"0" | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]);
+    let parsed = str::from_utf8(word).ok().and_then(|text| text.parse().ok());
+    parsed.filter(|_| is_plain).ok_or_else(Fault::not_an_integer)
+}
+
+pub fn float(word: &[u8]) -> Result<f64> {
+    let parsed = str::from_utf8(word).ok().and_then(|text| text.parse::<f64>().ok());
+    let spells_infinity = || !word.iter().any(u8::is_ascii_digit);
+    let is_sound = |number: &f64| number.is_finite() || number.is_infinite() && spells_infinity();
+    parsed.filter(is_sound).ok_or_else(Fault::not_a_float)
+}
+
+impl<'a> Words<'a> {
+    pub fn new(words: &'a [&'a [u8]]) -> Self {
+        Self { rest: words }
+    }
+
+    pub fn len(&self) -> usize {
+        self.rest.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    pub fn peek(&self) -> Option<&'a [u8]> {
+        self.rest.first().copied()
+    }
+
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
+        self.rest.split_off_first().copied().ok_or_else(|| Fault::syntax("a value is missing"))
+    }
+
+    /// A key, group, consumer, member or pattern.
+    pub fn name(&mut self) -> Result<String> {
+        text(self.bytes()?).map(String::from)
+    }
+
+    pub fn integer(&mut self) -> Result<i64> {
+        integer(self.bytes()?)
+    }
+
+    pub fn at_least(&mut self, least: u64, what: &str) -> Result<u64> {
+        let number = self.integer()?.try_into().ok().filter(|&number| number >= least);
+        number.ok_or_else(|| Fault::err(format_args!("{what} must be {least} or more")))
+    }
+
+    /// For where Redis reads a negative number as 0.
+    pub fn clamped(&mut self) -> Result<u64> {
+        Ok(self.integer()?.try_into().unwrap_or(0))
+    }
+
+    pub fn clamped_ms(&mut self) -> Result<Option<Duration>> {
+        Ok(Some(time::duration(self.clamped()?)))
+    }
+
+    pub fn float(&mut self) -> Result<f64> {
+        float(self.bytes()?)
+    }
+
+    /// What the next word stands for, if it is one of these keywords.
+    pub fn try_choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        let word = self.peek()?;
+        let &(_, meaning) = choices.iter().find(|it| word.eq_ignore_ascii_case(it.0.as_bytes()))?;
+        self.rest = &self.rest[1..];
+        Some(meaning)
+    }
+
+    pub fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T> {
+        self.try_choice(choices).ok_or_else(|| {
+            let names: Vec<&str> = choices.iter().map(|it| it.0).collect();
+            let found = self.peek().map_or("nothing".into(), |word| Shown(word).to_string());
+            Fault::syntax(format_args!("expected one of {}, and found {found}", names.join(", ")))
+        })
+    }
+
+    /// Takes the next word if it is this keyword.
+    pub fn has(&mut self, keyword: &str) -> bool {
+        self.try_choice(&[(keyword, ())]).is_some()
+    }
+
+    /// Offers each keyword to `take` until it declines one, which is then still to be read.
+    pub fn options(&mut self, mut take: impl FnMut(&str, &mut Self) -> Result<bool>) -> Result<()> {
+        while let before @ [word, after @ ..] = self.rest {
+            self.rest = after;
+            if !take(&keyword(word), self)? {
+                self.rest = before;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn optional<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        (!self.is_empty()).then(|| read(self)).transpose()
+    }
+
+    /// Reads until no word is left.
+    pub fn all<T>(&mut self, mut read: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        std::iter::from_fn(|| self.optional(&mut read).transpose()).collect()
+    }
+
+    pub fn end(&self) -> Result<()> {
+        self.peek().map_or(Ok(()), |word| Err(Fault::unexpected(word)))
+    }
+}
+
+/// Sets one of some options that exclude each other. It may be given twice.
+pub fn choose<T: PartialEq + Default>(chosen: &mut T, choice: T, options: &str) -> Result<()> {
+    if *chosen != T::default() && *chosen != choice {
+        return Err(Fault::syntax(format_args!("{options} exclude each other")));
+    }
+    *chosen = choice;
+    Ok(())
+}

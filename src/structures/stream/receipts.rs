@@ -1,0 +1,155 @@
+//! What producers added lately, so that a repeat gets the first entry's ID and adds nothing.
+//!
+//! **Layout.** Receipts live in a slab, which is what a checkpoint saves. Two indexes are rebuilt on
+//! loading: all receipts by age, and each producer's by token and by age.
+//!
+//! **Invariants.** Turns rise with time, so the oldest receipt is always the next to expire. A
+//! receipt outlives its entry: a repeat of one that was trimmed is still a repeat.
+//!
+//! **Costs.** O(log n) for an append, and about 200 bytes for a receipt.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use compact_str::CompactString;
+
+use super::EntryId;
+use crate::structures::slab::{Chunk, Slab};
+
+const RECEIPT_BYTES: usize = 200;
+const PRODUCER_BYTES: usize = 500;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Receipt {
+    pub producer: CompactString,
+    /// A hash of the producer's own ID for the entry, or of its fields.
+    pub token: u128,
+    pub entry: EntryId,
+    pub time_ms: u64,
+    /// How many receipts the stream had given before this one.
+    pub turn: u64,
+}
+
+/// The part that is saved with the stream's header.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ReceiptTerms {
+    pub keep_ms: u64,
+    /// The most receipts for one producer.
+    pub keep_count: u64,
+    pub given: u64,
+    pub repeats: u64,
+}
+
+impl Default for ReceiptTerms {
+    fn default() -> Self {
+        Self { keep_ms: 100_000, keep_count: 100, given: 0, repeats: 0 }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Producer {
+    by_token: BTreeMap<u128, u32>,
+    by_age: VecDeque<u32>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Receipts {
+    terms: ReceiptTerms,
+    items: Slab<Receipt>,
+    by_turn: BTreeMap<u64, u32>,
+    producers: BTreeMap<CompactString, Producer>,
+    name_bytes: usize,
+}
+
+impl Receipts {
+    pub fn restored(terms: ReceiptTerms, items: Slab<Receipt>) -> Self {
+        let by_turn: BTreeMap<_, _> =
+            items.iter_from(0).map(|(slot, it)| (it.turn, slot)).collect();
+        let mut receipts = Self { terms, items, ..Self::default() };
+        by_turn.into_values().for_each(|slot| receipts.index(slot));
+        receipts
+    }
+
+    pub fn terms(&self) -> ReceiptTerms {
+        self.terms
+    }
+
+    /// How many producers have receipts, and how many they have together.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.producers.len() as u64, self.items.len() as u64)
+    }
+
+    /// As in Redis, other limits start with nothing remembered.
+    pub fn set_limits(&mut self, keep_ms: u64, keep_count: u64) {
+        let terms = ReceiptTerms { keep_ms, keep_count, ..self.terms };
+        if std::mem::replace(&mut self.terms, terms) != terms {
+            self.expire(u64::MAX);
+        }
+    }
+
+    pub fn find(&self, producer: &str, token: u128) -> Option<EntryId> {
+        Some(self.items[*self.producers.get(producer)?.by_token.get(&token)?].entry)
+    }
+
+    pub fn count_repeat(&mut self) {
+        self.terms.repeats += 1;
+    }
+
+    /// The token must be one that `find` does not know.
+    pub fn give(&mut self, producer: &str, token: u128, entry: EntryId, time_ms: u64) {
+        let turn = self.terms.given;
+        self.terms.given += 1;
+        let slot =
+            self.items.insert(Receipt { producer: producer.into(), token, entry, time_ms, turn });
+        self.index(slot);
+        let own = &self.producers[producer].by_age;
+        if own.len() as u64 > self.terms.keep_count {
+            self.forget(own[0]);
+        }
+    }
+
+    pub fn next_expiry_ms(&self) -> Option<u64> {
+        Some(self.items[*self.by_turn.first_key_value()?.1].time_ms + self.terms.keep_ms)
+    }
+
+    pub fn expire(&mut self, now_ms: u64) {
+        while self.next_expiry_ms().is_some_and(|expiry_ms| expiry_ms <= now_ms)
+            && let Some((_, &slot)) = self.by_turn.first_key_value()
+        {
+            self.forget(slot);
+        }
+    }
+
+    pub(super) fn take_dirty(&mut self) -> Vec<(u32, Option<Chunk<Receipt>>)> {
+        self.items.take_dirty()
+    }
+
+    pub(super) fn mark_all_dirty(&mut self) {
+        self.items.mark_all_dirty();
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.items.len() * RECEIPT_BYTES + self.producers.len() * PRODUCER_BYTES + self.name_bytes
+    }
+
+    fn index(&mut self, slot: u32) {
+        let receipt = &self.items[slot];
+        let producer = self.producers.entry(receipt.producer.clone()).or_default();
+        producer.by_token.insert(receipt.token, slot);
+        producer.by_age.push_back(slot);
+        self.by_turn.insert(receipt.turn, slot);
+        self.name_bytes += receipt.producer.len();
+    }
+
+    /// The receipt must be its producer's oldest.
+    fn forget(&mut self, slot: u32) {
+        let receipt = self.items.remove(slot);
+        self.by_turn.remove(&receipt.turn);
+        self.name_bytes -= receipt.producer.len();
+        let producer = self.producers.get_mut(&receipt.producer).expect("a receipt is indexed");
+        producer.by_token.remove(&receipt.token);
+        producer.by_age.pop_front();
+        if producer.by_age.is_empty() {
+            self.producers.remove(&receipt.producer);
+        }
+    }
+}

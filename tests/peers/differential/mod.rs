@@ -1,0 +1,112 @@
+//! Random commands, sent both to Fourfold and to Redis, whose replies must agree.
+//!
+//! `DIFFERENTIAL_COMMANDS` and `DIFFERENTIAL_SEED` give a longer run, or another one.
+
+mod compare;
+mod grammar;
+mod script;
+
+use fourfold::redis::{COMMANDS, quote};
+
+use crate::redis::Redis;
+use crate::support::{Frame, Standalone};
+use script::{Command, Script};
+
+/// An episode starts from an empty server, and has its own seed.
+const EPISODE_COMMANDS: u64 = 2000;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+fn shown(command: &Command) -> String {
+    command.words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+}
+
+#[tokio::test]
+async fn random_commands_get_the_replies_that_redis_gives() {
+    let (redis, mut server) = (Redis::start(), Standalone::start(&["--fsync", "1s"]));
+    let first_seed = setting("DIFFERENTIAL_SEED", 0);
+    let episodes = setting("DIFFERENTIAL_COMMANDS", 120_000).div_ceil(EPISODE_COMMANDS);
+    let (mut faults, mut successes) = (Vec::new(), 0);
+    for seed in first_seed..first_seed + episodes {
+        let (mut script, mut history) = (Script::new(seed), Vec::new());
+        let hello = format!("HELLO {}", 2 + seed % 2);
+        let (mut theirs, mut ours) = (redis.resp(), server.resp());
+        for resp in [&mut theirs, &mut ours] {
+            resp.pipeline(&format!("{hello}\nFLUSHALL"));
+        }
+        'episode: while (history.len() as u64) < EPISODE_COMMANDS {
+            if script.one_in(25) {
+                server = if script.one_in(2) {
+                    server.restart()
+                } else {
+                    server.restart_cleanly().await
+                };
+                ours = server.resp();
+                ours.ask(&hello);
+            }
+            let commands = script.pipeline();
+            for resp in [&mut theirs, &mut ours] {
+                resp.send_all(commands.iter().map(|command| &command.words));
+            }
+            for command in commands {
+                let (expected, found) = (theirs.read(), ours.read());
+                history.push(shown(&command));
+                successes += u64::from(!matches!(expected, Frame::Line('-', _)));
+                if !compare::agree(&command, expected.clone(), found.clone()) {
+                    let file = format!("{}/differential-{seed}.txt", env!("CARGO_TARGET_TMPDIR"));
+                    std::fs::write(&file, history.join("\n")).unwrap();
+                    faults.push(format!(
+                        "{}\n   Redis: {expected:?}\nFourfold: {found:?}\n{file}",
+                        shown(&command)
+                    ));
+                    // Redis must not be left running the rest when the next episode starts.
+                    theirs.send("ECHO end");
+                    ours.send("ECHO end");
+                    for resp in [&mut theirs, &mut ours] {
+                        while resp.read().json() != "end" {}
+                    }
+                    break 'episode;
+                }
+            }
+        }
+        assert!(faults.len() < 20, "{}", faults.join("\n\n"));
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
+    assert!(successes > episodes * EPISODE_COMMANDS / 2, "most commands were refused");
+}
+
+#[test]
+fn every_data_command_is_in_the_scripts() {
+    let is_data = |family| !["connection", "server", "transactions"].contains(&family);
+    for spec in COMMANDS.iter().filter(|it| is_data(it.family) && it.subcommand() != Some("HELP")) {
+        let mut words =
+            script::FAMILIES.iter().copied().flatten().flat_map(|it| it.1.split([' ', '|']));
+        assert!(words.any(|word| word == spec.subcommand().unwrap_or(spec.name)), "{}", spec.name);
+    }
+}
+
+#[test]
+fn every_command_has_the_arity_and_keys_that_redis_gives_it() {
+    let (redis, server) = (Redis::start(), Standalone::start(&[]));
+    let (mut theirs, mut ours) = (redis.resp(), server.resp());
+    for family in ["bitmap", "hyperloglog", "geo", "stream"] {
+        let names = theirs.ask(&format!("COMMAND LIST FILTERBY ACLCAT {family}"));
+        for name in names.as_array().unwrap().iter().map(|name| name.as_str().unwrap()) {
+            let is_offered = ours.ask("COMMAND LIST").as_array().unwrap().contains(&name.into());
+            assert_eq!(
+                is_offered,
+                !["pfdebug", "pfselftest", "xidmprecord"].contains(&name),
+                "{name}"
+            );
+        }
+    }
+    for spec in COMMANDS {
+        let ask = format!("COMMAND INFO {}", spec.parent());
+        let (expected, found) = (theirs.ask(&ask), ours.ask(&ask));
+        for field in [0, 1, 3, 4, 5] {
+            assert_eq!(found[0][field], expected[0][field], "{} {field}", spec.name);
+        }
+    }
+}
