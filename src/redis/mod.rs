@@ -22,7 +22,7 @@ mod table;
 mod value;
 mod words;
 
-pub use commands::Plan;
+pub use commands::{Plan, Render};
 pub use fault::Fault;
 pub use frames::FrameParser;
 pub use listener::serve;

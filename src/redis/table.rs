@@ -93,7 +93,7 @@ pub const COMMANDS: &[Spec] = table! {
         "XDEL" -3 "key id..." Writes(write::xdel);
         "XDELEX" -5 "key [KEEPREF|DELREF|ACKED] IDS n id..." Writes(write::xdelex);
         "XSETID" -3 "key id [ENTRIESADDED n] [MAXDELETEDID id]" Writes(write::xsetid);
-        "XCFGSET" -3 "key [IDMP-DURATION s] [IDMP-MAXSIZE n]" Writes(write::xcfgset);
+        "XCFGSET" -2 "key [IDMP-DURATION s] [IDMP-MAXSIZE n]" Writes(write::xcfgset);
         "XLEN" 2 "key" Reads(read::xlen);
         "XRANGE" -4 "key start end [COUNT n]" Reads(|it| read::xrange(it, false));
         "XREVRANGE" -4 "key end start [COUNT n]" Reads(|it| read::xrange(it, true));

@@ -10,5 +10,6 @@ mod row_key;
 mod rows;
 
 pub use data_dir::DataDir;
+pub use files::seal;
 pub use row_key::{RowKey, Table};
 pub use rows::{RowBatch, Rows};

@@ -7,3 +7,4 @@ mod differential;
 mod docs;
 mod import;
 mod redis;
+mod redis_clients;

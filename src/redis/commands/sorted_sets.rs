@@ -53,9 +53,11 @@ pub fn zscan(words: &mut Words) -> Result<Plan> {
 }
 
 fn scores(min: &[u8], max: &[u8]) -> Result<Range> {
+    // As in Redis, an end with no digits is 0.
+    let score = |word: &[u8]| if word.is_empty() { Ok(0.0) } else { words::float(word) };
     let end = |word: &[u8]| match word {
-        [b'(', excluded @ ..] => words::float(excluded).map(|score| (Some(score), true)),
-        included => words::float(included).map(|score| (Some(score), false)),
+        [b'(', excluded @ ..] => score(excluded).map(|score| (Some(score), true)),
+        included => score(included).map(|score| (Some(score), false)),
     };
     let ((min, exclude_min), (max, exclude_max)) = (end(min)?, end(max)?);
     Ok(Range::Scores(ScoreRange { min, max, exclude_min, exclude_max }))

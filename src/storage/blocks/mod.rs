@@ -12,7 +12,7 @@
 //! **Costs.** A trim costs no I/O. Its space returns when a file has no block left, or when a
 //! checkpoint copies the rest out of one that is mostly empty, up to a file's worth at a time.
 
-mod format;
+pub mod format;
 mod handle;
 
 use std::collections::{BTreeMap, HashMap};

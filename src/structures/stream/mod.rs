@@ -148,10 +148,11 @@ impl Stream {
 
     /// The marks must not contradict the entries.
     pub fn set_marks(&mut self, marks: Marks) {
+        let counts_fewer = marks.entries_added < self.marks.entries_added;
         self.marks = marks;
         self.marks.trimmed_through = marks.trimmed_through.min(marks.last_id);
         self.groups.change_where(
-            |group| group.progress.entries_read > Some(marks.entries_added),
+            |group| counts_fewer && group.progress.entries_read > Some(marks.entries_added),
             |group| group.progress = marks.clamp(group.progress),
         );
     }

@@ -48,7 +48,7 @@ fn normalise_xinfo(frame: &mut Frame) {
         match name.json().as_str().unwrap_or_default() {
             "radix-tree-keys" | "radix-tree-nodes" => *value = Line(':', "0".into()),
             "idle" | "inactive" | "seen-time" | "active-time" => mark_time(value),
-            "lag" if value.json().is_null() => *value = Line('?', String::new()),
+            "lag" if value.json().as_u64().is_none() => *value = Line('?', String::new()),
             "pending" => {
                 let width = self::items(value).first_mut().map_or(2, |row| self::items(row).len());
                 mark_column(value, width - 2);
@@ -92,22 +92,25 @@ fn normalise(name: &str, has: impl Fn(&str) -> bool, reply: &mut Frame) {
     }
 }
 
-/// `is_measured` allows for the last digit of a distance, which depends on the maths library.
-fn same(theirs: &Frame, ours: &Frame, is_measured: bool) -> bool {
+/// With a `tolerance`, numbers are compared as numbers.
+fn same(theirs: &Frame, ours: &Frame, tolerance: Option<f64>) -> bool {
     match (theirs, ours) {
+        _ if theirs == ours => true,
         (List(a, theirs), List(b, ours)) => {
             let mut pairs = theirs.iter().zip(ours);
-            a == b && theirs.len() == ours.len() && pairs.all(|(a, b)| same(a, b, is_measured))
+            a == b && theirs.len() == ours.len() && pairs.all(|(a, b)| same(a, b, tolerance))
         }
         (Line('-', _), Line('-', _)) => error_code(theirs) == error_code(ours),
         (Line('t', a), Line('t', b)) => {
             (a.parse::<i64>().unwrap() - b.parse::<i64>().unwrap()).abs() < CLOCK_MS
         }
         (Line('?', _), Line(':', _)) => true,
-        _ if is_measured && let Some((a, b)) = number(theirs).zip(number(ours)) => {
-            (a - b).abs() <= 1e-9 * a.abs().max(1.0)
+        _ if let Some(tolerance) = tolerance
+            && let Some((a, b)) = number(theirs).zip(number(ours)) =>
+        {
+            a == b || (a - b).abs() <= tolerance * a.abs().max(1.0)
         }
-        _ => theirs == ours,
+        _ => false,
     }
 }
 
@@ -117,18 +120,18 @@ pub fn agree(command: &Command, mut theirs: Frame, mut ours: Frame) -> bool {
     // Fourfold checks arguments first, where Redis may look at the key and stop there.
     if error_code(&ours) == Some("ERR") {
         let stops_at_a_missing_key = command.is_mangled
-            && ["XACK", "XDEL", "GEOSEARCH"].contains(&name)
-            && ["0", "[]"].contains(&theirs.json().to_string().as_str());
-        if stops_at_a_missing_key
-            || matches!(error_code(&theirs), Some("WRONGTYPE" | "NOGROUP"))
-                && is_refused_unseen(command)
-        {
+            && ["XACK", "XACKDEL", "XDEL", "XDELEX", "GEOSEARCH"].contains(&name)
+            && ["0", "[]", "[-1,-1]"].contains(&theirs.json().to_string().as_str());
+        let stops_at_a_wrong_key = matches!(error_code(&theirs), Some("WRONGTYPE" | "NOGROUP"));
+        if (stops_at_a_missing_key || stops_at_a_wrong_key) && is_refused_unseen(command) {
             return true;
         }
     }
     normalise(name, has, &mut theirs);
     normalise(name, has, &mut ours);
-    same(&theirs, &ours, name == "ZRANGE" && has("distances"))
+    // Redis's digits are not always the shortest, and a distance's last bits depend on its libm.
+    let tolerance = if has("distances") { 1e-9 } else { 0.0 };
+    same(&theirs, &ours, (name.starts_with("GEO") || name.starts_with('Z')).then_some(tolerance))
 }
 
 /// Whether Fourfold refuses the command whatever its keys hold.

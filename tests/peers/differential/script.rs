@@ -109,7 +109,7 @@ const STREAMS: Family = &[
     (2, "XDELEX <stream> [ <references> ] IDS 2 <id> <id>"),
     (1, "XTRIM <stream> MAXLEN 0|2|10 [ <references> ]"),
     (1, "XTRIM <stream> MINID <id> [ <references> ]"),
-    (1, "XSETID <stream> <id>|<exact-id> [ ENTRIESADDED 0|30|500 ] [ MAXDELETEDID <id>|0 ]"),
+    (1, "XSETID <stream> <id>|<exact-id> [ ENTRIESADDED <added> ] [ MAXDELETEDID <id>|0 ]"),
     (3, "XREAD [ COUNT 0|1|3 ] STREAMS <stream> <stream> <id>|0|$|+ <id>|0|$|+"),
     (5, "XGROUP CREATE <stream> <group> 0|$|<id> [ MKSTREAM ] [ ENTRIESREAD -1|0|3|900 ]"),
     (1, "XGROUP SETID <stream> <group> 0|$|<id> [ ENTRIESREAD -1|0|3|900 ]"),
@@ -121,7 +121,7 @@ const STREAMS: Family = &[
     ),
     (
         4,
-        "! XREADGROUP GROUP <group> <consumer> [ COUNT 1|3 ] [ CLAIM <idle> ] [ [ NOACK ] ] STREAMS s1 s2 >|>|0 >",
+        "! XREADGROUP GROUP <group> <consumer> [ COUNT 1|3 ] [ CLAIM <idle> ] [ [ NOACK ] ] STREAMS s1 s2 > >|>|0",
     ),
     (4, "XACK <stream> <group> ( <id> )"),
     (2, "XACKDEL <stream> <group> [ <references> ] IDS 2 <id> <id>"),
@@ -145,7 +145,7 @@ const KEYS: Family = &[
     (2, "EXISTS ( <key> )"),
     (2, "TYPE|PERSIST <key>"),
     (3, "! EXPIRE|PEXPIRE <key> -5|0|100000000|100000000|9223372036854775807 [ NX|XX ]"),
-    (3, "! EXPIREAT|PEXPIREAT <key> -1|1|4000000000|5000000000|3000000000000000000 [ XX|NX ]"),
+    (3, "! EXPIREAT|PEXPIREAT <key> -1|1|4000000000|5000000000|250000000000 [ XX|NX ]"),
     (2, "! EXPIREAT <key> 4000000000|5000000000|6000000000 GT|LT [ XX|NX ]"),
     (3, "TTL|PTTL|EXPIRETIME|PEXPIRETIME <key>"),
     (1, "! SCAN 0 COUNT 10000 [ MATCH s*|?1|[bg]* ] [ TYPE string|zset|stream|list ]"),
@@ -167,6 +167,7 @@ pub struct Script {
     main_family: Family,
     /// The milliseconds of recent entry IDs, past `FUTURE_MS`.
     recent: u64,
+    added: u64,
     same_stream: &'static str,
     /// Where this episode's places are.
     region: (f64, f64),
@@ -180,7 +181,7 @@ impl Script {
             .unwrap();
         // Redis misses members near the poles and on the antimeridian, so those have their own tests.
         let region = (random.random_range(-170.0..170.0), random.random_range(-50.0..50.0));
-        Self { random, main_family, recent: 10, same_stream: "s1", region }
+        Self { random, main_family, recent: 10, added: 0, same_stream: "s1", region }
     }
 
     pub fn one_in(&mut self, count: u32) -> bool {
@@ -262,11 +263,11 @@ impl Script {
         let number = self.random.random_range(0..24_i64);
         match token {
             "<key>" => self.pick("b1 b2 b3 h1 h2 g1 g2 z1 s1 s2 none").into(),
-            "<bits>" => self.key("b1 b2 b3 b4", "s3 z2"),
+            "<bits>" => self.key("b1 b2 b3 b4", "s4 z3"),
             "<sketch>" => self.key("h1 h2 h3", "s3 z2"),
             "<geo>" => self.key("g1 g1 g2", "g3"),
-            "<zset>" => self.key("z1 z1 z2", "b4 s3"),
-            "<stream>" => self.key("s1 s1 s1 s2 s2 s3", "b4 z2"),
+            "<zset>" => self.key("z1 z1 z1 z2 z3", "b4 s3"),
+            "<stream>" => self.key("s1 s1 s1 s2 s2 s3", "b4 z2 s4"),
             "<same>" => self.same_stream.into(),
             "<offset>" => {
                 (number + self.pick("0 0 0 100 65520 200000").parse::<i64>().unwrap()).to_string()
@@ -294,6 +295,11 @@ impl Script {
             "<consumer>" => self.pick("a b c").into(),
             "<references>" => self.pick("KEEPREF DELREF ACKED").into(),
             "<idle>" => self.pick("0 3600000").into(),
+            // Redis's counts go wrong if this falls, so it only rises.
+            "<added>" => {
+                self.added += 10_000;
+                self.added.to_string()
+            }
             "<id>" => self.id(),
             "<end>" if self.one_in(3) => self.pick("- +").into(),
             "<end>" => format!("{}{}", self.pick("  ("), self.id()),

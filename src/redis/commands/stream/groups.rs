@@ -17,6 +17,9 @@ fn entries_read(words: &mut Words) -> Result<Option<u64>> {
 
 pub fn create(words: &mut Words) -> Result<Plan> {
     let (key, group, start) = (words.name()?, words.name()?, id_or(words, &["$"])?);
+    if words.len() > 3 {
+        return Err(Fault::arity("XGROUP CREATE"));
+    }
     let mut request = CreateGroupRequest { key, group, start, ..Default::default() };
     words.options(|option, words| {
         match option {

@@ -127,6 +127,9 @@ pub fn xsetid(words: &mut Words) -> Result<Plan> {
 
 pub fn xcfgset(words: &mut Words) -> Result<Plan> {
     let mut request = ConfigureRequest { key: words.name()?, ..Default::default() };
+    if words.is_empty() {
+        return Err(Fault::syntax("give IDMP-DURATION or IDMP-MAXSIZE"));
+    }
     words.options(|option, words| {
         match option {
             "IDMP-DURATION" if request.deduplication_time.is_none() => {

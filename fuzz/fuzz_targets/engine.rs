@@ -1,0 +1,25 @@
+//! An engine with no log.
+
+use std::num::NonZeroUsize;
+
+use fourfold::api::internal::proposal::Action;
+use fourfold::api::internal::{Envelope, Proposal};
+use fourfold::api::reply::Response;
+use fourfold::api::{Command, Result};
+use fourfold::engine::{ENVELOPE_VERSION, Engine, validate};
+
+const REPLY_BYTES: u64 = 1 << 16;
+
+pub fn new() -> Engine {
+    Engine::new(NonZeroUsize::new(2).unwrap())
+}
+
+/// Nothing that passes admission may make apply fail or panic.
+pub fn run(engine: &Engine, command: Command) -> Result<Response> {
+    validate(&command, REPLY_BYTES)?;
+    let action = Some(Action::Command(command));
+    let proposals = vec![Proposal { action, reply_bytes: REPLY_BYTES, ..Default::default() }];
+    let time_ms = engine.time_ms() + 1000;
+    let envelope = Envelope { version: ENVELOPE_VERSION, time_ms, proposals, ..Default::default() };
+    Ok(engine.apply(&envelope, 0).unwrap().outcomes.remove(0)?.finish()?.into_one())
+}
