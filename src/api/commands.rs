@@ -76,6 +76,9 @@ macro_rules! with_commands {
             read StreamListConsumers(ListConsumersRequest) -> ListConsumersResponse;
             upkeep StreamConfigure(ConfigureRequest) -> ConfigureResponse;
             write StreamImportGroup(ImportGroupRequest) -> ImportGroupResponse;
+            upkeep StreamSetGroupPolicy(SetGroupPolicyRequest) -> SetGroupPolicyResponse;
+            upkeep StreamExtend(ExtendRequest) -> ExtendResponse;
+            write StreamRedrive(RedriveRequest) -> RedriveResponse;
         }
     };
 }

@@ -34,6 +34,8 @@ pub struct Applied {
     /// One for each proposal.
     pub outcomes: Vec<Verdict>,
     pub streams: Vec<Touched>,
+    /// Entries that chores added. Like the record's own, they are in memory until a checkpoint.
+    pub moved_bytes: u64,
 }
 
 impl Engine {
@@ -50,7 +52,7 @@ impl Engine {
         self.requests.lock().forget_old(envelope);
 
         let mut applied = Applied::default();
-        self.sweep(&mut applied.streams);
+        self.do_chores(&mut applied)?;
         let mut rest = &envelope.proposals[..];
         while let [next, ..] = rest {
             let homes = if record_bytes >= PARALLEL_RECORD_BYTES {
@@ -70,6 +72,8 @@ impl Engine {
             }
             rest = later;
         }
+        self.do_chores(&mut applied)?;
+        self.sweep(&mut applied.streams);
         Ok(applied)
     }
 
@@ -165,7 +169,7 @@ impl Engine {
         self.shards_of(&proposal.action.as_ref().map(Handler::keys).unwrap_or_default())
     }
 
-    fn with_locked<T>(
+    pub(super) fn with_locked<T>(
         &self,
         numbers: ShardSet,
         streams: &mut Vec<Touched>,
@@ -178,7 +182,7 @@ impl Engine {
         for shard in &mut guards {
             // A negative growth wraps to a subtraction.
             self.data_bytes.fetch_add(shard.settle(streams) as u64, Ordering::Relaxed);
-            if let Some(deadline_ms) = shard.deadline_from(0) {
+            if let Some(deadline_ms) = shard.next_due_ms() {
                 self.next_deadline_ms.fetch_min(deadline_ms, Ordering::Relaxed);
             }
         }

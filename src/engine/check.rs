@@ -12,6 +12,8 @@ pub const NAME_BYTES_MAX: usize = 4096;
 /// The end of the year 9999, the last moment that a `Timestamp` can show.
 const TIME_MS_MAX: u64 = 253_402_300_799_999;
 
+pub const SPAN_MS_MAX: u64 = 36_525 * 86_400_000;
+
 pub fn name(field: impl Display, name: &str) -> Result<()> {
     if name.len() > NAME_BYTES_MAX {
         return Err(Error::too_large(field, format!("{} bytes", name.len()), NAME_BYTES_MAX));
@@ -58,6 +60,13 @@ pub fn duration_ms(field: &str, duration: Option<Duration>) -> Result<Option<u64
     let unsigned =
         |it| u64::try_from(signed_ms(field, it)?).map_err(|_| Error::invalid(field, "is negative"));
     duration.map(unsigned).transpose()
+}
+
+/// A positive duration that is stored or waited out.
+pub fn span_ms(field: &str, duration: Option<Duration>) -> Result<Option<u64>> {
+    let ms = duration_ms(field, duration)?;
+    require(ms != Some(0), field, "must be positive")?;
+    require(ms <= Some(SPAN_MS_MAX), field, "is over 100 years").map(|()| ms)
 }
 
 pub fn ttl_ms(ttl: Duration) -> Result<i64> {

@@ -7,6 +7,7 @@
 //! - `keys`, `bitmap`, `hyperloglog`, `geo` and `stream`: the commands.
 //! - `shard`, `value` and `context`: the state, and a command's view of it.
 //! - `apply`, `read` and `requests`: running commands, and running them once.
+//! - `chores`: what happens as time passes.
 //! - `checkpoint`: the state as rows, both ways.
 
 mod apply;
@@ -14,6 +15,7 @@ mod batch;
 mod bitmap;
 mod check;
 pub mod checkpoint;
+mod chores;
 mod context;
 mod dispatch;
 mod geo;
@@ -51,7 +53,7 @@ pub struct Engine {
     requests: Mutex<RequestWindow>,
     /// The time of the last record. A key is gone exactly when its deadline is not after this.
     time_ms: AtomicU64,
-    /// No later than the earliest deadline of any key.
+    /// No later than the earliest deadline or chore of any key.
     next_deadline_ms: AtomicU64,
     /// Names an object's rows. It differs between replays, and so reaches no result.
     next_object: AtomicU64,

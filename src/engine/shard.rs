@@ -2,7 +2,7 @@
 //!
 //! **Layout.** One B-tree of objects, ordered by a hash of the key. It never stops to rehash, and
 //! the hash serves as SCAN's cursor, which so needs no state and outlives restarts. A second
-//! B-tree orders the keys that expire by their deadlines.
+//! B-tree orders the keys that expire by their deadlines, and a third those that have chores.
 //!
 //! **Invariants.** An object that has expired may still be here; callers look at its deadline.
 //! Every object changed since the last checkpoint is in `dirty`, and every saved one that has
@@ -35,6 +35,8 @@ pub struct Object {
     pub value: Value,
     key: CompactString,
     deadline_ms: Option<u64>,
+    /// Where the object stands in `chores`.
+    chore_ms: Option<u64>,
     id: u64,
     /// What the object last added to the engine's memory estimate.
     counted_bytes: usize,
@@ -49,6 +51,7 @@ impl Object {
             value,
             key: CompactString::default(),
             deadline_ms: None,
+            chore_ms: None,
             id,
             counted_bytes: 0,
             is_touched: false,
@@ -72,6 +75,14 @@ impl Object {
     pub fn is_alive_at(&self, time_ms: u64) -> bool {
         self.deadline_ms.is_none_or(|deadline| deadline > time_ms)
     }
+
+    fn file_chore(&mut self, due_ms: Option<u64>, chores: &mut BTreeSet<(u64, CompactString)>) {
+        if self.chore_ms != due_ms {
+            std::mem::replace(&mut self.chore_ms, due_ms)
+                .map(|ms| chores.remove(&(ms, self.key.clone())));
+            chores.extend(due_ms.map(|ms| (ms, self.key.clone())));
+        }
+    }
 }
 
 /// A stream that a write changed or removed, which its subscribers may need to know.
@@ -86,6 +97,7 @@ pub struct Touched {
 pub struct Shard {
     objects: BTreeMap<Handle, Box<Object>>,
     deadlines: BTreeSet<(u64, Handle)>,
+    chores: BTreeSet<(u64, CompactString)>,
     dirty: BTreeSet<Handle>,
     removed: Vec<u64>,
     /// What `settle` has yet to account for.
@@ -171,6 +183,15 @@ impl Shard {
         Some(self.deadlines.range((time_ms, (0, 0))..).next()?.0)
     }
 
+    pub fn first_chore(&self) -> Option<(u64, CompactString)> {
+        self.chores.first().cloned()
+    }
+
+    /// The earliest deadline or chore.
+    pub fn next_due_ms(&self) -> Option<u64> {
+        self.deadline_from(0).into_iter().chain(self.chores.first().map(|it| it.0)).min()
+    }
+
     /// Frees up to `limit` of the objects that have expired.
     pub fn sweep(&mut self, time_ms: u64, limit: usize) {
         for _ in 0..limit {
@@ -192,6 +213,7 @@ impl Shard {
                 continue;
             };
             object.is_touched = false;
+            object.file_chore(object.value.next_due_ms(), &mut self.chores);
             if !std::mem::replace(&mut object.is_dirty, true) {
                 self.dirty.insert(handle);
             }
@@ -226,6 +248,7 @@ impl Shard {
         let bytes = OBJECT_BYTES + key.len() + object.value.heap_bytes();
         (object.key, object.deadline_ms) = (key.into(), deadline_ms);
         (object.counted_bytes, object.is_saved) = (bytes, true);
+        object.file_chore(object.value.next_due_ms(), &mut self.chores);
         self.deadlines.extend(deadline_ms.map(|ms| (ms, handle)));
         self.objects.insert(handle, object);
         bytes
@@ -237,6 +260,7 @@ impl Shard {
             self.deadlines.remove(&(deadline_ms, handle));
         }
         self.dirty.remove(&handle);
+        object.file_chore(None, &mut self.chores);
         self.freed_bytes += std::mem::take(&mut object.counted_bytes);
         if matches!(object.value, Value::Stream(_)) {
             self.vanished_streams.push(object.key.clone());

@@ -76,6 +76,14 @@ impl Value {
         copy
     }
 
+    /// When time alone will next change the value.
+    pub fn next_due_ms(&self) -> Option<u64> {
+        match self {
+            Self::Stream(stream) => stream.next_due_ms(),
+            Self::Bitmap(_) | Self::Sketch(_) | Self::Geo(_) => None,
+        }
+    }
+
     pub fn heap_bytes(&self) -> usize {
         match self {
             Self::Bitmap(bitmap) => bitmap.heap_bytes(),

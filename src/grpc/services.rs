@@ -105,6 +105,9 @@ service! {
         list_consumers(ListConsumersRequest),
         configure(ConfigureRequest),
         import_group(ImportGroupRequest),
+        set_group_policy(SetGroupPolicyRequest),
+        extend(ExtendRequest),
+        redrive(RedriveRequest),
     }
 
     type ReadStream = Frames<ReadResponse>;

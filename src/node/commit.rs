@@ -157,7 +157,7 @@ impl Node {
         let applied = self.engine.apply(envelope, bytes)?;
         *last = position;
         self.pipeline.applied_index.store(position.index, Ordering::Relaxed);
-        self.schedule.count(bytes, started.elapsed());
+        self.schedule.count(bytes + applied.moved_bytes as usize, started.elapsed());
         Ok(applied)
     }
 }

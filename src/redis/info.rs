@@ -88,7 +88,16 @@ pub fn command_info(words: &mut Words) -> Result<Value> {
 }
 
 pub fn command_docs(words: &mut Words) -> Result<Value> {
-    let docs = |spec: &Spec| vec![("summary", spec.usage().into()), ("group", spec.family.into())];
+    let docs = |spec: &Spec| {
+        // redis-cli shows this as the hint, so the whole syntax goes in as one argument.
+        let syntax = Value::map([("name", spec.syntax.into()), ("type", "string".into())]);
+        let arguments = Value::array((!spec.syntax.is_empty()).then_some(syntax));
+        vec![
+            ("summary", spec.usage().into()),
+            ("group", spec.family.into()),
+            ("arguments", arguments),
+        ]
+    };
     let describe = |specs: &[&Spec]| {
         let (first, subcommands) =
             (specs.first()?, specs.iter().filter(|it| it.subcommand().is_some()));

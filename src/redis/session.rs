@@ -50,6 +50,7 @@ struct Transaction {
     is_aborted: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 enum Work {
     Done(Value),
     Run(Plan),

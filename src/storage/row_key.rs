@@ -10,6 +10,7 @@
 //! 1 object  2 group  1 chunk      ConsumersRow
 //! 1 object  2 group  2 chunk      PendingRow
 //! 1 object  3 chunk               ReceiptsRow
+//! 1 object  4 number              DelayedRow
 //! 2 block                         BlockRow
 //! 3 sequence                      RequestRow
 //! 4 0                             CheckpointRow
@@ -35,6 +36,7 @@ pub enum RowKey {
     Consumers { object: u64, group: u32, chunk: u32 },
     Pending { object: u64, group: u32, chunk: u32 },
     Receipts { object: u64, chunk: u32 },
+    Delayed { object: u64, number: u64 },
     Block(u64),
     Request(u64),
     Checkpoint,
@@ -48,7 +50,8 @@ impl RowKey {
             | Self::Group { object, .. }
             | Self::Consumers { object, .. }
             | Self::Pending { object, .. }
-            | Self::Receipts { object, .. } => Some(object),
+            | Self::Receipts { object, .. }
+            | Self::Delayed { object, .. } => Some(object),
             Self::Object(_) | Self::Block(_) | Self::Request(_) | Self::Checkpoint => None,
         }
     }
@@ -65,6 +68,7 @@ impl RowKey {
                 &[(1, object), (2, group.into()), (2, chunk.into())]
             }
             Self::Receipts { object, chunk } => &[(1, object), (3, chunk.into())],
+            Self::Delayed { object, number } => &[(1, object), (4, number)],
             Self::Block(block) => &[(2, block)],
             Self::Request(sequence) => &[(3, sequence)],
             Self::Checkpoint => &[(4, 0)],
@@ -94,6 +98,7 @@ impl RowKey {
                 }
             }
             [(1, object), (3, chunk)] => Self::Receipts { object, chunk: chunk.try_into().ok()? },
+            [(1, object), (4, number)] => Self::Delayed { object, number },
             [(2, block)] => Self::Block(block),
             [(3, sequence)] => Self::Request(sequence),
             [(4, 0)] => Self::Checkpoint,
@@ -117,6 +122,7 @@ mod tests {
             RowKey::Pending { object, group, chunk: 0 },
             RowKey::Group { object, group: 256 },
             RowKey::Receipts { object, chunk: 0 },
+            RowKey::Delayed { object, number: 0 },
             RowKey::Object(256),
             RowKey::Block(0),
             RowKey::Request(0),

@@ -28,6 +28,7 @@ impl Workload {
             0..4 => self.key_command(),
             4..16 => self.string_command(),
             16..26 => self.geo_command(),
+            26..34 => self.queue_command(),
             _ => self.stream_command(),
         }
     }
@@ -105,6 +106,36 @@ impl Workload {
         json!({"id": self.last_id.to_string(), "fields": [{"name": "order", "text": self.below(9).to_string()}, {"text": text}]})
     }
 
+    /// The first stream is left to behave as in Redis.
+    fn queue_command(&mut self) -> Value {
+        let (key, group, ids) =
+            (self.pick(&STREAMS[1..]), self.pick(GROUPS), self.several(40, Self::id));
+        let entries = json!([{"fields": [{"name": "order", "text": self.below(9).to_string()}]}]);
+        match self.below(9) {
+            0..2 => json!({"stream_set_group_policy": {"key": key, "group": group, "policy": {
+                "ack_deadline": self.pick(&["0.03s", "0.3s"]), "backoff": {"initial": "0.01s"},
+                "max_deliveries": 1 + self.below(3), "dead_letter_key": "dead", "max_pending": self.below(400),
+                "order_by_field": self.pick(&["order", ""]), "idle_consumer_timeout": "1s",
+            }}}),
+            2 => json!({"stream_configure": {"key": key, "retention": {
+                "max_bytes": 20_000 + self.below(900_000), "only_acknowledged": self.below(2) == 0, "refuse_when_full": self.below(4) == 0,
+            }}}),
+            3 => json!({"stream_extend": {"key": key, "group": group, "ids": ids}}),
+            4 => {
+                json!({"stream_nack": {"key": key, "group": group, "ids": ids, "delay": "0.05s", "reason": group}})
+            }
+            5 => {
+                json!({"stream_redrive": {"key": key, "group": group, "dead_letter_key": "dead", "limit": 30}})
+            }
+            6 => {
+                json!({"stream_add": {"key": "timed", "entries": entries, "deduplication": {"producer": group}}})
+            }
+            _ => {
+                json!({"stream_add": {"key": "timed", "entries": entries, "delay": self.pick(&["0.02s", "0.4s"])}})
+            }
+        }
+    }
+
     fn stream_command(&mut self) -> Value {
         let (key, group, consumer) =
             (self.pick(STREAMS), self.pick(GROUPS), self.pick(&["a", "b", "c"]));
@@ -160,7 +191,9 @@ pub fn reads() -> Vec<Value> {
     let strings =
         BITMAPS.iter().chain(SKETCHES).map(|key| json!({"bitmap_get_bytes": {"key": key}}));
     let sets = SETS.iter().map(|key| json!({"geo_scan": {"key": key, "limit": 10_000}}));
-    let streams =
-        STREAMS.iter().map(|key| json!({"stream_info": {"key": key, "full": true, "limit": 0}}));
+    let streams = STREAMS
+        .iter()
+        .chain(&["dead", "timed"])
+        .map(|key| json!({"stream_info": {"key": key, "full": true, "limit": 0}}));
     ttls.chain(strings).chain(sets).chain(streams).collect()
 }

@@ -98,7 +98,11 @@ impl Client {
     }
 
     pub async fn open(&self, method: &str, request: Value) -> Frames {
-        self.try_open(method, encode(describe(method).input(), &request)).await.unwrap()
+        self.try_subscribe(method, request).await.unwrap()
+    }
+
+    pub async fn try_subscribe(&self, method: &str, request: Value) -> Result<Frames, Status> {
+        self.try_open(method, encode(describe(method).input(), &request)).await
     }
 
     /// Opens a subscription, and waits for its first frame.

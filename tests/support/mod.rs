@@ -25,3 +25,8 @@ pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
 pub async fn until(what: &str, mut is_done: impl AsyncFnMut() -> bool) {
     soon(what, async { while !is_done().await {} }).await;
 }
+
+/// A number from the environment, for a run that is longer than usual.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}

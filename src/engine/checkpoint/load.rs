@@ -79,7 +79,9 @@ fn load_objects(rows: &Rows, blocks: &BlocksByNumber, engine: &Engine) -> io::Re
         let shard = &engine.shards[engine.shard_of(&row.key)];
         let bytes = shard.write().restore(&row.key, row.deadline_ms, object);
         engine.data_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
-        engine.next_deadline_ms.fetch_min(row.deadline_ms.unwrap_or(u64::MAX), Ordering::Relaxed);
+        engine
+            .next_deadline_ms
+            .fetch_min(shard.read().next_due_ms().unwrap_or(u64::MAX), Ordering::Relaxed);
         engine.next_object.store(id + 1, Ordering::Relaxed);
     }
     Ok(())

@@ -27,6 +27,7 @@ impl StreamBuilder {
     pub fn new(header: StreamHeader) -> Option<Box<Self>> {
         let mut stream = Box::<Stream>::default();
         stream.set_marks(header.marks()?);
+        stream.set_retention(header.retention.unwrap_or_default().checked().ok()?);
         Some(Box::new(Self { header, stream, groups: Vec::new(), receipts: Slab::default() }))
     }
 
@@ -52,6 +53,10 @@ impl StreamBuilder {
             RowKey::Receipts { chunk, .. } => {
                 self.receipts.restore_chunk(chunk, ReceiptsRow::decode(bytes).ok()?.into_slots()?);
             }
+            RowKey::Delayed { number, .. } => {
+                let DelayedRow { due_ms, payload } = DelayedRow::decode(bytes).ok()?;
+                self.stream.delayed_mut().restore(number, due_ms, payload.into());
+            }
             _ => return None,
         }
         Some(())
@@ -63,7 +68,7 @@ impl StreamBuilder {
             stream.restore_group(
                 number,
                 &row.name,
-                Group::restored(row.progress()?, consumers, pending),
+                Group::restored(row.progress()?, row.duties()?, consumers, pending),
             );
         }
         if let Some(terms) = header.receipt_terms {

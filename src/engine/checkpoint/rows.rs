@@ -1,10 +1,14 @@
 //! Between the structures' pieces and their rows. A `None` is a row that cannot be right.
 
+use std::sync::Arc;
+
+use crate::api::PendingStage;
 use crate::api::internal::*;
 use crate::structures::geo::Member;
 use crate::structures::slab::{CHUNK_SLOTS, Chunk};
 use crate::structures::stream::{
-    self, Consumer, EntryId, Marks, Pending, Progress, Receipt, StreamChanges, Summary,
+    self, Consumer, Duties, EntryId, GroupChanges, Lane, Marks, Notes, Pending, Progress, Receipt,
+    Stage, StreamChanges, Summary,
 };
 
 fn id(id: EntryId) -> Option<Id> {
@@ -46,8 +50,11 @@ impl MembersRow {
 }
 
 impl StreamHeader {
-    pub(super) fn of(StreamChanges { marks, receipt_terms, .. }: &StreamChanges) -> Self {
+    pub(super) fn of(
+        StreamChanges { marks, receipt_terms, retention, .. }: &StreamChanges,
+    ) -> Self {
         Self {
+            retention: retention.map(Into::into),
             receipt_terms: receipt_terms.map(|terms| {
                 let stream::ReceiptTerms { keep_ms, keep_count, given, repeats } = terms;
                 ReceiptTerms { keep_ms, keep_count, given, repeats }
@@ -125,9 +132,24 @@ impl SegmentRow {
 }
 
 impl GroupRow {
-    pub(super) fn of(name: &str, progress: Progress) -> Self {
-        let Progress { last_delivered, entries_read } = progress;
-        Self { name: name.into(), last_delivered: id(last_delivered), entries_read }
+    pub(super) fn of(GroupChanges { name, progress, duties, .. }: &GroupChanges) -> Self {
+        Self {
+            name: name.to_string(),
+            last_delivered: id(progress.last_delivered),
+            entries_read: progress.entries_read,
+            policy: duties.policy.as_deref().map(Into::into),
+            dead_letters: duties.dead_letters,
+            consumer_review_ms: duties.consumer_review_ms,
+        }
+    }
+
+    pub(super) fn duties(&self) -> Option<Duties> {
+        let policy = self.policy.as_ref().map_or(Ok(None), |it| it.checked()).ok()?.map(Arc::new);
+        Some(Duties {
+            policy,
+            dead_letters: self.dead_letters,
+            consumer_review_ms: self.consumer_review_ms,
+        })
     }
 
     pub(super) fn progress(&self) -> Option<Progress> {
@@ -150,7 +172,7 @@ impl ConsumersRow {
     pub(super) fn into_slots(self) -> Option<Vec<Option<Consumer>>> {
         slots(self.items.into_iter().map(|item| {
             let consumers_row::Item { slot, name, seen_ms, active_ms } = item;
-            Some((slot, Consumer { name: name.into(), seen_ms, active_ms }))
+            Some((slot, Consumer { name: name.into(), seen_ms, active_ms, has_lapsed: false }))
         }))
     }
 }
@@ -160,7 +182,12 @@ impl PendingRow {
         let item = |(slot, pending): (u32, &Pending)| pending_row::Item {
             slot,
             id: id(pending.id),
-            owner: pending.owner,
+            owner: pending.owner(),
+            stage: PendingStage::from(pending.stage).into(),
+            due_ms: pending.due_ms,
+            lane: pending.lane.map_or(0, Lane::get),
+            reason: pending.reason().into(),
+            payload: pending.notes.as_ref().and_then(|it| it.payload.as_deref()).map(Vec::from),
             delivered_ms: pending.delivered_ms,
             deliveries: pending.deliveries,
             turn: pending.turn,
@@ -172,9 +199,22 @@ impl PendingRow {
 
     pub(super) fn into_slots(self) -> Option<Vec<Option<Pending>>> {
         slots(self.items.into_iter().map(|item| {
+            let stage = match item.stage() {
+                PendingStage::Unspecified => return None,
+                PendingStage::Delivered => Stage::Delivered(item.owner?),
+                PendingStage::Nacked => Stage::Nacked,
+                PendingStage::Resting => Stage::Resting,
+                PendingStage::Ready => Stage::Ready,
+                PendingStage::HeldBack => Stage::HeldBack,
+                PendingStage::Doomed => Stage::Doomed,
+            };
+            let notes = Notes { reason: item.reason, payload: item.payload.map(Into::into) };
             let pending = Pending {
                 id: entry_id(item.id)?,
-                owner: item.owner,
+                stage,
+                due_ms: item.due_ms,
+                lane: Lane::new(item.lane),
+                notes: (notes != Notes::default()).then(|| Arc::new(notes)),
                 delivered_ms: item.delivered_ms,
                 deliveries: item.deliveries,
                 turn: item.turn,

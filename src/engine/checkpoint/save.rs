@@ -86,13 +86,22 @@ fn save_stream(
             batch.delete_tree(key)?;
             continue;
         };
-        batch.put(key, GroupRow::of(&changes.name, changes.progress).encode_to_vec())?;
+        batch.put(key, GroupRow::of(&changes).encode_to_vec())?;
         let consumers = |chunk| RowKey::Consumers { object, group, chunk };
         save_chunks(batch, changes.consumers, consumers, ConsumersRow::of)?;
         let pending = |chunk| RowKey::Pending { object, group, chunk };
         save_chunks(batch, changes.pending, pending, PendingRow::of)?;
     }
-    save_chunks(batch, stream.receipts, |chunk| RowKey::Receipts { object, chunk }, ReceiptsRow::of)
+    save_chunks(
+        batch,
+        stream.receipts,
+        |chunk| RowKey::Receipts { object, chunk },
+        ReceiptsRow::of,
+    )?;
+    stream.delayed.into_iter().try_for_each(|(number, entry)| {
+        let row = entry.map(|(due_ms, payload)| DelayedRow { due_ms, payload: payload.into() });
+        batch.set(RowKey::Delayed { object, number }, row.map(|row| row.encode_to_vec()))
+    })
 }
 
 fn save_chunks<C, R: Message>(

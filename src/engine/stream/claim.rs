@@ -7,7 +7,7 @@ use crate::api::*;
 use crate::engine::handler::{Handler, Keys, Outcome};
 use crate::engine::{Context, check};
 use crate::structures::stream::{
-    Claim, Claimed, Delivered, ENTRY_OVERHEAD, EntryId, Pinned, Progress, Recount,
+    Claim, Claimed, Delivered, ENTRY_OVERHEAD, EntryId, Pinned, Recount,
 };
 
 const AUTO_CLAIM_ENTRIES: u64 = 100;
@@ -74,12 +74,7 @@ impl Handler for ClaimRequest {
             deliveries: self.deliveries.map_or(recount(self.ids_only), Recount::Set),
             force: self.force,
         };
-        let progress = dispatcher.group.progress();
-        if let Some(last_delivered) = ids::optional("last_id", &self.last_id)?
-            && last_delivered > progress.last_delivered
-        {
-            dispatcher.seek(Progress { last_delivered, ..progress });
-        }
+        dispatcher.skip_to(ids::optional("last_id", &self.last_id)?.unwrap_or_default());
 
         let (mut ids, mut taken, mut left) =
             (ids::list(&self.ids)?.into_iter(), Vec::new(), granted);

@@ -4,39 +4,42 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use crate::api::*;
 use crate::engine::check;
-use crate::structures::stream::{EntryId, IdChoice, Receipts, Stream};
+use crate::structures::stream::{EntryId, Receipts, Stream};
 
 impl Deduplication {
-    pub(super) fn check(&self, entries: &[NewEntry]) -> Result<()> {
+    pub(super) fn check(&self, add: &StreamServiceAddRequest) -> Result<()> {
         check::require(!self.producer.is_empty(), "producer", "is required")?;
         check::name("producer", &self.producer)?;
-        let is_one_each = self.ids.is_empty() || self.ids.len() == entries.len();
+        let is_one_each = self.ids.is_empty() || self.ids.len() == add.entries.len();
         check::require(is_one_each, "ids", "must be empty, or have one for each entry")?;
         check::require(!self.ids.iter().any(String::is_empty), "ids", "has an empty one")?;
-        let is_automatic = |it: &NewEntry| super::ids::choice(&it.id) == Ok(IdChoice::Automatic);
-        check::require(
-            entries.iter().all(is_automatic),
-            "producer",
-            "needs entries with automatic IDs",
-        )
+        check::require(add.has_only_automatic_ids(), "producer", "needs entries with automatic IDs")
+    }
+
+    /// Whether the entry at this place in the request is a repeat.
+    pub(super) fn knows(
+        &self,
+        stream: &Stream,
+        add: &StreamServiceAddRequest,
+        at: usize,
+        now_ms: u64,
+    ) -> bool {
+        stream.receipts().find(&self.producer, self.token(add, at), now_ms).is_some()
     }
 
     /// Adds the entries that are not repeats, under IDs from `fresh`. Returns every entry's ID.
     pub(super) fn append(
         &self,
         stream: &mut Stream,
-        entries: &[NewEntry],
+        add: &StreamServiceAddRequest,
         fresh: Vec<EntryId>,
         now_ms: u64,
     ) -> Vec<EntryId> {
         stream.receipts_mut().expire(now_ms);
         let mut fresh = fresh.into_iter();
         let append = |(at, entry): (usize, &NewEntry)| {
-            let token = self
-                .ids
-                .get(at)
-                .map_or_else(|| digest(&entry.fields), |id| xxh3_128(id.as_bytes()));
-            if let Some(first) = stream.receipts_mut().find(&self.producer, token) {
+            let token = self.token(add, at);
+            if let Some(first) = stream.receipts().find(&self.producer, token, now_ms) {
                 stream.receipts_mut().count_repeat();
                 return first;
             }
@@ -45,7 +48,13 @@ impl Deduplication {
             stream.receipts_mut().give(&self.producer, token, id, now_ms);
             id
         };
-        entries.iter().enumerate().map(append).collect()
+        add.entries.iter().enumerate().map(append).collect()
+    }
+
+    fn token(&self, add: &StreamServiceAddRequest, at: usize) -> u128 {
+        self.ids
+            .get(at)
+            .map_or_else(|| digest(&add.entries[at].fields), |id| xxh3_128(id.as_bytes()))
     }
 }
 

@@ -32,16 +32,22 @@ pub(super) fn room(group: &Group, consumer: &str, in_flight: Allowance) -> Allow
 }
 
 impl FetchGroupRequest {
-    /// Delivers at most `total` entries, and none that would take the consumer past `in_flight`.
+    /// Delivers within a subscriber's limits. Their own `fetch` is not looked at.
     fn deliver(
         &self,
         context: &mut Context,
-        mut total: u64,
-        in_flight: Allowance,
+        limits: &Delivery,
     ) -> Result<Outcome<FetchGroupResponse>> {
+        let (mut total, in_flight) = (limits.total, limits.in_flight());
         let claim_idle_ms = check::duration_ms("claim_idle", self.claim_idle)?;
         for cursor in &self.streams {
-            context.group(&cursor.key, &self.group)?;
+            let policy = context.group(&cursor.key, &self.group)?.1.policy();
+            let is_ordered = policy.is_some_and(|policy| policy.order.is_some());
+            check::require(
+                !(self.no_ack && is_ordered),
+                "no_ack",
+                "cannot keep the order of order_by_field",
+            )?;
         }
         let (mut response, mut parcels) = (FetchGroupResponse::default(), Vec::new());
         for cursor in &self.streams {
@@ -55,14 +61,21 @@ impl FetchGroupRequest {
             }
 
             let mut left = granted;
-            let mut delivered = match (held_after, claim_idle_ms) {
-                (Some(after), _) => dispatcher.deliver_held(consumer, after, &mut left)?,
-                (None, Some(idle_ms)) => dispatcher.deliver_idle(consumer, idle_ms, &mut left)?,
-                (None, None) => Vec::new(),
-            };
-            if held_after.is_none() {
+            let mut delivered = Vec::new();
+            if let Some(after) = held_after {
+                delivered = dispatcher.deliver_held(consumer, after, &mut left)?;
+            } else {
+                // Claims come first, or with no minimum they would take the others again.
+                if let Some(idle_ms) = claim_idle_ms {
+                    delivered = dispatcher.deliver_idle(consumer, idle_ms, &mut left)?;
+                }
+                if !limits.only_new {
+                    delivered.append(&mut dispatcher.deliver_ready(consumer, &mut left)?);
+                }
                 delivered.append(&mut dispatcher.deliver_new(consumer, self.no_ack, &mut left)?);
             }
+            let ack_deadline =
+                dispatcher.group.policy().and_then(|it| it.ack_deadline_ms).map(time::duration);
             let after = dispatcher.group.progress().last_delivered.into();
             drop(dispatcher);
 
@@ -71,9 +84,11 @@ impl FetchGroupRequest {
             response.truncated |= context.reply_bytes_left() == 0 && left.entries > 0;
             response.cursors.push(Cursor { key: cursor.key.clone(), after });
             if held_after.is_some() || !delivered.is_empty() {
-                response
-                    .batches
-                    .push(EntryBatch { key: cursor.key.clone(), ..EntryBatch::default() });
+                response.batches.push(EntryBatch {
+                    key: cursor.key.clone(),
+                    ack_deadline,
+                    ..EntryBatch::default()
+                });
                 parcels.push(Parcel::from(delivered));
             }
         }
@@ -104,11 +119,16 @@ impl Handler for FetchGroupRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        self.deliver(context, u64::MAX, UNLIMITED)
+        self.deliver(context, &Delivery::unlimited())
     }
 }
 
 impl Delivery {
+    pub fn unlimited() -> Self {
+        let (total, max_in_flight, max_in_flight_bytes) = (u64::MAX, u64::MAX, u64::MAX);
+        Self { total, max_in_flight, max_in_flight_bytes, ..Self::default() }
+    }
+
     pub(super) fn in_flight(&self) -> Allowance {
         Allowance { entries: self.max_in_flight, bytes: self.max_in_flight_bytes }
     }
@@ -134,6 +154,6 @@ impl Handler for Delivery {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        self.checked_fetch()?.deliver(context, self.total, self.in_flight())
+        self.checked_fetch()?.deliver(context, self)
     }
 }

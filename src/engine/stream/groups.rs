@@ -2,7 +2,7 @@
 
 use prost_types::Duration;
 
-use super::{check_names, ids};
+use super::{check_names, ids, policy};
 use crate::api::*;
 use crate::engine::handler::{Handler, Keys, Outcome, ready};
 use crate::engine::keys::no_such_key;
@@ -23,11 +23,12 @@ impl Handler for CreateGroupRequest {
     type Response = CreateGroupResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        policy::keys(&self.key, self.policy.as_ref())
     }
 
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)?;
+        policy::checked(&self.key, self.policy.as_ref())?;
         check_progress(&self.start, self.entries_read)
     }
 
@@ -39,12 +40,15 @@ impl Handler for CreateGroupRequest {
         if !self.create_stream {
             context.existing_stream(&self.key)?;
         }
+        let policy = policy::checked(&self.key, self.policy.as_ref())?;
+        policy::check_graveyard(context, policy.as_ref())?;
         let stream = context.stream_or_new(&self.key)?;
         if !stream.create_group(&self.group, progress(stream, &self.start, self.entries_read)?) {
             let (group, key) = (Quoted(&self.group), Quoted(&self.key));
             let message = format!("consumer group {group} already exists on key {key}");
             return Err(Reason::BusyGroup.error(message));
         }
+        context.dispatcher(&self.key, &self.group)?.set_policy(policy)?;
         ready(CreateGroupResponse {})
     }
 }
@@ -122,8 +126,7 @@ impl Handler for DeleteConsumerRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         context.existing_stream(&self.key)?;
-        let held =
-            context.dispatcher(&self.key, &self.group)?.group.remove_consumer(&self.consumer);
+        let held = context.dispatcher(&self.key, &self.group)?.remove_consumer(&self.consumer);
         ready(DeleteConsumerResponse { pending: Some(held.unwrap_or(0)) })
     }
 }

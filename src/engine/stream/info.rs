@@ -1,5 +1,7 @@
 //! XINFO.
 
+use prost::Message;
+
 use super::parcel::Parcel;
 use super::pending::{self, ITEM_BYTES};
 use super::read::select;
@@ -20,6 +22,9 @@ fn group_info(stream: &Stream, (name, group): (&str, &Group)) -> Result<GroupInf
         entries_read: group.progress().entries_read,
         lag: Some(stream.lag(group)?),
         nacked: Some(group.pending().unowned()),
+        policy: group.policy().map(GroupPolicy::from),
+        held_back: Some(group.pending().held_back()),
+        dead_letters: Some(group.dead_letters()),
     })
 }
 
@@ -45,8 +50,10 @@ fn groups_page<'a>(
     stream: &'a Stream,
     start: &str,
 ) -> (Vec<(&'a str, &'a Group)>, Option<&'a str>) {
-    let (page, next) =
-        context.page(stream.groups().iter_from(start), u64::MAX, |it| ITEM_BYTES + it.0.len());
+    let policy_bytes =
+        |group: &Group| group.policy().map_or(0, |it| GroupPolicy::from(it).encoded_len());
+    let bytes = |(name, group): &(&str, &Group)| ITEM_BYTES + name.len() + policy_bytes(group);
+    let (page, next) = context.page(stream.groups().iter_from(start), u64::MAX, bytes);
     (page, next.map(|(name, _)| name))
 }
 
@@ -107,6 +114,9 @@ impl Handler for InfoRequest {
             entries_added: Some(marks.entries_added),
             groups: Some(stream.groups().count()),
             bytes: Some(entries.bytes()),
+            retention: stream.retention().map(Retention::from),
+            delayed: Some(stream.delayed().len()),
+            next_due_time: stream.delayed().next_due_ms().map(time::timestamp),
             deduplication: Some(stream.receipts().into()),
             ..InfoResponse::default()
         };

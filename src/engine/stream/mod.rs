@@ -3,7 +3,9 @@
 //! A command picks its entries under the lock, by ID alone. Their fields are read afterwards, by
 //! whoever finishes the [`Outcome`](super::Outcome).
 
+mod add;
 mod claim;
+mod dead_letters;
 mod deduplication;
 mod delivery;
 mod groups;
@@ -13,13 +15,16 @@ mod info;
 mod outlook;
 mod parcel;
 mod pending;
+mod policy;
 mod read;
+mod remove;
 mod settings;
 mod settle;
-mod write;
 
 pub use outlook::Outlook;
 pub use read::Resolve;
+
+use compact_str::CompactString;
 
 use super::{Context, check};
 use crate::api::{Error, Quoted, Reason, Result};
@@ -33,6 +38,22 @@ fn no_group(key: &str, group: &str) -> Error {
 fn check_names(group: &str, consumer: &str) -> Result<()> {
     check::name("group", group)?;
     check::name("consumer", consumer)
+}
+
+/// The other keys that a stream's due work may touch.
+pub(super) fn chore_keys(context: &Context, key: &str) -> Vec<CompactString> {
+    let due =
+        context.stream(key).ok().flatten().map(|it| dead_letters::due_groups(it, context.now_ms()));
+    due.into_iter().flatten().filter_map(|(_, graveyard)| graveyard).collect()
+}
+
+/// Groups come first, so that an entry is a dead letter before retention can take it.
+pub(super) fn do_chores(context: &mut Context, key: &str, allowance: &mut Allowance) -> Result<()> {
+    let now_ms = context.now_ms();
+    for (group, graveyard) in dead_letters::due_groups(context.existing_stream(key)?, now_ms) {
+        dead_letters::run_due(context, (key, &group), graveyard.as_deref(), allowance)?;
+    }
+    Ok(context.stream_or_new(key)?.run_due(now_ms, allowance)?)
 }
 
 impl Context<'_> {

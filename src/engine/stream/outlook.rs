@@ -20,9 +20,26 @@ impl<'a> Outlook<'a> {
         context.group(key, group).map(|(stream, group)| Self { stream, group })
     }
 
-    /// How many entries any consumer could be given. Counting stops once past `enough`.
+    /// How many new entries any consumer could be given. Counting stops once past `enough`.
     pub fn backlog(&self, enough: u64) -> u64 {
-        self.stream.entries().estimate_after(self.group.progress().last_delivered, enough)
+        let (after, intake) = (self.group.progress().last_delivered, self.group.intake());
+        self.stream.entries().estimate_after(after, enough.min(intake)).min(intake)
+    }
+
+    /// How many pending entries wait for any consumer.
+    pub fn retries(&self) -> u64 {
+        self.group.pending().ready()
+    }
+
+    pub fn has_lapsed(&self, consumer: &str) -> bool {
+        self.group.slot_of(consumer).is_some_and(|slot| self.group.consumer(slot).has_lapsed)
+    }
+
+    /// When a waiting consumer should show that it is there, so as not to be removed as idle.
+    pub fn roll_call_ms(&self, consumer: &str) -> Option<u64> {
+        let timeout_ms = self.group.policy()?.consumer_timeout_ms?;
+        let seen_ms = self.group.slot_of(consumer).map(|slot| self.group.consumer(slot).seen_ms);
+        Some(seen_ms.map_or(0, |ms| ms + timeout_ms / 2))
     }
 
     /// Whether the consumer holds less than the delivery's limits.
@@ -34,7 +51,9 @@ impl<'a> Outlook<'a> {
     pub fn claimable_at_ms(&self, min_idle_ms: u64) -> Option<u64> {
         let longest_idle = self.group.pending().by_idleness().next()?;
         Some(
-            longest_idle.owner.map_or(0, |_| longest_idle.delivered_ms.saturating_add(min_idle_ms)),
+            longest_idle
+                .owner()
+                .map_or(0, |_| longest_idle.delivered_ms.saturating_add(min_idle_ms)),
         )
     }
 }

@@ -6,10 +6,23 @@ use super::ids;
 use crate::api::*;
 use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
 use crate::engine::{Context, check};
-use crate::structures::stream::{EntryId, Group, Pending};
+use crate::structures::stream::{EntryId, Group, Pending, Stage};
 
 /// At least what a reply spends on a listed item besides its name.
-pub(super) const ITEM_BYTES: usize = 96;
+pub(super) const ITEM_BYTES: usize = 128;
+
+impl From<Stage> for PendingStage {
+    fn from(stage: Stage) -> Self {
+        match stage {
+            Stage::Delivered(_) => Self::Delivered,
+            Stage::Nacked => Self::Nacked,
+            Stage::Resting => Self::Resting,
+            Stage::Ready => Self::Ready,
+            Stage::HeldBack => Self::HeldBack,
+            Stage::Doomed => Self::Doomed,
+        }
+    }
+}
 
 /// Lists up to `limit` of the items, and also returns the ID of the first one left out.
 pub(super) fn page<'a>(
@@ -18,15 +31,19 @@ pub(super) fn page<'a>(
     items: impl Iterator<Item = &'a Pending>,
     limit: u64,
 ) -> (Vec<PendingEntry>, Option<EntryId>) {
-    let owner = |item: &Pending| item.owner.map(|slot| group.consumer(slot).name.as_str());
-    let bytes = |item: &&Pending| ITEM_BYTES + owner(item).map_or(0, str::len);
+    let owner = |item: &Pending| item.owner().map(|slot| group.consumer(slot).name.as_str());
+    let bytes =
+        |item: &&Pending| ITEM_BYTES + owner(item).map_or(0, str::len) + item.reason().len();
     let (page, next) = context.page(items, check::limit_or(limit, u64::MAX), bytes);
     let describe = |item: &Pending| PendingEntry {
         id: item.id.into(),
         consumer: owner(item).map(String::from),
-        idle: item.owner.map(|_| time::duration(item.idle_ms(context.now_ms()))),
-        delivery_time: item.owner.map(|_| time::timestamp(item.delivered_ms)),
+        idle: item.owner().map(|_| time::duration(item.idle_ms(context.now_ms()))),
+        delivery_time: item.owner().map(|_| time::timestamp(item.delivered_ms)),
         deliveries: Some(item.deliveries),
+        stage: PendingStage::from(item.stage).into(),
+        due_time: item.due_ms.map(time::timestamp),
+        reason: item.reason().into(),
     };
     (page.into_iter().map(describe).collect(), next.map(|item| item.id))
 }

@@ -199,7 +199,11 @@ impl Handler for FetchRequest {
                 if gap.is_some() || !entries.is_empty() {
                     let trimmed_through = gap.map(String::from).unwrap_or_default();
                     let key = cursor.key.clone();
-                    response.batches.push(EntryBatch { key, entries: Vec::new(), trimmed_through });
+                    response.batches.push(EntryBatch {
+                        key,
+                        trimmed_through,
+                        ..Default::default()
+                    });
                     parcels.push(Parcel::from(entries));
                 }
             }

@@ -2,8 +2,51 @@
 
 use crate::api::*;
 use crate::engine::handler::{Handler, Keys, Outcome, ready};
-use crate::engine::keys::no_such_key;
 use crate::engine::{Context, check};
+use crate::structures::stream;
+
+impl Retention {
+    /// `None` for an empty one.
+    pub(in crate::engine) fn checked(self) -> Result<Option<stream::Retention>> {
+        let Self { max_age, max_length, max_bytes, only_acknowledged, refuse_when_full } = self;
+        let max_age_ms = check::span_ms("retention.max_age", max_age)?;
+        let has_size = max_length.or(max_bytes).is_some();
+        let has_limit = has_size || max_age.is_some();
+        check::require(
+            has_size || !refuse_when_full,
+            "retention.refuse_when_full",
+            "needs max_length or max_bytes",
+        )?;
+        let fault = "needs a limit; with a max_length of 0, entries go once they are acknowledged";
+        check::require(has_limit || !only_acknowledged, "retention.only_acknowledged", fault)?;
+        Ok(has_limit.then_some(stream::Retention {
+            max_age_ms,
+            max_length,
+            max_bytes,
+            only_acknowledged,
+            refuse_when_full,
+        }))
+    }
+}
+
+impl From<stream::Retention> for Retention {
+    fn from(retention: stream::Retention) -> Self {
+        let stream::Retention {
+            max_age_ms,
+            max_length,
+            max_bytes,
+            only_acknowledged,
+            refuse_when_full,
+        } = retention;
+        Self {
+            max_age: max_age_ms.map(time::duration),
+            max_length,
+            max_bytes,
+            only_acknowledged,
+            refuse_when_full,
+        }
+    }
+}
 
 impl ConfigureRequest {
     fn keep_ms(&self) -> Result<Option<u64>> {
@@ -23,12 +66,21 @@ impl Handler for ConfigureRequest {
 
     fn check(&self) -> Result<()> {
         self.keep_ms()?;
+        self.retention.map(Retention::checked).transpose()?;
         let fits = self.deduplication_ids.is_none_or(|ids| (1..=10_000).contains(&ids));
         check::require(fits, "deduplication_ids", "must be from 1 to 10000")
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let stream = context.stream_mut(&self.key)?.ok_or_else(|| no_such_key(&self.key))?;
+        if !self.create_stream {
+            context.existing_stream(&self.key)?;
+        }
+        let now_ms = context.now_ms();
+        let stream = context.stream_or_new(&self.key)?;
+        if let Some(retention) = self.retention {
+            stream.set_retention(retention.checked()?);
+            stream.enforce_retention(now_ms)?;
+        }
         let old = stream.receipts().terms();
         let limits = (
             self.keep_ms()?.unwrap_or(old.keep_ms),

@@ -1,11 +1,13 @@
-//! Acknowledging entries, and giving them up.
+//! Acknowledging entries, giving them up, and asking for more time.
 
 use super::ids;
-use super::write::references;
+use super::remove::references;
 use crate::api::*;
 use crate::engine::handler::{Handler, Keys, Outcome, ready};
 use crate::engine::{Context, check};
-use crate::structures::stream::{DELIVERIES_MAX, Deletion, Recount};
+use crate::structures::stream::{Deletion, Dispatcher, EntryId, Failure, Nack};
+
+const REASON_BYTES_MAX: usize = 1024;
 
 impl Handler for AckRequest {
     type Response = AckResponse;
@@ -67,14 +69,35 @@ impl Handler for AckDeleteRequest {
     }
 }
 
+/// Whether the request names no consumer, or the one that holds the entry.
+fn may_settle(dispatcher: &Dispatcher, id: EntryId, consumer: Option<&str>) -> bool {
+    consumer.is_none_or(|name| dispatcher.is_held_by(id, dispatcher.group.slot_of(name)))
+}
+
 impl NackRequest {
-    fn recount(&self) -> Result<Recount> {
-        let by_mode = match check::known("mode", self.mode)? {
-            NackMode::Unspecified | NackMode::Fail => Recount::Keep,
-            NackMode::Silent => Recount::Add(-1),
-            NackMode::Fatal => Recount::Set(DELIVERIES_MAX),
+    fn terms(&self) -> Result<Nack<'_>> {
+        let failure = match check::known("mode", self.mode)? {
+            NackMode::Unspecified | NackMode::Fail => Failure::Counted,
+            NackMode::Silent => Failure::Excused,
+            NackMode::Fatal => Failure::Fatal,
         };
-        Ok(check::count("deliveries", self.deliveries)?.map_or(by_mode, Recount::Set))
+        let delay_ms =
+            check::duration_ms("delay", self.delay)?.map(|ms| ms.min(check::SPAN_MS_MAX));
+        check::require(
+            delay_ms.is_none() || failure != Failure::Fatal,
+            "delay",
+            "cannot go with NACK_MODE_FATAL",
+        )?;
+        check::require(!self.force || self.consumer.is_none(), "force", "cannot go with consumer")?;
+        if self.reason.len() > REASON_BYTES_MAX {
+            return Err(Error::too_large(
+                "reason",
+                format!("{} bytes", self.reason.len()),
+                REASON_BYTES_MAX,
+            ));
+        }
+        let deliveries = check::count("deliveries", self.deliveries)?;
+        Ok(Nack { failure, deliveries, delay_ms, reason: &self.reason, force: self.force })
     }
 }
 
@@ -86,17 +109,48 @@ impl Handler for NackRequest {
     }
 
     fn check(&self) -> Result<()> {
-        check::name("group", &self.group)?;
-        self.recount()?;
+        super::check_names(&self.group, self.consumer())?;
+        self.terms()?;
         ids::check_list(&self.ids)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (recount, mut released) = (self.recount()?, 0);
+        let (terms, mut released) = (self.terms()?, 0);
         let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
         for id in ids::list(&self.ids)? {
-            released += u64::from(dispatcher.nack(id, recount, self.force)?);
+            let may_nack = may_settle(&dispatcher, id, self.consumer.as_deref());
+            released += u64::from(may_nack && dispatcher.nack(id, terms)?);
         }
         ready(NackResponse { released: Some(released) })
+    }
+}
+
+impl Handler for ExtendRequest {
+    type Response = ExtendResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        super::check_names(&self.group, self.consumer())?;
+        check::span_ms("ack_deadline", self.ack_deadline)?;
+        ids::check_list(&self.ids)
+    }
+
+    fn items(&self) -> usize {
+        self.ids.len()
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let (time_ms, mut lost) =
+            (check::span_ms("ack_deadline", self.ack_deadline)?, ids::list(&self.ids)?);
+        let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
+        lost.retain(|&id| {
+            !(may_settle(&dispatcher, id, self.consumer.as_deref())
+                && dispatcher.extend(id, time_ms))
+        });
+        let extended = Some((self.ids.len() - lost.len()) as u64);
+        ready(ExtendResponse { extended, lost_ids: lost.into_iter().map(String::from).collect() })
     }
 }

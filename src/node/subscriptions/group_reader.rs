@@ -11,6 +11,7 @@ use super::pace::{Lull, Pace};
 use crate::api::internal::proposal::Action;
 use crate::api::internal::{Delivery, Proposal};
 use crate::api::*;
+use crate::engine::stream::Outlook;
 use crate::engine::{Answer, Handler, Patience, limit_or, validate};
 use crate::node::queue::Verdict;
 use crate::node::{Caller, Node, shutting_down};
@@ -105,11 +106,7 @@ impl GroupReader {
         Self {
             caller: caller.clone(),
             fetch,
-            limits: Delivery {
-                max_in_flight: u64::MAX,
-                max_in_flight_bytes: u64::MAX,
-                ..Delivery::default()
-            },
+            limits: Delivery::unlimited(),
             proposal: Proposal { reply_bytes: caller.reply_bytes, ..Proposal::default() },
             is_greedy: false,
             pace,
@@ -163,9 +160,17 @@ impl GroupReader {
                 Some(parked) => parked,
                 None => self.park().await?,
             };
+            let clock = &self.caller.node.settings.clock;
             let verdict = tokio::select! {
                 biased;
                 verdict = &mut parked.verdict => verdict,
+                () = clock.reaches(parked.roll_call_ms.unwrap_or(0)), if parked.roll_call_ms.is_some() => {
+                    if parked.withdraw() {
+                        self.answer_roll_call().await?;
+                        continue;
+                    }
+                    (&mut parked.verdict).await
+                }
                 lull = self.pace.lull(&self.caller.node) => match lull {
                     Lull::Heartbeat => {
                         self.parked = Some(parked);
@@ -186,6 +191,14 @@ impl GroupReader {
                 return Ok(Some(fetched));
             }
         }
+    }
+
+    /// A delivery of nothing, which has the groups note that the consumer is here.
+    async fn answer_roll_call(&self) -> Result<()> {
+        let delivery =
+            Delivery { fetch: Some(self.fetch.clone()), total: 0, ..self.limits.clone() };
+        let action = Some(Action::Delivery(delivery));
+        self.caller.propose(Proposal { action, ..Proposal::default() }).await.map(drop)
     }
 
     async fn park(&self) -> Result<Parked> {
@@ -219,6 +232,7 @@ struct Parked {
     node: Arc<Node>,
     ticket: Ticket,
     verdict: oneshot::Receiver<Verdict>,
+    roll_call_ms: Option<u64>,
 }
 
 impl Parked {
@@ -232,13 +246,16 @@ impl Parked {
         let offers = &node.subscriptions.offers;
         let placed = node.engine.inspect(&fetch.keys(), patience, |context| {
             let (offer, verdict) = unplaced.take()?;
-            Some((offers.place(offer, context, node.now_ms()), verdict))
+            let outlooks =
+                fetch.streams.iter().flat_map(|it| Outlook::new(context, &it.key, &fetch.group));
+            let roll_call_ms = outlooks.filter_map(|it| it.roll_call_ms(&fetch.consumer)).min();
+            Some((offers.place(offer, context, node.now_ms()), verdict, roll_call_ms))
         });
-        let (placed, verdict) = placed.ok()??;
+        let (placed, verdict, roll_call_ms) = placed.ok()??;
         Some(placed.map(|(ticket, deliveries)| {
             node.queue.push_deliveries(deliveries);
             node.alarm.set(offers.next_due_ms());
-            Self { node: node.clone(), ticket, verdict }
+            Self { node: node.clone(), ticket, verdict, roll_call_ms }
         }))
     }
 

@@ -55,11 +55,44 @@ impl Offer {
         time::duration_ms(self.fetch.claim_idle?)?.try_into().ok()
     }
 
-    fn into_submission(self, share: u64) -> Submission {
+    fn into_submission(self, share: u64, only_new: bool) -> Submission {
         let total = self.delivery.total.min(share);
-        let delivery = Delivery { fetch: Some(self.fetch), total, ..self.delivery };
+        let delivery = Delivery { fetch: Some(self.fetch), total, only_new, ..self.delivery };
         let proposal = Proposal { action: Some(Action::Delivery(delivery)), ..self.proposal };
         Submission { proposal, reply: self.reply }
+    }
+}
+
+/// Entries to share out.
+#[derive(Clone, Copy)]
+enum Supply<'a> {
+    /// They are in a record that has yet to be applied.
+    Appended(u64),
+    Backlog(&'a Outlook<'a>),
+    Retries {
+        outlook: &'a Outlook<'a>,
+        spares_lapsed: bool,
+    },
+}
+
+impl Supply<'_> {
+    fn entries(self) -> u64 {
+        match self {
+            Self::Appended(entries) => entries,
+            Self::Backlog(outlook) => outlook.backlog(BACKLOG_ENTRIES),
+            Self::Retries { outlook, .. } => outlook.retries(),
+        }
+    }
+
+    fn is_for(self, offer: &Offer) -> bool {
+        !matches!(self, Self::Retries { outlook, spares_lapsed: true } if outlook.has_lapsed(&offer.fetch.consumer))
+    }
+
+    fn fits(self, offer: &Offer) -> bool {
+        match self {
+            Self::Appended(_) => true,
+            Self::Backlog(outlook) | Self::Retries { outlook, .. } => offer.has_room(outlook),
+        }
     }
 }
 
@@ -181,12 +214,13 @@ impl Offers {
         }
         let mut appended = BTreeMap::<&str, u64>::new();
         for add in record.iter().flat_map(|it| &it.proposal.action).flat_map(Action::appends) {
-            *appended.entry(&add.key).or_default() += add.entries.len() as u64;
+            let due_now = if add.due.is_none() { add.entries.len() as u64 } else { 0 };
+            *appended.entry(&add.key).or_default() += due_now;
         }
         let mut riders = Vec::new();
         for (key, entries) in appended {
             for group in state.groups_of(key) {
-                state.share_out(key, &group, entries, |_| true, &mut riders);
+                state.share_out((key, &group), Supply::Appended(entries), &mut riders);
             }
         }
         record.append(&mut riders);
@@ -241,10 +275,13 @@ impl State {
         now_ms: u64,
         served: &mut Vec<Submission>,
     ) {
-        if self.line(key, group).is_some_and(|line| !line.ready.is_empty()) {
-            let backlog = outlook.backlog(BACKLOG_ENTRIES);
-            self.share_out(key, group, backlog, |offer| offer.has_room(outlook), served);
+        // A consumer that has stalled would otherwise use up the deliveries of what it lost.
+        let served_before = served.len();
+        self.share_out((key, group), Supply::Retries { outlook, spares_lapsed: true }, served);
+        if served.len() == served_before {
+            self.share_out((key, group), Supply::Retries { outlook, spares_lapsed: false }, served);
         }
+        self.share_out((key, group), Supply::Backlog(outlook), served);
         while let Some(&(idle_ms, ticket)) =
             self.line(key, group).and_then(|it| it.claiming.first())
             && let Some(due_ms) = outlook.claimable_at_ms(idle_ms)
@@ -253,7 +290,8 @@ impl State {
                 return self.review_at(key, due_ms);
             }
             if self.offers[&ticket].has_room(outlook) {
-                return served.extend(self.remove(ticket).map(|it| it.into_submission(u64::MAX)));
+                return served
+                    .extend(self.remove(ticket).map(|it| it.into_submission(u64::MAX, false)));
             }
             self.refile(key, group, ticket, false);
         }
@@ -262,20 +300,21 @@ impl State {
     /// Divides entries evenly among the ready offers.
     fn share_out(
         &mut self,
-        key: &str,
-        group: &str,
-        mut entries: u64,
-        has_room: impl Fn(&Offer) -> bool,
+        (key, group): (&str, &str),
+        supply: Supply,
         served: &mut Vec<Submission>,
     ) {
-        let served_before = served.len();
+        if self.line(key, group).is_none_or(|line| line.ready.is_empty()) {
+            return;
+        }
+        let (mut entries, served_before) = (supply.entries(), served.len());
         while entries > 0
             && served.len() - served_before < ROUND_OFFERS
             && let Some(Line { ready, .. }) = self.line(key, group)
-            && let Some(&ticket) = ready.first()
+            && let Some(&ticket) = ready.iter().find(|it| supply.is_for(&self.offers[it]))
         {
             let offer = &self.offers[&ticket];
-            if !has_room(offer) {
+            if !supply.fits(offer) {
                 self.refile(key, group, ticket, false);
                 continue;
             }
@@ -283,7 +322,8 @@ impl State {
             let takes_all = offer.is_greedy || ready.len() == 1;
             let share = if takes_all { u64::MAX } else { entries.div_ceil(ready.len() as u64) };
             entries = entries.saturating_sub(share.min(offer.most_entries()));
-            served.extend(self.remove(ticket).map(|offer| offer.into_submission(share)));
+            let only_new = !matches!(supply, Supply::Retries { .. });
+            served.extend(self.remove(ticket).map(|offer| offer.into_submission(share, only_new)));
         }
     }
 

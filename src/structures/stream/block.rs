@@ -204,6 +204,11 @@ pub(super) enum Place {
 }
 
 impl Pinned {
+    /// An entry that is in no block.
+    pub(super) fn loose(id: EntryId, payload: Bytes) -> Self {
+        Self { id, place: Place::Copied(payload) }
+    }
+
     /// About what the entry takes in a reply.
     pub fn weight(&self) -> u32 {
         let bytes = match &self.place {

@@ -4,8 +4,8 @@ use std::io;
 
 use super::group::GroupMut;
 use super::lag::Tally;
-use super::pending::{ConsumerSlot, Pending};
-use super::{Allowance, Direction, EntryId, Pinned};
+use super::pending::{ConsumerSlot, Pending, Stage};
+use super::{Allowance, Direction, ENTRY_OVERHEAD, EntryId, Lane, Loader, Pinned};
 
 /// Counts of deliveries stop here, the most that Redis's protocol can carry.
 pub const DELIVERIES_MAX: u64 = i64::MAX as u64;
@@ -55,7 +55,7 @@ pub enum Recount {
 }
 
 impl Recount {
-    fn apply(self, count: u64) -> u64 {
+    pub(super) fn apply(self, count: u64) -> u64 {
         match self {
             Self::Keep => count,
             Self::Add(step) => count.saturating_add_signed(step).min(DELIVERIES_MAX),
@@ -84,23 +84,64 @@ impl Dispatcher<'_> {
         no_ack: bool,
         allowance: &mut Allowance,
     ) -> io::Result<Vec<Delivered>> {
-        let Some(start) = self.group.progress.last_delivered.next() else {
-            return Ok(Vec::new());
-        };
-        let entries = self.tally.entries;
-        let selection = entries.select(start..=EntryId::MAX, Direction::Forward, allowance)?;
-        if !no_ack && !selection.entries.is_empty() {
+        let (mut delivered, mut loader) = (Vec::new(), Loader::default());
+        // Entries that are held back spend nothing, so one page may not be enough.
+        while let Some(start) = self.group.progress.last_delivered.next() {
+            let mut page = allowance.min(Allowance { entries: self.group.intake(), ..*allowance });
+            let selection =
+                self.tally.entries.select(start..=EntryId::MAX, Direction::Forward, &mut page)?;
+            let is_last_page = selection.entries.is_empty() || selection.next.is_none();
+            delivered.reserve(selection.entries.len());
+            for entry in selection.entries {
+                self.group.progress = self.tally.advance(self.group.progress, entry.id);
+                let lane = self.lane_of(&entry, &mut loader)?;
+                let item = Pending { lane, ..Pending::new(entry.id, entry.weight()) };
+                if self.group.policy().is_some() {
+                    // After a seek it may be pending still, and must not wait for itself.
+                    self.group.pending.remove(entry.id);
+                }
+                if self.group.pending.is_in_use(lane) {
+                    self.group.pending.enqueue(item);
+                    continue;
+                }
+                allowance.spend(entry.weight());
+                delivered.push(match no_ack {
+                    true => Delivered::new(entry, 1),
+                    false => self.assign(item, entry, consumer, self.now_ms, 1),
+                });
+            }
+            if is_last_page || allowance.is_spent() {
+                break;
+            }
+        }
+        if !no_ack && !delivered.is_empty() {
             self.group.mark_active(consumer, self.now_ms);
         }
-        let deliver = |entry: Pinned| {
-            self.group.progress = self.tally.advance(self.group.progress, entry.id);
-            if no_ack {
-                Delivered::new(entry, 1)
-            } else {
-                self.assign(entry, Some(consumer), self.now_ms, 1)
+        Ok(delivered)
+    }
+
+    /// Delivers the entries that wait for any consumer, oldest first. Deleted ones are dropped.
+    pub fn deliver_ready(
+        &mut self,
+        consumer: ConsumerSlot,
+        allowance: &mut Allowance,
+    ) -> io::Result<Vec<Delivered>> {
+        let mut delivered = Vec::new();
+        while !allowance.is_spent()
+            && let Some(item) = self.group.pending.first_ready().cloned()
+        {
+            let Some(entry) = self.entry_of(&item)? else {
+                self.group.pending.remove(item.id);
+                continue;
+            };
+            let weight = entry.weight();
+            if let Some(again) = self.deliver_again(item, entry, consumer) {
+                self.group.mark_active(consumer, self.now_ms);
+                allowance.spend(weight);
+                delivered.push(again);
             }
-        };
-        Ok(selection.entries.into_iter().map(deliver).collect())
+        }
+        Ok(delivered)
     }
 
     /// Delivers again the entries above `after` that the consumer holds.
@@ -115,20 +156,19 @@ impl Dispatcher<'_> {
             && let Some(item) = self.next_held(consumer, after)
         {
             after = item.id;
-            let entry = self.tally.entries.find(item.id)?;
-            allowance.spend(entry.as_ref().map_or(super::ENTRY_OVERHEAD, Pinned::weight));
-            held.push(match entry {
-                Some(entry) => {
-                    let deliveries = Recount::Add(1).apply(item.deliveries);
-                    self.assign(entry, Some(consumer), self.now_ms, deliveries)
-                }
-                None => Delivered {
+            let again = match self.entry_of(&item)? {
+                Some(entry) => self.deliver_again(item, entry, consumer),
+                None => Some(Delivered {
                     id: item.id,
                     entry: None,
                     deliveries: item.deliveries,
                     idle_ms: None,
-                },
-            });
+                }),
+            };
+            if let Some(again) = again {
+                allowance.spend(again.entry.as_ref().map_or(ENTRY_OVERHEAD, Pinned::weight));
+                held.push(again);
+            }
         }
         Ok(held)
     }
@@ -146,61 +186,50 @@ impl Dispatcher<'_> {
             if allowance.is_spent() || !item.is_idle_for(min_idle_ms, self.now_ms) {
                 break;
             }
-            let entry = self.tally.entries.find(item.id)?;
+            let entry = self.entry_of(item)?;
             entry.iter().for_each(|it| allowance.spend(it.weight()));
             idle.push((item.clone(), entry));
         }
         let mut taken = Vec::new();
         for (item, entry) in idle {
+            // Redis's reply has the count before this delivery, so here it does not saturate.
+            let (idle_ms, deliveries) = (Some(item.idle_ms(self.now_ms)), item.deliveries + 1);
             let Some(entry) = entry else {
-                let is_deleted = true;
-                self.group.pending.put(Pending { is_deleted, ..item });
+                self.group.pending.put(Pending { is_deleted: true, ..item });
                 continue;
             };
-            let deliveries = Recount::Add(1).apply(item.deliveries);
-            self.group.mark_active(consumer, self.now_ms);
-            taken.push(Delivered {
-                idle_ms: Some(item.idle_ms(self.now_ms)),
-                ..self.assign(entry, Some(consumer), self.now_ms, deliveries)
-            });
+            if let Some(again) = self.deliver_again(item, entry, consumer) {
+                self.group.mark_active(consumer, self.now_ms);
+                taken.push(Delivered { idle_ms, deliveries, ..again });
+            }
         }
         Ok(taken)
     }
 
     pub fn claim(&mut self, id: EntryId, claim: Claim) -> io::Result<Claimed> {
-        let Some(entry) = self.tally.entries.find(id)? else {
-            return Ok(match self.group.pending.remove(id) {
-                Some(_) => Claimed::Dropped,
-                None => Claimed::Skipped,
-            });
+        let known = self.group.pending.get(id).cloned();
+        let entry =
+            known.as_ref().map_or_else(|| self.tally.entries.find(id), |it| self.entry_of(it))?;
+        let Some(entry) = entry else {
+            return Ok(self
+                .group
+                .pending
+                .remove(id)
+                .map_or(Claimed::Skipped, |_| Claimed::Dropped));
         };
-        let deliveries = match self.group.pending.get(id) {
-            Some(item) if item.is_idle_for(claim.min_idle_ms, self.now_ms) => item.deliveries,
-            None if claim.force => 1,
+        let item = match known {
+            Some(item) if item.is_in_play() && item.is_idle_for(claim.min_idle_ms, self.now_ms) => {
+                item
+            }
+            None if claim.force => Pending { deliveries: 1, ..Pending::new(id, entry.weight()) },
             _ => return Ok(Claimed::Skipped),
         };
-        self.group.mark_active(claim.consumer, self.now_ms);
-        let deliveries = claim.deliveries.apply(deliveries);
-        let taken = self.assign(entry, Some(claim.consumer), claim.delivered_ms, deliveries);
-        Ok(Claimed::Taken(taken))
-    }
-
-    /// Takes a pending entry from its owner. With `force`, one that is not pending becomes so.
-    pub fn nack(&mut self, id: EntryId, deliveries: Recount, force: bool) -> io::Result<bool> {
-        if let Some(item) = self.group.pending.get(id) {
-            let released = Pending {
-                owner: None,
-                delivered_ms: 0,
-                deliveries: deliveries.apply(item.deliveries),
-                ..*item
-            };
-            self.group.pending.put(released);
-        } else if force && let Some(entry) = self.tally.entries.find(id)? {
-            self.assign(entry, None, 0, deliveries.apply(0));
-        } else {
-            return Ok(false);
+        if matches!(claim.deliveries, Recount::Add(_)) && self.doom_if_exhausted(&item) {
+            return Ok(Claimed::Skipped);
         }
-        Ok(true)
+        self.group.mark_active(claim.consumer, self.now_ms);
+        let deliveries = claim.deliveries.apply(item.deliveries);
+        Ok(Claimed::Taken(self.assign(item, entry, claim.consumer, claim.delivered_ms, deliveries)))
     }
 
     /// Makes an ID pending on these terms, whether or not the stream still has its entry.
@@ -211,23 +240,24 @@ impl Dispatcher<'_> {
         delivered_ms: u64,
         deliveries: u64,
     ) -> io::Result<()> {
-        let weight = self.tally.entries.find(id)?.map_or(super::ENTRY_OVERHEAD, |it| it.weight());
-        let delivered_ms = owner.map_or(0, |_| delivered_ms);
-        self.group.pending.put(Pending {
-            id,
-            owner,
-            delivered_ms,
-            deliveries,
-            turn: 0,
-            weight,
-            is_deleted: false,
-        });
-        Ok(())
+        self.group.pending.remove(id);
+        let weight = self.tally.entries.find(id)?.map_or(ENTRY_OVERHEAD, |it| it.weight());
+        let item = Pending { deliveries, ..Pending::new(id, weight) };
+        let item = match owner {
+            Some(owner) => Pending { stage: Stage::Delivered(owner), delivered_ms, ..item },
+            None => item.unowned(Stage::Nacked, None),
+        };
+        self.bring_under_policy(vec![item])
     }
 
     /// Moves the cursor, leaving the pending list as it is.
     pub fn seek(&mut self, progress: super::Progress) {
         self.group.progress = self.tally.marks.clamp(progress);
+    }
+
+    /// Moves the cursor up to this ID, if it is not past it. The count of entries read stays.
+    pub fn skip_to(&mut self, id: EntryId) {
+        self.group.progress.last_delivered = self.group.progress.last_delivered.max(id);
     }
 
     /// The consumer's first pending entry above `after`.
@@ -236,21 +266,54 @@ impl Dispatcher<'_> {
         held.next().cloned()
     }
 
+    pub(super) fn entry_of(&self, item: &Pending) -> io::Result<Option<Pinned>> {
+        match item.notes.as_ref().and_then(|notes| notes.payload.clone()) {
+            Some(payload) => Ok(Some(Pinned::loose(item.id, payload))),
+            None => self.tally.entries.find(item.id),
+        }
+    }
+
+    /// This is the one place where deciding on a delivery reads a payload.
+    pub(super) fn lane_of(&self, entry: &Pinned, loader: &mut Loader) -> io::Result<Option<Lane>> {
+        let Some(order) = self.group.policy().and_then(|policy| policy.order.as_ref()) else {
+            return Ok(None);
+        };
+        Ok((order.lane_of)(loader.load(entry.clone())?, &order.field))
+    }
+
+    /// When an entry that is delivered now must be acknowledged.
+    pub(super) fn deadline_ms(&self) -> Option<u64> {
+        Some(self.now_ms.saturating_add(self.group.policy()?.ack_deadline_ms?))
+    }
+
+    /// `None` if the entry has had all its deliveries.
+    fn deliver_again(
+        &mut self,
+        item: Pending,
+        entry: Pinned,
+        consumer: ConsumerSlot,
+    ) -> Option<Delivered> {
+        let deliveries = Recount::Add(1).apply(item.deliveries);
+        (!self.doom_if_exhausted(&item))
+            .then(|| self.assign(item, entry, consumer, self.now_ms, deliveries))
+    }
+
     fn assign(
         &mut self,
+        item: Pending,
         entry: Pinned,
-        owner: Option<ConsumerSlot>,
+        owner: ConsumerSlot,
         delivered_ms: u64,
         deliveries: u64,
     ) -> Delivered {
+        let (stage, due_ms) = (Stage::Delivered(owner), self.deadline_ms());
         self.group.pending.put(Pending {
-            id: entry.id,
-            owner,
+            stage,
             delivered_ms,
             deliveries,
-            turn: 0,
-            weight: entry.weight(),
+            due_ms,
             is_deleted: false,
+            ..item
         });
         Delivered::new(entry, deliveries)
     }

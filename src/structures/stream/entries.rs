@@ -155,6 +155,34 @@ impl Entries {
         count
     }
 
+    /// The last of the fewest oldest entries that come to this length and size. `None` if those up
+    /// to `through` do not. Reads one directory.
+    pub(super) fn end_of_oldest(
+        &self,
+        mut length: u64,
+        mut bytes: u64,
+        through: EntryId,
+    ) -> io::Result<Option<EntryId>> {
+        let mut end = None;
+        for segment in self.overlapping(&(EntryId::MIN..=through)) {
+            let (own_length, own_bytes) =
+                (segment.summary.len.into(), segment.summary.bytes.into());
+            if own_length < length || own_bytes < bytes {
+                (length, bytes) =
+                    (length.saturating_sub(own_length), bytes.saturating_sub(own_bytes));
+                continue;
+            }
+            segment.visit(&(segment.summary.first..=through), Direction::Forward, |found| {
+                (length, bytes) =
+                    (length.saturating_sub(1), bytes.saturating_sub(found.bytes() as u64));
+                end = ((length, bytes) == (0, 0)).then(|| found.id());
+                end.is_none()
+            })?;
+            break;
+        }
+        Ok(end)
+    }
+
     /// Appends an entry, whose ID must be above the last.
     pub(super) fn push(&mut self, id: EntryId, payload: &[u8]) {
         self.len += 1;

@@ -8,15 +8,16 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, Deref, DerefMut};
+use std::sync::Arc;
 
 use compact_str::CompactString;
 
-use super::EntryId;
 use super::pending::{ConsumerSlot, Pending, PendingList};
+use super::{EntryId, Policy};
 use crate::structures::slab::{Chunk, Slab};
 
 /// What a group takes with the first nodes of its indexes, and what each consumer adds.
-const GROUP_BYTES: usize = 1200;
+const GROUP_BYTES: usize = 1400;
 const CONSUMER_BYTES: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +27,17 @@ pub struct Consumer {
     pub seen_ms: u64,
     /// When it last got an entry.
     pub active_ms: Option<u64>,
+    /// It let a deadline pass, and has acknowledged nothing since. A hint, which is not saved.
+    pub has_lapsed: bool,
+}
+
+/// A group's policy, and what carrying it out has to remember.
+#[derive(Clone, Debug, Default)]
+pub struct Duties {
+    pub policy: Option<Arc<Policy>>,
+    pub dead_letters: u64,
+    /// No consumer will have been idle for too long before this.
+    pub consumer_review_ms: Option<u64>,
 }
 
 /// How far a group has read.
@@ -39,6 +51,7 @@ pub struct Progress {
 pub struct Group {
     pub(super) progress: Progress,
     pub(super) pending: PendingList,
+    pub(super) duties: Duties,
     consumers: Slab<Consumer>,
     by_name: BTreeMap<CompactString, ConsumerSlot>,
     name_bytes: usize,
@@ -51,16 +64,23 @@ pub struct Group {
 pub struct GroupChanges {
     pub name: CompactString,
     pub progress: Progress,
+    pub duties: Duties,
     pub consumers: Vec<(u32, Option<Chunk<Consumer>>)>,
     pub pending: Vec<(u32, Option<Chunk<Pending>>)>,
 }
 
 impl Group {
     /// Indexes a group loaded from disk.
-    pub fn restored(progress: Progress, consumers: Slab<Consumer>, pending: Slab<Pending>) -> Self {
+    pub fn restored(
+        progress: Progress,
+        duties: Duties,
+        consumers: Slab<Consumer>,
+        pending: Slab<Pending>,
+    ) -> Self {
         let named = || consumers.iter_from(0).map(|(slot, it)| (it.name.clone(), slot));
         Self {
             progress,
+            duties,
             pending: PendingList::from_slab(pending),
             by_name: named().collect(),
             name_bytes: named().map(|(name, _)| name.len()).sum(),
@@ -75,6 +95,29 @@ impl Group {
 
     pub fn pending(&self) -> &PendingList {
         &self.pending
+    }
+
+    pub fn policy(&self) -> Option<&Policy> {
+        self.duties.policy.as_deref()
+    }
+
+    pub fn dead_letters(&self) -> u64 {
+        self.duties.dead_letters
+    }
+
+    /// How many more entries the policy lets the cursor pass, whatever becomes of them.
+    pub fn intake(&self) -> u64 {
+        let Some(policy) = self.policy() else { return u64::MAX };
+        let held_back = self.pending.held_back();
+        let left =
+            |most: Option<u64>, used: u64| most.map_or(u64::MAX, |it| it.saturating_sub(used));
+        let to_deliver = left(policy.max_pending, self.pending.len() - held_back);
+        to_deliver.min(left(policy.order.as_ref().map(|order| order.max_held_back), held_back))
+    }
+
+    pub fn next_due_ms(&self) -> Option<u64> {
+        let due_ms = self.pending.first_due().map(|(due_ms, _)| due_ms);
+        due_ms.into_iter().chain(self.duties.consumer_review_ms).min()
     }
 
     pub fn consumer_count(&self) -> u64 {
@@ -101,29 +144,79 @@ impl Group {
             self.consumers.get_mut(slot).seen_ms = now_ms;
             return slot;
         }
-        let slot =
-            self.consumers.insert(Consumer { name: name.into(), seen_ms: now_ms, active_ms: None });
+        let consumer =
+            Consumer { name: name.into(), seen_ms: now_ms, active_ms: None, has_lapsed: false };
+        let slot = self.consumers.insert(consumer);
         self.by_name.insert(name.into(), slot);
         self.name_bytes += name.len();
+        let timeout_ms = self.policy().and_then(|policy| policy.consumer_timeout_ms);
+        let review_ms = timeout_ms.map(|ms| now_ms.saturating_add(ms));
+        self.duties.consumer_review_ms =
+            review_ms.into_iter().chain(self.duties.consumer_review_ms).min();
         slot
-    }
-
-    /// Removes a consumer with its pending entries, and returns how many it held.
-    pub fn remove_consumer(&mut self, name: &str) -> Option<u64> {
-        let slot = self.by_name.remove(name)?;
-        let held = self.pending.range_of(slot, EntryId::MIN..=EntryId::MAX);
-        let ids: Vec<EntryId> = held.map(|item| item.id).collect();
-        for &id in &ids {
-            self.pending.remove(id);
-        }
-        self.consumers.remove(slot);
-        self.name_bytes -= name.len();
-        Some(ids.len() as u64)
     }
 
     /// Returns whether the entry was pending.
     pub fn acknowledge(&mut self, id: EntryId) -> bool {
-        self.pending.remove(id).is_some()
+        let Some(item) = self.pending.remove(id) else { return false };
+        if let Some(owner) = item.owner().filter(|&owner| self.consumers[owner].has_lapsed) {
+            self.consumers.get_mut(owner).has_lapsed = false;
+        }
+        true
+    }
+
+    /// Every entry up to this ID has been read and acknowledged.
+    pub(super) fn acknowledged_through(&self) -> EntryId {
+        let before_pending =
+            self.pending.first_from(EntryId::MIN).map(|id| id.previous().unwrap_or(id));
+        self.progress.last_delivered.min(before_pending.unwrap_or(EntryId::MAX))
+    }
+
+    /// The consumer must hold nothing.
+    pub(super) fn forget_consumer(&mut self, slot: ConsumerSlot) {
+        let name = self.consumers.remove(slot).name;
+        self.by_name.remove(&name);
+        self.name_bytes -= name.len();
+    }
+
+    pub(super) fn note_lapse(&mut self, slot: ConsumerSlot) {
+        self.consumers.get_mut(slot).has_lapsed = true;
+    }
+
+    pub(super) fn replace_policy(
+        &mut self,
+        policy: Option<Arc<Policy>>,
+        now_ms: u64,
+    ) -> Option<Arc<Policy>> {
+        self.duties.consumer_review_ms =
+            policy.as_ref().and_then(|it| it.consumer_timeout_ms).map(|_| now_ms);
+        std::mem::replace(&mut self.duties.policy, policy)
+    }
+
+    /// Removes the consumers that hold nothing and have been idle for too long, if that is due.
+    pub(super) fn review_consumers(&mut self, now_ms: u64) {
+        let is_due = self.duties.consumer_review_ms.is_some_and(|review_ms| review_ms <= now_ms);
+        let Some(timeout_ms) =
+            self.policy().and_then(|it| it.consumer_timeout_ms).filter(|_| is_due)
+        else {
+            return;
+        };
+        let ends = self
+            .consumers
+            .iter_from(0)
+            .map(|(slot, it)| (slot, it.seen_ms.saturating_add(timeout_ms)));
+        let mut next_ms = None::<u64>;
+        for (slot, mut end_ms) in ends.collect::<Vec<_>>() {
+            if end_ms <= now_ms && self.pending.held_by(slot).count() == 0 {
+                self.forget_consumer(slot);
+                continue;
+            } else if end_ms <= now_ms {
+                end_ms = now_ms.saturating_add(timeout_ms);
+            }
+            next_ms = Some(next_ms.map_or(end_ms, |ms| ms.min(end_ms)));
+        }
+        // A review looks at every consumer, so those whose times are close share one.
+        self.duties.consumer_review_ms = next_ms.map(|ms| ms.max(now_ms + timeout_ms / 16));
     }
 
     pub fn mark_active(&mut self, slot: ConsumerSlot, now_ms: u64) {
@@ -212,6 +305,7 @@ impl Groups {
                 let changes = GroupChanges {
                     name: name.clone(),
                     progress: group.progress,
+                    duties: group.duties.clone(),
                     consumers: group.consumers.take_dirty(),
                     pending: group.pending.take_dirty(),
                 };

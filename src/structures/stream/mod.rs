@@ -4,17 +4,22 @@
 //!   here. Disk access goes through the [`Stored`] trait, which is why methods return `io::Result`.
 //! - `group` and `pending`: what each group has read, and what it has yet to acknowledge.
 //! - `receipts`: what producers added lately, to tell their repeats.
-//! - `delivery`, `removal` and `lag`: the rules that involve both.
+//! - `delivery`, `removal` and `lag`: Redis's rules, which involve both.
+//! - `policy`, `retry`, `retention` and `delayed`: what a stream does by itself, as time passes.
 
 mod block;
+mod delayed;
 mod delivery;
 mod entries;
 mod group;
 mod id;
 mod lag;
 mod pending;
+mod policy;
 mod receipts;
 mod removal;
+mod retention;
+mod retry;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -25,14 +30,18 @@ use std::sync::{Arc, LazyLock};
 use either::Either;
 
 pub use block::{BLOCK_ENTRIES, Block, Directory, Loader, Pinned, Stored};
+pub use delayed::{Delayed, DelayedChange};
 pub use delivery::{Claim, Claimed, DELIVERIES_MAX, Delivered, Dispatcher, Recount};
 pub use entries::{Entries, SegmentChange, Selection};
-pub use group::{Consumer, Group, GroupChanges, Groups, Progress};
+pub use group::{Consumer, Duties, Group, GroupChanges, Groups, Progress};
 pub use id::{EntryId, IdChoice};
 use lag::Tally;
-pub use pending::{ConsumerSlot, Pending};
+pub use pending::{ConsumerSlot, Notes, Pending, Stage};
+pub use policy::{Backoff, Lane, Order, Policy};
 pub use receipts::{Receipt, ReceiptTerms, Receipts};
 pub use removal::{Deletion, References, Threshold, Trim};
+pub use retention::Retention;
+pub use retry::{DeadLetter, Failure, Nack};
 pub use segment::{Mask, Summary};
 
 use super::slab::Chunk;
@@ -104,6 +113,8 @@ pub struct Stream {
     groups: Groups,
     /// Most streams never need these.
     receipts: Option<Box<Receipts>>,
+    retention: Option<Box<Retention>>,
+    delayed: Option<Box<Delayed>>,
 }
 
 /// What changed in a stream since the last checkpoint. `None` is a part that is gone.
@@ -112,6 +123,8 @@ pub struct StreamChanges {
     pub marks: Marks,
     pub segments: Vec<SegmentChange>,
     pub groups: Vec<(u32, Option<GroupChanges>)>,
+    pub retention: Option<Retention>,
+    pub delayed: Vec<DelayedChange>,
     pub receipt_terms: Option<ReceiptTerms>,
     pub receipts: Vec<(u32, Option<Chunk<Receipt>>)>,
 }
@@ -136,6 +149,53 @@ impl Stream {
 
     pub fn receipts_mut(&mut self) -> &mut Receipts {
         self.receipts.get_or_insert_default()
+    }
+
+    pub fn delayed(&self) -> &Delayed {
+        static NONE: LazyLock<Delayed> = LazyLock::new(Delayed::default);
+        self.delayed.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn delayed_mut(&mut self) -> &mut Delayed {
+        self.delayed.get_or_insert_default()
+    }
+
+    /// When time alone will next change the stream. O(groups).
+    pub fn next_due_ms(&self) -> Option<u64> {
+        let own = [
+            self.retention_due_ms(),
+            self.delayed.as_deref().and_then(Delayed::next_due_ms).filter(|_| self.has_ids_left()),
+            // Receipts are also checked at each use, so here they can go many at a time.
+            self.receipts
+                .as_deref()
+                .and_then(Receipts::next_expiry_ms)
+                .map(|ms| ms.next_multiple_of(1000)),
+        ];
+        own.into_iter().chain(self.groups.iter().map(Group::next_due_ms)).flatten().min()
+    }
+
+    /// Whether `append_next` is sure to find an ID, however often it is called.
+    pub fn has_ids_left(&self) -> bool {
+        self.marks.last_id.ms < u64::MAX
+    }
+
+    /// Adds an entry under an ID from the clock.
+    pub fn append_next(&mut self, payload: &[u8], now_ms: u64) {
+        let id = IdChoice::Automatic.after(self.marks.last_id, now_ms);
+        self.append(id.expect("the stream has IDs left"), payload);
+    }
+
+    /// Does what is due, but for the work of groups, while the allowance lasts.
+    pub fn run_due(&mut self, now_ms: u64, allowance: &mut Allowance) -> io::Result<()> {
+        self.receipts.iter_mut().for_each(|receipts| receipts.expire(now_ms));
+        while !allowance.is_spent()
+            && self.has_ids_left()
+            && let Some(payload) = self.delayed.as_mut().and_then(|it| it.pop_due(now_ms))
+        {
+            allowance.spend(payload.len() as u32);
+            self.append_next(&payload, now_ms);
+        }
+        self.enforce_retention(now_ms)
     }
 
     /// Adds an entry, whose ID must be above `marks().last_id`.
@@ -186,6 +246,8 @@ impl Stream {
             marks: self.marks,
             segments: self.entries.take_dirty(),
             groups: self.groups.take_dirty(),
+            retention: self.retention(),
+            delayed: self.delayed.as_deref_mut().map(Delayed::take_dirty).unwrap_or_default(),
             receipt_terms: self.receipts.as_deref().map(Receipts::terms),
             receipts: self.receipts.as_deref_mut().map(Receipts::take_dirty).unwrap_or_default(),
         }
@@ -195,6 +257,7 @@ impl Stream {
         self.entries.mark_all_dirty();
         self.groups.mark_all_dirty();
         self.receipts.iter_mut().for_each(|receipts| receipts.mark_all_dirty());
+        self.delayed.iter_mut().for_each(|delayed| delayed.mark_all_dirty());
     }
 
     /// Puts back a saved segment. They must come in order of number.
@@ -209,7 +272,8 @@ impl Stream {
 
     /// An estimate that leaves out unsaved payloads, which checkpoints bound. O(1).
     pub fn heap_bytes(&self) -> usize {
-        let receipts = self.receipts.as_deref().map_or(0, Receipts::heap_bytes);
-        size_of::<Self>() + self.entries.heap_bytes() + self.groups.heap_bytes() + receipts
+        let rare = self.receipts.as_deref().map_or(0, Receipts::heap_bytes)
+            + self.delayed.as_deref().map_or(0, Delayed::heap_bytes);
+        size_of::<Self>() + self.entries.heap_bytes() + self.groups.heap_bytes() + rare
     }
 }

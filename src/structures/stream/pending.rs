@@ -1,31 +1,62 @@
-//! The entries that a group has delivered and that nobody has acknowledged.
+//! The entries that a group's cursor has passed, and that nobody has acknowledged.
 //!
-//! **Layout.** Items live in a slab, which is all that a checkpoint saves. Three indexes are
-//! rebuilt on loading: by ID, by owner, and by time of delivery.
+//! ```text
+//!             ┌── HeldBack ──> Ready <── Resting
+//!             │                  │          ▲
+//! the stream ─┴────────────> Delivered ─────┴──> Doomed ──> the dead-letter stream
+//!                              ▲   │
+//!                              └ Nacked
+//! ```
 //!
-//! **Invariants.** Every item is in `by_id`; in `by_owner` unless it was nacked; and in `by_time`
-//! unless its entry is known to be deleted.
+//! **Layout.** Items live in a slab, which is all that a checkpoint saves. The indexes are rebuilt
+//! on loading. A group with no policy uses three: by ID, by owner, and by time of delivery.
 //!
-//! **Costs.** Every change is O(log n). An item takes about 170 bytes with its indexes.
+//! **Invariants.** Each index holds exactly the items that `index` gives it. A lane that has items
+//! has one that is not held back, so removing that one lets the lowest of the rest through.
+//!
+//! **Costs.** Every change is O(log n). An item takes about 200 bytes with its indexes, and 50 more
+//! for each of a deadline and a lane.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use super::EntryId;
+use bytes::Bytes;
+
+use super::{EntryId, Lane};
 use crate::structures::slab::{Chunk, Slab};
 
-const ITEM_BYTES: usize = 170;
+const ITEM_BYTES: usize = 200;
+const INDEX_BYTES: usize = 50;
 
 /// A consumer's slot in its group.
 pub type ConsumerSlot = u32;
 
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Stage {
+    Delivered(ConsumerSlot),
+    /// Given up, and taken only by a claim, as in Redis.
+    Nacked,
+    /// Waits out a delay.
+    Resting,
+    /// The next read takes it.
+    Ready,
+    /// Waits for an earlier item of its lane.
+    HeldBack,
+    /// On its way to the dead-letter stream.
+    Doomed,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pending {
     pub id: EntryId,
-    /// `None` after a nack.
-    pub owner: Option<ConsumerSlot>,
+    pub stage: Stage,
     pub delivered_ms: u64,
     pub deliveries: u64,
+    /// When the stage ends by itself.
+    pub due_ms: Option<u64>,
+    pub lane: Option<Lane>,
+    pub notes: Option<Arc<Notes>>,
     /// Orders items that have the same time. The list assigns it.
     pub turn: u64,
     /// Counts towards the owner's bytes in flight.
@@ -34,19 +65,78 @@ pub struct Pending {
     pub is_deleted: bool,
 }
 
+/// What few items have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Notes {
+    /// The last that a consumer gave for failing.
+    pub reason: String,
+    /// A dead letter that is given back brings its own, since the stream may have dropped it.
+    pub payload: Option<Bytes>,
+}
+
 impl Pending {
+    pub(super) fn new(id: EntryId, weight: u32) -> Self {
+        Self {
+            id,
+            stage: Stage::Ready,
+            delivered_ms: 0,
+            deliveries: 0,
+            due_ms: None,
+            lane: None,
+            notes: None,
+            turn: 0,
+            weight,
+            is_deleted: false,
+        }
+    }
+
+    pub fn owner(&self) -> Option<ConsumerSlot> {
+        if let Stage::Delivered(owner) = self.stage { Some(owner) } else { None }
+    }
+
+    pub fn reason(&self) -> &str {
+        self.notes.as_ref().map_or("", |notes| &notes.reason)
+    }
+
     pub fn idle_ms(&self, now_ms: u64) -> u64 {
         now_ms.saturating_sub(self.delivered_ms)
     }
 
     /// An item with no owner is as idle as can be.
     pub fn is_idle_for(&self, min_idle_ms: u64, now_ms: u64) -> bool {
-        self.owner.is_none() || self.idle_ms(now_ms) >= min_idle_ms
+        self.owner().is_none() || self.idle_ms(now_ms) >= min_idle_ms
+    }
+
+    /// Whether a consumer may take it or give it up, out of turn.
+    pub(super) fn is_in_play(&self) -> bool {
+        matches!(self.stage, Stage::Delivered(_) | Stage::Nacked | Stage::Ready)
+    }
+
+    /// The item in a stage that has no owner.
+    pub(super) fn unowned(self, stage: Stage, due_ms: Option<u64>) -> Self {
+        Self { stage, due_ms, delivered_ms: 0, ..self }
     }
 
     /// Nacked items come first, in the order of their nacks.
-    fn time_key(&self) -> (u64, u64) {
-        (self.owner.map_or(0, |_| self.delivered_ms + 1), self.turn)
+    fn time_key(&self) -> Option<(u64, u64)> {
+        match self.stage {
+            Stage::Delivered(_) if !self.is_deleted => Some((self.delivered_ms + 1, self.turn)),
+            Stage::Nacked if !self.is_deleted => Some((0, self.turn)),
+            _ => None,
+        }
+    }
+
+    fn due_key(&self) -> Option<(u64, EntryId)> {
+        Some((self.due_ms?, self.id))
+    }
+
+    fn lane_key(&self) -> Option<(Lane, bool, EntryId)> {
+        Some((self.lane?, self.stage == Stage::HeldBack, self.id))
+    }
+
+    fn note_bytes(&self) -> usize {
+        let bytes = |it: &Notes| 80 + it.reason.len() + it.payload.as_ref().map_or(0, Bytes::len);
+        self.notes.as_deref().map_or(0, bytes)
     }
 }
 
@@ -75,7 +165,13 @@ pub struct PendingList {
     by_id: BTreeMap<EntryId, u32>,
     by_owner: Vec<Holding>,
     by_time: BTreeMap<(u64, u64), u32>,
-    unowned: u64,
+    by_due: BTreeSet<(u64, EntryId)>,
+    /// Within a lane, those that are held back come last.
+    by_lane: BTreeSet<(Lane, bool, EntryId)>,
+    ready: BTreeSet<EntryId>,
+    held_back: u64,
+    given_up: u64,
+    note_bytes: usize,
     next_turn: u64,
 }
 
@@ -88,9 +184,17 @@ impl PendingList {
         self.items.is_empty()
     }
 
-    /// How many items were nacked and not claimed since.
+    /// How many items have no owner, other than those held back.
     pub fn unowned(&self) -> u64 {
-        self.unowned
+        self.given_up + self.ready()
+    }
+
+    pub fn held_back(&self) -> u64 {
+        self.held_back
+    }
+
+    pub fn ready(&self) -> u64 {
+        self.ready.len() as u64
     }
 
     pub fn get(&self, id: EntryId) -> Option<&Pending> {
@@ -122,12 +226,20 @@ impl PendingList {
         held.into_iter().flatten().filter_map(|&id| self.get(id))
     }
 
-    /// Longest idle first, without those known to be deleted.
+    /// What a claiming read can take, longest idle first.
     pub fn by_idleness(&self) -> impl Iterator<Item = &Pending> {
         self.by_time.values().map(|&slot| &self.items[slot])
     }
 
-    /// Adds an item, or replaces the one with its ID.
+    pub(super) fn first_ready(&self) -> Option<&Pending> {
+        self.get(*self.ready.first()?)
+    }
+
+    pub(super) fn first_due(&self) -> Option<(u64, EntryId)> {
+        self.by_due.first().copied()
+    }
+
+    /// Adds an item, or replaces the one with its ID, which must have the same lane.
     pub(super) fn put(&mut self, mut item: Pending) {
         item.turn = self.next_turn;
         let slot = self.items.insert(item);
@@ -137,9 +249,28 @@ impl PendingList {
         self.index(slot);
     }
 
+    /// Adds an item that is not pending and has no owner. If its lane is in use, it is held back.
+    pub(super) fn enqueue(&mut self, item: Pending) {
+        let must_wait = item.stage != Stage::Doomed && self.is_in_use(item.lane);
+        self.put(if must_wait { item.unowned(Stage::HeldBack, None) } else { item });
+    }
+
+    pub(super) fn is_in_use(&self, lane: Option<Lane>) -> bool {
+        self.head_of(lane).is_some()
+    }
+
     pub(super) fn remove(&mut self, id: EntryId) -> Option<Pending> {
         let slot = self.by_id.remove(&id)?;
-        Some(self.release(slot))
+        let item = self.release(slot);
+        if let Some(next) = self.head_of(item.lane).filter(|it| it.stage == Stage::HeldBack) {
+            self.put(next.clone().unowned(Stage::Ready, None));
+        }
+        Some(item)
+    }
+
+    /// Empties the list, and returns the items in ID order.
+    pub(super) fn take_all(&mut self) -> Vec<Pending> {
+        std::mem::take(&mut self.by_id).into_values().map(|slot| self.release(slot)).collect()
     }
 
     pub(super) fn take_dirty(&mut self) -> Vec<(u32, Option<Chunk<Pending>>)> {
@@ -158,37 +289,53 @@ impl PendingList {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        self.items.len() * ITEM_BYTES
+        let indexed = self.by_due.len() + self.by_lane.len();
+        self.items.len() * ITEM_BYTES + indexed * INDEX_BYTES + self.note_bytes
+    }
+
+    fn head_of(&self, lane: Option<Lane>) -> Option<&Pending> {
+        let &(found, _, id) = self.by_lane.range((lane?, false, EntryId::MIN)..).next()?;
+        self.get(id).filter(|_| Some(found) == lane)
     }
 
     fn index(&mut self, slot: u32) {
         let item = &self.items[slot];
         self.next_turn = self.next_turn.max(item.turn + 1);
-        if !item.is_deleted {
-            self.by_time.insert(item.time_key(), slot);
+        self.by_time.extend(item.time_key().map(|key| (key, slot)));
+        self.by_due.extend(item.due_key());
+        self.by_lane.extend(item.lane_key());
+        self.note_bytes += item.note_bytes();
+        match item.stage {
+            Stage::Delivered(owner) => {
+                let owner = owner as usize;
+                if self.by_owner.len() <= owner {
+                    self.by_owner.resize_with(owner + 1, Holding::default);
+                }
+                self.by_owner[owner].ids.insert(item.id);
+                self.by_owner[owner].weight += u64::from(item.weight);
+            }
+            Stage::Ready => _ = self.ready.insert(item.id),
+            Stage::HeldBack => self.held_back += 1,
+            Stage::Nacked | Stage::Resting | Stage::Doomed => self.given_up += 1,
         }
-        let Some(owner) = item.owner.map(|owner| owner as usize) else {
-            self.unowned += 1;
-            return;
-        };
-        if self.by_owner.len() <= owner {
-            self.by_owner.resize_with(owner + 1, Holding::default);
-        }
-        self.by_owner[owner].ids.insert(item.id);
-        self.by_owner[owner].weight += u64::from(item.weight);
     }
 
     /// Frees a slot that `by_id` no longer names.
     fn release(&mut self, slot: u32) -> Pending {
         let item = self.items.remove(slot);
-        self.by_time.remove(&item.time_key());
-        match item.owner {
-            Some(owner) => {
+        item.time_key().map(|key| self.by_time.remove(&key));
+        item.due_key().map(|key| self.by_due.remove(&key));
+        item.lane_key().map(|key| self.by_lane.remove(&key));
+        self.note_bytes -= item.note_bytes();
+        match item.stage {
+            Stage::Delivered(owner) => {
                 let holding = &mut self.by_owner[owner as usize];
                 holding.ids.remove(&item.id);
                 holding.weight -= u64::from(item.weight);
             }
-            None => self.unowned -= 1,
+            Stage::Ready => _ = self.ready.remove(&item.id),
+            Stage::HeldBack => self.held_back -= 1,
+            Stage::Nacked | Stage::Resting | Stage::Doomed => self.given_up -= 1,
         }
         item
     }

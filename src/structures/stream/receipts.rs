@@ -86,15 +86,16 @@ impl Receipts {
         }
     }
 
-    pub fn find(&self, producer: &str, token: u128) -> Option<EntryId> {
-        Some(self.items[*self.producers.get(producer)?.by_token.get(&token)?].entry)
+    pub fn find(&self, producer: &str, token: u128, now_ms: u64) -> Option<EntryId> {
+        let receipt = &self.items[*self.producers.get(producer)?.by_token.get(&token)?];
+        (receipt.time_ms + self.terms.keep_ms > now_ms).then_some(receipt.entry)
     }
 
     pub fn count_repeat(&mut self) {
         self.terms.repeats += 1;
     }
 
-    /// The token must be one that `find` does not know.
+    /// The token must be one that `find` does not know after `expire`.
     pub fn give(&mut self, producer: &str, token: u128, entry: EntryId, time_ms: u64) {
         let turn = self.terms.given;
         self.terms.given += 1;

@@ -204,6 +204,10 @@ impl Found<'_> {
         self.directory.ids()[self.position]
     }
 
+    pub fn bytes(&self) -> usize {
+        self.directory.span(self.position).len()
+    }
+
     pub fn pin(&self) -> Pinned {
         let span = self.directory.span(self.position);
         let place = match self.body {

@@ -9,15 +9,11 @@ mod script;
 use fourfold::redis::{COMMANDS, quote};
 
 use crate::redis::Redis;
-use crate::support::{Frame, Standalone};
+use crate::support::{Frame, Standalone, setting};
 use script::{Command, Script};
 
 /// An episode starts from an empty server, and has its own seed.
 const EPISODE_COMMANDS: u64 = 2000;
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
 
 fn shown(command: &Command) -> String {
     command.words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
@@ -109,4 +105,18 @@ fn every_command_has_the_arity_and_keys_that_redis_gives_it() {
             assert_eq!(found[0][field], expected[0][field], "{} {field}", spec.name);
         }
     }
+}
+
+/// Cases that only a long run meets.
+#[test]
+fn rare_sequences_get_the_replies_that_redis_gives() {
+    let script = "XADD s 1 a b\nXADD s 3 a b\nXGROUP CREATE s g 2 ENTRIESREAD 2\nXREADGROUP GROUP g c STREAMS s >
+        XCLAIM s g c 0 3 LASTID 9\nXSETID s 10\nXNACK s g FATAL IDS 1 3\nXNACK s g SILENT IDS 1 3";
+    let (redis, server) = (Redis::start(), Standalone::start(&[]));
+    let [theirs, ours] = [redis.resp(), server.resp()].map(|mut resp| {
+        resp.pipeline(script);
+        let claimed = resp.ask("XREADGROUP GROUP g c CLAIM 0 STREAMS s >");
+        (resp.ask("XINFO GROUPS s")[0][9].clone(), claimed[0][1][0][3].clone())
+    });
+    assert_eq!(ours, theirs);
 }

@@ -74,8 +74,7 @@ pub fn xread(words: &mut Words) -> Result<Plan> {
 /// With CLAIM, an entry also tells how long it was idle, and how often it was delivered before.
 fn claimed_value(entry: Entry) -> Value {
     let idle_ms = entry.idle.and_then(time::duration_ms).unwrap_or(0);
-    let is_saturated = entry.deliveries == i64::MAX as u64;
-    let earlier_deliveries = entry.deliveries.saturating_sub((!is_saturated).into());
+    let earlier_deliveries = entry.deliveries.saturating_sub(1);
     Value::array(entry_parts(entry).into_iter().chain([idle_ms.into(), earlier_deliveries.into()]))
 }
 

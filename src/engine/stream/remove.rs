@@ -1,6 +1,4 @@
-//! Adding and removing entries.
-
-use prost_types::Duration;
+//! Removing entries, and setting what a stream remembers of them.
 
 use super::ids;
 use crate::api::trim_rule::Threshold as RuleThreshold;
@@ -9,9 +7,6 @@ use crate::engine::handler::{Handler, Keys, Outcome, ready};
 use crate::engine::keys::no_such_key;
 use crate::engine::{Context, check};
 use crate::structures::stream::{self, Deletion, EntryId, Marks, Threshold, Trim};
-
-/// With the rest of a reply, an entry of this size stays well below the 4 MiB that clients take.
-const ENTRY_BYTES_MAX: usize = 1 << 20;
 
 pub(super) fn references(number: i32) -> Result<stream::References> {
     Ok(match check::known("references", number)? {
@@ -31,7 +26,7 @@ impl From<Deletion> for DeleteResult {
     }
 }
 
-fn trim(rule: &TrimRule) -> Result<Trim> {
+pub(super) fn trim(rule: &TrimRule) -> Result<Trim> {
     let convert = || {
         let threshold = match check::required("max_length or min_id", rule.threshold.as_ref())? {
             RuleThreshold::MaxLength(length) => Threshold::MaxLength(*length),
@@ -41,83 +36,6 @@ fn trim(rule: &TrimRule) -> Result<Trim> {
         Ok(Trim { threshold, limit, references: references(rule.references)? })
     };
     convert().map_err(|error: Error| error.within("trim"))
-}
-
-fn check_entry(entry: &NewEntry) -> Result<()> {
-    ids::choice(&entry.id)?;
-    check::not_empty("fields", entry.fields.as_bytes())?;
-    let bytes = entry.fields.as_bytes().len();
-    if bytes > ENTRY_BYTES_MAX {
-        return Err(Error::too_large("fields", format!("{bytes} bytes"), ENTRY_BYTES_MAX));
-    }
-    for (at, field) in entry.fields.checked().enumerate() {
-        field.map_err(|fault| Error::invalid(format!("fields[{at}]"), fault))?;
-    }
-    Ok(())
-}
-
-impl StreamServiceAddRequest {
-    /// Finds every ID before anything is added, so that one that is too small adds nothing.
-    fn new_ids(&self, mut last: EntryId, now_ms: u64) -> Result<Vec<EntryId>> {
-        check::each("entries", &self.entries, |entry| {
-            last = ids::choice(&entry.id)?.after(last, now_ms).ok_or_else(|| {
-                Reason::IdTooSmall.error(match last {
-                    EntryId::MAX => "id cannot rise: the stream has exhausted its IDs".into(),
-                    _ => format!("id is equal or smaller than the stream's last ID, {last}"),
-                })
-            })?;
-            Ok(last)
-        })
-    }
-}
-
-impl Handler for StreamServiceAddRequest {
-    type Response = StreamServiceAddResponse;
-
-    fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
-    }
-
-    fn check(&self) -> Result<()> {
-        check::not_empty("entries", &self.entries)?;
-        self.trim.as_ref().map(trim).transpose()?;
-        check::each("entries", &self.entries, check_entry)?;
-        let deduplication = self.deduplication.as_ref().map(|it| it.check(&self.entries));
-        deduplication.unwrap_or(Ok(())).map_err(|error| error.within("deduplication"))
-    }
-
-    fn items(&self) -> usize {
-        self.entries.len()
-    }
-
-    fn ttl(&self) -> Option<(&str, Duration)> {
-        Some((&self.key, self.ttl?))
-    }
-
-    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let last_id = match context.stream(&self.key)? {
-            Some(stream) => stream.marks().last_id,
-            None if self.require_stream => return ready(StreamServiceAddResponse::default()),
-            None => EntryId::MIN,
-        };
-        let now_ms = context.now_ms();
-        let mut ids = self.new_ids(last_id, now_ms)?;
-        let stream = context.stream_or_new(&self.key)?;
-        if let Some(deduplication) = &self.deduplication {
-            ids = deduplication.append(stream, &self.entries, ids, now_ms);
-        } else {
-            for (&id, entry) in ids.iter().zip(&self.entries) {
-                stream.append(id, entry.fields.as_bytes());
-            }
-        }
-        if let Some(rule) = self.trim.as_ref().filter(|_| stream.marks().last_id > last_id) {
-            stream.trim(trim(rule)?)?;
-        }
-        // Spelling the IDs is left to the caller's thread.
-        Ok(Outcome::deferred(false, move || {
-            Ok(StreamServiceAddResponse { ids: ids.into_iter().map(String::from).collect() })
-        }))
-    }
 }
 
 impl Handler for StreamServiceDeleteRequest {

@@ -1,0 +1,111 @@
+//! Entries on their way to a dead-letter stream, and back.
+
+use bytes::Bytes;
+use compact_str::CompactString;
+
+use super::ids;
+use super::read::select;
+use crate::api::*;
+use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::{Context, check};
+use crate::structures::stream::{self, Allowance, DeadLetter, Direction, EntryId, Loader, Stream};
+
+/// These follow the entry's own fields.
+const LABELS: [&str; 5] = [
+    "dead_letter.key",
+    "dead_letter.group",
+    "dead_letter.id",
+    "dead_letter.deliveries",
+    "dead_letter.reason",
+];
+
+fn labelled(DeadLetter { item, payload }: DeadLetter, key: &str, group: &str) -> Fields {
+    let values = [key, group, &item.id.to_text(), &item.deliveries.to_string(), item.reason()];
+    let mut fields = Fields::from_bytes(payload);
+    LABELS.into_iter().zip(values).for_each(|(name, value)| fields.push(Field::text(name, value)));
+    fields
+}
+
+/// The first ID and the fields of a dead letter, if it is one of this group's.
+fn unlabelled(letter: &Fields, key: &str, group: &str) -> Option<(EntryId, Bytes)> {
+    let fields: Vec<Field> = letter.iter().collect();
+    let (own, labels) = fields.split_last_chunk::<{ LABELS.len() }>()?;
+    let [from_key, from_group, id, ..] = labels.map(|label| label.value.as_bytes());
+    let is_ours = (from_key, from_group) == (key.as_bytes(), group.as_bytes());
+    if own.is_empty() || labels.map(|label| label.name) != LABELS || !is_ours {
+        return None;
+    }
+    let payload = Bytes::copy_from_slice(Fields::from_iter(own.iter().copied()).as_bytes());
+    Some((EntryId::parse(str::from_utf8(id).ok()?, 0)?, payload))
+}
+
+/// The groups that have work due, each with its dead-letter key.
+pub(super) fn due_groups(
+    stream: &Stream,
+    now_ms: u64,
+) -> Vec<(CompactString, Option<CompactString>)> {
+    let due = stream
+        .groups()
+        .iter_from("")
+        .filter(|it| it.1.next_due_ms().is_some_and(|ms| ms <= now_ms));
+    due.map(|(name, group)| (name.into(), group.policy().and_then(|it| it.dead_letter_key.clone())))
+        .collect()
+}
+
+/// Does a group's due work. An entry leaves it only in the step that stores the dead letter.
+pub(super) fn run_due(
+    context: &mut Context,
+    (key, group): (&str, &str),
+    graveyard: Option<&str>,
+    allowance: &mut Allowance,
+) -> Result<()> {
+    // A rename can make a stream its own dead-letter stream.
+    let is_usable = |it: &&str| {
+        *it != key && context.stream(it).is_ok_and(|it| it.is_none_or(Stream::has_ids_left))
+    };
+    let (graveyard, now_ms) = (graveyard.filter(is_usable), context.now_ms());
+    let letters = context.dispatcher(key, group)?.run_due(graveyard.is_some(), allowance)?;
+    if let Some(graveyard) = graveyard.filter(|_| !letters.is_empty()) {
+        let graveyard = context.stream_or_new(graveyard)?;
+        for letter in letters {
+            graveyard.append_next(labelled(letter, key, group).as_bytes(), now_ms);
+        }
+    }
+    Ok(())
+}
+
+impl Handler for RedriveRequest {
+    type Response = RedriveResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key).and("dead_letter_key", &self.dead_letter_key)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::name("group", &self.group)?;
+        check::require(!self.dead_letter_key.is_empty(), "dead_letter_key", "is required")?;
+        ids::range(&self.start, &self.end).map(drop)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        context.group(&self.key, &self.group)?;
+        let ids = ids::range(&self.start, &self.end)?;
+        let letters = context.stream(&self.dead_letter_key)?;
+        let letters = letters.map(|it| select(context, it, ids, Direction::Forward, self.limit));
+        let (letters, mut loader, mut redriven) =
+            (letters.transpose()?.unwrap_or_default(), Loader::default(), 0);
+        for letter in letters.entries {
+            let (letter_id, fields) = (letter.id, Fields::from_bytes(loader.load(letter)?));
+            if let Some((id, payload)) = unlabelled(&fields, &self.key, &self.group)
+                && context.dispatcher(&self.key, &self.group)?.redrive(id, payload)?
+            {
+                context
+                    .stream_or_new(&self.dead_letter_key)?
+                    .delete(letter_id, stream::References::Delete)?;
+                redriven += 1;
+            }
+        }
+        let next_id = letters.next.map(String::from).unwrap_or_default();
+        ready(RedriveResponse { redriven: Some(redriven), next_id })
+    }
+}
