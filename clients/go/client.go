@@ -1,0 +1,153 @@
+// Package fourfold is the client of Fourfold, a gRPC server for bitmaps, HyperLogLogs, geo sets and
+// streams.
+//
+// A [Client] has every generated service, with retries and failover. For streams it adds a
+// [Producer], a reader ([Client.Read]) and a consumer ([Client.Consume]). The messages are in the
+// package fourfold/gen, which is named pb.
+package fourfold
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	pb "fourfold/gen"
+)
+
+// Config says how to reach a server or a cluster. Only Addresses is required.
+type Config struct {
+	// Addresses are "host:port". Calls go to one until it fails, and then to the next.
+	Addresses []string
+	// TLS turns encryption on. An empty tls.Config trusts the system's roots; see also [LoadTLS].
+	TLS *tls.Config
+	// Token is sent with each call as a bearer token, in the clear unless TLS is set.
+	Token string
+	// RetryBudget is how long a unary call is retried after its first failure. The default is
+	// 60 s, and a negative budget turns retries off.
+	RetryBudget time.Duration
+	// SilenceTimeout is how long a reader or consumer waits for a frame before it reconnects. The
+	// default is 25 s. An idle server sends one every 10 s.
+	SilenceTimeout time.Duration
+	// Logger gets the failures that readers and consumers recover from. The default is slog's.
+	Logger *slog.Logger
+	// DialOptions are applied after the client's own. An interceptor sees each attempt.
+	DialOptions []grpc.DialOption
+}
+
+// Client is safe for concurrent use, and one is enough for a process. Its calls fail with [*Error].
+type Client struct {
+	Bitmap      pb.BitmapServiceClient
+	HyperLogLog pb.HyperLogLogServiceClient
+	Geo         pb.GeoServiceClient
+	Stream      pb.StreamServiceClient
+	Key         pb.KeyServiceClient
+	Batch       pb.BatchServiceClient
+	Admin       pb.AdminServiceClient
+
+	channel        *channel
+	silenceTimeout time.Duration
+	logger         *slog.Logger
+}
+
+// New returns a client, which connects on its first call.
+func New(config Config) (*Client, error) {
+	if len(config.Addresses) == 0 {
+		return nil, errors.New("fourfold: Addresses is empty, and needs at least one")
+	}
+	if config.SilenceTimeout < 0 {
+		return nil, errors.New("fourfold: SilenceTimeout is negative")
+	}
+	channel := &channel{retryBudget: cmp.Or(config.RetryBudget, 60*time.Second)}
+	for _, address := range config.Addresses {
+		node, err := grpc.NewClient(address, config.dialOptions()...)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("fourfold: address %q: %w", address, err), channel.close())
+		}
+		channel.nodes = append(channel.nodes, node)
+	}
+	return &Client{
+		Bitmap:         pb.NewBitmapServiceClient(channel),
+		HyperLogLog:    pb.NewHyperLogLogServiceClient(channel),
+		Geo:            pb.NewGeoServiceClient(channel),
+		Stream:         pb.NewStreamServiceClient(channel),
+		Key:            pb.NewKeyServiceClient(channel),
+		Batch:          pb.NewBatchServiceClient(channel),
+		Admin:          pb.NewAdminServiceClient(channel),
+		channel:        channel,
+		silenceTimeout: cmp.Or(config.SilenceTimeout, 25*time.Second),
+		logger:         cmp.Or(config.Logger, slog.Default()),
+	}, nil
+}
+
+// Conn is what the services call through, for other generated stubs such as the health service's.
+func (c *Client) Conn() grpc.ClientConnInterface { return c.channel }
+
+// Close ends every call. Close producers and stop consumers first, so that they can flush.
+func (c *Client) Close() error { return c.channel.close() }
+
+// LoadTLS reads PEM files. With an empty caFile it trusts the system's roots, and with an empty
+// certFile and keyFile it presents no client certificate.
+func LoadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
+	config := &tls.Config{}
+	if caFile != "" {
+		pem, err := os.ReadFile(caFile)
+		if err != nil {
+			return nil, fmt.Errorf("fourfold: reading the CA: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("fourfold: %s holds no PEM certificate", caFile)
+		}
+	}
+	if certFile != "" || keyFile != "" {
+		certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+		if err != nil {
+			return nil, fmt.Errorf("fourfold: reading the client certificate: %w", err)
+		}
+		config.Certificates = []tls.Certificate{certificate}
+	}
+	return config, nil
+}
+
+func (c Config) dialOptions() []grpc.DialOption {
+	security := insecure.NewCredentials()
+	if c.TLS != nil {
+		security = credentials.NewTLS(c.TLS)
+	}
+	options := []grpc.DialOption{
+		grpc.WithTransportCredentials(security),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
+		// gRPC's own back-off grows to two minutes, which would outlast the retry budget.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: 5 * time.Second,
+		}),
+		// The server publishes no service config, and a slow TXT lookup would delay the first call.
+		grpc.WithDisableServiceConfig(),
+	}
+	if c.Token != "" {
+		options = append(options, grpc.WithPerRPCCredentials(bearerToken(c.Token)))
+	}
+	return append(options, c.DialOptions...)
+}
+
+type bearerToken string
+
+func (t bearerToken) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + string(t)}, nil
+}
+
+// RequireTransportSecurity is false because a mesh may do the encryption.
+func (bearerToken) RequireTransportSecurity() bool { return false }
