@@ -1,0 +1,15 @@
+import js from "@eslint/js";
+import { defineConfig, globalIgnores } from "eslint/config";
+import ts from "typescript-eslint";
+
+export default defineConfig(globalIgnores(["build", "dist", "src/gen"]), js.configs.recommended, {
+  files: ["**/*.ts"],
+  extends: [ts.configs.recommendedTypeChecked],
+  languageOptions: { parserOptions: { project: ["tsconfig.json", "tsconfig.test.json"] } },
+  rules: {
+    "@typescript-eslint/no-floating-promises": [
+      "error",
+      { allowForKnownSafeCalls: [{ from: "package", package: "node:test", name: "test" }] },
+    ],
+  },
+});

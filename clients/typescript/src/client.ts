@@ -1,0 +1,66 @@
+import type { DescService, MessageInitShape } from "@bufbuild/protobuf";
+import { Consumer, type ConsumeOptions, type Handler } from "./consumer.js";
+import type { ConnectOptions } from "./endpoint.js";
+import * as api from "./gen/index.js";
+import { Producer, type ProducerOptions } from "./producer.js";
+import { read, type ReadEvent } from "./reader.js";
+import { bind, type Service } from "./service.js";
+import type { SubscribeOptions } from "./subscription.js";
+import { Transport } from "./transport.js";
+
+/** Makes a client for one "host:port", or for several nodes. It dials at the first call. */
+export function connect(address: string | readonly string[], options?: ConnectOptions): Client {
+  return new Client(address, options);
+}
+
+export class Client {
+  readonly bitmap: Service<typeof api.BitmapService>;
+  readonly hyperloglog: Service<typeof api.HyperLogLogService>;
+  readonly geo: Service<typeof api.GeoService>;
+  readonly stream: Service<typeof api.StreamService>;
+  readonly key: Service<typeof api.KeyService>;
+  readonly batch: Service<typeof api.BatchService>;
+  readonly admin: Service<typeof api.AdminService>;
+  readonly #transport: Transport;
+
+  constructor(address: string | readonly string[], options: ConnectOptions = {}) {
+    this.#transport = new Transport(typeof address === "string" ? [address] : address, options);
+    this.bitmap = this.service(api.BitmapService);
+    this.hyperloglog = this.service(api.HyperLogLogService);
+    this.geo = this.service(api.GeoService);
+    this.stream = this.service(api.StreamService);
+    this.key = this.service(api.KeyService);
+    this.batch = this.service(api.BatchService);
+    this.admin = this.service(api.AdminService);
+  }
+
+  /** Binds any generated service to this client's connections. */
+  service<S extends DescService>(service: S): Service<S> {
+    return bind(service, this.#transport);
+  }
+
+  producer(options?: ProducerOptions): Producer {
+    return new Producer(this.stream, options);
+  }
+
+  /** Follows streams, and after a break resumes with no entry skipped or repeated. */
+  read(
+    request: MessageInitShape<typeof api.ReadRequestSchema>,
+    options: SubscribeOptions = {},
+  ): AsyncGenerator<ReadEvent, void> {
+    return read(this.#transport, request, options);
+  }
+
+  /**
+   * Runs a handler on a group's entries until `signal` aborts, and resolves once it has drained.
+   * It rejects on an error that reconnecting cannot cure, such as NOGROUP.
+   */
+  async consume(options: ConsumeOptions, handler: Handler): Promise<void> {
+    await new Consumer(this.#transport, options, handler).run();
+  }
+
+  /** Fails calls in progress with CANCELLED, so close producers and drain consumers first. */
+  close(): void {
+    this.#transport.close();
+  }
+}

@@ -1,0 +1,122 @@
+import { randomUUID } from "node:crypto";
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
+import { Backoff } from "./backoff.js";
+import { FatalError, isTransient } from "./errors.js";
+import { NackMode, StreamService } from "./gen/index.js";
+import type { Transport } from "./transport.js";
+
+const MAX_IDS_PER_CALL = 10_000;
+const MAX_REASON_BYTES = 1024;
+const MAX_SWEEPS = 10;
+
+const { ack, extend, listPending, nack } = StreamService.method;
+
+export interface MembershipOptions {
+  key: string;
+  group: string;
+  consumer: string;
+  retryDelayMs: number | undefined;
+  /** Until this aborts, acks and nacks go on past the retry budget. */
+  stopping: AbortSignal;
+  onError: (error: Error) => void;
+}
+
+/** What one consumer tells the server about the entries that it holds in one stream. */
+export class Membership {
+  readonly #transport: Transport;
+  readonly #options: MembershipOptions;
+  readonly #identity: { key: string; group: string; consumer: string };
+  #nextAck: { ids: string[]; done: Promise<void> } | undefined;
+  #lastAck: Promise<unknown> = Promise.resolve();
+
+  constructor(transport: Transport, options: MembershipOptions) {
+    this.#transport = transport;
+    this.#options = options;
+    this.#identity = { key: options.key, group: options.group, consumer: options.consumer };
+  }
+
+  /** One Ack is in flight at a time, and the IDs that arrive meanwhile make the next. */
+  ack(id: string): Promise<void> {
+    if (!this.#nextAck) {
+      const ids: string[] = [];
+      const done = this.#lastAck.then(async () => {
+        this.#nextAck = undefined;
+        const { key, group } = this.#identity;
+        for (const chunk of chunks(ids)) {
+          await this.#insist(() => this.#transport.unary(ack, { key, group, ids: chunk }));
+        }
+      });
+      this.#nextAck = { ids, done };
+      this.#lastAck = done.catch(() => undefined);
+    }
+    this.#nextAck.ids.push(id);
+    return this.#nextAck.done;
+  }
+
+  async nack(id: string, error: Error): Promise<void> {
+    const { retryDelayMs } = this.#options;
+    const fatal = error instanceof FatalError;
+    const request = {
+      ...this.#identity,
+      ids: [id],
+      mode: fatal ? NackMode.FATAL : NackMode.FAIL,
+      reason: truncate(String(error.message || error.name), MAX_REASON_BYTES),
+      delay: fatal || retryDelayMs === undefined ? undefined : durationFromMs(retryDelayMs),
+      // Fixed here, since it must outlast one retry budget.
+      requestId: randomUUID(),
+    };
+    await this.#insist(() => this.#transport.unary(nack, request));
+  }
+
+  /** Returns the IDs that this consumer no longer holds. */
+  async extend(ids: string[], timeoutMs?: number): Promise<string[]> {
+    const lost = [];
+    for (const chunk of chunks(ids)) {
+      const request = { ...this.#identity, ids: chunk };
+      lost.push(...(await this.#transport.unary(extend, request, { timeoutMs })).lostIds);
+    }
+    return lost;
+  }
+
+  async giveBack(ids: string[]): Promise<void> {
+    // With no delay, a group that has no policy would leave them waiting for a claim.
+    const release = { ...this.#identity, mode: NackMode.SILENT, delay: durationFromMs(0) };
+    for (const chunk of chunks(ids)) await this.#transport.unary(nack, { ...release, ids: chunk });
+  }
+
+  /** Gives back what the server sent while the subscription was closing, which never arrived. */
+  async giveBackUnseen(): Promise<void> {
+    for (let sweep = 0; sweep < MAX_SWEEPS; sweep++) {
+      const { entries } = await this.#transport.unary(listPending, this.#identity);
+      if (entries.length === 0) return;
+      await this.giveBack(entries.map(({ id }) => id));
+    }
+  }
+
+  /** An outcome that was dropped would take up one of the consumer's places on the server. */
+  async #insist(call: () => Promise<unknown>): Promise<void> {
+    const { stopping, onError } = this.#options;
+    const backoff = new Backoff();
+    for (;;) {
+      try {
+        await call();
+        return;
+      } catch (error) {
+        if (stopping.aborted || this.#transport.closed || !isTransient(error)) throw error;
+        onError(error);
+        await backoff.wait(stopping);
+      }
+    }
+  }
+}
+
+function* chunks(ids: string[]): Generator<string[]> {
+  for (let start = 0; start < ids.length; start += MAX_IDS_PER_CALL) {
+    yield ids.slice(start, start + MAX_IDS_PER_CALL);
+  }
+}
+
+/** Cuts between characters, since `encodeInto` writes only whole ones. */
+function truncate(text: string, maxBytes: number): string {
+  return text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(maxBytes)).read);
+}

@@ -1,0 +1,187 @@
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import { status as Code } from "@grpc/grpc-js";
+import { onAbort } from "./abort.js";
+import { Backoff } from "./backoff.js";
+import { Endpoint, type Bounds, type ConnectOptions } from "./endpoint.js";
+import { FourfoldError, isConnectionFailure, isTransient } from "./errors.js";
+import { milliseconds } from "./options.js";
+import { withRequestId } from "./request-id.js";
+
+export interface CallOptions {
+  /** Fails the call with CANCELLED. */
+  signal?: AbortSignal;
+  /** Fails the call with DEADLINE_EXCEEDED. It covers all attempts together. */
+  timeoutMs?: number;
+}
+
+export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & {
+  input: I;
+  output: O;
+};
+
+interface Scope extends Bounds {
+  /** The failure that the call is being retried for. */
+  lastError?: FourfoldError;
+  end(): void;
+}
+
+/** Makes any call from its descriptor, on whichever address works. */
+export class Transport {
+  readonly #options: ConnectOptions;
+  readonly #retryBudgetMs: number;
+  /** The first is in use. One that fails goes to the back. */
+  readonly #endpoints: Endpoint[];
+  readonly #calls = new Set<AbortController>();
+  #closed = false;
+
+  constructor(addresses: readonly string[], options: ConnectOptions) {
+    if (addresses.length === 0) throw new TypeError("at least one address is required");
+    this.#options = options;
+    this.#retryBudgetMs = milliseconds("retryBudgetMs", options.retryBudgetMs ?? 60_000);
+    this.#endpoints = addresses.map((address) => new Endpoint(address, options));
+  }
+
+  get closed(): boolean {
+    return this.#closed;
+  }
+
+  async unary<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    init: MessageInitShape<I>,
+    options: CallOptions = {},
+  ): Promise<MessageShape<O>> {
+    const request = toBinary<I>(method.input, withRequestId(create<I>(method.input, init)));
+    const scope = this.#scope(options);
+    const backoff = new Backoff();
+    let giveUpAt: number | undefined;
+    try {
+      for (;;) {
+        const endpoint = this.#current();
+        try {
+          return fromBinary<O>(method.output, await endpoint.unary(pathOf(method), request, scope));
+        } catch (error) {
+          scope.signal.throwIfAborted();
+          this.#noteFailure(endpoint, error);
+          giveUpAt ??= performance.now() + this.#retryBudgetMs;
+          const leftMs = giveUpAt - performance.now();
+          if (!isTransient(error) || leftMs <= 0) throw error;
+          scope.lastError = error;
+          await backoff.wait(scope.signal, leftMs);
+        }
+      }
+    } finally {
+      scope.end();
+    }
+  }
+
+  /** One attempt at a server stream. It fails with UNAVAILABLE if a frame takes `stallTimeoutMs`. */
+  async *stream<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    init: MessageInitShape<I>,
+    options: CallOptions & { stallTimeoutMs?: number } = {},
+  ): AsyncGenerator<MessageShape<O>, void> {
+    const request = toBinary<I>(method.input, create<I>(method.input, init));
+    const endpoint = this.#current();
+    const controller = new AbortController();
+    const scope = this.#scope(options, controller);
+    const { stallTimeoutMs } = options;
+    const watch = () =>
+      watchForStall(stallTimeoutMs, () => {
+        controller.abort(new FourfoldError(Code.UNAVAILABLE, `no frame in ${stallTimeoutMs} ms`));
+        this.#replace(endpoint);
+      });
+    let stopWatching = watch();
+    try {
+      for await (const frame of endpoint.stream(pathOf(method), request, scope)) {
+        // The time that the caller spends on a frame says nothing about the server.
+        stopWatching();
+        yield fromBinary<O>(method.output, frame);
+        stopWatching = watch();
+      }
+    } catch (error) {
+      if (!scope.signal.aborted) this.#noteFailure(endpoint, error);
+      throw error;
+    } finally {
+      stopWatching();
+      scope.end();
+    }
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const call of this.#calls) call.abort(closedError());
+    for (const endpoint of this.#endpoints) endpoint.close();
+  }
+
+  #current(): Endpoint {
+    return this.#endpoints[0] as Endpoint;
+  }
+
+  /** Many calls fail together, and only the first of them may move on to the next address. */
+  #noteFailure(endpoint: Endpoint, error: unknown): void {
+    if (error instanceof FourfoldError && isConnectionFailure(error)) {
+      if (endpoint === this.#current()) this.#endpoints.push(...this.#endpoints.splice(0, 1));
+    }
+  }
+
+  /** A silent connection still looks ready, and keepalive is slow to say otherwise. */
+  #replace(endpoint: Endpoint): void {
+    const index = this.#endpoints.indexOf(endpoint);
+    if (index < 0 || this.#closed) return;
+    this.#endpoints.splice(index, 1);
+    this.#endpoints.push(new Endpoint(endpoint.address, this.#options));
+    endpoint.close();
+  }
+
+  /** Joins the caller's signal, the timeout and the client's closing into one signal. */
+  #scope(options: CallOptions, controller = new AbortController()): Scope {
+    if (this.#closed) throw closedError();
+    const { signal } = options;
+    let timer: NodeJS.Timeout | undefined;
+    let deadline: number | undefined;
+    if (options.timeoutMs !== undefined) {
+      const timeoutMs = milliseconds("timeoutMs", options.timeoutMs);
+      deadline = Date.now() + timeoutMs;
+      timer = setTimeout(() => {
+        const cause = scope.lastError;
+        const message = `not done in ${timeoutMs} ms${cause ? `: ${cause.message}` : ""}`;
+        controller.abort(new FourfoldError(Code.DEADLINE_EXCEEDED, message, { cause }));
+      }, timeoutMs);
+    }
+    const stopListening = onAbort(signal, () => {
+      const cause: unknown = signal?.reason;
+      controller.abort(new FourfoldError(Code.CANCELLED, "the call was aborted", { cause }));
+    });
+    this.#calls.add(controller);
+    const scope: Scope = {
+      signal: controller.signal,
+      deadline,
+      end: () => {
+        clearTimeout(timer);
+        stopListening();
+        this.#calls.delete(controller);
+      },
+    };
+    return scope;
+  }
+}
+
+function pathOf(method: DescMethod): string {
+  return `/${method.parent.typeName}/${method.name}`;
+}
+
+function closedError(): FourfoldError {
+  return new FourfoldError(Code.CANCELLED, "the client is closed");
+}
+
+function watchForStall(timeoutMs: number | undefined, onStall: () => void): () => void {
+  if (timeoutMs === undefined) return () => undefined;
+  let verdict: NodeJS.Immediate | undefined;
+  // Timers run before sockets are read, so after a blocked event loop a frame may be waiting.
+  const timer = setTimeout(() => (verdict = setImmediate(onStall)), timeoutMs);
+  return () => {
+    clearTimeout(timer);
+    clearImmediate(verdict);
+  };
+}

@@ -1,0 +1,154 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { test } from "node:test";
+import { FatalError, text, toFields } from "fourfold";
+import { startProxy } from "./proxy.js";
+import { clientOf, start } from "./server.js";
+import { fill, latch, LIMIT, numbers, pending, stored, until } from "./support.js";
+
+const GROUP = { keys: ["s"], group: "g", createGroup: {} };
+
+test("failures become dead letters, with their reasons", LIMIT, async (t) => {
+  const { client } = await start(t);
+  await fill(client, "s", 3);
+  const stop = new AbortController();
+  const policy = { maxDeliveries: 20n, deadLetterKey: "dead" };
+  const runs = new Map<string, bigint>();
+  const consuming = client.consume(
+    { ...GROUP, createGroup: { policy }, signal: stop.signal },
+    ({ id, deliveries }) => {
+      runs.set(id, deliveries);
+      if (id === "1-0") throw new Error("坏".repeat(1000));
+      if (id === "2-0") throw new FatalError("never");
+    },
+  );
+  await until(async () => (await client.stream.length({ key: "dead" })).length === 2n);
+  stop.abort();
+  await consuming;
+  assert.deepEqual(Object.fromEntries(runs), { "1-0": 20n, "2-0": 1n, "3-0": 1n });
+  const reasons = (await stored(client, "dead")).map((entry) => text(entry, "dead_letter.reason"));
+  assert.deepEqual(reasons, ["never", "坏".repeat(341)]);
+  assert.deepEqual(await pending(client, "s", "g"), []);
+});
+
+test("with no policy, a retry delay brings a failed entry back", LIMIT, async (t) => {
+  const { client } = await start(t);
+  await fill(client, "s", 1);
+  const stop = new AbortController();
+  let runs = 0;
+  await client.consume({ ...GROUP, retryDelayMs: 0, signal: stop.signal }, () => {
+    if (++runs < 10) throw new Error("again");
+    stop.abort();
+  });
+  assert.equal(runs, 10);
+  assert.deepEqual(await pending(client, "s", "g"), []);
+});
+
+test("running and queued entries outlive their deadline", LIMIT, async (t) => {
+  const { client } = await start(t);
+  await fill(client, "s", 2);
+  const stop = new AbortController();
+  const createGroup = { policy: { ackDeadline: { seconds: 2n } } };
+  const rival = { streams: [{ key: "s" }], group: "g", consumer: "rival", block: { seconds: 3n } };
+  const runs: unknown[] = [];
+  await client.consume({ ...GROUP, createGroup, signal: stop.signal }, async (entry) => {
+    runs.push([entry.id, entry.deliveries]);
+    if (entry.id === "1-0") runs.push((await client.stream.fetchGroup(rival)).batches);
+    if (entry.id === "2-0" || runs.length > 2) stop.abort();
+  });
+  assert.deepEqual(runs, [["1-0", 1n], [], ["2-0", 1n]]);
+});
+
+for (const policy of [undefined, { ackDeadline: { seconds: 600n } }]) {
+  const kind = policy ? "with a policy" : "with no policy";
+  test(`a drain finishes what runs and gives back the rest, ${kind}`, LIMIT, async (t) => {
+    const { client } = await start(t);
+    await fill(client, "s", 10);
+    const [stop, stopNext] = [new AbortController(), new AbortController()];
+    const finish = latch();
+    const started: string[] = [];
+    const draining = client.consume(
+      { ...GROUP, createGroup: { policy }, concurrency: 2, signal: stop.signal },
+      async ({ id }) => {
+        if (started.push(id) === 2) stop.abort();
+        await finish.opened;
+      },
+    );
+    await once(stop.signal, "abort");
+    finish.open();
+    await draining;
+    assert.deepEqual(started, ["1-0", "2-0"]);
+    const left = (await pending(client, "s", "g")).map((e) => [e.consumer, e.deliveries]);
+    assert.deepEqual(left, Array(8).fill([undefined, 0n]));
+
+    const rest: unknown[] = [];
+    await client.consume({ ...GROUP, signal: stopNext.signal }, (entry) => {
+      if (rest.push(text(entry, "n")) === 8) stopNext.abort();
+    });
+    assert.deepEqual(rest, numbers(10).slice(2));
+  });
+}
+
+test("an entry that is resent while it runs is not run again", LIMIT, async (t) => {
+  const { server, client: direct } = await start(t);
+  const proxy = await startProxy(t, server.address);
+  await fill(direct, "s", 1);
+  const stop = new AbortController();
+  const [running, reconnected, finish] = [latch(), latch(), latch()];
+  const runs: string[] = [];
+  const onConnect = () => runs.length > 0 && reconnected.open();
+  const consuming = clientOf(t, proxy.address).consume(
+    { ...GROUP, concurrency: 4, signal: stop.signal, onConnect },
+    async ({ id }) => {
+      runs.push(id);
+      running.open();
+      // Held entries are resent before new ones, so the resend has arrived by now.
+      if (id === "2-0") finish.open();
+      await finish.opened;
+      stop.abort();
+    },
+  );
+  await running.opened;
+  proxy.cut();
+  await reconnected.opened;
+  await direct.stream.add({ key: "s", entries: [{ id: "2-0", fields: toFields({ n: "1" }) }] });
+  await consuming;
+  assert.deepEqual(runs, ["1-0", "2-0"]);
+  assert.deepEqual(await pending(direct, "s", "g"), []);
+});
+
+test("a deleted entry is acknowledged without the handler", LIMIT, async (t) => {
+  const { client } = await start(t);
+  await fill(client, "s", 2);
+  await client.stream.createGroup({ key: "s", group: "g", start: "0" });
+  await client.stream.fetchGroup({ streams: [{ key: "s" }], group: "g", consumer: "c" });
+  await client.stream.delete({ key: "s", ids: ["1-0"] });
+  const stop = new AbortController();
+  const runs: string[] = [];
+  await client.consume({ ...GROUP, consumer: "c", signal: stop.signal }, ({ id }) => {
+    runs.push(id);
+    stop.abort();
+  });
+  assert.deepEqual(runs, ["2-0"]);
+  assert.deepEqual(await pending(client, "s", "g"), []);
+});
+
+test("streams that share IDs are kept apart", LIMIT, async (t) => {
+  const { client } = await start(t);
+  const keys = ["a", "b"];
+  for (const key of keys) await fill(client, key, 1);
+  const stop = new AbortController();
+  const runs: string[] = [];
+  await client.consume({ ...GROUP, keys, signal: stop.signal }, ({ key, id }) => {
+    if (runs.push(`${key} ${id}`) === 2) stop.abort();
+  });
+  assert.deepEqual(runs.sort(), ["a 1-0", "b 1-0"]);
+  for (const key of keys) assert.deepEqual(await pending(client, key, "g"), []);
+});
+
+test("losing the group ends the consumer with the reason", LIMIT, async (t) => {
+  const { client } = await start(t);
+  await fill(client, "s", 1);
+  const consuming = client.consume(GROUP, () => client.key.delete({ keys: ["s"] }));
+  await assert.rejects(consuming, { reason: "NOGROUP" });
+});
