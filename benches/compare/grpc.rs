@@ -139,7 +139,11 @@ impl Store for Grpc {
     }
 
     async fn place(&mut self, key: &str, members: Vec<(String, Point)>) -> Result<usize> {
-        let member = |(name, point)| NewMember { name, position: Some(position(point)) };
+        let member = |(name, point)| NewMember {
+            name,
+            position: Some(position(point)),
+            ..Default::default()
+        };
         let members = members.into_iter().map(member).collect();
         let request = GeoServiceAddRequest { key: key.into(), members, ..Default::default() };
         Ok(Geo::new(&mut self.0).add(request).await?.get_ref().added() as usize)

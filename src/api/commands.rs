@@ -35,10 +35,15 @@ macro_rules! with_commands {
             read BitmapGetBytes(GetBytesRequest) -> GetBytesResponse;
             write BitmapSetBytes(SetBytesRequest) -> SetBytesResponse;
             write BitmapWriteBytes(WriteBytesRequest) -> WriteBytesResponse;
+            write BitmapSetBitRange(SetBitRangeRequest) -> SetBitRangeResponse;
+            read BitmapListBits(ListBitsRequest) -> ListBitsResponse;
+            read BitmapRuns(RunsRequest) -> RunsResponse;
 
             write HyperloglogAdd(HyperLogLogServiceAddRequest) -> HyperLogLogServiceAddResponse;
             read HyperloglogCount(HyperLogLogServiceCountRequest) -> HyperLogLogServiceCountResponse;
             write HyperloglogMerge(MergeRequest) -> MergeResponse;
+            read HyperloglogCountEach(CountEachRequest) -> CountEachResponse;
+            read HyperloglogOverlap(OverlapRequest) -> OverlapResponse;
 
             write GeoAdd(GeoServiceAddRequest) -> GeoServiceAddResponse;
             write GeoSetScores(SetScoresRequest) -> SetScoresResponse;
@@ -50,6 +55,9 @@ macro_rules! with_commands {
             read GeoCount(GeoServiceCountRequest) -> GeoServiceCountResponse;
             read GeoList(ListRequest) -> ListResponse;
             read GeoScan(GeoServiceScanRequest) -> GeoServiceScanResponse;
+            write GeoSetFences(SetFencesRequest) -> SetFencesResponse;
+            upkeep GeoDeleteFences(DeleteFencesRequest) -> DeleteFencesResponse;
+            read GeoListFences(ListFencesRequest) -> ListFencesResponse;
 
             write StreamAdd(StreamServiceAddRequest) -> StreamServiceAddResponse;
             read StreamLength(StreamServiceLengthRequest) -> StreamServiceLengthResponse;

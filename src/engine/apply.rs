@@ -12,9 +12,9 @@ use smallvec::SmallVec;
 
 use super::context::Access;
 use super::dispatch::Answer;
-use super::handler::{Handler, Outcome};
+use super::handler::{Handler, Keys, Outcome};
 use super::shard::{Shard, Touched};
-use super::{Context, Engine, ShardSet, check};
+use super::{Context, Engine, ShardSet, check, chores};
 use crate::api::internal::{Envelope, Proposal};
 use crate::api::{Reason, Result};
 
@@ -134,7 +134,11 @@ impl Engine {
             return first_reply;
         }
         let mut context = Context::new(self, shards, self.time_ms(), proposal.reply_bytes);
-        check::required("action", proposal.action.as_ref())?.run(&mut context)
+        let action = check::required("action", proposal.action.as_ref())?;
+        if self.next_deadline_ms().is_some_and(|deadline_ms| deadline_ms <= self.time_ms()) {
+            action.keys().iter().try_for_each(|key| chores::catch_up(&mut context, key))?;
+        }
+        action.run(&mut context)
     }
 
     /// Remembers a reply. It is done in the record's order, which is the order of forgetting.
@@ -166,7 +170,27 @@ impl Engine {
     }
 
     fn shards_for(&self, proposal: &Proposal) -> ShardSet {
-        self.shards_of(&proposal.action.as_ref().map(Handler::keys).unwrap_or_default())
+        self.shards_with_links(&proposal.action.as_ref().map(Handler::keys).unwrap_or_default())
+    }
+
+    /// Only this thread changes links, so they cannot move between this look and the locking.
+    pub(super) fn shards_with_links(&self, keys: &Keys) -> ShardSet {
+        let mut numbers = self.shards_of(keys);
+        if self.has_links.load(Ordering::Relaxed) {
+            for key in keys.iter() {
+                let shard = self.shards[self.shard_of(key)].read();
+                numbers.extend(
+                    shard
+                        .get(key)
+                        .into_iter()
+                        .flat_map(|it| it.value.links())
+                        .map(|it| self.shard_of(it)),
+                );
+            }
+            numbers.sort_unstable();
+            numbers.dedup();
+        }
+        numbers
     }
 
     pub(super) fn with_locked<T>(

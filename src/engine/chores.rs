@@ -1,4 +1,4 @@
-//! The work that time alone brings: deadlines, delays and retention.
+//! The work that time alone brings: deadlines, delays, retention and members' expiry.
 //!
 //! Chores run before and after each record's proposals, so a timer needs no more than a record,
 //! even an empty one. They go in order of time and then key, over all shards, and stop at a fixed
@@ -8,7 +8,8 @@ use std::io;
 
 use super::context::Access;
 use super::handler::Keys;
-use super::{Applied, Context, Engine, Patience, stream};
+use super::value::Value;
+use super::{Applied, Context, Engine, Patience, geo, stream};
 use crate::api::Result;
 use crate::structures::stream::Allowance;
 
@@ -28,11 +29,13 @@ impl Engine {
                 .inspect(&Keys::one(&key), Patience::Unlimited, |it| stream::chore_keys(it, &key));
             let others = others.expect("the log's own time is never behind");
             let keys = others.iter().fold(Keys::one(&key), |keys, other| keys.and("key", other));
-            let done = self.with_locked(self.shards_of(&keys), &mut applied.streams, |shards| {
-                let shards =
-                    shards.into_iter().map(|(number, shard)| (number, Access::Exclusive(shard)));
-                run(&mut Context::new(self, shards, time_ms, 0), &key, &mut left)
-            });
+            let done =
+                self.with_locked(self.shards_with_links(&keys), &mut applied.streams, |shards| {
+                    let shards = shards
+                        .into_iter()
+                        .map(|(number, shard)| (number, Access::Exclusive(shard)));
+                    run(&mut Context::new(self, shards, time_ms, 0), &key, &mut left)
+                });
             done.map_err(io::Error::other)?;
         }
         applied.moved_bytes += ROUND.bytes - left.bytes;
@@ -46,7 +49,19 @@ fn run(context: &mut Context, key: &str, allowance: &mut Allowance) -> Result<()
         context.remove(key);
         return Ok(());
     }
-    stream::do_chores(context, key, allowance)?;
+    match context.geo(key) {
+        Ok(_) => geo::expire_members(context, key, allowance)?,
+        Err(_) => stream::do_chores(context, key, allowance)?,
+    }
     allowance.spend(0);
+    Ok(())
+}
+
+/// Expires the members that the allowance left, before a command can meet them.
+pub(super) fn catch_up(context: &mut Context, key: &str) -> Result<()> {
+    if context.value(key).and_then(Value::member_expiry_ms).is_some_and(|ms| ms <= context.now_ms())
+    {
+        geo::expire_members(context, key, &mut Allowance { entries: u64::MAX, bytes: u64::MAX })?;
+    }
     Ok(())
 }

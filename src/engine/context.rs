@@ -182,6 +182,11 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Says that writes to some key now reach others that their requests do not name.
+    pub(super) fn note_links(&self) {
+        self.engine.has_links.store(true, Ordering::Relaxed);
+    }
+
     pub(super) fn shards(&self) -> impl Iterator<Item = &Shard> {
         (0..self.shards.len()).map(|position| self.shard(position))
     }

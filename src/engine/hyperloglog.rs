@@ -7,7 +7,7 @@ use prost_types::Duration;
 use super::handler::{Handler, Keys, Outcome, ready};
 use super::{Context, check};
 use crate::api::*;
-use crate::structures::hyperloglog::{Sketch, union_count};
+use crate::structures::hyperloglog::{Estimate, Sketch, overlap, union_count};
 
 /// A union of more sketches than this is long work.
 const SHORT_UNION_SKETCHES: usize = 32;
@@ -56,7 +56,70 @@ impl Handler for HyperLogLogServiceCountRequest {
                 [only] if !is_union => only.count(),
                 all => union_count(&all.iter().collect::<Vec<_>>()),
             };
-            Ok(HyperLogLogServiceCountResponse { count: Some(count) })
+            let Estimate { count, lower, upper } = Estimate::around(count);
+            Ok(HyperLogLogServiceCountResponse {
+                count: Some(count),
+                lower: Some(lower),
+                upper: Some(upper),
+            })
+        }))
+    }
+}
+
+/// A sketch for each key, where a missing one is empty.
+fn each_sketch(context: &Context, keys: &[String]) -> Result<Vec<Sketch>> {
+    keys.iter().map(|key| Ok(context.sketch(key)?.unwrap_or_default().into_owned())).collect()
+}
+
+impl Handler for CountEachRequest {
+    type Response = CountEachResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::many("keys", &self.keys)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("keys", &self.keys)
+    }
+
+    fn items(&self) -> usize {
+        self.keys.iter().map(|key| 2 + key.len() / 32).sum()
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let (keys, sketches) = (self.keys.clone(), each_sketch(context, &self.keys)?);
+        let count = |(key, sketch): (String, Sketch)| {
+            let Estimate { count, lower, upper } = Estimate::around(sketch.count());
+            KeyCount { key, count: Some(count), lower: Some(lower), upper: Some(upper) }
+        };
+        Ok(Outcome::deferred(keys.len() > SHORT_UNION_SKETCHES / 4, move || {
+            Ok(CountEachResponse { counts: keys.into_iter().zip(sketches).map(count).collect() })
+        }))
+    }
+}
+
+impl Handler for OverlapRequest {
+    type Response = OverlapResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::many("keys", &self.keys)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::require(self.keys.len() == 2, "keys", "must have exactly two")
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let sketches = each_sketch(context, &self.keys)?;
+        Ok(Outcome::deferred(true, move || {
+            let Estimate { count, lower, upper } = overlap(&sketches[0], &sketches[1]);
+            let inconclusive = Some(lower == 0 && upper > 0);
+            Ok(OverlapResponse {
+                count: Some(count),
+                lower: Some(lower),
+                upper: Some(upper),
+                inconclusive,
+            })
         }))
     }
 }

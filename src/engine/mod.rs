@@ -29,7 +29,7 @@ pub mod stream;
 mod value;
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
@@ -58,6 +58,8 @@ pub struct Engine {
     /// Names an object's rows. It differs between replays, and so reaches no result.
     next_object: AtomicU64,
     data_bytes: AtomicU64,
+    /// Set once any key has had fences, whose streams a write to it must lock too.
+    has_links: AtomicBool,
 }
 
 /// Shard numbers, rising, which is the order in which they are locked.
@@ -72,6 +74,7 @@ impl Engine {
             next_deadline_ms: AtomicU64::new(u64::MAX),
             next_object: AtomicU64::new(1),
             data_bytes: AtomicU64::new(0),
+            has_links: AtomicBool::new(false),
         }
     }
 

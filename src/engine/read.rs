@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::context::Access;
 use super::handler::{Effort, Handler, Keys, Outcome};
-use super::shard::Shard;
+use super::shard::{Object, Shard};
 use super::{Context, Engine};
 use crate::api::Result;
 
@@ -19,7 +19,7 @@ pub enum Patience {
 pub enum Unready {
     /// It would have to wait for a lock or the disk, or do long work.
     WouldWait,
-    /// A key has expired by the clock, but not by the log, where a PERSIST may be on its way.
+    /// A key or a member has expired by the clock, but not by the log, where a PERSIST may be on its way.
     Overdue,
 }
 
@@ -35,14 +35,14 @@ impl Engine {
         let keys = handler.keys();
         if patience == Patience::Unlimited {
             let effort =
-                self.view(&keys, clock_ms, reply_bytes, patience, |it| handler.effort(it))?;
+                self.view(&keys, Some(clock_ms), reply_bytes, patience, |it| handler.effort(it))?;
             if let Effort::Cold(blocks) = effort
                 && let Err(error) = blocks.iter().try_for_each(|block| block.directory().map(drop))
             {
                 return Ok(Err(error.into()));
             }
         }
-        self.view(&keys, clock_ms, reply_bytes, patience, |context| {
+        self.view(&keys, Some(clock_ms), reply_bytes, patience, |context| {
             if patience == Patience::None && !matches!(handler.effort(context), Effort::Short) {
                 return Err(Unready::WouldWait);
             }
@@ -57,13 +57,13 @@ impl Engine {
         patience: Patience,
         look: impl FnOnce(&Context) -> T,
     ) -> Result<T, Unready> {
-        self.view(keys, 0, 0, patience, |context| look(context))
+        self.view(keys, None, 0, patience, |context| look(context))
     }
 
     fn view<T>(
         &self,
         keys: &Keys,
-        clock_ms: u64,
+        clock_ms: Option<u64>,
         reply_bytes: u64,
         patience: Patience,
         look: impl FnOnce(&mut Context) -> T,
@@ -77,18 +77,27 @@ impl Engine {
 
         // Read under the locks, so that it is no older than anything that they show.
         let log_ms = self.time_ms();
-        let is_overdue = |deadline_ms: u64| log_ms < deadline_ms && deadline_ms <= clock_ms;
-        let has_overdue = |shard: &Shard| match shard.deadline_from(log_ms + 1) {
-            Some(earliest) if is_overdue(earliest) => {
-                let deadlines = keys.iter().filter_map(|key| shard.get(key)?.deadline_ms());
-                keys.is_everything() || deadlines.into_iter().any(is_overdue)
-            }
-            _ => false,
-        };
-        if guards.iter().any(|(_, shard)| has_overdue(shard)) {
+        let now_ms = log_ms.max(clock_ms.unwrap_or(0));
+        if clock_ms.is_some()
+            && guards.iter().any(|(_, shard)| has_overdue(shard, keys, log_ms, now_ms))
+        {
             return Err(Unready::Overdue);
         }
         let shards = guards.iter().map(|(number, shard)| (*number, Access::Shared(shard)));
-        Ok(look(&mut Context::new(self, shards, log_ms.max(clock_ms), reply_bytes)))
+        Ok(look(&mut Context::new(self, shards, now_ms, reply_bytes)))
     }
+}
+
+/// Whether any of the keys, or of their members, has expired by `now_ms` and not yet by the log.
+fn has_overdue(shard: &Shard, keys: &Keys, log_ms: u64, now_ms: u64) -> bool {
+    if shard.next_due_ms().is_none_or(|due_ms| due_ms > now_ms) {
+        return false;
+    }
+    let is_overdue = |deadline_ms: u64| log_ms < deadline_ms && deadline_ms <= now_ms;
+    let is_late = |object: &Object| {
+        object.deadline_ms().is_some_and(is_overdue)
+            || object.value.member_expiry_ms().is_some_and(|ms| ms <= now_ms)
+    };
+    keys.is_everything() && shard.deadline_from(log_ms + 1).is_some_and(is_overdue)
+        || keys.iter().filter_map(|key| shard.get(key)).any(is_late)
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use compact_str::CompactString;
+
 use crate::api::{Error, KeyType, Quoted, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
@@ -80,8 +82,20 @@ impl Value {
     pub fn next_due_ms(&self) -> Option<u64> {
         match self {
             Self::Stream(stream) => stream.next_due_ms(),
-            Self::Bitmap(_) | Self::Sketch(_) | Self::Geo(_) => None,
+            Self::Geo(_) => self.member_expiry_ms(),
+            Self::Bitmap(_) | Self::Sketch(_) => None,
         }
+    }
+
+    /// When a member expires. Unlike other chores, that must never be seen to be late.
+    pub fn member_expiry_ms(&self) -> Option<u64> {
+        if let Self::Geo(set) = self { Some(set.first_to_expire()?.0) } else { None }
+    }
+
+    /// The keys that a write to this one can append to.
+    pub fn links(&self) -> impl Iterator<Item = &CompactString> {
+        let set = if let Self::Geo(set) = self { Some(set) } else { None };
+        set.into_iter().flat_map(|set| set.fences().stream_keys())
     }
 
     pub fn heap_bytes(&self) -> usize {

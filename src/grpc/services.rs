@@ -46,6 +46,9 @@ service! {
         get_bytes(GetBytesRequest),
         set_bytes(SetBytesRequest),
         write_bytes(WriteBytesRequest),
+        set_bit_range(SetBitRangeRequest),
+        list_bits(ListBitsRequest),
+        runs(RunsRequest),
     }
 
     type ExportStream = Frames<ExportResponse>;
@@ -60,6 +63,8 @@ service! {
         add(HyperLogLogServiceAddRequest),
         count(HyperLogLogServiceCountRequest),
         merge(MergeRequest),
+        count_each(CountEachRequest),
+        overlap(OverlapRequest),
     }
 }
 
@@ -75,6 +80,9 @@ service! {
         count(GeoServiceCountRequest),
         list(ListRequest),
         scan(GeoServiceScanRequest),
+        set_fences(SetFencesRequest),
+        delete_fences(DeleteFencesRequest),
+        list_fences(ListFencesRequest),
     }
 }
 

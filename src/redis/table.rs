@@ -72,8 +72,8 @@ pub const COMMANDS: &[Spec] = table! {
         "GEOPOS" -2 "key [member...]" Reads(geo::geopos);
         "GEOHASH" -2 "key [member...]" Reads(geo::geohash);
         "GEODIST" -4 "key member member [M|KM|FT|MI]" Reads(geo::geodist);
-        "GEOSEARCH" -7 "key (FROMMEMBER member | FROMLONLAT longitude latitude) (BYRADIUS radius | BYBOX width height) M|KM|FT|MI [ASC|DESC] [COUNT n [ANY]] [WITHCOORD] [WITHDIST] [WITHHASH]" Reads(geo::geosearch);
-        "GEOSEARCHSTORE" -8 "destination key (FROMMEMBER member | FROMLONLAT longitude latitude) (BYRADIUS radius | BYBOX width height) M|KM|FT|MI [ASC|DESC] [COUNT n [ANY]] [STOREDIST]" Writes(geo::geosearchstore);
+        "GEOSEARCH" -7 "key ((FROMMEMBER member | FROMLONLAT longitude latitude) (BYRADIUS radius | BYBOX width height) M|KM|FT|MI | BYPOLYGON n (longitude latitude)...) [ASC|DESC] [COUNT n [ANY]] [WITHCOORD] [WITHDIST] [WITHHASH]" Reads(geo::geosearch);
+        "GEOSEARCHSTORE" -8 "destination key ((FROMMEMBER member | FROMLONLAT longitude latitude) (BYRADIUS radius | BYBOX width height) M|KM|FT|MI | BYPOLYGON n (longitude latitude)...) [ASC|DESC] [COUNT n [ANY]] [STOREDIST]" Writes(geo::geosearchstore);
         "GEORADIUS" -6 "key longitude latitude radius M|KM|FT|MI [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT n [ANY]] [ASC|DESC] [STORE|STOREDIST destination]" Writes(|it| geo::georadius(it, geo::around_position, true));
         "GEORADIUS_RO" -6 "key longitude latitude radius M|KM|FT|MI [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT n [ANY]] [ASC|DESC]" Reads(|it| geo::georadius(it, geo::around_position, false));
         "GEORADIUSBYMEMBER" -5 "key member radius M|KM|FT|MI [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT n [ANY]] [ASC|DESC] [STORE|STOREDIST destination]" Writes(|it| geo::georadius(it, geo::around_member, true));

@@ -11,6 +11,7 @@
 //! 1 object  2 group  2 chunk      PendingRow
 //! 1 object  3 chunk               ReceiptsRow
 //! 1 object  4 number              DelayedRow
+//! 1 object  5 number              fourfold.v1.Fence
 //! 2 block                         BlockRow
 //! 3 sequence                      RequestRow
 //! 4 0                             CheckpointRow
@@ -37,6 +38,7 @@ pub enum RowKey {
     Pending { object: u64, group: u32, chunk: u32 },
     Receipts { object: u64, chunk: u32 },
     Delayed { object: u64, number: u64 },
+    Fence { object: u64, number: u64 },
     Block(u64),
     Request(u64),
     Checkpoint,
@@ -51,7 +53,8 @@ impl RowKey {
             | Self::Consumers { object, .. }
             | Self::Pending { object, .. }
             | Self::Receipts { object, .. }
-            | Self::Delayed { object, .. } => Some(object),
+            | Self::Delayed { object, .. }
+            | Self::Fence { object, .. } => Some(object),
             Self::Object(_) | Self::Block(_) | Self::Request(_) | Self::Checkpoint => None,
         }
     }
@@ -69,6 +72,7 @@ impl RowKey {
             }
             Self::Receipts { object, chunk } => &[(1, object), (3, chunk.into())],
             Self::Delayed { object, number } => &[(1, object), (4, number)],
+            Self::Fence { object, number } => &[(1, object), (5, number)],
             Self::Block(block) => &[(2, block)],
             Self::Request(sequence) => &[(3, sequence)],
             Self::Checkpoint => &[(4, 0)],
@@ -99,6 +103,7 @@ impl RowKey {
             }
             [(1, object), (3, chunk)] => Self::Receipts { object, chunk: chunk.try_into().ok()? },
             [(1, object), (4, number)] => Self::Delayed { object, number },
+            [(1, object), (5, number)] => Self::Fence { object, number },
             [(2, block)] => Self::Block(block),
             [(3, sequence)] => Self::Request(sequence),
             [(4, 0)] => Self::Checkpoint,
@@ -123,6 +128,7 @@ mod tests {
             RowKey::Group { object, group: 256 },
             RowKey::Receipts { object, chunk: 0 },
             RowKey::Delayed { object, number: 0 },
+            RowKey::Fence { object, number: 0 },
             RowKey::Object(256),
             RowKey::Block(0),
             RowKey::Request(0),

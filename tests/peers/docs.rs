@@ -57,7 +57,9 @@ fn the_readme() {
 
 #[test]
 fn the_pages_of_the_families() {
-    run_examples("docs/streams.md");
+    for family in ["bitmaps", "hyperloglog", "geo", "streams"] {
+        run_examples(&format!("docs/{family}.md"));
+    }
 }
 
 #[test]

@@ -129,3 +129,31 @@ async fn every_service_is_healthy() {
         assert_eq!(health.unwrap().get_ref().status(), ServingStatus::Serving);
     }
 }
+
+#[tokio::test]
+async fn set_bits_are_listed_in_pages_that_a_default_client_can_take() {
+    let server = Embedded::start().await;
+    let (start, end) = (u32::MAX - 299_999, u32::MAX);
+    server
+        .check(
+            "Bitmap/SetBitRange",
+            json!({"key": "a", "start": start, "end": end, "value": true}),
+            json!({"changed": "300000"}),
+        )
+        .await;
+    let first = server.call("Bitmap/ListBits", json!({"key": "a"})).await;
+    let second =
+        server.call("Bitmap/ListBits", json!({"key": "a", "start": first["next_start"]})).await;
+    let offsets =
+        [&first, &second].into_iter().flat_map(|page| page["offsets"].as_array().unwrap());
+    assert!(offsets.map(|it| it.as_str().unwrap().parse::<u32>().unwrap()).eq(start..=end));
+    assert!(second["next_start"].is_null());
+    let clear = json!({"combination": {"operation": "BIT_OPERATION_NOT", "keys": ["a"]}, "start": start - 2, "limit": 1});
+    server
+        .check(
+            "Bitmap/ListBits",
+            clear,
+            json!({"offsets": [(start - 2).to_string()], "next_start": (start - 1).to_string()}),
+        )
+        .await;
+}

@@ -19,4 +19,5 @@ mod retention;
 mod retries;
 mod scenarios;
 mod subscriptions;
+mod tracking;
 mod workload;

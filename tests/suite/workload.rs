@@ -88,7 +88,13 @@ impl Workload {
     fn geo_command(&mut self) -> Value {
         let key = self.pick(SETS);
         let name = |it: &mut Self| Value::from(it.below(900).to_string());
-        match self.below(5) {
+        match self.below(7) {
+            5 => json!({"geo_set_fences": {"key": key, "fences": [{
+                "name": self.below(9).to_string(), "stream_key": self.pick(&["dead", "timed"]), "circle": {"center": self.position(), "radius": 9000},
+            }]}}),
+            6 => {
+                json!({"geo_add": {"key": key, "members": self.several(60, |it| json!({"name": name(it), "position": it.position(), "ttl": "0.1s"}))}})
+            }
             0 => json!({"geo_remove": {"key": key, "names": self.several(60, name)}}),
             1 => json!({"geo_search_store": {"destination": SETS[1], "search": {
                 "key": key, "from_position": self.position(), "radius": 50_000, "limit": 300, "any": true,

@@ -149,12 +149,22 @@ impl Handler for FindRequest {
         check_range(self.range)
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        Effort::long_if(
+            self.last
+                && context.bitmap(&self.key).ok().flatten().is_some_and(|it| it.len() > 16 << 20),
+        )
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let Some(bitmap) = context.bitmap(&self.key)? else {
-            return ready(FindResponse { offset: (!self.value).then_some(0) });
+            return ready(FindResponse { offset: (!self.value && !self.last).then_some(0) });
         };
         let range = self.range.unwrap_or_default();
         let bits = bits_of(range, bitmap.len(), resolve_ends);
+        if self.last {
+            return ready(FindResponse { offset: bitmap.find_last(self.value, bits) });
+        }
         let looks_past_end = !self.value && range.end.is_none() && !bits.is_empty();
         let past_end = looks_past_end.then_some(bits.end);
         ready(FindResponse { offset: bitmap.find(self.value, bits).or(past_end) })

@@ -11,26 +11,38 @@ use crate::engine::{Context, check};
 use crate::structures::bitmap::{Bitmap, Operation, combine, combine_count};
 
 /// Counting over more pages than this is long work, and is done with no lock held.
-const SHORT_PAGES: usize = 64;
+const SHORT_PAGES: u64 = 64;
 
-impl CombineRequest {
-    fn checked_operation(&self) -> Result<Operation> {
-        let (operation, least, most) = match check::known("operation", self.operation)? {
-            BitOperation::Unspecified => return Err(Error::invalid("operation", "is required")),
-            BitOperation::And => (Operation::And, 1, usize::MAX),
-            BitOperation::Or => (Operation::Or, 1, usize::MAX),
-            BitOperation::Xor => (Operation::Xor, 1, usize::MAX),
-            BitOperation::One => (Operation::One, 1, usize::MAX),
-            BitOperation::Not => (Operation::Not, 1, 1),
-            BitOperation::Diff => (Operation::Diff, 2, usize::MAX),
-            BitOperation::Diff1 => (Operation::Diff1, 2, usize::MAX),
-            BitOperation::Andor => (Operation::AndOr, 2, usize::MAX),
-        };
-        let (name, count) = (self.operation().as_str_name(), self.keys.len());
-        let bound = if least == most { "exactly" } else { "at least" };
-        let fault = format_args!("has {count}, and {name} takes {bound} {least}");
-        check::require((least..=most).contains(&count), "keys", fault).map(|()| operation)
-    }
+pub(super) fn checked_operation(number: i32, keys: &[String], at_least: u32) -> Result<Operation> {
+    let asked = check::known("operation", number)?;
+    let (operation, least, most) = match asked {
+        BitOperation::Unspecified => return Err(Error::invalid("operation", "is required")),
+        BitOperation::And => (Operation::And, 1, usize::MAX),
+        BitOperation::Or => (Operation::Or, 1, usize::MAX),
+        BitOperation::Xor => (Operation::Xor, 1, usize::MAX),
+        BitOperation::One => (Operation::One, 1, usize::MAX),
+        BitOperation::Not => (Operation::Not, 1, 1),
+        BitOperation::Diff => (Operation::Diff, 2, usize::MAX),
+        BitOperation::Diff1 => (Operation::Diff1, 2, usize::MAX),
+        BitOperation::Andor => (Operation::AndOr, 2, usize::MAX),
+        BitOperation::AtLeast => {
+            (Operation::AtLeast(at_least as usize), at_least as usize, usize::MAX)
+        }
+    };
+    let fault = "must be 1 or more for BIT_OPERATION_AT_LEAST, and unset for any other";
+    check::require((at_least > 0) == (asked == BitOperation::AtLeast), "at_least", fault)?;
+    let (name, count) = (asked.as_str_name(), keys.len());
+    let bound = if least == most { "exactly" } else { "at least" };
+    let fault = format_args!("has {count}, and {name} takes {bound} {least}");
+    check::require((least..=most).contains(&count), "keys", fault).map(|()| operation)
+}
+
+/// Copies that share their pages, for work that holds no lock, and whether that work is long.
+pub(super) fn snapshots(context: &Context, keys: &[String]) -> Result<(Vec<Bitmap>, bool)> {
+    let snapshot = |key: &String| Ok(context.bitmap(key)?.unwrap_or_default().into_owned());
+    let bitmaps: Vec<Bitmap> = keys.iter().map(snapshot).collect::<Result<_>>()?;
+    let is_long = bitmaps.iter().map(|it| it.len().div_ceil(8192)).sum::<u64>() > SHORT_PAGES;
+    Ok((bitmaps, is_long))
 }
 
 impl Handler for CombineRequest {
@@ -41,7 +53,7 @@ impl Handler for CombineRequest {
     }
 
     fn check(&self) -> Result<()> {
-        self.checked_operation()?;
+        checked_operation(self.operation, &self.keys, self.at_least)?;
         check::require(self.ttl.is_none() || !self.only_reads(), "ttl", "needs a destination")
     }
 
@@ -54,15 +66,14 @@ impl Handler for CombineRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let operation = self.checked_operation()?;
+        let operation = checked_operation(self.operation, &self.keys, self.at_least)?;
         let sources = self.keys.iter().map(|key| Ok(context.bitmap(key)?.unwrap_or_default()));
         let sources: Vec<Cow<Bitmap>> = sources.collect::<Result<_>>()?;
         let length = sources.iter().map(|source| source.len()).max();
 
         let Some(destination) = &self.destination else {
-            let pages: usize = sources.iter().map(|source| source.page_count()).sum();
-            let sources: Vec<Bitmap> = sources.into_iter().map(Cow::into_owned).collect();
-            return Ok(Outcome::deferred(pages > SHORT_PAGES, move || {
+            let (sources, is_long) = snapshots(context, &self.keys)?;
+            return Ok(Outcome::deferred(is_long, move || {
                 let count = Some(combine_count(operation, &sources.iter().collect::<Vec<_>>()));
                 Ok(CombineResponse { count, length })
             }));

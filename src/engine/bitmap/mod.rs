@@ -4,6 +4,7 @@ mod bits;
 mod bytes;
 mod combine;
 mod fields;
+mod ranges;
 
 use std::fmt::Display;
 use std::ops::Range;

@@ -11,9 +11,8 @@ use crate::engine::value::Value;
 use crate::storage::blocks::{Commons, Grave};
 use crate::storage::log::Position;
 use crate::structures::bitmap::Page;
-use crate::structures::geo::Member;
+use crate::structures::geo::GeoChanges;
 use crate::structures::hyperloglog::Sketch;
-use crate::structures::slab::Chunk;
 use crate::structures::stream::StreamChanges;
 
 /// The changes of all shards up to one record. Later writes do not reach it.
@@ -35,7 +34,7 @@ pub(super) struct Changed {
 pub(super) enum Changes {
     Bitmap { len: u64, pages: Vec<(u16, Option<Page>)> },
     Sketch(Sketch),
-    Geo(Vec<(u32, Option<Chunk<Member>>)>),
+    Geo(GeoChanges),
     Stream(Box<StreamChanges>),
 }
 

@@ -9,6 +9,7 @@ use prost::Message;
 
 use super::Store;
 use super::load_stream::StreamBuilder;
+use crate::api::Fence;
 use crate::api::internal::*;
 use crate::engine::Engine;
 use crate::engine::shard::Object;
@@ -16,9 +17,9 @@ use crate::engine::value::Value;
 use crate::storage::log::Position;
 use crate::storage::{RowKey, Rows, Table};
 use crate::structures::bitmap::{Bitmap, Page};
-use crate::structures::geo::{GeoSet, Member};
+use crate::structures::geo::{Fences, GeoSet, Member, Timetable};
 use crate::structures::hyperloglog::Sketch;
-use crate::structures::slab::Slab;
+use crate::structures::slab::{CHUNK_SLOTS, Slab};
 use crate::structures::stream::Block;
 
 pub(super) type BlocksByNumber = HashMap<u64, Arc<Block>>;
@@ -76,6 +77,7 @@ fn load_objects(rows: &Rows, blocks: &BlocksByNumber, engine: &Engine) -> io::Re
             builder.add(key, &bytes, blocks).ok_or_else(|| unsound(rows, key))?;
         }
         let object = Object::new(id, builder.finish().ok_or_else(|| unsound(rows, key))?);
+        engine.has_links.fetch_or(object.value.links().next().is_some(), Ordering::Relaxed);
         let shard = &engine.shards[engine.shard_of(&row.key)];
         let bytes = shard.write().restore(&row.key, row.deadline_ms, object);
         engine.data_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
@@ -91,7 +93,7 @@ fn load_objects(rows: &Rows, blocks: &BlocksByNumber, engine: &Engine) -> io::Re
 enum Builder {
     Bitmap(Bitmap),
     Sketch(Sketch),
-    Geo(Slab<Member>),
+    Geo(Slab<Member>, Option<Box<Timetable>>, Option<Box<Fences>>),
     Stream(Box<StreamBuilder>),
 }
 
@@ -104,7 +106,7 @@ impl Builder {
                 Self::Bitmap(bitmap)
             }
             object_row::Value::Sketch(bytes) => Self::Sketch(Sketch::from_bytes(&bytes).ok()?),
-            object_row::Value::Geo(GeoHeader {}) => Self::Geo(Slab::default()),
+            object_row::Value::Geo(GeoHeader {}) => Self::Geo(Slab::default(), None, None),
             object_row::Value::Stream(header) => Self::Stream(StreamBuilder::new(header)?),
         })
     }
@@ -114,11 +116,20 @@ impl Builder {
             (Self::Bitmap(bitmap), RowKey::Part { number, .. }) => {
                 bitmap.restore_page(number.try_into().ok()?, Page::decode(bytes)?);
             }
-            (Self::Geo(members), RowKey::Part { number, .. }) => {
-                members.restore_chunk(
-                    number.try_into().ok()?,
-                    MembersRow::decode(bytes).ok()?.into_slots()?,
-                );
+            (Self::Geo(members, times, _), RowKey::Part { number, .. }) => {
+                let (number, row): (u32, _) =
+                    (number.try_into().ok()?, MembersRow::decode(bytes).ok()?);
+                for (offset, own) in row.times() {
+                    times
+                        .get_or_insert_default()
+                        .set(number.checked_mul(CHUNK_SLOTS as u32)? | offset, own);
+                }
+                members.restore_chunk(number, row.into_slots()?);
+            }
+            (Self::Geo(_, _, fences), RowKey::Fence { number, .. }) => {
+                fences
+                    .get_or_insert_default()
+                    .restore(number, Fence::decode(bytes).ok()?.built().ok()?);
             }
             (Self::Stream(stream), _) => stream.add(key, bytes, blocks)?,
             _ => return None,
@@ -130,7 +141,9 @@ impl Builder {
         Some(match self {
             Self::Bitmap(bitmap) => Value::Bitmap(bitmap),
             Self::Sketch(sketch) => Value::Sketch(sketch),
-            Self::Geo(members) => Value::Geo(Box::new(GeoSet::from_slab(members))),
+            Self::Geo(members, times, fences) => {
+                Value::Geo(Box::new(GeoSet::from_slab(members).with(times, fences)))
+            }
             Self::Stream(stream) => Value::Stream(stream.finish()?),
         })
     }

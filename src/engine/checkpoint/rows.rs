@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::api::PendingStage;
 use crate::api::internal::*;
-use crate::structures::geo::Member;
+use crate::structures::geo::{Member, Times, TimesChunk};
 use crate::structures::slab::{CHUNK_SLOTS, Chunk};
 use crate::structures::stream::{
     self, Consumer, Duties, EntryId, GroupChanges, Lane, Marks, Notes, Pending, Progress, Receipt,
@@ -37,10 +37,26 @@ fn slots<T>(items: impl Iterator<Item = Option<(u32, T)>>) -> Option<Vec<Option<
 }
 
 impl MembersRow {
-    pub(super) fn of(chunk: &Chunk<Member>) -> Self {
+    pub(super) fn of((chunk, times): &(Chunk<Member>, Option<TimesChunk>)) -> Self {
         let columns = occupied(chunk).map(|(slot, it)| (slot, it.name().to_owned(), it.score()));
-        let (slots, names, scores) = columns.collect();
-        Self { slots, names, scores }
+        let (slots, names, scores): (Vec<u32>, _, _) = columns.collect();
+        let stored = |times: Times| {
+            [times.expires_ms, times.observed_ms].map(|ms| ms.map_or(0, |ms| ms + 1)).into()
+        };
+        let of_slots = times.iter().flat_map(|it| {
+            slots.iter().map(|&slot| it.get(slot as usize).copied().unwrap_or_default())
+        });
+        let (expires_ms, observed_ms) = of_slots.map::<(u64, u64), _>(stored).unzip();
+        Self { slots, names, scores, expires_ms, observed_ms }
+    }
+
+    /// Each with its place in the chunk.
+    pub(super) fn times(&self) -> impl Iterator<Item = (u32, Times)> {
+        let times = |(expires, observed): (&u64, &u64)| Times {
+            expires_ms: expires.checked_sub(1),
+            observed_ms: observed.checked_sub(1),
+        };
+        self.slots.iter().copied().zip(self.expires_ms.iter().zip(&self.observed_ms).map(times))
     }
 
     pub(super) fn into_slots(self) -> Option<Vec<Option<Member>>> {

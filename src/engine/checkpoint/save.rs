@@ -62,7 +62,12 @@ fn save_object(
             batch.set(part(index.into()), page.map(|it| it.encode()))
         }),
         Changes::Sketch(_) => Ok(()),
-        Changes::Geo(chunks) => save_chunks(batch, chunks, |it| part(it.into()), MembersRow::of),
+        Changes::Geo(set) => {
+            save_chunks(batch, set.chunks, |it| part(it.into()), MembersRow::of)?;
+            set.fences.into_iter().try_for_each(|(number, it)| {
+                batch.set(RowKey::Fence { object, number }, it.map(Vec::from))
+            })
+        }
         Changes::Stream(stream) => save_stream(batch, blocks, object, *stream),
     }
 }

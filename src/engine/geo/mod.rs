@@ -1,12 +1,18 @@
 //! Geo commands, and the sorted-set commands that they rest on.
 
+mod areas;
+mod events;
+mod fences;
 mod list;
 mod members;
 mod page_token;
 mod search;
+mod writes;
+
+pub(super) use writes::expire_members;
 
 use super::check;
-use crate::api::{DistanceUnit, Error, Position, Result};
+use crate::api::{DistanceUnit, EarthModel, Error, Position, Result};
 use crate::structures::geo::{LATITUDE_LIMIT, LONGITUDE_LIMIT, Point};
 
 /// At least what a reply spends on a member besides its name.
@@ -41,4 +47,8 @@ fn meters_per(unit: i32) -> Result<f64> {
         DistanceUnit::Miles => 1609.34,
         DistanceUnit::Feet => 0.3048,
     })
+}
+
+fn is_on_ellipsoid(model: i32) -> Result<bool> {
+    Ok(check::known::<EarthModel>("model", model)? == EarthModel::Wgs84)
 }

@@ -2,8 +2,9 @@
 
 use prost_types::Duration;
 
+use super::areas::meters;
 use super::page_token::PageToken;
-use super::{MEMBER_BYTES, meters_per, point, position};
+use super::{MEMBER_BYTES, is_on_ellipsoid, meters_per, point, position};
 use crate::api::search_request::{Center, Shape};
 use crate::api::*;
 use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
@@ -11,30 +12,23 @@ use crate::engine::value::Value;
 use crate::engine::{Context, check};
 use crate::structures::geo::{self, GeoSet, Order, Point};
 
-/// Anything larger covers the Earth all the same, and this keeps infinity out of the arithmetic.
-const LENGTH_M_MAX: f64 = 1e12;
-
 impl SearchRequest {
-    fn checked_shape(&self) -> Result<geo::Shape> {
-        let meters_per_unit = meters_per(self.unit)?;
-        let meters = |field: &str, length: f64| {
-            check::require(
-                length >= 0.0,
-                field,
-                format_args!("is {length:?}, and must be 0 or more"),
-            )?;
-            Ok::<_, Error>((length * meters_per_unit).min(LENGTH_M_MAX))
-        };
+    fn polygon(&self) -> Option<&Polygon> {
+        if let Some(Shape::Polygon(polygon)) = &self.shape { Some(polygon) } else { None }
+    }
+
+    /// For any shape but a polygon.
+    fn centered_shape(&self) -> Result<geo::Shape<'static>> {
         Ok(match self.shape {
             Some(Shape::Radius(radius)) => {
-                geo::Shape::Circle { radius_m: meters("radius", radius)? }
+                geo::Shape::Circle { radius_m: meters("radius", radius, self.unit)? }
             }
             Some(Shape::Box(size)) => geo::Shape::Box {
-                width_m: meters("box.width", size.width)?,
-                height_m: meters("box.height", size.height)?,
+                width_m: meters("box.width", size.width, self.unit)?,
+                height_m: meters("box.height", size.height, self.unit)?,
             },
-            None if self.limit > 0 => geo::Shape::Everywhere,
-            None => return Err(Error::invalid("radius, box or limit", "is required")),
+            _ if self.limit > 0 => geo::Shape::Everywhere,
+            _ => return Err(Error::invalid("radius, box, polygon or limit", "is required")),
         })
     }
 
@@ -57,21 +51,28 @@ impl SearchRequest {
     ) -> Result<Vec<geo::Match<'a>>> {
         let limit = check::limit_or(self.limit, u64::MAX);
         let is_farthest_first = self.order() == SearchOrder::FarthestFirst;
+        let polygon = self.polygon().map(Polygon::built).transpose()?;
+        let middle = polygon.as_ref().filter(|_| self.center.is_none()).map(geo::Polygon::middle);
+        let run =
+            if is_on_ellipsoid(self.model)? { GeoSet::search_on_ellipsoid } else { GeoSet::search };
         let mut search = geo::Search {
-            center: self.center(set)?,
-            shape: self.checked_shape()?,
+            center: middle.map_or_else(|| self.center(set), Ok)?,
+            shape: polygon
+                .as_ref()
+                .map(geo::Shape::Polygon)
+                .map_or_else(|| self.centered_shape(), Ok)?,
             order: if is_farthest_first { Order::Farthest } else { Order::Nearest },
             limit: limit.saturating_sub(token.taken).min(most) as usize,
             after: token.last,
         };
         if !self.any {
-            return Ok(set.search(&search));
+            return Ok(run(set, &search));
         }
 
         // Every page must choose the same members before it orders them.
         let page_len = search.limit;
         (search.order, search.limit) = (Order::Any, limit as usize);
-        let mut matches = set.search(&search);
+        let mut matches = run(set, &search);
         let sign = if is_farthest_first { -1.0 } else { 1.0 };
         matches.sort_unstable_by(|a, b| {
             let by_distance = (sign * a.distance_m).total_cmp(&(sign * b.distance_m));
@@ -94,20 +95,25 @@ impl Handler for SearchRequest {
     }
 
     fn check(&self) -> Result<()> {
-        if let Center::FromPosition(position) =
-            check::required("from_position or from_member", self.center.as_ref())?
-        {
-            point("from_position", Some(*position))?;
+        let has_center = self.center.is_some() || self.polygon().is_some();
+        check::require(has_center, "from_position or from_member", "is required")?;
+        if let Some(Center::FromPosition(position)) = self.center {
+            point("from_position", Some(position))?;
         }
+        meters_per(self.unit).and(is_on_ellipsoid(self.model))?;
         check::known::<SearchOrder>("order", self.order)?;
         check::require(!self.any || self.limit > 0, "any", "needs a limit")?;
         PageToken::parse(&self.page_token)?;
-        self.checked_shape().map(drop)
+        self.polygon().map_or_else(|| self.centered_shape().map(drop), Polygon::check)
     }
 
     fn effort(&self, context: &Context) -> Effort {
         let members = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::len);
-        Effort::for_lookups(members.min(check::limit_or(self.limit, u64::MAX) as usize))
+        // A polygon can turn away any number of members, and a geodesic takes about a microsecond.
+        let wanted =
+            if self.polygon().is_some() { u64::MAX } else { check::limit_or(self.limit, u64::MAX) };
+        let weight = if self.model() == EarthModel::Wgs84 { 16 } else { 1 };
+        Effort::for_lookups(weight * members.min(wanted as usize))
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -151,6 +157,12 @@ impl Handler for SearchStoreRequest {
             search.with_position || search.with_score || !search.page_token.is_empty();
         let fault = "cannot set with_position, with_score or page_token when it is stored";
         check::require(!shapes_a_reply, "search", fault)?;
+        // Replicas could round the ellipsoid's distances differently.
+        check::require(
+            search.model() != EarthModel::Wgs84,
+            "search.model",
+            "must be the sphere when it is stored",
+        )?;
         search.check().map_err(|error| error.within("search"))
     }
 

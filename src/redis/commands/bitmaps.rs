@@ -40,7 +40,9 @@ pub fn bitcount(words: &mut Words) -> Result<Plan> {
 
 pub fn bitpos(words: &mut Words) -> Result<Plan> {
     let (key, value, range) = (words.name()?, bit(words)?, words.optional(range)?);
-    plan(FindRequest { key, value, range }, |it| it.offset.map_or(-1, |offset| offset as i64))
+    plan(FindRequest { key, value, range, last: false }, |it| {
+        it.offset.map_or(-1, |offset| offset as i64)
+    })
 }
 
 pub fn bitop(words: &mut Words) -> Result<Plan> {

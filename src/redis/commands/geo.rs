@@ -45,8 +45,9 @@ pub fn geoadd(words: &mut Words) -> Result<Plan> {
         }
         Ok(true)
     })?;
-    request.members =
-        words.all(|it| Ok(NewMember { position: Some(position(it)?), name: it.name()? }))?;
+    request.members = words.all(|it| {
+        Ok(NewMember { position: Some(position(it)?), name: it.name()?, ..Default::default() })
+    })?;
     plan(request, move |it| if counts_changes { it.changed } else { it.added })
 }
 
@@ -66,7 +67,9 @@ pub fn geohash(words: &mut Words) -> Result<Plan> {
 pub fn geodist(words: &mut Words) -> Result<Plan> {
     let (key, from_member, to_member) = (words.name()?, words.name()?, words.name()?);
     let unit = words.optional(unit)?.unwrap_or_default();
-    plan(DistanceRequest { key, from_member, to_member, unit }, |it| it.distance.map(distance_text))
+    plan(DistanceRequest { key, from_member, to_member, unit, ..Default::default() }, |it| {
+        it.distance.map(distance_text)
+    })
 }
 
 /// What the seven search commands share.
@@ -120,6 +123,13 @@ impl Search {
                 request.shape = Some(Shape::Box(BoxSize { width, height }));
                 request.unit = unit(words)?;
             }
+            ("BYPOLYGON", _, None) => {
+                let count = words.at_least(3, "the number of a polygon's corners")?;
+                let outer = Some(Ring {
+                    positions: (0..count).map(|_| position(words)).collect::<Result<_>>()?,
+                });
+                request.shape = Some(Shape::Polygon(Polygon { outer, holes: Vec::new() }));
+            }
             _ => return self.take(option, words),
         }
         Ok(true)
@@ -128,8 +138,11 @@ impl Search {
     fn plan(self, words: &Words) -> Result<Plan> {
         words.end()?;
         let Self { request, with_distance, destination, store_distances } = self;
-        if request.center.is_none() || request.shape.is_none() {
-            return Err(Fault::syntax("give FROMMEMBER or FROMLONLAT, and BYRADIUS or BYBOX"));
+        let is_polygon = matches!(request.shape, Some(Shape::Polygon(_)));
+        if request.center.is_some() == is_polygon || request.shape.is_none() {
+            return Err(Fault::syntax(
+                "give FROMMEMBER or FROMLONLAT with BYRADIUS or BYBOX, or BYPOLYGON alone",
+            ));
         }
         let has_details = with_distance || request.with_score || request.with_position;
         if let Some(destination) = destination {

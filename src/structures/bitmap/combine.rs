@@ -8,7 +8,7 @@ use std::thread;
 
 use super::page::{ABSENT, Page};
 use super::workspace::{Combined, Workspace};
-use super::{Bitmap, Operation, PAGE_BYTES};
+use super::{Bitmap, Operation, PAGE_BITS, PAGE_BYTES, pages_touched};
 
 /// A thread is worth starting for this many input pages, about half a millisecond of work.
 const PAGES_PER_THREAD_MIN: usize = 768;
@@ -43,6 +43,39 @@ pub fn combine_count(operation: Operation, operands: &[&Bitmap]) -> u64 {
         .run(|ones: &mut u64, _, combined| *ones += combined.ones() as u64)
         .into_iter()
         .sum()
+}
+
+/// The first `limit` offsets of the range that [`combine`] would set. Stops reading soon after them.
+pub fn combine_offsets(
+    operation: Operation,
+    operands: &[&Bitmap],
+    bits: Range<u64>,
+    limit: usize,
+) -> Vec<u64> {
+    let (job, mut workspace, mut offsets) =
+        (Job::new(operation, operands), Workspace::new(), Vec::new());
+    let indexes = pages_touched(&(bits.start..bits.end.min(job.len * 8)), PAGE_BITS);
+    for start in indexes.clone().step_by(STRIPE_PAGES as usize) {
+        job.walk(
+            start..indexes.end.min(start + STRIPE_PAGES),
+            &mut workspace,
+            |index, combined| {
+                if offsets.len() < limit {
+                    let (base, page) = (u64::from(index) * PAGE_BITS as u64, combined.to_page());
+                    let positions = page.positions();
+                    let within = positions
+                        .iter()
+                        .map(|&it| base + u64::from(it))
+                        .filter(|it| bits.contains(it));
+                    offsets.extend(within.take(limit - offsets.len()));
+                }
+            },
+        );
+        if offsets.len() == limit {
+            break;
+        }
+    }
+    offsets
 }
 
 struct Job<'a> {

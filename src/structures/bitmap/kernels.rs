@@ -76,6 +76,29 @@ pub(super) fn tally(once: &mut Block, twice: &mut Block, inputs: &[&Block]) {
     }
 }
 
+/// Adds each input's bits to counters that have one bit in each plane, and notes which overflow.
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512vpopcntdq", "x86_64+avx2"))]
+pub(super) fn count_up(planes: &mut [Block], overflowed: &mut Block, inputs: &[&Block]) {
+    for lane in 0..PAGE_BYTES / LANE_BYTES {
+        let mut overflows = load(overflowed, lane);
+        for input in inputs {
+            let mut carry = load(input, lane);
+            for plane in &mut *planes {
+                let mut bits = load(plane, lane);
+                for word in 0..LANE_WORDS {
+                    (bits[word], carry[word]) =
+                        (bits[word] ^ carry[word], bits[word] & carry[word]);
+                }
+                store(plane, lane, bits);
+            }
+            for word in 0..LANE_WORDS {
+                overflows[word] |= carry[word];
+            }
+        }
+        store(overflowed, lane, overflows);
+    }
+}
+
 // The helpers are always inlined so that they take on the instruction set of their caller.
 #[inline(always)]
 fn fold_with(result: &mut Block, inputs: &[&Block], gate: impl Fn(u64, u64) -> u64) {

@@ -24,6 +24,7 @@ mod field;
 mod kernels;
 mod operation;
 mod page;
+mod runs;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -31,7 +32,7 @@ mod workspace;
 
 use std::ops::Range;
 
-pub use combine::{combine, combine_count};
+pub use combine::{combine, combine_count, combine_offsets};
 pub use field::{FieldType, Overflow};
 pub use operation::Operation;
 pub use page::Page;

@@ -1,6 +1,6 @@
 //! What each way of combining bitmaps means.
 
-/// The operations of BITOP. An operand is taken to have zeros past its end.
+/// The operations of BITOP, and one more. An operand is taken to have zeros past its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// Set in every operand.
@@ -19,6 +19,8 @@ pub enum Operation {
     AndOr,
     /// Set in exactly one operand.
     One,
+    /// Set in this many operands or more, where that is not 0.
+    AtLeast(usize),
 }
 
 impl Operation {
@@ -34,6 +36,7 @@ impl Operation {
             Self::Diff1 => !first && others_set > 0,
             Self::AndOr => first && others_set > 0,
             Self::One => set == 1,
+            Self::AtLeast(least) => set >= least,
         }
     }
 }

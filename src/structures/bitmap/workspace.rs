@@ -46,6 +46,8 @@ pub(super) struct Workspace {
     repeated: Block,
     expanded: Block,
     positions: Vec<u16>,
+    /// One bit of a counter for each bit of the page.
+    planes: Vec<Block>,
 }
 
 impl Workspace {
@@ -55,6 +57,7 @@ impl Workspace {
             repeated: [0; PAGE_BYTES],
             expanded: [0; PAGE_BYTES],
             positions: Vec::new(),
+            planes: Vec::new(),
         }
     }
 
@@ -130,6 +133,18 @@ impl Workspace {
                     kernels::tally(&mut self.result, &mut self.repeated, blocks);
                 });
                 kernels::fold(Gate::AndNot, &mut self.result, &[&self.repeated]);
+            }
+            Operation::AtLeast(least) => {
+                // The counters start `least` short of overflowing, so a carry out is the answer.
+                let capacity = least.next_power_of_two();
+                let plane = |bit: u32| {
+                    [if (capacity - least) >> bit & 1 == 1 { 0xff } else { 0 }; PAGE_BYTES]
+                };
+                self.planes.clear();
+                self.planes.extend((0..capacity.ilog2()).map(plane));
+                for_each_batch(pages, &mut self.expanded, |blocks| {
+                    kernels::count_up(&mut self.planes, &mut self.result, blocks);
+                });
             }
         }
     }

@@ -75,6 +75,16 @@ impl Cell {
         edge.distance_m(Point { latitude, ..from }) - SLACK_M
     }
 
+    /// Whether the cell meets a box whose longitudes may be past the antimeridian.
+    pub fn meets(&self, ([west, south], [east, north]): ([f64; 2], [f64; 2])) -> bool {
+        let meets_at = |turn: f64| {
+            self.south_west.longitude + turn <= east && west <= self.north_east.longitude + turn
+        };
+        self.south_west.latitude <= north
+            && south <= self.north_east.latitude
+            && [-360.0, 0.0, 360.0].into_iter().any(meets_at)
+    }
+
     fn nearest_longitude(&self, longitude: f64) -> f64 {
         let (west, east) = (self.south_west.longitude, self.north_east.longitude);
         let gap_to = |edge: f64| {

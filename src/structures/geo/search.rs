@@ -40,7 +40,7 @@ pub enum Order {
 #[derive(Clone, Copy, Debug)]
 pub struct Search<'a> {
     pub center: Point,
-    pub shape: Shape,
+    pub shape: Shape<'a>,
     pub order: Order,
     pub limit: usize,
     /// The distance and name of the previous page's last match. `Order::Any` ignores it.

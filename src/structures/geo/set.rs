@@ -9,15 +9,19 @@
 //! **Costs.** Finding a name is O(1) and a write O(log n). A member takes 32 bytes in the slab,
 //! 6 to 12 in the table and about 14 in the score index, plus its name if that is over 24 bytes.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::LazyLock;
 
+use bytes::Bytes;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::index::{Entry, ScoreIndex};
 use super::member::Member;
 use super::search::{Match, Search};
+use super::{Fences, Times, TimesChunk, Timetable};
 use crate::structures::slab::{Chunk, Slab};
 
 /// What a member typically takes in the slab and both indexes together.
@@ -33,7 +37,18 @@ pub struct GeoSet {
     by_name: HashTable<u32>,
     hasher: RandomState,
     long_name_bytes: usize,
+    times: Option<Box<Timetable>>,
+    fences: Option<Box<Fences>>,
 }
+
+/// What changed in a set since the last checkpoint. `None` is a part that is gone.
+#[derive(Debug)]
+pub struct GeoChanges {
+    pub chunks: Vec<(u32, Option<TimedChunk>)>,
+    pub fences: BTreeMap<u64, Option<Bytes>>,
+}
+
+type TimedChunk = (Chunk<Member>, Option<TimesChunk>);
 
 impl GeoSet {
     /// Indexes members loaded from disk, whose names must be unique. Marks nothing as changed.
@@ -52,6 +67,34 @@ impl GeoSet {
         set
     }
 
+    /// Gives a loaded set the rest of what was saved with it.
+    pub fn with(self, times: Option<Box<Timetable>>, fences: Option<Box<Fences>>) -> Self {
+        Self { times, fences, ..self }
+    }
+
+    pub fn fences(&self) -> &Fences {
+        static NONE: LazyLock<Fences> = LazyLock::new(Fences::default);
+        self.fences.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn fences_mut(&mut self) -> &mut Fences {
+        self.fences.get_or_insert_default()
+    }
+
+    pub fn get(&self, name: &str) -> Option<(f64, Times)> {
+        let slot = self.slot_of(name)?;
+        Some((
+            self.members[slot].score(),
+            self.times.as_ref().map(|it| it.get(slot)).unwrap_or_default(),
+        ))
+    }
+
+    /// The member that expires first, and when.
+    pub fn first_to_expire(&self) -> Option<(u64, &Member)> {
+        let (expires_ms, slot) = self.times.as_ref()?.first_expiry()?;
+        Some((expires_ms, &self.members[slot]))
+    }
+
     pub fn len(&self) -> usize {
         self.members.len()
     }
@@ -64,10 +107,15 @@ impl GeoSet {
         Some(self.members[self.slot_of(name)?].score())
     }
 
-    /// Adds a member or moves it, and returns the score it had.
+    /// Adds a member or moves it, with no times, and returns the score it had.
     pub fn insert(&mut self, name: &str, score: f64) -> Option<f64> {
+        self.insert_timed(name, score, Times::default())
+    }
+
+    pub fn insert_timed(&mut self, name: &str, score: f64, times: Times) -> Option<f64> {
         let Some(slot) = self.slot_of(name) else {
-            self.add(Member::new(name, score));
+            let slot = self.add(Member::new(name, score));
+            self.set_times(slot, times);
             return None;
         };
         let old_score = self.members[slot].score();
@@ -76,6 +124,7 @@ impl GeoSet {
             self.members.get_mut(slot).set_score(score);
             self.by_score.insert(slot, &self.members);
         }
+        self.set_times(slot, times);
         Some(old_score)
     }
 
@@ -85,6 +134,7 @@ impl GeoSet {
         let found = self.by_name.find_entry(self.hasher.hash_one(name), is_named);
         let (slot, _) = found.ok()?.remove();
         self.by_score.remove(slot, &self.members);
+        self.set_times(slot, Times::default());
         let member = self.members.remove(slot);
         self.long_name_bytes -= member.heap_bytes();
         if self.by_name.len() < self.by_name.capacity() / 8 {
@@ -118,18 +168,37 @@ impl GeoSet {
         search.run(self).matches
     }
 
-    /// The chunks of members changed since the last call. `None` is a chunk now empty.
-    pub fn take_dirty(&mut self) -> Vec<(u32, Option<Chunk<Member>>)> {
-        self.members.take_dirty()
+    pub fn take_dirty(&mut self) -> GeoChanges {
+        let times = |number| self.times.as_ref().and_then(|it| it.chunk(number));
+        let chunks = self
+            .members
+            .take_dirty()
+            .into_iter()
+            .map(|(number, it)| (number, it.map(|it| (it, times(number)))));
+        GeoChanges {
+            chunks: chunks.collect(),
+            fences: self.fences.as_deref_mut().map(Fences::take_dirty).unwrap_or_default(),
+        }
     }
 
     pub fn mark_all_dirty(&mut self) {
         self.members.mark_all_dirty();
+        self.fences.iter_mut().for_each(|fences| fences.mark_all_dirty());
     }
 
-    /// An estimate that depends on the contents alone, in constant time.
+    /// An estimate, in constant time.
     pub fn heap_bytes(&self) -> usize {
-        FIXED_BYTES + self.len() * MEMBER_BYTES + self.long_name_bytes
+        let rare = self.times.as_deref().map_or(0, Timetable::heap_bytes)
+            + self.fences.as_deref().map_or(0, Fences::heap_bytes);
+        FIXED_BYTES + self.len() * MEMBER_BYTES + self.long_name_bytes + rare
+    }
+
+    fn set_times(&mut self, slot: u32, times: Times) {
+        let may_change = self.times.is_some() || times != Times::default();
+        if may_change && self.times.get_or_insert_default().set(slot, times) {
+            // They are saved with the member's chunk.
+            self.members.get_mut(slot);
+        }
     }
 
     fn slot_of(&self, name: &str) -> Option<u32> {
@@ -138,12 +207,13 @@ impl GeoSet {
         slot.copied()
     }
 
-    fn add(&mut self, member: Member) {
+    fn add(&mut self, member: Member) -> u32 {
         self.long_name_bytes += member.heap_bytes();
         let slot = self.members.insert(member);
         let hash_of = name_hash(&self.members, &self.hasher);
         self.by_name.insert_unique(hash_of(&slot), slot, hash_of);
         self.by_score.insert(slot, &self.members);
+        slot
     }
 }
 

@@ -1,11 +1,12 @@
 //! The area that a search covers.
 
+use super::Polygon;
 use super::cell::Cell;
 use super::point::{Point, meridian_distance_m};
 
 /// An area around a centre. Its border is part of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+pub enum Shape<'a> {
     Everywhere,
     Circle {
         radius_m: f64,
@@ -15,12 +16,15 @@ pub enum Shape {
         width_m: f64,
         height_m: f64,
     },
+    /// It has a place of its own, and the centre only gives the distances.
+    Polygon(&'a Polygon),
 }
 
-impl Shape {
+impl Shape<'_> {
     /// The distance from `center` to `point`, if the shape holds the point.
     pub(super) fn distance_if_inside(&self, center: Point, point: Point) -> Option<f64> {
         match *self {
+            Shape::Polygon(polygon) => polygon.contains(point).then(|| center.distance_m(point)),
             Shape::Everywhere => Some(center.distance_m(point)),
             Shape::Circle { radius_m } => {
                 let distance_m = center.distance_m(point);
@@ -40,6 +44,7 @@ impl Shape {
     pub(super) fn may_overlap(&self, center: Point, cell: &Cell) -> bool {
         match *self {
             Shape::Everywhere => true,
+            Shape::Polygon(polygon) => cell.meets(polygon.bounds()),
             Shape::Circle { radius_m } => cell.min_distance_m(center) <= radius_m,
             Shape::Box { width_m, height_m } => {
                 cell.min_north_south_m(center) <= height_m / 2.0

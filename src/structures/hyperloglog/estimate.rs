@@ -7,10 +7,33 @@
 use super::{INDEX_BITS, REGISTERS};
 
 /// The highest rank that a hash can give.
-const RANK_MAX: usize = 64 - INDEX_BITS as usize + 1;
+pub(super) const RANK_MAX: usize = 64 - INDEX_BITS as usize + 1;
 
 /// 1 / (2 ln 2).
 const ALPHA: f64 = std::f64::consts::LOG2_E / 2.0;
+
+/// A normal variable is within this many standard deviations 95% of the time.
+pub(super) const DEVIATIONS: f64 = 1.96;
+
+/// A count, and bounds that hold the true one at least 95% of the time.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Estimate {
+    pub count: u64,
+    pub lower: u64,
+    pub upper: u64,
+}
+
+impl Estimate {
+    pub fn around(count: u64) -> Self {
+        let (elements, registers) = (count as f64, REGISTERS as f64);
+        // While most registers are empty, the only error is from elements that share one.
+        let load = elements / registers;
+        let from_collisions = libm::sqrt(registers * (libm::expm1(load) - load));
+        let margin =
+            (DEVIATIONS * from_collisions.min(1.04 / registers.sqrt() * elements)).ceil() as u64;
+        Self { count, lower: count.saturating_sub(margin), upper: count.saturating_add(margin) }
+    }
+}
 
 /// How many registers hold each six-bit value.
 pub(super) struct Histogram([u32; 64]);

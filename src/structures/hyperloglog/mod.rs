@@ -29,6 +29,7 @@
 mod dense;
 mod estimate;
 mod hash;
+mod overlap;
 mod registers;
 mod sparse;
 #[cfg(test)]
@@ -36,7 +37,9 @@ mod tests;
 
 use std::sync::{Arc, OnceLock};
 
+pub use estimate::Estimate;
 use estimate::Histogram;
+pub use overlap::overlap;
 use registers::Registers;
 
 const INDEX_BITS: u32 = 14;

@@ -1,5 +1,6 @@
 //! Known answers from Redis, and seeded comparisons with plain models.
 
+mod areas;
 mod point;
 mod search;
 mod set;

@@ -7,7 +7,7 @@ use crate::structures::geo::{GeoSet, LATITUDE_LIMIT, Match, Order, Point, Search
 
 const ORDERS: [Order; 3] = [Order::Nearest, Order::Farthest, Order::Any];
 
-fn nearest(center: Point, shape: Shape, limit: usize) -> Search<'static> {
+fn nearest(center: Point, shape: Shape<'static>, limit: usize) -> Search<'static> {
     Search { center, shape, order: Order::Nearest, limit, after: None }
 }
 
@@ -53,7 +53,7 @@ fn random_point(rng: &mut ChaCha8Rng, spot: Point, spread: f64) -> Point {
 }
 
 /// A shape of any size, often with `border` exactly on its edge.
-fn random_shape(rng: &mut ChaCha8Rng, center: Point, border: Point) -> Shape {
+fn random_shape(rng: &mut ChaCha8Rng, center: Point, border: Point) -> Shape<'static> {
     let mut length_m = || libm::pow(10.0, rng.random_range(-1.0..8.0));
     let shapes = [
         Shape::Everywhere,

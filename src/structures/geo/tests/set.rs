@@ -10,9 +10,9 @@ use crate::structures::slab::{Chunk, Slab};
 type Disk = BTreeMap<u32, Chunk<Member>>;
 
 fn save_and_load(set: &mut GeoSet, disk: &mut Disk) -> GeoSet {
-    for (number, chunk) in set.take_dirty() {
+    for (number, chunk) in set.take_dirty().chunks {
         match chunk {
-            Some(chunk) => disk.insert(number, chunk),
+            Some((chunk, _)) => disk.insert(number, chunk),
             None => disk.remove(&number),
         };
     }
@@ -74,7 +74,7 @@ fn matches_a_sorted_list_through_growth_shrinkage_and_reloads() {
         assert_same(&set, &model, rng);
 
         let mut loaded = save_and_load(&mut set, &mut disk);
-        assert!(loaded.take_dirty().is_empty());
+        assert!(loaded.take_dirty().chunks.is_empty());
         assert!(loaded.scan_from(0).eq(set.scan_from(0)));
         assert_eq!(loaded.heap_bytes(), set.heap_bytes());
         assert_same(&loaded, &model, rng);
@@ -91,7 +91,7 @@ fn a_write_that_changes_nothing_leaves_nothing_to_save() {
     set.take_dirty();
     assert_eq!(set.insert("car", 1.0), Some(1.0));
     assert_eq!(set.remove("bus"), None);
-    assert!(set.take_dirty().is_empty());
+    assert!(set.take_dirty().chunks.is_empty());
 }
 
 #[test]

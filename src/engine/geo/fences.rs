@@ -1,0 +1,160 @@
+//! Setting, deleting and listing fences.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use prost::Message;
+use prost_types::Duration;
+
+use super::areas::meters;
+use super::events::{Events, check_stream};
+use super::point;
+use super::writes::remove_if_bare;
+use crate::api::fence::Area;
+use crate::api::*;
+use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::{Context, check};
+use crate::structures::geo::{self, Order, Point, Search};
+
+/// Every write to the key locks the shards of all of these.
+const STREAMS_MAX: usize = 256;
+
+/// With this many members inside, the events are already too large.
+const PRESENT_MAX: usize = 200_000;
+
+impl Fence {
+    pub(in crate::engine) fn built(&self) -> Result<Arc<geo::Fence>> {
+        let area = match check::required("circle or polygon", self.area.as_ref())? {
+            Area::Polygon(polygon) => geo::Area::Polygon(polygon.built()?),
+            Area::Circle(circle) => geo::Area::Circle {
+                center: point("circle.center", circle.center)?,
+                radius_m: meters("circle.radius", circle.radius, circle.unit)?,
+            },
+        };
+        let (name, stream_key) = (self.name.as_str().into(), self.stream_key.as_str().into());
+        Ok(Arc::new(geo::Fence { name, stream_key, area, definition: self.encode_to_vec().into() }))
+    }
+}
+
+impl Handler for SetFencesRequest {
+    type Response = SetFencesResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key).union(Keys::many(
+            "fences.stream_key",
+            self.fences.iter().map(|it| &it.stream_key).dedup(),
+        ))
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("fences", &self.fences)?;
+        check::require(
+            self.fences.iter().map(|it| &it.name).all_unique(),
+            "fences",
+            "has a name twice",
+        )?;
+        let check_one = |fence: &Fence| {
+            check::name("name", &fence.name)?;
+            check::require(!fence.stream_key.is_empty(), "stream_key", "is required")?;
+            check::require(fence.stream_key != self.key, "stream_key", "is the fence's own key")?;
+            match &fence.area {
+                Some(Area::Polygon(polygon)) => polygon.check(),
+                _ => fence.built().map(drop),
+            }
+        };
+        check::each("fences", &self.fences, check_one).map(drop)
+    }
+
+    fn ttl(&self) -> Option<(&str, Duration)> {
+        Some((&self.key, self.ttl?))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let (fences, set) =
+            (check::each("fences", &self.fences, Fence::built)?, context.geo(&self.key)?);
+        let mut streams = BTreeSet::from_iter(fences.iter().map(|fence| &fence.stream_key));
+        streams.iter().try_for_each(|key| check_stream(context, key))?;
+        streams.extend(set.into_iter().flat_map(|set| set.fences().stream_keys()));
+        if streams.len() > STREAMS_MAX {
+            return Err(Error::too_large(
+                "the key",
+                format!("fences for {} streams", streams.len()),
+                STREAMS_MAX,
+            ));
+        }
+        let mut events = Events::of(&self.key);
+        for (set, fence) in
+            set.filter(|_| self.report_present).into_iter().cartesian_product(&fences)
+        {
+            let (center, shape) = fence.area.as_search();
+            for found in set.search(&Search {
+                center,
+                shape,
+                order: Order::Any,
+                limit: PRESENT_MAX,
+                after: None,
+            }) {
+                events.push(
+                    fence,
+                    ["enter", found.member.name(), "present"],
+                    Point::from_score(found.member.score()),
+                );
+                events.check_size()?;
+            }
+        }
+
+        let own = context.geo_or_new(&self.key)?.fences_mut();
+        let added =
+            Some(fences.into_iter().filter(|fence| own.insert(fence.clone())).count() as u64);
+        context.note_links();
+        events.publish(context);
+        ready(SetFencesResponse { added })
+    }
+}
+
+impl Handler for DeleteFencesRequest {
+    type Response = DeleteFencesResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("names", &self.names)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let set = context.geo_mut(&self.key)?;
+        let deleted = set.map_or(0, |set| {
+            self.names.iter().filter(|name| set.fences_mut().remove(name)).count()
+        });
+        remove_if_bare(context, &self.key);
+        ready(DeleteFencesResponse { deleted: Some(deleted as u64) })
+    }
+}
+
+impl Handler for ListFencesRequest {
+    type Response = ListFencesResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::one(&self.key)
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::Long
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let fences =
+            context.geo(&self.key)?.into_iter().flat_map(|set| set.fences().iter_from(&self.start));
+        let (page, next) = context.page(fences, u64::MAX, |fence| 4 + fence.definition.len());
+        ready(ListFencesResponse {
+            fences: page
+                .iter()
+                .map(|it| Fence::decode(&*it.definition).expect("we encoded it"))
+                .collect(),
+            next_name: next.map(|fence| fence.name.to_string()),
+        })
+    }
+}

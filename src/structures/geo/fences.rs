@@ -1,0 +1,181 @@
+//! Named areas that report who enters and leaves them.
+//!
+//! **Layout.** Fences by name, and an R-tree of their bounding boxes. One across the antimeridian has
+//! a box on each side. Nothing is kept about who is inside: that follows from a member's position.
+//!
+//! **Invariants.** The tree's shape depends on history, so what it finds is sorted by name.
+//!
+//! **Costs.** A move takes two searches of the tree, and a test for each box that they find.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use compact_str::CompactString;
+use libm::{asin, cos, sin};
+use rstar::primitives::{GeomWithData, Rectangle};
+use rstar::{AABB, RTree};
+use smallvec::SmallVec;
+
+use super::point::EARTH_RADIUS_M;
+use super::{Point, Polygon, Shape};
+
+const FENCE_BYTES: usize = 500;
+
+/// Boxes are widened by this many degrees, so that rounding never hides a fence.
+const SLACK: f64 = 1e-6;
+
+#[derive(Debug)]
+pub enum Area {
+    Circle { center: Point, radius_m: f64 },
+    Polygon(Polygon),
+}
+
+#[derive(Debug)]
+pub struct Fence {
+    pub name: CompactString,
+    pub stream_key: CompactString,
+    pub area: Area,
+    /// The fence as it was given, which is opaque here.
+    pub definition: Bytes,
+}
+
+impl Area {
+    pub fn as_search(&self) -> (Point, Shape<'_>) {
+        match *self {
+            Self::Circle { center, radius_m } => (center, Shape::Circle { radius_m }),
+            Self::Polygon(ref polygon) => (polygon.middle(), Shape::Polygon(polygon)),
+        }
+    }
+
+    fn contains(&self, point: Point) -> bool {
+        match self {
+            Self::Circle { center, radius_m } => center.distance_m(point) <= *radius_m,
+            Self::Polygon(polygon) => polygon.contains(point),
+        }
+    }
+
+    fn boxes(&self) -> impl Iterator<Item = Rectangle<[f64; 2]>> {
+        let ([west, south], [east, north]) = match *self {
+            Self::Polygon(ref polygon) => polygon.bounds(),
+            Self::Circle { center: Point { longitude, latitude }, radius_m } => {
+                let arc = radius_m / EARTH_RADIUS_M;
+                let (height, holds_a_pole) =
+                    (arc.to_degrees(), arc.to_degrees() + latitude.abs() >= 89.9);
+                let width = if holds_a_pole {
+                    180.0
+                } else {
+                    asin(sin(arc) / cos(latitude.to_radians())).to_degrees()
+                };
+                ([longitude - width, latitude - height], [longitude + width, latitude + height])
+            }
+        };
+        let turns = [-360.0, 0.0, 360.0]
+            .into_iter()
+            .map(move |turn| (west + turn - SLACK, east + turn + SLACK));
+        let on_the_map = turns.filter(|&(west, east)| west <= 180.0 && east >= -180.0);
+        on_the_map.map(move |(west, east)| {
+            Rectangle::from_corners([west, south - SLACK], [east, north + SLACK])
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Placed(Arc<Fence>);
+
+impl PartialEq for Placed {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fences {
+    /// Each with the number of its row.
+    by_name: BTreeMap<CompactString, (u64, Arc<Fence>)>,
+    tree: RTree<GeomWithData<Rectangle<[f64; 2]>, Placed>>,
+    /// How many fences each stream has.
+    streams: BTreeMap<CompactString, usize>,
+    next_number: u64,
+    /// Definitions since the last checkpoint. `None` is a fence that was removed.
+    changed: BTreeMap<u64, Option<Bytes>>,
+    definition_bytes: usize,
+}
+
+impl Fences {
+    pub fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    pub fn stream_keys(&self) -> impl Iterator<Item = &CompactString> {
+        self.streams.keys()
+    }
+
+    /// The fences from this name on, by name.
+    pub fn iter_from(&self, name: &str) -> impl Iterator<Item = &Fence> {
+        self.by_name
+            .range::<str, _>((Bound::Included(name), Bound::Unbounded))
+            .map(|(_, it)| &*it.1)
+    }
+
+    /// The fences that hold a point, by name.
+    pub fn around(&self, point: Point) -> SmallVec<[&Arc<Fence>; 4]> {
+        let mut found = SmallVec::<[&Arc<Fence>; 4]>::new();
+        let at = AABB::from_point([point.longitude, point.latitude]);
+        _ = self.tree.locate_in_envelope_intersecting_int(at, |candidate| {
+            found.extend(Some(&candidate.data.0).filter(|fence| fence.area.contains(point)));
+            std::ops::ControlFlow::<()>::Continue(())
+        });
+        found.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        found.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        found
+    }
+
+    /// Returns whether the name is new.
+    pub fn insert(&mut self, fence: Arc<Fence>) -> bool {
+        let is_new = !self.remove(&fence.name);
+        self.changed.insert(self.next_number, Some(fence.definition.clone()));
+        self.restore(self.next_number, fence);
+        is_new
+    }
+
+    pub fn remove(&mut self, name: &str) -> bool {
+        let Some((number, fence)) = self.by_name.remove(name) else { return false };
+        for bounds in fence.area.boxes() {
+            self.tree.remove(&GeomWithData::new(bounds, Placed(fence.clone())));
+        }
+        self.streams.entry(fence.stream_key.clone()).and_modify(|count| *count -= 1);
+        self.streams.retain(|_, count| *count > 0);
+        self.definition_bytes -= fence.definition.len();
+        self.changed.insert(number, None);
+        true
+    }
+
+    /// Puts back a saved fence. They must come in order of number.
+    pub fn restore(&mut self, number: u64, fence: Arc<Fence>) {
+        for bounds in fence.area.boxes() {
+            self.tree.insert(GeomWithData::new(bounds, Placed(fence.clone())));
+        }
+        *self.streams.entry(fence.stream_key.clone()).or_default() += 1;
+        self.definition_bytes += fence.definition.len();
+        self.next_number = number + 1;
+        self.by_name.insert(fence.name.clone(), (number, fence));
+    }
+
+    pub(super) fn take_dirty(&mut self) -> BTreeMap<u64, Option<Bytes>> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub(super) fn mark_all_dirty(&mut self) {
+        self.changed = self
+            .by_name
+            .values()
+            .map(|(number, it)| (*number, Some(it.definition.clone())))
+            .collect();
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.by_name.len() * FENCE_BYTES + 2 * self.definition_bytes
+    }
+}
