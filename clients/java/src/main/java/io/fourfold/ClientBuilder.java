@@ -1,0 +1,104 @@
+package io.fourfold;
+
+import static java.util.concurrent.TimeUnit.SECONDS;
+
+import io.grpc.ChannelCredentials;
+import io.grpc.InsecureChannelCredentials;
+import io.grpc.ManagedChannel;
+import io.grpc.Metadata;
+import io.grpc.TlsChannelCredentials;
+import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
+import io.grpc.netty.shaded.io.netty.channel.ChannelOption;
+import io.grpc.stub.MetadataUtils;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+
+/** The settings of a {@link Fourfold} client. */
+public final class ClientBuilder {
+  private static final Metadata.Key<String> AUTHORIZATION =
+      Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
+
+  /** Short, so that an address that drops packets soon gives way to the next. */
+  private static final int CONNECT_TIMEOUT_MILLIS = 5_000;
+
+  private final List<String> addresses;
+  private TlsChannelCredentials.Builder tls;
+  private String token;
+  private Duration retryBudget = Duration.ofSeconds(60);
+  private Duration heartbeatTimeout = Duration.ofSeconds(25);
+
+  ClientBuilder(List<String> addresses) {
+    Arguments.require(!addresses.isEmpty(), "give at least one address");
+    this.addresses = addresses;
+  }
+
+  /** Uses TLS, trusting the JVM's certificate authorities. */
+  public ClientBuilder tls() {
+    if (tls == null) {
+      tls = TlsChannelCredentials.newBuilder();
+    }
+    return this;
+  }
+
+  /** Uses TLS, trusting only the authorities in this PEM file. */
+  public ClientBuilder tls(Path authorities) throws IOException {
+    tls().tls.trustManager(authorities.toFile());
+    return this;
+  }
+
+  /** Uses TLS, and presents this PEM certificate chain with its PKCS #8 key. */
+  public ClientBuilder clientCertificate(Path chain, Path key) throws IOException {
+    tls().tls.keyManager(chain.toFile(), key.toFile());
+    return this;
+  }
+
+  /** Sends this bearer token with every call. */
+  public ClientBuilder token(String bearerToken) {
+    Arguments.require(bearerToken.matches("[!-~]+"), "a token is printable ASCII with no spaces");
+    token = bearerToken;
+    return this;
+  }
+
+  /** How long a call is retried after its first failure: 60 s unless set, and zero for never. */
+  public ClientBuilder retryBudget(Duration budget) {
+    Arguments.require(!budget.isNegative(), "retryBudget must not be negative");
+    retryBudget = budget;
+    return this;
+  }
+
+  /**
+   * How long a reader or consumer waits for a frame before it reconnects: 25 s unless set. The
+   * server sends one at least every 10 s.
+   */
+  public ClientBuilder heartbeatTimeout(Duration timeout) {
+    Arguments.require(timeout.compareTo(Duration.ZERO) > 0, "heartbeatTimeout must be positive");
+    heartbeatTimeout = timeout;
+    return this;
+  }
+
+  /** Makes the client. Its first call connects. */
+  public Fourfold connect() {
+    ChannelCredentials credentials =
+        tls == null ? InsecureChannelCredentials.create() : tls.build();
+    var channels = addresses.stream().map(address -> open(address, credentials)).toList();
+    return new Fourfold(new Nodes(channels), retryBudget, heartbeatTimeout);
+  }
+
+  private ManagedChannel open(String address, ChannelCredentials credentials) {
+    NettyChannelBuilder builder =
+        NettyChannelBuilder.forTarget(address, credentials)
+            .withOption(ChannelOption.CONNECT_TIMEOUT_MILLIS, CONNECT_TIMEOUT_MILLIS)
+            .keepAliveTime(30, SECONDS)
+            .keepAliveTimeout(10, SECONDS)
+            // Also ends a connection that was accepted but never answered.
+            .keepAliveWithoutCalls(true);
+    if (token != null) {
+      Metadata headers = new Metadata();
+      headers.put(AUTHORIZATION, "Bearer " + token);
+      builder.intercept(MetadataUtils.newAttachHeadersInterceptor(headers));
+    }
+    return builder.build();
+  }
+}

@@ -1,0 +1,126 @@
+package io.fourfold;
+
+import io.fourfold.v1.AdminServiceGrpc;
+import io.fourfold.v1.BatchServiceGrpc;
+import io.fourfold.v1.BitmapServiceGrpc;
+import io.fourfold.v1.Cursor;
+import io.fourfold.v1.GeoServiceGrpc;
+import io.fourfold.v1.HyperLogLogServiceGrpc;
+import io.fourfold.v1.KeyServiceGrpc;
+import io.fourfold.v1.ReadRequest;
+import io.fourfold.v1.StreamServiceGrpc;
+import io.grpc.Channel;
+import io.grpc.ClientInterceptors;
+import java.time.Duration;
+import java.util.List;
+
+/**
+ * A client for a Fourfold server or cluster, safe to share between threads. Its stubs give writes a
+ * request ID, and retry the failures that may pass.
+ */
+public final class Fourfold implements AutoCloseable {
+  private final Nodes nodes;
+  private final Channel channel;
+  private final Duration retryBudget;
+  private final Duration heartbeatTimeout;
+
+  Fourfold(Nodes nodes, Duration retryBudget, Duration heartbeatTimeout) {
+    this.nodes = nodes;
+    this.retryBudget = retryBudget;
+    this.heartbeatTimeout = heartbeatTimeout;
+    this.channel =
+        ClientInterceptors.intercept(nodes, RetryingCall.interceptor(retryBudget, nodes::isClosed));
+  }
+
+  /** A plain-text client for these {@code host:port} addresses. The first call connects. */
+  public static Fourfold connect(String... addresses) {
+    return builder(addresses).connect();
+  }
+
+  /** Like {@link #connect}, with TLS, a token or other timeouts. */
+  public static ClientBuilder builder(String... addresses) {
+    return new ClientBuilder(List.of(addresses));
+  }
+
+  /** The channel behind the stubs, for making future or asynchronous ones that behave the same. */
+  public Channel channel() {
+    return channel;
+  }
+
+  public BitmapServiceGrpc.BitmapServiceBlockingStub bitmaps() {
+    return BitmapServiceGrpc.newBlockingStub(channel);
+  }
+
+  public HyperLogLogServiceGrpc.HyperLogLogServiceBlockingStub hyperLogLogs() {
+    return HyperLogLogServiceGrpc.newBlockingStub(channel);
+  }
+
+  public GeoServiceGrpc.GeoServiceBlockingStub geo() {
+    return GeoServiceGrpc.newBlockingStub(channel);
+  }
+
+  public StreamServiceGrpc.StreamServiceBlockingStub streams() {
+    return StreamServiceGrpc.newBlockingStub(channel);
+  }
+
+  public KeyServiceGrpc.KeyServiceBlockingStub keys() {
+    return KeyServiceGrpc.newBlockingStub(channel);
+  }
+
+  public BatchServiceGrpc.BatchServiceBlockingStub batches() {
+    return BatchServiceGrpc.newBlockingStub(channel);
+  }
+
+  public AdminServiceGrpc.AdminServiceBlockingStub admin() {
+    return AdminServiceGrpc.newBlockingStub(channel);
+  }
+
+  /** A producer whose senders wait once 32 MiB are unconfirmed. */
+  public Producer producer() {
+    return producer(32 << 20);
+  }
+
+  /** A producer whose senders wait once this many bytes are unconfirmed. */
+  public Producer producer(int bufferBytes) {
+    return new Producer(StreamServiceGrpc.newStub(channel), bufferBytes);
+  }
+
+  /** Follows one stream from above an ID: "0" for all of it, or "$" for what is added from now. */
+  public StreamReader read(String key, String after) {
+    Cursor cursor = Cursor.newBuilder().setKey(key).setAfter(after).build();
+    return read(ReadRequest.newBuilder().addStreams(cursor).build());
+  }
+
+  /** Follows streams. Returns once the server has said where each cursor starts. */
+  public StreamReader read(ReadRequest request) {
+    return new StreamReader(this, request);
+  }
+
+  /** Sets up a member of a consumer group. Each running consumer needs its own name. */
+  public ConsumerBuilder consumer(String key, String group, String name) {
+    return consumer(List.of(key), group, name);
+  }
+
+  /** Sets up a member of a group that each of these streams has. */
+  public ConsumerBuilder consumer(List<String> keys, String group, String name) {
+    return new ConsumerBuilder(this, keys, group, name);
+  }
+
+  /** Fails the calls that are still running, so close producers and consumers first. */
+  @Override
+  public void close() {
+    nodes.close();
+  }
+
+  boolean isClosed() {
+    return nodes.isClosed();
+  }
+
+  Duration retryBudget() {
+    return retryBudget;
+  }
+
+  Duration heartbeatTimeout() {
+    return heartbeatTimeout;
+  }
+}

@@ -1,0 +1,36 @@
+package io.fourfold;
+
+import com.google.protobuf.Descriptors.FieldDescriptor;
+import com.google.protobuf.Message;
+import io.fourfold.v1.CombineRequest;
+import io.fourfold.v1.FieldOperation;
+import io.fourfold.v1.FieldsRequest;
+import java.util.UUID;
+
+/** Gives writes the ID that makes them safe to send again. */
+final class RequestIds {
+  private RequestIds() {}
+
+  /** A copy of the request with a fresh ID, or the request itself if it needs none. */
+  @SuppressWarnings("unchecked") // A message's builder builds that message's type.
+  static <Q> Q stamp(Q request) {
+    if (!(request instanceof Message message) || onlyReads(message)) {
+      return request;
+    }
+    FieldDescriptor field = message.getDescriptorForType().findFieldByName("request_id");
+    if (field == null || !"".equals(message.getField(field))) {
+      return request;
+    }
+    return (Q) message.toBuilder().setField(field, UUID.randomUUID().toString()).build();
+  }
+
+  /** With an ID, these reads would cost the server a sync and a place in its window of replies. */
+  private static boolean onlyReads(Message request) {
+    if (request instanceof CombineRequest combine) {
+      return !combine.hasDestination();
+    }
+    return request instanceof FieldsRequest fields
+        && fields.getOperationsList().stream()
+            .allMatch(step -> step.getActionCase() == FieldOperation.ActionCase.ACTION_NOT_SET);
+  }
+}

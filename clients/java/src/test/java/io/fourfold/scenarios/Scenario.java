@@ -1,0 +1,86 @@
+package io.fourfold.scenarios;
+
+import io.fourfold.Fields;
+import io.fourfold.Fourfold;
+import io.fourfold.StreamReader;
+import io.fourfold.v1.Entry;
+import io.fourfold.v1.Field;
+import io.fourfold.v1.ListPendingRequest;
+import io.fourfold.v1.NewEntry;
+import io.fourfold.v1.PendingEntry;
+import io.fourfold.v1.RangeRequest;
+import io.fourfold.v1.RangeResponse;
+import io.fourfold.v1.StreamServiceAddRequest;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Gives each test its own server and client, and shorthands for the stream {@link #KEY}. */
+abstract class Scenario {
+  static final String KEY = "orders";
+  static final String GROUP = "billing";
+
+  Server server;
+  Fourfold client;
+
+  @BeforeEach
+  void start(@TempDir Path data) throws Exception {
+    server = new Server(data);
+    client = Fourfold.connect(server.address());
+  }
+
+  @AfterEach
+  void stop() {
+    client.close();
+    server.close();
+  }
+
+  /** Adds entries with the IDs {@code first-0} to {@code last-0}. */
+  void add(int first, int last) {
+    var request = StreamServiceAddRequest.newBuilder().setKey(KEY);
+    for (int n = first; n <= last; n++) {
+      request.addEntries(NewEntry.newBuilder().setId(n + "-0").addFields(number(n)));
+    }
+    client.streams().add(request.build());
+  }
+
+  List<Entry> stored(String key) {
+    List<Entry> entries = new ArrayList<>();
+    var request = RangeRequest.newBuilder().setKey(key);
+    do {
+      RangeResponse page = client.streams().range(request.build());
+      entries.addAll(page.getEntriesList());
+      request.setStart(page.getNextId());
+    } while (!request.getStart().isEmpty());
+    return entries;
+  }
+
+  List<PendingEntry> pending() {
+    var request = ListPendingRequest.newBuilder().setKey(KEY).setGroup(GROUP).build();
+    return client.streams().listPending(request).getEntriesList();
+  }
+
+  static Field number(int n) {
+    return Fields.text("n", "" + n);
+  }
+
+  static String text(Entry entry, String name) {
+    return Fields.find(entry, name).orElseThrow().getText();
+  }
+
+  static List<Integer> numbers(List<Entry> entries) {
+    return entries.stream().map(entry -> Integer.valueOf(text(entry, "n"))).toList();
+  }
+
+  static List<Integer> upTo(int end) {
+    return IntStream.range(0, end).boxed().toList();
+  }
+
+  static List<Entry> take(StreamReader reader, int count) {
+    return reader.stream().limit(count).map(event -> ((StreamReader.Item) event).entry()).toList();
+  }
+}

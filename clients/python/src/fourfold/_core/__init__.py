@@ -1,0 +1,1 @@
+"""What the blocking and asyncio clients share: every decision, and no waiting."""

@@ -1,0 +1,72 @@
+"""When, where and for how long a call is tried again."""
+
+import math
+import random
+import time
+from typing import Any
+
+import grpc
+
+from fourfold._core.endpoints import Endpoints
+from fourfold._core.errors import FourfoldError, closed_error, is_node_failure, is_transient
+
+_FIRST_PAUSE = 0.025
+_LONGEST_PAUSE = 1.0
+# Its own generator, so that retries neither disturb nor follow a program's seeded sequence.
+_jitter = random.SystemRandom()
+
+
+class Attempts:
+    """The attempts of one call. The budget limits retries, and never cuts an attempt short."""
+
+    def __init__(
+        self, endpoints: Endpoints[Any], timeout: float | None = None, budget: float | None = None
+    ) -> None:
+        now = time.monotonic()
+        self._endpoints = endpoints
+        self._deadline = None if timeout is None else now + timeout
+        self._give_up = now + (endpoints.retry_budget if budget is None else budget)
+        self._pause = _FIRST_PAUSE
+        self._index = 0
+
+    def begin(self) -> int:
+        """Gives the index of the channel to try."""
+        self._index = self._endpoints.current()
+        return self._index
+
+    def time_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
+
+    def blame(self, error: FourfoldError) -> None:
+        if is_node_failure(error):
+            self._endpoints.leave(self._index)
+
+    def pause_after(self, error: FourfoldError) -> float:
+        """Gives the seconds to wait before the next attempt, or raises if there is to be none."""
+        if self._endpoints.closed:
+            raise closed_error() from None
+        self.blame(error)
+        if not is_transient(error):
+            raise error from None
+        pause = self._pause * _jitter.uniform(0.5, 1)
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        resume = time.monotonic() + pause
+        if resume >= (math.inf if self._deadline is None else self._deadline):
+            message = f"no time is left for another attempt after {error}"
+            raise FourfoldError(grpc.StatusCode.DEADLINE_EXCEEDED, message) from error
+        if resume >= self._give_up:
+            raise error from None
+        return pause
+
+    def renew(self) -> None:
+        """Notes that a subscription works. From then on it outlasts an outage of any length."""
+        self._pause = _FIRST_PAUSE
+        self._give_up = math.inf
+
+
+def silence_error(seconds: float) -> FourfoldError:
+    return FourfoldError(grpc.StatusCode.UNAVAILABLE, f"no frame came for {seconds:g} s")
+
+
+def ended_error() -> FourfoldError:
+    return FourfoldError(grpc.StatusCode.UNAVAILABLE, "the stream ended unasked")

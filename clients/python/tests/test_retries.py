@@ -1,0 +1,79 @@
+"""Request IDs and retries, as a scripted server sees them."""
+
+import uuid
+
+import pytest
+from grpc import StatusCode
+from servers import refuse
+
+from fourfold import FourfoldError, v1
+
+
+def test_a_write_is_retried_under_one_id(api, scripted):
+    failures = [
+        (StatusCode.UNAVAILABLE, "SHUTTING_DOWN"),
+        (StatusCode.RESOURCE_EXHAUSTED, "OVERLOADED"),
+        (StatusCode.UNKNOWN, "OUTCOME_UNKNOWN"),
+        (StatusCode.INTERNAL, None),
+    ]
+    server = scripted(
+        "Bitmap", "SetBit", lambda _, call: failures and refuse(call, *failures.pop())
+    )
+    request = v1.SetBitRequest(key="k")
+    with api.Client(server.address) as client:
+        client.bitmap.SetBit(request)
+        client.bitmap.SetBit(request)
+        client.bitmap.SetBit(v1.SetBitRequest(key="k", request_id="mine"))
+    *attempts, second, own = [seen.request_id for seen in server.requests]
+    assert attempts == [str(uuid.UUID(attempts[0]))] * 5
+    assert second not in ("", attempts[0])
+    assert own == "mine"
+    assert request == v1.SetBitRequest(key="k")
+
+
+@pytest.mark.parametrize(
+    ("method", "message", "gets_id"),
+    [
+        ("Combine", v1.CombineRequest(keys=["a"]), False),
+        ("Combine", v1.CombineRequest(keys=["a"], destination=""), True),
+        ("Fields", v1.FieldsRequest(operations=[v1.FieldOperation(bits=8)]), False),
+        ("Fields", v1.FieldsRequest(operations=[v1.FieldOperation(bits=8, set=0)]), True),
+    ],
+)
+def test_only_writes_get_an_id(api, scripted, method, message, gets_id):
+    server = scripted("Bitmap", method)
+    with api.Client(server.address) as client:
+        getattr(client.bitmap, method)(message)
+    assert bool(server.requests[0].request_id) == gets_id
+
+
+@pytest.mark.parametrize(
+    "failure", [(StatusCode.RESOURCE_EXHAUSTED, "OOM"), (StatusCode.UNAUTHENTICATED, None)]
+)
+def test_other_errors_are_not_retried(api, scripted, failure):
+    server = scripted("Bitmap", "SetBit", lambda _, call: refuse(call, *failure))
+    with api.Client(server.address) as client, pytest.raises(FourfoldError) as raised:
+        client.bitmap.SetBit(v1.SetBitRequest())
+    assert (raised.value.code, raised.value.reason) == failure
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("budget", "timeout", "code"),
+    [(0.2, None, StatusCode.UNAVAILABLE), (600, 0.2, StatusCode.DEADLINE_EXCEEDED)],
+)
+def test_retries_end(api, scripted, budget, timeout, code):
+    server = scripted("Bitmap", "SetBit", lambda _, call: refuse(call, StatusCode.UNAVAILABLE))
+    with api.Client(server.address, retry_budget=budget) as client:
+        with pytest.raises(FourfoldError) as raised:
+            client.bitmap.SetBit(v1.SetBitRequest(), timeout=timeout)
+        assert raised.value.code is code
+
+
+def test_a_client_stays_with_the_address_that_works(api, scripted):
+    leaving = scripted("Bitmap", "SetBit", lambda _, call: refuse(call, StatusCode.UNAVAILABLE))
+    working = scripted("Bitmap", "SetBit")
+    with api.Client([leaving.address, working.address]) as client:
+        for _ in range(3):
+            client.bitmap.SetBit(v1.SetBitRequest())
+    assert (len(leaving.requests), len(working.requests)) == (1, 3)

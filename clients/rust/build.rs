@@ -1,0 +1,112 @@
+//! Compiles the protos with protox, so that building needs no `protoc`. Beside tonic's stubs, it
+//! writes a wrapper for each service that sends every call through `Client::call`.
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::path::Path;
+use std::{env, fs, io};
+
+use heck::{ToSnakeCase, ToUpperCamelCase};
+use prost_build::{Method, Service, ServiceGenerator};
+use prost_types::DescriptorProto;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let files = fs::read_dir("proto/fourfold/v1")?.map(|file| Ok(file?.path()));
+    let mut files = files.collect::<io::Result<Vec<_>>>()?;
+    files.sort();
+    let descriptors = protox::compile(files, ["proto"])?;
+
+    let messages = || descriptors.file.iter().flat_map(|file| &file.message_type);
+    let with_request_id = messages()
+        .filter(|message| message.field.iter().any(|field| field.name() == "request_id"))
+        .map(|message| format!(".fourfold.v1.{}", message.name()))
+        .collect();
+    let command = messages().find(|it| it.name() == "Command").ok_or("no Command message")?;
+    let path = Path::new(&env::var("OUT_DIR")?).join("command_only_reads.rs");
+    fs::write(path, command_only_reads(command, &with_request_id))?;
+
+    let stubs = tonic_prost_build::configure().build_server(false).build_transport(false);
+    prost_build::Config::new()
+        .service_generator(Box::new(Wrappers { stubs: stubs.service_generator(), with_request_id }))
+        .compile_fds(descriptors)?;
+    Ok(())
+}
+
+/// A function that tells whether a batch's command only reads. One with no `request_id` always does.
+fn command_only_reads(command: &DescriptorProto, with_request_id: &HashSet<String>) -> String {
+    let mut arms = String::new();
+    for field in command.field.iter().filter(|field| with_request_id.contains(field.type_name())) {
+        let variant = field.name().to_upper_camel_case();
+        arms += &format!("Request::{variant}(request) => only_reads(request),\n");
+    }
+    format!(
+        "fn command_only_reads(request: &Request) -> bool {{ match request {{ {arms} _ => true }} }}"
+    )
+}
+
+struct Wrappers {
+    stubs: Box<dyn ServiceGenerator>,
+    /// The full names of the messages that have a `request_id`.
+    with_request_id: HashSet<String>,
+}
+
+impl Wrappers {
+    fn method(&self, stub: &str, method: &Method) -> String {
+        assert!(
+            !method.client_streaming,
+            "{} streams requests, which cannot be resent",
+            method.name
+        );
+        let Method { name, input_type, output_type, .. } = method;
+        let mut docs = String::new();
+        method.comments.append_with_indent(0, &mut docs);
+        let output = if method.server_streaming {
+            format!("tonic::Streaming<{output_type}>")
+        } else {
+            output_type.clone()
+        };
+        let identify = if self.with_request_id.contains(&method.input_proto_type) {
+            "let mut request = request;
+            if request.request_id.is_empty() && !crate::request_id::only_reads(&request) {
+                request.request_id = crate::request_id::fresh();
+            }"
+        } else {
+            ""
+        };
+        format!(
+            "{docs} pub async fn {name}(self, request: {input_type}) -> crate::Result<{output}> {{
+                {identify}
+                self.0.call(&request, |channel, request| async move {{
+                    {stub}::new(channel).{name}(request).await
+                }}).await
+            }}\n"
+        )
+    }
+}
+
+impl ServiceGenerator for Wrappers {
+    fn generate(&mut self, service: Service, code: &mut String) {
+        let name = &service.name;
+        let accessor = name.trim_end_matches("Service").to_lowercase();
+        let stub = format!("{}_client::{name}Client", name.to_snake_case());
+        let methods: String = service.methods.iter().map(|it| self.method(&stub, it)).collect();
+        service.comments.append_with_indent(0, code);
+        code.push_str(&format!(
+            "#[derive(Clone, Copy, Debug)]
+            pub struct {name}<'a>(&'a crate::Client);
+
+            impl {name}<'_> {{ {methods} }}
+
+            impl crate::Client {{
+                /// The calls of [`{name}`].
+                pub fn {accessor}(&self) -> {name}<'_> {{ {name}(self) }}
+            }}\n"
+        ));
+        self.stubs.generate(service, code);
+    }
+
+    fn finalize(&mut self, code: &mut String) {
+        self.stubs.finalize(code);
+    }
+}

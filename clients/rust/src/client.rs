@@ -1,0 +1,92 @@
+//! The client, and the path that every call takes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+
+use crate::connections::Connections;
+use crate::retry::Retry;
+use crate::{ClientBuilder, Result};
+
+/// A handle on a server or a cluster. Clones are cheap, and share their connections.
+///
+/// A write with an empty `request_id` gets one, and a call that fails for a passing cause is sent
+/// again under the same ID. Dropping a call's future cancels it.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) connections: Arc<Connections>,
+    pub(crate) authorization: Option<AsciiMetadataValue>,
+    pub(crate) retry_budget: Duration,
+    pub(crate) heartbeat_timeout: Duration,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Client {
+    /// A client for one `host:port`, with the defaults. See [`ClientBuilder::build`].
+    pub fn new(address: impl Into<String>) -> Result<Self> {
+        Self::builder([address]).build()
+    }
+
+    /// Starts on a client for these addresses, each `host:port` or an `http` or `https` URL. It
+    /// uses the first until that fails, and then the next.
+    pub fn builder(addresses: impl IntoIterator<Item = impl Into<String>>) -> ClientBuilder {
+        ClientBuilder::new(addresses.into_iter().map(Into::into).collect())
+    }
+
+    /// A clone whose calls fail with `DeadlineExceeded` after this long, retries included. For a
+    /// call that streams, this covers only its opening.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self.clone() }
+    }
+
+    pub(crate) fn request<M>(&self, message: M) -> Request<M> {
+        let mut request = Request::new(message);
+        if let Some(authorization) = &self.authorization {
+            request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        request
+    }
+
+    /// Sends a message, which has its `request_id` if it needs one, until there is an answer.
+    pub(crate) async fn call<M: Clone, R, F>(
+        &self,
+        message: &M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<R>
+    where
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
+        let attempts = async {
+            let mut retry = Retry::within(self.retry_budget);
+            loop {
+                let connection = self.connections.current();
+                // tonic's futures take kilobytes, which would otherwise be copied into the caller's.
+                let call =
+                    Box::pin(send(connection.channel.clone(), self.request(message.clone())));
+                let error = match connection.attempt(call).await {
+                    Ok(response) => return Ok(response.into_inner()),
+                    Err(error) => error,
+                };
+                self.connections.report(&connection, &error);
+                retry.after(error).await?;
+            }
+        };
+        match self.timeout {
+            None => attempts.await,
+            Some(limit) => tokio::time::timeout(limit, attempts).await.unwrap_or_else(|_| {
+                Err(Status::deadline_exceeded(format!("no answer in {limit:?}")).into())
+            }),
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,11 @@
+//! The client against real servers, started from `$FOURFOLD_BIN`. `check` runs these.
+
+mod calls;
+mod connecting;
+mod consuming;
+mod crash;
+mod producing;
+mod proxy;
+mod reading;
+mod server;
+mod support;
