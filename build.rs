@@ -17,12 +17,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
 
     compiler.open_files(protos_in("proto/fourfold/internal/v1")?)?;
+    let mut config = tonic_prost_build::Config::new();
+    config.enable_type_names();
     tonic_prost_build::configure()
         .codec_path("crate::grpc::Codec")
         .extern_path(".fourfold.v1.Entry", "crate::api::Entry")
         .extern_path(".fourfold.v1.NewEntry", "crate::api::NewEntry")
         .extern_path(".fourfold.v1.Field", "crate::api::Field")
-        .compile_fds(compiler.file_descriptor_set())?;
+        .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::Parser;
 use fourfold::api::*;
-use fourfold::grpc::Remote;
+use fourfold::grpc::{Dial, Remote};
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use support::Standalone;
 use tonic::Streaming;
@@ -37,7 +37,7 @@ struct Subject {
 
 impl Subject {
     async fn of(server: Standalone) -> Result<Self> {
-        Ok(Self { remote: Remote::connect(&server.address("grpc").to_string()).await?, server })
+        Ok(Self { remote: Remote::connect(&server.address("grpc").to_string(), &Dial::default()).await?, server })
     }
 
     /// Resident memory now, and at its peak.
@@ -145,7 +145,7 @@ async fn backlog(entries: usize) -> Result<()> {
         subject.remote.call(StreamServiceLengthRequest { key: KEY.into() }).await?.length();
     ensure!(length as usize == calls * BATCH, "entries were lost");
 
-    let reader = Remote::connect(&subject.server.address("grpc").to_string()).await?;
+    let reader = Remote::connect(&subject.server.address("grpc").to_string(), &Dial::default()).await?;
     let stalled = replay(&reader).await?;
     let rate = subject.append(key, 8000, BATCH).await?;
     subject.report(&format!("  appends at {rate}/s beside a reader that never reads"))?;
@@ -214,7 +214,7 @@ async fn idle_subscriptions() -> Result<()> {
     subject.create_group(None).await?;
     let address = subject.server.address("grpc").to_string();
     let readers: Vec<Remote> =
-        stream::iter(0..100).then(|_| Remote::connect(&address)).try_collect().await?;
+        stream::iter(0..100).then(async |_| Remote::connect(&address, &Dial::default()).await).try_collect().await?;
     let subscribe = |number: u64| {
         let request = ReadGroupRequest {
             keys: vec![KEY.into()],

@@ -4,20 +4,26 @@
 //!
 //! - [`cli`]: flags and subcommands.
 //! - [`server`]: the listeners around a node.
+//! - [`metrics`]: the page that Prometheus scrapes.
 //! - [`redis`]: Redis's words, for the RESP listener and the command line.
 //! - [`grpc`]: the services, and errors as statuses.
+//! - [`net`]: connections, TLS, and files that are reloaded.
 //! - [`node`]: admission, the commit loop, subscriptions, timers and checkpoints.
 //! - [`engine`]: the shards, and the commands that read and change them.
 //! - [`storage`]: the log, and the rows and blocks of a checkpoint.
 //! - [`structures`]: the four data structures, with no protobuf, files or clock.
+//! - [`access`]: tokens and their rights.
 //! - [`api`]: the protobuf messages, which are the one vocabulary of commands.
 //!
 //! `docs/architecture.md` gives the reasons.
 
+pub mod access;
 pub mod api;
 pub mod cli;
 pub mod engine;
 pub mod grpc;
+pub mod metrics;
+pub mod net;
 pub mod node;
 pub mod redis;
 pub mod server;

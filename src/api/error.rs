@@ -46,8 +46,11 @@ reasons! {
     NoSuchMember "NO_SUCH_MEMBER" NotFound,
     NoGroup "NOGROUP" NotFound,
     BusyGroup "BUSYGROUP" AlreadyExists,
+    Unauthenticated "UNAUTHENTICATED" Unauthenticated,
+    PermissionDenied "PERMISSION_DENIED" PermissionDenied,
     StreamFull "STREAM_FULL" ResourceExhausted,
     OutOfMemory "OOM" ResourceExhausted,
+    DiskFull "DISK_FULL" ResourceExhausted,
     Overloaded "OVERLOADED" ResourceExhausted,
     ShuttingDown "SHUTTING_DOWN" Unavailable,
     /// The write may have been made. Only a retry with the same request ID is safe.

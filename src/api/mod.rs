@@ -5,6 +5,7 @@ mod commands;
 mod entry;
 mod error;
 mod fields;
+pub mod schema;
 pub mod time;
 
 #[allow(clippy::large_enum_variant, reason = "generated code")]

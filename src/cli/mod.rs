@@ -1,9 +1,12 @@
 //! The `fourfold` command.
 
+mod backup;
 mod import;
 mod serve;
 mod shell;
 mod target;
+mod token;
+mod top;
 
 use std::io;
 use std::process::ExitCode;
@@ -20,6 +23,18 @@ enum Command {
     Cli(shell::Flags),
     /// Copy strings, sorted sets and streams from a running Redis
     Import(import::Flags),
+    /// Watch a server's throughput, largest keys and groups
+    Top(top::Flags),
+    /// Make a token, print it, and add its hash to a tokens file
+    Token(token::Flags),
+    /// Copy a running server's data, as of one moment
+    Backup(backup::Backup),
+    /// Build a data directory from a backup
+    Restore(backup::Restore),
+    /// Check every checksum of a backup or a data directory
+    Verify(backup::Verify),
+    /// Build a data directory from the sound parts of a damaged one
+    Salvage(backup::Salvage),
 }
 
 pub fn main() -> ExitCode {
@@ -27,6 +42,12 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => serve::run(flags),
         Command::Cli(flags) => shell::run(flags),
         Command::Import(flags) => import::run(flags),
+        Command::Top(flags) => top::run(flags),
+        Command::Token(flags) => token::run(flags),
+        Command::Backup(flags) => backup::backup(flags),
+        Command::Restore(flags) => backup::restore(flags),
+        Command::Verify(flags) => backup::verify(flags),
+        Command::Salvage(flags) => backup::salvage(flags),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` that has had enough needs no explanation.

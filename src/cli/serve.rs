@@ -1,22 +1,28 @@
 //! `fourfold serve`.
 
 use std::io::IsTerminal;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::builder::{RangedU64ValueParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, RangedU64ValueParser, TypedValueParser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use crate::access::{Gate, Tokens};
 use crate::engine::SLOTS;
+use crate::grpc::Traces;
+use crate::net::{ServerTls, watch_files};
 use crate::node::{Fsync, Settings};
 use crate::server::{Listen, Server};
 
 /// Threads for long reads. More than a few for each core would only hold more memory.
 const BLOCKING_THREADS_PER_CORE: usize = 4;
+
+const RESERVED_FILES: u64 = 1024;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -32,6 +38,10 @@ pub struct Flags {
     #[arg(long, env = "FOURFOLD_RESP_LISTEN", value_name = "ADDR")]
     resp_listen: Option<String>,
 
+    /// The address for Prometheus metrics, such as 127.0.0.1:9090. Off by default
+    #[arg(long, env = "FOURFOLD_METRICS_LISTEN", value_name = "ADDR")]
+    metrics_listen: Option<String>,
+
     /// How many locks the keys are spread over. It can differ from one start to the next
     #[arg(long, env = "FOURFOLD_SHARDS", value_name = "N", default_value = "16", value_parser = shard_count())]
     shards: NonZeroUsize,
@@ -44,6 +54,26 @@ pub struct Flags {
     #[arg(long, env = "FOURFOLD_MAX_MEMORY", value_name = "SIZE")]
     max_memory: Option<ByteSize>,
 
+    /// Refuse growth once less disk is free [default: 512MiB, or half of a smaller disk]
+    #[arg(long, env = "FOURFOLD_MIN_FREE_DISK", value_name = "SIZE")]
+    min_free_disk: Option<ByteSize>,
+
+    /// The most gRPC and RESP connections together
+    #[arg(long, env = "FOURFOLD_MAX_CONNECTIONS", value_name = "N", default_value = "10000")]
+    max_connections: NonZeroU32,
+
+    /// The most subscriptions and blocked reads together
+    #[arg(long, env = "FOURFOLD_MAX_SUBSCRIPTIONS", value_name = "N", default_value = "100000")]
+    max_subscriptions: u64,
+
+    /// How long a subscription may stay silent, at most 10s. Keep it under a proxy's idle timeout
+    #[arg(long, env = "FOURFOLD_HEARTBEAT", value_name = "TIME", default_value = "10s", value_parser = heartbeat)]
+    heartbeat: Duration,
+
+    /// At shutdown, how long to take calls after health has turned to NOT_SERVING
+    #[arg(long, env = "FOURFOLD_DRAIN_TIME", value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    drain_time: Duration,
+
     /// How long a repeat of a request_id gets the first reply
     #[arg(long, env = "FOURFOLD_REQUEST_WINDOW", value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
     request_window: Duration,
@@ -53,8 +83,68 @@ pub struct Flags {
     request_window_size: Option<ByteSize>,
 
     /// What to log: "error", "warn", "info" or "debug", or a filter by module
-    #[arg(long, env = "FOURFOLD_LOG", value_name = "LEVEL", default_value = "info,lsm_tree=warn")]
+    #[arg(long, env = "FOURFOLD_LOG", value_name = "LEVEL", default_value = "info")]
     log: String,
+
+    /// How to write the log
+    #[arg(long, env = "FOURFOLD_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
+
+    /// An OpenTelemetry collector's gRPC address, for the spans of calls that carry a traceparent
+    #[arg(long, env = "FOURFOLD_OTLP_ENDPOINT", value_name = "ADDR")]
+    otlp_endpoint: Option<String>,
+
+    #[command(flatten)]
+    access: AccessFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access (files are reloaded when they change)")]
+struct AccessFlags {
+    /// The file of tokens that callers need one of. `fourfold token` adds to it
+    #[arg(long, env = "FOURFOLD_TOKENS", value_name = "FILE")]
+    tokens: Option<PathBuf>,
+
+    /// Serve TLS with this certificate chain, in PEM
+    #[arg(long, env = "FOURFOLD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "FOURFOLD_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Take only clients whose certificates this CA has signed
+    #[arg(long, env = "FOURFOLD_TLS_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// Listen beyond loopback with no check on who calls, as behind a sidecar that does it
+    #[arg(long, env = "FOURFOLD_ALLOW_UNAUTHENTICATED", value_parser = BoolishValueParser::new())]
+    allow_unauthenticated: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Clients take a longer silence for a dead connection.
+fn heartbeat(text: &str) -> anyhow::Result<Duration> {
+    let interval = humantime::parse_duration(text)?;
+    anyhow::ensure!((10..=10_000).contains(&interval.as_millis()), "it must be from 10ms to 10s");
+    Ok(interval)
+}
+
+/// Raises the limit on open files, and keeps connections from taking those that the data needs.
+fn connections_allowed(wanted: u64) -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let allowed = wanted.min(files - RESERVED_FILES.min(files / 2));
+    if allowed < wanted {
+        tracing::warn!(files, allowed, "the limit on open files lowers --max-connections");
+    }
+    allowed as usize
 }
 
 fn shard_count() -> impl TypedValueParser<Value = NonZeroUsize> {
@@ -62,11 +152,16 @@ fn shard_count() -> impl TypedValueParser<Value = NonZeroUsize> {
 }
 
 impl Flags {
-    fn settings(&self) -> Settings {
+    fn settings(&self) -> anyhow::Result<Settings> {
         // As in Redis, a limit of 0 is none.
         let max_memory = self.max_memory.map(|size| size.0).filter(|&bytes| bytes > 0);
         let defaults = Settings::new(self.data_dir.clone(), max_memory);
-        Settings {
+        let tokens = self.access.tokens.clone().map(|path| watch_files(vec![path], |it| Tokens::parse(&it[0])));
+        Ok(Settings {
+            gate: tokens.transpose()?.map_or_else(Gate::default, Gate::new),
+            min_free_disk: self.min_free_disk.map(|size| size.0),
+            max_subscriptions: self.max_subscriptions,
+            heartbeat: self.heartbeat,
             shards: self.shards,
             fsync: self.fsync,
             request_window: self.request_window,
@@ -74,37 +169,64 @@ impl Flags {
                 .request_window_size
                 .map_or(defaults.request_window_bytes, |it| it.0),
             ..defaults
+        })
+    }
+
+    fn listen(&self) -> anyhow::Result<Listen> {
+        let AccessFlags { tls_cert, tls_key, tls_client_ca, allow_unauthenticated, .. } = &self.access;
+        let tls = tls_cert.clone().zip(tls_key.clone());
+        Ok(Listen {
+            grpc: self.listen.clone(),
+            resp: self.resp_listen.clone(),
+            metrics: self.metrics_listen.clone(),
+            tls: tls.map(|(cert, key)| ServerTls::watch(cert, key, tls_client_ca.clone())).transpose()?,
+            allow_unauthenticated: *allow_unauthenticated,
+            max_connections: connections_allowed(self.max_connections.get().into()),
+            drain_time: self.drain_time,
+            traces: self.otlp_endpoint.as_deref().map(Traces::exported_to).transpose()?.unwrap_or_default(),
+        })
+    }
+
+    fn start_log(&self) -> anyhow::Result<()> {
+        // Asked for everything, the transport's libraries would show the bytes of headers.
+        let quiet = ["h2", "hyper", "rustls", "tonic", "tower", "lsm_tree", "sfa", "openraft"].map(|it| format!("{it}=warn,"));
+        let filter = EnvFilter::try_new(quiet.concat() + &self.log)?;
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+        match self.log_format {
+            LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+            LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
         }
+        Ok(())
     }
 }
 
 pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_new(&flags.log)?)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+    flags.start_log()?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .max_blocking_threads(
             BLOCKING_THREADS_PER_CORE * std::thread::available_parallelism()?.get(),
         )
         .enable_all()
         .build()?;
+    let is_json = matches!(flags.log_format, LogFormat::Json);
     let served = runtime.block_on(serve(flags));
     // The data is safe by now, so a long read need not be waited for.
     runtime.shutdown_background();
-    served.map(|()| ExitCode::SUCCESS)
+    match served {
+        Err(error) if is_json => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        served => served.map(|()| ExitCode::SUCCESS),
+    }
 }
 
 async fn serve(flags: Flags) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let settings = flags.settings();
-    let server =
-        Server::start(settings, &Listen { grpc: flags.listen, resp: flags.resp_listen }).await?;
-    let resp = server.resp_address()?.map(tracing::field::display);
-    tracing::info!(data_dir = ?flags.data_dir, grpc = %server.grpc_address()?, resp, "ready");
+    let server = Server::start(flags.settings()?, flags.listen()?).await?;
+    let [resp, metrics] = [server.resp_address()?, server.metrics_address()?].map(|it| it.map(tracing::field::display));
+    tracing::info!(data_dir = ?flags.data_dir, grpc = %server.grpc_address()?, resp, metrics, "ready");
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}

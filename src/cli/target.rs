@@ -1,16 +1,37 @@
 //! The flags of every subcommand that talks to a server.
 
-use crate::grpc::Remote;
+use std::path::PathBuf;
+
+use crate::grpc::{Dial, Remote};
+use crate::net::ClientTls;
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The server's gRPC address
+    /// The server's gRPC address. With https:// before it, TLS by the system's roots
     #[arg(long, env = "FOURFOLD_ADDR", value_name = "ADDR", default_value = "127.0.0.1:50051")]
     pub addr: String,
+
+    /// The token. Other users of this machine can see a flag, and not the variable
+    #[arg(long, env = "FOURFOLD_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+
+    /// Use TLS, and trust this CA
+    #[arg(long, env = "FOURFOLD_CACERT", value_name = "FILE")]
+    cacert: Option<PathBuf>,
+
+    /// Use TLS, and show this certificate
+    #[arg(long, env = "FOURFOLD_CERT", value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+
+    /// The certificate's private key
+    #[arg(long, env = "FOURFOLD_KEY", value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
 }
 
 impl Target {
     pub async fn connect(&self) -> anyhow::Result<Remote> {
-        Remote::connect(&self.addr).await
+        let tls = ClientTls { ca: self.cacert.clone(), cert_and_key: self.cert.clone().zip(self.key.clone()) };
+        let tls = Some(tls).filter(|it| it.ca.is_some() || it.cert_and_key.is_some());
+        Remote::connect(&self.addr, &Dial { tls, token: self.token.clone() }).await
     }
 }

@@ -134,6 +134,7 @@ impl Engine {
             return first_reply;
         }
         let mut context = Context::new(self, shards, self.time_ms(), proposal.reply_bytes);
+        context.growth_bytes_left.set(proposal.growth_bytes);
         let action = check::required("action", proposal.action.as_ref())?;
         if self.next_deadline_ms().is_some_and(|deadline_ms| deadline_ms <= self.time_ms()) {
             action.keys().iter().try_for_each(|key| chores::catch_up(&mut context, key))?;

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::sync::atomic::Ordering;
 
+use bytesize::ByteSize;
 use smallvec::SmallVec;
 
 use super::Engine;
 use super::shard::{Object, Shard};
 use super::value::Value;
-use crate::api::{KeyType, Result};
+use crate::api::{KeyType, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::Sketch;
@@ -27,6 +28,7 @@ pub struct Context<'a> {
     shards: SmallVec<[(usize, Access<'a>); 2]>,
     now_ms: u64,
     reply_bytes_left: Cell<u64>,
+    pub(super) growth_bytes_left: Cell<Option<u64>>,
 }
 
 impl<'a> Context<'a> {
@@ -36,7 +38,7 @@ impl<'a> Context<'a> {
         now_ms: u64,
         reply_bytes: u64,
     ) -> Self {
-        Self { engine, shards: shards.collect(), now_ms, reply_bytes_left: Cell::new(reply_bytes) }
+        Self { engine, shards: shards.collect(), now_ms, reply_bytes_left: Cell::new(reply_bytes), growth_bytes_left: Cell::new(None) }
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -52,6 +54,19 @@ impl<'a> Context<'a> {
         let left = self.reply_bytes_left.get();
         self.reply_bytes_left.set(left.saturating_sub(bytes as u64));
         left > 0
+    }
+
+    /// Asks for memory. The estimate decides a result, so it must not depend on a value's history.
+    pub(super) fn grow(&self, estimate: impl FnOnce() -> u64) -> Result<()> {
+        let Some(left) = self.growth_bytes_left.get() else { return Ok(()) };
+        let bytes = estimate();
+        if bytes > left {
+            let (bytes, left) = (ByteSize(bytes), ByteSize(left));
+            let message = format!("the result can take {bytes}, and --max-memory leaves {left}");
+            return Err(Reason::OutOfMemory.error(message));
+        }
+        self.growth_bytes_left.set(Some(left - bytes));
+        Ok(())
     }
 
     /// Takes up to `limit` items while the reply has room, and also returns the first one left out.

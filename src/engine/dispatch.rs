@@ -53,6 +53,13 @@ macro_rules! dispatch {
                 }
             }
 
+            fn amplifies(&self) -> bool {
+                match &self.request {
+                    $(Some(Request::$variant(request)) => request.amplifies(),)*
+                    None => false,
+                }
+            }
+
             fn effort(&self, context: &Context) -> Effort {
                 match &self.request {
                     $(Some(Request::$variant(request)) => request.effort(context),)*
@@ -154,13 +161,16 @@ impl Handler for Action {
 }
 
 impl Action {
-    pub fn appends(&self) -> impl Iterator<Item = &StreamServiceAddRequest> {
-        let commands = match self {
+    pub fn commands(&self) -> &[Command] {
+        match self {
             Self::Command(command) => std::slice::from_ref(command),
             Self::Batch(batch) => &batch.commands,
             Self::Delivery(_) => &[],
-        };
-        commands.iter().filter_map(|command| match &command.request {
+        }
+    }
+
+    pub fn appends(&self) -> impl Iterator<Item = &StreamServiceAddRequest> {
+        self.commands().iter().filter_map(|command| match &command.request {
             Some(Request::StreamAdd(add)) => Some(add),
             _ => None,
         })

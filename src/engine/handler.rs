@@ -43,6 +43,11 @@ pub trait Handler {
         false
     }
 
+    /// Whether a small request can need much memory. Such a write must ask [`Context::grow`] first.
+    fn amplifies(&self) -> bool {
+        false
+    }
+
     /// For a read, whether `run` would hold up other calls on its thread.
     fn effort(&self, _: &Context) -> Effort {
         Effort::Short
@@ -61,7 +66,7 @@ pub fn validate(handler: &impl Handler, reply_bytes: u64) -> Result<()> {
 
 /// The handler's own checks, after those that all commands share.
 pub(super) fn check_fully(handler: &impl Handler) -> Result<()> {
-    for (field, key) in handler.keys().named {
+    for Named { field, key, .. } in handler.keys().named {
         check::name(field, key)?;
     }
     if let Some((_, ttl)) = handler.ttl() {
@@ -118,8 +123,14 @@ impl Effort {
 /// The keys of a request, each with the name of its field.
 #[derive(Default)]
 pub struct Keys<'a> {
-    named: SmallVec<[(&'static str, &'a str); 2]>,
+    named: SmallVec<[Named<'a>; 2]>,
     is_everything: bool,
+}
+
+struct Named<'a> {
+    field: &'static str,
+    key: &'a str,
+    is_source: bool,
 }
 
 impl<'a> Keys<'a> {
@@ -129,7 +140,7 @@ impl<'a> Keys<'a> {
 
     pub(super) fn many(field: &'static str, keys: impl IntoIterator<Item = &'a String>) -> Self {
         Self {
-            named: keys.into_iter().map(|key| (field, key.as_str())).collect(),
+            named: keys.into_iter().map(|key| Named { field, key, is_source: false }).collect(),
             is_everything: false,
         }
     }
@@ -139,7 +150,13 @@ impl<'a> Keys<'a> {
     }
 
     pub(super) fn and(mut self, field: &'static str, key: &'a str) -> Self {
-        self.named.push((field, key));
+        self.named.push(Named { field, key, is_source: false });
+        self
+    }
+
+    /// Says that the keys so far are only read, although the request writes.
+    pub(super) fn only_read(mut self) -> Self {
+        self.named.iter_mut().for_each(|named| named.is_source = true);
         self
     }
 
@@ -154,7 +171,12 @@ impl<'a> Keys<'a> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &'a str> {
-        self.named.iter().map(|&(_, key)| key)
+        self.named.iter().map(|named| named.key)
+    }
+
+    /// The keys that the request changes, if it writes.
+    pub fn targets(&self) -> impl Iterator<Item = &'a str> {
+        self.named.iter().filter(|named| !named.is_source).map(|named| named.key)
     }
 }
 

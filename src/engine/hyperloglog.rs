@@ -128,7 +128,7 @@ impl Handler for MergeRequest {
     type Response = MergeResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys).and("destination", &self.destination)
+        Keys::many("keys", &self.keys).only_read().and("destination", &self.destination)
     }
 
     fn ttl(&self) -> Option<(&str, Duration)> {

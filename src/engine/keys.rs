@@ -94,7 +94,11 @@ impl Handler for CopyRequest {
     type Response = CopyResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key).and("destination", &self.destination)
+        Keys::one(&self.key).only_read().and("destination", &self.destination)
+    }
+
+    fn amplifies(&self) -> bool {
+        true
     }
 
     fn check(&self) -> Result<()> {
@@ -106,6 +110,7 @@ impl Handler for CopyRequest {
         let Some(source) = context.object(&self.key).filter(|_| has_room) else {
             return ready(CopyResponse { copied: Some(false) });
         };
+        context.grow(|| source.value.nominal_bytes())?;
         let (value, deadline_ms) = (source.value.duplicate(), source.deadline_ms());
         context.put(&self.destination, value);
         context.set_deadline(&self.destination, deadline_ms);

@@ -8,6 +8,7 @@
 //! - `shard`, `value` and `context`: the state, and a command's view of it.
 //! - `apply`, `read` and `requests`: running commands, and running them once.
 //! - `chores`: what happens as time passes.
+//! - `reach` and `overview`: what access checks and metrics ask of the state.
 //! - `checkpoint`: the state as rows, both ways.
 
 mod apply;
@@ -22,6 +23,8 @@ mod geo;
 mod handler;
 mod hyperloglog;
 mod keys;
+mod overview;
+mod reach;
 mod read;
 mod requests;
 mod shard;
@@ -35,11 +38,11 @@ use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 
 pub use apply::{Applied, ENVELOPE_VERSION};
-pub use bitmap::BitmapSnapshot;
 pub use check::{NAME_BYTES_MAX, duration_ms, limit_or};
 pub use context::Context;
 pub use dispatch::Answer;
 pub use handler::{Effect, Handler, Keys, Outcome, validate};
+pub use reach::Reach;
 pub use read::{Patience, Unready};
 use requests::RequestWindow;
 use shard::Shard;

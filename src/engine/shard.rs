@@ -43,6 +43,8 @@ pub struct Object {
     is_touched: bool,
     is_dirty: bool,
     is_saved: bool,
+    /// Whether the object stands in `grouped`.
+    has_groups: bool,
 }
 
 impl Object {
@@ -57,6 +59,7 @@ impl Object {
             is_touched: false,
             is_dirty: false,
             is_saved: false,
+            has_groups: false,
         })
     }
 
@@ -74,6 +77,12 @@ impl Object {
 
     pub fn is_alive_at(&self, time_ms: u64) -> bool {
         self.deadline_ms.is_none_or(|deadline| deadline > time_ms)
+    }
+
+    fn file_groups(&mut self, handle: Handle, grouped: &mut BTreeSet<Handle>) {
+        if !self.has_groups && matches!(&self.value, Value::Stream(it) if it.groups().count() > 0) {
+            self.has_groups = grouped.insert(handle);
+        }
     }
 
     fn file_chore(&mut self, due_ms: Option<u64>, chores: &mut BTreeSet<(u64, CompactString)>) {
@@ -98,6 +107,8 @@ pub struct Shard {
     objects: BTreeMap<Handle, Box<Object>>,
     deadlines: BTreeSet<(u64, Handle)>,
     chores: BTreeSet<(u64, CompactString)>,
+    /// The streams that have had a group, so that metrics need not look at every key.
+    grouped: BTreeSet<Handle>,
     dirty: BTreeSet<Handle>,
     removed: Vec<u64>,
     /// What `settle` has yet to account for.
@@ -172,6 +183,11 @@ impl Shard {
         objects.map(|(handle, object)| (handle.0, &**object))
     }
 
+    /// As `scan_from`, for the streams that may have groups.
+    pub fn grouped_from(&self, hash: u64) -> impl Iterator<Item = (u64, &Object)> {
+        self.grouped.range((hash, 0)..).map(|handle| (handle.0, &*self.objects[handle]))
+    }
+
     /// How many keys are alive at this time, and how many of those have a deadline.
     pub fn count_at(&self, time_ms: u64) -> (usize, usize) {
         let expired = self.deadlines.range(..(time_ms + 1, (0, 0))).count();
@@ -213,6 +229,7 @@ impl Shard {
                 continue;
             };
             object.is_touched = false;
+            object.file_groups(handle, &mut self.grouped);
             object.file_chore(object.value.next_due_ms(), &mut self.chores);
             if !std::mem::replace(&mut object.is_dirty, true) {
                 self.dirty.insert(handle);
@@ -248,6 +265,7 @@ impl Shard {
         let bytes = OBJECT_BYTES + key.len() + object.value.heap_bytes();
         (object.key, object.deadline_ms) = (key.into(), deadline_ms);
         (object.counted_bytes, object.is_saved) = (bytes, true);
+        object.file_groups(handle, &mut self.grouped);
         object.file_chore(object.value.next_due_ms(), &mut self.chores);
         self.deadlines.extend(deadline_ms.map(|ms| (ms, handle)));
         self.objects.insert(handle, object);
@@ -260,6 +278,9 @@ impl Shard {
             self.deadlines.remove(&(deadline_ms, handle));
         }
         self.dirty.remove(&handle);
+        if std::mem::take(&mut object.has_groups) {
+            self.grouped.remove(&handle);
+        }
         object.file_chore(None, &mut self.chores);
         self.freed_bytes += std::mem::take(&mut object.counted_bytes);
         if matches!(object.value, Value::Stream(_)) {

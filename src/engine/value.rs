@@ -10,6 +10,9 @@ use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::{self, InvalidSketch, Sketch};
 use crate::structures::stream::Stream;
 
+pub const MEMBER_BYTES: u64 = 64;
+const PENDING_BYTES: u64 = 192;
+
 /// To users, `Bitmap` and `Sketch` are one type, the string. It keeps the form of its last write.
 #[derive(Clone, Debug)]
 pub enum Value {
@@ -96,6 +99,19 @@ impl Value {
     pub fn links(&self) -> impl Iterator<Item = &CompactString> {
         let set = if let Self::Geo(set) = self { Some(set) } else { None };
         set.into_iter().flat_map(|set| set.fences().stream_keys())
+    }
+
+    /// About what a copy takes, from the contents alone, so that every replica finds the same.
+    pub fn nominal_bytes(&self) -> u64 {
+        match self {
+            Self::Bitmap(bitmap) => bitmap.nominal_bytes(),
+            Self::Sketch(sketch) => sketch.as_bytes().len() as u64,
+            Self::Geo(set) => MEMBER_BYTES * set.len() as u64,
+            Self::Stream(stream) => {
+                let pending: u64 = stream.groups().iter_from("").map(|it| it.1.pending().len()).sum();
+                stream.entries().len() / 2 + PENDING_BYTES * (pending + stream.delayed().len())
+            }
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {

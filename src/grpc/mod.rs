@@ -1,19 +1,28 @@
 //! The gRPC front: a service for each family, with health and reflection beside them.
 
 mod codec;
+mod connection;
+mod edge;
 mod remote;
+mod reply;
 mod services;
 mod status;
+mod traces;
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
 use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 pub use codec::Codec;
-pub use remote::Remote;
+pub use connection::converse;
+use edge::Edge;
+pub use edge::credential;
+pub use remote::{Dial, Remote};
+pub use traces::Traces;
 use services::Front;
 
 use crate::api::REQUEST_BYTES_MAX;
@@ -24,6 +33,7 @@ use crate::api::geo_service_server::GeoServiceServer;
 use crate::api::hyper_log_log_service_server::HyperLogLogServiceServer;
 use crate::api::key_service_server::KeyServiceServer;
 use crate::api::stream_service_server::StreamServiceServer;
+use crate::net::Listener;
 use crate::node::{Caller, Node};
 
 /// Where pages are cut. The item that crosses it still leaves a reply far below 4 MiB.
@@ -43,7 +53,18 @@ impl Health {
     }
 }
 
-pub fn routes(node: Arc<Node>) -> (Routes, Health) {
+/// Gives the health to set, and a task that serves until `closing` and the calls then in progress.
+pub fn serve(listener: Listener, node: Arc<Node>, traces: Traces, closing: CancellationToken) -> (Health, impl Future<Output = ()>) {
+    let (routes, health) = routes(node.clone());
+    let edge = Arc::new(Edge { node, routes, traces });
+    let task = listener.serve(closing.clone(), move |connection, admission| {
+        let edge = edge.clone();
+        converse(connection, closing.clone(), move |request| edge.clone().answer(request, admission.clone()))
+    });
+    (health, task)
+}
+
+fn routes(node: Arc<Node>) -> (Routes, Health) {
     let front = Arc::new(Front { caller: Caller::new(node, REPLY_BYTES) });
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let mut routes = Routes::builder();
@@ -67,5 +88,5 @@ pub fn routes(node: Arc<Node>) -> (Routes, Health) {
         .add_service(health_service)
         .add_service(reflection().build_v1().expect("the descriptors were compiled"))
         .add_service(reflection().build_v1alpha().expect("the descriptors were compiled"));
-    (routes.routes(), Health { reporter, services })
+    (routes.routes().prepare(), Health { reporter, services })
 }

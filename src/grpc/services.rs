@@ -1,6 +1,6 @@
 //! Each RPC hands its request to the node. The protos document them.
 
-use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use futures_util::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
 use crate::api::*;
@@ -11,6 +11,15 @@ type Frames<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Front {
     pub caller: Caller,
+}
+
+impl Front {
+    /// The message, and who sent it.
+    fn open<T>(&self, request: Request<T>) -> (Caller, T) {
+        let mut caller = self.caller.clone();
+        caller.credential = request.extensions().get().copied().unwrap_or_default();
+        (caller, request.into_inner())
+    }
 }
 
 fn frames<T: 'static>(
@@ -25,7 +34,8 @@ macro_rules! service {
         #[tonic::async_trait]
         impl $service for Front {
             $(async fn $method(&self, request: Request<$request>) -> Answered<<$request as Call>::Response> {
-                Ok(Response::new(self.caller.call(request.into_inner()).await?))
+                let (caller, request) = self.open(request);
+                Ok(Response::new(caller.call(request).await?))
             })*
             $($streaming)*
         }
@@ -54,7 +64,8 @@ service! {
     type ExportStream = Frames<ExportResponse>;
 
     async fn export(&self, request: Request<ExportRequest>) -> Answered<Self::ExportStream> {
-        frames(stream::iter(self.caller.export(request.into_inner()).await?).map(Ok))
+        let (caller, request) = self.open(request);
+        frames(caller.export(request).await?)
     }
 }
 
@@ -122,11 +133,13 @@ service! {
     type ReadGroupStream = Frames<ReadGroupResponse>;
 
     async fn read(&self, request: Request<ReadRequest>) -> Answered<Self::ReadStream> {
-        frames(self.caller.subscribe(request.into_inner()).await?)
+        let (caller, request) = self.open(request);
+        frames(caller.subscribe(request).await?)
     }
 
     async fn read_group(&self, request: Request<ReadGroupRequest>) -> Answered<Self::ReadGroupStream> {
-        frames(self.caller.subscribe_group(request.into_inner()).await?)
+        let (caller, request) = self.open(request);
+        frames(caller.subscribe_group(request).await?)
     }
 }
 
@@ -149,19 +162,29 @@ service! {
 #[tonic::async_trait]
 impl batch_service_server::BatchService for Front {
     async fn execute(&self, request: Request<ExecuteRequest>) -> Answered<ExecuteResponse> {
-        Ok(Response::new(self.caller.execute_batch(request.into_inner()).await?))
+        let (caller, request) = self.open(request);
+        Ok(Response::new(caller.execute_batch(request).await?))
     }
 }
 
 #[tonic::async_trait]
 impl admin_service_server::AdminService for Front {
-    async fn status(&self, _: Request<StatusRequest>) -> Answered<StatusResponse> {
-        Ok(Response::new(self.caller.node().status()))
+    async fn status(&self, request: Request<StatusRequest>) -> Answered<StatusResponse> {
+        Ok(Response::new(self.open(request).0.status()?))
     }
 
-    async fn checkpoint(&self, _: Request<CheckpointRequest>) -> Answered<CheckpointResponse> {
-        Ok(Response::new(CheckpointResponse {
-            index: Some(self.caller.node().checkpoint().await?),
-        }))
+    async fn checkpoint(&self, request: Request<CheckpointRequest>) -> Answered<CheckpointResponse> {
+        Ok(Response::new(CheckpointResponse { index: Some(self.open(request).0.checkpoint().await?) }))
+    }
+
+    async fn overview(&self, request: Request<OverviewRequest>) -> Answered<OverviewResponse> {
+        let (caller, request) = self.open(request);
+        Ok(Response::new(caller.overview(request).await?))
+    }
+
+    type BackupStream = Frames<BackupResponse>;
+
+    async fn backup(&self, request: Request<BackupRequest>) -> Answered<Self::BackupStream> {
+        frames(self.open(request).0.backup().await?)
     }
 }

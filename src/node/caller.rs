@@ -1,12 +1,16 @@
 //! The way into a node, for every protocol.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
-use bytesize::ByteSize;
+use futures_util::future::OptionFuture;
+use futures_util::stream::{self, Stream};
 use prost::Message;
 use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::Node;
+use super::{Charge, Node};
+use crate::access::Credential;
 use super::queue::Verdict;
 use crate::api::command::Request;
 use crate::api::internal::Proposal;
@@ -14,21 +18,23 @@ use crate::api::internal::proposal::Action;
 use crate::api::reply::Response;
 use crate::api::*;
 use crate::engine::{
-    Answer, BitmapSnapshot, Effect, Handler, Outcome, Patience, Unready, validate,
+    Answer, Effect, Handler, Outcome, Patience, Unready, validate,
 };
 
 const REQUEST_ID_BYTES_MAX: usize = 256;
+const LIKELY_PAGE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Caller {
     pub(super) node: Arc<Node>,
-    /// Where this caller's pages are cut.
+    /// Where this caller's pages are cut, unless too many replies are in flight.
     pub(super) reply_bytes: u64,
+    pub credential: Credential,
 }
 
 impl Caller {
     pub fn new(node: Arc<Node>, reply_bytes: u64) -> Self {
-        Self { node, reply_bytes }
+        Self { node, reply_bytes, credential: Credential::default() }
     }
 
     pub fn node(&self) -> &Node {
@@ -37,8 +43,9 @@ impl Caller {
 
     /// Finds what would have a command refused if it were made now.
     pub fn check(&self, command: &Command) -> Result<()> {
+        self.permit(from_ref(command))?;
         validate(command, self.reply_bytes)?;
-        self.check_room(command.effect())
+        self.node.check_room(command.effect())
     }
 
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
@@ -48,17 +55,10 @@ impl Caller {
 
     pub async fn execute(&self, mut command: Command) -> Result<Response> {
         let request_id = command.take_request_id();
-        match command.request {
-            Some(Request::StreamFetch(fetch)) if fetch.block.is_some() => {
-                Box::pin(self.fetch_blocking(fetch)).await.map(Response::StreamFetch)
-            }
-            Some(Request::StreamFetchGroup(fetch)) if fetch.block.is_some() => {
-                Box::pin(self.fetch_group_blocking(fetch, request_id))
-                    .await
-                    .map(Response::StreamFetchGroup)
-            }
-            _ => Ok(self.run(Action::Command(command), request_id).await?.into_one()),
+        if command.blocks() {
+            return Box::pin(self.execute_blocking(command, request_id)).await;
         }
+        Ok(self.run(Action::Command(command), request_id).await?.into_one())
     }
 
     pub async fn execute_batch(&self, mut batch: ExecuteRequest) -> Result<ExecuteResponse> {
@@ -71,18 +71,53 @@ impl Caller {
         Ok(self.run(Action::Batch(batch), request_id).await?.into_many())
     }
 
-    pub async fn export(&self, request: ExportRequest) -> Result<BitmapSnapshot> {
+    pub async fn export(&self, request: ExportRequest) -> Result<impl Stream<Item = Result<ExportResponse>> + use<>> {
+        let like = [GetBytesRequest { key: request.key.clone(), ..Default::default() }.into()];
+        self.permit(&like)?;
         validate(&request, self.reply_bytes)?;
-        self.read(request).await
+        self.node.replies.admit(self.reply_bytes)?;
+        let frames = stream::iter(self.read(request).await?.map(Ok));
+        Ok(self.guard(move |caller| caller.permit(&like), frames))
+    }
+
+    async fn execute_blocking(&self, command: Command, request_id: String) -> Result<Response> {
+        self.permit(from_ref(&command))?;
+        let fetched = async {
+            match command.request.clone() {
+                Some(Request::StreamFetch(it)) => self.fetch_blocking(it).await.map(Response::StreamFetch),
+                Some(Request::StreamFetchGroup(it)) => {
+                    self.fetch_group_blocking(it, request_id).await.map(Response::StreamFetchGroup)
+                }
+                _ => unreachable!("only fetches block"),
+            }
+        };
+        tokio::select! {
+            biased;
+            error = self.clone().revocation(|caller| caller.permit(from_ref(&command))) => Err(error),
+            fetched = fetched => fetched,
+        }
     }
 
     async fn run(&self, action: Action, request_id: String) -> Result<Answer> {
+        self.permit(action.commands())?;
         validate(&action, self.reply_bytes)?;
         // Even a read is logged if it has an ID, since its reply has to be remembered.
-        if action.effect() == Effect::Read && request_id.is_empty() {
-            return self.read(action).await;
-        }
-        self.propose(self.proposal(action, request_id)?).await
+        let answer = if action.effect() == Effect::Read && request_id.is_empty() {
+            self.node.replies.admit(0)?;
+            self.read(action).await?
+        } else {
+            self.permit_reach(action.commands()).await?;
+            let amplifies = self.node.settings.max_memory.is_some() && action.commands().iter().any(Command::amplifies);
+            // These go one at a time, or each would be promised the same free memory.
+            let turn = OptionFuture::from(amplifies.then(|| self.node.amplifying.lock())).await;
+            let growth_bytes = turn.as_ref().and_then(|_| self.node.memory_left());
+            self.propose(Proposal { growth_bytes, ..self.proposal(action, request_id)? }).await?
+        };
+        Ok(self.censor(answer))
+    }
+
+    pub(super) fn page_bytes(&self) -> u64 {
+        self.node.replies.page_bytes(self.reply_bytes)
     }
 
     /// The last chance to refuse a write that is valid.
@@ -91,25 +126,15 @@ impl Caller {
             let found = format!("{} bytes", request_id.len());
             return Err(Error::too_large("request_id", found, REQUEST_ID_BYTES_MAX));
         }
-        self.check_room(action.effect())?;
+        self.node.check_room(action.effect())?;
+        if action.commands().iter().any(|it| matches!(it.request, Some(Request::StreamFetchGroup(_)))) {
+            self.node.check_room_to_deliver()?;
+        }
         let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
         if !request_id.is_empty() {
             proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());
         }
-        Ok(Proposal { request_id, reply_bytes: self.reply_bytes, ..proposal })
-    }
-
-    fn check_room(&self, effect: Effect) -> Result<()> {
-        if let Some(limit) = self.node.settings.max_memory
-            && self.node.engine.data_bytes() >= limit
-            && effect == Effect::Write
-        {
-            return Err(Reason::OutOfMemory.error(format!(
-                "keys and values have reached --max-memory, {}; delete some, or raise it",
-                ByteSize(limit)
-            )));
-        }
-        Ok(())
+        Ok(Proposal { request_id, reply_bytes: self.page_bytes(), ..proposal })
     }
 
     pub(super) async fn propose(&self, proposal: Proposal) -> Result<Answer> {
@@ -129,7 +154,7 @@ impl Caller {
         &self,
         mut handler: H,
     ) -> Result<H::Response> {
-        let (node, reply_bytes) = (&self.node, self.reply_bytes);
+        let (node, reply_bytes) = (&self.node, self.page_bytes());
         node.check_health()?;
         let mut clock_ms = node.settings.clock.now_ms();
         loop {
@@ -143,6 +168,7 @@ impl Caller {
                             node.engine.read(&handler, clock_ms, reply_bytes, Patience::Unlimited);
                         read.map(|outcome| outcome?.finish()).map_err(|_| handler)
                     };
+                    let _page = self.expect_page();
                     match node.blocking(patiently).await {
                         Ok(response) => return response,
                         Err(overdue) => handler = overdue,
@@ -157,21 +183,28 @@ impl Caller {
 
     async fn finish<T: Send + 'static>(&self, outcome: Outcome<T>) -> Result<T> {
         if outcome.is_slow() {
+            let _page = self.expect_page();
             self.node.blocking(|_| outcome.finish()).await
         } else {
             outcome.finish()
         }
     }
+
+    /// Counts a reply that waits to be made, so that those behind it are cut smaller.
+    fn expect_page(&self) -> Charge {
+        self.node.replies.charge(self.page_bytes().min(LIKELY_PAGE_BYTES))
+    }
 }
 
 impl Node {
-    /// Runs work that may wait or take long, off the threads that serve sockets.
-    pub(super) async fn blocking<T: Send + 'static>(
+    /// Runs work that may wait or take long, off the threads that serve sockets. It is not started
+    /// if the caller has gone.
+    pub async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
         let node = self.clone();
-        match tokio::task::spawn_blocking(move || work(&node))
+        match AbortOnDropHandle::new(tokio::task::spawn_blocking(move || work(&node)))
             .await
             .map_err(|it| it.try_into_panic())
         {

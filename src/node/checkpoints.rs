@@ -21,6 +21,8 @@ const INTERVAL: Duration = Duration::from_secs(30);
 /// The interval while there is disk space to give back.
 const TIDYING_INTERVAL: Duration = Duration::from_secs(2);
 
+type Errand = Box<dyn FnOnce(&Store) + Send>;
+
 pub struct Schedule {
     state: Mutex<State>,
     changed: Condvar,
@@ -35,7 +37,7 @@ struct State {
     uncut_time: Duration,
     /// The log that the checkpoint in progress covers.
     saving_bytes: u64,
-    requests: Vec<oneshot::Sender<u64>>,
+    requests: Vec<Errand>,
     is_closed: bool,
 }
 
@@ -66,15 +68,15 @@ impl Schedule {
         self.changed.wait_while(&mut self.state.lock(), is_behind);
     }
 
-    /// Gives the index of a checkpoint that is cut after this call.
-    pub fn request(&self) -> oneshot::Receiver<u64> {
-        let (reply, index) = oneshot::channel();
+    /// Shows `look` a checkpoint that is cut after this call.
+    pub fn request<T: Send + 'static>(&self, look: impl FnOnce(&Store) -> T + Send + 'static) -> oneshot::Receiver<T> {
+        let (reply, seen) = oneshot::channel();
         let mut state = self.state.lock();
         if !state.is_closed {
-            state.requests.push(reply);
+            state.requests.push(Box::new(|store| _ = reply.send(look(store))));
         }
         self.changed.notify_all();
-        index
+        seen
     }
 
     /// Makes the next checkpoint the last.
@@ -98,7 +100,7 @@ impl Schedule {
     }
 
     /// Waits until a checkpoint is due. Returns who asked for it, and whether it is the last.
-    fn wait_until_due(&self, store: &Store) -> (Vec<oneshot::Sender<u64>>, bool) {
+    fn wait_until_due(&self, store: &Store) -> (Vec<Errand>, bool) {
         let (mut state, since) = (self.state.lock(), Instant::now());
         loop {
             self.changed.wait_while_for(&mut state, |it| !self.is_urgent(it), TIDYING_INTERVAL);
@@ -131,14 +133,15 @@ impl Node {
                 self.schedule.note_cut();
                 self.engine.cut(position, &blocks)
             })?;
-            let index = cut.position.index;
+            let (index, started) = (cut.position.index, Instant::now());
             // A checkpoint must not be ahead of the log that a power cut would leave.
             self.sync_log()?;
             store.save(cut)?;
+            self.meters.checkpoint_seconds.observe(started.elapsed().as_secs_f64());
             self.schedule.note_saved(index);
             segments.cut_through(index)?;
             tracing::debug!(index, "saved a checkpoint");
-            requests.into_iter().for_each(|request| _ = request.send(index));
+            requests.into_iter().for_each(|errand| errand(&store));
             if is_last {
                 return Ok(());
             }

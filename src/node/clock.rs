@@ -1,4 +1,6 @@
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::watch;
 
@@ -6,15 +8,27 @@ use tokio::sync::watch;
 const SLEEP_MS_MAX: u64 = 1000;
 
 /// Milliseconds since 1970. The only source of the times that reach the log.
-#[derive(Clone, Debug, Default)]
+///
+/// It follows the wall clock forward. After that has stepped back, it runs on at nine tenths of its
+/// speed until the wall clock catches up, so that deadlines still come.
+#[derive(Clone, Debug)]
 pub struct Clock {
     manual: Option<watch::Receiver<u64>>,
+    started: Instant,
+    /// The time less `crept_ms`. It only rises.
+    offset_ms: Arc<AtomicU64>,
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self { manual: None, started: Instant::now(), offset_ms: Arc::default() }
+    }
 }
 
 impl Clock {
     /// A clock that shows what it is sent, so that tests need not wait.
     pub fn manual(time_ms: watch::Receiver<u64>) -> Self {
-        Self { manual: Some(time_ms) }
+        Self { manual: Some(time_ms), ..Self::default() }
     }
 
     #[expect(clippy::disallowed_methods, reason = "this is the one place")]
@@ -23,9 +37,14 @@ impl Clock {
             Some(time_ms) => *time_ms.borrow(),
             None => {
                 let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
-                since_1970.unwrap_or_default().as_millis() as u64
+                self.at_least(since_1970.unwrap_or_default().as_millis() as u64, self.started.elapsed())
             }
         }
+    }
+
+    /// Has the clock go on from a time in the log, if that is ahead of it.
+    pub fn keep_after(&self, time_ms: u64) {
+        self.at_least(time_ms, self.started.elapsed());
     }
 
     pub async fn reaches(&self, time_ms: u64) {
@@ -35,5 +54,27 @@ impl Clock {
         while let left_ms @ 1.. = time_ms.saturating_sub(self.now_ms()) {
             tokio::time::sleep(Duration::from_millis(left_ms.min(SLEEP_MS_MAX))).await;
         }
+    }
+
+    fn at_least(&self, time_ms: u64, uptime: Duration) -> u64 {
+        let crept_ms = uptime.as_millis() as u64 * 9 / 10;
+        let offset_ms = self.offset_ms.load(Ordering::Relaxed);
+        if time_ms > offset_ms + crept_ms {
+            self.offset_ms.fetch_max(time_ms - crept_ms, Ordering::Relaxed);
+        }
+        time_ms.max(offset_ms + crept_ms)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_goes_on_after_a_step_back_until_the_wall_clock_catches_up() {
+        let clock = Clock::default();
+        let readings = [(500, 0), (600, 10), (590, 20), (640, 70), (780, 210), (800, 230)];
+        let shown = readings.map(|(wall_s, up_s)| clock.at_least(wall_s * 1000, Duration::from_secs(up_s)) / 1000);
+        assert_eq!(shown, [500, 600, 609, 654, 780, 800]);
     }
 }

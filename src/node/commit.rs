@@ -119,7 +119,7 @@ impl Node {
         let Some(sync) = self.with_log(|log| Ok(log.start_sync()))? else {
             return Ok(());
         };
-        let synced = sync.run();
+        let synced = self.timed(|| sync.run());
         self.with_log(|log| synced.map(|synced| log.finish_sync(synced)))
     }
 
@@ -135,12 +135,19 @@ impl Node {
         self.pipeline.applied.lock().run(self, |last| Ok(work(*last)))
     }
 
+    fn timed<T>(&self, sync: impl FnOnce() -> T) -> T {
+        let (started, synced) = (Instant::now(), sync());
+        self.meters.sync_seconds.observe(started.elapsed().as_secs_f64());
+        synced
+    }
+
     fn write(&self, envelope: &Envelope) -> io::Result<(Position, usize)> {
         self.with_log(|log| {
             let written = log.append(TERM, envelope)?;
             if self.settings.fsync == Fsync::Always {
-                log.sync()?;
+                self.timed(|| log.sync())?;
             }
+            self.meters.logged_bytes.inc_by(written.1 as u64);
             Ok(written)
         })
     }

@@ -1,15 +1,21 @@
 //! An engine made durable: `admit -> log -> fsync -> apply -> reply`.
 //!
 //! - `caller`: the way in. It runs reads at once, and admits writes to the `queue`.
+//! - `permits`, `room` and `budget`: what it refuses. `admin` and `meters`: the node about itself.
 //! - `commit`: the threads that carry writes through the log and the engine.
 //! - `checkpoints`: the thread that saves the state, and cuts the log behind it.
 //! - `subscriptions`: readers that wait, and `timers`: work that falls due.
 
+mod admin;
+mod budget;
 mod caller;
 mod checkpoints;
 mod clock;
 mod commit;
+mod meters;
+mod permits;
 mod queue;
+mod room;
 mod settings;
 mod subscriptions;
 mod timers;
@@ -21,7 +27,10 @@ use std::thread::JoinHandle;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
+pub use budget::{Budget, Charge, SMALL_BYTES};
 pub use caller::Caller;
+use meters::Meters;
+use room::Disk;
 use checkpoints::Schedule;
 pub use clock::Clock;
 use commit::Pipeline;
@@ -31,7 +40,7 @@ use subscriptions::Subscriptions;
 use timers::Alarm;
 
 use crate::api::internal::Envelope;
-use crate::api::{Error, Reason, Result, StatusResponse};
+use crate::api::{Error, Reason, Result};
 use crate::engine::Engine;
 use crate::engine::checkpoint::Store;
 use crate::storage::DataDir;
@@ -45,6 +54,12 @@ pub struct Node {
     schedule: Schedule,
     subscriptions: Subscriptions,
     alarm: Alarm,
+    disk: Disk,
+    pub requests: Budget,
+    pub replies: Budget,
+    pub meters: Meters,
+    amplifying: tokio::sync::Mutex<()>,
+    backups: Arc<tokio::sync::Semaphore>,
     /// Ends subscriptions. Other calls go on until the node is closed.
     draining: CancellationToken,
     /// The first error after which the log or the state could not be trusted.
@@ -76,12 +91,19 @@ impl OpenNode {
                 Ok(())
             })?;
         store.sweep();
+        settings.clock.keep_after(engine.time_ms());
 
         let node = Arc::new(Node {
             queue: Queue::new(settings.queue_bytes),
             pipeline: Pipeline::new(log, engine.time_ms()),
             subscriptions: Subscriptions::default(),
             alarm: Alarm::default(),
+            disk: Disk::open(&settings.data_dir, settings.min_free_disk)?,
+            requests: Budget::new("requests", settings.request_bytes),
+            replies: Budget::new("replies", 2 * settings.unpaged_reply_bytes),
+            meters: Meters::default(),
+            amplifying: tokio::sync::Mutex::default(),
+            backups: tokio::sync::Semaphore::new(admin::BACKUPS_MAX).into(),
             draining: CancellationToken::new(),
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
@@ -129,23 +151,6 @@ impl Node {
     /// Resolves if the node stops by itself. Closing it then gives the reason.
     pub async fn failed(&self) {
         self.failed.cancelled().await;
-    }
-
-    pub fn status(&self) -> StatusResponse {
-        StatusResponse {
-            version: env!("CARGO_PKG_VERSION").into(),
-            shards: self.engine.shard_count() as u32,
-            applied_index: Some(self.pipeline.applied_index()),
-            checkpoint_index: Some(self.schedule.saved_index()),
-            data_bytes: Some(self.engine.data_bytes()),
-            max_memory_bytes: self.settings.max_memory,
-            subscriptions: Some(self.subscriptions.count()),
-        }
-    }
-
-    /// Returns once a checkpoint holds every write that has been applied, with its last record.
-    pub async fn checkpoint(&self) -> Result<u64> {
-        self.schedule.request().await.map_err(|_| shutting_down())
     }
 
     fn check_health(&self) -> Result<()> {

@@ -106,7 +106,10 @@ impl Queue {
             && let Some((submission, bytes)) = state.submissions.pop_front()
         {
             state.bytes -= bytes;
-            load.submissions.push(submission);
+            // A write whose caller has gone is shed. A delivery is kept, as offers count on it.
+            if bytes == 0 || !submission.reply.is_closed() {
+                load.submissions.push(submission);
+            }
         }
         Some(load)
     }

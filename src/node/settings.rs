@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::Clock;
+use crate::access::Gate;
 
 const MIB: u64 = 1 << 20;
 
@@ -25,6 +26,14 @@ pub struct Settings {
     pub request_window_bytes: u64,
     /// The most that a reply may take in a protocol that has no pages.
     pub unpaged_reply_bytes: u64,
+    /// Calls are refused while this much of requests is being served.
+    pub request_bytes: u64,
+    /// Writes that need space are refused below this. `None` goes by the size of the disk.
+    pub min_free_disk: Option<u64>,
+    pub max_subscriptions: u64,
+    /// How long a subscription may stay silent. Proxies do not forward pings, and cut silent streams.
+    pub heartbeat: Duration,
+    pub gate: Gate,
     pub clock: Clock,
 }
 
@@ -43,6 +52,11 @@ impl Settings {
             request_window: Duration::from_secs(600),
             request_window_bytes: sixteenth(64 * MIB),
             unpaged_reply_bytes: (2 * sixteenth(128 * MIB)).max(32 * MIB),
+            request_bytes: (4 * sixteenth(64 * MIB)).max(40 * MIB),
+            min_free_disk: None,
+            max_subscriptions: 100_000,
+            heartbeat: Duration::from_secs(10),
+            gate: Gate::default(),
             clock: Clock::default(),
         }
     }

@@ -3,12 +3,15 @@
 use super::fault::{Fault, Result};
 use super::words::Words;
 use super::{Protocol, REDIS_VERSION, Value};
+use crate::access::{Credential, Gate};
 
 #[derive(Default)]
 pub struct Connection {
     pub id: u64,
     pub name: Option<String>,
     pub protocol: Protocol,
+    pub gate: Gate,
+    pub credential: Credential,
 }
 
 /// The longest name that a client may give itself.
@@ -23,16 +26,19 @@ fn label(words: &mut Words) -> Result<Option<String>> {
     Ok((!label.is_empty()).then_some(label))
 }
 
-/// With no passwords, the user "default" is let in with any, as in Redis.
-fn authenticate(user: Option<&[u8]>, _password: &[u8]) -> Result<()> {
-    match user {
-        Some(b"default") => Ok(()),
-        Some(_) => Err(Fault::coded("WRONGPASS", "invalid username-password pair")),
-        None => Err(Fault::err("AUTH <password> called without any password configured")),
-    }
-}
-
 impl Connection {
+    /// The password is a token, and the user is its name or "default". With no tokens, "default" is
+    /// let in with any password, as in Redis.
+    fn authenticate(&self, user: Option<&[u8]>, password: &[u8]) -> Result<Credential> {
+        let credential = Credential::of(password);
+        match (self.gate.rights(credential), user) {
+            (Ok(None), None) => Err(Fault::err("AUTH <password> called without any password configured")),
+            (Ok(_), None | Some(b"default")) => Ok(credential),
+            (Ok(Some(rights)), Some(user)) if user == rights.name.as_bytes() => Ok(credential),
+            _ => Err(Fault::coded("WRONGPASS", "invalid username-password pair")),
+        }
+    }
+
     pub fn hello(&mut self, words: &mut Words) -> Result<Value> {
         let protocol = match words.optional(Words::integer)? {
             None => self.protocol,
@@ -40,17 +46,18 @@ impl Connection {
             Some(3) => Protocol::Resp3,
             Some(_) => return Err(Fault::coded("NOPROTO", "the protocol versions are 2 and 3")),
         };
-        let mut name = self.name.clone();
+        let (mut name, mut credential) = (self.name.clone(), self.credential);
         words.options(|option, words| {
             match option {
-                "AUTH" => authenticate(Some(words.bytes()?), words.bytes()?)?,
+                "AUTH" => credential = self.authenticate(Some(words.bytes()?), words.bytes()?)?,
                 "SETNAME" => name = label(words)?,
                 _ => return Ok(false),
             }
             Ok(true)
         })?;
         words.end()?;
-        (self.protocol, self.name) = (protocol, name);
+        self.gate.rights(credential)?;
+        (self.protocol, self.name, self.credential) = (protocol, name, credential);
         Ok(Value::map([
             ("server", "redis".into()),
             ("version", REDIS_VERSION.into()),
@@ -64,11 +71,11 @@ impl Connection {
 
     pub fn auth(&mut self, words: &mut Words) -> Result<Value> {
         // An error about a spare word would show it, and it may be part of a secret.
-        match words.all(Words::bytes)?[..] {
-            [password] => authenticate(None, password)?,
-            [user, password] => authenticate(Some(user), password)?,
+        self.credential = match words.all(Words::bytes)?[..] {
+            [password] => self.authenticate(None, password)?,
+            [user, password] => self.authenticate(Some(user), password)?,
             _ => return Err(Fault::arity("AUTH")),
-        }
+        };
         Ok(Value::OK)
     }
 

@@ -67,6 +67,10 @@ impl Fault {
         Self::err("the reply is too large; ask for less at a time, as with COUNT or a range")
     }
 
+    pub(super) fn too_many_clients(error: &Error) -> Self {
+        Self::err(format_args!("max number of clients reached: {error}"))
+    }
+
     pub(super) fn of_xadd(error: Error) -> Self {
         match error.reason {
             Reason::IdTooSmall if !error.message.contains("exhausted") => Self::err(
@@ -91,6 +95,8 @@ impl From<Error> for Fault {
         let code = reason.name();
         match reason {
             Reason::InvalidArgument | Reason::TooLarge | Reason::IdTooSmall => Self::err(message),
+            Reason::Unauthenticated => Self::coded("NOAUTH", format_args!("Authentication required: {message}")),
+            Reason::PermissionDenied => Self::coded("NOPERM", message),
             Reason::NoSuchKey => Self::err("no such key"),
             Reason::NoSuchMember => Self::err("could not decode requested zset member"),
             Reason::BusyGroup => Self::coded(code, "Consumer Group name already exists"),

@@ -15,6 +15,7 @@ mod connection;
 mod fault;
 mod frames;
 mod info;
+mod link;
 mod listener;
 mod quoting;
 mod session;

@@ -11,6 +11,7 @@ use super::fault::{Fault, Result};
 use super::table::{Action, Spec};
 use super::words::Words;
 use super::{Protocol, Value, info};
+use crate::access::{Credential, Gate};
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{self, Call, Command, KeyServiceCountRequest, Reason, StatusResponse};
@@ -23,6 +24,9 @@ const COMMAND_BYTES: usize = 256;
 const PIPELINE_BYTES: usize = 1 << 20;
 const TRANSACTION_BYTES_MAX: usize = 32 << 20;
 
+/// Refusals that abort a transaction, as in Redis.
+const ABORTING: [Reason; 3] = [Reason::OutOfMemory, Reason::DiskFull, Reason::PermissionDenied];
+
 /// Where commands run.
 #[expect(async_fn_in_trait, reason = "it is used only with known types")]
 pub trait Backend {
@@ -31,6 +35,9 @@ pub trait Backend {
     async fn execute(&self, command: Command) -> api::Result<Response>;
     async fn execute_all(&self, commands: Vec<Command>) -> api::Result<api::ExecuteResponse>;
     async fn status(&self) -> api::Result<StatusResponse>;
+
+    /// Follows AUTH, for a backend that has a gate.
+    fn act_as(&mut self, _: Credential) {}
 }
 
 pub struct Session<B> {
@@ -54,7 +61,8 @@ struct Transaction {
 enum Work {
     Done(Value),
     Run(Plan),
-    Info(Vec<String>),
+    /// Its sections, and whether it counts the keys.
+    Info(Vec<String>, bool),
     Exec(Vec<Work>),
 }
 
@@ -69,15 +77,20 @@ pub fn translate(words: &[&[u8]]) -> Result<Plan> {
 }
 
 impl<B: Backend> Session<B> {
-    pub fn new(backend: B, id: u64) -> Self {
+    pub fn new(backend: B, id: u64, gate: Gate) -> Self {
         Self {
             backend,
-            connection: Connection { id, ..Connection::default() },
+            connection: Connection { id, gate, ..Connection::default() },
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             transaction: None,
             has_ended: false,
         }
+    }
+
+    /// Fails unless the client has shown a token that is in force, or needs none.
+    pub fn admit(&self) -> Result<()> {
+        Ok(self.connection.gate.rights(self.connection.credential).map(drop)?)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -155,6 +168,9 @@ impl<B: Backend> Session<B> {
     /// An error is one that aborts a transaction. Any other is a reply.
     fn interpret(&mut self, words: &[&[u8]], bytes: usize) -> Result<Work> {
         let (spec, mut words) = Spec::find(words)?;
+        if !["AUTH", "HELLO", "QUIT"].contains(&spec.name) {
+            self.admit()?;
+        }
         let refused = |message: &str| Ok(Work::Done(Fault::err(message).into()));
         let work = match spec.action {
             Action::Multi if self.is_in_transaction() => return refused("MULTI cannot be nested"),
@@ -179,8 +195,16 @@ impl<B: Backend> Session<B> {
             Action::Reads(translate) | Action::Writes(translate) => {
                 translate(&mut words).map(Work::Run)
             }
-            Action::Local(answer) => answer(&mut self.connection, &mut words).map(Work::Done),
-            Action::Info => words.all(Words::name).map(Work::Info),
+            Action::Local(answer) => {
+                let answer = answer(&mut self.connection, &mut words);
+                self.backend.act_as(self.connection.credential);
+                answer.map(Work::Done)
+            }
+            Action::Info => {
+                // Libraries send INFO unasked, so it must work with few rights.
+                let counts_keys = self.backend.check(&KeyServiceCountRequest {}.into()).is_ok();
+                words.all(Words::name).map(|sections| Work::Info(sections, counts_keys))
+            }
             Action::Help => {
                 let siblings = Spec::named(spec.parent().as_bytes());
                 Ok(Work::Done(Value::array(siblings.iter().map(|spec| spec.usage()))))
@@ -189,7 +213,7 @@ impl<B: Backend> Session<B> {
         let work = match work.and_then(|work| words.end().map(|()| work)) {
             Ok(Work::Run(plan)) => match self.backend.check(&plan.command) {
                 Ok(()) => Work::Run(plan),
-                Err(error) if error.reason == Reason::OutOfMemory => return Err(error.into()),
+                Err(error) if ABORTING.contains(&error.reason) => return Err(error.into()),
                 Err(error) => Work::Done(plan.render.value(Err(error))),
             },
             other => other.unwrap_or_else(|fault| Work::Done(fault.into())),
@@ -215,7 +239,7 @@ impl Transaction {
                 Request::StreamFetchGroup(fetch) => fetch.block = None,
                 _ => {}
             },
-            Work::Run(_) | Work::Done(_) | Work::Info(_) | Work::Exec(_) => {}
+            Work::Run(_) | Work::Done(_) | Work::Info(..) | Work::Exec(_) => {}
         }
         self.queued.push(work);
         Ok(Work::Done(Value::Status("QUEUED")))
@@ -241,7 +265,7 @@ impl Work {
         match self {
             Self::Run(plan) => plan.command.effect() != Effect::Read,
             Self::Exec(works) => works.iter().any(Self::writes),
-            Self::Done(_) | Self::Info(_) => false,
+            Self::Done(_) | Self::Info(..) => false,
         }
     }
 
@@ -249,8 +273,8 @@ impl Work {
         match self {
             Self::Done(_) => {}
             Self::Run(plan) => commands.push(std::mem::take(&mut plan.command)),
-            Self::Info(_) => {
-                commands.push(KeyServiceCountRequest {}.into());
+            Self::Info(_, counts_keys) => {
+                commands.extend(counts_keys.then(|| KeyServiceCountRequest {}.into()));
                 *needs_info = true;
             }
             Self::Exec(works) => works.iter_mut().for_each(|it| it.gather(commands, needs_info)),
@@ -271,12 +295,13 @@ impl Outcomes {
             (_, Err(error)) => Fault::from(error.clone()).into(),
             (Work::Run(plan), _) => plan.render.value(self.next()),
             (Work::Exec(works), _) => Value::array(works.into_iter().map(|it| self.reply_to(it))),
-            (Work::Info(sections), _) => self.info(&sections).unwrap_or_else(Value::Error),
+            (Work::Info(sections, counts_keys), _) => self.info(&sections, counts_keys).unwrap_or_else(Value::Error),
         }
     }
 
-    fn info(&mut self, sections: &[String]) -> Result<Value> {
-        let keys = KeyServiceCountRequest::response(self.next()?).unwrap_or_default();
+    fn info(&mut self, sections: &[String], counts_keys: bool) -> Result<Value> {
+        let counted = counts_keys.then(|| self.next()).transpose()?;
+        let keys = counted.and_then(KeyServiceCountRequest::response).unwrap_or_default();
         Ok(info::info(sections, &self.status.clone().expect("it was gathered")?, keys))
     }
 

@@ -1,7 +1,7 @@
 //! The few file operations whose order decides what a power cut leaves.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
 use fs_err as fs;
@@ -26,19 +26,47 @@ pub fn replace(directory: &Path, name: &str, contents: &[u8]) -> io::Result<()> 
     sync_directory(directory)
 }
 
-/// The numbers of the files named `<number>.<extension>`, in rising order.
-pub fn numbered(directory: &Path, extension: &str) -> io::Result<Vec<u64>> {
+/// The copy is synced, and can be written to even if the original cannot.
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let mut copy = fs::File::create_new(to)?;
+    io::copy(&mut fs::File::open(from)?, &mut copy)?;
+    copy.sync_all()
+}
+
+/// Refuses a directory that has files, so that none is overwritten.
+pub fn create_empty(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)?;
+    // A new volume has this one.
+    if fs::read_dir(path)?.any(|entry| !entry.is_ok_and(|it| it.file_name() == "lost+found")) {
+        return Err(io::Error::new(io::ErrorKind::DirectoryNotEmpty, format!("{} is not empty", path.display())));
+    }
+    Ok(())
+}
+
+/// The directory need not exist.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    if fs::exists(path)? { fs::remove_dir_all(path) } else { Ok(()) }
+}
+
+/// The numbers in the names that `digits` finds one in, in rising order.
+pub fn numbered(directory: &Path, digits: impl Fn(&str) -> Option<&str>) -> io::Result<Vec<u64>> {
     let mut numbers = Vec::new();
     for entry in fs::read_dir(directory)? {
-        let name = entry?.file_name();
-        if let Some((stem, suffix)) = name.to_str().and_then(|name| name.split_once('.'))
-            && suffix == extension
-        {
-            numbers.extend(stem.parse::<u64>());
-        }
+        numbers.extend(entry?.file_name().to_str().and_then(|name| digits(name)?.parse::<u64>().ok()));
     }
     numbers.sort_unstable();
     Ok(numbers)
+}
+
+/// Shows `take` a file's bytes, a piece at a time.
+pub fn read_through(path: &Path, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut file = BufReader::with_capacity(256 << 10, fs::File::open(path)?);
+    while let piece @ [_, ..] = file.fill_buf()? {
+        let len = piece.len();
+        take(piece);
+        file.consume(len);
+    }
+    Ok(())
 }
 
 /// Appends a checksum. The seed ties the bytes to their place, so sound ones from elsewhere fail.

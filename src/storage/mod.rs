@@ -8,8 +8,13 @@ mod files;
 pub mod log;
 mod row_key;
 mod rows;
+mod salvage;
+pub mod snapshot;
+mod verify;
 
-pub use data_dir::DataDir;
+pub use data_dir::{DataDir, check_format};
 pub use files::seal;
 pub use row_key::{RowKey, Table};
 pub use rows::{RowBatch, Rows};
+pub use salvage::salvage;
+pub use verify::{Census, restore, verify};

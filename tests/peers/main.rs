@@ -3,7 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alerts;
+mod crashes;
 mod differential;
+mod proxy;
 mod docs;
 mod import;
 mod redis;

@@ -3,7 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod api;
+mod backup;
+mod damage;
+mod mesh;
+mod overload;
+mod tls;
+mod watching;
 mod bad_input;
 mod cases;
 mod cli;

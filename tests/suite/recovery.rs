@@ -167,16 +167,16 @@ async fn checkpoints_cut_the_log_and_write_only_what_changed() {
     server.call("Admin/Checkpoint", json!({})).await;
     assert!(size_of("log") < 3 << 20, "{}", size_of("log"));
 
-    let rows_before = size_of("rows");
+    let rows_before = size_of("checkpoint-1/rows");
     server.call("Bitmap/SetBit", json!({"key": "b", "offset": 5, "value": true})).await;
     server.call("Admin/Checkpoint", json!({})).await;
-    assert!(size_of("rows") < rows_before + (32 << 10));
+    assert!(size_of("checkpoint-1/rows") < rows_before + (32 << 10));
 
-    assert!(size_of("blocks") > 0);
+    assert!(size_of("checkpoint-1/blocks") > 0);
     server.call("Key/Flush", json!({})).await;
     until("free space", async || {
         server.call("Admin/Checkpoint", json!({})).await;
-        size_of("blocks") == 0 && size_of("rows") < 64 << 10
+        size_of("checkpoint-1/blocks") == 0 && size_of("checkpoint-1/rows") < 64 << 10
     })
     .await;
 }

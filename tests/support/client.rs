@@ -10,13 +10,14 @@ use prost_reflect::{
 };
 use serde_json::{Value, json};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 use tonic_types::StatusExt;
 
 use super::{soon, until};
 
-static API: LazyLock<DescriptorPool> =
+pub static API: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(fourfold::api::DESCRIPTORS).unwrap());
 
 /// A message of `fourfold.v1`, from its JSON.
@@ -60,12 +61,27 @@ pub fn assert_matches(found: &Value, expected: &Value) {
 #[derive(Clone)]
 pub struct Client {
     pub channel: Channel,
+    pub headers: MetadataMap,
 }
 
 impl Client {
     pub async fn connect(address: SocketAddr) -> Self {
         let endpoint = Channel::from_shared(format!("http://{address}")).unwrap();
-        Self { channel: endpoint.connect().await.unwrap() }
+        Self::over(endpoint.connect().await.unwrap())
+    }
+
+    pub fn over(channel: Channel) -> Self {
+        Self { channel, headers: MetadataMap::new() }
+    }
+
+    pub fn with_header(&self, name: &'static str, value: &str) -> Self {
+        let mut client = self.clone();
+        client.headers.insert(name, value.parse().unwrap());
+        client
+    }
+
+    pub fn with_token(&self, token: &str) -> Self {
+        self.with_header("authorization", &format!("Bearer {token}"))
     }
 
     /// `method` is as short as "Bitmap/SetBit".
@@ -130,7 +146,8 @@ impl Client {
         let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
         let mut grpc = tonic::client::Grpc::new(self.channel.clone());
         grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
-        let call = grpc.server_streaming(tonic::Request::new(request), path.parse().unwrap(), Raw);
+        let request = tonic::Request::from_parts(self.headers.clone(), Default::default(), request);
+        let call = grpc.server_streaming(request, path.parse().unwrap(), Raw);
         Ok(Frames { stream: soon("response", call).await?.into_inner(), message: method.output() })
     }
 }
@@ -141,7 +158,7 @@ fn describe(method: &str) -> MethodDescriptor {
     service.methods().find(|method| method.name() == name).unwrap()
 }
 
-fn reason_of(status: &Status) -> String {
+pub fn reason_of(status: &Status) -> String {
     status.get_details_error_info().map(|info| info.reason).unwrap_or_default()
 }
 

@@ -55,8 +55,8 @@ impl Embedded {
     }
 
     async fn launch(settings: Settings, time_ms: watch::Sender<u64>, directory: TempDir) -> Self {
-        let listen = Listen { grpc: "127.0.0.1:0".into(), resp: Some("127.0.0.1:0".into()) };
-        let server = Server::start(settings.clone(), &listen).await.unwrap();
+        let listen = Listen { resp: Some("127.0.0.1:0".into()), ..Listen::new("127.0.0.1:0") };
+        let server = Server::start(settings.clone(), listen).await.unwrap();
         let (grpc, resp) =
             (server.grpc_address().unwrap(), server.resp_address().unwrap().unwrap());
         let (stop, stopped) = oneshot::channel();

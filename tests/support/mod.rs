@@ -2,13 +2,17 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+mod certificates;
 mod client;
 mod embedded;
+mod files;
 mod process;
 mod resp;
 mod standalone;
 
-pub use client::{Client, Frames, assert_matches, matches, typed};
+pub use certificates::Authority;
+pub use client::{API, Client, Frames, assert_matches, matches, reason_of, typed};
+pub use files::{copy_tree, files_in, quick_directory};
 pub use embedded::{Embedded, START_MS};
 pub use process::{Process, fourfold};
 pub use resp::{Frame, Resp};
@@ -29,4 +33,12 @@ pub async fn until(what: &str, mut is_done: impl AsyncFnMut() -> bool) {
 /// A number from the environment, for a run that is longer than usual.
 pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+/// The whole reply, with its head.
+pub fn http_get(address: std::net::SocketAddr, path: &str, token: &str) -> String {
+    let mut socket = std::net::TcpStream::connect(address).unwrap();
+    let request = format!("GET {path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n");
+    std::io::Write::write_all(&mut socket, request.as_bytes()).unwrap();
+    std::io::read_to_string(socket).unwrap()
 }

@@ -5,7 +5,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use super::Client;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::sync::watch;
+
+use super::{Client, soon};
 
 pub fn fourfold() -> Command {
     Command::new(env!("CARGO_BIN_EXE_fourfold"))
@@ -16,6 +19,7 @@ pub struct Process {
     child: Child,
     /// The line with which the server said that it was ready.
     ready: String,
+    log: watch::Receiver<String>,
 }
 
 impl Process {
@@ -25,20 +29,47 @@ impl Process {
 
     /// The error is what a server that did not start wrote.
     pub fn try_serve(directory: &Path, flags: &[&str]) -> Result<Self, String> {
-        let mut command = fourfold();
+        Self::launch(fourfold(), directory, flags)
+    }
+
+    /// `command` is the binary, or a program that turns into it.
+    pub fn launch(mut command: Command, directory: &Path, flags: &[&str]) -> Result<Self, String> {
         command.arg("serve").env("FOURFOLD_LISTEN", "127.0.0.1:0").arg("--data-dir").arg(directory);
         let mut child = command.args(flags).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
         let mut said = String::new();
         while let Some(line) = lines.next() {
-            if line.contains(" ready ") {
-                std::thread::spawn(move || lines.for_each(|line| eprintln!("{line}")));
-                return Ok(Self { child, ready: line });
+            said += &format!("{line}\n");
+            if line.contains(" ready ") || line.contains("\"ready\"") {
+                let (sender, log) = watch::channel(said);
+                std::thread::spawn(move || {
+                    for line in lines {
+                        eprintln!("{line}");
+                        sender.send_modify(|log| *log += &format!("{line}\n"));
+                    }
+                });
+                let ready = line.replace("\":\"", "=").replace(['"', ','], " ");
+                return Ok(Self { child, ready, log });
             }
-            said += &line;
         }
         assert!(!child.wait().unwrap().success());
         Err(said)
+    }
+
+    /// Waits until the log has this text so many times.
+    pub async fn logged(&self, text: &str, times: usize) {
+        let mut log = self.log.clone();
+        soon(text, log.wait_for(|log| log.matches(text).count() >= times)).await.unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Waits for the end, and gives the whole log too.
+    pub async fn exit(mut self) -> (ExitStatus, String) {
+        soon("exit", async { while self.log.changed().await.is_ok() {} }).await;
+        (self.child.wait().unwrap(), self.log.borrow().clone())
     }
 
     /// The address of the listener with this name, such as "grpc".
@@ -55,12 +86,9 @@ impl Process {
         Client::connect(self.address("grpc")).await
     }
 
-    pub async fn terminate(mut self) -> ExitStatus {
-        let pid = rustix::process::Pid::from_child(&self.child);
-        rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
-        super::soon("exit", tokio::task::spawn_blocking(move || self.child.wait().unwrap()))
-            .await
-            .unwrap()
+    pub async fn terminate(self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.exit().await.0
     }
 }
 

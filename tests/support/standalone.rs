@@ -57,6 +57,14 @@ impl Standalone {
         Self::launch(self.flags, self.directory)
     }
 
+    /// Stops the server cleanly, and gives its log.
+    pub async fn stop(self) -> String {
+        self.process.signal(rustix::process::Signal::TERM);
+        let (status, log) = self.process.exit().await;
+        assert!(status.success());
+        log
+    }
+
     pub fn resp(&self) -> Resp {
         Resp::connect(self.address("resp"))
     }

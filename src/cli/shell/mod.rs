@@ -65,7 +65,7 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         Flags { raw: false, no_raw, .. } if no_raw || io::stdout().is_terminal() => Style::Typed,
         _ => Style::Raw,
     };
-    let session = Session::new(remote.clone(), 1);
+    let session = Session::new(remote.clone(), 1, Default::default());
     let mut shell = Shell { remote, session, style, follows: flags.follow, has_failed: false };
 
     let words: Vec<Vec<u8>> = flags.command.into_iter().map(OsString::into_vec).collect();

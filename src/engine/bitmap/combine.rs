@@ -8,10 +8,12 @@ use crate::api::*;
 use crate::engine::handler::{Handler, Keys, Outcome, ready};
 use crate::engine::value::Value;
 use crate::engine::{Context, check};
-use crate::structures::bitmap::{Bitmap, Operation, combine, combine_count};
+use crate::structures::bitmap::{Bitmap, Operation, combine, combine_bytes, combine_count};
 
 /// Counting over more pages than this is long work, and is done with no lock held.
 const SHORT_PAGES: u64 = 64;
+/// A stored result holds up every other write while it is made.
+const OPERANDS_MAX: usize = 4096;
 
 pub(super) fn checked_operation(number: i32, keys: &[String], at_least: u32) -> Result<Operation> {
     let asked = check::known("operation", number)?;
@@ -32,6 +34,9 @@ pub(super) fn checked_operation(number: i32, keys: &[String], at_least: u32) -> 
     let fault = "must be 1 or more for BIT_OPERATION_AT_LEAST, and unset for any other";
     check::require((at_least > 0) == (asked == BitOperation::AtLeast), "at_least", fault)?;
     let (name, count) = (asked.as_str_name(), keys.len());
+    if count > OPERANDS_MAX {
+        return Err(Error::too_large("keys", format!("{count} items"), OPERANDS_MAX));
+    }
     let bound = if least == most { "exactly" } else { "at least" };
     let fault = format_args!("has {count}, and {name} takes {bound} {least}");
     check::require((least..=most).contains(&count), "keys", fault).map(|()| operation)
@@ -49,7 +54,11 @@ impl Handler for CombineRequest {
     type Response = CombineResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys).union(Keys::many("destination", &self.destination))
+        Keys::many("keys", &self.keys).only_read().union(Keys::many("destination", &self.destination))
+    }
+
+    fn amplifies(&self) -> bool {
+        !self.only_reads()
     }
 
     fn check(&self) -> Result<()> {
@@ -78,7 +87,9 @@ impl Handler for CombineRequest {
                 Ok(CombineResponse { count, length })
             }));
         };
-        let result = combine(operation, &sources.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+        let sources: Vec<&Bitmap> = sources.iter().map(AsRef::as_ref).collect();
+        context.grow(|| combine_bytes(operation, &sources))?;
+        let result = combine(operation, &sources);
         let count = Some(result.count(0..result.len() * 8));
         if result.is_empty() {
             context.remove(destination);

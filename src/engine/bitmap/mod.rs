@@ -9,7 +9,6 @@ mod ranges;
 use std::fmt::Display;
 use std::ops::Range;
 
-pub use bytes::BitmapSnapshot;
 
 use crate::api::{Error, Result};
 

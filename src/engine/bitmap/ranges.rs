@@ -10,10 +10,12 @@ use crate::api::list_bits_request::Source;
 use crate::api::*;
 use crate::engine::handler::{Handler, Keys, Outcome, ready};
 use crate::engine::{Context, check};
-use crate::structures::bitmap::{Operation, combine_offsets};
+use crate::structures::bitmap::{Operation, combine_offsets, table_bytes};
 
 /// The most that an offset takes in a reply.
 const OFFSET_BYTES: u64 = 5;
+/// A range up to this long takes a few pages at most.
+const SHORT_RANGE_BITS: u64 = 1 << 24;
 
 /// `len` is where a range with no end stops.
 fn bits(start: u64, end: Option<u64>, len: u64) -> Result<Range<u64>> {
@@ -44,8 +46,13 @@ impl Handler for SetBitRangeRequest {
         Some((&self.key, self.ttl?))
     }
 
+    fn amplifies(&self) -> bool {
+        self.bits().is_ok_and(|bits| bits.end - bits.start > SHORT_RANGE_BITS)
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let bits = self.bits()?;
+        context.grow(|| table_bytes((bits.end - bits.start) / 8))?;
         ready(SetBitRangeResponse {
             changed: Some(context.bitmap_or_new(&self.key)?.fill(bits, self.value)),
         })

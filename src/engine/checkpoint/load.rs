@@ -44,13 +44,8 @@ impl Store {
             }
         }
 
-        // A new directory has no such row. If it was lost, the log's start gives that away.
-        let bytes = rows.get(RowKey::Checkpoint)?;
-        let row = CheckpointRow::decode(bytes.as_deref().unwrap_or_default());
-        let CheckpointRow { index, term, time_ms } =
-            row.map_err(|_| unsound(rows, RowKey::Checkpoint))?;
-        engine.time_ms.store(time_ms, Ordering::SeqCst);
-        Ok(Position { index, term })
+        engine.time_ms.store(rows.checkpoint()?.time_ms, Ordering::SeqCst);
+        Ok(self.position)
     }
 
     /// Deletes what a checkpoint that was never finished left behind. Call it once the log has

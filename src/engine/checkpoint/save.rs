@@ -35,6 +35,7 @@ impl Store {
             let (index, term, time_ms) = (cut.position.index, cut.position.term, cut.time_ms);
             batch.put(RowKey::Checkpoint, CheckpointRow { index, term, time_ms }.encode_to_vec())
         })?;
+        self.position = cut.position;
         self.blocks.delete_empty_files();
         self.rows.compact()
     }

@@ -8,7 +8,7 @@ use super::{MEMBER_BYTES, is_on_ellipsoid, meters_per, point, position};
 use crate::api::search_request::{Center, Shape};
 use crate::api::*;
 use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
-use crate::engine::value::Value;
+use crate::engine::value::{self, Value};
 use crate::engine::{Context, check};
 use crate::structures::geo::{self, GeoSet, Order, Point};
 
@@ -148,7 +148,11 @@ impl Handler for SearchStoreRequest {
 
     fn keys(&self) -> Keys<'_> {
         let source = self.search.as_ref().map(|search| &search.key);
-        Keys::many("search.key", source).and("destination", &self.destination)
+        Keys::many("search.key", source).only_read().and("destination", &self.destination)
+    }
+
+    fn amplifies(&self) -> bool {
+        true
     }
 
     fn check(&self) -> Result<()> {
@@ -175,7 +179,9 @@ impl Handler for SearchStoreRequest {
         let meters_per_unit = meters_per(search.unit)?;
         let mut stored = Box::<GeoSet>::default();
         if let Some(set) = context.geo(&search.key)? {
-            for found in search.matches(set, PageToken::default(), u64::MAX)? {
+            let matches = search.matches(set, PageToken::default(), u64::MAX)?;
+            context.grow(|| matches.iter().map(|it| value::MEMBER_BYTES + it.member.name().len() as u64).sum())?;
+            for found in matches {
                 let distance = found.distance_m / meters_per_unit;
                 let score = if self.store_distances { distance } else { found.member.score() };
                 stored.insert(found.member.name(), score);

@@ -11,7 +11,7 @@ mod delivery;
 mod groups;
 mod ids;
 mod import;
-mod info;
+pub(super) mod info;
 mod outlook;
 mod parcel;
 mod pending;

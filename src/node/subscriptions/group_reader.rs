@@ -61,6 +61,8 @@ impl Caller {
             claim_idle,
             ..Default::default()
         };
+        let like = [fetch.clone().into()];
+        self.permit(&like)?;
         validate(&fetch, self.reply_bytes)?;
 
         let pace = Pace::of_stream(&self.node, request.limit, request.idle_timeout)?;
@@ -74,7 +76,7 @@ impl Caller {
         let later = stream::try_unfold(reader, async |mut reader| {
             Ok(reader.next_frame().await?.map(|frame| (frame, reader)))
         });
-        Ok(stream::iter([Ok(first)]).chain(later))
+        Ok(self.guard(move |caller| caller.permit(&like), stream::iter([Ok(first)]).chain(later)))
     }
 
     pub(in crate::node) async fn fetch_group_blocking(
@@ -107,7 +109,7 @@ impl GroupReader {
             caller: caller.clone(),
             fetch,
             limits: Delivery::unlimited(),
-            proposal: Proposal { reply_bytes: caller.reply_bytes, ..Proposal::default() },
+            proposal: Proposal::default(),
             is_greedy: false,
             pace,
             cursors: Vec::new(),
@@ -141,7 +143,7 @@ impl GroupReader {
         let fetch = Some(FetchGroupRequest { streams: self.history.clone(), ..self.fetch.clone() });
         let action = Some(Action::Delivery(Delivery { fetch, ..self.next_limits() }));
         let mut fetched =
-            fetched(self.caller.propose(Proposal { action, ..self.proposal.clone() }).await?);
+            fetched(self.caller.propose(Proposal { action, ..self.next_proposal() }).await?);
         for (cursor, batch) in self.history.iter_mut().zip(&fetched.batches) {
             batch.entries.last().inspect(|last| cursor.after = last.id.to_string());
         }
@@ -204,11 +206,12 @@ impl GroupReader {
     async fn park(&self) -> Result<Parked> {
         let node = &self.caller.node;
         node.check_not_draining()?;
+        node.check_room_to_deliver()?;
         let (reply, verdict) = oneshot::channel();
         let offer = Offer {
             fetch: self.fetch.clone(),
             delivery: self.next_limits(),
-            proposal: self.proposal.clone(),
+            proposal: self.next_proposal(),
             is_greedy: self.is_greedy,
             reply,
         };
@@ -220,6 +223,10 @@ impl GroupReader {
         let place =
             move |_: &Node| Parked::place(&shared, &fetch, &mut unplaced, Patience::Unlimited);
         node.blocking(place).await.expect("with patience, the locks are taken")
+    }
+
+    fn next_proposal(&self) -> Proposal {
+        Proposal { reply_bytes: self.caller.page_bytes(), ..self.proposal.clone() }
     }
 
     fn next_limits(&self) -> Delivery {

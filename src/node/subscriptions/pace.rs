@@ -5,12 +5,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::api::{EntryBatch, Result};
+use crate::api::{EntryBatch, Reason, Result};
 use crate::engine::{duration_ms, limit_or};
 use crate::node::Node;
-
-/// Proxies do not forward pings, and cut streams that stay silent.
-const HEARTBEAT: Duration = Duration::from_secs(10);
 
 pub enum Lull {
     Heartbeat,
@@ -38,15 +35,15 @@ impl Pace {
             duration_ms("idle_timeout", idle_timeout)?.map_or(Duration::MAX, Duration::from_millis);
         Ok(Self {
             remaining: limit_or(limit, u64::MAX),
-            heartbeat: HEARTBEAT,
-            ..Self::new(node, timeout)
+            heartbeat: node.settings.heartbeat,
+            ..Self::new(node, timeout)?
         })
     }
 
     /// As in Redis, a `block` of zero has no end.
     pub fn of_one_reply(node: &Node, block: Option<prost_types::Duration>) -> Result<Self> {
         let block_ms = duration_ms("block", block)?.filter(|&ms| ms > 0);
-        Ok(Self::new(node, block_ms.map_or(Duration::MAX, Duration::from_millis)))
+        Self::new(node, block_ms.map_or(Duration::MAX, Duration::from_millis))
     }
 
     /// Notes a frame that is about to be sent.
@@ -70,15 +67,20 @@ impl Pace {
         }
     }
 
-    fn new(node: &Node, timeout: Duration) -> Self {
-        let now = Instant::now();
-        Self {
+    fn new(node: &Node, timeout: Duration) -> Result<Self> {
+        let (now, counted) = (Instant::now(), node.subscriptions.census.clone());
+        let limit = node.settings.max_subscriptions;
+        if node.subscriptions.count() > limit {
+            let message = format!("the server has {limit} subscriptions and blocked reads, which is its --max-subscriptions");
+            return Err(Reason::Overloaded.error(message));
+        }
+        Ok(Self {
             remaining: u64::MAX,
             timeout,
             heartbeat: Duration::MAX,
             last_entry: now,
             last_frame: now,
-            _counted: node.subscriptions.census.clone(),
-        }
+            _counted: counted,
+        })
     }
 }

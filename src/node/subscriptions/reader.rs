@@ -27,12 +27,14 @@ impl Caller {
         let pace = Pace::of_stream(&self.node, request.limit, request.idle_timeout)?;
         let fetch =
             FetchRequest { streams: request.streams, limit: request.batch_size, block: None };
+        let like = [fetch.clone().into()];
+        self.permit(&like)?;
         let reader = Reader::start(self, fetch, pace).await?;
         let first = ReadResponse { batches: Vec::new(), cursors: reader.fetch.streams.clone() };
         let later = stream::try_unfold(reader, async |mut reader| {
             Ok(reader.next_frame().await?.map(|frame| (frame, reader)))
         });
-        Ok(stream::iter([Ok(first)]).chain(later))
+        Ok(self.guard(move |caller| caller.permit(&like), stream::iter([Ok(first)]).chain(later)))
     }
 
     pub(in crate::node) async fn fetch_blocking(

@@ -89,6 +89,10 @@ impl BlockFile {
         File::open(&self.path)?.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
     }
+
+    pub fn damaged_at(&self, offset: u64) -> io::Error {
+        damaged(&self.path, format!("the checksum of the block at byte {offset} does not match"))
+    }
 }
 
 impl Drop for BlockFile {
@@ -117,12 +121,7 @@ impl Handle {
     ) -> io::Result<T> {
         let (file, row) = self.location.lock().clone();
         let (offset, len) = section(row);
-        decode(&file.read(offset, len)?, self.number).ok_or_else(|| {
-            damaged(
-                &file.path,
-                format!("the checksum of the block at byte {} does not match", row.offset),
-            )
-        })
+        decode(&file.read(offset, len)?, self.number).ok_or_else(|| file.damaged_at(row.offset))
     }
 }
 

@@ -30,7 +30,7 @@ use crate::structures::stream::Block;
 use handle::{BlockFile, Handle};
 pub use handle::{Commons, Grave};
 
-const EXTENSION: &str = "blocks";
+const SUFFIX: &str = ".blocks";
 const FILE_BYTES: u64 = 64 << 20;
 
 /// Less unused space than this is not worth a copy.
@@ -96,7 +96,7 @@ impl Blocks {
             next_block: 1,
             changed_rows: BTreeMap::new(),
         };
-        for number in files::numbered(directory, EXTENSION)? {
+        for number in files::numbered(directory, |name| name.strip_suffix(SUFFIX))? {
             let path = blocks.path(number);
             let len = fs::metadata(&path)?.len();
             blocks.files.insert(number, FileUse::new(path, len));
@@ -107,6 +107,11 @@ impl Blocks {
 
     pub fn commons(&self) -> Arc<Commons> {
         self.commons.clone()
+    }
+
+    /// Relative to the directory.
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        self.files.keys().copied().map(file_name)
     }
 
     /// Takes up a block that the last checkpoint lists, after checking that its file can hold it.
@@ -247,6 +252,19 @@ impl Blocks {
     }
 
     fn path(&self, number: u64) -> PathBuf {
-        self.directory.join(format!("{number:010}.{EXTENSION}"))
+        self.directory.join(file_name(number))
     }
+}
+
+pub(super) fn file_name(number: u64) -> String {
+    format!("{number:010}{SUFFIX}")
+}
+
+/// Reads a block against its checksums.
+pub(super) fn verify(directory: &Path, number: u64, row: BlockRow) -> io::Result<()> {
+    let file = BlockFile { path: directory.join(file_name(row.file)), is_obsolete: false.into() };
+    let bytes = file.read(row.offset, row.directory_bytes + row.payload_bytes)?;
+    let (directory, payload) = bytes.split_at(row.directory_bytes as usize);
+    let decoded = format::decode_directory(directory, number).and(format::decode_payload(payload, number));
+    decoded.map(drop).ok_or_else(|| file.damaged_at(row.offset))
 }

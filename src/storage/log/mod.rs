@@ -19,7 +19,7 @@ mod segment;
 mod tests;
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,6 +29,7 @@ use prost::Message;
 
 use super::files;
 use crate::api::internal::LogHead;
+pub(super) use recovery::{salvage, verify};
 use segment::SegmentWriter;
 
 const HEAD: &str = "HEAD";
@@ -77,9 +78,9 @@ impl PendingSync {
 }
 
 impl Log {
-    pub(super) fn create(directory: &Path) -> io::Result<()> {
+    pub(super) fn create(directory: &Path, first_index: u64) -> io::Result<()> {
         fs::create_dir_all(directory)?;
-        SegmentWriter::create(directory, 1, 1, 0)?;
+        SegmentWriter::create(directory, 1, first_index, 0)?;
         let head = LogHead { last_segment: 1, vote: Vec::new() };
         write_head(directory, &head)
     }
@@ -119,10 +120,18 @@ impl Log {
 
     /// Writes a record, which is not durable until `sync`. Returns its place and size.
     pub fn append(&mut self, term: u64, record: &impl Message) -> io::Result<(Position, usize)> {
+        self.append_with(term, |buffer| Ok(record.encode(buffer)?))
+    }
+
+    pub fn append_encoded(&mut self, term: u64, record: &[u8]) -> io::Result<(Position, usize)> {
+        self.append_with(term, |buffer| buffer.write_all(record))
+    }
+
+    fn append_with(&mut self, term: u64, encode: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<(Position, usize)> {
         let index = self.last.index + 1;
         let mut buffer = std::mem::take(&mut self.buffer);
         frame::begin(&mut buffer);
-        record.encode(&mut buffer)?;
+        encode(&mut buffer)?;
         let frame_bytes = frame::padded_len(buffer.len());
         if !self.writer.has_room_for(frame_bytes) {
             self.roll(self.segment_bytes.max(frame_bytes as u64))?;

@@ -10,16 +10,49 @@ use super::Position;
 use super::frame::{ALIGNMENT, Header};
 use super::segment::{self, SegmentReader};
 use crate::api::internal::LogHead;
-use crate::storage::files::{self, damaged};
+use crate::storage::files::damaged;
 
 /// Replays the records after the checkpoint. Returns the segments kept and the last position.
 pub fn recover(
     directory: &Path,
     head: &LogHead,
     checkpoint: Position,
-    mut replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
+    replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
 ) -> io::Result<(VecDeque<(u64, u64)>, Position)> {
     let segments = needed_segments(directory, head, checkpoint)?;
+    let last = read_segments(&segments, checkpoint, replay)?;
+    // Older ones are behind the checkpoint. A newer one was being created, and holds nothing.
+    let kept = segments[0].number..=head.last_segment;
+    for number in segment::numbers(directory)? {
+        if !kept.contains(&number) {
+            fs::remove_file(segment::path(directory, number))?;
+        }
+    }
+    let starts = segments.iter().map(|it| (it.number, it.first_index));
+    Ok((starts.collect(), last))
+}
+
+/// Reads the log as recovery would, and changes nothing. Returns the last position.
+pub fn verify(directory: &Path, checkpoint: Position) -> io::Result<Position> {
+    let segments = needed_segments(directory, &super::read_head(directory)?, checkpoint)?;
+    read_segments(&segments, checkpoint, |_, _| Ok(()))
+}
+
+/// Shows `keep` the records after the checkpoint, as far as they can be read. Only its errors are returned.
+pub fn salvage(directory: &Path, checkpoint: Position, mut keep: impl FnMut(Position, &[u8]) -> io::Result<()>) -> io::Result<()> {
+    let numbers = segment::numbers(directory).unwrap_or_default();
+    let mut segments: Vec<_> = numbers.into_iter().flat_map(|it| SegmentReader::open_any_length(directory, it)).collect();
+    let Some(first) = segments.iter().rposition(|it| it.first_index <= checkpoint.index + 1) else { return Ok(()) };
+    segments.drain(..first);
+    let mut kept = Ok(());
+    _ = read_segments(&segments, checkpoint, |position, record| {
+        kept = keep(position, record);
+        if kept.is_ok() { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+    });
+    kept
+}
+
+fn read_segments(segments: &[SegmentReader], checkpoint: Position, mut replay: impl FnMut(Position, &[u8]) -> io::Result<()>) -> io::Result<Position> {
     let mut last = checkpoint;
     for (at, segment) in segments.iter().enumerate() {
         let end = segments[at + 1..].iter().map(|it| it.first_index).min();
@@ -32,16 +65,7 @@ pub fn recover(
             replay(position, payload)
         })?;
     }
-
-    // Older ones are behind the checkpoint. A newer one was being created, and holds nothing.
-    let kept = segments[0].number..=head.last_segment;
-    for number in files::numbered(directory, segment::EXTENSION)? {
-        if !kept.contains(&number) {
-            fs::remove_file(segment::path(directory, number))?;
-        }
-    }
-    let starts = segments.iter().map(|it| (it.number, it.first_index));
-    Ok((starts.collect(), last))
+    Ok(last)
 }
 
 /// Walks back from the newest segment to the checkpoint, so that a missing one is an error.

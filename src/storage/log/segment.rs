@@ -18,12 +18,16 @@ use fs_err::{self as fs, File};
 
 use crate::storage::files::{self, damaged};
 
-pub const EXTENSION: &str = "log";
+const SUFFIX: &str = ".log";
 const HEADER_BYTES: usize = 24;
 const FRAMES_OFFSET: u64 = 4096;
 
 pub fn path(directory: &Path, number: u64) -> PathBuf {
-    directory.join(format!("{number:010}.{EXTENSION}"))
+    directory.join(format!("{number:010}{SUFFIX}"))
+}
+
+pub fn numbers(directory: &Path) -> io::Result<Vec<u64>> {
+    files::numbered(directory, |name| name.strip_suffix(SUFFIX))
 }
 
 pub struct SegmentWriter {
@@ -82,10 +86,20 @@ pub struct SegmentReader {
     pub path: PathBuf,
     pub first_index: u64,
     pub salt: u32,
+    len: u64,
 }
 
 impl SegmentReader {
     pub fn open(directory: &Path, number: u64) -> io::Result<Self> {
+        let segment = Self::open_any_length(directory, number)?;
+        let (found, len) = (fs::metadata(&segment.path)?.len(), segment.len);
+        if found != len {
+            return Err(damaged(&segment.path, format!("it has {found} bytes and should have {len}")));
+        }
+        Ok(segment)
+    }
+
+    pub fn open_any_length(directory: &Path, number: u64) -> io::Result<Self> {
         let path = path(directory, number);
         let file = File::open(&path)?;
         let mut sealed = [0; HEADER_BYTES];
@@ -95,18 +109,14 @@ impl SegmentReader {
         };
         let (first_index, len, salt) =
             (header.get_u64_le(), header.get_u64_le(), header.get_u32_le());
-        let found = file.metadata()?.len();
-        if found != len {
-            return Err(damaged(&path, format!("it has {found} bytes and should have {len}")));
-        }
         // After a kill, records can be readable without being durable. They are about to count.
         file.sync_data()?;
-        Ok(Self { number, path, first_index, salt })
+        Ok(Self { number, path, first_index, salt, len })
     }
 
     /// Everything after the header.
     pub fn read_frames(&self) -> io::Result<bytes::Bytes> {
         let contents = bytes::Bytes::from(fs::read(&self.path)?);
-        Ok(contents.slice(FRAMES_OFFSET as usize..))
+        Ok(contents.slice(contents.len().min(FRAMES_OFFSET as usize)..))
     }
 }

@@ -6,7 +6,6 @@ use prost::Message;
 use tempfile::TempDir;
 
 use super::{Log, Position, segment};
-use crate::storage::files;
 
 /// Three of these tests' records fill a segment.
 const SEGMENT_BYTES: u64 = 3 * 48;
@@ -27,7 +26,7 @@ fn names(indexes: impl IntoIterator<Item = u64>) -> Vec<String> {
 
 fn log_of(count: u64, syncs_each: bool) -> (TempDir, Log) {
     let directory = TempDir::new().unwrap();
-    Log::create(directory.path()).unwrap();
+    Log::create(directory.path(), 1).unwrap();
     let (mut log, _) = open(directory.path(), 0).unwrap();
     for record in names(1..=count) {
         log.append(0, &record).unwrap();
@@ -55,7 +54,7 @@ fn open_with(original: &Path, name: &str, contents: Option<&[u8]>) -> io::Result
 fn only_the_records_after_the_checkpoint_are_replayed_and_kept() {
     let (directory, log) = log_of(8, true);
     log.segments().cut_through(4).unwrap();
-    assert_eq!(files::numbered(directory.path(), segment::EXTENSION).unwrap(), [3, 4]);
+    assert_eq!(segment::numbers(directory.path()).unwrap(), [3, 4]);
     let (log, records) = open(directory.path(), 4).unwrap();
     assert_eq!((log.last().index, records), (8, names(5..=8)));
 }

@@ -32,7 +32,7 @@ pub fn combine(operation: Operation, operands: &[&Bitmap]) -> Bitmap {
     let mut result = Bitmap::default();
     result.grow(job.len);
     for (index, page) in parts.into_iter().flatten() {
-        result.table.insert(index, page);
+        result.table_mut().insert(index, page);
     }
     result
 }

@@ -15,7 +15,8 @@
 //! # Costs
 //!
 //! With `p` pages present: a bit or a field is O(log p). Counting and finding read at most two
-//! pages and only the counts of those between. `clone` and `take_dirty` are O(p) and copy no bits.
+//! pages and only the counts of those between. `clone` is O(1), and makes the next write O(p) if
+//! the clone is still there. `take_dirty` is O(p). Neither copies any bits.
 //! [`combine`] reads each page of each operand at most once.
 
 mod combine;
@@ -31,6 +32,7 @@ mod tests;
 mod workspace;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use combine::{combine, combine_count, combine_offsets};
 pub use field::{FieldType, Overflow};
@@ -44,11 +46,26 @@ pub const MAX_BYTES: u64 = 1 << 29;
 const PAGE_BYTES: usize = 8192;
 const PAGE_BITS: usize = PAGE_BYTES * 8;
 
+/// About what the pages for this many bytes take, if they are all full.
+pub fn table_bytes(len: u64) -> u64 {
+    48 * len.div_ceil(PAGE_BYTES as u64)
+}
+
+/// About the most that [`combine`]'s result can take.
+pub fn combine_bytes(operation: Operation, operands: &[&Bitmap]) -> u64 {
+    let len = operands.iter().map(|it| it.len).max().unwrap_or(0);
+    let bytes = |operand: &&Bitmap| match operation {
+        Operation::Not => (operand.page_count() * PAGE_BYTES) as u64 + table_bytes(len),
+        _ => operand.nominal_bytes(),
+    };
+    operands.iter().map(bytes).sum::<u64>().min(len + table_bytes(len))
+}
+
 /// A byte string that is also addressed by bit.
 #[derive(Clone, Debug, Default)]
 pub struct Bitmap {
     len: u64,
-    table: PageTable,
+    table: Arc<PageTable>,
 }
 
 impl Bitmap {
@@ -82,7 +99,7 @@ impl Bitmap {
     pub fn set(&mut self, offset: u32, value: bool) -> bool {
         self.grow(u64::from(offset / 8) + 1);
         let (index, position) = split(offset);
-        let changed = self.table.update(index, |page| page.set(position, value));
+        let changed = self.table_mut().update(index, |page| page.set(position, value));
         value != changed
     }
 
@@ -107,7 +124,7 @@ impl Bitmap {
         for index in pages_touched(&range, PAGE_BYTES) {
             let part = part_in_page(&range, index, PAGE_BYTES);
             let (head, tail) = rest.split_at(part.len());
-            self.table.update(index as u16, |page| page.write(part.start, head));
+            self.table_mut().update(index as u16, |page| page.write(part.start, head));
             rest = tail;
         }
     }
@@ -151,22 +168,32 @@ impl Bitmap {
 
     /// The pages changed since the last call, in order; `None` for one that is now absent.
     pub fn take_dirty(&mut self) -> Vec<(u16, Option<Page>)> {
-        self.table.take_dirty()
+        self.table_mut().take_dirty()
     }
 
     pub fn mark_all_dirty(&mut self) {
-        self.table.mark_all_dirty();
+        self.table_mut().mark_all_dirty();
     }
 
     /// Puts back a stored page without making it dirty. The string grows to hold its bits.
     pub fn restore_page(&mut self, index: u16, page: Page) {
         self.grow(u64::from(index) * PAGE_BYTES as u64 + page.used_bytes() as u64);
-        self.table.restore(index, page);
+        self.table_mut().restore(index, page);
     }
 
     /// An estimate of the memory held, shared pages included. O(1).
     pub fn heap_bytes(&self) -> usize {
         self.table.heap_bytes()
+    }
+
+    /// About the most that these bits can take, whatever the forms of their pages. O(p).
+    pub fn nominal_bytes(&self) -> u64 {
+        let paged_bytes = (self.page_count() * PAGE_BYTES) as u64;
+        paged_bytes.min(2 * self.count(0..self.len * 8)) + table_bytes(paged_bytes)
+    }
+
+    fn table_mut(&mut self) -> &mut PageTable {
+        Arc::make_mut(&mut self.table)
     }
 
     fn read_into_zeroed(&self, offset: u64, out: &mut [u8]) {

@@ -110,7 +110,7 @@ impl Bitmap {
         self.grow(bits.end.div_ceil(8));
         for index in pages_touched(&bits, PAGE_BITS) {
             let part = part_in_page(&bits, index, PAGE_BITS);
-            self.table.update(index as u16, |page| {
+            self.table_mut().update(index as u16, |page| {
                 let changes = page.count(part.clone()) != if value { part.len() } else { 0 };
                 if changes {
                     *page = filled(page, &part, value);

@@ -3,18 +3,23 @@
 //! A checkpoint arrives sorted and is durable in our own log, so it is ingested as new tables, in
 //! one atomic step. There is no second journal and no memtable. Rows are read only at start-up.
 
+mod inventory;
+
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fs_err as fs;
 use lsm_tree::compaction::Leveled;
 use lsm_tree::config::{BlockSizePolicy, FilterPolicy};
 use lsm_tree::{AbstractTree, AnyIngestion, AnyTree, Cache, Config, Guard, SequenceNumberCounter};
 use lsm_tree::{SeqNo, Slice};
+use prost::Message;
 
+use self::inventory::Inventory;
 use super::files::damaged;
+use super::log::Position;
+use crate::api::internal::CheckpointRow;
 use super::row_key::{RowKey, Table};
 
 const BLOCK_BYTES: u32 = 32 << 10;
@@ -30,14 +35,30 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub(super) fn create(path: &Path) -> io::Result<()> {
-        Self::open_or_create(path).map(drop)
+    pub(super) fn create(path: &Path) -> io::Result<Self> {
+        Self::open_or_create(path)
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
-        // Without this file the library would start an empty tree and delete the old tables.
-        fs::metadata(path.join("current"))?;
+        Inventory::read(path)?.check_tables(path)?;
         Self::open_or_create(path)
+    }
+
+    /// Opens a tree whose tables may be damaged. Reading a damaged part of one is an error.
+    pub(super) fn open_damaged(path: &Path) -> io::Result<Self> {
+        let inventory = Inventory::read(path)?;
+        Self::open_or_create(path).or_else(|error| inventory.check_tables(path).and(Err(error)))
+    }
+
+    /// The files that make up the tree now, relative to it.
+    pub fn paths(&self) -> io::Result<impl Iterator<Item = String>> {
+        Ok(Inventory::read(&self.path)?.into_paths())
+    }
+
+    /// A new directory has no such row. If it was lost, the log's start gives that away.
+    pub fn checkpoint(&self) -> io::Result<CheckpointRow> {
+        let bytes = self.get(RowKey::Checkpoint)?;
+        CheckpointRow::decode(bytes.as_deref().unwrap_or_default()).map_err(|error| self.damaged(error))
     }
 
     pub fn get(&self, key: RowKey) -> io::Result<Option<Slice>> {
@@ -47,7 +68,13 @@ impl Rows {
 
     /// A table's rows, in order.
     pub fn scan(&self, table: Table) -> impl Iterator<Item = io::Result<(RowKey, Slice)>> {
-        self.tree.prefix([table as u8], SeqNo::MAX, None).map(|row| {
+        self.scan_from(table, 0)
+    }
+
+    /// Those whose first step has this number or a higher one.
+    pub(super) fn scan_from(&self, table: Table, number: u64) -> impl Iterator<Item = io::Result<(RowKey, Slice)>> {
+        let start: Vec<u8> = [table as u8].into_iter().chain(number.to_be_bytes()).collect();
+        self.tree.range(start..vec![table as u8 + 1], SeqNo::MAX, None).map(|row| {
             let (key, value) = row.into_inner().map_err(|it| failure(&self.path, it))?;
             let key = RowKey::decode(&key).ok_or_else(|| self.damaged("a row's key is unknown"))?;
             Ok((key, value))
@@ -144,5 +171,11 @@ fn failure(path: &Path, error: lsm_tree::Error) -> io::Error {
             io::Error::new(error.kind(), format!("{}: {error}", path.display()))
         }
         other => damaged(path, other),
+    }
+}
+
+impl CheckpointRow {
+    pub fn position(&self) -> Position {
+        Position { index: self.index, term: self.term }
     }
 }

@@ -1,0 +1,19 @@
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'fourfold_group_dead_letters_total{key="orders",group="workers"}', values: 0x10 1x10}
+      - {series: fourfold_free_disk_bytes, values: 100000-500x60}
+      - {series: fourfold_min_free_disk_bytes, values: 1000x60}
+    alert_rule_test:
+      - {alertname: FourfoldDeadLetters, eval_time: 9m, exp_alerts: []}
+      - alertname: FourfoldDeadLetters
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: ticket, key: orders, group: workers}
+            exp_annotations: {summary: Group workers of orders gave up on entries}
+      - alertname: FourfoldDiskNearLimit
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: "At this rate, writes fail with DISK_FULL within four hours"}

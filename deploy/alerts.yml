@@ -1,0 +1,56 @@
+groups:
+  - name: fourfold
+    rules:
+      - alert: FourfoldDown
+        expr: up{job="fourfold"} == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+      - alert: FourfoldMemoryNearLimit
+        expr: fourfold_data_bytes > 0.9 * fourfold_max_memory_bytes
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "Writes will soon fail with OOM"}
+      - alert: FourfoldDiskNearLimit
+        expr: predict_linear(fourfold_free_disk_bytes[30m], 4 * 3600) < fourfold_min_free_disk_bytes
+        for: 10m
+        labels: {severity: page}
+        annotations: {summary: "At this rate, writes fail with DISK_FULL within four hours"}
+      - alert: FourfoldUnreadable
+        expr: fourfold_calls_total{code="DATA_LOSS"} > 0
+        labels: {severity: page}
+        annotations: {summary: "A file is damaged. Run fourfold verify"}
+      - alert: FourfoldRefusing
+        expr: sum without (rpc) (rate(fourfold_calls_total{code="RESOURCE_EXHAUSTED"}[5m])) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "Calls are refused at a limit"}
+      - alert: FourfoldSlowSyncs
+        expr: histogram_quantile(0.99, rate(fourfold_sync_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "The disk is slow, and every write waits for it"}
+      - alert: FourfoldCheckpointsStalled
+        expr: changes(fourfold_checkpoint_index[15m]) == 0 and fourfold_checkpoint_index < fourfold_applied_index
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "No checkpoint has finished for 20 minutes"}
+      - alert: FourfoldReloadFailed
+        expr: fourfold_failed_reloads > 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "A change of tokens or certificates is not in force"}
+      - alert: FourfoldGroupFallingBehind
+        expr: fourfold_group_lag > 10000 and deriv(fourfold_group_lag[15m]) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} does not keep up"}
+      - alert: FourfoldEntryStuck
+        expr: fourfold_group_oldest_pending_seconds > 3600
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} holds an entry over an hour old"}
+      - alert: FourfoldDeadLetters
+        expr: increase(fourfold_group_dead_letters_total[15m]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} gave up on entries"}

@@ -1,0 +1,136 @@
+//! What happens around every call: its token, size, deadline, span and count.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream;
+use http::{HeaderMap, Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Incoming;
+use tokio::time::Instant;
+use tonic::body::Body;
+use tonic::service::Routes;
+use tonic::{Code, Status};
+use tower_service::Service;
+use tracing::Instrument;
+
+use super::reply::{Reply, past_deadline};
+use super::traces::Traces;
+use crate::access::Credential;
+use crate::api::{self, Error, REQUEST_BYTES_MAX, schema};
+use crate::node::{Charge, Node};
+
+/// About what a call takes besides its message, and a piece of a message besides its bytes.
+const CALL_BYTES: u64 = 4096;
+const PIECE_BYTES: u64 = 64;
+/// A flag and a length come before a message.
+const PREFIX_BYTES: usize = 5;
+
+pub struct Edge {
+    pub node: Arc<Node>,
+    pub routes: Routes,
+    pub traces: Traces,
+}
+
+/// The token in an `authorization` header.
+pub fn credential(headers: &HeaderMap) -> Credential {
+    let header = headers.get(http::header::AUTHORIZATION).map(|value| value.as_bytes());
+    match header.and_then(|value| value.split_at_checked("Bearer ".len())) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"Bearer ") => Credential::of(token.trim_ascii()),
+        _ => Credential::default(),
+    }
+}
+
+fn deadline(headers: &HeaderMap, now: Instant) -> Option<Instant> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    now.checked_add(unit.checked_mul(count.parse().ok()?)?)
+}
+
+impl Edge {
+    pub async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        admission: api::Result<()>,
+    ) -> Result<Response<Reply>, Infallible> {
+        let started = Instant::now();
+        let (rpc, deadline) = (schema::rpc_name(request.uri().path()), deadline(request.headers(), started));
+        let trace = rpc.and_then(|rpc| self.traces.start(rpc, request.headers()));
+        let log_span = trace.as_ref().map_or_else(tracing::Span::none, |it| it.log_span.clone());
+
+        let answered = async {
+            admission?;
+            match rpc {
+                Some(_) => self.serve(request).await,
+                // Health and reflection are open to all, and show no data.
+                None => Ok(self.routes.clone().call(request).await.unwrap_or_else(|never| match never {})),
+            }
+        };
+        let answered = tokio::select! {
+            biased;
+            answered = answered.instrument(log_span.clone()) => answered,
+            () = async { tokio::time::sleep_until(deadline.unwrap_or(started)).await }, if deadline.is_some() => Err(past_deadline()),
+        };
+        let response = answered.unwrap_or_else(Status::into_http);
+
+        if let Some(rpc) = rpc {
+            // A call that fails before its first message has its status among the headers.
+            let code = response.headers().get("grpc-status").map_or(Code::Ok, |it| Code::from_bytes(it.as_bytes()));
+            self.node.meters.count_call(rpc, code, started.elapsed());
+            tracing::debug!(parent: &log_span, rpc, ?code, time = ?started.elapsed(), "answered");
+            trace.into_iter().for_each(|trace| trace.end(code));
+        }
+        Ok(response.map(|body| Reply::new(body, deadline, self.node.replies.clone())))
+    }
+
+    async fn serve(&self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
+        let (mut head, body) = request.into_parts();
+        // A stranger is turned away before any of the message is kept.
+        let gate = &self.node.settings().gate;
+        if !gate.is_open() {
+            let credential = credential(&head.headers);
+            gate.rights(credential)?;
+            head.extensions.insert(credential);
+        }
+        let (pieces, _charge) = self.receive(body).await?;
+        let frames = pieces.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
+        let request = Request::from_parts(head, StreamBody::new(stream::iter(frames)));
+        Ok(self.routes.clone().call(request).await.unwrap_or_else(|never| match never {}))
+    }
+
+    /// Every RPC of ours takes one message.
+    async fn receive(&self, mut body: Incoming) -> Result<(Vec<Bytes>, Charge), Status> {
+        let budget = &self.node.requests;
+        let (mut pieces, mut len, mut charge) = (Vec::new(), 0, budget.charge(CALL_BYTES));
+        budget.admit(0)?;
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|error| Status::cancelled(error.to_string()))?;
+            let Ok(piece) = frame.into_data() else { continue };
+            let announced = match piece.first_chunk::<PREFIX_BYTES>() {
+                Some(&[_, length @ ..]) if len == 0 => u32::from_be_bytes(length) as usize,
+                _ => (len + piece.len()).saturating_sub(PREFIX_BYTES),
+            };
+            if announced > REQUEST_BYTES_MAX {
+                return Err(Error::too_large("the request", format!("{announced} bytes"), REQUEST_BYTES_MAX).into());
+            }
+            len += piece.len();
+            pieces.push(piece);
+            let bytes = len as u64 + PIECE_BYTES * pieces.len() as u64;
+            charge.set(CALL_BYTES + bytes);
+            budget.admit(bytes)?;
+        }
+        Ok((pieces, charge))
+    }
+}

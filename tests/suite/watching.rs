@@ -1,0 +1,56 @@
+//! Metrics and `fourfold top`.
+
+use serde_json::json;
+
+use crate::support::{Standalone, http_get, run};
+
+/// A key that would break a label, or clear a terminal.
+const KEY: &str = "订单\"}\n\u{1b}[2J";
+
+async fn busy_server() -> Standalone {
+    let server = Standalone::start(&["--metrics-listen", "127.0.0.1:0"]);
+    let client = server.client().await;
+    client.append(KEY, 1..=9).await;
+    let policy = json!({"max_deliveries": 1, "dead_letter_key": "dead"});
+    client.call("Stream/CreateGroup", json!({"key": KEY, "group": "g", "start": "0", "policy": policy})).await;
+    client.call("Stream/FetchGroup", json!({"streams": [{"key": KEY}], "group": "g", "consumer": "ann", "limit": 3})).await;
+    client.call("Stream/Nack", json!({"key": KEY, "group": "g", "ids": ["1"]})).await;
+    client.refused("Bitmap/Count", json!({"key": KEY}), "WRONGTYPE").await;
+    server.resp().ask(&format!("SET big {}", "x".repeat(50_000)));
+    client.call("Admin/Checkpoint", json!({})).await;
+    server
+}
+
+#[tokio::test]
+async fn metrics_follow_calls_and_groups_with_a_bounded_number_of_series() {
+    let server = busy_server().await;
+    let scrape = || http_get(server.address("metrics"), "/metrics", "");
+    let (page, group) = (scrape(), "{key=\"订单\\\"}\\n\u{1b}[2J\",group=\"g\"}");
+    for line in [
+        "calls_total{rpc=\"BitmapService/Count\",code=\"FAILED_PRECONDITION\"} 1\n",
+        "call_seconds_count{rpc=\"RESP\"} 1\n",
+        "sync_seconds_count 5\n",
+        "checkpoint_seconds_count 1\n",
+        &format!("group_lag{group} 6\n"),
+        &format!("group_pending{group} 2\n"),
+        &format!("group_dead_letters_total{group} 1\n"),
+        &format!("group_oldest_pending_seconds{group} 1"),
+    ] {
+        assert!(page.contains(&format!("\nfourfold_{line}")), "no {line} in {page}");
+    }
+
+    server.resp().pipeline(&(0..1500).map(|it| format!("XGROUP CREATE s{it} g 0 MKSTREAM\n")).collect::<String>());
+    let page = scrape();
+    assert_eq!(page.matches("\nfourfold_group_lag{").count(), 1000);
+    assert!(page.contains("\nfourfold_groups 1501\n") && page.contains(group));
+}
+
+#[tokio::test]
+async fn top_shows_the_largest_keys_and_each_group() {
+    let server = busy_server().await.restart();
+    let view = run(server.command("top").args(["--interval", "1ms"]), "").out;
+    let rows: Vec<Vec<&str>> = view.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(rows[5][..2], ["big", "string"], "{view}");
+    let [key, "g", "6", "2", _, "1", "ann", "(2)"] = rows.last().unwrap()[..] else { panic!("{view}") };
+    assert!(key == KEY.escape_debug().to_string() && view.contains("calls/s"));
+}
