@@ -143,6 +143,10 @@
     <!-- Lints, and runs the scenarios against the packaged jar. They need a server binary. -->
     <profile>
       <id>check</id>
+      <properties>
+        <!-- The repository's only other Java, which is linted here to share the tools. -->
+        <peers.directory>../../tests/peers/java/src</peers.directory>
+      </properties>
       <build>
         <plugins>
           <plugin>
@@ -150,7 +154,7 @@
             <artifactId>fmt-maven-plugin</artifactId>
             <version>2.29</version>
             <configuration>
-              <additionalSourceDirectories>example</additionalSourceDirectories>
+              <additionalSourceDirectories>example,${peers.directory}</additionalSourceDirectories>
             </configuration>
             <executions>
               <execution>
@@ -166,7 +170,7 @@
             <version>3.6.0</version>
             <configuration>
               <configLocation>checkstyle.xml</configLocation>
-              <sourceDirectories>src,example</sourceDirectories>
+              <sourceDirectories>src,example,${peers.directory}</sourceDirectories>
             </configuration>
             <dependencies>
               <dependency>

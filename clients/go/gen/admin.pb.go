@@ -9,6 +9,7 @@ package pb
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -71,6 +72,14 @@ type StatusResponse struct {
 	MaxMemoryBytes *uint64 `protobuf:"varint,6,opt,name=max_memory_bytes,json=maxMemoryBytes,proto3,oneof" json:"max_memory_bytes,omitempty"`
 	// Open Read and ReadGroup streams, and Fetch and FetchGroup calls that are blocked.
 	Subscriptions *uint64 `protobuf:"varint,7,opt,name=subscriptions,proto3,oneof" json:"subscriptions,omitempty"`
+	// Since the server started.
+	Calls       *uint64 `protobuf:"varint,8,opt,name=calls,proto3,oneof" json:"calls,omitempty"`
+	LoggedBytes *uint64 `protobuf:"varint,9,opt,name=logged_bytes,json=loggedBytes,proto3,oneof" json:"logged_bytes,omitempty"`
+	// On the data directory's file system. Growth is refused below the minimum.
+	FreeDiskBytes    *uint64 `protobuf:"varint,10,opt,name=free_disk_bytes,json=freeDiskBytes,proto3,oneof" json:"free_disk_bytes,omitempty"`
+	MinFreeDiskBytes *uint64 `protobuf:"varint,11,opt,name=min_free_disk_bytes,json=minFreeDiskBytes,proto3,oneof" json:"min_free_disk_bytes,omitempty"`
+	// Requests that are being served, and replies that have not been sent.
+	InFlightBytes *uint64 `protobuf:"varint,12,opt,name=in_flight_bytes,json=inFlightBytes,proto3,oneof" json:"in_flight_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,6 +159,41 @@ func (x *StatusResponse) GetMaxMemoryBytes() uint64 {
 func (x *StatusResponse) GetSubscriptions() uint64 {
 	if x != nil && x.Subscriptions != nil {
 		return *x.Subscriptions
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetCalls() uint64 {
+	if x != nil && x.Calls != nil {
+		return *x.Calls
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetLoggedBytes() uint64 {
+	if x != nil && x.LoggedBytes != nil {
+		return *x.LoggedBytes
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetFreeDiskBytes() uint64 {
+	if x != nil && x.FreeDiskBytes != nil {
+		return *x.FreeDiskBytes
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetMinFreeDiskBytes() uint64 {
+	if x != nil && x.MinFreeDiskBytes != nil {
+		return *x.MinFreeDiskBytes
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetInFlightBytes() uint64 {
+	if x != nil && x.InFlightBytes != nil {
+		return *x.InFlightBytes
 	}
 	return 0
 }
@@ -235,12 +279,386 @@ func (x *CheckpointResponse) GetIndex() uint64 {
 	return 0
 }
 
+type OverviewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many keys to give, at most 100. With 0, none are looked at.
+	Keys uint32 `protobuf:"varint,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	// How many groups to give, at most 1,000.
+	Groups        uint32 `protobuf:"varint,2,opt,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OverviewRequest) Reset() {
+	*x = OverviewRequest{}
+	mi := &file_fourfold_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OverviewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OverviewRequest) ProtoMessage() {}
+
+func (x *OverviewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OverviewRequest.ProtoReflect.Descriptor instead.
+func (*OverviewRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *OverviewRequest) GetKeys() uint32 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+func (x *OverviewRequest) GetGroups() uint32 {
+	if x != nil {
+		return x.Groups
+	}
+	return 0
+}
+
+type OverviewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The largest first, by memory and entries together.
+	Keys []*KeyOverview `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	// Only about a million keys were looked at, so a larger one may have been missed.
+	KeysSampled bool `protobuf:"varint,2,opt,name=keys_sampled,json=keysSampled,proto3" json:"keys_sampled,omitempty"`
+	// Those with the most lag and pending entries first, as far as they fit in the reply.
+	Groups []*GroupOverview `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
+	// How many groups there are, with those left out.
+	GroupCount    *uint64 `protobuf:"varint,4,opt,name=group_count,json=groupCount,proto3,oneof" json:"group_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OverviewResponse) Reset() {
+	*x = OverviewResponse{}
+	mi := &file_fourfold_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OverviewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OverviewResponse) ProtoMessage() {}
+
+func (x *OverviewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OverviewResponse.ProtoReflect.Descriptor instead.
+func (*OverviewResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *OverviewResponse) GetKeys() []*KeyOverview {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *OverviewResponse) GetKeysSampled() bool {
+	if x != nil {
+		return x.KeysSampled
+	}
+	return false
+}
+
+func (x *OverviewResponse) GetGroups() []*GroupOverview {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *OverviewResponse) GetGroupCount() uint64 {
+	if x != nil && x.GroupCount != nil {
+		return *x.GroupCount
+	}
+	return 0
+}
+
+type KeyOverview struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Type  KeyType                `protobuf:"varint,2,opt,name=type,proto3,enum=fourfold.v1.KeyType" json:"type,omitempty"`
+	// An estimate.
+	MemoryBytes *uint64 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3,oneof" json:"memory_bytes,omitempty"`
+	// A stream's entries, which are on disk, before compression.
+	EntryBytes    *uint64 `protobuf:"varint,4,opt,name=entry_bytes,json=entryBytes,proto3,oneof" json:"entry_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyOverview) Reset() {
+	*x = KeyOverview{}
+	mi := &file_fourfold_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyOverview) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyOverview) ProtoMessage() {}
+
+func (x *KeyOverview) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyOverview.ProtoReflect.Descriptor instead.
+func (*KeyOverview) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *KeyOverview) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *KeyOverview) GetType() KeyType {
+	if x != nil {
+		return x.Type
+	}
+	return KeyType_KEY_TYPE_UNSPECIFIED
+}
+
+func (x *KeyOverview) GetMemoryBytes() uint64 {
+	if x != nil && x.MemoryBytes != nil {
+		return *x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *KeyOverview) GetEntryBytes() uint64 {
+	if x != nil && x.EntryBytes != nil {
+		return *x.EntryBytes
+	}
+	return 0
+}
+
+type GroupOverview struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Group *GroupInfo             `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// Since the time in the lowest pending ID. Unset if nothing is pending.
+	OldestPendingAge *durationpb.Duration `protobuf:"bytes,3,opt,name=oldest_pending_age,json=oldestPendingAge,proto3" json:"oldest_pending_age,omitempty"`
+	// The first eight, by name.
+	Consumers     []*ConsumerInfo `protobuf:"bytes,4,rep,name=consumers,proto3" json:"consumers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupOverview) Reset() {
+	*x = GroupOverview{}
+	mi := &file_fourfold_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupOverview) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupOverview) ProtoMessage() {}
+
+func (x *GroupOverview) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupOverview.ProtoReflect.Descriptor instead.
+func (*GroupOverview) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GroupOverview) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *GroupOverview) GetGroup() *GroupInfo {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+func (x *GroupOverview) GetOldestPendingAge() *durationpb.Duration {
+	if x != nil {
+		return x.OldestPendingAge
+	}
+	return nil
+}
+
+func (x *GroupOverview) GetConsumers() []*ConsumerInfo {
+	if x != nil {
+		return x.Consumers
+	}
+	return nil
+}
+
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_fourfold_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+// A piece of a file. Files come one after another, each in order.
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative, with slashes.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// Of the whole file. Only its last piece has this.
+	Sha256 []byte `protobuf:"bytes,3,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	// Of all files together.
+	TotalBytes    uint64 `protobuf:"varint,4,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_fourfold_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *BackupResponse) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *BackupResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *BackupResponse) GetSha256() []byte {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
+}
+
+func (x *BackupResponse) GetTotalBytes() uint64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
 var File_fourfold_v1_admin_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17fourfold/v1/admin.proto\x12\vfourfold.v1\"\x0f\n" +
-	"\rStatusRequest\"\xf7\x02\n" +
+	"\x17fourfold/v1/admin.proto\x12\vfourfold.v1\x1a\x15fourfold/v1/key.proto\x1a\x1dfourfold/v1/stream_info.proto\x1a\x1egoogle/protobuf/duration.proto\"\x0f\n" +
+	"\rStatusRequest\"\xa3\x05\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12(\n" +
@@ -249,20 +667,63 @@ const file_fourfold_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"data_bytes\x18\x05 \x01(\x04H\x02R\tdataBytes\x88\x01\x01\x12-\n" +
 	"\x10max_memory_bytes\x18\x06 \x01(\x04H\x03R\x0emaxMemoryBytes\x88\x01\x01\x12)\n" +
-	"\rsubscriptions\x18\a \x01(\x04H\x04R\rsubscriptions\x88\x01\x01B\x10\n" +
+	"\rsubscriptions\x18\a \x01(\x04H\x04R\rsubscriptions\x88\x01\x01\x12\x19\n" +
+	"\x05calls\x18\b \x01(\x04H\x05R\x05calls\x88\x01\x01\x12&\n" +
+	"\flogged_bytes\x18\t \x01(\x04H\x06R\vloggedBytes\x88\x01\x01\x12+\n" +
+	"\x0ffree_disk_bytes\x18\n" +
+	" \x01(\x04H\aR\rfreeDiskBytes\x88\x01\x01\x122\n" +
+	"\x13min_free_disk_bytes\x18\v \x01(\x04H\bR\x10minFreeDiskBytes\x88\x01\x01\x12+\n" +
+	"\x0fin_flight_bytes\x18\f \x01(\x04H\tR\rinFlightBytes\x88\x01\x01B\x10\n" +
 	"\x0e_applied_indexB\x13\n" +
 	"\x11_checkpoint_indexB\r\n" +
 	"\v_data_bytesB\x13\n" +
 	"\x11_max_memory_bytesB\x10\n" +
-	"\x0e_subscriptions\"\x13\n" +
+	"\x0e_subscriptionsB\b\n" +
+	"\x06_callsB\x0f\n" +
+	"\r_logged_bytesB\x12\n" +
+	"\x10_free_disk_bytesB\x16\n" +
+	"\x14_min_free_disk_bytesB\x12\n" +
+	"\x10_in_flight_bytes\"\x13\n" +
 	"\x11CheckpointRequest\"9\n" +
 	"\x12CheckpointResponse\x12\x19\n" +
 	"\x05index\x18\x01 \x01(\x04H\x00R\x05index\x88\x01\x01B\b\n" +
-	"\x06_index2\xaa\x01\n" +
+	"\x06_index\"=\n" +
+	"\x0fOverviewRequest\x12\x12\n" +
+	"\x04keys\x18\x01 \x01(\rR\x04keys\x12\x16\n" +
+	"\x06groups\x18\x02 \x01(\rR\x06groups\"\xcd\x01\n" +
+	"\x10OverviewResponse\x12,\n" +
+	"\x04keys\x18\x01 \x03(\v2\x18.fourfold.v1.KeyOverviewR\x04keys\x12!\n" +
+	"\fkeys_sampled\x18\x02 \x01(\bR\vkeysSampled\x122\n" +
+	"\x06groups\x18\x03 \x03(\v2\x1a.fourfold.v1.GroupOverviewR\x06groups\x12$\n" +
+	"\vgroup_count\x18\x04 \x01(\x04H\x00R\n" +
+	"groupCount\x88\x01\x01B\x0e\n" +
+	"\f_group_count\"\xb8\x01\n" +
+	"\vKeyOverview\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
+	"\x04type\x18\x02 \x01(\x0e2\x14.fourfold.v1.KeyTypeR\x04type\x12&\n" +
+	"\fmemory_bytes\x18\x03 \x01(\x04H\x00R\vmemoryBytes\x88\x01\x01\x12$\n" +
+	"\ventry_bytes\x18\x04 \x01(\x04H\x01R\n" +
+	"entryBytes\x88\x01\x01B\x0f\n" +
+	"\r_memory_bytesB\x0e\n" +
+	"\f_entry_bytes\"\xd1\x01\n" +
+	"\rGroupOverview\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05group\x18\x02 \x01(\v2\x16.fourfold.v1.GroupInfoR\x05group\x12G\n" +
+	"\x12oldest_pending_age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x10oldestPendingAge\x127\n" +
+	"\tconsumers\x18\x04 \x03(\v2\x19.fourfold.v1.ConsumerInfoR\tconsumers\"\x0f\n" +
+	"\rBackupRequest\"q\n" +
+	"\x0eBackupResponse\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x16\n" +
+	"\x06sha256\x18\x03 \x01(\fR\x06sha256\x12\x1f\n" +
+	"\vtotal_bytes\x18\x04 \x01(\x04R\n" +
+	"totalBytes2\xc2\x02\n" +
 	"\fAdminService\x12F\n" +
 	"\x06Status\x12\x1a.fourfold.v1.StatusRequest\x1a\x1b.fourfold.v1.StatusResponse\"\x03\x90\x02\x01\x12R\n" +
 	"\n" +
-	"Checkpoint\x12\x1e.fourfold.v1.CheckpointRequest\x1a\x1f.fourfold.v1.CheckpointResponse\"\x03\x90\x02\x02B{\n" +
+	"Checkpoint\x12\x1e.fourfold.v1.CheckpointRequest\x1a\x1f.fourfold.v1.CheckpointResponse\"\x03\x90\x02\x02\x12L\n" +
+	"\bOverview\x12\x1c.fourfold.v1.OverviewRequest\x1a\x1d.fourfold.v1.OverviewResponse\"\x03\x90\x02\x01\x12H\n" +
+	"\x06Backup\x12\x1a.fourfold.v1.BackupRequest\x1a\x1b.fourfold.v1.BackupResponse\"\x03\x90\x02\x020\x01B{\n" +
 	"\x0fcom.fourfold.v1B\n" +
 	"AdminProtoP\x01Z\x0ffourfold/gen;pb\xa2\x02\x03FXX\xaa\x02\vFourfold.V1\xca\x02\vFourfold\\V1\xe2\x02\x17Fourfold\\V1\\GPBMetadata\xea\x02\fFourfold::V1b\x06proto3"
 
@@ -278,23 +739,43 @@ func file_fourfold_v1_admin_proto_rawDescGZIP() []byte {
 	return file_fourfold_v1_admin_proto_rawDescData
 }
 
-var file_fourfold_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_fourfold_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_fourfold_v1_admin_proto_goTypes = []any{
-	(*StatusRequest)(nil),      // 0: fourfold.v1.StatusRequest
-	(*StatusResponse)(nil),     // 1: fourfold.v1.StatusResponse
-	(*CheckpointRequest)(nil),  // 2: fourfold.v1.CheckpointRequest
-	(*CheckpointResponse)(nil), // 3: fourfold.v1.CheckpointResponse
+	(*StatusRequest)(nil),       // 0: fourfold.v1.StatusRequest
+	(*StatusResponse)(nil),      // 1: fourfold.v1.StatusResponse
+	(*CheckpointRequest)(nil),   // 2: fourfold.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),  // 3: fourfold.v1.CheckpointResponse
+	(*OverviewRequest)(nil),     // 4: fourfold.v1.OverviewRequest
+	(*OverviewResponse)(nil),    // 5: fourfold.v1.OverviewResponse
+	(*KeyOverview)(nil),         // 6: fourfold.v1.KeyOverview
+	(*GroupOverview)(nil),       // 7: fourfold.v1.GroupOverview
+	(*BackupRequest)(nil),       // 8: fourfold.v1.BackupRequest
+	(*BackupResponse)(nil),      // 9: fourfold.v1.BackupResponse
+	(KeyType)(0),                // 10: fourfold.v1.KeyType
+	(*GroupInfo)(nil),           // 11: fourfold.v1.GroupInfo
+	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
+	(*ConsumerInfo)(nil),        // 13: fourfold.v1.ConsumerInfo
 }
 var file_fourfold_v1_admin_proto_depIdxs = []int32{
-	0, // 0: fourfold.v1.AdminService.Status:input_type -> fourfold.v1.StatusRequest
-	2, // 1: fourfold.v1.AdminService.Checkpoint:input_type -> fourfold.v1.CheckpointRequest
-	1, // 2: fourfold.v1.AdminService.Status:output_type -> fourfold.v1.StatusResponse
-	3, // 3: fourfold.v1.AdminService.Checkpoint:output_type -> fourfold.v1.CheckpointResponse
-	2, // [2:4] is the sub-list for method output_type
-	0, // [0:2] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	6,  // 0: fourfold.v1.OverviewResponse.keys:type_name -> fourfold.v1.KeyOverview
+	7,  // 1: fourfold.v1.OverviewResponse.groups:type_name -> fourfold.v1.GroupOverview
+	10, // 2: fourfold.v1.KeyOverview.type:type_name -> fourfold.v1.KeyType
+	11, // 3: fourfold.v1.GroupOverview.group:type_name -> fourfold.v1.GroupInfo
+	12, // 4: fourfold.v1.GroupOverview.oldest_pending_age:type_name -> google.protobuf.Duration
+	13, // 5: fourfold.v1.GroupOverview.consumers:type_name -> fourfold.v1.ConsumerInfo
+	0,  // 6: fourfold.v1.AdminService.Status:input_type -> fourfold.v1.StatusRequest
+	2,  // 7: fourfold.v1.AdminService.Checkpoint:input_type -> fourfold.v1.CheckpointRequest
+	4,  // 8: fourfold.v1.AdminService.Overview:input_type -> fourfold.v1.OverviewRequest
+	8,  // 9: fourfold.v1.AdminService.Backup:input_type -> fourfold.v1.BackupRequest
+	1,  // 10: fourfold.v1.AdminService.Status:output_type -> fourfold.v1.StatusResponse
+	3,  // 11: fourfold.v1.AdminService.Checkpoint:output_type -> fourfold.v1.CheckpointResponse
+	5,  // 12: fourfold.v1.AdminService.Overview:output_type -> fourfold.v1.OverviewResponse
+	9,  // 13: fourfold.v1.AdminService.Backup:output_type -> fourfold.v1.BackupResponse
+	10, // [10:14] is the sub-list for method output_type
+	6,  // [6:10] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_admin_proto_init() }
@@ -302,15 +783,19 @@ func file_fourfold_v1_admin_proto_init() {
 	if File_fourfold_v1_admin_proto != nil {
 		return
 	}
+	file_fourfold_v1_key_proto_init()
+	file_fourfold_v1_stream_info_proto_init()
 	file_fourfold_v1_admin_proto_msgTypes[1].OneofWrappers = []any{}
 	file_fourfold_v1_admin_proto_msgTypes[3].OneofWrappers = []any{}
+	file_fourfold_v1_admin_proto_msgTypes[5].OneofWrappers = []any{}
+	file_fourfold_v1_admin_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_admin_proto_rawDesc), len(file_fourfold_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -34,21 +34,21 @@ final class Tour {
 
   private static void signIns(Fourfold client) {
     var day = SetBitsRequest.newBuilder().setValue(true).addOffsets(100);
-    client.bitmaps().setBits(day.clone().setKey("sign:0512").addOffsets(200).build());
-    client.bitmaps().setBits(day.clone().setKey("sign:0513").addOffsets(300).build());
+    client.bitmap().setBits(day.clone().setKey("sign:0512").addOffsets(200).build());
+    client.bitmap().setBits(day.clone().setKey("sign:0513").addOffsets(300).build());
     var both =
         CombineRequest.newBuilder()
             .setOperation(BitOperation.BIT_OPERATION_AND)
             .addAllKeys(List.of("sign:0512", "sign:0513"));
-    long users = client.bitmaps().combine(both.build()).getCount();
+    long users = client.bitmap().combine(both.build()).getCount();
     System.out.println("signed in on both days: " + users);
   }
 
   private static void visitors(Fourfold client) {
     var visits = HyperLogLogServiceAddRequest.newBuilder().setKey("uv");
-    client.hyperLogLogs().add(visits.addAllElements(List.of("ann", "bo", "ann")).build());
+    client.hyperLogLog().add(visits.addAllElements(List.of("ann", "bo", "ann")).build());
     var count = HyperLogLogServiceCountRequest.newBuilder().addKeys("uv").build();
-    System.out.println("visitors: " + client.hyperLogLogs().count(count).getCount());
+    System.out.println("visitors: " + client.hyperLogLog().count(count).getCount());
   }
 
   private static void nearbyCars(Fourfold client) {

@@ -65,6 +65,26 @@ class ScriptedServer:
         self._server.stop(None).wait()
 
 
+class Minority(grpc.GenericRpcHandler):
+    """A node that has lost its cluster. It notes each call's method and `fourfold-read` header."""
+
+    def __init__(self):
+        self.calls = []
+        self._server = grpc.server(ThreadPoolExecutor(4), [self])
+        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self._server.start()
+
+    def service(self, call):
+        header = dict(call.invocation_metadata).get("fourfold-read")
+        self.calls.append((call.method.rpartition("/")[2], header))
+        return grpc.unary_stream_rpc_method_handler(
+            lambda _, context: refuse(context, grpc.StatusCode.UNAVAILABLE, "NO_QUORUM")
+        )
+
+    def kill(self):
+        self._server.stop(None).wait()
+
+
 def refuse(context, code, reason=None):
     if reason:
         status = status_pb2.Status(code=code.value[0])

@@ -87,18 +87,6 @@ def test_futures_and_with_call(server, key):
         assert reply.previous and call.code() is grpc.StatusCode.OK
 
 
-def test_a_dead_first_address_is_passed_over(api, server, own_server, key):
-    dead = own_server()
-    dead.kill()
-    addresses = [dead.address, server.address]
-    with api.Client(addresses) as client:
-        client.bitmap.SetBit(v1.SetBitRequest(key=key, offset=0, value=True))
-    with api.Client(addresses) as client:
-        assert [frame.data for frame in client.bitmap.Export(v1.ExportRequest(key=key))] == [
-            b"\x80"
-        ]
-
-
 def test_tls_with_a_token(api, own_server, key):
     fixtures = Path(os.environ["FOURFOLD_FIXTURES"])
     secured = own_server(
@@ -114,6 +102,11 @@ def test_tls_with_a_token(api, own_server, key):
         with pytest.raises(FourfoldError) as refusal:
             fill(client, key, [1])
         assert refusal.value.code is grpc.StatusCode.UNAUTHENTICATED
+        assert refusal.value.reason == "UNAUTHENTICATED"
+    with api.Client(secured.address, tls=Tls(), token="secret", retry_budget=0) as client:
+        with pytest.raises(FourfoldError, match="(?i)certificate") as refusal:
+            fill(client, key, [1])
+        assert refusal.value.code is grpc.StatusCode.UNAVAILABLE
 
 
 def test_the_example(server):

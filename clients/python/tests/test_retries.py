@@ -47,6 +47,15 @@ def test_only_writes_get_an_id(api, scripted, method, message, gets_id):
     assert bool(server.requests[0].request_id) == gets_id
 
 
+def test_a_batch_gets_an_id_only_if_it_writes(api, scripted):
+    server = scripted("Batch", "Execute")
+    reads = [v1.Command(stream_length={"key": "a"}), v1.Command(bitmap_combine={"keys": ["a"]})]
+    with api.Client(server.address) as client:
+        client.batch.Execute(v1.ExecuteRequest(commands=reads))
+        client.batch.Execute(v1.ExecuteRequest(commands=[*reads, v1.Command(bitmap_set_bit={})]))
+    assert [bool(seen.request_id) for seen in server.requests] == [False, True]
+
+
 @pytest.mark.parametrize(
     "failure", [(StatusCode.RESOURCE_EXHAUSTED, "OOM"), (StatusCode.UNAUTHENTICATED, None)]
 )

@@ -29,6 +29,7 @@ pub struct ClientBuilder {
     token: Option<String>,
     #[cfg(feature = "tls")]
     tls: Option<ClientTlsConfig>,
+    local_reads: bool,
     retry_budget: Duration,
     heartbeat_timeout: Duration,
 }
@@ -40,6 +41,7 @@ impl ClientBuilder {
             token: None,
             #[cfg(feature = "tls")]
             tls: None,
+            local_reads: false,
             retry_budget: Duration::from_secs(60),
             heartbeat_timeout: Duration::from_secs(25),
         }
@@ -54,6 +56,11 @@ impl ClientBuilder {
     #[cfg(feature = "tls")]
     pub fn tls(self, tls: ClientTlsConfig) -> Self {
         Self { tls: Some(tls), ..self }
+    }
+
+    /// Sends `fourfold-read: local`. In a cluster, reads may then be stale but need no majority.
+    pub fn local_reads(self, local_reads: bool) -> Self {
+        Self { local_reads, ..self }
     }
 
     /// How long after its first failure a call is still sent again. The default is 60 s, and zero
@@ -84,6 +91,7 @@ impl ClientBuilder {
         Ok(Client {
             authorization: self.token.as_deref().map(authorization).transpose()?,
             connections: Arc::new(Connections::new(endpoints)),
+            local_reads: self.local_reads,
             retry_budget: self.retry_budget,
             heartbeat_timeout: self.heartbeat_timeout,
             timeout: None,

@@ -20,6 +20,7 @@ use crate::{ClientBuilder, Result};
 pub struct Client {
     pub(crate) connections: Arc<Connections>,
     pub(crate) authorization: Option<AsciiMetadataValue>,
+    pub(crate) local_reads: bool,
     pub(crate) retry_budget: Duration,
     pub(crate) heartbeat_timeout: Duration,
     pub(crate) timeout: Option<Duration>,
@@ -48,6 +49,11 @@ impl Client {
         let mut request = Request::new(message);
         if let Some(authorization) = &self.authorization {
             request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        if self.local_reads {
+            request
+                .metadata_mut()
+                .insert("fourfold-read", AsciiMetadataValue::from_static("local"));
         }
         request
     }

@@ -1,7 +1,8 @@
 import type { DescService, MessageInitShape } from "@bufbuild/protobuf";
 import { Consumer, type ConsumeOptions, type Handler } from "./consumer.js";
 import type { ConnectOptions } from "./endpoint.js";
-import * as api from "./gen/index.js";
+import type { ReadRequestSchema } from "./gen/index.js";
+import { Services } from "./gen/services.js";
 import { Producer, type ProducerOptions } from "./producer.js";
 import { read, type ReadEvent } from "./reader.js";
 import { bind, type Service } from "./service.js";
@@ -13,25 +14,14 @@ export function connect(address: string | readonly string[], options?: ConnectOp
   return new Client(address, options);
 }
 
-export class Client {
-  readonly bitmap: Service<typeof api.BitmapService>;
-  readonly hyperloglog: Service<typeof api.HyperLogLogService>;
-  readonly geo: Service<typeof api.GeoService>;
-  readonly stream: Service<typeof api.StreamService>;
-  readonly key: Service<typeof api.KeyService>;
-  readonly batch: Service<typeof api.BatchService>;
-  readonly admin: Service<typeof api.AdminService>;
+/** Has a property for each service, such as `bitmap` for BitmapService. */
+export class Client extends Services {
   readonly #transport: Transport;
 
   constructor(address: string | readonly string[], options: ConnectOptions = {}) {
-    this.#transport = new Transport(typeof address === "string" ? [address] : address, options);
-    this.bitmap = this.service(api.BitmapService);
-    this.hyperloglog = this.service(api.HyperLogLogService);
-    this.geo = this.service(api.GeoService);
-    this.stream = this.service(api.StreamService);
-    this.key = this.service(api.KeyService);
-    this.batch = this.service(api.BatchService);
-    this.admin = this.service(api.AdminService);
+    const transport = new Transport(typeof address === "string" ? [address] : address, options);
+    super(transport);
+    this.#transport = transport;
   }
 
   /** Binds any generated service to this client's connections. */
@@ -45,7 +35,7 @@ export class Client {
 
   /** Follows streams, and after a break resumes with no entry skipped or repeated. */
   read(
-    request: MessageInitShape<typeof api.ReadRequestSchema>,
+    request: MessageInitShape<typeof ReadRequestSchema>,
     options: SubscribeOptions = {},
   ): AsyncGenerator<ReadEvent, void> {
     return read(this.#transport, request, options);

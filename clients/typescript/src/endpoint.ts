@@ -19,7 +19,9 @@ export interface ConnectOptions {
   tls?: boolean | TlsOptions;
   /** Sent with every call as a bearer token. */
   token?: string;
-  /** How long a unary call is retried after its first failure. Defaults to 60 s. */
+  /** In a cluster, reads may then be stale but need no majority. */
+  localReads?: boolean;
+  /** How long a call is retried after its first failure. Defaults to 60 s. */
   retryBudgetMs?: number;
   /** How long an address may take to connect before the next is tried. Defaults to 5 s. */
   connectTimeoutMs?: number;
@@ -56,7 +58,7 @@ export class Endpoint {
 
   constructor(
     readonly address: string,
-    { tls, token, connectTimeoutMs = 5000, channelOptions }: ConnectOptions,
+    { tls, token, localReads, connectTimeoutMs = 5000, channelOptions }: ConnectOptions,
   ) {
     this.#connectTimeoutMs = milliseconds("connectTimeoutMs", connectTimeoutMs);
     if (token !== undefined) {
@@ -64,6 +66,7 @@ export class Endpoint {
       if (!/^[!-~]+$/.test(token)) throw new TypeError("token must be ASCII with no white space");
       this.#metadata.set("authorization", `Bearer ${token}`);
     }
+    if (localReads) this.#metadata.set("fourfold-read", "local");
     const serverName = typeof tls === "object" ? tls.serverName : undefined;
     this.#client = new grpc.Client(address, credentials(tls), {
       ...CHANNEL_OPTIONS,

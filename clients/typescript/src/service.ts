@@ -27,7 +27,7 @@ export function bind<S extends DescService>(service: S, transport: Transport): S
     (request: MessageInitShape<DescMessage>, options?: CallOptions) => {
       if (method.methodKind === "unary") return transport.unary(method, request, options);
       if (method.methodKind === "server_streaming")
-        return transport.stream(method, request, options);
+        return transport.retriedStream(method, request, options);
       throw new TypeError(`${method.name} streams its requests, which this client cannot do`);
     },
   ]);

@@ -53,21 +53,45 @@ export class Transport {
   ): Promise<MessageShape<O>> {
     const request = toBinary<I>(method.input, withRequestId(create<I>(method.input, init)));
     const scope = this.#scope(options);
-    const backoff = new Backoff();
-    let giveUpAt: number | undefined;
+    const pauseAfter = this.#retries(scope);
     try {
       for (;;) {
         const endpoint = this.#current();
         try {
           return fromBinary<O>(method.output, await endpoint.unary(pathOf(method), request, scope));
         } catch (error) {
-          scope.signal.throwIfAborted();
-          this.#noteFailure(endpoint, error);
-          giveUpAt ??= performance.now() + this.#retryBudgetMs;
-          const leftMs = giveUpAt - performance.now();
-          if (!isTransient(error) || leftMs <= 0) throw error;
-          scope.lastError = error;
-          await backoff.wait(scope.signal, leftMs);
+          if (!scope.signal.aborted) this.#noteFailure(endpoint, error);
+          await pauseAfter(error);
+        }
+      }
+    } finally {
+      scope.end();
+    }
+  }
+
+  /** A server stream, retried only until its first frame, since a new call would repeat that. */
+  async *retriedStream<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    init: MessageInitShape<I>,
+    options: CallOptions = {},
+  ): AsyncGenerator<MessageShape<O>, void> {
+    const request = toBinary<I>(method.input, create<I>(method.input, init));
+    const scope = this.#scope(options);
+    const pauseAfter = this.#retries(scope);
+    let begun = false;
+    try {
+      for (;;) {
+        const endpoint = this.#current();
+        try {
+          for await (const frame of endpoint.stream(pathOf(method), request, scope)) {
+            begun = true;
+            yield fromBinary<O>(method.output, frame);
+          }
+          return;
+        } catch (error) {
+          if (!scope.signal.aborted) this.#noteFailure(endpoint, error);
+          if (begun) throw error;
+          await pauseAfter(error);
         }
       }
     } finally {
@@ -116,6 +140,20 @@ export class Transport {
 
   #current(): Endpoint {
     return this.#endpoints[0] as Endpoint;
+  }
+
+  /** Makes a function that waits until a call's next attempt, or throws if there is to be none. */
+  #retries(scope: Scope): (error: unknown) => Promise<void> {
+    const backoff = new Backoff();
+    let giveUpAt: number | undefined;
+    return async (error) => {
+      scope.signal.throwIfAborted();
+      giveUpAt ??= performance.now() + this.#retryBudgetMs;
+      const leftMs = giveUpAt - performance.now();
+      if (!isTransient(error) || leftMs <= 0) throw error;
+      scope.lastError = error;
+      await backoff.wait(scope.signal, leftMs);
+    };
   }
 
   /** Many calls fail together, and only the first of them may move on to the next address. */

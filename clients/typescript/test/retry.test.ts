@@ -5,11 +5,13 @@ import { promisify } from "node:util";
 import { fromBinary } from "@bufbuild/protobuf";
 import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import * as grpc from "@grpc/grpc-js";
-import { BitmapService, Code } from "fourfold";
-import { clientOf } from "./server.js";
-import { LIMIT } from "./support.js";
+import { BatchService, BitmapService, Code, StreamService, type ConnectOptions } from "fourfold";
+import { clientOf, Server, start } from "./server.js";
+import { LIMIT, pending } from "./support.js";
 
 type Failure = Partial<grpc.StatusObject>;
+
+const same = (bytes: Buffer) => bytes;
 
 function failure(code: Code, reason: string, domain = "fourfold"): Failure {
   const field = (number: number, ...value: (string | Uint8Array)[]) =>
@@ -28,20 +30,59 @@ function failure(code: Code, reason: string, domain = "fourfold"): Failure {
 async function scripted(t: TestContext, failures: Failure[]) {
   const requestIds: unknown[] = [];
   const server = new grpc.Server();
-  const same = (bytes: Buffer) => bytes;
-  for (const { name, input } of BitmapService.methods) {
+  for (const { name, input, parent } of [...BitmapService.methods, ...BatchService.methods]) {
     const handle: grpc.handleUnaryCall<Buffer, Buffer> = ({ request }, reply) => {
       const message = fromBinary(input, request);
       requestIds.push("requestId" in message && message.requestId);
       reply(failures.shift() ?? null, Buffer.alloc(0));
     };
-    server.register(`/${BitmapService.typeName}/${name}`, handle, same, same, "unary");
+    server.register(`/${parent.typeName}/${name}`, handle, same, same, "unary");
   }
+  const { bitmap, batch } = clientOf(t, await listen(t, server));
+  return { bitmap, batch, requestIds };
+}
+
+/** A node that has lost its cluster. It notes each call's method and "fourfold-read" header. */
+async function minority(t: TestContext) {
+  const calls: string[] = [];
+  const server = new grpc.Server();
+  for (const { name, parent } of [...BitmapService.methods, ...StreamService.methods]) {
+    const handle: grpc.handleUnaryCall<Buffer, Buffer> = ({ metadata }, reply) => {
+      calls.push([name, ...metadata.get("fourfold-read")].join(" "));
+      reply(failure(Code.UNAVAILABLE, "NO_QUORUM"));
+    };
+    server.register(`/${parent.typeName}/${name}`, handle, same, same, "unary");
+  }
+  return { address: await listen(t, server), calls };
+}
+
+async function listen(t: TestContext, server: grpc.Server): Promise<string> {
   t.after(() => server.forceShutdown());
   const bind = promisify(server.bindAsync.bind(server));
-  const port = await bind("127.0.0.1:0", grpc.ServerCredentials.createInsecure());
-  return { bitmap: clientOf(t, `127.0.0.1:${port}`).bitmap, requestIds };
+  return `127.0.0.1:${await bind("127.0.0.1:0", grpc.ServerCredentials.createInsecure())}`;
 }
+
+test("every part passes over a node with no majority and a dead one", LIMIT, async (t) => {
+  const [{ server, client }, lost, dead] = await Promise.all([start(t), minority(t), Server.start(t)]);
+  await dead.kill();
+  const fresh = (options?: ConnectOptions) =>
+    clientOf(t, [lost.address, dead.address, server.address], options);
+
+  await fresh().bitmap.setBit({ key: "b", offset: 7n, value: true });
+  const exported = await fresh({ localReads: true }).bitmap.export({ key: "b" }).next();
+  assert.deepEqual(exported.value?.data, Uint8Array.of(1));
+
+  const id = await fresh().producer().send("s", { n: "0" });
+  const request = { streams: [{ key: "s", after: "0" }] };
+  const { value } = await fresh({ localReads: true }).read(request).next();
+  assert.equal(value?.type === "entry" && value.entry.id, id);
+
+  await client.stream.createGroup({ key: "s", group: "g", start: "0" });
+  const stop = new AbortController();
+  await fresh().consume({ keys: ["s"], group: "g", signal: stop.signal }, () => stop.abort());
+  assert.deepEqual(await pending(client, "s", "g"), []);
+  assert.deepEqual(lost.calls, ["SetBit", "Export local", "Add", "Read local", "ReadGroup"]);
+});
 
 test("passing failures are retried under one ID", LIMIT, async (t) => {
   const { bitmap, requestIds } = await scripted(t, [
@@ -74,4 +115,15 @@ test("Combine and Fields get an ID only when they write", LIMIT, async (t) => {
   await bitmap.fields({ operations: [{ bits: 8 }] });
   await bitmap.fields({ operations: [{ bits: 8 }, { action: { case: "set", value: 0n } }] });
   assert.deepEqual(requestIds.map(Boolean), [false, true, false, true]);
+});
+
+test("a batch gets an ID only when it writes", LIMIT, async (t) => {
+  const { batch, requestIds } = await scripted(t, []);
+  const reads = [
+    { request: { case: "streamLength", value: {} } },
+    { request: { case: "bitmapCombine", value: {} } },
+  ] as const;
+  await batch.execute({ commands: [...reads] });
+  await batch.execute({ commands: [...reads, { request: { case: "bitmapSetBit", value: {} } }] });
+  assert.deepEqual(requestIds.map(Boolean), [false, true]);
 });

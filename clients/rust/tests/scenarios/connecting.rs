@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use fourfold_client::proto::StatusRequest;
-use fourfold_client::{Client, Code, Reader};
+use fourfold_client::proto::{CreateGroupRequest, ExportRequest, SetBitRequest, StatusRequest};
+use fourfold_client::{Client, Code, Consumer, Producer, Reader};
 use tokio::net::TcpSocket;
+use tokio_util::sync::CancellationToken;
 
+use crate::minority::Minority;
 use crate::server::Server;
-use crate::support::{add, next_entry, number, scenario, stored_numbers};
+use crate::support::{add, next_entry, number, numbered, pending, scenario, stored_numbers};
 
 /// A port that is ours, and refuses connections.
 fn dead_address() -> (TcpSocket, String) {
@@ -18,13 +20,35 @@ fn dead_address() -> (TcpSocket, String) {
 }
 
 #[test]
-fn a_dead_first_address_is_passed_over() {
+fn every_part_passes_over_a_node_with_no_majority_and_a_dead_one() {
     scenario(async {
-        let (server, (_socket, dead)) = (Server::start(), dead_address());
-        let client = || Client::builder([&dead, &server.address]).build().unwrap();
-        add(&client(), "orders", 7..8).await;
-        let mut reader = Reader::open(&client(), [("orders", "0")]).await.unwrap();
-        assert_eq!(number(&next_entry(&mut reader).await), 7);
+        let (server, minority, (_socket, dead)) =
+            (Server::start(), Minority::start().await, dead_address());
+        let builder = Client::builder([&minority.address, &dead, &server.address]);
+        let fresh = |local| builder.clone().local_reads(local).build().unwrap();
+
+        let bit = SetBitRequest { key: "b".into(), offset: 7, value: true, ..Default::default() };
+        fresh(false).bitmap().set_bit(bit).await.unwrap();
+        let mut frames =
+            fresh(true).bitmap().export(ExportRequest { key: "b".into() }).await.unwrap();
+        assert_eq!(frames.message().await.unwrap().unwrap().data, [1]);
+
+        let id = Producer::new(&fresh(false)).send("orders", numbered(0)).await.unwrap();
+        let mut reader = Reader::open(&fresh(true), [("orders", "0")]).await.unwrap();
+        assert_eq!(next_entry(&mut reader).await.id, id);
+
+        let (key, group, start) = ("orders".into(), "workers".into(), "0".into());
+        let request = CreateGroupRequest { key, group, start, ..Default::default() };
+        server.client().stream().create_group(request).await.unwrap();
+        let handled = CancellationToken::new();
+        let consumer = Consumer::new(&fresh(false), "orders", "workers", "c1");
+        let handler = |_| {
+            handled.cancel();
+            async { Ok(()) }
+        };
+        consumer.run_until(handled.cancelled(), handler).await.unwrap();
+        assert_eq!(pending(&server.client()).await, []);
+        assert_eq!(minority.calls(), ["SetBit", "Export local", "Add", "Read local", "ReadGroup"]);
     });
 }
 
@@ -95,7 +119,10 @@ fn tls_with_a_token() {
 
         let impostor = trusting.clone().token("wrong").build().unwrap();
         let error = impostor.admin().status(StatusRequest {}).await.unwrap_err();
-        assert_eq!(error.code(), Code::Unauthenticated);
+        assert_eq!(
+            (error.code(), error.reason()),
+            (Code::Unauthenticated, Some("UNAUTHENTICATED"))
+        );
 
         let wary =
             trusting.tls(ClientTlsConfig::new()).token("secret").retry_budget(Duration::ZERO);

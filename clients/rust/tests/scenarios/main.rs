@@ -4,6 +4,7 @@ mod calls;
 mod connecting;
 mod consuming;
 mod crash;
+mod minority;
 mod producing;
 mod proxy;
 mod reading;

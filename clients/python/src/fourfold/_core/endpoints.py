@@ -61,6 +61,7 @@ class Endpoints(Generic[Channel]):
         addresses: str | Sequence[str],
         tls: Tls | None,
         token: str | None,
+        local_reads: bool,
         retry_budget: float,
         options: Options,
     ) -> None:
@@ -76,7 +77,9 @@ class Endpoints(Generic[Channel]):
         self.channels = [connect(address, credentials, merged) for address in addresses]
         self.retry_budget = retry_budget
         self.closed = False
-        self._authorization = (("authorization", f"Bearer {token}"),) if token else ()
+        self._headers = [("authorization", f"Bearer {token}")] if token else []
+        if local_reads:
+            self._headers.append(("fourfold-read", "local"))
         self._current = 0
 
     def current(self) -> int:
@@ -90,4 +93,4 @@ class Endpoints(Generic[Channel]):
             self._current = (index + 1) % len(self.channels)
 
     def metadata(self, extra: Metadata | None = None) -> tuple[tuple[str, str | bytes], ...]:
-        return (*self._authorization, *(extra or ()))
+        return (*self._headers, *(extra or ()))

@@ -19,13 +19,10 @@ _jitter = random.SystemRandom()
 class Attempts:
     """The attempts of one call. The budget limits retries, and never cuts an attempt short."""
 
-    def __init__(
-        self, endpoints: Endpoints[Any], timeout: float | None = None, budget: float | None = None
-    ) -> None:
-        now = time.monotonic()
+    def __init__(self, endpoints: Endpoints[Any], timeout: float | None = None) -> None:
         self._endpoints = endpoints
-        self._deadline = None if timeout is None else now + timeout
-        self._give_up = now + (endpoints.retry_budget if budget is None else budget)
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._give_up: float | None = None
         self._pause = _FIRST_PAUSE
         self._index = 0
 
@@ -48,6 +45,9 @@ class Attempts:
         self.blame(error)
         if not is_transient(error):
             raise error from None
+        if self._give_up is None:
+            # Counted from here, since a blocking read may have waited for longer than the budget.
+            self._give_up = time.monotonic() + self._endpoints.retry_budget
         pause = self._pause * _jitter.uniform(0.5, 1)
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         resume = time.monotonic() + pause

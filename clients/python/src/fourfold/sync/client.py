@@ -17,6 +17,7 @@ class Client(Services):
         *,
         tls: Tls | None = None,
         token: str | None = None,
+        local_reads: bool = False,
         retry_budget: float = 60.0,
         options: Options = (),
     ) -> None:
@@ -25,10 +26,13 @@ class Client(Services):
         Args:
             addresses: One "host:port", or several nodes of a cluster.
             token: Sent with every call as a bearer token.
-            retry_budget: The seconds after which a call is not tried again.
+            local_reads: In a cluster, reads may then be stale but need no majority.
+            retry_budget: The seconds after its first failure for which a call is tried again.
             options: gRPC channel arguments, which override the defaults.
         """
-        self._endpoints = Endpoints(connect, addresses, tls, token, retry_budget, options)
+        self._endpoints = Endpoints(
+            connect, addresses, tls, token, local_reads, retry_budget, options
+        )
         self._channel = RetryingChannel(self._endpoints)
         super().__init__(self._channel)
 

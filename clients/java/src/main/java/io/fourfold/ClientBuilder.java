@@ -19,6 +19,8 @@ import java.util.List;
 public final class ClientBuilder {
   private static final Metadata.Key<String> AUTHORIZATION =
       Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
+  private static final Metadata.Key<String> READ =
+      Metadata.Key.of("fourfold-read", Metadata.ASCII_STRING_MARSHALLER);
 
   /** Short, so that an address that drops packets soon gives way to the next. */
   private static final int CONNECT_TIMEOUT_MILLIS = 5_000;
@@ -26,6 +28,7 @@ public final class ClientBuilder {
   private final List<String> addresses;
   private TlsChannelCredentials.Builder tls;
   private String token;
+  private boolean localReads;
   private Duration retryBudget = Duration.ofSeconds(60);
   private Duration heartbeatTimeout = Duration.ofSeconds(25);
 
@@ -58,6 +61,12 @@ public final class ClientBuilder {
   public ClientBuilder token(String bearerToken) {
     Arguments.require(bearerToken.matches("[!-~]+"), "a token is printable ASCII with no spaces");
     token = bearerToken;
+    return this;
+  }
+
+  /** In a cluster, reads may then be stale but need no majority. */
+  public ClientBuilder localReads(boolean local) {
+    localReads = local;
     return this;
   }
 
@@ -94,11 +103,13 @@ public final class ClientBuilder {
             .keepAliveTimeout(10, SECONDS)
             // Also ends a connection that was accepted but never answered.
             .keepAliveWithoutCalls(true);
+    Metadata headers = new Metadata();
     if (token != null) {
-      Metadata headers = new Metadata();
       headers.put(AUTHORIZATION, "Bearer " + token);
-      builder.intercept(MetadataUtils.newAttachHeadersInterceptor(headers));
     }
-    return builder.build();
+    if (localReads) {
+      headers.put(READ, "local");
+    }
+    return builder.intercept(MetadataUtils.newAttachHeadersInterceptor(headers)).build();
   }
 }

@@ -84,7 +84,7 @@ public final class ConsumerBuilder {
 
   private void createGroupOn(String key) {
     try {
-      client.streams().createGroup(creation.toBuilder().setKey(key).build());
+      client.stream().createGroup(creation.toBuilder().setKey(key).build());
     } catch (StatusRuntimeException thrown) {
       FourfoldException error = FourfoldException.from(thrown);
       if (!error.reason().equals("BUSYGROUP")) {

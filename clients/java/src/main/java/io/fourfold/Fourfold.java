@@ -1,12 +1,7 @@
 package io.fourfold;
 
-import io.fourfold.v1.AdminServiceGrpc;
-import io.fourfold.v1.BatchServiceGrpc;
-import io.fourfold.v1.BitmapServiceGrpc;
+import io.fourfold.gen.Services;
 import io.fourfold.v1.Cursor;
-import io.fourfold.v1.GeoServiceGrpc;
-import io.fourfold.v1.HyperLogLogServiceGrpc;
-import io.fourfold.v1.KeyServiceGrpc;
 import io.fourfold.v1.ReadRequest;
 import io.fourfold.v1.StreamServiceGrpc;
 import io.grpc.Channel;
@@ -18,7 +13,7 @@ import java.util.List;
  * A client for a Fourfold server or cluster, safe to share between threads. Its stubs give writes a
  * request ID, and retry the failures that may pass.
  */
-public final class Fourfold implements AutoCloseable {
+public final class Fourfold extends Services implements AutoCloseable {
   private final Nodes nodes;
   private final Channel channel;
   private final Duration retryBudget;
@@ -43,36 +38,9 @@ public final class Fourfold implements AutoCloseable {
   }
 
   /** The channel behind the stubs, for making future or asynchronous ones that behave the same. */
+  @Override
   public Channel channel() {
     return channel;
-  }
-
-  public BitmapServiceGrpc.BitmapServiceBlockingStub bitmaps() {
-    return BitmapServiceGrpc.newBlockingStub(channel);
-  }
-
-  public HyperLogLogServiceGrpc.HyperLogLogServiceBlockingStub hyperLogLogs() {
-    return HyperLogLogServiceGrpc.newBlockingStub(channel);
-  }
-
-  public GeoServiceGrpc.GeoServiceBlockingStub geo() {
-    return GeoServiceGrpc.newBlockingStub(channel);
-  }
-
-  public StreamServiceGrpc.StreamServiceBlockingStub streams() {
-    return StreamServiceGrpc.newBlockingStub(channel);
-  }
-
-  public KeyServiceGrpc.KeyServiceBlockingStub keys() {
-    return KeyServiceGrpc.newBlockingStub(channel);
-  }
-
-  public BatchServiceGrpc.BatchServiceBlockingStub batches() {
-    return BatchServiceGrpc.newBlockingStub(channel);
-  }
-
-  public AdminServiceGrpc.AdminServiceBlockingStub admin() {
-    return AdminServiceGrpc.newBlockingStub(channel);
   }
 
   /** A producer whose senders wait once 32 MiB are unconfirmed. */
@@ -110,6 +78,11 @@ public final class Fourfold implements AutoCloseable {
   @Override
   public void close() {
     nodes.close();
+  }
+
+  /** The channel without retries, for streams that resume by themselves. */
+  Channel nodes() {
+    return nodes;
   }
 
   boolean isClosed() {

@@ -53,7 +53,7 @@ public final class GroupConsumer implements AutoCloseable {
     this.concurrency = concurrency;
     frames = new Subscription<>(client, StreamServiceGrpc.getReadGroupMethod(), () -> request);
     held = new HeldEntries(2 * request.getMaxInFlight() * keys.size());
-    calls = new GroupCalls(client.streams(), request.getGroup(), request.getConsumer(), retryDelay);
+    calls = new GroupCalls(client.stream(), request.getGroup(), request.getConsumer(), retryDelay);
     deadlines = new DeadlineKeeper(held, calls, keys.size());
   }
 

@@ -3,6 +3,7 @@ package io.fourfold;
 import com.google.protobuf.Descriptors.FieldDescriptor;
 import com.google.protobuf.Message;
 import io.fourfold.v1.CombineRequest;
+import io.fourfold.v1.ExecuteRequest;
 import io.fourfold.v1.FieldOperation;
 import io.fourfold.v1.FieldsRequest;
 import java.util.UUID;
@@ -17,17 +18,26 @@ final class RequestIds {
     if (!(request instanceof Message message) || onlyReads(message)) {
       return request;
     }
-    FieldDescriptor field = message.getDescriptorForType().findFieldByName("request_id");
+    FieldDescriptor field = idField(message);
     if (field == null || !"".equals(message.getField(field))) {
       return request;
     }
     return (Q) message.toBuilder().setField(field, UUID.randomUUID().toString()).build();
   }
 
+  private static FieldDescriptor idField(Message request) {
+    return request.getDescriptorForType().findFieldByName("request_id");
+  }
+
   /** With an ID, these reads would cost the server a sync and a place in its window of replies. */
   private static boolean onlyReads(Message request) {
     if (request instanceof CombineRequest combine) {
       return !combine.hasDestination();
+    }
+    if (request instanceof ExecuteRequest batch) {
+      return batch.getCommandsList().stream()
+          .flatMap(command -> command.getAllFields().values().stream())
+          .allMatch(it -> it instanceof Message step && (idField(step) == null || onlyReads(step)));
     }
     return request instanceof FieldsRequest fields
         && fields.getOperationsList().stream()

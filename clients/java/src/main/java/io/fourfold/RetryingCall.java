@@ -19,11 +19,13 @@ import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 
 /**
- * A unary call that is sent again under one request ID, and whose listener sees only the last
- * attempt. gRPC's own retries cannot tell reasons apart, and stop once headers have arrived.
+ * A call that is sent again under one request ID, and whose listener sees only the last attempt. A
+ * server stream is sent again only until its first frame. gRPC's own retries cannot tell reasons
+ * apart, and stop once headers have arrived.
  */
 final class RetryingCall<Q, R> extends ClientCall<Q, R> {
   private final Supplier<ClientCall<Q, R>> attempts;
+  private final boolean streaming;
   private final CallOptions options;
   private final Duration budget;
   private final BooleanSupplier clientClosed;
@@ -34,15 +36,18 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
   private Metadata headers;
   private Q request;
   private ClientCall<Q, R> inFlight;
+  private int framesWanted;
   private boolean cancelled;
   private boolean finished;
 
   private RetryingCall(
       Supplier<ClientCall<Q, R>> attempts,
+      boolean streaming,
       CallOptions options,
       Duration budget,
       BooleanSupplier clientClosed) {
     this.attempts = attempts;
+    this.streaming = streaming;
     this.options = options;
     this.budget = budget;
     this.clientClosed = clientClosed;
@@ -53,9 +58,12 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
       @Override
       public <A, B> ClientCall<A, B> interceptCall(
           MethodDescriptor<A, B> method, CallOptions options, Channel next) {
-        return method.getType() == MethodDescriptor.MethodType.UNARY
-            ? new RetryingCall<>(() -> next.newCall(method, options), options, budget, clientClosed)
-            : next.newCall(method, options);
+        if (!method.getType().clientSendsOneMessage()) {
+          return next.newCall(method, options);
+        }
+        boolean streaming = !method.getType().serverSendsOneMessage();
+        return new RetryingCall<>(
+            () -> next.newCall(method, options), streaming, options, budget, clientClosed);
       }
     };
   }
@@ -67,8 +75,11 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
   }
 
   @Override
-  public void request(int messages) {
-    // Each attempt asks for the one reply.
+  public synchronized void request(int messages) {
+    framesWanted = (int) Math.min(Integer.MAX_VALUE, (long) framesWanted + messages);
+    if (streaming && inFlight != null) {
+      inFlight.request(messages);
+    }
   }
 
   @Override
@@ -119,16 +130,16 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
           ClientCall<Q, R> call = attempts.get();
           inFlight = call;
           call.start(new Attempt(), copy);
-          call.request(1);
+          call.request(streaming ? framesWanted : 1);
           call.sendMessage(request);
           call.halfClose();
         });
   }
 
   /** Arranges another attempt, or returns false if this outcome is the call's. */
-  private synchronized boolean retry(Status status, Metadata trailers) {
+  private synchronized boolean retry(Status status, Metadata trailers, boolean begun) {
     inFlight = null;
-    boolean wanted = !cancelled && !context.isCancelled() && !clientClosed.getAsBoolean();
+    boolean wanted = !begun && !cancelled && !context.isCancelled() && !clientClosed.getAsBoolean();
     if (wanted && !status.isOk() && new FourfoldException(status, trailers).isRetryable()) {
       long wait = backoff.nextNanos();
       if (!backoff.exceeds(budget, wait)
@@ -150,6 +161,7 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
   private final class Attempt extends Listener<R> {
     private Metadata replyHeaders;
     private R reply;
+    private boolean begun;
 
     @Override
     public void onHeaders(Metadata received) {
@@ -158,17 +170,25 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
 
     @Override
     public void onMessage(R message) {
-      reply = message;
+      if (!streaming) {
+        reply = message;
+        return;
+      }
+      if (!begun) {
+        begun = true;
+        listener.onHeaders(replyHeaders);
+      }
+      listener.onMessage(message);
     }
 
     @Override
     public void onClose(Status status, Metadata trailers) {
-      if (retry(status, trailers)) {
+      if (retry(status, trailers, begun)) {
         return;
       }
       Status outcome = status;
       try {
-        if (replyHeaders != null) {
+        if (replyHeaders != null && !begun) {
           listener.onHeaders(replyHeaders);
         }
         if (reply != null) {

@@ -127,7 +127,7 @@ final class Subscription<Q, R> {
   }
 
   private final class Connection extends ClientCall.Listener<R> {
-    final ClientCall<Q, R> call = client.channel().newCall(method, CallOptions.DEFAULT);
+    final ClientCall<Q, R> call = client.nodes().newCall(method, CallOptions.DEFAULT);
     R frame;
     Status status;
     Metadata trailers;

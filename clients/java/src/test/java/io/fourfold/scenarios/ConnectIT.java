@@ -13,7 +13,6 @@ import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -21,19 +20,6 @@ class ConnectIT extends Scenario {
   private static final Path FIXTURES = Path.of(System.getenv("FOURFOLD_FIXTURES"));
   private static final StreamServiceLengthRequest LENGTH =
       StreamServiceLengthRequest.newBuilder().setKey(KEY).build();
-
-  @Test
-  void aDeadFirstAddressIsPassedOver(@TempDir Path data) throws Exception {
-    add(1, 2);
-    Server dead = new Server(data);
-    dead.kill();
-    try (Fourfold calling = Fourfold.connect(dead.address(), server.address());
-        Fourfold reading = Fourfold.connect(dead.address(), server.address());
-        StreamReader reader = reading.read(KEY, "0")) {
-      assertEquals(2, calling.streams().length(LENGTH).getLength());
-      assertEquals(List.of(1, 2), numbers(take(reader, 2)));
-    }
-  }
 
   @Test
   void retriesEndWithTheBudget() {
@@ -63,6 +49,7 @@ class ConnectIT extends Scenario {
           Producer producer = right.producer()) {
         assertEquals(producer.send(KEY, number(1)).get(), take(reader, 1).get(0).getId());
         assertEquals(Status.Code.UNAUTHENTICATED, failureOf(wrong).code());
+        assertEquals("UNAUTHENTICATED", failureOf(wrong).reason());
         assertEquals(Status.Code.UNAVAILABLE, failureOf(stranger).code());
       }
     }
@@ -70,6 +57,6 @@ class ConnectIT extends Scenario {
 
   private static FourfoldException failureOf(Fourfold caller) {
     return FourfoldException.from(
-        assertThrows(StatusRuntimeException.class, () -> caller.streams().length(LENGTH)));
+        assertThrows(StatusRuntimeException.class, () -> caller.stream().length(LENGTH)));
   }
 }

@@ -94,7 +94,7 @@ class ConsumerIT extends Scenario {
               .setGroup(GROUP)
               .setConsumer("rival")
               .setBlock(deadline.setSeconds(3));
-      var taken = client.streams().fetchGroup(rival.build()).getBatchesList();
+      var taken = client.stream().fetchGroup(rival.build()).getBatchesList();
       var deliveries = pending().stream().map(PendingEntry::getDeliveries).toList();
       release.countDown();
       assertEquals(List.of(), taken);
@@ -146,11 +146,11 @@ class ConsumerIT extends Scenario {
   void aDeletedEntryIsAcknowledgedUnseen() throws Exception {
     add(1, 2);
     var group = CreateGroupRequest.newBuilder().setKey(KEY).setGroup(GROUP).setStart("0");
-    client.streams().createGroup(group.build());
+    client.stream().createGroup(group.build());
     var fetch = FetchGroupRequest.newBuilder().setGroup(GROUP).setConsumer("c1");
-    client.streams().fetchGroup(fetch.addStreams(Cursor.newBuilder().setKey(KEY)).build());
+    client.stream().fetchGroup(fetch.addStreams(Cursor.newBuilder().setKey(KEY)).build());
     var delete = StreamServiceDeleteRequest.newBuilder().setKey(KEY).addIds("1-0");
-    client.streams().delete(delete.build());
+    client.stream().delete(delete.build());
 
     GroupConsumer consumer = consumer("c1", NO_POLICY).start(started::add);
     try (consumer) {
@@ -167,7 +167,7 @@ class ConsumerIT extends Scenario {
 
     GroupConsumer consumer = consumer("c1", NO_POLICY).start(started::add);
     client
-        .streams()
+        .stream()
         .deleteGroup(DeleteGroupRequest.newBuilder().setKey(KEY).setGroup(GROUP).build());
     assertEquals("NOGROUP", assertThrows(FourfoldException.class, consumer::await).reason());
   }

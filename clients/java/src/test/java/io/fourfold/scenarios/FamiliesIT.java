@@ -65,9 +65,9 @@ class FamiliesIT extends Scenario {
     var set = SetBitRequest.newBuilder().setKey("a").setOffset(7).setValue(true);
     var command = Command.newBuilder().setBitmapSetBit(set);
     var batch = ExecuteRequest.newBuilder().addCommands(command).addCommands(command).build();
-    assertTrue(client.batches().execute(batch).getResults(1).getBitmapSetBit().getPrevious());
+    assertTrue(client.batch().execute(batch).getResults(1).getBitmapSetBit().getPrevious());
     var delete = KeyServiceDeleteRequest.newBuilder().addKeys("a").build();
-    assertEquals(1, client.keys().delete(delete).getDeleted());
+    assertEquals(1, client.key().delete(delete).getDeleted());
     assertFalse(client.admin().status(StatusRequest.getDefaultInstance()).getVersion().isEmpty());
   }
 
@@ -85,7 +85,7 @@ class FamiliesIT extends Scenario {
     String id = "18446744073709551614-9007199254740993";
     var entry = NewEntry.newBuilder().setId(id).addFields(number(1));
     client
-        .streams()
+        .stream()
         .add(StreamServiceAddRequest.newBuilder().setKey(KEY).addEntries(entry).build());
     try (StreamReader reader = client.read(KEY, "18446744073709551614-9007199254740992")) {
       assertEquals(id, take(reader, 1).get(0).getId());
@@ -93,21 +93,21 @@ class FamiliesIT extends Scenario {
 
     long offset = (1L << 31) + 5;
     var set = SetBitRequest.newBuilder().setKey("bits").setOffset(offset).setValue(true);
-    client.bitmaps().setBit(set.build());
+    client.bitmap().setBit(set.build());
     var find = FindRequest.newBuilder().setKey("bits").setValue(true).build();
-    assertEquals(offset, client.bitmaps().find(find).getOffset());
+    assertEquals(offset, client.bitmap().find(find).getOffset());
 
     long value = (1L << 53) + 1;
     var step = FieldOperation.newBuilder().setBits(64).setSigned(true).setIncrement(value);
     var increment = FieldsRequest.newBuilder().setKey("counter").addOperations(step).build();
-    assertEquals(value, client.bitmaps().fields(increment).getResults(0).getValue());
+    assertEquals(value, client.bitmap().fields(increment).getResults(0).getValue());
   }
 
   @Test
   void anErrorHasItsReason() {
     add(1, 1);
     var set = SetBitRequest.newBuilder().setKey(KEY).setValue(true).build();
-    var thrown = assertThrows(StatusRuntimeException.class, () -> client.bitmaps().setBit(set));
+    var thrown = assertThrows(StatusRuntimeException.class, () -> client.bitmap().setBit(set));
     FourfoldException error = FourfoldException.from(thrown);
     assertEquals(Status.Code.FAILED_PRECONDITION, error.code());
     assertEquals("WRONGTYPE", error.reason());

@@ -22,7 +22,7 @@ class ReaderIT extends Scenario {
   void aTrimIsReportedAsAGap() {
     add(1, 5);
     var keepTwo = TrimRule.newBuilder().setMaxLength(2);
-    client.streams().trim(TrimRequest.newBuilder().setKey(KEY).setTrim(keepTwo).build());
+    client.stream().trim(TrimRequest.newBuilder().setKey(KEY).setTrim(keepTwo).build());
     try (StreamReader reader = client.read(KEY, "1-0")) {
       assertEquals(new StreamReader.Gap(KEY, "3-0"), reader.iterator().next());
       assertEquals(List.of(4, 5), numbers(take(reader, 2)));

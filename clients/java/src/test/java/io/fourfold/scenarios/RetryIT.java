@@ -1,26 +1,29 @@
 package io.fourfold.scenarios;
 
+import static io.fourfold.scenarios.Minority.error;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
-import com.google.protobuf.Any;
-import com.google.rpc.ErrorInfo;
 import io.fourfold.Fourfold;
+import io.fourfold.v1.BatchServiceGrpc;
 import io.fourfold.v1.BitmapServiceGrpc;
 import io.fourfold.v1.CombineRequest;
 import io.fourfold.v1.CombineResponse;
+import io.fourfold.v1.Command;
+import io.fourfold.v1.ExecuteRequest;
+import io.fourfold.v1.ExecuteResponse;
 import io.fourfold.v1.FieldOperation;
 import io.fourfold.v1.FieldsRequest;
 import io.fourfold.v1.FieldsResponse;
 import io.fourfold.v1.SetBitRequest;
 import io.fourfold.v1.SetBitResponse;
+import io.fourfold.v1.StreamServiceLengthRequest;
 import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.netty.shaded.io.grpc.netty.NettyServerBuilder;
-import io.grpc.protobuf.StatusProto;
 import io.grpc.stub.StreamObserver;
 import java.io.IOException;
 import java.net.InetSocketAddress;
@@ -49,7 +52,7 @@ class RetryIT {
   @BeforeEach
   void start() throws IOException {
     var address = new InetSocketAddress("127.0.0.1", 0);
-    scripted = NettyServerBuilder.forAddress(address).addService(new Script()).build().start();
+    scripted = NettyServerBuilder.forAddress(address).addService(new Script()).addService(new BatchScript()).build().start();
     client = Fourfold.connect("127.0.0.1:" + scripted.getPort());
   }
 
@@ -65,12 +68,12 @@ class RetryIT {
     failures.add(error(Status.UNKNOWN, "OUTCOME_UNKNOWN"));
     failures.add(error(Status.UNAVAILABLE, "SHUTTING_DOWN"));
     failures.add(Status.INTERNAL.asRuntimeException());
-    client.bitmaps().setBit(SET);
+    client.bitmap().setBit(SET);
     String id = UUID.fromString(ids.element()).toString();
     assertEquals(Collections.nCopies(5, id), List.copyOf(ids));
 
     ids.clear();
-    client.bitmaps().setBit(SET);
+    client.bitmap().setBit(SET);
     assertNotEquals(id, ids.element());
   }
 
@@ -78,29 +81,41 @@ class RetryIT {
   void otherFailuresAreNotRetried() {
     failures.add(error(Status.RESOURCE_EXHAUSTED, "OOM"));
     failures.add(Status.UNAUTHENTICATED.asRuntimeException());
-    assertThrows(StatusRuntimeException.class, () -> client.bitmaps().setBit(SET));
-    assertThrows(StatusRuntimeException.class, () -> client.bitmaps().setBit(SET));
+    assertThrows(StatusRuntimeException.class, () -> client.bitmap().setBit(SET));
+    assertThrows(StatusRuntimeException.class, () -> client.bitmap().setBit(SET));
     assertEquals(2, ids.size());
   }
 
   @Test
   void readsGetNoIdAndACallersIdIsKept() {
     var get = FieldOperation.newBuilder().setBits(8);
-    client.bitmaps().combine(CombineRequest.getDefaultInstance());
-    client.bitmaps().fields(FieldsRequest.newBuilder().addOperations(get).build());
-    client.bitmaps().setBit(SET.toBuilder().setRequestId("mine").build());
+    client.bitmap().combine(CombineRequest.getDefaultInstance());
+    client.bitmap().fields(FieldsRequest.newBuilder().addOperations(get).build());
+    client.bitmap().setBit(SET.toBuilder().setRequestId("mine").build());
     assertEquals(List.of("", "", "mine"), List.copyOf(ids));
 
     ids.clear();
-    client.bitmaps().combine(CombineRequest.newBuilder().setDestination("d").build());
-    client.bitmaps().fields(FieldsRequest.newBuilder().addOperations(get.setSet(0)).build());
+    client.bitmap().combine(CombineRequest.newBuilder().setDestination("d").build());
+    client.bitmap().fields(FieldsRequest.newBuilder().addOperations(get.setSet(0)).build());
     assertEquals(List.of(36, 36), ids.stream().map(String::length).toList());
+  }
+
+  @Test
+  void aBatchGetsAnIdOnlyIfItWrites() {
+    var length = StreamServiceLengthRequest.getDefaultInstance();
+    var batch =
+        ExecuteRequest.newBuilder()
+            .addCommands(Command.newBuilder().setStreamLength(length))
+            .addCommands(Command.newBuilder().setBitmapCombine(CombineRequest.newBuilder()));
+    client.batch().execute(batch.build());
+    client.batch().execute(batch.addCommands(Command.newBuilder().setBitmapSetBit(SET)).build());
+    assertEquals(List.of(0, 36), ids.stream().map(String::length).toList());
   }
 
   @Test
   void aDeadlineEndsTheRetries() {
     failures.addAll(Collections.nCopies(50, Status.UNAVAILABLE.asRuntimeException()));
-    var stub = client.bitmaps().withDeadlineAfter(300, TimeUnit.MILLISECONDS);
+    var stub = client.bitmap().withDeadlineAfter(300, TimeUnit.MILLISECONDS);
     assertThrows(StatusRuntimeException.class, () -> stub.setBit(SET));
     assertTrue(ids.size() < 10, ids.size() + " attempts");
   }
@@ -115,7 +130,7 @@ class RetryIT {
           ids.take();
           caller.interrupt();
         });
-    var thrown = assertThrows(StatusRuntimeException.class, () -> client.bitmaps().setBit(SET));
+    var thrown = assertThrows(StatusRuntimeException.class, () -> client.bitmap().setBit(SET));
     assertTrue(Thread.interrupted());
     assertInstanceOf(InterruptedException.class, thrown.getCause());
   }
@@ -130,10 +145,13 @@ class RetryIT {
     assertThrows(ExecutionException.class, () -> reply.get(30, TimeUnit.SECONDS));
   }
 
-  private static StatusRuntimeException error(Status status, String reason) {
-    var info = ErrorInfo.newBuilder().setDomain("fourfold").setReason(reason).build();
-    var details = com.google.rpc.Status.newBuilder().setCode(status.getCode().value());
-    return StatusProto.toStatusRuntimeException(details.addDetails(Any.pack(info)).build());
+  private final class BatchScript extends BatchServiceGrpc.BatchServiceImplBase {
+    @Override
+    public void execute(ExecuteRequest request, StreamObserver<ExecuteResponse> out) {
+      ids.add(request.getRequestId());
+      out.onNext(ExecuteResponse.getDefaultInstance());
+      out.onCompleted();
+    }
   }
 
   private final class Script extends BitmapServiceGrpc.BitmapServiceImplBase {

@@ -45,14 +45,14 @@ abstract class Scenario {
     for (int n = first; n <= last; n++) {
       request.addEntries(NewEntry.newBuilder().setId(n + "-0").addFields(number(n)));
     }
-    client.streams().add(request.build());
+    client.stream().add(request.build());
   }
 
   List<Entry> stored(String key) {
     List<Entry> entries = new ArrayList<>();
     var request = RangeRequest.newBuilder().setKey(key);
     do {
-      RangeResponse page = client.streams().range(request.build());
+      RangeResponse page = client.stream().range(request.build());
       entries.addAll(page.getEntriesList());
       request.setStart(page.getNextId());
     } while (!request.getStart().isEmpty());
@@ -61,7 +61,7 @@ abstract class Scenario {
 
   List<PendingEntry> pending() {
     var request = ListPendingRequest.newBuilder().setKey(KEY).setGroup(GROUP).build();
-    return client.streams().listPending(request).getEntriesList();
+    return client.stream().listPending(request).getEntriesList();
   }
 
   static Field number(int n) {
