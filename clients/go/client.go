@@ -34,7 +34,10 @@ type Config struct {
 	TLS *tls.Config
 	// Token is sent with each call as a bearer token, in the clear unless TLS is set.
 	Token string
-	// RetryBudget is how long a unary call is retried after its first failure. The default is
+	// LocalReads lets a cluster's node answer reads by itself. They may then be stale, but need no
+	// majority.
+	LocalReads bool
+	// RetryBudget is how long a call is retried after its first failure. The default is
 	// 60 s, and a negative budget turns retries off.
 	RetryBudget time.Duration
 	// SilenceTimeout is how long a reader or consumer waits for a frame before it reconnects. The
@@ -128,7 +131,7 @@ func (c Config) dialOptions() []grpc.DialOption {
 	}
 	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(security),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second, PermitWithoutStream: true}),
 		// gRPC's own back-off grows to two minutes, which would outlast the retry budget.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
@@ -137,17 +140,25 @@ func (c Config) dialOptions() []grpc.DialOption {
 		// The server publishes no service config, and a slow TXT lookup would delay the first call.
 		grpc.WithDisableServiceConfig(),
 	}
+	headers := headers{}
 	if c.Token != "" {
-		options = append(options, grpc.WithPerRPCCredentials(bearerToken(c.Token)))
+		headers["authorization"] = "Bearer " + c.Token
+	}
+	if c.LocalReads {
+		headers["fourfold-read"] = "local"
+	}
+	if len(headers) > 0 {
+		options = append(options, grpc.WithPerRPCCredentials(headers))
 	}
 	return append(options, c.DialOptions...)
 }
 
-type bearerToken string
+// headers are sent with every call.
+type headers map[string]string
 
-func (t bearerToken) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{"authorization": "Bearer " + string(t)}, nil
+func (h headers) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return h, nil
 }
 
 // RequireTransportSecurity is false because a mesh may do the encryption.
-func (bearerToken) RequireTransportSecurity() bool { return false }
+func (headers) RequireTransportSecurity() bool { return false }

@@ -113,8 +113,8 @@ func (c *consumer) read(ctx context.Context, frames chan<- *pb.ReadGroupResponse
 	request := &pb.ReadGroupRequest{Keys: c.Keys, Group: c.Group, Consumer: c.Name, MaxInFlight: uint64(c.MaxInFlight)}
 	err := subscription[pb.ReadGroupResponse]{
 		client: c.client,
-		open: func(ctx context.Context) (grpc.ServerStreamingClient[pb.ReadGroupResponse], error) {
-			return c.client.Stream.ReadGroup(ctx, request)
+		open: func(ctx context.Context, option grpc.CallOption) (grpc.ServerStreamingClient[pb.ReadGroupResponse], error) {
+			return c.client.Stream.ReadGroup(ctx, request, option)
 		},
 		take: func(frame *pb.ReadGroupResponse) bool {
 			select {

@@ -29,9 +29,9 @@ func (c *Client) Read(ctx context.Context, request *pb.ReadRequest) iter.Seq2[Ev
 		proto.Merge(rest, request)
 		err := subscription[pb.ReadResponse]{
 			client: c,
-			open: func(ctx context.Context) (grpc.ServerStreamingClient[pb.ReadResponse], error) {
+			open: func(ctx context.Context, option grpc.CallOption) (grpc.ServerStreamingClient[pb.ReadResponse], error) {
 				// gRPC may look at a message after sending it, and rest keeps changing.
-				return c.Stream.Read(ctx, proto.CloneOf(rest))
+				return c.Stream.Read(ctx, proto.CloneOf(rest), option)
 			},
 			take: func(frame *pb.ReadResponse) bool {
 				rest.Streams = frame.Cursors

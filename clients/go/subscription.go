@@ -2,6 +2,7 @@ package fourfold
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -10,10 +11,13 @@ import (
 	"google.golang.org/grpc/codes"
 )
 
+// errSilence is the cause with which a silent stream is cancelled.
+var errSilence = errors.New("the stream fell silent")
+
 // subscription keeps a server stream going across broken and silent connections.
 type subscription[Frame any] struct {
 	client *Client
-	open   func(context.Context) (grpc.ServerStreamingClient[Frame], error)
+	open   func(context.Context, grpc.CallOption) (grpc.ServerStreamingClient[Frame], error)
 	// take returns false to end the subscription.
 	take func(*Frame) bool
 }
@@ -48,12 +52,10 @@ func (s subscription[Frame]) attempt(ctx context.Context) (frames int, err error
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	timeout := s.client.silenceTimeout
-	silence := &Error{Code: codes.Unavailable, Message: fmt.Sprintf("no frame for %s", timeout)}
-	watchdog := time.AfterFunc(timeout, func() { cancel(silence) })
+	watchdog := time.AfterFunc(timeout, func() { cancel(errSilence) })
 	defer watchdog.Stop()
 
-	stream, err := s.open(ctx)
-	_, turn := s.client.channel.current()
+	stream, err := s.open(ctx, singleAttempt{})
 	for err == nil {
 		var frame *Frame
 		if frame, err = stream.Recv(); err != nil {
@@ -67,9 +69,8 @@ func (s subscription[Frame]) attempt(ctx context.Context) (frames int, err error
 		}
 		watchdog.Reset(timeout)
 	}
-	if context.Cause(ctx) == error(silence) {
-		s.client.channel.leave(turn)
-		return frames, silence
+	if context.Cause(ctx) == errSilence {
+		return frames, &Error{Code: codes.Unavailable, Message: fmt.Sprintf("no frame for %s", timeout)}
 	}
 	return frames, err
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +15,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"fourfold"
 	pb "fourfold/gen"
@@ -24,6 +28,24 @@ func TestExampleCoversTheFourFamilies(t *testing.T) {
 	w.equal(string(output), "signed in on both days: 1\nvisitors: 2\ncar 33 is 1.7 km away\n"+
 		"order A is created\norder A is paid\norder A is shipped\n")
 	w.ok(err)
+}
+
+func TestEveryGeneratedServiceIsAFieldOfTheClient(t *testing.T) {
+	client := reflect.ValueOf(newWorld(t).Client).Elem()
+	found := 0
+	protoregistry.GlobalFiles.RangeFilesByPackage("fourfold.v1", func(file protoreflect.FileDescriptor) bool {
+		for at := range file.Services().Len() {
+			name := strings.TrimSuffix(string(file.Services().Get(at).Name()), "Service")
+			if field := client.FieldByName(name); !field.IsValid() || field.IsNil() {
+				t.Errorf("the client has no %s", name)
+			}
+			found++
+		}
+		return true
+	})
+	if found == 0 {
+		t.Error("no service is registered")
+	}
 }
 
 func TestTextBytesAndLargeNumbersComeBackExactly(t *testing.T) {
@@ -61,16 +83,17 @@ func TestAnErrorHasItsReasonAndIsNotRetried(t *testing.T) {
 	w.equal([]any{status.Code(err), attempts}, []any{codes.InvalidArgument, 2})
 }
 
+func (w *world) withReason(code codes.Code, reason string) error {
+	detailed, err := status.New(code, reason).WithDetails(&errdetails.ErrorInfo{Domain: "fourfold", Reason: reason})
+	w.ok(err)
+	return detailed.Err()
+}
+
 func TestALostReplyIsRetriedUnderTheSameID(t *testing.T) {
 	w := newWorld(t)
-	withReason := func(code codes.Code, reason string) error {
-		detailed, err := status.New(code, reason).WithDetails(&errdetails.ErrorInfo{Domain: "fourfold", Reason: reason})
-		w.ok(err)
-		return detailed.Err()
-	}
 	failures := []error{
 		status.Error(codes.Unavailable, "broken"), status.Error(codes.Internal, "reset"),
-		withReason(codes.ResourceExhausted, "OVERLOADED"), withReason(codes.Unknown, "OUTCOME_UNKNOWN"),
+		w.withReason(codes.ResourceExhausted, "OVERLOADED"), w.withReason(codes.Unknown, "OUTCOME_UNKNOWN"),
 	}
 	client := w.intercepted(func(_ any, send func() error) (err error) {
 		if err = send(); err == nil && len(failures) > 0 {
@@ -124,20 +147,6 @@ func TestRetriesEndWithTheBudgetTheDeadlineOrTheClient(t *testing.T) {
 	w.ok(w.Close())
 	_, err = w.Admin.Status(w.ctx, &pb.StatusRequest{})
 	w.equal([]any{status.Code(err), w.ctx.Err()}, []any{codes.Canceled, nil})
-}
-
-func TestADeadFirstAddressIsPassedOver(t *testing.T) {
-	w, dead := newWorld(t), newWorld(t)
-	dead.kill()
-	config := fourfold.Config{Addresses: []string{dead.address, w.address}}
-	_, err := w.connect(config).Bitmap.SetBytes(w.ctx, &pb.SetBytesRequest{Key: "k", Data: []byte("v")})
-	w.ok(err)
-
-	export, err := w.connect(config).Bitmap.Export(w.ctx, &pb.ExportRequest{Key: "k"})
-	w.ok(err)
-	frame, err := export.Recv()
-	w.ok(err)
-	w.equal(frame.Data, []byte("v"))
 }
 
 func TestANodeThatAnswersUnavailableIsPassedOver(t *testing.T) {

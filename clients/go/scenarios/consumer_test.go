@@ -69,6 +69,38 @@ func (w *world) after(gate <-chan struct{}) fourfold.Handler {
 	return func(ctx context.Context, _ fourfold.Entry) error { w.await(gate); return ctx.Err() }
 }
 
+func TestHandlersRunUpToTheConcurrencyAndShareAcks(t *testing.T) {
+	const total, concurrency = 96, 32
+	w := newWorld(t)
+	numbers := make([]int, total)
+	for n := range numbers {
+		numbers[n] = n + 1
+	}
+	w.add("jobs", numbers...)
+	writes := func() uint64 {
+		status, err := w.Admin.Status(w.ctx, &pb.StatusRequest{})
+		w.ok(err)
+		return status.GetAppliedIndex()
+	}
+	config, gate := workers(nil), make(chan struct{})
+	config.Concurrency = concurrency
+	consumer := w.consume(w.Client, config, w.after(gate))
+	for range concurrency {
+		receive(w, consumer.started)
+	}
+	before := writes()
+	w.equal(len(consumer.started), 0)
+	close(gate)
+	for range total - concurrency {
+		receive(w, consumer.started)
+	}
+	consumer.stop()
+	w.equal(w.pending(), uint64(0))
+	if made := writes() - before; made >= total {
+		t.Fatalf("%d writes for %d entries", made, total)
+	}
+}
+
 func TestFailuresBecomeDeadLetters(t *testing.T) {
 	w := newWorld(t)
 	w.add("jobs", 1, 2, 3, 4)

@@ -37,6 +37,19 @@ def test_handlers_run_at_once_up_to_the_concurrency(api, client, key):
     assert pending(client, keys[0]) == pending(client, keys[1]) == []
 
 
+def test_acknowledgements_are_batched(api, client, key):
+    fill(client, key, range(96))
+    gate = Gate()
+    with running(api.Consumer(client, key, "g", gate, concurrency=4, create=NewGroup())):
+        gate.next()
+        before = client.admin.Status(v1.StatusRequest()).applied_index
+        gate.release.set()
+        for _ in range(95):
+            gate.next()
+    assert pending(client, key) == []
+    assert client.admin.Status(v1.StatusRequest()).applied_index - before < 96
+
+
 @pytest.mark.parametrize(
     ("error", "deliveries", "reason"),
     [

@@ -113,7 +113,10 @@ test("TLS with a token", LIMIT, async (t) => {
   assert.equal(value?.type === "entry" && value.entry.id, id);
 
   const wrong = clientOf(t, address, { tls, token: "wrong" });
-  await assert.rejects(wrong.stream.length({ key: "s" }), { code: Code.UNAUTHENTICATED, reason: "UNAUTHENTICATED" });
+  await assert.rejects(wrong.stream.length({ key: "s" }), {
+    code: Code.UNAUTHENTICATED,
+    reason: "UNAUTHENTICATED",
+  });
   await assert.rejects(wrong.read(request).next(), { code: Code.UNAUTHENTICATED });
 
   for (const untrusted of [true, { ...tls, serverName: "other.invalid" }]) {

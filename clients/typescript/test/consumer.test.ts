@@ -8,6 +8,28 @@ import { fill, latch, LIMIT, numbers, pending, stored, until } from "./support.j
 
 const GROUP = { keys: ["s"], group: "g", createGroup: {} };
 
+test("handlers run up to the concurrency, and share acks", LIMIT, async (t) => {
+  const { client } = await start(t);
+  await fill(client, "s", 96);
+  const writes = async () => Number((await client.admin.status({})).appliedIndex);
+  const stop = new AbortController();
+  const [full, finish] = [latch(), latch()];
+  let started = 0;
+  const consuming = client.consume({ ...GROUP, concurrency: 32, signal: stop.signal }, async () => {
+    if (++started === 32) full.open();
+    if (started === 96) stop.abort();
+    await finish.opened;
+  });
+  await full.opened;
+  const before = await writes();
+  assert.equal(started, 32);
+  finish.open();
+  await consuming;
+  assert.deepEqual(await pending(client, "s", "g"), []);
+  const made = (await writes()) - before;
+  assert.ok(made < 96, `${made} writes for 96 entries`);
+});
+
 test("failures become dead letters, with their reasons", LIMIT, async (t) => {
   const { client } = await start(t);
   await fill(client, "s", 3);

@@ -63,7 +63,11 @@ async function listen(t: TestContext, server: grpc.Server): Promise<string> {
 }
 
 test("every part passes over a node with no majority and a dead one", LIMIT, async (t) => {
-  const [{ server, client }, lost, dead] = await Promise.all([start(t), minority(t), Server.start(t)]);
+  const [{ server, client }, lost, dead] = await Promise.all([
+    start(t),
+    minority(t),
+    Server.start(t),
+  ]);
   await dead.kill();
   const fresh = (options?: ConnectOptions) =>
     clientOf(t, [lost.address, dead.address, server.address], options);

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fourfold_client::proto::{DeleteGroupRequest, Entry, GroupPolicy, StreamServiceDeleteRequest};
+use fourfold_client::proto::{
+    DeleteGroupRequest, Entry, GroupPolicy, StatusRequest, StreamServiceDeleteRequest,
+};
 use fourfold_client::{Client, Consumer, Failure, Result};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
@@ -52,6 +54,28 @@ impl Running {
         self.task.await.unwrap().unwrap();
         self.started.lock().unwrap().clone()
     }
+}
+
+#[test]
+fn handlers_run_up_to_the_concurrency_and_share_acks() {
+    scenario(async {
+        let server = Server::start();
+        let client = server.client();
+        add(&client, "orders", 0..96).await;
+        let writes =
+            async || client.admin().status(StatusRequest {}).await.unwrap().applied_index();
+        let consumer = consumer(&client, "c1", GroupPolicy::default()).concurrency(32);
+        let running = Running::start(consumer, 0, |_| Ok(()));
+        running.until_started(32).await;
+        let before = writes().await;
+        assert_eq!(running.started.lock().unwrap().len(), 32);
+        running.permits.add_permits(96);
+        running.until_started(96).await;
+        assert_eq!(running.stop().await.len(), 96);
+        assert_eq!(pending(&client).await, []);
+        let made = writes().await - before;
+        assert!(made < 96, "{made} writes for 96 entries");
+    });
 }
 
 #[test]

@@ -18,6 +18,7 @@ import io.fourfold.v1.Entry;
 import io.fourfold.v1.FetchGroupRequest;
 import io.fourfold.v1.GroupPolicy;
 import io.fourfold.v1.PendingEntry;
+import io.fourfold.v1.StatusRequest;
 import io.fourfold.v1.StreamServiceDeleteRequest;
 import java.io.IOException;
 import java.time.Duration;
@@ -35,6 +36,28 @@ class ConsumerIT extends Scenario {
 
   private final BlockingQueue<Delivery> started = new ArrayBlockingQueue<>(100);
   private final CountDownLatch release = new CountDownLatch(1);
+
+  @Test
+  void handlersRunUpToTheConcurrencyAndShareAcks() throws Exception {
+    add(1, 96);
+    GroupConsumer consumer = consumer("c1", NO_POLICY).concurrency(32).start(this::holdUp);
+    long before;
+    try (consumer) {
+      for (int n = 0; n < 32; n++) {
+        started.take();
+      }
+      before = writes();
+      int beyondTheConcurrency = started.size();
+      release.countDown();
+      assertEquals(0, beyondTheConcurrency);
+      for (int n = 32; n < 96; n++) {
+        started.take();
+      }
+    }
+    assertEquals(List.of(), pending());
+    long made = writes() - before;
+    assertTrue(made < 96, made + " writes for 96 entries");
+  }
 
   @Test
   void failuresBecomeDeadLetters() throws Exception {
@@ -166,14 +189,17 @@ class ConsumerIT extends Scenario {
     assertEquals("NOGROUP", refusal.reason());
 
     GroupConsumer consumer = consumer("c1", NO_POLICY).start(started::add);
-    client
-        .stream()
+    client.stream()
         .deleteGroup(DeleteGroupRequest.newBuilder().setKey(KEY).setGroup(GROUP).build());
     assertEquals("NOGROUP", assertThrows(FourfoldException.class, consumer::await).reason());
   }
 
   private ConsumerBuilder consumer(String name, GroupPolicy policy) {
     return client.consumer(KEY, GROUP, name).createGroup("0", policy);
+  }
+
+  private long writes() {
+    return client.admin().status(StatusRequest.getDefaultInstance()).getAppliedIndex();
   }
 
   private void holdUp(Delivery delivery) throws InterruptedException {

@@ -84,9 +84,7 @@ class FamiliesIT extends Scenario {
   void largeIdsAndOffsetsAreExact() {
     String id = "18446744073709551614-9007199254740993";
     var entry = NewEntry.newBuilder().setId(id).addFields(number(1));
-    client
-        .stream()
-        .add(StreamServiceAddRequest.newBuilder().setKey(KEY).addEntries(entry).build());
+    client.stream().add(StreamServiceAddRequest.newBuilder().setKey(KEY).addEntries(entry).build());
     try (StreamReader reader = client.read(KEY, "18446744073709551614-9007199254740992")) {
       assertEquals(id, take(reader, 1).get(0).getId());
     }

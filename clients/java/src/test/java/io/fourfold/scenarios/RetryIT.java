@@ -52,7 +52,12 @@ class RetryIT {
   @BeforeEach
   void start() throws IOException {
     var address = new InetSocketAddress("127.0.0.1", 0);
-    scripted = NettyServerBuilder.forAddress(address).addService(new Script()).addService(new BatchScript()).build().start();
+    scripted =
+        NettyServerBuilder.forAddress(address)
+            .addService(new Script())
+            .addService(new BatchScript())
+            .build()
+            .start();
     client = Fourfold.connect("127.0.0.1:" + scripted.getPort());
   }
 
