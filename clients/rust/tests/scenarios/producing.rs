@@ -4,6 +4,7 @@ use fourfold_client::proto::{Field, StatusRequest};
 use fourfold_client::{Code, Producer};
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
+use tokio::task::coop::unconstrained;
 
 use crate::proxy::Proxy;
 use crate::server::Server;
@@ -21,8 +22,9 @@ fn entries_are_batched_in_order_and_flushed_on_close() {
             drop(producer.enqueue("b", numbered(n)).await.unwrap());
         }
         producer.close().await;
-        let ids: Vec<_> =
-            receipts.into_iter().map(|it| it.now_or_never().unwrap().unwrap()).collect();
+        // Tokio would otherwise make even ready receipts yield, after a number of them.
+        let ids = receipts.into_iter().map(|it| unconstrained(it).now_or_never().unwrap().unwrap());
+        let ids = Vec::from_iter(ids);
 
         assert!(stored(&client, "a").await.iter().map(|entry| &entry.id).eq(&ids));
         assert_eq!(stored_numbers(&client, "a").await, Vec::from_iter(0..3000));
