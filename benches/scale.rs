@@ -37,7 +37,10 @@ struct Subject {
 
 impl Subject {
     async fn of(server: Standalone) -> Result<Self> {
-        Ok(Self { remote: Remote::connect(&server.address("grpc").to_string(), &Dial::default()).await?, server })
+        Ok(Self {
+            remote: Remote::connect(&server.address("grpc").to_string(), &Dial::default()).await?,
+            server,
+        })
     }
 
     /// Resident memory now, and at its peak.
@@ -145,7 +148,8 @@ async fn backlog(entries: usize) -> Result<()> {
         subject.remote.call(StreamServiceLengthRequest { key: KEY.into() }).await?.length();
     ensure!(length as usize == calls * BATCH, "entries were lost");
 
-    let reader = Remote::connect(&subject.server.address("grpc").to_string(), &Dial::default()).await?;
+    let reader =
+        Remote::connect(&subject.server.address("grpc").to_string(), &Dial::default()).await?;
     let stalled = replay(&reader).await?;
     let rate = subject.append(key, 8000, BATCH).await?;
     subject.report(&format!("  appends at {rate}/s beside a reader that never reads"))?;
@@ -213,8 +217,10 @@ async fn idle_subscriptions() -> Result<()> {
     let (subject, count) = (Subject::of(Standalone::start(&[])).await?, 10_000);
     subject.create_group(None).await?;
     let address = subject.server.address("grpc").to_string();
-    let readers: Vec<Remote> =
-        stream::iter(0..100).then(async |_| Remote::connect(&address, &Dial::default()).await).try_collect().await?;
+    let readers: Vec<Remote> = stream::iter(0..100)
+        .then(async |_| Remote::connect(&address, &Dial::default()).await)
+        .try_collect()
+        .await?;
     let subscribe = |number: u64| {
         let request = ReadGroupRequest {
             keys: vec![KEY.into()],

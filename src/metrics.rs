@@ -25,34 +25,61 @@ const GROUPS: u32 = 1000;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// `clients` are the seats whose use is reported.
-pub async fn serve(listener: Listener, node: Arc<Node>, clients: Seats, closing: CancellationToken) {
+pub async fn serve(
+    listener: Listener,
+    node: Arc<Node>,
+    clients: Seats,
+    closing: CancellationToken,
+) {
     let caller = Caller::new(node, 0);
     let serving = listener.serve(closing.clone(), move |connection, admission| {
         let (caller, clients) = (caller.clone(), clients.clone());
-        let service = service_fn(move |request| answer(request, admission.clone(), caller.clone(), clients.taken()));
+        let service = service_fn(move |request| {
+            answer(request, admission.clone(), caller.clone(), clients.taken())
+        });
         async move {
             let builder = auto::Builder::new(TokioExecutor::new());
-            builder.serve_connection(TokioIo::new(connection), service).await.map_err(io::Error::other)
+            builder
+                .serve_connection(TokioIo::new(connection), service)
+                .await
+                .map_err(io::Error::other)
         }
     });
     closing.run_until_cancelled(serving).await;
 }
 
-async fn answer(request: Request<Incoming>, admission: api::Result<()>, mut caller: Caller, connections: usize) -> Result<Response<String>, Infallible> {
+async fn answer(
+    request: Request<Incoming>,
+    admission: api::Result<()>,
+    mut caller: Caller,
+    connections: usize,
+) -> Result<Response<String>, Infallible> {
     caller.credential = crate::grpc::credential(request.headers());
     let is_wanted = request.uri().path() == "/metrics";
-    let (status, text) = match async { admission?; scrape(&caller, connections).await }.await {
+    let (status, text) = match async {
+        admission?;
+        scrape(&caller, connections).await
+    }
+    .await
+    {
         Ok(text) if is_wanted => (StatusCode::OK, text),
         Ok(_) => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".into()),
-        Err(error) if error.reason == Reason::Unauthenticated => (StatusCode::UNAUTHORIZED, format!("{error}\n")),
+        Err(error) if error.reason == Reason::Unauthenticated => {
+            (StatusCode::UNAUTHORIZED, format!("{error}\n"))
+        }
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
     };
     let kind = if status.is_success() { OPEN_METRICS } else { "text/plain; charset=utf-8" };
-    Ok(Response::builder().status(status).header(header::CONTENT_TYPE, kind).body(text).expect("the headers are fixed"))
+    Ok(Response::builder()
+        .status(status)
+        .header(header::CONTENT_TYPE, kind)
+        .body(text)
+        .expect("the headers are fixed"))
 }
 
 async fn scrape(caller: &Caller, connections: usize) -> api::Result<String> {
-    let (status, overview) = (caller.status()?, caller.overview(OverviewRequest { keys: 0, groups: GROUPS }).await?);
+    let (status, overview) =
+        (caller.status()?, caller.overview(OverviewRequest { keys: 0, groups: GROUPS }).await?);
     let mut registry = Registry::with_prefix("fourfold");
     caller.node().meters.register(&mut registry);
     let process = procfs::process::Process::myself().ok();
@@ -63,17 +90,31 @@ async fn scrape(caller: &Caller, connections: usize) -> api::Result<String> {
         ("data_bytes", "Memory that keys and values hold", status.data_bytes),
         ("max_memory_bytes", "The --max-memory setting", status.max_memory_bytes),
         ("resident_bytes", "Resident memory of the process", resident_kib.map(|kib| kib << 10)),
-        ("in_flight_bytes", "Requests being served and replies not yet sent", status.in_flight_bytes),
+        (
+            "in_flight_bytes",
+            "Requests being served and replies not yet sent",
+            status.in_flight_bytes,
+        ),
         ("free_disk_bytes", "Free space for the data directory", status.free_disk_bytes),
         ("min_free_disk_bytes", "Growth is refused below this", status.min_free_disk_bytes),
-        ("descriptors", "Open files and sockets", process.and_then(|it| it.fd_count().ok()).map(|it| it as u64)),
+        (
+            "descriptors",
+            "Open files and sockets",
+            process.and_then(|it| it.fd_count().ok()).map(|it| it as u64),
+        ),
         ("connections", "Open gRPC and RESP connections", Some(connections as u64)),
         ("subscriptions", "Open subscriptions and blocked reads", status.subscriptions),
-        ("failed_reloads", "Tokens or certificates whose files cannot be used", Some(failed_reloads())),
+        (
+            "failed_reloads",
+            "Tokens or certificates whose files cannot be used",
+            Some(failed_reloads()),
+        ),
         ("groups", "Consumer groups, with those that have no series", overview.group_count),
     ];
     for (name, help, value) in gauges {
-        value.into_iter().for_each(|value| registry.register(name, help, ConstGauge::new(value as i64)));
+        value
+            .into_iter()
+            .for_each(|value| registry.register(name, help, ConstGauge::new(value as i64)));
     }
     register_groups(&mut registry, overview.groups);
     let mut text = String::new();
@@ -90,7 +131,8 @@ fn register_groups(registry: &mut Registry, groups: Vec<GroupOverview>) {
         let labels = [("key", key), ("group", group.name.clone())];
         lag.get_or_create(&labels).set(group.lag() as i64);
         pending.get_or_create(&labels).set(group.pending() as i64);
-        age.get_or_create(&labels).set(oldest_pending_age.and_then(time::duration_ms).unwrap_or(0) / 1000);
+        age.get_or_create(&labels)
+            .set(oldest_pending_age.and_then(time::duration_ms).unwrap_or(0) / 1000);
         consumers.get_or_create(&labels).set(group.consumers() as i64);
         dead_letters.get_or_create(&labels).inc_by(group.dead_letters());
     }

@@ -75,7 +75,10 @@ impl Listen {
                  --tokens or --tls-client-ca, or --allow-unauthenticated if a sidecar does that"
             );
             if self.tls.is_none() {
-                tracing::warn!(address, "without --tls-cert, tokens cross the network in clear text");
+                tracing::warn!(
+                    address,
+                    "without --tls-cert, tokens cross the network in clear text"
+                );
             }
         }
         Ok(())
@@ -98,7 +101,9 @@ impl Listen {
 
 async fn is_loopback(address: &str) -> anyhow::Result<bool> {
     let found = tokio::net::lookup_host(address).await;
-    Ok(found.with_context(|| format!("cannot listen on {address}"))?.all(|it| it.ip().to_canonical().is_loopback()))
+    Ok(found
+        .with_context(|| format!("cannot listen on {address}"))?
+        .all(|it| it.ip().to_canonical().is_loopback()))
 }
 
 impl Server {
@@ -134,8 +139,10 @@ impl Server {
 
     /// Serves until `shutdown` or a failure, and then closes the node.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let (node, closing, mut fronts) = (self.node().clone(), CancellationToken::new(), JoinSet::new());
-        let (Listeners { grpc, resp, metrics, clients }, traces) = (self.listeners, self.listen.traces);
+        let (node, closing, mut fronts) =
+            (self.node().clone(), CancellationToken::new(), JoinSet::new());
+        let (Listeners { grpc, resp, metrics, clients }, traces) =
+            (self.listeners, self.listen.traces);
         let (health, grpc) = grpc::serve(grpc, node.clone(), traces.clone(), closing.clone());
         health.set(ServingStatus::Serving).await;
         fronts.spawn(grpc);

@@ -11,7 +11,7 @@ use tonic::async_trait;
 use tonic::transport::Channel;
 
 use crate::data::Point;
-use crate::store::{CONSUMER_ENTRIES, GROUP, Handler, REPLAY_ENTRIES, Store, Worker};
+use crate::store::{CONSUMER_ENTRIES, GROUP, Handler, Queue, REPLAY_ENTRIES, Store, Worker};
 
 pub struct Grpc(pub Channel);
 
@@ -19,12 +19,12 @@ fn value(entry: &Entry) -> &[u8] {
     entry.fields.iter().next().map_or(&[], |field| field.value.as_bytes())
 }
 
-fn position(point: Point) -> Position {
+pub fn position(point: Point) -> Position {
     Position { longitude: Some(point.longitude), latitude: Some(point.latitude) }
 }
 
 #[async_trait(?Send)]
-impl Store for Grpc {
+impl Queue for Grpc {
     async fn append(&mut self, key: &str, values: &[String]) -> Result<usize> {
         let entry = |value: &String| NewEntry {
             fields: Fields::from_iter([Field::text("v", value)]),
@@ -99,6 +99,14 @@ impl Store for Grpc {
         Ok(frames.try_for_each_concurrent(None, |frame| acknowledge(frame)).await?)
     }
 
+    async fn delete(&mut self, key: &str) -> Result<()> {
+        let request = KeyServiceDeleteRequest { keys: vec![key.into()], ..Default::default() };
+        Ok(Keys::new(&mut self.0).delete(request).await.map(drop)?)
+    }
+}
+
+#[async_trait(?Send)]
+impl Store for Grpc {
     async fn set_bytes(&mut self, key: &str, bytes: Vec<u8>) -> Result<()> {
         for data in bytes.chunks(16 << 20) {
             let request =
@@ -168,9 +176,8 @@ impl Store for Grpc {
         }
     }
 
-    async fn delete(&mut self, key: &str) -> Result<()> {
-        let request = KeyServiceDeleteRequest { keys: vec![key.into()], ..Default::default() };
-        Ok(Keys::new(&mut self.0).delete(request).await.map(drop)?)
+    async fn checkpoint(&mut self) -> Result<()> {
+        self.settle().await
     }
 
     async fn settle(&mut self) -> Result<()> {

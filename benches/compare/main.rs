@@ -5,7 +5,9 @@
 
 mod data;
 mod grpc;
+mod idle;
 mod measure;
+mod nats;
 mod report;
 mod resp;
 mod rows;
@@ -37,33 +39,42 @@ pub struct Options {
     /// Sync once a second, on every server
     #[arg(long)]
     relaxed: bool,
-    /// The first is compared with the best of the others
-    #[arg(long, value_delimiter = ',', default_value = "fourfold,redis,valkey")]
+    /// The first is compared with each of the others
+    #[arg(long, value_delimiter = ',', default_value = "fourfold,redis,valkey,nats,idle")]
     servers: Vec<Contender>,
     /// More flags for `fourfold serve`
     #[arg(long, allow_hyphen_values = true, value_delimiter = ' ')]
     flags: Vec<String>,
+    #[arg(long, hide = true)]
+    serve_idly: Option<std::net::SocketAddr>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<()> {
     let options = Options::parse();
+    options.serve_idly.map_or_else(|| compare(options), idle::serve)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn compare(options: Options) -> anyhow::Result<()> {
+    let mut finished = Vec::new();
     report::print_header();
     for (name, row) in rows::all(&options) {
         if !options.rows.is_empty() && !options.rows.iter().any(|it| name.starts_with(it)) {
             continue;
         }
         let mut servers = Vec::new();
-        for &contender in &options.servers {
+        let contenders =
+            Vec::from_iter(options.servers.iter().copied().filter(|&it| row.takes(it)));
+        for &contender in &contenders {
             let server = Server::start(contender, &options).await?;
             row.prepare(&server).await?;
             server.settle().await?;
             servers.push(server);
         }
-        let mut results = Results::new(name, &options.servers);
+        let mut results = Results::new(name, &contenders);
         for round in 0..options.rounds {
             for turn in 0..servers.len() {
                 let at = (round + turn) % servers.len();
@@ -72,6 +83,8 @@ async fn main() -> anyhow::Result<()> {
             }
         }
         results.print();
+        finished.push(results);
     }
+    report::print_chart(&finished);
     Ok(())
 }

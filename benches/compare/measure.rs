@@ -8,7 +8,6 @@ use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
 
 use crate::servers::Server;
-use crate::store::Store;
 
 #[derive(Clone, Copy)]
 pub enum Score {
@@ -16,6 +15,23 @@ pub enum Score {
     /// Less is better.
     P99Micros(f64),
     Bytes(f64),
+    /// A cost under load, over the same cost without it.
+    Slowdown(f64),
+}
+
+impl Score {
+    pub fn value(self) -> f64 {
+        let (Self::PerSecond(value)
+        | Self::P99Micros(value)
+        | Self::Bytes(value)
+        | Self::Slowdown(value)) = self;
+        value
+    }
+
+    /// More is better.
+    pub fn merit(self) -> f64 {
+        if let Self::PerSecond(rate) = self { rate } else { 1.0 / self.value() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -68,24 +84,22 @@ impl<'a> Stopwatch<'a> {
     }
 
     /// Keeps each caller busy for this long. `call` gets a number of its own, and returns its items.
-    pub async fn drive(
+    pub async fn drive<C>(
         &self,
-        callers: usize,
+        callers: Vec<C>,
         time: Duration,
-        call: impl AsyncFn(&mut dyn Store, usize) -> Result<usize>,
+        call: impl AsyncFn(&mut C, usize) -> Result<usize>,
     ) -> Result<()> {
         let calls = Cell::new(0);
-        let caller = async |mut store: Box<dyn Store>| {
+        let caller = async |mut caller: C| {
             while self.elapsed() < time {
                 let sent = Instant::now();
-                self.count(call(&mut *store, calls.replace(calls.get() + 1)).await?);
+                self.count(call(&mut caller, calls.replace(calls.get() + 1)).await?);
                 self.record(sent.elapsed());
             }
             Ok(())
         };
-        try_join_all(self.server.connect_many(callers).await?.into_iter().map(caller))
-            .await
-            .map(drop)
+        try_join_all(callers.into_iter().map(caller)).await.map(drop)
     }
 
     pub fn rate(&self) -> Result<Sample> {
@@ -98,7 +112,7 @@ impl<'a> Stopwatch<'a> {
         Ok(Sample { score: Score::P99Micros(timing.p99_us), timing: Some(timing) })
     }
 
-    fn timing(&self) -> Result<Timing> {
+    pub fn timing(&self) -> Result<Timing> {
         let quantile_us =
             |quantile| self.latencies_ns.borrow().value_at_quantile(quantile) as f64 / 1e3;
         let cpu_us = (self.server.cpu_time()? - self.cpu_at_start).as_secs_f64() * 1e6;

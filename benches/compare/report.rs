@@ -1,4 +1,6 @@
-//! The results, as a Markdown table.
+//! The results, as a Markdown table and a chart.
+
+use itertools::Itertools;
 
 use crate::measure::{Sample, Score, Timing};
 use crate::servers::Contender;
@@ -9,9 +11,7 @@ pub struct Results {
 }
 
 pub fn print_header() {
-    println!(
-        "| Row | Server | Result | p50 µs | p99 µs | CPU µs per item | Times better (range) |"
-    );
+    println!("| Row | Server | Result | p50 µs | p99 µs | CPU µs per item | Our lead (range) |");
     println!("|---|---|--:|--:|--:|--:|--:|");
 }
 
@@ -26,51 +26,52 @@ impl Results {
 
     pub fn print(&self) {
         for (at, (server, samples)) in self.by_server.iter().enumerate() {
-            let value = figure(median(samples.iter().map(|sample| value(sample.score))));
+            let value = figure(median(samples.iter().map(|sample| sample.score.value())));
             let unit = match samples[0].score {
                 Score::PerSecond(_) => "/s",
                 Score::P99Micros(_) => " µs",
                 Score::Bytes(_) => " bytes",
+                Score::Slowdown(_) => "x",
             };
             let timing = |part: fn(Timing) -> f64| {
                 figure(median(samples.iter().flat_map(|it| it.timing).map(part)))
             };
             let (p50, p99, cpu) =
                 (timing(|it| it.p50_us), timing(|it| it.p99_us), timing(|it| it.cpu_us_per_item));
-            let (row, ratio) = if at == 0 { (self.row, self.ratio()) } else { Default::default() };
+            let ratios = self.ratios(samples);
+            let (least, most) = (ratios[0], ratios[ratios.len() - 1]);
+            let ratio = format!("{:.2} ({least:.2}–{most:.2})", median(ratios));
+            let (row, ratio) = if at == 0 { (self.row, "") } else { ("", &*ratio) };
             println!("| {row} | {server:?} | {value}{unit} | {p50} | {p99} | {cpu} | {ratio} |");
         }
     }
 
-    /// Round by round, against the peer with the best median.
-    fn ratio(&self) -> String {
-        let merits =
-            |samples: &[Sample]| samples.iter().map(|it| merit(it.score)).collect::<Vec<_>>();
-        let peers = self.by_server[1..].iter().map(|(_, samples)| merits(samples));
-        let Some(best) = peers.max_by(|a, b| median(a.clone()).total_cmp(&median(b.clone())))
-        else {
-            return String::new();
-        };
-        let mut ratios: Vec<f64> =
-            merits(&self.by_server[0].1).iter().zip(best).map(|(a, b)| a / b).collect();
-        ratios.sort_by(f64::total_cmp);
-        format!(
-            "**{:.2}** ({:.2}–{:.2})",
-            median(ratios.clone()),
-            ratios[0],
-            ratios[ratios.len() - 1]
-        )
+    /// The first server's merit over this one's, round by round, in rising order.
+    fn ratios(&self, peer: &[Sample]) -> Vec<f64> {
+        let rounds = self.by_server[0].1.iter().zip(peer);
+        rounds
+            .map(|(ours, theirs)| ours.score.merit() / theirs.score.merit())
+            .sorted_by(f64::total_cmp)
+            .collect()
+    }
+
+    /// Against the better of Redis and Valkey, for a row that measures speed.
+    fn lead(&self) -> Option<f64> {
+        let peers = self.by_server[1..].iter().filter(|(server, samples)| {
+            matches!(server, Contender::Redis | Contender::Valkey)
+                && matches!(samples[0].score, Score::PerSecond(_) | Score::P99Micros(_))
+        });
+        peers.map(|(_, samples)| median(self.ratios(samples))).min_by(f64::total_cmp)
     }
 }
 
-fn value(score: Score) -> f64 {
-    let (Score::PerSecond(value) | Score::P99Micros(value) | Score::Bytes(value)) = score;
-    value
-}
-
-/// More is better.
-fn merit(score: Score) -> f64 {
-    if let Score::PerSecond(rate) = score { rate } else { 1.0 / value(score) }
+/// A bar for each row. A stroke marks the peer's speed, and each doubling takes four more.
+pub fn print_chart(rows: &[Results]) {
+    for (row, lead) in rows.iter().filter_map(|it| Some((it.row, it.lead()?))) {
+        let len = (4.0 * lead.log2()).round() as isize;
+        let [slower, faster] = [-len, len].map(|len| "█".repeat(len.max(0) as usize));
+        println!("{row:<17}{slower:>6}│{faster} {lead:.1}x");
+    }
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -6,7 +6,7 @@ use redis::{Cmd, FromRedisValue, Value, cmd, pipe};
 use tonic::async_trait;
 
 use crate::data::Point;
-use crate::store::{CONSUMER_ENTRIES, GROUP, Handler, REPLAY_ENTRIES, Store, Worker};
+use crate::store::{CONSUMER_ENTRIES, GROUP, Handler, Queue, REPLAY_ENTRIES, Store, Worker};
 
 pub struct Resp(pub MultiplexedConnection);
 
@@ -30,7 +30,7 @@ fn entries(reply: &Value) -> Result<Vec<(&[u8], &[u8])>> {
 }
 
 #[async_trait(?Send)]
-impl Store for Resp {
+impl Queue for Resp {
     async fn append(&mut self, key: &str, values: &[String]) -> Result<usize> {
         let mut pipeline = redis::Pipeline::with_capacity(values.len());
         for value in values {
@@ -96,6 +96,13 @@ impl Store for Resp {
         }
     }
 
+    async fn delete(&mut self, key: &str) -> Result<()> {
+        self.ask(cmd("DEL").arg(key)).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Store for Resp {
     async fn set_bytes(&mut self, key: &str, bytes: Vec<u8>) -> Result<()> {
         for part in bytes.chunks(16 << 20) {
             self.ask::<usize>(cmd("APPEND").arg(key).arg(part)).await?;
@@ -159,8 +166,10 @@ impl Store for Resp {
         self.ask(&command).await
     }
 
-    async fn delete(&mut self, key: &str) -> Result<()> {
-        self.ask(cmd("DEL").arg(key)).await
+    async fn checkpoint(&mut self) -> Result<()> {
+        self.settle().await?;
+        self.ask::<()>(&cmd("BGREWRITEAOF")).await?;
+        self.settle().await
     }
 
     async fn settle(&mut self) -> Result<()> {

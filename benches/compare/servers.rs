@@ -11,51 +11,84 @@ use tonic::transport::Channel;
 
 use crate::Options;
 use crate::grpc::Grpc;
+use crate::nats::Nats;
 use crate::resp::Resp;
-use crate::store::Store;
+use crate::store::{Queue, STREAM, Store};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
 pub enum Contender {
     Fourfold,
+    /// Fourfold through its RESP listener
+    FourfoldResp,
     Redis,
     Valkey,
+    /// JetStream, which has only a queue
+    Nats,
+    /// A tonic server that does nothing
+    Idle,
 }
 
 pub struct Server {
     pub contender: Contender,
-    address: SocketAddr,
+    pub address: SocketAddr,
     child: Child,
     directory: TempDir,
+}
+
+fn command(contender: Contender, address: SocketAddr, options: &Options) -> Result<Command> {
+    let (port, address) = (address.port().to_string(), address.to_string());
+    let program = |name: &str, arguments: &[&str]| {
+        let mut command = Command::new(name);
+        command.args(arguments);
+        command
+    };
+    let redis = |name| {
+        let fsync = if options.relaxed { "everysec" } else { "always" };
+        program(
+            name,
+            &[
+                "--bind",
+                "127.0.0.1",
+                "--port",
+                &port,
+                "--save",
+                "",
+                "--appendonly",
+                "yes",
+                "--appendfsync",
+                fsync,
+            ],
+        )
+    };
+    let fourfold = |listen: &[&str]| {
+        let fsync = if options.relaxed { "1s" } else { "always" };
+        let mut command =
+            program(env!("CARGO_BIN_EXE_fourfold"), &["serve", "--log", "error", "--fsync", fsync]);
+        command.args(listen).args(&options.flags);
+        command
+    };
+    Ok(match contender {
+        Contender::Fourfold => fourfold(&["--listen", &address]),
+        Contender::FourfoldResp => {
+            fourfold(&["--listen", "127.0.0.1:0", "--resp-listen", &address])
+        }
+        Contender::Redis => redis("redis-server"),
+        Contender::Valkey => redis("valkey-server"),
+        Contender::Nats => program(
+            "nats-server",
+            &["-a", "127.0.0.1", "-p", &port, "-js", "-sd", ".", "-l", "log"],
+        ),
+        Contender::Idle => {
+            program(&std::env::current_exe()?.to_string_lossy(), &["--serve-idly", &address])
+        }
+    })
 }
 
 impl Server {
     pub async fn start(contender: Contender, options: &Options) -> Result<Self> {
         let directory = TempDir::new()?;
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let redis = |program: &str| {
-            let mut command = Command::new(program);
-            command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
-            command.args(["--save", "", "--appendonly", "yes", "--appendfsync"]);
-            command.arg(if options.relaxed { "everysec" } else { "always" });
-            command
-        };
-        let mut command = match contender {
-            Contender::Redis => redis("redis-server"),
-            Contender::Valkey => redis("valkey-server"),
-            Contender::Fourfold => {
-                let mut command = Command::new(env!("CARGO_BIN_EXE_fourfold"));
-                command.args([
-                    "serve",
-                    "--log",
-                    "error",
-                    "--listen",
-                    &address.to_string(),
-                    "--fsync",
-                ]);
-                command.arg(if options.relaxed { "1s" } else { "always" }).args(&options.flags);
-                command
-            }
-        };
+        let mut command = command(contender, address, options)?;
         let child = command.current_dir(&directory).stdout(Stdio::null()).spawn();
         let child = child.with_context(|| format!("cannot start {:?}", command.get_program()))?;
         let mut server = Self { contender, address, child, directory };
@@ -63,30 +96,60 @@ impl Server {
             ensure!(server.child.try_wait()?.is_none(), "{contender:?} has exited");
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
+        if contender == Contender::Nats {
+            server.nats().await?.create(STREAM).await?;
+        }
         Ok(server)
     }
 
-    pub async fn connect(&self) -> Result<Box<dyn Store>> {
-        Ok(self.connect_many(1).await?.remove(0))
+    pub async fn store(&self) -> Result<Box<dyn Store>> {
+        Ok(self.stores(1).await?.remove(0))
     }
 
-    /// Callers that share one connection, which both protocols serve best.
-    pub async fn connect_many(&self, callers: usize) -> Result<Vec<Box<dyn Store>>> {
-        let address = self.address;
-        if self.contender == Contender::Fourfold {
-            let channel = Channel::from_shared(format!("http://{address}"))?.connect().await?;
+    pub async fn queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(self.queues(1).await?.remove(0))
+    }
+
+    /// Callers that share one connection, which each protocol serves best.
+    pub async fn stores(&self, callers: usize) -> Result<Vec<Box<dyn Store>>> {
+        if matches!(self.contender, Contender::Fourfold | Contender::Idle) {
+            let channel = self.channel().await?;
             return Ok((0..callers).map(|_| Box::new(Grpc(channel.clone())) as _).collect());
         }
         let patient = redis::AsyncConnectionConfig::new()
             .set_response_timeout(None)
             .set_connection_timeout(None);
-        let client = redis::Client::open(format!("redis://{address}"))?;
+        let client = redis::Client::open(format!("redis://{}", self.address))?;
         let connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
         Ok((0..callers).map(|_| Box::new(Resp(connection.clone())) as _).collect())
     }
 
+    pub async fn queues(&self, callers: usize) -> Result<Vec<Box<dyn Queue>>> {
+        if self.contender == Contender::Nats {
+            let nats = self.nats().await?;
+            return Ok((0..callers).map(|_| Box::new(nats.clone()) as _).collect());
+        }
+        Ok(self.stores(callers).await?.into_iter().map(|store| store as _).collect())
+    }
+
+    pub async fn channel(&self) -> Result<Channel> {
+        Ok(Channel::from_shared(format!("http://{}", self.address))?.connect().await?)
+    }
+
     pub async fn settle(&self) -> Result<()> {
-        self.connect().await?.settle().await
+        match self.contender {
+            // What it has left unsynced would slow the next server's syncs.
+            Contender::Nats => Ok(rustix::fs::syncfs(std::fs::File::open(&self.directory)?)?),
+            Contender::Idle => Ok(()),
+            _ => self.store().await?.settle().await,
+        }
+    }
+
+    async fn nats(&self) -> Result<Nats> {
+        let mut context =
+            async_nats::jetstream::new(async_nats::connect(self.address.to_string()).await?);
+        context.set_timeout(Duration::from_secs(60));
+        Ok(Nats { context, replicas: 1 })
     }
 
     /// Includes the children that Redis forks to rewrite its log.

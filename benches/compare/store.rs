@@ -5,6 +5,7 @@ use tonic::async_trait;
 
 use crate::data::Point;
 
+pub const STREAM: &str = "orders";
 pub const GROUP: &str = "workers";
 
 /// The most entries that a consumer holds, and that a replay asks for at once.
@@ -17,7 +18,7 @@ pub type Handler<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
 pub type Worker<'a> = &'a dyn Fn(&[u8]);
 
 #[async_trait(?Send)]
-pub trait Store {
+pub trait Queue {
     /// Returns how many entries got an ID.
     async fn append(&mut self, key: &str, values: &[String]) -> Result<usize>;
     async fn length(&mut self, key: &str) -> Result<usize>;
@@ -31,7 +32,11 @@ pub trait Store {
         handle: Worker<'_>,
         acknowledged: &dyn Fn(usize),
     ) -> Result<()>;
+    async fn delete(&mut self, key: &str) -> Result<()>;
+}
 
+#[async_trait(?Send)]
+pub trait Store: Queue {
     async fn set_bytes(&mut self, key: &str, bytes: Vec<u8>) -> Result<()>;
     /// Returns how many of the bits were clear.
     async fn set_bits(&mut self, key: &str, offsets: Vec<u64>) -> Result<usize>;
@@ -47,7 +52,8 @@ pub trait Store {
     /// The names within 5 km, nearest first. A limit of 0 is none.
     async fn search(&mut self, key: &str, center: Point, limit: usize) -> Result<Vec<String>>;
 
-    async fn delete(&mut self, key: &str) -> Result<()>;
+    /// Saves the state, so that the log can be cut.
+    async fn checkpoint(&mut self) -> Result<()>;
     /// Waits for background work to end, so that it does not fall into another server's round.
     async fn settle(&mut self) -> Result<()>;
 }

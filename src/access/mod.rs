@@ -45,7 +45,11 @@ impl Gate {
             Credential(None) => "this server needs a token",
             Credential(Some(_)) => "the token is not known, or was revoked",
         };
-        tokens.borrow().get(credential).map(Some).ok_or_else(|| Reason::Unauthenticated.error(fault))
+        tokens
+            .borrow()
+            .get(credential)
+            .map(Some)
+            .ok_or_else(|| Reason::Unauthenticated.error(fault))
     }
 
     /// Runs `check` now and after each change of tokens, until it fails.

@@ -38,7 +38,9 @@ impl FromStr for Grant {
         match right {
             Some(_) if stem.contains('*') => Err("a grant can have * only at its end"),
             Some(_) if stem.contains(char::is_whitespace) => Err("a grant cannot have a space"),
-            Some(right) if !keys.is_empty() => Ok(Self { right, stem: stem.into(), is_prefix: stem != keys }),
+            Some(right) if !keys.is_empty() => {
+                Ok(Self { right, stem: stem.into(), is_prefix: stem != keys })
+            }
             _ => Err("a grant is read=, write= or admin= and then a key, or a prefix and *"),
         }
     }
@@ -59,7 +61,8 @@ pub struct Rights {
 
 impl Rights {
     pub fn allow(&self, right: Right, key: &str) -> bool {
-        let covers = |it: &Grant| if it.is_prefix { key.starts_with(&it.stem) } else { key == it.stem };
+        let covers =
+            |it: &Grant| if it.is_prefix { key.starts_with(&it.stem) } else { key == it.stem };
         self.grants.iter().any(|grant| grant.right >= right && covers(grant))
     }
 
@@ -79,7 +82,8 @@ impl Rights {
         if is_allowed {
             return Ok(());
         }
-        let message = format!("this needs {needed}, which token {} does not have", Quoted(&self.name));
+        let message =
+            format!("this needs {needed}, which token {} does not have", Quoted(&self.name));
         Err(Reason::PermissionDenied.error(message))
     }
 }

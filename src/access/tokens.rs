@@ -34,11 +34,16 @@ impl Tokens {
         let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
         let Some(name) = words.next() else { return Ok(()) };
         let hash = words.next().and_then(|it| FromHex::from_hex(it.strip_prefix("sha256:")?).ok());
-        let hash = hash.context("the second word must be sha256: and the 64 hex digits of the token's hash")?;
-        let grants: Vec<Grant> = words.map(str::parse).try_collect().map_err(|it| anyhow!("{it}"))?;
+        let hash = hash
+            .context("the second word must be sha256: and the 64 hex digits of the token's hash")?;
+        let grants: Vec<Grant> =
+            words.map(str::parse).try_collect().map_err(|it| anyhow!("{it}"))?;
         ensure!(!grants.is_empty(), "the token needs a grant, such as read=*");
         let rights = Arc::new(Rights { name: name.into(), grants });
-        ensure!(self.0.insert(Credential(Some(hash)), rights).is_none(), "an earlier line has this hash");
+        ensure!(
+            self.0.insert(Credential(Some(hash)), rights).is_none(),
+            "an earlier line has this hash"
+        );
         Ok(())
     }
 }
@@ -52,7 +57,9 @@ impl std::fmt::Debug for Tokens {
 /// A random token, and its line for the file.
 pub fn new_token(name: &str, grants: &[Grant]) -> io::Result<(String, String)> {
     let random = ring::rand::generate::<[u8; 24]>(&SystemRandom::new());
-    let token = hex::encode(random.map_err(|_| io::Error::other("the system gave no randomness"))?.expose());
+    let token = hex::encode(
+        random.map_err(|_| io::Error::other("the system gave no randomness"))?.expose(),
+    );
     let hash = hex::encode(Credential::of(token.as_bytes()).0.unwrap_or_default());
     Ok((token, format!("{name} sha256:{hash} {}", grants.iter().join(" "))))
 }
@@ -64,13 +71,24 @@ mod tests {
 
     #[test]
     fn a_file_works_however_it_was_saved() {
-        let (token, line) = new_token("订单", &["write=a:*".parse().unwrap(), "READ=b".parse().unwrap()]).unwrap();
+        let (token, line) =
+            new_token("订单", &["write=a:*".parse().unwrap(), "READ=b".parse().unwrap()]).unwrap();
         let text = format!("\u{feff}# ours\r\n\r\n\t{}  # new\r\n", line.replace(' ', " \t"));
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for file in [line.as_bytes(), text.as_bytes(), &utf16] {
-            let rights = Tokens::parse(file).unwrap().get(Credential::of(token.as_bytes())).unwrap();
-            let asked = [(Right::Read, "a:1"), (Right::Read, "b"), (Right::Write, "b"), (Right::Read, "b1"), (Right::Read, "a")];
-            assert_eq!(asked.map(|(right, key)| rights.allow(right, key)), [true, true, false, false, false]);
+            let rights =
+                Tokens::parse(file).unwrap().get(Credential::of(token.as_bytes())).unwrap();
+            let asked = [
+                (Right::Read, "a:1"),
+                (Right::Read, "b"),
+                (Right::Write, "b"),
+                (Right::Read, "b1"),
+                (Right::Read, "a"),
+            ];
+            assert_eq!(
+                asked.map(|(right, key)| rights.allow(right, key)),
+                [true, true, false, false, false]
+            );
             assert_eq!(rights.name, "订单");
         }
     }
@@ -79,7 +97,14 @@ mod tests {
     fn an_error_gives_the_line_and_none_of_its_words() {
         let hash = format!("sha256:{}", "ab".repeat(32));
         let twice = format!("a {hash} read=*\nsecret {hash} read=*");
-        for lines in ["\nsecret", "\nname secret read=*", &format!("\nsecret {hash}"), &format!("\na {hash} secret"), &format!("\na {hash} read=*secret"), &twice] {
+        for lines in [
+            "\nsecret",
+            "\nname secret read=*",
+            &format!("\nsecret {hash}"),
+            &format!("\na {hash} secret"),
+            &format!("\na {hash} read=*secret"),
+            &twice,
+        ] {
             let error = format!("{:#}", Tokens::parse(lines.as_bytes()).unwrap_err());
             assert!(error.starts_with("line 2: ") && !error.contains("secret"), "{error}");
         }

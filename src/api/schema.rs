@@ -37,7 +37,8 @@ impl Schema {
         let mut schema = Self::default();
         for file in FileDescriptorSet::decode(DESCRIPTORS).expect("the build wrote them").file {
             for service in &file.service {
-                let names = service.method.iter().map(|it| format!("{}/{}", service.name(), it.name()));
+                let names =
+                    service.method.iter().map(|it| format!("{}/{}", service.name(), it.name()));
                 schema.rpcs.extend(names.map(|name| (format!("/{}.{name}", file.package()), name)));
             }
             file.message_type.iter().for_each(|it| schema.add(&format!(".{}", file.package()), it));
@@ -52,9 +53,18 @@ impl Schema {
         message.nested_type.iter().for_each(|nested| self.add(&name, nested));
         let fields = message.field.iter().map(|field| {
             let is_list = field.label() == Label::Repeated;
-            let weight = if field.type_name() == ".fourfold.v1.Command" { COMMAND_ITEMS } else { 1 };
-            let is_packed = is_list && ![Type::Message, Type::String, Type::Bytes].contains(&field.r#type());
-            (field.number() as u32, Shape { items: weight * usize::from(is_list), is_packed, message: field.type_name().into() })
+            let weight =
+                if field.type_name() == ".fourfold.v1.Command" { COMMAND_ITEMS } else { 1 };
+            let is_packed =
+                is_list && ![Type::Message, Type::String, Type::Bytes].contains(&field.r#type());
+            (
+                field.number() as u32,
+                Shape {
+                    items: weight * usize::from(is_list),
+                    is_packed,
+                    message: field.type_name().into(),
+                },
+            )
         });
         self.messages.insert(name.clone(), fields.collect());
     }
@@ -73,7 +83,9 @@ impl Schema {
             };
             let body = bytes.split_off(..len)?;
             match fields.get(&number) {
-                Some(shape) if shape.is_packed => *items += body.iter().filter(|it| it.is_ascii()).count().max(1),
+                Some(shape) if shape.is_packed => {
+                    *items += body.iter().filter(|it| it.is_ascii()).count().max(1)
+                }
                 Some(shape) => {
                     *items += shape.items;
                     self.count(&shape.message, body, items);
@@ -98,7 +110,8 @@ pub fn check_items<M: prost::Name>(bytes: &[u8]) -> Result<()> {
         SCHEMA.count(&format!(".{}", M::full_name()), bytes, &mut items);
     }
     if items > ITEMS_MAX {
-        return Err(Reason::TooLarge.error(format!("the request's lists are over the limit of {ITEMS_MAX} items")));
+        return Err(Reason::TooLarge
+            .error(format!("the request's lists are over the limit of {ITEMS_MAX} items")));
     }
     Ok(())
 }

@@ -46,16 +46,20 @@ pub struct Salvage {
 }
 
 fn report(what: &str, Census { index, keys, blocks, records }: Census) -> anyhow::Result<ExitCode> {
-    println!("{what}: a checkpoint at record {index} with {keys} keys and {blocks} blocks of entries, and {records} later records");
+    println!(
+        "{what}: a checkpoint at record {index} with {keys} keys and {blocks} blocks of entries, and {records} later records"
+    );
     Ok(ExitCode::SUCCESS)
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn backup(Backup { target, directory }: Backup) -> anyhow::Result<ExitCode> {
     let remote = target.connect().await?;
-    let mut pieces = remote.open::<_, BackupResponse>("AdminService/Backup", BackupRequest {}).await?;
+    let mut pieces =
+        remote.open::<_, BackupResponse>("AdminService/Backup", BackupRequest {}).await?;
     let mut receiver = Receiver::create(&directory)?;
-    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")?;
+    let style =
+        ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")?;
     let progress = ProgressBar::no_length().with_style(style);
     let unfinished = || format!("{} is not a whole backup", directory.display());
     while let Some(piece) = pieces.message().await.map_err(Error::from).with_context(unfinished)? {

@@ -87,7 +87,13 @@ pub struct Flags {
     log: String,
 
     /// How to write the log
-    #[arg(long, env = "FOURFOLD_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(
+        long,
+        env = "FOURFOLD_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
     log_format: LogFormat,
 
     /// An OpenTelemetry collector's gRPC address, for the spans of calls that carry a traceparent
@@ -156,7 +162,11 @@ impl Flags {
         // As in Redis, a limit of 0 is none.
         let max_memory = self.max_memory.map(|size| size.0).filter(|&bytes| bytes > 0);
         let defaults = Settings::new(self.data_dir.clone(), max_memory);
-        let tokens = self.access.tokens.clone().map(|path| watch_files(vec![path], |it| Tokens::parse(&it[0])));
+        let tokens = self
+            .access
+            .tokens
+            .clone()
+            .map(|path| watch_files(vec![path], |it| Tokens::parse(&it[0])));
         Ok(Settings {
             gate: tokens.transpose()?.map_or_else(Gate::default, Gate::new),
             min_free_disk: self.min_free_disk.map(|size| size.0),
@@ -173,25 +183,37 @@ impl Flags {
     }
 
     fn listen(&self) -> anyhow::Result<Listen> {
-        let AccessFlags { tls_cert, tls_key, tls_client_ca, allow_unauthenticated, .. } = &self.access;
+        let AccessFlags { tls_cert, tls_key, tls_client_ca, allow_unauthenticated, .. } =
+            &self.access;
         let tls = tls_cert.clone().zip(tls_key.clone());
         Ok(Listen {
             grpc: self.listen.clone(),
             resp: self.resp_listen.clone(),
             metrics: self.metrics_listen.clone(),
-            tls: tls.map(|(cert, key)| ServerTls::watch(cert, key, tls_client_ca.clone())).transpose()?,
+            tls: tls
+                .map(|(cert, key)| ServerTls::watch(cert, key, tls_client_ca.clone()))
+                .transpose()?,
             allow_unauthenticated: *allow_unauthenticated,
             max_connections: connections_allowed(self.max_connections.get().into()),
             drain_time: self.drain_time,
-            traces: self.otlp_endpoint.as_deref().map(Traces::exported_to).transpose()?.unwrap_or_default(),
+            traces: self
+                .otlp_endpoint
+                .as_deref()
+                .map(Traces::exported_to)
+                .transpose()?
+                .unwrap_or_default(),
         })
     }
 
     fn start_log(&self) -> anyhow::Result<()> {
         // Asked for everything, the transport's libraries would show the bytes of headers.
-        let quiet = ["h2", "hyper", "rustls", "tonic", "tower", "lsm_tree", "sfa", "openraft"].map(|it| format!("{it}=warn,"));
+        let quiet = ["h2", "hyper", "rustls", "tonic", "tower", "lsm_tree", "sfa", "openraft"]
+            .map(|it| format!("{it}=warn,"));
         let filter = EnvFilter::try_new(quiet.concat() + &self.log)?;
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(std::io::stderr)
+            .with_target(false);
         match self.log_format {
             LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
             LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
@@ -225,7 +247,8 @@ async fn serve(flags: Flags) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let server = Server::start(flags.settings()?, flags.listen()?).await?;
-    let [resp, metrics] = [server.resp_address()?, server.metrics_address()?].map(|it| it.map(tracing::field::display));
+    let [resp, metrics] = [server.resp_address()?, server.metrics_address()?]
+        .map(|it| it.map(tracing::field::display));
     tracing::info!(data_dir = ?flags.data_dir, grpc = %server.grpc_address()?, resp, metrics, "ready");
     let shutdown = async {
         tokio::select! {

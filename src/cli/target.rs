@@ -30,7 +30,10 @@ pub struct Target {
 
 impl Target {
     pub async fn connect(&self) -> anyhow::Result<Remote> {
-        let tls = ClientTls { ca: self.cacert.clone(), cert_and_key: self.cert.clone().zip(self.key.clone()) };
+        let tls = ClientTls {
+            ca: self.cacert.clone(),
+            cert_and_key: self.cert.clone().zip(self.key.clone()),
+        };
         let tls = Some(tls).filter(|it| it.ca.is_some() || it.cert_and_key.is_some());
         Remote::connect(&self.addr, &Dial { tls, token: self.token.clone() }).await
     }

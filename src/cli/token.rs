@@ -26,7 +26,12 @@ pub struct Flags {
 pub fn run(Flags { tokens, name, grants }: Flags) -> anyhow::Result<ExitCode> {
     let is_word = !name.is_empty() && !name.starts_with('#') && !name.contains(char::is_whitespace);
     ensure!(is_word, "a token's name is one word, and does not start with #");
-    let mut file = fs_err::OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(&tokens)?;
+    let mut file = fs_err::OpenOptions::new()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&tokens)?;
     let mut text = String::new();
     file.read_to_string(&mut text)?;
     Tokens::parse(text.as_bytes()).with_context(|| format!("cannot use {}", tokens.display()))?;

@@ -40,7 +40,10 @@ struct Sample {
 
 impl Sample {
     async fn take(remote: &Remote) -> Result<Self> {
-        Ok(Self { status: remote.unary("AdminService/Status", StatusRequest {}).await?, time: Instant::now() })
+        Ok(Self {
+            status: remote.unary("AdminService/Status", StatusRequest {}).await?,
+            time: Instant::now(),
+        })
     }
 }
 
@@ -66,7 +69,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 }
 
 async fn view(remote: &Remote, before: &mut Sample, rows: u32) -> Result<String> {
-    let (now, request) = (Sample::take(remote).await?, OverviewRequest { keys: rows, groups: rows });
+    let (now, request) =
+        (Sample::take(remote).await?, OverviewRequest { keys: rows, groups: rows });
     let overview: OverviewResponse = remote.unary("AdminService/Overview", request).await?;
     let summary = summary(before, &now);
     *before = now;
@@ -75,15 +79,21 @@ async fn view(remote: &Remote, before: &mut Sample, rows: u32) -> Result<String>
         "{summary}\nLargest keys{sampled}\n{}\n\nGroups ({})\n{}\n",
         table(["KEY", "TYPE", "MEMORY", "ENTRIES"], 2..4, overview.keys.iter().map(key_row)),
         overview.group_count(),
-        table(["KEY", "GROUP", "LAG", "PENDING", "OLDEST", "DEAD", "CONSUMERS (PENDING)"], 2..6, overview.groups.iter().map(group_row)),
+        table(
+            ["KEY", "GROUP", "LAG", "PENDING", "OLDEST", "DEAD", "CONSUMERS (PENDING)"],
+            2..6,
+            overview.groups.iter().map(group_row)
+        ),
     ))
 }
 
 fn summary(before: &Sample, Sample { status, time }: &Sample) -> String {
     let rate = |count: fn(&StatusResponse) -> u64| {
-        (count(status).saturating_sub(count(&before.status)) as f64 / (*time - before.time).as_secs_f64()) as u64
+        (count(status).saturating_sub(count(&before.status)) as f64
+            / (*time - before.time).as_secs_f64()) as u64
     };
-    let limit = status.max_memory_bytes.map(|it| format!(" of {}", ByteSize(it))).unwrap_or_default();
+    let limit =
+        status.max_memory_bytes.map(|it| format!(" of {}", ByteSize(it))).unwrap_or_default();
     format!(
         "{} calls/s   {} records/s   {}/s logged   {} subscriptions\n{}{limit} in memory   {} of disk free\n",
         rate(StatusResponse::calls),
@@ -101,12 +111,18 @@ fn name(text: &str) -> String {
 
 fn key_row(key: &KeyOverview) -> [String; 4] {
     let size = |bytes: Option<u64>| bytes.map(|it| ByteSize(it).to_string()).unwrap_or_default();
-    [name(&key.key), format!("{:?}", key.r#type()).to_lowercase(), size(key.memory_bytes), size(key.entry_bytes)]
+    [
+        name(&key.key),
+        format!("{:?}", key.r#type()).to_lowercase(),
+        size(key.memory_bytes),
+        size(key.entry_bytes),
+    ]
 }
 
 fn group_row(overview: &GroupOverview) -> [String; 7] {
     let group = overview.group.clone().unwrap_or_default();
-    let named = overview.consumers.iter().map(|it| format!("{} ({})", name(&it.name), it.pending()));
+    let named =
+        overview.consumers.iter().map(|it| format!("{} ({})", name(&it.name), it.pending()));
     let others = group.consumers().saturating_sub(overview.consumers.len() as u64);
     [
         name(&overview.key),
@@ -119,9 +135,16 @@ fn group_row(overview: &GroupOverview) -> [String; 7] {
     ]
 }
 
-fn table<const N: usize>(header: [&str; N], numbers: std::ops::Range<usize>, rows: impl Iterator<Item = [String; N]>) -> String {
+fn table<const N: usize>(
+    header: [&str; N],
+    numbers: std::ops::Range<usize>,
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    table.column_iter_mut().filter(|it| numbers.contains(&it.index)).for_each(|it| it.set_cell_alignment(CellAlignment::Right));
+    table
+        .column_iter_mut()
+        .filter(|it| numbers.contains(&it.index))
+        .for_each(|it| it.set_cell_alignment(CellAlignment::Right));
     table.trim_fmt()
 }

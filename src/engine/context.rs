@@ -38,7 +38,13 @@ impl<'a> Context<'a> {
         now_ms: u64,
         reply_bytes: u64,
     ) -> Self {
-        Self { engine, shards: shards.collect(), now_ms, reply_bytes_left: Cell::new(reply_bytes), growth_bytes_left: Cell::new(None) }
+        Self {
+            engine,
+            shards: shards.collect(),
+            now_ms,
+            reply_bytes_left: Cell::new(reply_bytes),
+            growth_bytes_left: Cell::new(None),
+        }
     }
 
     pub fn now_ms(&self) -> u64 {

@@ -41,8 +41,15 @@ impl<T: Ord> Top<T> {
 
 impl Engine {
     /// It blocks.
-    pub fn overview(&self, request: OverviewRequest, now_ms: u64, shows: impl Fn(&str) -> bool) -> Result<OverviewResponse> {
-        for (field, asked, limit) in [("keys", request.keys, KEYS_MAX), ("groups", request.groups, GROUPS_MAX)] {
+    pub fn overview(
+        &self,
+        request: OverviewRequest,
+        now_ms: u64,
+        shows: impl Fn(&str) -> bool,
+    ) -> Result<OverviewResponse> {
+        for (field, asked, limit) in
+            [("keys", request.keys, KEYS_MAX), ("groups", request.groups, GROUPS_MAX)]
+        {
             if asked > limit {
                 return Err(Reason::TooLarge.error(format!("{field} is over the limit of {limit}")));
             }
@@ -55,34 +62,68 @@ impl Engine {
         Ok(response)
     }
 
-    fn add_keys(&self, response: &mut OverviewResponse, count: usize, shows: &impl Fn(&str) -> bool) {
+    fn add_keys(
+        &self,
+        response: &mut OverviewResponse,
+        count: usize,
+        shows: &impl Fn(&str) -> bool,
+    ) {
         let mut largest = Top(BinaryHeap::new(), count);
         let per_shard = KEYS_LOOKED_AT / self.shards.len();
-        response.keys_sampled = !self.walk(|it, from| Box::new(it.scan_from(from)), per_shard, |object| {
-            let memory = object.value.heap_bytes() as u64;
-            let entries = if let Value::Stream(it) = &object.value { Some(it.entries().bytes()) } else { None };
-            if shows(object.key()) {
-                let item = || (object.key().to_owned(), object.value.key_type().into(), memory, entries);
-                largest.offer(memory + entries.unwrap_or(0), item);
-            }
-        });
-        let overview = |(key, r#type, memory, entry_bytes)| KeyOverview { key, r#type, memory_bytes: Some(memory), entry_bytes };
+        response.keys_sampled = !self.walk(
+            |it, from| Box::new(it.scan_from(from)),
+            per_shard,
+            |object| {
+                let memory = object.value.heap_bytes() as u64;
+                let entries = if let Value::Stream(it) = &object.value {
+                    Some(it.entries().bytes())
+                } else {
+                    None
+                };
+                if shows(object.key()) {
+                    let item = || {
+                        (object.key().to_owned(), object.value.key_type().into(), memory, entries)
+                    };
+                    largest.offer(memory + entries.unwrap_or(0), item);
+                }
+            },
+        );
+        let overview = |(key, r#type, memory, entry_bytes)| KeyOverview {
+            key,
+            r#type,
+            memory_bytes: Some(memory),
+            entry_bytes,
+        };
         response.keys = largest.into_sorted().map(overview).collect();
     }
 
-    fn add_groups(&self, response: &mut OverviewResponse, count: usize, now_ms: u64, shows: &impl Fn(&str) -> bool) {
+    fn add_groups(
+        &self,
+        response: &mut OverviewResponse,
+        count: usize,
+        now_ms: u64,
+        shows: &impl Fn(&str) -> bool,
+    ) {
         let (mut slowest, mut seen) = (Top::<[CompactString; 2]>(BinaryHeap::new(), count), 0);
-        self.walk(|it, from| Box::new(it.grouped_from(from)), usize::MAX, |object| {
-            let Value::Stream(stream) = &object.value else { return };
-            for (name, group) in stream.groups().iter_from("").filter(|_| shows(object.key())) {
-                // An exact lag can read the disk, so only the chosen groups get one.
-                let lag = stream.entries().estimate_after(group.progress().last_delivered, u64::MAX);
-                slowest.offer(lag + group.pending().len(), || [object.key().into(), name.into()]);
-                seen += 1;
-            }
-        });
+        self.walk(
+            |it, from| Box::new(it.grouped_from(from)),
+            usize::MAX,
+            |object| {
+                let Value::Stream(stream) = &object.value else { return };
+                for (name, group) in stream.groups().iter_from("").filter(|_| shows(object.key())) {
+                    // An exact lag can read the disk, so only the chosen groups get one.
+                    let lag =
+                        stream.entries().estimate_after(group.progress().last_delivered, u64::MAX);
+                    slowest
+                        .offer(lag + group.pending().len(), || [object.key().into(), name.into()]);
+                    seen += 1;
+                }
+            },
+        );
         let mut bytes = response.encoded_len();
-        let groups = slowest.into_sorted().filter_map(|[key, name]| self.group_overview(&key, &name, now_ms));
+        let groups = slowest
+            .into_sorted()
+            .filter_map(|[key, name]| self.group_overview(&key, &name, now_ms));
         response.groups.extend(groups.take_while(|group| {
             bytes += group.encoded_len();
             bytes < REPLY_BYTES
@@ -99,14 +140,23 @@ impl Engine {
                 key: key.into(),
                 group: Some(group_info(stream, (name, group)).ok()?),
                 oldest_pending_age: oldest.map(|id| time::duration(now_ms.saturating_sub(id.ms))),
-                consumers: group.consumers_from("").take(CONSUMERS).map(|it| consumer_info(group, it, now_ms)).collect(),
+                consumers: group
+                    .consumers_from("")
+                    .take(CONSUMERS)
+                    .map(|it| consumer_info(group, it, now_ms))
+                    .collect(),
             })
         });
         overview.ok()?
     }
 
     /// Returns false if a shard had more than `per_shard` objects, and some were left out.
-    fn walk(&self, objects_from: fn(&Shard, u64) -> Objects, per_shard: usize, mut visit: impl FnMut(&Object)) -> bool {
+    fn walk(
+        &self,
+        objects_from: fn(&Shard, u64) -> Objects,
+        per_shard: usize,
+        mut visit: impl FnMut(&Object),
+    ) -> bool {
         let mut is_whole = true;
         for shard in &self.shards {
             let mut next = Some(0);

@@ -22,9 +22,13 @@ impl Reach {
         let mut keys = Vec::new();
         for command in commands.iter().filter(|it| it.effect() != Effect::Read) {
             match &command.request {
-                Some(Request::StreamNack(nack)) => keys.push((nack.key.as_str().into(), Groups::One(nack.group.as_str().into()))),
+                Some(Request::StreamNack(nack)) => {
+                    keys.push((nack.key.as_str().into(), Groups::One(nack.group.as_str().into())))
+                }
                 Some(Request::KeyCopy(copy)) => keys.push((copy.key.as_str().into(), Groups::All)),
-                Some(Request::KeyRename(rename)) => keys.push((rename.key.as_str().into(), Groups::All)),
+                Some(Request::KeyRename(rename)) => {
+                    keys.push((rename.key.as_str().into(), Groups::All))
+                }
                 _ => keys.extend(command.keys().targets().map(|key| (key.into(), Groups::None))),
             }
         }
@@ -50,7 +54,8 @@ impl Handler for Reach {
                 Groups::One(name) => stream.groups().get(name).into_iter().collect(),
                 Groups::All => stream.groups().iter_from("").map(|(_, group)| group).collect(),
             };
-            reached.extend(groups.into_iter().filter_map(|it| it.policy()?.dead_letter_key.as_ref()));
+            reached
+                .extend(groups.into_iter().filter_map(|it| it.policy()?.dead_letter_key.as_ref()));
         }
         ready(reached.into_iter().cloned().collect())
     }

@@ -108,7 +108,8 @@ impl Value {
             Self::Sketch(sketch) => sketch.as_bytes().len() as u64,
             Self::Geo(set) => MEMBER_BYTES * set.len() as u64,
             Self::Stream(stream) => {
-                let pending: u64 = stream.groups().iter_from("").map(|it| it.1.pending().len()).sum();
+                let pending: u64 =
+                    stream.groups().iter_from("").map(|it| it.1.pending().len()).sum();
                 stream.entries().len() / 2 + PENDING_BYTES * (pending + stream.delayed().len())
             }
         }

@@ -39,7 +39,9 @@ pub struct Edge {
 pub fn credential(headers: &HeaderMap) -> Credential {
     let header = headers.get(http::header::AUTHORIZATION).map(|value| value.as_bytes());
     match header.and_then(|value| value.split_at_checked("Bearer ".len())) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"Bearer ") => Credential::of(token.trim_ascii()),
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"Bearer ") => {
+            Credential::of(token.trim_ascii())
+        }
         _ => Credential::default(),
     }
 }
@@ -66,7 +68,8 @@ impl Edge {
         admission: api::Result<()>,
     ) -> Result<Response<Reply>, Infallible> {
         let started = Instant::now();
-        let (rpc, deadline) = (schema::rpc_name(request.uri().path()), deadline(request.headers(), started));
+        let (rpc, deadline) =
+            (schema::rpc_name(request.uri().path()), deadline(request.headers(), started));
         let trace = rpc.and_then(|rpc| self.traces.start(rpc, request.headers()));
         let log_span = trace.as_ref().map_or_else(tracing::Span::none, |it| it.log_span.clone());
 
@@ -75,7 +78,12 @@ impl Edge {
             match rpc {
                 Some(_) => self.serve(request).await,
                 // Health and reflection are open to all, and show no data.
-                None => Ok(self.routes.clone().call(request).await.unwrap_or_else(|never| match never {})),
+                None => Ok(self
+                    .routes
+                    .clone()
+                    .call(request)
+                    .await
+                    .unwrap_or_else(|never| match never {})),
             }
         };
         let answered = tokio::select! {
@@ -87,7 +95,10 @@ impl Edge {
 
         if let Some(rpc) = rpc {
             // A call that fails before its first message has its status among the headers.
-            let code = response.headers().get("grpc-status").map_or(Code::Ok, |it| Code::from_bytes(it.as_bytes()));
+            let code = response
+                .headers()
+                .get("grpc-status")
+                .map_or(Code::Ok, |it| Code::from_bytes(it.as_bytes()));
             self.node.meters.count_call(rpc, code, started.elapsed());
             tracing::debug!(parent: &log_span, rpc, ?code, time = ?started.elapsed(), "answered");
             trace.into_iter().for_each(|trace| trace.end(code));
@@ -123,7 +134,12 @@ impl Edge {
                 _ => (len + piece.len()).saturating_sub(PREFIX_BYTES),
             };
             if announced > REQUEST_BYTES_MAX {
-                return Err(Error::too_large("the request", format!("{announced} bytes"), REQUEST_BYTES_MAX).into());
+                return Err(Error::too_large(
+                    "the request",
+                    format!("{announced} bytes"),
+                    REQUEST_BYTES_MAX,
+                )
+                .into());
             }
             len += piece.len();
             pieces.push(piece);

@@ -22,8 +22,8 @@ pub use connection::converse;
 use edge::Edge;
 pub use edge::credential;
 pub use remote::{Dial, Remote};
-pub use traces::Traces;
 use services::Front;
+pub use traces::Traces;
 
 use crate::api::REQUEST_BYTES_MAX;
 use crate::api::admin_service_server::AdminServiceServer;
@@ -54,12 +54,19 @@ impl Health {
 }
 
 /// Gives the health to set, and a task that serves until `closing` and the calls then in progress.
-pub fn serve(listener: Listener, node: Arc<Node>, traces: Traces, closing: CancellationToken) -> (Health, impl Future<Output = ()>) {
+pub fn serve(
+    listener: Listener,
+    node: Arc<Node>,
+    traces: Traces,
+    closing: CancellationToken,
+) -> (Health, impl Future<Output = ()>) {
     let (routes, health) = routes(node.clone());
     let edge = Arc::new(Edge { node, routes, traces });
     let task = listener.serve(closing.clone(), move |connection, admission| {
         let edge = edge.clone();
-        converse(connection, closing.clone(), move |request| edge.clone().answer(request, admission.clone()))
+        converse(connection, closing.clone(), move |request| {
+            edge.clone().answer(request, admission.clone())
+        })
     });
     (health, task)
 }

@@ -2,18 +2,18 @@
 
 use anyhow::Context;
 use prost::{Message, Name};
-use tonic::metadata::AsciiMetadataValue;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
+use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Status, Streaming};
 
 use super::Codec;
 use super::connection::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
-use crate::net::ClientTls;
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::*;
+use crate::net::ClientTls;
 
 const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
@@ -76,11 +76,15 @@ impl Remote {
     /// `address` is `host:port`, or a URL.
     pub async fn connect(address: &str, dial: &Dial) -> anyhow::Result<Self> {
         let header = dial.token.as_ref().map(|token| format!("Bearer {}", token.trim()).parse());
-        let mut authorization: Option<AsciiMetadataValue> = header.transpose().context("the token is not ASCII text")?;
+        let mut authorization: Option<AsciiMetadataValue> =
+            header.transpose().context("the token is not ASCII text")?;
         authorization.iter_mut().for_each(|header| header.set_sensitive(true));
         let connect = async { Ok(endpoint(address, dial.tls.as_ref())?.connect().await?) };
         let channel = connect.await.map_err(|error: anyhow::Error| root_cause(&*error));
-        Ok(Self { channel: channel.with_context(|| format!("cannot reach Fourfold at {address}"))?, authorization })
+        Ok(Self {
+            channel: channel.with_context(|| format!("cannot reach Fourfold at {address}"))?,
+            authorization,
+        })
     }
 
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Response> {

@@ -16,7 +16,9 @@ use crate::node::{Budget, Charge};
 const COUNTED_BYTES: usize = 4096;
 
 pub fn past_deadline() -> Status {
-    Status::deadline_exceeded("the call's deadline has passed; a write may or may not have been made")
+    Status::deadline_exceeded(
+        "the call's deadline has passed; a write may or may not have been made",
+    )
 }
 
 pub struct Reply {
@@ -55,17 +57,27 @@ impl http_body::Body for Reply {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         if self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
             if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
                 return Poll::Ready(frame.map(|frame| Ok(frame?.map_data(|it| self.charged(it)))));
             }
             let Some(deadline) = self.deadline else { return Poll::Pending };
-            ready!(self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline))).as_mut().poll(context));
+            ready!(
+                self.timer
+                    .get_or_insert_with(|| Box::pin(sleep_until(deadline)))
+                    .as_mut()
+                    .poll(context)
+            );
         }
         (self.body, self.deadline) = (Body::empty(), None);
         let mut trailers = HeaderMap::new();
-        Poll::Ready(Some(past_deadline().add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
+        Poll::Ready(Some(
+            past_deadline().add_header(&mut trailers).map(|()| Frame::trailers(trailers)),
+        ))
     }
 
     fn is_end_stream(&self) -> bool {

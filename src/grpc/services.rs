@@ -173,8 +173,13 @@ impl admin_service_server::AdminService for Front {
         Ok(Response::new(self.open(request).0.status()?))
     }
 
-    async fn checkpoint(&self, request: Request<CheckpointRequest>) -> Answered<CheckpointResponse> {
-        Ok(Response::new(CheckpointResponse { index: Some(self.open(request).0.checkpoint().await?) }))
+    async fn checkpoint(
+        &self,
+        request: Request<CheckpointRequest>,
+    ) -> Answered<CheckpointResponse> {
+        Ok(Response::new(CheckpointResponse {
+            index: Some(self.open(request).0.checkpoint().await?),
+        }))
     }
 
     async fn overview(&self, request: Request<OverviewRequest>) -> Answered<OverviewResponse> {

@@ -35,7 +35,10 @@ impl Extractor for Headers<'_> {
 impl Traces {
     /// Sends spans to a collector's gRPC port. Those that do not fit the SDK's queue are dropped.
     pub fn exported_to(address: &str) -> anyhow::Result<Self> {
-        let exporter = SpanExporter::builder().with_tonic().with_endpoint(super::remote::url(address, false)).build();
+        let exporter = SpanExporter::builder()
+            .with_tonic()
+            .with_endpoint(super::remote::url(address, false))
+            .build();
         let provider = SdkTracerProvider::builder()
             .with_resource(Resource::builder().with_service_name("fourfold").build())
             .with_batch_exporter(exporter.context("cannot use --otlp-endpoint")?);
@@ -55,10 +58,16 @@ impl Traces {
         let ids = Some(parent.span().span_context().clone()).filter(|it| it.is_valid())?;
         let exported = self.0.as_ref().map(|provider| {
             let (tracer, name) = (provider.tracer("fourfold"), format!("fourfold.v1.{rpc}"));
-            let attributes = [KeyValue::new("rpc.system", "grpc"), KeyValue::new("rpc.method", name.clone())];
-            tracer.span_builder(name).with_kind(SpanKind::Server).with_attributes(attributes).start_with_context(&tracer, &parent)
+            let attributes =
+                [KeyValue::new("rpc.system", "grpc"), KeyValue::new("rpc.method", name.clone())];
+            tracer
+                .span_builder(name)
+                .with_kind(SpanKind::Server)
+                .with_attributes(attributes)
+                .start_with_context(&tracer, &parent)
         });
-        let log_span = tracing::info_span!("call", trace_id = %ids.trace_id(), parent_id = %ids.span_id());
+        let log_span =
+            tracing::info_span!("call", trace_id = %ids.trace_id(), parent_id = %ids.span_id());
         Some(Box::new(Trace { log_span, exported }))
     }
 }

@@ -19,8 +19,10 @@ use super::ServerTls;
 use crate::api::{Reason, Result};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)).with_retries(3);
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
 /// The wait after a failed accept.
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -40,7 +42,11 @@ pub struct Seats {
 
 impl Seats {
     pub fn new(limit: usize) -> Self {
-        Self { seats: Semaphore::new(limit).into(), standing: Semaphore::new(STANDING_ROOM).into(), limit }
+        Self {
+            seats: Semaphore::new(limit).into(),
+            standing: Semaphore::new(STANDING_ROOM).into(),
+            limit,
+        }
     }
 
     pub fn taken(&self) -> usize {
@@ -57,7 +63,11 @@ pub struct Listener {
 impl Listener {
     pub async fn bind(address: &str, tls: Option<ServerTls>, seats: Seats) -> anyhow::Result<Self> {
         let socket = TcpListener::bind(address).await;
-        Ok(Self { socket: socket.with_context(|| format!("cannot listen on {address}"))?, tls, seats })
+        Ok(Self {
+            socket: socket.with_context(|| format!("cannot listen on {address}"))?,
+            tls,
+            seats,
+        })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -73,28 +83,37 @@ impl Listener {
     ) where
         F: Future<Output = io::Result<()>> + Send,
     {
-        let (Self { socket, tls, seats }, converse, mut tasks) = (self, Arc::new(converse), JoinSet::new());
+        let (Self { socket, tls, seats }, converse, mut tasks) =
+            (self, Arc::new(converse), JoinSet::new());
         loop {
             let accepted = tokio::select! {
                 () = closing.cancelled() => break,
                 Some(_) = tasks.join_next() => continue,
                 accepted = socket.accept() => accepted,
             };
-            let Ok((stream, peer)) = accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept")) else {
+            let Ok((stream, peer)) =
+                accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept"))
+            else {
                 tokio::time::sleep(PAUSE).await;
                 continue;
             };
-            let (place, admission, time) = if let Ok(seat) = seats.seats.clone().try_acquire_owned() {
+            let (place, admission, time) = if let Ok(seat) = seats.seats.clone().try_acquire_owned()
+            {
                 (seat, Ok(()), Duration::MAX)
             } else if let Ok(place) = seats.standing.clone().try_acquire_owned() {
-                let message = format!("the server has {} connections, which is its --max-connections", seats.limit);
+                let message = format!(
+                    "the server has {} connections, which is its --max-connections",
+                    seats.limit
+                );
                 (place, Err(Reason::Overloaded.error(message)), STANDING_TIME)
             } else {
                 continue;
             };
             let (converse, tls) = (converse.clone(), tls.clone());
             tasks.spawn(async move {
-                let talk = async { Box::pin(converse(Box::pin(set_up(stream, tls)).await?, admission)).await };
+                let talk = async {
+                    Box::pin(converse(Box::pin(set_up(stream, tls)).await?, admission)).await
+                };
                 if let Ok(Err(error)) = timeout(time, talk).await {
                     tracing::debug!(%peer, %error, "a connection failed");
                 }

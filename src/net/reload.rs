@@ -29,10 +29,12 @@ pub fn watch_files<T: Send + Sync + 'static>(
     let read = move || -> Result<Vec<Vec<u8>>, String> {
         paths.iter().map(fs_err::read).collect::<io::Result<_>>().map_err(|it| it.to_string())
     };
-    let load = move |contents: &Result<Vec<_>, _>| parse(&contents.clone().map_err(anyhow::Error::msg)?);
+    let load =
+        move |contents: &Result<Vec<_>, _>| parse(&contents.clone().map_err(anyhow::Error::msg)?);
 
     let mut tried = read();
-    let (sender, receiver) = watch::channel(load(&tried).with_context(|| format!("cannot use {files}"))?);
+    let (sender, receiver) =
+        watch::channel(load(&tried).with_context(|| format!("cannot use {files}"))?);
     std::thread::Builder::new().name("reload".into()).spawn(move || {
         let (mut seen, mut has_failed) = (tried.clone(), false);
         while !sender.is_closed() {
@@ -48,7 +50,11 @@ pub fn watch_files<T: Send + Sync + 'static>(
             has_failed = loaded.is_err();
             match loaded {
                 Ok(()) => tracing::info!(files, "reloaded"),
-                Err(error) => tracing::error!(files, error = format!("{error:#}"), "cannot reload; the old contents stay in force"),
+                Err(error) => tracing::error!(
+                    files,
+                    error = format!("{error:#}"),
+                    "cannot reload; the old contents stay in force"
+                ),
             }
         }
     })?;

@@ -35,8 +35,15 @@ impl ServerTls {
     }
 }
 
-fn server_config(cert: &[u8], key: &[u8], client_ca: Option<&Vec<u8>>) -> anyhow::Result<Arc<ServerConfig>> {
-    #[expect(deprecated, reason = "the other provider, with post-quantum key exchange, takes minutes to build")]
+fn server_config(
+    cert: &[u8],
+    key: &[u8],
+    client_ca: Option<&Vec<u8>>,
+) -> anyhow::Result<Arc<ServerConfig>> {
+    #[expect(
+        deprecated,
+        reason = "the other provider, with post-quantum key exchange, takes minutes to build"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = match client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
@@ -49,7 +56,9 @@ fn server_config(cert: &[u8], key: &[u8], client_ca: Option<&Vec<u8>>) -> anyhow
     // The parser's own errors can quote a line of the key.
     let key = PrivateKeyDer::from_pem_slice(without_bom(key)).ok();
     let key = key.context("the key's file has no unencrypted private key in PEM")?;
-    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?.with_client_cert_verifier(verifier);
+    let builder = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier);
     let mut config = builder.with_single_cert(certificates(cert, "the certificate's")?, key)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(config.into())

@@ -16,7 +16,11 @@ impl Caller {
     /// Returns once a checkpoint holds every write that has been applied, with its last record.
     pub async fn checkpoint(&self) -> Result<u64> {
         self.permit_admin()?;
-        self.node.schedule.request(|store| store.position().index).await.map_err(|_| shutting_down())
+        self.node
+            .schedule
+            .request(|store| store.position().index)
+            .await
+            .map_err(|_| shutting_down())
     }
 
     pub async fn overview(&self, request: OverviewRequest) -> Result<OverviewResponse> {
@@ -28,13 +32,20 @@ impl Caller {
     pub async fn backup(&self) -> Result<impl Stream<Item = Result<BackupResponse>> + use<>> {
         self.permit_admin()?;
         // Each keeps files that would otherwise be deleted.
-        let busy = |_| Reason::Overloaded.error(format!("{BACKUPS_MAX} backups are running, which is the limit"));
+        let busy = |_| {
+            Reason::Overloaded
+                .error(format!("{BACKUPS_MAX} backups are running, which is the limit"))
+        };
         let turn = self.node.backups.clone().try_acquire_owned().map_err(busy)?;
-        let pinned = self.node.schedule.request(|store| store.pin()).await.map_err(|_| shutting_down())?;
-        let pieces = stream::try_unfold((self.node.clone(), pinned?.into_pieces(), turn), async |(node, mut pieces, turn)| {
-            let (piece, pieces) = node.blocking(|_| (pieces.next(), pieces)).await;
-            Ok(piece.transpose()?.map(|piece| (piece, (node, pieces, turn))))
-        });
+        let pinned =
+            self.node.schedule.request(|store| store.pin()).await.map_err(|_| shutting_down())?;
+        let pieces = stream::try_unfold(
+            (self.node.clone(), pinned?.into_pieces(), turn),
+            async |(node, mut pieces, turn)| {
+                let (piece, pieces) = node.blocking(|_| (pieces.next(), pieces)).await;
+                Ok(piece.transpose()?.map(|piece| (piece, (node, pieces, turn))))
+            },
+        );
         Ok(self.guard(Self::permit_admin, pieces))
     }
 }

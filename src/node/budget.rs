@@ -46,7 +46,8 @@ impl Budget {
             return Ok(());
         }
         let (kind, limit) = (self.kind, ByteSize(self.limit));
-        Err(Reason::Overloaded.error(format!("{kind} in flight are over the limit of {limit}; try again soon")))
+        Err(Reason::Overloaded
+            .error(format!("{kind} in flight are over the limit of {limit}; try again soon")))
     }
 
     /// How large a page may be now.

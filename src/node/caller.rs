@@ -9,17 +9,15 @@ use prost::Message;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::queue::Verdict;
 use super::{Charge, Node};
 use crate::access::Credential;
-use super::queue::Verdict;
 use crate::api::command::Request;
 use crate::api::internal::Proposal;
 use crate::api::internal::proposal::Action;
 use crate::api::reply::Response;
 use crate::api::*;
-use crate::engine::{
-    Answer, Effect, Handler, Outcome, Patience, Unready, validate,
-};
+use crate::engine::{Answer, Effect, Handler, Outcome, Patience, Unready, validate};
 
 const REQUEST_ID_BYTES_MAX: usize = 256;
 const LIKELY_PAGE_BYTES: u64 = 1 << 20;
@@ -71,7 +69,10 @@ impl Caller {
         Ok(self.run(Action::Batch(batch), request_id).await?.into_many())
     }
 
-    pub async fn export(&self, request: ExportRequest) -> Result<impl Stream<Item = Result<ExportResponse>> + use<>> {
+    pub async fn export(
+        &self,
+        request: ExportRequest,
+    ) -> Result<impl Stream<Item = Result<ExportResponse>> + use<>> {
         let like = [GetBytesRequest { key: request.key.clone(), ..Default::default() }.into()];
         self.permit(&like)?;
         validate(&request, self.reply_bytes)?;
@@ -84,7 +85,9 @@ impl Caller {
         self.permit(from_ref(&command))?;
         let fetched = async {
             match command.request.clone() {
-                Some(Request::StreamFetch(it)) => self.fetch_blocking(it).await.map(Response::StreamFetch),
+                Some(Request::StreamFetch(it)) => {
+                    self.fetch_blocking(it).await.map(Response::StreamFetch)
+                }
                 Some(Request::StreamFetchGroup(it)) => {
                     self.fetch_group_blocking(it, request_id).await.map(Response::StreamFetchGroup)
                 }
@@ -107,7 +110,8 @@ impl Caller {
             self.read(action).await?
         } else {
             self.permit_reach(action.commands()).await?;
-            let amplifies = self.node.settings.max_memory.is_some() && action.commands().iter().any(Command::amplifies);
+            let amplifies = self.node.settings.max_memory.is_some()
+                && action.commands().iter().any(Command::amplifies);
             // These go one at a time, or each would be promised the same free memory.
             let turn = OptionFuture::from(amplifies.then(|| self.node.amplifying.lock())).await;
             let growth_bytes = turn.as_ref().and_then(|_| self.node.memory_left());
@@ -127,7 +131,11 @@ impl Caller {
             return Err(Error::too_large("request_id", found, REQUEST_ID_BYTES_MAX));
         }
         self.node.check_room(action.effect())?;
-        if action.commands().iter().any(|it| matches!(it.request, Some(Request::StreamFetchGroup(_)))) {
+        if action
+            .commands()
+            .iter()
+            .any(|it| matches!(it.request, Some(Request::StreamFetchGroup(_))))
+        {
             self.node.check_room_to_deliver()?;
         }
         let mut proposal = Proposal { action: Some(action), ..Proposal::default() };

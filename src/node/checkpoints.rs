@@ -69,7 +69,10 @@ impl Schedule {
     }
 
     /// Shows `look` a checkpoint that is cut after this call.
-    pub fn request<T: Send + 'static>(&self, look: impl FnOnce(&Store) -> T + Send + 'static) -> oneshot::Receiver<T> {
+    pub fn request<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Store) -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
         let (reply, seen) = oneshot::channel();
         let mut state = self.state.lock();
         if !state.is_closed {

@@ -37,7 +37,10 @@ impl Clock {
             Some(time_ms) => *time_ms.borrow(),
             None => {
                 let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
-                self.at_least(since_1970.unwrap_or_default().as_millis() as u64, self.started.elapsed())
+                self.at_least(
+                    since_1970.unwrap_or_default().as_millis() as u64,
+                    self.started.elapsed(),
+                )
             }
         }
     }
@@ -74,7 +77,8 @@ mod tests {
     fn time_goes_on_after_a_step_back_until_the_wall_clock_catches_up() {
         let clock = Clock::default();
         let readings = [(500, 0), (600, 10), (590, 20), (640, 70), (780, 210), (800, 230)];
-        let shown = readings.map(|(wall_s, up_s)| clock.at_least(wall_s * 1000, Duration::from_secs(up_s)) / 1000);
+        let shown = readings
+            .map(|(wall_s, up_s)| clock.at_least(wall_s * 1000, Duration::from_secs(up_s)) / 1000);
         assert_eq!(shown, [500, 600, 609, 654, 780, 800]);
     }
 }

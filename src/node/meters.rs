@@ -11,9 +11,23 @@ use tonic::Code;
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 const CODES: [&str; 17] = [
-    "OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS",
-    "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE",
-    "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED",
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
 ];
 
 pub struct Meters {
@@ -56,9 +70,17 @@ impl Meters {
 
     pub fn register(&self, registry: &mut Registry) {
         registry.register("calls", "Calls answered", self.calls.clone());
-        registry.register("call_seconds", "Time to the reply, or to the start of a stream", self.call_seconds.clone());
+        registry.register(
+            "call_seconds",
+            "Time to the reply, or to the start of a stream",
+            self.call_seconds.clone(),
+        );
         registry.register("sync_seconds", "Time of a sync of the log", self.sync_seconds.clone());
-        registry.register("checkpoint_seconds", "Time to save a checkpoint", self.checkpoint_seconds.clone());
+        registry.register(
+            "checkpoint_seconds",
+            "Time to save a checkpoint",
+            self.checkpoint_seconds.clone(),
+        );
         registry.register("logged_bytes", "Bytes written to the log", self.logged_bytes.clone());
     }
 }

@@ -29,12 +29,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use budget::{Budget, Charge, SMALL_BYTES};
 pub use caller::Caller;
-use meters::Meters;
-use room::Disk;
 use checkpoints::Schedule;
 pub use clock::Clock;
 use commit::Pipeline;
+use meters::Meters;
 use queue::Queue;
+use room::Disk;
 pub use settings::{Fsync, Settings};
 use subscriptions::Subscriptions;
 use timers::Alarm;

@@ -31,7 +31,9 @@ impl Caller {
             if keys.is_everything() && !matches!(command.request, Some(Request::KeyScan(_))) {
                 rights.require_everywhere(if writes { Right::Admin } else { Right::Read })?;
             }
-            keys.targets().filter(|_| writes).try_for_each(|key| rights.require(Right::Write, key))?;
+            keys.targets()
+                .filter(|_| writes)
+                .try_for_each(|key| rights.require(Right::Write, key))?;
             keys.iter().try_for_each(|key| rights.require(Right::Read, key))
         })
     }
@@ -50,13 +52,19 @@ impl Caller {
         let censor = |response: &mut Response| {
             if let Response::KeyScan(scan) = response {
                 let rights = self.rights();
-                let shows = |key: &str| rights.as_ref().is_ok_and(|it| it.as_ref().is_none_or(|it| it.allow(Right::Read, key)));
+                let shows = |key: &str| {
+                    rights
+                        .as_ref()
+                        .is_ok_and(|it| it.as_ref().is_none_or(|it| it.allow(Right::Read, key)))
+                };
                 scan.keys.retain(|key| shows(key));
             }
         };
         match &mut answer {
             Answer::One(response) => censor(response),
-            Answer::Many(batch) => batch.results.iter_mut().flat_map(|it| &mut it.response).for_each(censor),
+            Answer::Many(batch) => {
+                batch.results.iter_mut().flat_map(|it| &mut it.response).for_each(censor)
+            }
         }
         answer
     }
@@ -67,7 +75,11 @@ impl Caller {
     }
 
     /// Ends the frames with an error as soon as `check` fails.
-    pub(super) fn guard<T, S, C>(&self, check: C, frames: S) -> impl Stream<Item = Result<T>> + use<T, S, C>
+    pub(super) fn guard<T, S, C>(
+        &self,
+        check: C,
+        frames: S,
+    ) -> impl Stream<Item = Result<T>> + use<T, S, C>
     where
         S: Stream<Item = Result<T>>,
         C: Fn(&Self) -> Result<()>,

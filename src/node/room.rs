@@ -28,7 +28,8 @@ impl Disk {
         let space = rustix::fs::fstatvfs(&directory)?;
         Ok(Self {
             directory,
-            min_free_bytes: min_free_bytes.unwrap_or(MIN_FREE_BYTES.min(space.f_blocks * space.f_frsize / 2)),
+            min_free_bytes: min_free_bytes
+                .unwrap_or(MIN_FREE_BYTES.min(space.f_blocks * space.f_frsize / 2)),
             free_bytes: Mutex::new((space.f_bavail * space.f_frsize, Instant::now())),
         })
     }
@@ -51,12 +52,16 @@ impl Node {
         }
         if let Some(limit) = self.settings.max_memory.filter(|&it| self.engine.data_bytes() >= it) {
             let limit = ByteSize(limit);
-            let message = format!("keys and values have reached --max-memory, {limit}; delete some, or raise it");
+            let message = format!(
+                "keys and values have reached --max-memory, {limit}; delete some, or raise it"
+            );
             return Err(Reason::OutOfMemory.error(message));
         }
         if self.disk.free_bytes() < self.disk.min_free_bytes {
             let limit = ByteSize(self.disk.min_free_bytes);
-            let message = format!("free disk space is below --min-free-disk, {limit}; trim or delete, or add space");
+            let message = format!(
+                "free disk space is below --min-free-disk, {limit}; trim or delete, or add space"
+            );
             return Err(Reason::DiskFull.error(message));
         }
         Ok(())
@@ -65,9 +70,13 @@ impl Node {
     /// Deliveries go on past the limit, but pending lists must not grow without end.
     pub(super) fn check_room_to_deliver(&self) -> Result<()> {
         match self.settings.max_memory {
-            Some(limit) if self.engine.data_bytes() >= limit + (limit / 4).max(PENDING_ROOM_BYTES) => {
+            Some(limit)
+                if self.engine.data_bytes() >= limit + (limit / 4).max(PENDING_ROOM_BYTES) =>
+            {
                 let limit = ByteSize(limit);
-                let message = format!("keys and values are far over --max-memory, {limit}; acknowledge or delete some");
+                let message = format!(
+                    "keys and values are far over --max-memory, {limit}; acknowledge or delete some"
+                );
                 Err(Reason::OutOfMemory.error(message))
             }
             _ => Ok(()),

@@ -32,7 +32,9 @@ impl Connection {
     fn authenticate(&self, user: Option<&[u8]>, password: &[u8]) -> Result<Credential> {
         let credential = Credential::of(password);
         match (self.gate.rights(credential), user) {
-            (Ok(None), None) => Err(Fault::err("AUTH <password> called without any password configured")),
+            (Ok(None), None) => {
+                Err(Fault::err("AUTH <password> called without any password configured"))
+            }
             (Ok(_), None | Some(b"default")) => Ok(credential),
             (Ok(Some(rights)), Some(user)) if user == rights.name.as_bytes() => Ok(credential),
             _ => Err(Fault::coded("WRONGPASS", "invalid username-password pair")),

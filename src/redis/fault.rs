@@ -95,7 +95,9 @@ impl From<Error> for Fault {
         let code = reason.name();
         match reason {
             Reason::InvalidArgument | Reason::TooLarge | Reason::IdTooSmall => Self::err(message),
-            Reason::Unauthenticated => Self::coded("NOAUTH", format_args!("Authentication required: {message}")),
+            Reason::Unauthenticated => {
+                Self::coded("NOAUTH", format_args!("Authentication required: {message}"))
+            }
             Reason::PermissionDenied => Self::coded("NOPERM", message),
             Reason::NoSuchKey => Self::err("no such key"),
             Reason::NoSuchMember => Self::err("could not decode requested zset member"),

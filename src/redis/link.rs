@@ -29,8 +29,16 @@ pub struct Link {
 
 impl Link {
     pub fn new(socket: Connection, node: &Node) -> Self {
-        let [requests, replies] = [&node.requests, &node.replies].map(|it| (it.clone(), it.charge(0)));
-        Self { socket, input: BytesMut::new(), output: BytesMut::new(), has_hung_up: false, requests, replies }
+        let [requests, replies] =
+            [&node.requests, &node.replies].map(|it| (it.clone(), it.charge(0)));
+        Self {
+            socket,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            has_hung_up: false,
+            requests,
+            replies,
+        }
     }
 
     pub fn account(&mut self) {
@@ -44,7 +52,8 @@ impl Link {
     }
 
     pub fn has_room_for_output(&self, bytes_max: usize) -> bool {
-        self.output.len() < bytes_max && (self.output.is_empty() || self.replies.0.admit(u64::MAX).is_ok())
+        self.output.len() < bytes_max
+            && (self.output.is_empty() || self.replies.0.admit(u64::MAX).is_ok())
     }
 
     /// Sends or receives a little, whichever can be done first.
@@ -65,7 +74,8 @@ impl Link {
             } else if !can_take_more {
                 return Poll::Pending;
             }
-            self.has_hung_up = ready!(poll_read_buf(Pin::new(&mut self.socket), context, &mut self.input))? == 0;
+            self.has_hung_up =
+                ready!(poll_read_buf(Pin::new(&mut self.socket), context, &mut self.input))? == 0;
             Poll::Ready(Ok(()))
         })
         .await?;
@@ -92,7 +102,8 @@ impl Link {
         self.account();
         self.socket.write_all_buf(&mut self.output).await?;
         self.socket.shutdown().await?;
-        _ = tokio::time::timeout(linger, tokio::io::copy(&mut self.socket, &mut tokio::io::sink())).await;
+        _ = tokio::time::timeout(linger, tokio::io::copy(&mut self.socket, &mut tokio::io::sink()))
+            .await;
         Ok(())
     }
 

@@ -11,18 +11,17 @@ use tokio_util::sync::CancellationToken;
 use super::link::Link;
 use super::{Backend, Fault, FrameParser, Session};
 use crate::access::Credential;
-use crate::net::Listener;
 use crate::api::reply::Response;
 use crate::api::{
     self, Command, ExecuteRequest, ExecuteResponse, REQUEST_BYTES_MAX, StatusResponse,
 };
+use crate::net::Listener;
 use crate::node::{Caller, Node};
 
 /// The longest frame from a client that has yet to show a token.
 const STRANGER_BYTES_MAX: usize = 16 << 10;
 /// Closing a socket with unread input resets it, which can take the last reply with it.
 const LINGER: Duration = Duration::from_secs(1);
-
 
 impl Backend for Caller {
     fn check(&self, command: &Command) -> api::Result<()> {
@@ -56,14 +55,20 @@ async fn counted<T>(caller: &Caller, call: impl Future<Output = api::Result<T>>)
 
 /// Serves until `closing`, and then until each connection has had its replies.
 pub async fn serve(listener: Listener, node: Arc<Node>, closing: CancellationToken) {
-    let (caller, last_id) = (Caller::new(node.clone(), node.settings().unpaged_reply_bytes), AtomicU64::new(0));
+    let (caller, last_id) =
+        (Caller::new(node.clone(), node.settings().unpaged_reply_bytes), AtomicU64::new(0));
     let serving = listener.serve(closing.clone(), move |socket, admission| {
         let id = last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let mut session = Session::new(caller.clone(), id, node.settings().gate.clone());
         if let Err(error) = admission {
             session.end_with(Fault::too_many_clients(&error));
         }
-        converse(Link::new(socket, &node), session, node.settings().unpaged_reply_bytes as usize, closing.clone())
+        converse(
+            Link::new(socket, &node),
+            session,
+            node.settings().unpaged_reply_bytes as usize,
+            closing.clone(),
+        )
     });
     serving.await;
 }
@@ -107,11 +112,13 @@ fn take_requests(link: &mut Link, parser: &mut FrameParser, session: &mut Sessio
     while session.has_room() {
         match parser.parse(&link.input, |words| session.accept(words)) {
             Ok(Some(len)) => link.input.advance(len),
-            Ok(None) if link.input.len() > STRANGER_BYTES_MAX => match session.admit().and(link.admit().map_err(Fault::from)) {
-                Ok(()) => break,
-                // The rest of the frame cannot be told from the next command.
-                Err(fault) => session.end_with(fault),
-            },
+            Ok(None) if link.input.len() > STRANGER_BYTES_MAX => {
+                match session.admit().and(link.admit().map_err(Fault::from)) {
+                    Ok(()) => break,
+                    // The rest of the frame cannot be told from the next command.
+                    Err(fault) => session.end_with(fault),
+                }
+            }
             Ok(None) => break,
             Err(fault) => session.end_with(fault),
         }

@@ -295,7 +295,9 @@ impl Outcomes {
             (_, Err(error)) => Fault::from(error.clone()).into(),
             (Work::Run(plan), _) => plan.render.value(self.next()),
             (Work::Exec(works), _) => Value::array(works.into_iter().map(|it| self.reply_to(it))),
-            (Work::Info(sections, counts_keys), _) => self.info(&sections, counts_keys).unwrap_or_else(Value::Error),
+            (Work::Info(sections, counts_keys), _) => {
+                self.info(&sections, counts_keys).unwrap_or_else(Value::Error)
+            }
         }
     }
 

@@ -42,7 +42,10 @@ impl DataDir {
     pub fn open(root: &Path) -> io::Result<Self> {
         fs::create_dir_all(root)?;
         if fs::exists(root.join(MANIFEST))? {
-            let message = format!("{} is a backup; `fourfold restore` makes a data directory from it", root.display());
+            let message = format!(
+                "{} is a backup; `fourfold restore` makes a data directory from it",
+                root.display()
+            );
             return Err(io::Error::other(message));
         }
         let directory = Self::lock(root)?;
@@ -82,7 +85,10 @@ impl DataDir {
     /// As `lock`, but leaves nothing behind in a directory that is not one of ours.
     pub(super) fn lock_existing(root: &Path) -> io::Result<Self> {
         if !fs::exists(root.join(GROUP))? {
-            let message = format!("{} has neither a backup's {MANIFEST} nor a data directory's {GROUP}", root.display());
+            let message = format!(
+                "{} has neither a backup's {MANIFEST} nor a data directory's {GROUP}",
+                root.display()
+            );
             return Err(io::Error::new(io::ErrorKind::NotFound, message));
         }
         Self::lock(root)
@@ -90,7 +96,10 @@ impl DataDir {
 
     /// Builds a directory around the checkpoint that `write` makes. If this is cut short, the
     /// directory lacks FORMAT, and no server takes it for an empty one.
-    pub(super) fn build(root: &Path, write: impl FnOnce(&Self, &Path) -> io::Result<()>) -> io::Result<()> {
+    pub(super) fn build(
+        root: &Path,
+        write: impl FnOnce(&Self, &Path) -> io::Result<()>,
+    ) -> io::Result<()> {
         files::create_empty(root)?;
         let directory = Self::lock(root)?;
         directory.make(|checkpoint| write(&directory, checkpoint))
@@ -102,7 +111,8 @@ impl DataDir {
 
     /// The directory of the checkpoint that counts.
     pub fn checkpoint(&self) -> io::Result<PathBuf> {
-        let missing = || damaged(&self.root.join(GROUP), format!("it has no {CHECKPOINT}N directory"));
+        let missing =
+            || damaged(&self.root.join(GROUP), format!("it has no {CHECKPOINT}N directory"));
         Ok(self.generation(self.generations()?.pop().ok_or_else(missing)?))
     }
 
@@ -114,7 +124,11 @@ impl DataDir {
 
     pub fn remove_old_checkpoints(&self) -> io::Result<()> {
         let generations = self.generations()?;
-        generations.iter().rev().skip(1).try_for_each(|&old| files::remove_tree(&self.generation(old)))
+        generations
+            .iter()
+            .rev()
+            .skip(1)
+            .try_for_each(|&old| files::remove_tree(&self.generation(old)))
     }
 
     /// A path that nothing else uses.
@@ -141,7 +155,11 @@ impl DataDir {
         write(&checkpoint)?;
         let root = fs::canonicalize(&self.root)?;
         let directories = [checkpoint.join("blocks"), checkpoint, root.join(GROUP), root.clone()];
-        directories.iter().map(PathBuf::as_path).chain(root.parent()).try_for_each(files::sync_directory)?;
+        directories
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(root.parent())
+            .try_for_each(files::sync_directory)?;
         files::replace(&self.root, FORMAT_FILE, format!("{FORMAT}\n").as_bytes())
     }
 }

@@ -38,7 +38,10 @@ pub fn create_empty(path: &Path) -> io::Result<()> {
     fs::create_dir_all(path)?;
     // A new volume has this one.
     if fs::read_dir(path)?.any(|entry| !entry.is_ok_and(|it| it.file_name() == "lost+found")) {
-        return Err(io::Error::new(io::ErrorKind::DirectoryNotEmpty, format!("{} is not empty", path.display())));
+        return Err(io::Error::new(
+            io::ErrorKind::DirectoryNotEmpty,
+            format!("{} is not empty", path.display()),
+        ));
     }
     Ok(())
 }
@@ -52,7 +55,8 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 pub fn numbered(directory: &Path, digits: impl Fn(&str) -> Option<&str>) -> io::Result<Vec<u64>> {
     let mut numbers = Vec::new();
     for entry in fs::read_dir(directory)? {
-        numbers.extend(entry?.file_name().to_str().and_then(|name| digits(name)?.parse::<u64>().ok()));
+        numbers
+            .extend(entry?.file_name().to_str().and_then(|name| digits(name)?.parse::<u64>().ok()));
     }
     numbers.sort_unstable();
     Ok(numbers)

@@ -35,10 +35,16 @@ pub fn salvage(from: &Path, to: &Path, mut report: impl FnMut(String)) -> io::Re
     }
     let source = damaged.checkpoint()?;
     let rows = Rows::open_damaged(&source.join("rows")).map_err(|error| {
-        io::Error::other(format!("{error}. No key can be shown to be whole without it, so restore a backup"))
+        io::Error::other(format!(
+            "{error}. No key can be shown to be whole without it, so restore a backup"
+        ))
     })?;
-    let checkpoint = rows.checkpoint().inspect_err(|error| report(format!("the whole log, whose start is not known: {error}"))).ok();
-    let mut salvager = Salvager { rows, blocks_dir: source.join("blocks"), sound_blocks: BTreeMap::new(), report };
+    let checkpoint = rows
+        .checkpoint()
+        .inspect_err(|error| report(format!("the whole log, whose start is not known: {error}")))
+        .ok();
+    let mut salvager =
+        Salvager { rows, blocks_dir: source.join("blocks"), sound_blocks: BTreeMap::new(), report };
 
     DataDir::build(to, |directory, target| {
         let row = checkpoint.clone().unwrap_or_default();
@@ -53,9 +59,14 @@ pub fn salvage(from: &Path, to: &Path, mut report: impl FnMut(String)) -> io::Re
         Log::create(&directory.log(), row.index + 1)?;
         let mut log = Log::open(&directory.log(), SEGMENT_BYTES, row.position(), |_, _| Ok(()))?;
         if checkpoint.is_some() {
-            log::salvage(&damaged.log(), row.position(), |position, record| log.append_encoded(position.term, record).map(drop))?;
+            log::salvage(&damaged.log(), row.position(), |position, record| {
+                log.append_encoded(position.term, record).map(drop)
+            })?;
             if let Err(error) = log::verify(&damaged.log(), row.position()) {
-                (salvager.report)(format!("any log records after number {}: {error}", log.last().index));
+                (salvager.report)(format!(
+                    "any log records after number {}: {error}",
+                    log.last().index
+                ));
             }
         }
         log.sync()
@@ -68,13 +79,17 @@ impl<F: FnMut(String)> Salvager<F> {
         while let Some(from) = next {
             let (rows, rest) = self.read_object(from);
             next = rest;
-            self.without_damaged_blocks(rows)?.into_iter().try_for_each(|(key, value)| batch.put(key, value.to_vec()))?;
+            self.without_damaged_blocks(rows)?
+                .into_iter()
+                .try_for_each(|(key, value)| batch.put(key, value.to_vec()))?;
         }
         for (&number, row) in &self.sound_blocks {
             batch.put(RowKey::Block(number), row.encode_to_vec())?;
         }
         match self.rows.scan(Table::Requests).collect::<io::Result<Vec<_>>>() {
-            Ok(rows) => rows.into_iter().try_for_each(|(key, value)| batch.put(key, value.to_vec()))?,
+            Ok(rows) => {
+                rows.into_iter().try_for_each(|(key, value)| batch.put(key, value.to_vec()))?
+            }
             Err(error) => (self.report)(format!("the replies kept for repeated requests: {error}")),
         }
         batch.put(RowKey::Checkpoint, checkpoint.encode_to_vec())
@@ -86,12 +101,21 @@ impl<F: FnMut(String)> Salvager<F> {
         let owner = |key: RowKey| if let RowKey::Object(id) = key { Some(id) } else { key.owner() };
         for row in self.rows.scan_from(Table::Objects, from) {
             match (row, rows.first()) {
-                (Ok((key, _)), Some((first, _))) if owner(key) != owner(*first) => return (rows, owner(key)),
+                (Ok((key, _)), Some((first, _))) if owner(key) != owner(*first) => {
+                    return (rows, owner(key));
+                }
                 (Ok(row), _) => rows.push(row),
                 (Err(error), first) => {
-                    let known = first.map(|(_, value)| format!("key {} and ", Quoted(&name(value))));
-                    (self.report)(format!("{}any keys whose names cannot be read: {error}", known.unwrap_or_default()));
-                    return (Vec::new(), self.next_readable(first.and_then(|it| owner(it.0)).unwrap_or(from)));
+                    let known =
+                        first.map(|(_, value)| format!("key {} and ", Quoted(&name(value))));
+                    (self.report)(format!(
+                        "{}any keys whose names cannot be read: {error}",
+                        known.unwrap_or_default()
+                    ));
+                    return (
+                        Vec::new(),
+                        self.next_readable(first.and_then(|it| owner(it.0)).unwrap_or(from)),
+                    );
                 }
             }
         }
@@ -100,8 +124,11 @@ impl<F: FnMut(String)> Salvager<F> {
 
     /// The first ID after this one at which a scan can start, by doubling and then halving.
     fn next_readable(&self, mut unreadable: u64) -> Option<u64> {
-        let is_readable = |id| self.rows.scan_from(Table::Objects, id).next().is_none_or(|it| it.is_ok());
-        let mut readable = (0..64).filter_map(|power| unreadable.checked_add(1 << power)).find(|&id| is_readable(id))?;
+        let is_readable =
+            |id| self.rows.scan_from(Table::Objects, id).next().is_none_or(|it| it.is_ok());
+        let mut readable = (0..64)
+            .filter_map(|power| unreadable.checked_add(1 << power))
+            .find(|&id| is_readable(id))?;
         while readable - unreadable > 1 {
             let middle = unreadable.midpoint(readable);
             *if is_readable(middle) { &mut readable } else { &mut unreadable } = middle;
@@ -120,8 +147,13 @@ impl<F: FnMut(String)> Salvager<F> {
             if let RowKey::Part { .. } = key {
                 let SegmentRow { block, first, last, len, .. } = SegmentRow::decode(&*value)?;
                 if let Err(error) = self.take_block(block) {
-                    let [first, last] = [first, last].map(Option::unwrap_or_default).map(|Id { ms, seq }| format!("{ms}-{seq}"));
-                    (self.report)(format!("{len} entries of {}, from {first} to {last}: {error}", Quoted(&header.key)));
+                    let [first, last] = [first, last]
+                        .map(Option::unwrap_or_default)
+                        .map(|Id { ms, seq }| format!("{ms}-{seq}"));
+                    (self.report)(format!(
+                        "{len} entries of {}, from {first} to {last}: {error}",
+                        Quoted(&header.key)
+                    ));
                     continue;
                 }
             }
@@ -131,7 +163,10 @@ impl<F: FnMut(String)> Salvager<F> {
     }
 
     fn take_block(&mut self, number: u64) -> io::Result<()> {
-        let bytes = self.rows.get(RowKey::Block(number))?.ok_or_else(|| self.rows.damaged("a block has no row"))?;
+        let bytes = self
+            .rows
+            .get(RowKey::Block(number))?
+            .ok_or_else(|| self.rows.damaged("a block has no row"))?;
         let row = BlockRow::decode(&*bytes)?;
         blocks::verify(&self.blocks_dir, number, row)?;
         self.sound_blocks.insert(number, row);

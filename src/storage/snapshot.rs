@@ -42,7 +42,11 @@ pub struct Pinned {
 
 impl Pinned {
     /// `paths` are relative to `checkpoint`. No checkpoint may be saved meanwhile.
-    pub fn new(data_dir: &DataDir, checkpoint: &Path, paths: impl Iterator<Item = String>) -> io::Result<Self> {
+    pub fn new(
+        data_dir: &DataDir,
+        checkpoint: &Path,
+        paths: impl Iterator<Item = String>,
+    ) -> io::Result<Self> {
         let directory = Scratch(data_dir.scratch());
         DIRECTORIES.iter().try_for_each(|it| fs::create_dir_all(directory.0.join(it)))?;
         let sources = paths.map(|path| (checkpoint.join(&path), path));
@@ -50,7 +54,8 @@ impl Pinned {
             fs::hard_link(&source, directory.0.join(&path))?;
             Ok((path, fs::metadata(source)?.len()))
         };
-        let files = [(data_dir.format_file(), FORMAT_FILE.into())].into_iter().chain(sources).map(link);
+        let files =
+            [(data_dir.format_file(), FORMAT_FILE.into())].into_iter().chain(sources).map(link);
         Ok(Self { files: files.collect::<io::Result<_>>()?, directory })
     }
 
@@ -74,7 +79,8 @@ impl Pieces {
         let mut data = vec![0; left.min(PIECE_BYTES) as usize];
         file.read_exact(&mut data)?;
         hash.update(&data);
-        let mut piece = BackupResponse { path, data, sha256: Vec::new(), total_bytes: self.total_bytes };
+        let mut piece =
+            BackupResponse { path, data, sha256: Vec::new(), total_bytes: self.total_bytes };
         if left > PIECE_BYTES {
             self.pinned.files.push_front((piece.path.clone(), left - PIECE_BYTES));
             self.reading = Some((file, hash));
@@ -105,7 +111,13 @@ impl Receiver {
     pub fn create(directory: &Path) -> io::Result<Self> {
         files::create_empty(directory)?;
         DIRECTORIES.iter().try_for_each(|it| fs::create_dir_all(directory.join(it)))?;
-        Ok(Self { directory: directory.into(), manifest: String::new(), writing: None, bytes: 0, total_bytes: 1 })
+        Ok(Self {
+            directory: directory.into(),
+            manifest: String::new(),
+            writing: None,
+            bytes: 0,
+            total_bytes: 1,
+        })
     }
 
     pub fn write(&mut self, piece: &BackupResponse) -> io::Result<()> {
@@ -142,11 +154,15 @@ impl Receiver {
 pub(super) fn check_manifest(backup: &Path) -> io::Result<Vec<String>> {
     let manifest = backup.join(MANIFEST);
     let check = |line: &str| {
-        let (expected, name) = line.split_once("  ").ok_or_else(|| damaged(&manifest, "a line names no file"))?;
+        let (expected, name) =
+            line.split_once("  ").ok_or_else(|| damaged(&manifest, "a line names no file"))?;
         let (path, mut hash) = (within(backup, name)?, Context::new(&SHA256));
         files::read_through(&path, |piece| hash.update(piece))?;
         if hex::encode(hash.finish()) != expected {
-            return Err(damaged(&path, format!("its checksum is not the one in {}", manifest.display())));
+            return Err(damaged(
+                &path,
+                format!("its checksum is not the one in {}", manifest.display()),
+            ));
         }
         Ok(name.to_owned())
     };

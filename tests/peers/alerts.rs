@@ -8,15 +8,25 @@ use crate::support::{Standalone, http_get, run};
 
 #[tokio::test]
 async fn promtool_takes_the_rules_and_the_server_has_their_metrics() {
-    for arguments in [["check", "rules", "deploy/alerts.yml"], ["test", "rules", "deploy/alerts.test.yml"]] {
+    for arguments in
+        [["check", "rules", "deploy/alerts.yml"], ["test", "rules", "deploy/alerts.test.yml"]]
+    {
         let ran = run(Command::new("promtool").args(arguments), "");
         assert!(ran.is_success, "{ran:?}");
     }
     let server = Standalone::start(&["--metrics-listen", "127.0.0.1:0", "--max-memory", "1GiB"]);
-    server.client().await.call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true})).await;
+    server
+        .client()
+        .await
+        .call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true}))
+        .await;
     let page = http_get(server.address("metrics"), "/metrics", "");
-    let words = include_str!("../../deploy/alerts.yml").split(|it: char| !it.is_alphanumeric() && it != '_');
+    let words = include_str!("../../deploy/alerts.yml")
+        .split(|it: char| !it.is_alphanumeric() && it != '_');
     for name in words.filter(|word| word.starts_with("fourfold_")) {
-        assert!([' ', '{'].iter().any(|next| page.contains(&format!("\n{name}{next}"))), "no {name}");
+        assert!(
+            [' ', '{'].iter().any(|next| page.contains(&format!("\n{name}{next}"))),
+            "no {name}"
+        );
     }
 }

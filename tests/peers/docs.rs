@@ -71,3 +71,20 @@ fn every_reason_is_documented_with_its_code() {
         assert_eq!(code, format!("{:?}", reason.code()).to_uppercase(), "{reason:?}");
     }
 }
+
+#[test]
+fn every_guarantee_names_tests_that_exist() {
+    let files = ["src", "tests"].into_iter().flat_map(walkdir::WalkDir::new).flatten();
+    let is_rust = |file: &walkdir::DirEntry| file.path().extension().is_some_and(|it| it == "rs");
+    let code: String = files.filter(is_rust).map(|it| read(it.path().to_str().unwrap())).collect();
+    let page = read("docs/guarantees.md");
+    let rows =
+        page.lines().take_while(|line| !line.starts_with("## ")).filter(|it| it.ends_with("` |"));
+    let tests = Vec::from_iter(
+        rows.flat_map(|row| row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2)),
+    );
+    assert!(tests.len() > 10);
+    for test in tests {
+        assert!(code.contains(&format!("fn {test}(")), "there is no test {test}");
+    }
+}

@@ -1,4 +1,4 @@
-//! Subscriptions through nginx, with the settings that `docs/deployment.md` gives.
+//! Subscriptions through nginx, with the settings that `docs/operations.md` gives.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{Child, Command};
@@ -14,17 +14,25 @@ struct Nginx(Child);
 impl Nginx {
     /// It cuts a stream that is silent for a second.
     async fn start(directory: &TempDir, server: &Standalone) -> (Self, Client) {
-        let address: SocketAddr = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
-        let page = include_str!("../../docs/deployment.md");
+        let address: SocketAddr =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
+        let page = include_str!("../../docs/operations.md");
         let location = page.split("```nginx\n").nth(1).unwrap().split("```").next().unwrap();
-        let location = location.replace("fourfold:50051", &server.address("grpc").to_string()).replace("60s", "1s");
-        let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path {it};")).concat();
+        let location = location
+            .replace("fourfold:50051", &server.address("grpc").to_string())
+            .replace("60s", "1s");
+        let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|it| format!("{it}_temp_path {it};"))
+            .concat();
         let config = format!(
             "daemon off; master_process off; pid pid; error_log stderr; events {{}}
              http {{ access_log off; {paths} server {{ listen {address} http2; {location} }} }}"
         );
         std::fs::write(directory.path().join("nginx.conf"), config).unwrap();
-        let child = Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(directory.path()).spawn();
+        let child = Command::new("nginx")
+            .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+            .arg(directory.path())
+            .spawn();
         let nginx = Self(child.expect("nginx must be on the PATH; .ci/run installs it"));
         until("nginx", async || tokio::net::TcpStream::connect(address).await.is_ok()).await;
         (nginx, Client::connect(address).await)
@@ -40,15 +48,22 @@ impl Drop for Nginx {
 
 #[tokio::test]
 async fn subscriptions_outlast_the_idle_timeout_and_a_restart_of_the_proxy() {
-    let (server, directory) = (Standalone::start(&["--heartbeat", "100ms"]), TempDir::new().unwrap());
-    let ((nginx, proxied), direct) = (Nginx::start(&directory, &server).await, server.client().await);
-    proxied.call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true})).await;
+    let (server, directory) =
+        (Standalone::start(&["--heartbeat", "100ms"]), TempDir::new().unwrap());
+    let ((nginx, proxied), direct) =
+        (Nginx::start(&directory, &server).await, server.client().await);
+    proxied
+        .call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true}))
+        .await;
     let of_group = json!({"keys": ["s"], "group": "g", "consumer": "c"});
     let mut worker = proxied.subscribe("Stream/ReadGroup", of_group.clone()).await;
     let mut reader = proxied.subscribe("Stream/Read", json!({"streams": [{"key": "s"}]})).await;
 
     // A blocked call has no heartbeats, so its end shows that the proxy's timeout has passed.
-    proxied.try_call("Stream/Fetch", json!({"streams": [{"key": "s"}], "block": "0s"})).await.unwrap_err();
+    proxied
+        .try_call("Stream/Fetch", json!({"streams": [{"key": "s"}], "block": "0s"}))
+        .await
+        .unwrap_err();
     direct.append("s", [1]).await;
     assert_eq!([worker.ids(1).await, reader.ids(1).await], [["1-0"]; 2]);
     let cursors = reader.next().await["cursors"].clone();
@@ -59,5 +74,8 @@ async fn subscriptions_outlast_the_idle_timeout_and_a_restart_of_the_proxy() {
     direct.append("s", [2]).await;
     let (_nginx, proxied) = Nginx::start(&directory, &server).await;
     assert_eq!(proxied.subscribe("Stream/ReadGroup", of_group).await.ids(2).await, ["1-0", "2-0"]);
-    assert_eq!(proxied.subscribe("Stream/Read", json!({"streams": cursors})).await.ids(1).await, ["2-0"]);
+    assert_eq!(
+        proxied.subscribe("Stream/Read", json!({"streams": cursors})).await.ids(1).await,
+        ["2-0"]
+    );
 }

@@ -21,7 +21,12 @@ impl Guarded {
     async fn start(flags: &[&str]) -> Self {
         let directory = TempDir::new().unwrap();
         let file = directory.path().join("tokens");
-        let add = |line: &str| run(fourfold().args(["token", "--tokens"]).arg(&file).args(line.split(' ')), "").out.trim().into();
+        let add = |line: &str| {
+            run(fourfold().args(["token", "--tokens"]).arg(&file).args(line.split(' ')), "")
+                .out
+                .trim()
+                .into()
+        };
         let tokens = ["root admin=*", "team write=mine:* read=shared:*", "viewer read=*"].map(add);
         let server = Standalone::start(&[&["--tokens", file.to_str().unwrap()], flags].concat());
         Self { stranger: server.client().await, server, tokens, file, _directory: directory }
@@ -39,9 +44,14 @@ fn key_fields(message: &MessageDescriptor) -> Vec<(Vec<(String, bool)>, bool)> {
         let (name, step) = (field.name(), (field.name().to_owned(), field.is_list()));
         let is_choice = field.containing_oneof().is_some_and(|it| it.fields().len() > 1);
         match field.kind() {
-            Kind::String if ["key", "keys", "destination"].contains(&name) || name.ends_with("_key") => found.push((vec![step], is_choice)),
+            Kind::String
+                if ["key", "keys", "destination"].contains(&name) || name.ends_with("_key") =>
+            {
+                found.push((vec![step], is_choice))
+            }
             Kind::Message(inner) if inner.name() != "Command" => {
-                let prefixed = |(path, choice)| ([vec![step.clone()], path].concat(), choice || is_choice);
+                let prefixed =
+                    |(path, choice)| ([vec![step.clone()], path].concat(), choice || is_choice);
                 found.extend(key_fields(&inner).into_iter().map(prefixed));
             }
             _ => {}
@@ -74,7 +84,10 @@ fn trespasses(method: &MethodDescriptor) -> Vec<Value> {
 
 async fn refusal(client: &Client, method: &str, request: &Value) -> String {
     let opened = client.try_subscribe(method, request.clone()).await;
-    opened.err().map(|status| format!("{} {}", reason_of(&status), status.message())).unwrap_or_default()
+    opened
+        .err()
+        .map(|status| format!("{} {}", reason_of(&status), status.message()))
+        .unwrap_or_default()
 }
 
 #[tokio::test]
@@ -84,28 +97,52 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
     let commands = API.get_message_by_name("fourfold.v1.Command").unwrap();
     let mut unrestricted = Vec::new();
     for method in API.services().flat_map(|service| service.methods().collect::<Vec<_>>()) {
-        let name = format!("{}/{}", method.parent_service().name().trim_end_matches("Service"), method.name());
+        let name = format!(
+            "{}/{}",
+            method.parent_service().name().trim_end_matches("Service"),
+            method.name()
+        );
         for client in [&guarded.stranger, &wrong] {
-            assert!(refusal(client, &name, &json!({})).await.starts_with("UNAUTHENTICATED"), "{name}");
+            assert!(
+                refusal(client, &name, &json!({})).await.starts_with("UNAUTHENTICATED"),
+                "{name}"
+            );
         }
-        let (requests, in_batch) = (trespasses(&method), commands.fields().find(|it| it.kind() == Kind::Message(method.input())));
-        if requests.is_empty() && !refusal(&team, &name, &json!({})).await.starts_with("PERMISSION_DENIED") {
+        let (requests, in_batch) = (
+            trespasses(&method),
+            commands.fields().find(|it| it.kind() == Kind::Message(method.input())),
+        );
+        if requests.is_empty()
+            && !refusal(&team, &name, &json!({})).await.starts_with("PERMISSION_DENIED")
+        {
             unrestricted.push(name.clone());
         }
         for request in &requests {
-            let batch = in_batch.as_ref().map(|field| ("Batch/Execute", json!({"commands": [{field.name(): request}]})));
+            let batch = in_batch
+                .as_ref()
+                .map(|field| ("Batch/Execute", json!({"commands": [{field.name(): request}]})));
             for (method, request) in [(name.as_str(), request.clone())].into_iter().chain(batch) {
                 let said = refusal(&team, method, &request).await;
-                assert!(said.starts_with("PERMISSION_DENIED") && said.contains("theirs"), "{method} {request}: {said}");
+                assert!(
+                    said.starts_with("PERMISSION_DENIED") && said.contains("theirs"),
+                    "{method} {request}: {said}"
+                );
             }
         }
-        let level = method.method_descriptor_proto().options.as_ref().map(|it| it.idempotency_level().as_str_name());
+        let level = method
+            .method_descriptor_proto()
+            .options
+            .as_ref()
+            .map(|it| it.idempotency_level().as_str_name());
         if level != Some("NO_SIDE_EFFECTS") && name != "Batch/Execute" {
             let mut request = requests.first().cloned().unwrap_or(json!({}));
             if name == "Bitmap/Fields" {
                 request["operations"] = json!([{"set": 1}]);
             }
-            assert!(refusal(&viewer, &name, &request).await.starts_with("PERMISSION_DENIED"), "{name}");
+            assert!(
+                refusal(&viewer, &name, &request).await.starts_with("PERMISSION_DENIED"),
+                "{name}"
+            );
         }
     }
     // These name no key. A batch is checked by its commands, and the others leave out what is not the caller's.
@@ -120,12 +157,20 @@ async fn sources_need_only_read_and_scans_show_only_what_can_be_read() {
     for key in ["shared:a", "theirs"] {
         root.call("Bitmap/SetBit", json!({"key": key, "value": true})).await;
     }
-    let not = json!({"operation": "BIT_OPERATION_NOT", "keys": ["shared:a"], "destination": "mine:a"});
+    let not =
+        json!({"operation": "BIT_OPERATION_NOT", "keys": ["shared:a"], "destination": "mine:a"});
     team.check("Bitmap/Combine", not, json!({"count": "7"})).await;
-    team.refused("Key/Rename", json!({"key": "shared:a", "destination": "mine:b"}), "PERMISSION_DENIED").await;
+    team.refused(
+        "Key/Rename",
+        json!({"key": "shared:a", "destination": "mine:b"}),
+        "PERMISSION_DENIED",
+    )
+    .await;
 
     let alone = team.call("Key/Scan", json!({})).await;
-    let logged = team.call("Batch/Execute", json!({"commands": [{"key_scan": {}}], "request_id": "r"})).await;
+    let logged = team
+        .call("Batch/Execute", json!({"commands": [{"key_scan": {}}], "request_id": "r"}))
+        .await;
     for keys in [&alone["keys"], &logged["results"][0]["key_scan"]["keys"]] {
         let mut keys: Vec<String> = serde_json::from_value(keys.clone()).unwrap();
         keys.sort();
@@ -140,10 +185,15 @@ async fn fence_and_dead_letter_streams_cannot_be_reached_through_another_key() {
     let guarded = Guarded::start(&[]).await;
     let [root, team, _] = guarded.clients();
     let origin = json!({"longitude": 0, "latitude": 0});
-    let fence = json!({"name": "f", "stream_key": "theirs", "circle": {"center": origin, "radius": 1000}});
+    let fence =
+        json!({"name": "f", "stream_key": "theirs", "circle": {"center": origin, "radius": 1000}});
     root.call("Geo/SetFences", json!({"key": "mine:cars", "fences": [fence]})).await;
     let policy = json!({"max_deliveries": 1, "dead_letter_key": "theirs"});
-    root.call("Stream/CreateGroup", json!({"key": "mine:s", "group": "g", "create_stream": true, "policy": policy})).await;
+    root.call(
+        "Stream/CreateGroup",
+        json!({"key": "mine:s", "group": "g", "create_stream": true, "policy": policy}),
+    )
+    .await;
     team.append("mine:s", [1]).await;
     team.call("Stream/FetchGroup", json!({"streams": [{"key": "mine:s"}], "group": "g"})).await;
 
@@ -153,7 +203,9 @@ async fn fence_and_dead_letter_streams_cannot_be_reached_through_another_key() {
         ("Key/Copy", json!({"key": "mine:s", "destination": "mine:copy"})),
         ("Key/Rename", json!({"key": "mine:cars", "destination": "mine:moved"})),
     ] {
-        assert!(team.refused(method, request, "PERMISSION_DENIED").await.message().contains("theirs"));
+        assert!(
+            team.refused(method, request, "PERMISSION_DENIED").await.message().contains("theirs")
+        );
     }
     root.check("Key/Exists", json!({"keys": ["theirs"]}), json!({"count": "0"})).await;
 }
@@ -162,10 +214,15 @@ async fn fence_and_dead_letter_streams_cannot_be_reached_through_another_key() {
 async fn a_revocation_ends_what_is_open_and_a_bad_file_changes_nothing() {
     let guarded = Guarded::start(&[]).await;
     let [root, team, viewer] = guarded.clients();
-    root.call("Stream/CreateGroup", json!({"key": "mine:s", "group": "g", "create_stream": true})).await;
+    root.call("Stream/CreateGroup", json!({"key": "mine:s", "group": "g", "create_stream": true}))
+        .await;
     let read = json!({"streams": [{"key": "mine:s"}]});
-    let of_group = team.subscribe("Stream/ReadGroup", json!({"keys": ["mine:s"], "group": "g"})).await;
-    let (mut kept, revoked) = (team.subscribe("Stream/Read", read.clone()).await, viewer.subscribe("Stream/Read", read).await);
+    let of_group =
+        team.subscribe("Stream/ReadGroup", json!({"keys": ["mine:s"], "group": "g"})).await;
+    let (mut kept, revoked) = (
+        team.subscribe("Stream/Read", read.clone()).await,
+        viewer.subscribe("Stream/Read", read).await,
+    );
     let mut resp = guarded.server.resp();
     resp.ask(&format!("AUTH {}", guarded.tokens[2]));
     resp.send("XREAD BLOCK 0 STREAMS mine:s $");
@@ -175,7 +232,11 @@ async fn a_revocation_ends_what_is_open_and_a_bad_file_changes_nothing() {
     std::fs::write(&guarded.file, "half a line").unwrap();
     guarded.server.logged("cannot reload", 1).await;
     root.until_subscriptions(4).await;
-    std::fs::write(&guarded.file, lines.replace("write=mine", "read=mine").replace("viewer", "# viewer")).unwrap();
+    std::fs::write(
+        &guarded.file,
+        lines.replace("write=mine", "read=mine").replace("viewer", "# viewer"),
+    )
+    .unwrap();
     assert_eq!(of_group.end().await, "PermissionDenied PERMISSION_DENIED");
     assert_eq!(revoked.end().await, "Unauthenticated UNAUTHENTICATED");
     assert!(format!("{:?}", resp.read()).starts_with("-NOAUTH"));
@@ -191,9 +252,14 @@ async fn resp_and_metrics_take_the_same_tokens_and_no_log_shows_one() {
         "PING\nHELLO 3\nAUTH guess\nAUTH root {team}\nAUTH team {team}\nSETBIT mine:a 1 1\nGET theirs\nFLUSHALL\n\
          INFO cluster\nMULTI\nDEL mine:a\nDEL theirs\nEXEC\nSCAN 0\nHELLO 2 AUTH default {root}\nDBSIZE"
     );
-    let code = |reply: &Value| reply["error"].as_str().map_or("ok", |it| it.split(' ').next().unwrap()).to_owned();
+    let code = |reply: &Value| {
+        reply["error"].as_str().map_or("ok", |it| it.split(' ').next().unwrap()).to_owned()
+    };
     let codes: Vec<String> = script.lines().map(|line| code(&resp.ask(line))).collect();
-    assert_eq!(codes.join(" "), "NOAUTH NOAUTH WRONGPASS WRONGPASS ok ok NOPERM NOPERM ok ok ok NOPERM EXECABORT ok ok ok");
+    assert_eq!(
+        codes.join(" "),
+        "NOAUTH NOAUTH WRONGPASS WRONGPASS ok ok NOPERM NOPERM ok ok ok NOPERM EXECABORT ok ok ok"
+    );
 
     let mut stranger = guarded.server.resp();
     stranger.send_bytes(&[b"*2\r\n$3\r\nGET\r\n$1000000\r\n".as_slice(), &[b'x'; 20_000]].concat());
@@ -203,14 +269,19 @@ async fn resp_and_metrics_take_the_same_tokens_and_no_log_shows_one() {
     assert!(http_get(metrics, "/metrics", "guess").starts_with("HTTP/1.0 401"));
     assert!(http_get(metrics, "/metrics", root).contains("fourfold_data_bytes"));
     assert_eq!(guarded.server.cli(&["--token", team, "GETBIT", "mine:a", "1"], "").out, "1\n");
-    let (file, log) = (std::fs::read_to_string(&guarded.file).unwrap(), guarded.server.stop().await);
-    assert!(log.contains("answered") && guarded.tokens.iter().all(|it| !log.contains(it) && !file.contains(it)));
+    let (file, log) =
+        (std::fs::read_to_string(&guarded.file).unwrap(), guarded.server.stop().await);
+    assert!(
+        log.contains("answered")
+            && guarded.tokens.iter().all(|it| !log.contains(it) && !file.contains(it))
+    );
 }
 
 #[test]
 fn listening_beyond_loopback_with_no_check_is_refused() {
     for flag in ["--listen", "--resp-listen", "--metrics-listen"] {
-        let said = Process::try_serve(TempDir::new().unwrap().path(), &[flag, "0.0.0.0:0"]).err().unwrap();
+        let said =
+            Process::try_serve(TempDir::new().unwrap().path(), &[flag, "0.0.0.0:0"]).err().unwrap();
         assert!(said.contains("0.0.0.0:0") && said.contains("--allow-unauthenticated"), "{said}");
     }
 }

@@ -20,14 +20,20 @@ fn offline(subcommand: &str, paths: &[&Path]) -> Ran {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backup_under_load_restores_to_one_moment() {
     let (server, work) = (Standalone::start(&["--max-memory", "16MiB"]), TempDir::new().unwrap());
-    let (client, backup, restored) = (server.client().await, work.path().join("backup"), work.path().join("restored"));
+    let (client, backup, restored) =
+        (server.client().await, work.path().join("backup"), work.path().join("restored"));
     let write = async |number: u32| {
-        let text = format!("{:?}", Vec::from_iter((0..2000).map(|it: u32| (it + number).wrapping_mul(2_654_435_761))));
+        let text = format!(
+            "{:?}",
+            Vec::from_iter((0..2000).map(|it: u32| (it + number).wrapping_mul(2_654_435_761)))
+        );
         let commands = json!([
             {"bitmap_set_bit": {"key": "bits", "offset": number, "value": true}},
             {"stream_add": {"key": "s", "entries": [{"fields": [{"text": text}]}]}},
         ]);
-        client.call("Batch/Execute", json!({"commands": commands, "request_id": number.to_string()})).await
+        client
+            .call("Batch/Execute", json!({"commands": commands, "request_id": number.to_string()}))
+            .await
     };
     let first = write(0).await;
     for number in 1..200 {
@@ -52,16 +58,29 @@ async fn a_backup_under_load_restores_to_one_moment() {
     let twin = twin.client().await;
     let number = |it: &Value| it.as_str().unwrap().parse::<u32>().unwrap();
     let bits = number(&twin.call("Bitmap/Count", json!({"key": "bits"})).await["count"]);
-    assert!(bits >= 200 && bits == number(&twin.call("Stream/Length", json!({"key": "s"})).await["length"]));
-    twin.check("Stream/Range", json!({"key": "s", "limit": 1}), json!({"entries": [{"id": first["results"][1]["stream_add"]["ids"][0]}]})).await;
+    assert!(
+        bits >= 200
+            && bits == number(&twin.call("Stream/Length", json!({"key": "s"})).await["length"])
+    );
+    twin.check(
+        "Stream/Range",
+        json!({"key": "s", "limit": 1}),
+        json!({"entries": [{"id": first["results"][1]["stream_add"]["ids"][0]}]}),
+    )
+    .await;
 
     for file in files_in(&backup) {
         let (copy, to) = (copy_tree(&backup), TempDir::new().unwrap());
         let mut bytes = std::fs::read(backup.join(&file)).unwrap();
         bytes[3] ^= 1;
         std::fs::write(copy.path().join(&file), bytes).unwrap();
-        for ran in [offline("verify", &[copy.path()]), offline("restore", &[copy.path(), to.path()])] {
-            assert!(!ran.is_success && ran.err.contains(file.to_str().unwrap()), "{file:?}: {ran:?}");
+        for ran in
+            [offline("verify", &[copy.path()]), offline("restore", &[copy.path(), to.path()])]
+        {
+            assert!(
+                !ran.is_success && ran.err.contains(file.to_str().unwrap()),
+                "{file:?}: {ran:?}"
+            );
         }
     }
 }

@@ -15,13 +15,17 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Embedded, Process, START_MS, copy_tree, files_in, fourfold, quick_directory, run, setting, typed};
+use crate::support::{
+    Embedded, Process, START_MS, copy_tree, files_in, fourfold, quick_directory, run, setting,
+    typed,
+};
 use crate::workload::{self, Workload};
 
 /// Several checkpoints, and then records in several segments, as a kill leaves them.
 async fn directory() -> TempDir {
     let (server, mut workload) = (Embedded::start().await, Workload::new(3));
-    let mut batch = |count| json!({"commands": Vec::from_iter((0..count).map(|_| workload.next()))});
+    let mut batch =
+        |count| json!({"commands": Vec::from_iter((0..count).map(|_| workload.next()))});
     for _ in 0..3 {
         server.call("Batch/Execute", batch(100)).await;
         server.call("Admin/Checkpoint", json!({})).await;
@@ -34,7 +38,16 @@ async fn directory() -> TempDir {
     for count in [5; 20].into_iter().chain([0]) {
         let action = Some(Action::Batch(typed("ExecuteRequest", batch(count))));
         let proposals = vec![Proposal { action, reply_bytes: 1 << 20, ..Default::default() }];
-        log.append(0, &Envelope { version: ENVELOPE_VERSION, time_ms: START_MS, proposals, ..Default::default() }).unwrap();
+        log.append(
+            0,
+            &Envelope {
+                version: ENVELOPE_VERSION,
+                time_ms: START_MS,
+                proposals,
+                ..Default::default()
+            },
+        )
+        .unwrap();
         log.sync().unwrap();
     }
     directory
@@ -43,32 +56,48 @@ async fn directory() -> TempDir {
 /// All that the directory holds, or the first error.
 async fn contents(directory: &Path) -> Result<Vec<Response>, String> {
     let (_time, shown) = tokio::sync::watch::channel(START_MS);
-    let settings = Settings { clock: Clock::manual(shown), checkpoint_bytes: 1 << 20, ..Settings::new(directory.into(), None) };
+    let settings = Settings {
+        clock: Clock::manual(shown),
+        checkpoint_bytes: 1 << 20,
+        ..Settings::new(directory.into(), None)
+    };
     let node = OpenNode::open(settings).map_err(|error| error.to_string())?;
     let reads: ExecuteRequest = typed("ExecuteRequest", json!({"commands": workload::reads()}));
-    let results = Caller::new(node.node().clone(), 1 << 30).execute_batch(reads).await.map(|it| it.results);
+    let results =
+        Caller::new(node.node().clone(), 1 << 30).execute_batch(reads).await.map(|it| it.results);
     node.close().map_err(|error| error.to_string())?;
     let check = |response| match response {
         Response::Error(error) if error.reason == "UNREADABLE" => Err(error.message),
         response => Ok(response),
     };
-    results.map_err(|error| error.message)?.into_iter().flat_map(|it| it.response).map(check).collect()
+    results
+        .map_err(|error| error.message)?
+        .into_iter()
+        .flat_map(|it| it.response)
+        .map(check)
+        .collect()
 }
 
 /// Each with a description, and `None` for a missing file.
 fn injuries(bytes: &[u8], random: &mut impl Rng) -> Vec<(String, Option<Vec<u8>>)> {
     let mut injuries = vec![("missing".to_owned(), None)];
-    let used: Vec<usize> = (0..bytes.len()).filter(|&at| bytes[at] != 0 || bytes.len() < 1000).collect();
+    let used: Vec<usize> =
+        (0..bytes.len()).filter(|&at| bytes[at] != 0 || bytes.len() < 1000).collect();
     for round in (0..setting("DAMAGE_ROUNDS", 6)).take_while(|_| !used.is_empty()) {
         // Headers and trailers are small, and would rarely be hit by chance.
-        let span = [0..used.len(), 0..used.len().min(60), used.len().saturating_sub(200)..used.len()];
-        let (at, mut changed) = (used[random.random_range(span[round as usize % 3].clone())], bytes.to_vec());
+        let span =
+            [0..used.len(), 0..used.len().min(60), used.len().saturating_sub(200)..used.len()];
+        let (at, mut changed) =
+            (used[random.random_range(span[round as usize % 3].clone())], bytes.to_vec());
         if round % 4 == 0 {
             changed.truncate(at);
         } else {
             changed[at] ^= 1 << random.random_range(0..8);
         }
-        injuries.push((format!("{} at {at}", if round % 4 == 0 { "cut" } else { "flipped" }), Some(changed)));
+        injuries.push((
+            format!("{} at {at}", if round % 4 == 0 { "cut" } else { "flipped" }),
+            Some(changed),
+        ));
     }
     injuries
 }
@@ -86,13 +115,21 @@ async fn no_flip_cut_or_loss_gives_less_data_in_silence() {
     let expected = contents(copy_tree(directory.path()).path()).await.unwrap();
     let (mut refused, mut tried) = (0, 0);
     for file in files_in(directory.path()) {
-        for (injury, bytes) in injuries(&fs::read(directory.path().join(&file)).unwrap(), &mut random) {
-            let (copy, name) = (injured(directory.path(), &file, bytes.as_ref()), file.to_str().unwrap());
+        for (injury, bytes) in
+            injuries(&fs::read(directory.path().join(&file)).unwrap(), &mut random)
+        {
+            let (copy, name) =
+                (injured(directory.path(), &file, bytes.as_ref()), file.to_str().unwrap());
             let (verdict, salvaged) = (storage::verify(copy.path()), quick_directory());
             let mut losses = Vec::new();
             if storage::salvage(copy.path(), salvaged.path(), |loss| losses.push(loss)).is_ok() {
-                let kept = contents(salvaged.path()).await.unwrap_or_else(|error| panic!("{name} {injury}: {error}"));
-                assert!(kept == expected || !losses.is_empty(), "{name} {injury} was salvaged with a silent loss");
+                let kept = contents(salvaged.path())
+                    .await
+                    .unwrap_or_else(|error| panic!("{name} {injury}: {error}"));
+                assert!(
+                    kept == expected || !losses.is_empty(),
+                    "{name} {injury} was salvaged with a silent loss"
+                );
             }
             match contents(copy.path()).await {
                 Ok(found) => assert!(found == expected, "{name} {injury} changed the data"),
@@ -111,7 +148,10 @@ async fn no_flip_cut_or_loss_gives_less_data_in_silence() {
 
 fn flip_middle_of_largest(directory: &Path, part: &str) -> PathBuf {
     let files = files_in(directory).into_iter().filter(|it| it.to_str().unwrap().contains(part));
-    let path = files.map(|it| directory.join(it)).max_by_key(|it| fs::metadata(it).unwrap().len()).unwrap();
+    let path = files
+        .map(|it| directory.join(it))
+        .max_by_key(|it| fs::metadata(it).unwrap().len())
+        .unwrap();
     let mut bytes = fs::read(&path).unwrap();
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
@@ -124,24 +164,46 @@ async fn salvage_keeps_what_is_sound_and_says_what_is_not() {
     let (server, mut random) = (Embedded::start().await, rand_chacha::ChaCha8Rng::seed_from_u64(2));
     for key in 0..50 {
         let offsets = Vec::from_iter((0..4000).map(|_| random.random::<u16>()));
-        server.call("Bitmap/SetBits", json!({"key": key.to_string(), "offsets": offsets, "value": true})).await;
+        server
+            .call(
+                "Bitmap/SetBits",
+                json!({"key": key.to_string(), "offsets": offsets, "value": true}),
+            )
+            .await;
     }
-    let entries: Vec<Value> = (1..=100).map(|id| json!({"id": id.to_string(), "fields": [{"text": "v".repeat(10_000)}]})).collect();
+    let entries: Vec<Value> = (1..=100)
+        .map(|id| json!({"id": id.to_string(), "fields": [{"text": "v".repeat(10_000)}]}))
+        .collect();
     server.call("Stream/Add", json!({"key": "s", "entries": entries})).await;
     server.call("Stream/CreateGroup", json!({"key": "s", "group": "g", "start": "0"})).await;
     server.call("Stream/FetchGroup", json!({"streams": [{"key": "s"}], "group": "g"})).await;
     let (damaged, sound) = (server.stop().await, TempDir::new().unwrap());
-    let (_, blocks) = (flip_middle_of_largest(damaged.path(), "tables"), flip_middle_of_largest(damaged.path(), "blocks"));
+    let (_, blocks) = (
+        flip_middle_of_largest(damaged.path(), "tables"),
+        flip_middle_of_largest(damaged.path(), "blocks"),
+    );
 
     let said = run(fourfold().arg("salvage").args([damaged.path(), sound.path()]), "");
-    let lost = said.out.lines().find(|line| line.contains("entries of \"s\"") && line.contains(blocks.to_str().unwrap()));
-    let lost: u32 = lost.unwrap_or_else(|| panic!("{said:?}")).split(' ').nth(1).unwrap().parse().unwrap();
-    assert!(said.is_success && said.out.contains("keys whose names cannot be read") && lost < 10, "{said:?}");
+    let lost = said
+        .out
+        .lines()
+        .find(|line| line.contains("entries of \"s\"") && line.contains(blocks.to_str().unwrap()));
+    let lost: u32 =
+        lost.unwrap_or_else(|| panic!("{said:?}")).split(' ').nth(1).unwrap().parse().unwrap();
+    assert!(
+        said.is_success && said.out.contains("keys whose names cannot be read") && lost < 10,
+        "{said:?}"
+    );
     let server = Process::serve(sound.path(), &[]);
     let client = server.client().await;
-    client.check("Stream/Length", json!({"key": "s"}), json!({"length": (100 - lost).to_string()})).await;
-    let claimed = client.call("Stream/AutoClaim", json!({"key": "s", "group": "g", "consumer": "c", "limit": 100})).await;
+    client
+        .check("Stream/Length", json!({"key": "s"}), json!({"length": (100 - lost).to_string()}))
+        .await;
+    let claimed = client
+        .call("Stream/AutoClaim", json!({"key": "s", "group": "g", "consumer": "c", "limit": 100}))
+        .await;
     assert_eq!(claimed["deleted_ids"].as_array().unwrap().len(), lost as usize);
-    let keys: u32 = client.call("Key/Count", json!({})).await["count"].as_str().unwrap().parse().unwrap();
+    let keys: u32 =
+        client.call("Key/Count", json!({})).await["count"].as_str().unwrap().parse().unwrap();
     assert!((40..51).contains(&keys), "{keys}");
 }

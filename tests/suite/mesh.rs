@@ -1,8 +1,12 @@
 //! What a mesh expects: health, deadlines, cancellation and traces.
 
-use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
-use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
 use fourfold::api::{FetchRequest, ReadRequest};
+use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
+    TraceService, TraceServiceServer,
+};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use prost::Message;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -18,7 +22,11 @@ use crate::support::{Embedded, Standalone, soon, typed};
 async fn health_turns_first_and_calls_go_on_while_draining() {
     let server = Standalone::start(&["--drain-time", "1h"]);
     let client = server.client().await;
-    let mut health = HealthClient::new(client.channel.clone()).watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    let mut health = HealthClient::new(client.channel.clone())
+        .watch(HealthCheckRequest::default())
+        .await
+        .unwrap()
+        .into_inner();
     let mut next = async || soon("health", health.message()).await.unwrap().unwrap().status();
     assert_eq!(next().await, ServingStatus::Serving);
     server.signal(Signal::TERM);
@@ -32,15 +40,26 @@ async fn a_deadline_or_a_cancellation_frees_a_waiting_call() {
     let fetch = json!({"streams": [{"key": "s"}], "block": "0s"});
     // Without tonic's own timer, which would end the call from this side.
     let socket = tokio::net::TcpStream::connect(server.grpc).await.unwrap();
-    let (mut sender, connection) =
-        hyper::client::conn::http2::handshake(hyper_util::rt::TokioExecutor::new(), hyper_util::rt::TokioIo::new(socket)).await.unwrap();
+    let (mut sender, connection) = hyper::client::conn::http2::handshake(
+        hyper_util::rt::TokioExecutor::new(),
+        hyper_util::rt::TokioIo::new(socket),
+    )
+    .await
+    .unwrap();
     tokio::spawn(connection);
     let blocked: FetchRequest = typed("FetchRequest", fetch.clone());
     let read = ReadRequest { streams: blocked.streams.clone(), ..Default::default() };
     for (method, message) in [("Fetch", blocked.encode_to_vec()), ("Read", read.encode_to_vec())] {
-        let body = http_body_util::Full::new(bytes::Bytes::from([&[0, 0, 0, 0, message.len() as u8], &message[..]].concat()));
-        let request = http::Request::post(format!("http://test/fourfold.v1.StreamService/{method}")).header("grpc-timeout", "50m");
-        let (head, body) = soon("reply", sender.send_request(request.body(body).unwrap())).await.unwrap().into_parts();
+        let body = http_body_util::Full::new(bytes::Bytes::from(
+            [&[0, 0, 0, 0, message.len() as u8], &message[..]].concat(),
+        ));
+        let request =
+            http::Request::post(format!("http://test/fourfold.v1.StreamService/{method}"))
+                .header("grpc-timeout", "50m");
+        let (head, body) = soon("reply", sender.send_request(request.body(body).unwrap()))
+            .await
+            .unwrap()
+            .into_parts();
         let body = soon("end", http_body_util::BodyExt::collect(body)).await.unwrap();
         assert_eq!(body.trailers().unwrap_or(&head.headers)["grpc-status"], "4", "{method}");
     }
@@ -57,7 +76,10 @@ struct Collector(mpsc::UnboundedSender<ExportTraceServiceRequest>);
 
 #[tonic::async_trait]
 impl TraceService for Collector {
-    async fn export(&self, request: Request<ExportTraceServiceRequest>) -> Result<Response<ExportTraceServiceResponse>, Status> {
+    async fn export(
+        &self,
+        request: Request<ExportTraceServiceRequest>,
+    ) -> Result<Response<ExportTraceServiceResponse>, Status> {
         self.0.send(request.into_inner()).unwrap();
         Ok(Response::new(ExportTraceServiceResponse::default()))
     }
@@ -65,18 +87,35 @@ impl TraceService for Collector {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_traceparent_reaches_the_json_log_and_the_collector() {
-    let (incoming, (sender, mut exports)) = (TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap(), mpsc::unbounded_channel());
+    let (incoming, (sender, mut exports)) =
+        (TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap(), mpsc::unbounded_channel());
     let address = incoming.local_addr().unwrap().to_string();
-    tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(TraceServiceServer::new(Collector(sender)), incoming));
-    let server = Standalone::start(&["--otlp-endpoint", &address, "--log-format", "json", "--log", "debug"]);
-    let (client, trace, parent) = (server.client().await, "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331");
+    tokio::spawn(
+        tonic::transport::Server::builder()
+            .serve_with_incoming(TraceServiceServer::new(Collector(sender)), incoming),
+    );
+    let server =
+        Standalone::start(&["--otlp-endpoint", &address, "--log-format", "json", "--log", "debug"]);
+    let (client, trace, parent) =
+        (server.client().await, "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331");
     client.with_header("traceparent", "nonsense").call("Key/Count", json!({})).await;
-    client.with_header("traceparent", &format!("00-{trace}-{parent}-01")).refused("Stream/Info", json!({}), "NO_SUCH_KEY").await;
+    client
+        .with_header("traceparent", &format!("00-{trace}-{parent}-01"))
+        .refused("Stream/Info", json!({}), "NO_SUCH_KEY")
+        .await;
 
-    let lines: Vec<Value> = server.stop().await.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(lines.iter().any(|line| line["span"]["trace_id"] == trace && line["rpc"] == "StreamService/Info"));
+    let lines: Vec<Value> =
+        server.stop().await.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        lines
+            .iter()
+            .any(|line| line["span"]["trace_id"] == trace && line["rpc"] == "StreamService/Info")
+    );
     let export = soon("export", exports.recv()).await.unwrap();
     let [span] = &export.resource_spans[0].scope_spans[0].spans[..] else { panic!("{export:?}") };
     assert_eq!([hex::encode(&span.trace_id), hex::encode(&span.parent_span_id)], [trace, parent]);
-    assert_eq!((span.name.as_str(), span.status.as_ref().unwrap().code), ("fourfold.v1.StreamService/Info", 2));
+    assert_eq!(
+        (span.name.as_str(), span.status.as_ref().unwrap().code),
+        ("fourfold.v1.StreamService/Info", 2)
+    );
 }

@@ -12,33 +12,66 @@ use crate::support::{Client, Embedded, Standalone, reason_of, until};
 async fn a_request_with_too_many_bytes_or_items_is_refused_before_it_is_decoded() {
     let server = Embedded::start().await;
     for (method, request, limit) in [
-        ("Bitmap/SetBytes", SetBytesRequest { data: vec![1; 34 << 20], ..Default::default() }.encode_to_vec(), "33619968"),
-        ("Bitmap/SetBits", SetBitsRequest { offsets: vec![300; 262_145], ..Default::default() }.encode_to_vec(), "262144"),
-        ("Batch/Execute", ExecuteRequest { commands: vec![Command::default()], ..Default::default() }.encode_to_vec().repeat(1 << 23), "262144"),
+        (
+            "Bitmap/SetBytes",
+            SetBytesRequest { data: vec![1; 34 << 20], ..Default::default() }.encode_to_vec(),
+            "33619968",
+        ),
+        (
+            "Bitmap/SetBits",
+            SetBitsRequest { offsets: vec![300; 262_145], ..Default::default() }.encode_to_vec(),
+            "262144",
+        ),
+        (
+            "Batch/Execute",
+            ExecuteRequest { commands: vec![Command::default()], ..Default::default() }
+                .encode_to_vec()
+                .repeat(1 << 23),
+            "262144",
+        ),
     ] {
         let status = server.try_raw(method, request.into()).await.unwrap_err();
         assert!(reason_of(&status) == "TOO_LARGE" && status.message().contains(limit), "{status}");
     }
-    let most = SetBitsRequest { offsets: (0..262_144).collect(), value: true, ..Default::default() };
+    let most =
+        SetBitsRequest { offsets: (0..262_144).collect(), value: true, ..Default::default() };
     server.try_raw("Bitmap/SetBits", most.encode_to_vec().into()).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn connections_and_subscriptions_have_limits() {
     let server = Standalone::start(&["--max-connections", "2", "--max-subscriptions", "300"]);
-    let (client, mut resp, read) = (server.client().await, server.resp(), json!({"streams": [{"key": "s"}]}));
+    let (client, mut resp, read) =
+        (server.client().await, server.resp(), json!({"streams": [{"key": "s"}]}));
     // More than the streams that hyper allows a connection by default.
     let mut open = join_all((0..300).map(|_| client.subscribe("Stream/Read", read.clone()))).await;
-    assert!(client.refused("Stream/Read", read.clone(), "OVERLOADED").await.message().contains("--max-subscriptions"));
+    assert!(
+        client
+            .refused("Stream/Read", read.clone(), "OVERLOADED")
+            .await
+            .message()
+            .contains("--max-subscriptions")
+    );
     open.pop();
     client.until_subscriptions(299).await;
     client.subscribe("Stream/Read", read).await;
 
     assert_eq!(resp.ask("PING"), "PONG");
-    assert!(server.client().await.refused("Key/Count", json!({}), "OVERLOADED").await.message().contains("--max-connections"));
-    assert!(format!("{:?}", server.resp().read()).starts_with("-ERR max number of clients reached"));
+    assert!(
+        server
+            .client()
+            .await
+            .refused("Key/Count", json!({}), "OVERLOADED")
+            .await
+            .message()
+            .contains("--max-connections")
+    );
+    assert!(
+        format!("{:?}", server.resp().read()).starts_with("-ERR max number of clients reached")
+    );
     drop(resp);
-    until("seat", async || server.client().await.try_call("Key/Count", json!({})).await.is_ok()).await;
+    until("seat", async || server.client().await.try_call("Key/Count", json!({})).await.is_ok())
+        .await;
 }
 
 #[tokio::test]
@@ -49,9 +82,18 @@ async fn on_a_low_disk_only_growth_is_refused() {
     server.settings.min_free_disk = Some(u64::MAX);
     let server = server.restart().await;
     let status = server.refused("HyperLogLog/Add", json!({"key": "h"}), "DISK_FULL").await;
-    assert!(status.code() == tonic::Code::ResourceExhausted && status.message().contains("--min-free-disk"));
+    assert!(
+        status.code() == tonic::Code::ResourceExhausted
+            && status.message().contains("--min-free-disk")
+    );
     server.call("Stream/FetchGroup", json!({"streams": [{"key": "s"}], "group": "g"})).await;
-    server.check("Stream/Ack", json!({"key": "s", "group": "g", "ids": ["1"]}), json!({"acknowledged": "1"})).await;
+    server
+        .check(
+            "Stream/Ack",
+            json!({"key": "s", "group": "g", "ids": ["1"]}),
+            json!({"acknowledged": "1"}),
+        )
+        .await;
     server.call("Stream/Trim", json!({"key": "s", "trim": {"max_length": 1}})).await;
     server.check("Stream/Length", json!({"key": "s"}), json!({"length": "1"})).await;
     server.check("Key/Delete", json!({"keys": ["s"]}), json!({"deleted": "1"})).await;
@@ -64,7 +106,9 @@ async fn small_requests_cannot_take_memory_past_the_limit() {
     let not = |to: u32| json!({"operation": "BIT_OPERATION_NOT", "keys": ["sparse"], "destination": to.to_string()});
     // The source does not exist yet when this is admitted.
     let batch = json!({"commands": [{"bitmap_set_bits": sparse(65_536)}, {"bitmap_combine": not(0)}, {"key_delete": {"keys": ["sparse"]}}]});
-    server.check("Batch/Execute", batch, json!({"results": [{}, {"error": {"reason": "OOM"}}, {}]})).await;
+    server
+        .check("Batch/Execute", batch, json!({"results": [{}, {"error": {"reason": "OOM"}}, {}]}))
+        .await;
 
     // Each of these takes 8 MiB.
     server.call("Bitmap/SetBits", sparse(1024)).await;
@@ -81,11 +125,19 @@ async fn replies_that_nobody_reads_shrink_pages_and_then_shed_reads() {
     let server = Embedded::with(|settings| settings.unpaged_reply_bytes = 2 << 20).await;
     let entry = json!({"fields": [{"text": "v".repeat(4000)}]});
     server.call("Stream/Add", json!({"key": "s", "entries": vec![entry; 600]})).await;
-    let page = async || server.try_call("Stream/Range", json!({"key": "s"})).await.map(|it| it["entries"].as_array().unwrap().len());
+    let page = async || {
+        server
+            .try_call("Stream/Range", json!({"key": "s"}))
+            .await
+            .map(|it| it["entries"].as_array().unwrap().len())
+    };
     assert!(page().await.unwrap() > 250);
 
-    let endpoint = Channel::from_shared(format!("http://{}", server.grpc)).unwrap().initial_stream_window_size(1);
-    let (deaf, mut unread, mut smallest) = (Client::over(endpoint.connect().await.unwrap()), Vec::new(), usize::MAX);
+    let endpoint = Channel::from_shared(format!("http://{}", server.grpc))
+        .unwrap()
+        .initial_stream_window_size(1);
+    let (deaf, mut unread, mut smallest) =
+        (Client::over(endpoint.connect().await.unwrap()), Vec::new(), usize::MAX);
     while let Ok(frames) = deaf.try_subscribe("Stream/Range", json!({"key": "s"})).await {
         unread.push(frames);
         smallest = page().await.unwrap_or(usize::MAX).min(smallest);
@@ -101,8 +153,12 @@ async fn replies_that_nobody_reads_shrink_pages_and_then_shed_reads() {
 #[tokio::test]
 async fn large_requests_are_shed_while_small_ones_go_on() {
     let server = Embedded::with(|settings| settings.request_bytes = 1 << 20).await;
-    let set = |len| SetBytesRequest { data: vec![1; len], ..Default::default() }.encode_to_vec().into();
+    let set =
+        |len| SetBytesRequest { data: vec![1; len], ..Default::default() }.encode_to_vec().into();
     let status = server.try_raw("Bitmap/SetBytes", set(2 << 20)).await.unwrap_err();
-    assert!(reason_of(&status) == "OVERLOADED" && status.message().contains("requests in flight"), "{status}");
+    assert!(
+        reason_of(&status) == "OVERLOADED" && status.message().contains("requests in flight"),
+        "{status}"
+    );
     server.try_raw("Bitmap/SetBytes", set(500_000)).await.unwrap();
 }

@@ -102,7 +102,9 @@ async fn a_full_stream_refuses_until_acknowledgements_make_room() {
         )
         .await;
     server.advance_ms(5000);
-    until("release", async || kept(&server).await.len() == 3).await;
+    // The delayed entry was promised its room, so it is stored although the limit has fallen.
+    until("release", async || kept(&server).await == [1, START_MS, START_MS, START_MS + 5000])
+        .await;
     let idle = json!({"key": "s", "retention": {"only_acknowledged": true}});
     server.refused("Stream/Configure", idle, "INVALID_ARGUMENT").await;
 }

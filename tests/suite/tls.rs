@@ -11,7 +11,9 @@ use crate::support::{Authority, Process, Standalone, soon};
 
 fn is_served(server: &Standalone, trusted: Option<&Authority>, own: Option<&Authority>) -> bool {
     let trust = trusted.into_iter().flat_map(|it| ["--cacert".into(), it.path("ca")]);
-    let show = own.into_iter().flat_map(|it| ["--cert".into(), it.path("cert"), "--key".into(), it.path("key")]);
+    let show = own
+        .into_iter()
+        .flat_map(|it| ["--cert".into(), it.path("cert"), "--key".into(), it.path("key")]);
     let flags: Vec<String> = trust.chain(show).collect();
     server.cli(&Vec::from_iter(flags.iter().map(String::as_str).chain(["DBSIZE"])), "").out == "0\n"
 }
@@ -28,27 +30,51 @@ async fn only_signed_clients_get_in_and_certificates_rotate() {
     };
     install(&old, &["ca", "cert", "key"]);
     let [ca, cert, key] = ["ca", "cert", "key"].map(|name| live.path(name));
-    let server = Standalone::start(&["--tls-cert", &cert, "--tls-key", &key, "--tls-client-ca", &ca]);
-    let tries = [(Some(&old), Some(&old)), (None, None), (Some(&old), None), (Some(&old), Some(&new)), (Some(&new), Some(&new))];
-    assert_eq!(tries.map(|(trusted, own)| is_served(&server, trusted, own)), [true, false, false, false, false]);
+    let server =
+        Standalone::start(&["--tls-cert", &cert, "--tls-key", &key, "--tls-client-ca", &ca]);
+    let tries = [
+        (Some(&old), Some(&old)),
+        (None, None),
+        (Some(&old), None),
+        (Some(&old), Some(&new)),
+        (Some(&new), Some(&new)),
+    ];
+    assert_eq!(
+        tries.map(|(trusted, own)| is_served(&server, trusted, own)),
+        [true, false, false, false, false]
+    );
 
     install(&new, &["cert"]);
     server.logged("cannot reload", 1).await;
     assert!(is_served(&server, Some(&old), Some(&old)));
     install(&new, &["ca", "key"]);
     server.logged("reloaded", 1).await;
-    assert_eq!(tries.map(|(trusted, own)| is_served(&server, trusted, own)), [false, false, false, false, true]);
+    assert_eq!(
+        tries.map(|(trusted, own)| is_served(&server, trusted, own)),
+        [false, false, false, false, true]
+    );
 }
 
 #[tokio::test]
 async fn a_large_resp_reply_arrives_whole_over_tls() {
     let authority = Authority::new();
-    let server = Standalone::start(&["--tls-cert", &authority.path("cert"), "--tls-key", &authority.path("key")]);
+    let server = Standalone::start(&[
+        "--tls-cert",
+        &authority.path("cert"),
+        "--tls-key",
+        &authority.path("key"),
+    ]);
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(authority.path("ca")).unwrap()).unwrap();
     #[expect(deprecated, reason = "it is the server's provider")]
-    let config = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+    let config = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::ring::default_provider().into(),
+    );
+    let config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let socket = tokio::net::TcpStream::connect(server.address("resp")).await.unwrap();
     let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
     let mut socket = connector.connect("127.0.0.1".try_into().unwrap(), socket).await.unwrap();
@@ -65,5 +91,8 @@ fn a_file_that_is_not_a_key_is_named_and_not_shown() {
     std::fs::write(authority.path("key"), "-----BEGIN secret\n").unwrap();
     let flags = ["--tls-cert", &authority.path("cert"), "--tls-key", &authority.path("key")];
     let said = Process::try_serve(TempDir::new().unwrap().path(), &flags).err().unwrap();
-    assert!(said.contains("key.pem") && said.contains("private key") && !said.contains("secret"), "{said}");
+    assert!(
+        said.contains("key.pem") && said.contains("private key") && !said.contains("secret"),
+        "{said}"
+    );
 }

@@ -12,8 +12,18 @@ async fn busy_server() -> Standalone {
     let client = server.client().await;
     client.append(KEY, 1..=9).await;
     let policy = json!({"max_deliveries": 1, "dead_letter_key": "dead"});
-    client.call("Stream/CreateGroup", json!({"key": KEY, "group": "g", "start": "0", "policy": policy})).await;
-    client.call("Stream/FetchGroup", json!({"streams": [{"key": KEY}], "group": "g", "consumer": "ann", "limit": 3})).await;
+    client
+        .call(
+            "Stream/CreateGroup",
+            json!({"key": KEY, "group": "g", "start": "0", "policy": policy}),
+        )
+        .await;
+    client
+        .call(
+            "Stream/FetchGroup",
+            json!({"streams": [{"key": KEY}], "group": "g", "consumer": "ann", "limit": 3}),
+        )
+        .await;
     client.call("Stream/Nack", json!({"key": KEY, "group": "g", "ids": ["1"]})).await;
     client.refused("Bitmap/Count", json!({"key": KEY}), "WRONGTYPE").await;
     server.resp().ask(&format!("SET big {}", "x".repeat(50_000)));
@@ -39,7 +49,9 @@ async fn metrics_follow_calls_and_groups_with_a_bounded_number_of_series() {
         assert!(page.contains(&format!("\nfourfold_{line}")), "no {line} in {page}");
     }
 
-    server.resp().pipeline(&(0..1500).map(|it| format!("XGROUP CREATE s{it} g 0 MKSTREAM\n")).collect::<String>());
+    server.resp().pipeline(
+        &(0..1500).map(|it| format!("XGROUP CREATE s{it} g 0 MKSTREAM\n")).collect::<String>(),
+    );
     let page = scrape();
     assert_eq!(page.matches("\nfourfold_group_lag{").count(), 1000);
     assert!(page.contains("\nfourfold_groups 1501\n") && page.contains(group));
@@ -51,6 +63,8 @@ async fn top_shows_the_largest_keys_and_each_group() {
     let view = run(server.command("top").args(["--interval", "1ms"]), "").out;
     let rows: Vec<Vec<&str>> = view.lines().map(|line| line.split_whitespace().collect()).collect();
     assert_eq!(rows[5][..2], ["big", "string"], "{view}");
-    let [key, "g", "6", "2", _, "1", "ann", "(2)"] = rows.last().unwrap()[..] else { panic!("{view}") };
+    let [key, "g", "6", "2", _, "1", "ann", "(2)"] = rows.last().unwrap()[..] else {
+        panic!("{view}")
+    };
     assert!(key == KEY.escape_debug().to_string() && view.contains("calls/s"));
 }

@@ -17,8 +17,11 @@ impl Authority {
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let authority = Self { issuer, directory: TempDir::new().unwrap() };
         let (key, names) = (KeyPair::generate().unwrap(), ["127.0.0.1".to_owned()]);
-        let cert = CertificateParams::new(names).unwrap().signed_by(&key, &authority.issuer).unwrap();
-        for (name, pem) in [("ca", authority.issuer.pem()), ("cert", cert.pem()), ("key", key.serialize_pem())] {
+        let cert =
+            CertificateParams::new(names).unwrap().signed_by(&key, &authority.issuer).unwrap();
+        for (name, pem) in
+            [("ca", authority.issuer.pem()), ("cert", cert.pem()), ("key", key.serialize_pem())]
+        {
             std::fs::write(authority.path(name), pem).unwrap();
         }
         authority

@@ -30,8 +30,15 @@ impl Embedded {
     }
 
     pub async fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
-        let directory = TempDir::new().unwrap();
-        let (time_ms, shown) = watch::channel(START_MS);
+        Self::open(TempDir::new().unwrap(), START_MS, adjust).await
+    }
+
+    pub async fn on(directory: TempDir, now_ms: u64) -> Self {
+        Self::open(directory, now_ms, |_| {}).await
+    }
+
+    async fn open(directory: TempDir, now_ms: u64, adjust: impl FnOnce(&mut Settings)) -> Self {
+        let (time_ms, shown) = watch::channel(now_ms);
         let mut settings = Settings::new(directory.path().into(), None);
         settings.clock = Clock::manual(shown);
         adjust(&mut settings);

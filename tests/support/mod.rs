@@ -12,8 +12,8 @@ mod standalone;
 
 pub use certificates::Authority;
 pub use client::{API, Client, Frames, assert_matches, matches, reason_of, typed};
-pub use files::{copy_tree, files_in, quick_directory};
 pub use embedded::{Embedded, START_MS};
+pub use files::{copy_tree, files_in, quick_directory};
 pub use process::{Process, fourfold};
 pub use resp::{Frame, Resp};
 pub use standalone::{Ran, Standalone, run};

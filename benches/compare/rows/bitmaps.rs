@@ -20,7 +20,7 @@ pub struct SetBits {
 impl Row for SetBits {
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let (watch, newly_set) = (Stopwatch::start(server)?, Cell::new(0));
-        let sign_in = watch.drive(CALLERS, self.time, async |store, call| {
+        let sign_in = watch.drive(server.stores(CALLERS).await?, self.time, async |store, call| {
             let mut random = data::random(call);
             let offsets = (0..BATCH).map(|_| random.random_range(0..self.users as u64)).collect();
             let were_clear = store.set_bits("day", offsets).await?;
@@ -28,7 +28,7 @@ impl Row for SetBits {
             Ok(BATCH)
         });
         sign_in.await?;
-        let (sample, mut store) = (watch.rate()?, server.connect().await?);
+        let (sample, mut store) = (watch.rate()?, server.store().await?);
         ensure!(store.count_bits("day").await? == newly_set.get(), "the count is wrong");
         store.delete("day").await.map(|()| sample)
     }
@@ -53,7 +53,7 @@ impl Streak {
 #[async_trait(?Send)]
 impl Row for Streak {
     async fn prepare(&self, server: &Server) -> Result<()> {
-        let (mut store, mut common) = (server.connect().await?, vec![0xff_u8; self.bytes]);
+        let (mut store, mut common) = (server.store().await?, vec![0xff_u8; self.bytes]);
         for (seed, day) in self.days.iter().enumerate() {
             let bytes = data::bytes(seed, self.bytes);
             common.iter_mut().zip(&bytes).for_each(|(common, byte)| *common &= byte);
@@ -65,7 +65,7 @@ impl Row for Streak {
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let watch = Stopwatch::start(server)?;
-        let count = watch.drive(1, self.time, async |store, _| {
+        let count = watch.drive(server.stores(1).await?, self.time, async |store, _| {
             let count = match &self.days[..] {
                 [day] => store.count_bits(day).await?,
                 days => store.count_common_bits(days, self.store).await?,

@@ -1,13 +1,15 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use fourfold::api::geo_service_client::GeoServiceClient;
+use fourfold::api::{Circle, Fence, SetFencesRequest, fence};
 use rand::Rng;
 use tonic::async_trait;
 
 use super::{Agreement, BATCH, CALLERS, Row};
-use crate::data;
 use crate::measure::{Sample, Score, Stopwatch};
-use crate::servers::Server;
+use crate::servers::{Contender, Server};
+use crate::{data, grpc};
 
 const KEY: &str = "cars";
 
@@ -19,7 +21,7 @@ fn name(number: usize) -> String {
 }
 
 async fn fill(server: &Server, key: &str, points: usize) -> Result<()> {
-    let (mut store, mut random) = (server.connect().await?, data::random(1));
+    let (mut store, mut random) = (server.store().await?, data::random(1));
     for start in (0..points).step_by(1000) {
         let members = (start..start + 1000).map(|it| (name(it), data::point(&mut random, 0.0)));
         ensure!(store.place(key, members.collect()).await? == 1000, "a member was not added");
@@ -32,6 +34,24 @@ pub struct Moves {
     pub points: usize,
 }
 
+impl Moves {
+    async fn on(&self, key: &str, server: &Server, round: usize) -> Result<Sample> {
+        let watch = Stopwatch::start(server)?;
+        let moves = watch.drive(server.stores(CALLERS).await?, self.time, async |store, call| {
+            let mut random = data::random((round + 1) << 32 | call);
+            let member =
+                |_| (name(random.random_range(0..self.points)), data::point(&mut random, 0.0));
+            ensure!(
+                store.place(key, (0..BATCH).map(member).collect()).await? == 0,
+                "a member was lost"
+            );
+            Ok(BATCH)
+        });
+        moves.await?;
+        watch.rate()
+    }
+}
+
 #[async_trait(?Send)]
 impl Row for Moves {
     async fn prepare(&self, server: &Server) -> Result<()> {
@@ -39,19 +59,43 @@ impl Row for Moves {
     }
 
     async fn run(&self, server: &Server, round: usize) -> Result<Sample> {
-        let watch = Stopwatch::start(server)?;
-        let moves = watch.drive(CALLERS, self.time, async |store, call| {
-            let mut random = data::random((round + 1) << 32 | call);
-            let member =
-                |_| (name(random.random_range(0..self.points)), data::point(&mut random, 0.0));
-            ensure!(
-                store.place(KEY, (0..BATCH).map(member).collect()).await? == 0,
-                "a member was lost"
-            );
-            Ok(BATCH)
-        });
-        moves.await?;
-        watch.rate()
+        self.on(KEY, server, round).await
+    }
+}
+
+/// Moves among 10,000 circles of 200 m, which cover an eighth of the area, against moves among none.
+pub struct FencedMoves(pub Moves);
+
+#[async_trait(?Send)]
+impl Row for FencedMoves {
+    fn takes(&self, contender: Contender) -> bool {
+        contender == Contender::Fourfold
+    }
+
+    async fn prepare(&self, server: &Server) -> Result<()> {
+        fill(server, KEY, self.0.points).await?;
+        fill(server, "fenced", self.0.points).await?;
+        let fence = |number: usize| {
+            let center = Some(grpc::position(data::point(&mut data::random(number), 0.0)));
+            let area =
+                Some(fence::Area::Circle(Circle { center, radius: 200.0, ..Default::default() }));
+            Fence { name: number.to_string(), area, stream_key: "events".into() }
+        };
+        let request = SetFencesRequest {
+            key: "fenced".into(),
+            fences: (0..10_000).map(fence).collect(),
+            ..Default::default()
+        };
+        Ok(GeoServiceClient::new(server.channel().await?).set_fences(request).await.map(drop)?)
+    }
+
+    async fn run(&self, server: &Server, round: usize) -> Result<Sample> {
+        let plain = self.0.on(KEY, server, round).await?;
+        let (fenced, mut queue) =
+            (self.0.on("fenced", server, round).await?, server.queue().await?);
+        ensure!(queue.length("events").await? > 0, "no fence was crossed");
+        queue.delete("events").await?;
+        Ok(Sample { score: Score::Slowdown(plain.score.value() / fenced.score.value()), ..fenced })
     }
 }
 
@@ -71,7 +115,7 @@ impl Row for Search {
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let watch = Stopwatch::start(server)?;
-        let searches = watch.drive(1, self.time, async |store, call| {
+        let searches = watch.drive(server.stores(1).await?, self.time, async |store, call| {
             let center = data::point(&mut data::random(2 + call % CENTERS), 0.1);
             let names = store.search(KEY, center, self.limit).await?;
             self.answers.check(call % CENTERS, (names.len(), names.into_iter().next())).map(|()| 1)

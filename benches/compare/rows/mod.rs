@@ -2,6 +2,7 @@
 
 mod bitmaps;
 mod geo;
+mod interference;
 mod sketches;
 mod streams;
 
@@ -14,7 +15,8 @@ use tonic::async_trait;
 
 use crate::Options;
 use crate::measure::Sample;
-use crate::servers::Server;
+use crate::servers::{Contender, Server};
+use interference::{Interference, Load};
 
 /// Batched writes keep this many calls of this many items in flight.
 const CALLERS: usize = 8;
@@ -22,6 +24,10 @@ const BATCH: usize = 256;
 
 #[async_trait(?Send)]
 pub trait Row {
+    fn takes(&self, contender: Contender) -> bool {
+        !matches!(contender, Contender::Nats | Contender::Idle)
+    }
+
     async fn prepare(&self, _: &Server) -> Result<()> {
         Ok(())
     }
@@ -33,9 +39,12 @@ pub fn all(options: &Options) -> Vec<(&'static str, Box<dyn Row>)> {
     let (time, scale, orders) = (options.time, options.scale, &*crate::data::orders().leak());
     let (users, points, entries) = (100_000_000 * scale, 1_000_000 * scale, 2_000_000 * scale);
     let search = |limit| geo::Search { time, points, limit, answers: Agreement::default() };
+    let singly = || streams::Appends { time, orders, callers: 64, batch: 1 };
+    let beside = |load, writes| Box::new(Interference { time, orders, load, writes });
     vec![
         ("appends", Box::new(streams::Appends { time, orders, callers: CALLERS, batch: BATCH })),
-        ("single-appends", Box::new(streams::Appends { time, orders, callers: 64, batch: 1 })),
+        ("single-appends", Box::new(singly())),
+        ("producer-appends", Box::new(streams::Produced(singly()))),
         ("queue", Box::new(streams::Queue { time, orders })),
         ("replay", Box::new(streams::Replay { orders, entries })),
         ("delivery-latency", Box::new(streams::Latency { time, orders })),
@@ -53,6 +62,15 @@ pub fn all(options: &Options) -> Vec<(&'static str, Box<dyn Row>)> {
         ("nearest-10", Box::new(search(10))),
         ("all-nearby", Box::new(search(0))),
         ("member-size", Box::new(geo::MemberSize { points })),
+        ("fences", Box::new(geo::FencedMoves(geo::Moves { time, points }))),
+        ("reads-beside-counts", beside(Load::Bitmaps { store: false }, false)),
+        ("reads-beside-stores", beside(Load::Bitmaps { store: true }, false)),
+        ("reads-beside-replay", beside(Load::Replay, false)),
+        ("reads-beside-checkpoints", beside(Load::Checkpoints, false)),
+        ("writes-beside-counts", beside(Load::Bitmaps { store: false }, true)),
+        ("writes-beside-stores", beside(Load::Bitmaps { store: true }, true)),
+        ("writes-beside-replay", beside(Load::Replay, true)),
+        ("writes-beside-checkpoints", beside(Load::Checkpoints, true)),
     ]
 }
 

@@ -23,14 +23,14 @@ pub struct Add {
 impl Row for Add {
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let watch = Stopwatch::start(server)?;
-        let add = watch.drive(CALLERS, self.time, async |store, call| {
+        let add = watch.drive(server.stores(CALLERS).await?, self.time, async |store, call| {
             store
                 .add_elements("day", visitors(call * BATCH..(call + 1) * BATCH))
                 .await
                 .map(|()| BATCH)
         });
         add.await?;
-        let (sample, mut store) = (watch.rate()?, server.connect().await?);
+        let (sample, mut store) = (watch.rate()?, server.store().await?);
         let count = store.count_distinct(&["day".into()]).await?;
         ensure!(count.abs_diff(watch.items()) < watch.items() / 25, "the count is far off");
         store.delete("day").await.map(|()| sample)
@@ -52,7 +52,7 @@ impl Union {
 #[async_trait(?Send)]
 impl Row for Union {
     async fn prepare(&self, server: &Server) -> Result<()> {
-        let mut store = server.connect().await?;
+        let mut store = server.store().await?;
         for (first, key) in (0..).step_by(DAILY_VISITORS / 2).zip(self.keys()) {
             store.add_elements(&key, visitors(first..first + DAILY_VISITORS)).await?;
         }
@@ -61,7 +61,7 @@ impl Row for Union {
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let (keys, watch) = (self.keys(), Stopwatch::start(server)?);
-        let count = watch.drive(1, self.time, async |store, _| {
+        let count = watch.drive(server.stores(1).await?, self.time, async |store, _| {
             self.answers.check(0, store.count_distinct(&keys).await?).map(|()| 1)
         });
         count.await?;

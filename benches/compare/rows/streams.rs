@@ -2,6 +2,8 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use fourfold_client::proto::Field;
+use fourfold_client::{Client, Producer};
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::sync::Notify;
@@ -10,20 +12,20 @@ use tonic::async_trait;
 use super::{BATCH, CALLERS, Row};
 use crate::measure::{Sample, Score, Stopwatch};
 use crate::servers::{Contender, Server};
+use crate::store::STREAM;
 
-const KEY: &str = "orders";
 const CONSUMERS: usize = 4;
 
-type Orders = &'static [String];
+pub type Orders = &'static [String];
 
 fn batch(orders: Orders, number: usize, len: usize) -> Orders {
     &orders[number * len % orders.len()..][..len]
 }
 
-async fn fill(server: &Server, orders: Orders, entries: usize) -> Result<()> {
-    let mut store = server.connect().await?;
+pub async fn fill(server: &Server, orders: Orders, entries: usize) -> Result<()> {
+    let mut store = server.queue().await?;
     for start in (0..entries).step_by(4096) {
-        store.append(KEY, &orders[start % orders.len()..][..4096.min(entries - start)]).await?;
+        store.append(STREAM, &orders[start % orders.len()..][..4096.min(entries - start)]).await?;
     }
     Ok(())
 }
@@ -40,7 +42,7 @@ async fn with_consumers(
         progress.notify_one();
     };
     let consume = async |name: usize| {
-        server.connect().await?.consume(KEY, &name.to_string(), handle, &count).await
+        server.queue().await?.consume(STREAM, &name.to_string(), handle, &count).await
     };
     let drain = async {
         let appended = produce.await?;
@@ -65,16 +67,50 @@ pub struct Appends {
 
 #[async_trait(?Send)]
 impl Row for Appends {
+    fn takes(&self, contender: Contender) -> bool {
+        contender != Contender::Idle || self.batch == 1
+    }
+
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let watch = Stopwatch::start(server)?;
         watch
-            .drive(self.callers, self.time, async |store, call| {
-                store.append(KEY, batch(self.orders, call, self.batch)).await
+            .drive(server.queues(self.callers).await?, self.time, async |store, call| {
+                store.append(STREAM, batch(self.orders, call, self.batch)).await
             })
             .await?;
-        let (sample, mut store) = (watch.rate()?, server.connect().await?);
-        ensure!(store.length(KEY).await? == watch.items(), "the stream's length is wrong");
-        store.delete(KEY).await.map(|()| sample)
+        check_and_clear(server, &watch).await
+    }
+}
+
+async fn check_and_clear(server: &Server, watch: &Stopwatch<'_>) -> Result<Sample> {
+    let (sample, mut queue) = (watch.rate()?, server.queue().await?);
+    if server.contender != Contender::Idle {
+        ensure!(queue.length(STREAM).await? == watch.items(), "the stream's length is wrong");
+        queue.delete(STREAM).await?;
+    }
+    Ok(sample)
+}
+
+/// One entry for each call, through our client's producer. The others' clients pipeline by themselves.
+pub struct Produced(pub Appends);
+
+#[async_trait(?Send)]
+impl Row for Produced {
+    async fn run(&self, server: &Server, round: usize) -> Result<Sample> {
+        if server.contender != Contender::Fourfold {
+            return self.0.run(server, round).await;
+        }
+        let Appends { time, orders, callers, .. } = self.0;
+        let producer = Producer::new(&Client::new(server.address.to_string())?);
+        let watch = Stopwatch::start(server)?;
+        let send = watch.drive(vec![producer; callers], time, async |producer, call| {
+            Ok(producer
+                .send(STREAM, [Field::text("v", &orders[call % orders.len()])])
+                .await
+                .map(|_| 1)?)
+        });
+        send.await?;
+        check_and_clear(server, &watch).await
     }
 }
 
@@ -86,20 +122,24 @@ pub struct Queue {
 
 #[async_trait(?Send)]
 impl Row for Queue {
+    fn takes(&self, contender: Contender) -> bool {
+        contender != Contender::Idle
+    }
+
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
-        let mut store = server.connect().await?;
-        store.create_group(KEY).await?;
+        let mut store = server.queue().await?;
+        store.create_group(STREAM).await?;
         let (watch, bytes_owed) = (Stopwatch::start(server)?, Cell::new(0));
-        let produce = watch.drive(CALLERS, self.time, async |store, call| {
+        let produce = watch.drive(server.queues(CALLERS).await?, self.time, async |store, call| {
             let orders = batch(self.orders, call, BATCH);
             bytes_owed.set(bytes_owed.get() + orders.iter().map(String::len).sum::<usize>());
-            store.append(KEY, orders).await
+            store.append(STREAM, orders).await
         });
         let handle = |value: &[u8]| bytes_owed.set(bytes_owed.get() - value.len());
         with_consumers(server, &handle, async { produce.await.map(|()| watch.items()) }).await?;
         ensure!(bytes_owed.get() == 0, "the consumers did not get what was appended");
         let sample = watch.rate()?;
-        store.delete(KEY).await.map(|()| sample)
+        store.delete(STREAM).await.map(|()| sample)
     }
 }
 
@@ -110,18 +150,22 @@ pub struct Replay {
 
 #[async_trait(?Send)]
 impl Row for Replay {
+    fn takes(&self, contender: Contender) -> bool {
+        contender != Contender::Idle
+    }
+
     async fn prepare(&self, server: &Server) -> Result<()> {
         fill(server, self.orders, self.entries).await
     }
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
-        let (mut store, watch) = (server.connect().await?, Stopwatch::start(server)?);
+        let (mut store, watch) = (server.queue().await?, Stopwatch::start(server)?);
         let mut handle = |value: &[u8]| {
             let is_right = value == self.orders[watch.items() % self.orders.len()].as_bytes();
             watch.count(is_right.into());
             is_right && watch.items() < self.entries
         };
-        store.replay(KEY, &mut handle).await?;
+        store.replay(STREAM, &mut handle).await?;
         ensure!(watch.items() == self.entries, "entry {} is wrong", watch.items());
         watch.rate()
     }
@@ -135,12 +179,16 @@ pub struct Latency {
 
 #[async_trait(?Send)]
 impl Row for Latency {
+    fn takes(&self, contender: Contender) -> bool {
+        contender != Contender::Idle
+    }
+
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         const PER_MILLISECOND: usize = 5;
-        let mut store = server.connect().await?;
-        store.create_group(KEY).await?;
+        let mut store = server.queue().await?;
+        store.create_group(STREAM).await?;
         let entries = PER_MILLISECOND * self.time.as_millis() as usize;
-        let callers = server.connect_many(entries).await?;
+        let callers = server.queues(entries).await?;
         let watch = Stopwatch::start(server)?;
         let (start, watch) = (tokio::time::Instant::now() + Duration::from_millis(50), &watch);
         let paced = stream::iter(callers.into_iter().enumerate()).then(async |(number, store)| {
@@ -156,7 +204,7 @@ impl Row for Latency {
                 watch.elapsed().as_nanos(),
                 &self.orders[number % self.orders.len()][12..]
             );
-            store.append(KEY, &[stamped]).await.map(|added| watch.count(added))
+            store.append(STREAM, &[stamped]).await.map(|added| watch.count(added))
         });
         let handle = |value: &[u8]| {
             let sent_ns = str::from_utf8(&value[..12]).unwrap().parse().unwrap();
@@ -164,7 +212,7 @@ impl Row for Latency {
         };
         with_consumers(server, &handle, async { produce.await.map(|()| entries) }).await?;
         let sample = watch.tail_latency()?;
-        store.delete(KEY).await.map(|()| sample)
+        store.delete(STREAM).await.map(|()| sample)
     }
 }
 
@@ -183,7 +231,7 @@ impl Row for EntrySize {
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let used = || match server.contender {
-            Contender::Fourfold => Ok(server.disk_bytes()),
+            Contender::Fourfold | Contender::FourfoldResp => Ok(server.disk_bytes()),
             _ => server.resident_bytes(),
         };
         let before = used()?;

@@ -54,7 +54,9 @@ impl Handler for CombineRequest {
     type Response = CombineResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys).only_read().union(Keys::many("destination", &self.destination))
+        Keys::many("keys", &self.keys)
+            .only_read()
+            .union(Keys::many("destination", &self.destination))
     }
 
     fn amplifies(&self) -> bool {

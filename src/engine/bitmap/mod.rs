@@ -9,7 +9,6 @@ mod ranges;
 use std::fmt::Display;
 use std::ops::Range;
 
-
 use crate::api::{Error, Result};
 
 fn bit_offset(field: impl Display, offset: u64) -> Result<u32> {

@@ -35,7 +35,13 @@ impl Store {
         let directory = data_dir.checkpoint()?;
         let rows = Rows::open(&directory.join("rows"))?;
         let blocks = Blocks::open(&directory.join("blocks"), cache_bytes)?;
-        Ok(Self { position: rows.checkpoint()?.position(), rows, blocks, data_dir: data_dir.clone(), directory })
+        Ok(Self {
+            position: rows.checkpoint()?.position(),
+            rows,
+            blocks,
+            data_dir: data_dir.clone(),
+            directory,
+        })
     }
 
     /// The last record that the checkpoint holds.

@@ -180,7 +180,9 @@ impl Handler for SearchStoreRequest {
         let mut stored = Box::<GeoSet>::default();
         if let Some(set) = context.geo(&search.key)? {
             let matches = search.matches(set, PageToken::default(), u64::MAX)?;
-            context.grow(|| matches.iter().map(|it| value::MEMBER_BYTES + it.member.name().len() as u64).sum())?;
+            context.grow(|| {
+                matches.iter().map(|it| value::MEMBER_BYTES + it.member.name().len() as u64).sum()
+            })?;
             for found in matches {
                 let distance = found.distance_m / meters_per_unit;
                 let score = if self.store_distances { distance } else { found.member.score() };

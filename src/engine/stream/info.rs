@@ -13,7 +13,10 @@ use crate::structures::stream::{Consumer, ConsumerSlot, Direction, EntryId, Grou
 const FULL_INFO_ENTRIES: u64 = 10;
 const EVERY_ID: std::ops::RangeInclusive<EntryId> = EntryId::MIN..=EntryId::MAX;
 
-pub(in crate::engine) fn group_info(stream: &Stream, (name, group): (&str, &Group)) -> Result<GroupInfo> {
+pub(in crate::engine) fn group_info(
+    stream: &Stream,
+    (name, group): (&str, &Group),
+) -> Result<GroupInfo> {
     Ok(GroupInfo {
         name: name.into(),
         consumers: Some(group.consumer_count()),

@@ -71,7 +71,9 @@ impl Pace {
         let (now, counted) = (Instant::now(), node.subscriptions.census.clone());
         let limit = node.settings.max_subscriptions;
         if node.subscriptions.count() > limit {
-            let message = format!("the server has {limit} subscriptions and blocked reads, which is its --max-subscriptions");
+            let message = format!(
+                "the server has {limit} subscriptions and blocked reads, which is its --max-subscriptions"
+            );
             return Err(Reason::Overloaded.error(message));
         }
         Ok(Self {

@@ -265,6 +265,7 @@ pub(super) fn verify(directory: &Path, number: u64, row: BlockRow) -> io::Result
     let file = BlockFile { path: directory.join(file_name(row.file)), is_obsolete: false.into() };
     let bytes = file.read(row.offset, row.directory_bytes + row.payload_bytes)?;
     let (directory, payload) = bytes.split_at(row.directory_bytes as usize);
-    let decoded = format::decode_directory(directory, number).and(format::decode_payload(payload, number));
+    let decoded =
+        format::decode_directory(directory, number).and(format::decode_payload(payload, number));
     decoded.map(drop).ok_or_else(|| file.damaged_at(row.offset))
 }

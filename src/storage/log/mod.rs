@@ -127,7 +127,11 @@ impl Log {
         self.append_with(term, |buffer| buffer.write_all(record))
     }
 
-    fn append_with(&mut self, term: u64, encode: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<(Position, usize)> {
+    fn append_with(
+        &mut self,
+        term: u64,
+        encode: impl FnOnce(&mut Vec<u8>) -> io::Result<()>,
+    ) -> io::Result<(Position, usize)> {
         let index = self.last.index + 1;
         let mut buffer = std::mem::take(&mut self.buffer);
         frame::begin(&mut buffer);

@@ -39,10 +39,17 @@ pub fn verify(directory: &Path, checkpoint: Position) -> io::Result<Position> {
 }
 
 /// Shows `keep` the records after the checkpoint, as far as they can be read. Only its errors are returned.
-pub fn salvage(directory: &Path, checkpoint: Position, mut keep: impl FnMut(Position, &[u8]) -> io::Result<()>) -> io::Result<()> {
+pub fn salvage(
+    directory: &Path,
+    checkpoint: Position,
+    mut keep: impl FnMut(Position, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
     let numbers = segment::numbers(directory).unwrap_or_default();
-    let mut segments: Vec<_> = numbers.into_iter().flat_map(|it| SegmentReader::open_any_length(directory, it)).collect();
-    let Some(first) = segments.iter().rposition(|it| it.first_index <= checkpoint.index + 1) else { return Ok(()) };
+    let mut segments: Vec<_> =
+        numbers.into_iter().flat_map(|it| SegmentReader::open_any_length(directory, it)).collect();
+    let Some(first) = segments.iter().rposition(|it| it.first_index <= checkpoint.index + 1) else {
+        return Ok(());
+    };
     segments.drain(..first);
     let mut kept = Ok(());
     _ = read_segments(&segments, checkpoint, |position, record| {
@@ -52,7 +59,11 @@ pub fn salvage(directory: &Path, checkpoint: Position, mut keep: impl FnMut(Posi
     kept
 }
 
-fn read_segments(segments: &[SegmentReader], checkpoint: Position, mut replay: impl FnMut(Position, &[u8]) -> io::Result<()>) -> io::Result<Position> {
+fn read_segments(
+    segments: &[SegmentReader],
+    checkpoint: Position,
+    mut replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
+) -> io::Result<Position> {
     let mut last = checkpoint;
     for (at, segment) in segments.iter().enumerate() {
         let end = segments[at + 1..].iter().map(|it| it.first_index).min();

@@ -94,7 +94,10 @@ impl SegmentReader {
         let segment = Self::open_any_length(directory, number)?;
         let (found, len) = (fs::metadata(&segment.path)?.len(), segment.len);
         if found != len {
-            return Err(damaged(&segment.path, format!("it has {found} bytes and should have {len}")));
+            return Err(damaged(
+                &segment.path,
+                format!("it has {found} bytes and should have {len}"),
+            ));
         }
         Ok(segment)
     }

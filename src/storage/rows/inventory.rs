@@ -36,11 +36,15 @@ impl Inventory {
         let version = format!("v{}", fields.get_u64_le());
         let path = tree.join(&version);
         check(&path, fields.get_u128_le()).map_err(|error| {
-            io::Error::new(error.kind(), format!("{error}; or else {} is damaged", current.display()))
+            io::Error::new(
+                error.kind(),
+                format!("{error}; or else {} is damaged", current.display()),
+            )
         })?;
 
         let archive = sfa::Reader::new(&path).map_err(|error| damaged(&path, error))?;
-        let section = archive.toc().section(b"tables").ok_or_else(|| damaged(&path, "it lists no tables"))?;
+        let section =
+            archive.toc().section(b"tables").ok_or_else(|| damaged(&path, "it lists no tables"))?;
         let mut list = Vec::new();
         section.reader(&path)?.read_to_end(&mut list)?;
         Ok(Self { version, tables: tables(&list).map_err(|error| damaged(&path, error))? })
@@ -61,7 +65,12 @@ fn tables(mut list: &[u8]) -> Result<Vec<(String, u128)>, TryGetError> {
     for _level in 0..list.try_get_u8()? {
         for _run in 0..list.try_get_u8()? {
             for _table in 0..list.try_get_u32_le()? {
-                let (id, _, checksum, _) = (list.try_get_u64_le()?, list.try_get_u8()?, list.try_get_u128_le()?, list.try_get_u64_le()?);
+                let (id, _, checksum, _) = (
+                    list.try_get_u64_le()?,
+                    list.try_get_u8()?,
+                    list.try_get_u128_le()?,
+                    list.try_get_u64_le()?,
+                );
                 tables.push((format!("tables/{id}"), checksum));
             }
         }
@@ -72,5 +81,9 @@ fn tables(mut list: &[u8]) -> Result<Vec<(String, u128)>, TryGetError> {
 fn check(path: &Path, checksum: u128) -> io::Result<()> {
     let mut hasher = Xxh3::new();
     files::read_through(path, |piece| hasher.update(piece))?;
-    if hasher.digest128() == checksum { Ok(()) } else { Err(damaged(path, "its checksum does not match")) }
+    if hasher.digest128() == checksum {
+        Ok(())
+    } else {
+        Err(damaged(path, "its checksum does not match"))
+    }
 }

@@ -19,8 +19,8 @@ use prost::Message;
 use self::inventory::Inventory;
 use super::files::damaged;
 use super::log::Position;
-use crate::api::internal::CheckpointRow;
 use super::row_key::{RowKey, Table};
+use crate::api::internal::CheckpointRow;
 
 const BLOCK_BYTES: u32 = 32 << 10;
 const CACHE_BYTES: u64 = 1 << 20;
@@ -58,7 +58,8 @@ impl Rows {
     /// A new directory has no such row. If it was lost, the log's start gives that away.
     pub fn checkpoint(&self) -> io::Result<CheckpointRow> {
         let bytes = self.get(RowKey::Checkpoint)?;
-        CheckpointRow::decode(bytes.as_deref().unwrap_or_default()).map_err(|error| self.damaged(error))
+        CheckpointRow::decode(bytes.as_deref().unwrap_or_default())
+            .map_err(|error| self.damaged(error))
     }
 
     pub fn get(&self, key: RowKey) -> io::Result<Option<Slice>> {
@@ -72,7 +73,11 @@ impl Rows {
     }
 
     /// Those whose first step has this number or a higher one.
-    pub(super) fn scan_from(&self, table: Table, number: u64) -> impl Iterator<Item = io::Result<(RowKey, Slice)>> {
+    pub(super) fn scan_from(
+        &self,
+        table: Table,
+        number: u64,
+    ) -> impl Iterator<Item = io::Result<(RowKey, Slice)>> {
         let start: Vec<u8> = [table as u8].into_iter().chain(number.to_be_bytes()).collect();
         self.tree.range(start..vec![table as u8 + 1], SeqNo::MAX, None).map(|row| {
             let (key, value) = row.into_inner().map_err(|it| failure(&self.path, it))?;

@@ -44,7 +44,11 @@ fn rename(names: &mut BTreeMap<OsString, usize>, changes: &[(OsString, Option<us
 
 impl Disk {
     pub fn new() -> Self {
-        Self { inodes: vec![Inode { is_directory: true, ..Inode::default() }], open: HashMap::new(), syncing: HashMap::new() }
+        Self {
+            inodes: vec![Inode { is_directory: true, ..Inode::default() }],
+            open: HashMap::new(),
+            syncing: HashMap::new(),
+        }
     }
 
     /// Returns whether the event changed what a crash can leave.
@@ -59,10 +63,13 @@ impl Disk {
             Event::MakeDirectory(path) => _ = self.create(path, true),
             Event::Write { descriptor, offset, bytes } => {
                 let (inode, position) = self.open.get_mut(descriptor).unwrap();
-                let offset = offset.unwrap_or_else(|| std::mem::replace(position, *position + bytes.len()));
+                let offset =
+                    offset.unwrap_or_else(|| std::mem::replace(position, *position + bytes.len()));
                 self.inodes[*inode].changes.push(Change::Write(offset, bytes.clone()));
             }
-            Event::Resize { descriptor, len } => self.inodes[self.open[descriptor].0].changes.push(Change::Resize(*len)),
+            Event::Resize { descriptor, len } => {
+                self.inodes[self.open[descriptor].0].changes.push(Change::Resize(*len))
+            }
             Event::SyncEnds { thread } => {
                 let (inode, covered) = self.syncing[thread];
                 self.inodes[inode].synced = self.inodes[inode].synced.max(covered);
@@ -99,7 +106,8 @@ impl Disk {
                 Change::Names(changes) if is_kept() => rename(&mut names, changes),
                 Change::Resize(len) if is_kept() => contents.resize(*len, 0),
                 Change::Write(offset, bytes) => {
-                    let (first, rest) = bytes.split_at(bytes.len().min(SECTOR_BYTES - offset % SECTOR_BYTES));
+                    let (first, rest) =
+                        bytes.split_at(bytes.len().min(SECTOR_BYTES - offset % SECTOR_BYTES));
                     let mut end = *offset;
                     for sector in [first].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
                         end += sector.len();
@@ -112,8 +120,15 @@ impl Disk {
                 Change::Names(_) | Change::Resize(_) => {}
             }
         }
-        if inode.is_directory { std::fs::create_dir_all(path) } else { std::fs::write(path, contents) }.unwrap();
-        names.into_iter().for_each(|(name, inode)| self.write_out(inode, &path.join(name), is_kept));
+        if inode.is_directory {
+            std::fs::create_dir_all(path)
+        } else {
+            std::fs::write(path, contents)
+        }
+        .unwrap();
+        names
+            .into_iter()
+            .for_each(|(name, inode)| self.write_out(inode, &path.join(name), is_kept));
     }
 
     fn find(&self, path: &Path) -> Option<usize> {
@@ -128,7 +143,10 @@ impl Disk {
 
     fn name(&mut self, changes: &[(&Path, Option<usize>)]) {
         let directory = self.find(changes[0].0.parent().unwrap()).unwrap();
-        let changes: Vec<_> = changes.iter().map(|(path, inode)| (path.file_name().unwrap().into(), *inode)).collect();
+        let changes: Vec<_> = changes
+            .iter()
+            .map(|(path, inode)| (path.file_name().unwrap().into(), *inode))
+            .collect();
         rename(&mut self.inodes[directory].names, &changes);
         self.inodes[directory].changes.push(Change::Names(changes));
     }

@@ -29,8 +29,15 @@ const KEPT: u64 = 30;
 fn under_strace(directory: &Path, options: &[&str], flags: &[&str]) -> Result<Process, String> {
     let mut strace = Command::new("strace");
     // With -D, the process that is started becomes the server itself.
-    strace.args(["-D", "-f", "-qq", "-y", "-xx", "-s", "9999999"]).args(options).arg(env!("CARGO_BIN_EXE_fourfold"));
-    Process::launch(strace, directory, &[&["--resp-listen", "127.0.0.1:0", "--max-memory", "16MiB"], flags].concat())
+    strace
+        .args(["-D", "-f", "-qq", "-y", "-xx", "-s", "9999999"])
+        .args(options)
+        .arg(env!("CARGO_BIN_EXE_fourfold"));
+    Process::launch(
+        strace,
+        directory,
+        &[&["--resp-listen", "127.0.0.1:0", "--max-memory", "16MiB"], flags].concat(),
+    )
 }
 
 fn payload(number: u64) -> String {
@@ -55,15 +62,37 @@ async fn stored(directory: &Path) -> anyhow::Result<Vec<u64>> {
     let (caller, mut counts) = (Caller::new(node.node().clone(), 1 << 30), Vec::new());
     for writer in 0..WRITERS {
         let key = |family: char| format!("{family}{writer}");
-        let count = caller.call(BitmapServiceCountRequest { key: key('b'), ..Default::default() }).await?.count();
-        assert_eq!(caller.call(GeoServiceCountRequest { key: key('g'), ..Default::default() }).await?.count(), count);
-        let sketched = caller.call(HyperLogLogServiceCountRequest { keys: vec![key('h')] }).await?.count();
+        let count = caller
+            .call(BitmapServiceCountRequest { key: key('b'), ..Default::default() })
+            .await?
+            .count();
+        assert_eq!(
+            caller
+                .call(GeoServiceCountRequest { key: key('g'), ..Default::default() })
+                .await?
+                .count(),
+            count
+        );
+        let sketched =
+            caller.call(HyperLogLogServiceCountRequest { keys: vec![key('h')] }).await?.count();
         assert!(sketched.abs_diff(count) <= count / 25, "{sketched} and {count}");
-        let entries = caller.call(RangeRequest { key: key('s'), ..Default::default() }).await?.entries;
-        let payloads = entries.iter().map(|it| it.fields.iter().next().unwrap().value.as_bytes().to_vec());
-        assert!(payloads.eq((count.saturating_sub(KEPT) + 1..=count).map(|it| payload(it).into_bytes())));
+        let entries =
+            caller.call(RangeRequest { key: key('s'), ..Default::default() }).await?.entries;
+        let payloads =
+            entries.iter().map(|it| it.fields.iter().next().unwrap().value.as_bytes().to_vec());
+        assert!(
+            payloads
+                .eq((count.saturating_sub(KEPT) + 1..=count).map(|it| payload(it).into_bytes()))
+        );
         if count > 0 {
-            assert_eq!(caller.call(ListGroupsRequest { key: key('s'), ..Default::default() }).await?.groups[0].pending(), count);
+            assert_eq!(
+                caller
+                    .call(ListGroupsRequest { key: key('s'), ..Default::default() })
+                    .await?
+                    .groups[0]
+                    .pending(),
+                count
+            );
         }
         counts.push(count);
     }
@@ -74,15 +103,25 @@ async fn stored(directory: &Path) -> anyhow::Result<Vec<u64>> {
 /// Creation, writes through checkpoints, a kill, a recovery and a clean shutdown.
 async fn record(flags: &[&str], writes: u64) -> Vec<Event> {
     let (work, mut events) = (TempDir::new().unwrap(), Vec::new());
-    let (root, output) = (work.path().canonicalize().unwrap().join("disk"), work.path().join("trace"));
+    let (root, output) =
+        (work.path().canonicalize().unwrap().join("disk"), work.path().join("trace"));
     std::fs::create_dir(&root).unwrap();
     for (life, signal) in (0..).zip([Signal::KILL, Signal::TERM]) {
-        let server = under_strace(&root.join("data"), &["-e", trace::CALLS, "-o", output.to_str().unwrap()], flags).unwrap();
+        let server = under_strace(
+            &root.join("data"),
+            &["-e", trace::CALLS, "-o", output.to_str().unwrap()],
+            flags,
+        )
+        .unwrap();
         let (client, address) = (server.client().await, server.address("resp"));
         let write = async |writer: usize| {
             let mut resp = Resp::connect(address);
             for number in life * writes + 1..=(life + 1) * writes {
-                resp = tokio::task::spawn_blocking(move || (resp.pipeline(&transaction(writer, number)), resp).1).await.unwrap();
+                resp = tokio::task::spawn_blocking(move || {
+                    (resp.pipeline(&transaction(writer, number)), resp).1
+                })
+                .await
+                .unwrap();
                 if writer == 0 && number % 9 == 0 {
                     client.call("Admin/Checkpoint", json!({})).await;
                 }
@@ -98,10 +137,14 @@ async fn record(flags: &[&str], writes: u64) -> Vec<Event> {
 
 /// Returns how many crash points there were, or the first that lost something.
 async fn crash_everywhere(events: &[Event], seed: u64) -> Result<u64, String> {
-    let (mut disk, mut random, mut acknowledged, mut points) = (Disk::new(), ChaCha8Rng::seed_from_u64(seed), [0; WRITERS], 0);
+    let (mut disk, mut random, mut acknowledged, mut points) =
+        (Disk::new(), ChaCha8Rng::seed_from_u64(seed), [0; WRITERS], 0);
     for event in events {
         if let Event::Send(bytes) = event {
-            let Some((_, ack)) = str::from_utf8(bytes).ok().and_then(|it| it.rsplit_once("ack:")) else { continue };
+            let Some((_, ack)) = str::from_utf8(bytes).ok().and_then(|it| it.rsplit_once("ack:"))
+            else {
+                continue;
+            };
             let mut numbers = ack.split(':').map(|it| it.parse::<u64>().unwrap());
             let writer = numbers.next().unwrap() as usize;
             acknowledged[writer] = numbers.next().unwrap();
@@ -110,7 +153,9 @@ async fn crash_everywhere(events: &[Event], seed: u64) -> Result<u64, String> {
             let (left, chance) = (quick_directory(), [0.0, 0.5, 0.95][random.random_range(0..3)]);
             disk.cut_power(left.path(), chance, &mut random);
             let point = format!("after {:.200} with seed {seed}", format!("{event:?}"));
-            let found = stored(&left.path().join("data")).await.map_err(|error| format!("{point}: {error}"))?;
+            let found = stored(&left.path().join("data"))
+                .await
+                .map_err(|error| format!("{point}: {error}"))?;
             if found.iter().zip(acknowledged).any(|(&found, acknowledged)| found < acknowledged) {
                 return Err(format!("{point}: lost writes, with {found:?} of {acknowledged:?}"));
             }
@@ -138,20 +183,34 @@ async fn the_same_check_finds_the_loss_when_syncs_are_put_off() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_failed_sync_or_a_full_disk_stops_the_server_and_loses_nothing() {
-    for (fault, cause) in [("fdatasync:error=EIO:when=20", "Input/output"), ("fsync:error=EIO:when=30", "Input/output"), ("pwrite64:error=ENOSPC:when=20+", "No space")] {
+    for (fault, cause) in [
+        ("fdatasync:error=EIO:when=20", "Input/output"),
+        ("fsync:error=EIO:when=30", "Input/output"),
+        ("pwrite64:error=ENOSPC:when=20+", "No space"),
+    ] {
         let (directory, inject) = (TempDir::new().unwrap(), format!("inject={fault}"));
-        let server = under_strace(directory.path(), &["-e", &inject, "-o", "/dev/null"], &[]).unwrap();
+        let server =
+            under_strace(directory.path(), &["-e", &inject, "-o", "/dev/null"], &[]).unwrap();
         let (client, mut acknowledged) = (server.client().await, 0);
-        let set = |offset: u64| client.try_call("Bitmap/SetBit", json!({"key": "bits", "offset": offset, "value": true}));
+        let set = |offset: u64| {
+            client
+                .try_call("Bitmap/SetBit", json!({"key": "bits", "offset": offset, "value": true}))
+        };
         while set(acknowledged).await.is_ok() {
             acknowledged += 1;
             _ = client.try_call("Admin/Checkpoint", json!({})).await;
             assert!(acknowledged < 200, "{fault} went unnoticed");
         }
         let (status, log) = server.exit().await;
-        assert!(status.code() == Some(1) && log.contains(cause) && log.contains("group-0"), "{fault}: {log}");
+        assert!(
+            status.code() == Some(1) && log.contains(cause) && log.contains("group-0"),
+            "{fault}: {log}"
+        );
         let server = Process::serve(directory.path(), &[]);
         let count = server.client().await.call("Bitmap/Count", json!({"key": "bits"})).await;
-        assert!(acknowledged > 0 && count["count"].as_str().unwrap().parse::<u64>().unwrap() >= acknowledged);
+        assert!(
+            acknowledged > 0
+                && count["count"].as_str().unwrap().parse::<u64>().unwrap() >= acknowledged
+        );
     }
 }

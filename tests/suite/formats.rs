@@ -1,0 +1,114 @@
+//! Directories that each version of the format left, and what they must still hold.
+//!
+//! A released version's files never change. To add the current version's:
+//! `WRITE_FORMAT=1 cargo test every_stored_format`.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::{Client, Embedded, Process, assert_matches, copy_tree, setting};
+use crate::workload::{self, Workload};
+
+const FORMATS: &str = "tests/formats";
+
+/// A write whose first reply must still be known.
+fn repeatable() -> Value {
+    json!({"key": "kept:bits", "offset": 4_000_000_000_u64, "value": true, "request_id": "r"})
+}
+
+/// What the random workload might leave out: each setting, with state that depends on it.
+fn showcase() -> Value {
+    let entry = |order: &str| json!({"fields": [{"name": "order", "text": order}, {"name": "raw", "binary": "AP+A"}]});
+    let position = json!({"longitude": 1, "latitude": 2});
+    let ring =
+        [(0, 0), (3, 0), (3, 3), (0, 3)].map(|(x, y)| json!({"longitude": x, "latitude": y}));
+    json!([
+        {"bitmap_set_bit_range": {"key": "kept:dense", "start": 0, "end": 70_000, "value": true, "ttl": "9000s"}},
+        {"hyperloglog_add": {"key": "kept:uv", "elements": Vec::from_iter((0..9000).map(|it| it.to_string()))}},
+        {"geo_set_fences": {"key": "kept:cars", "fences": [
+            {"name": "round", "stream_key": "kept:events", "circle": {"center": position, "radius": 10}},
+            {"name": "square", "stream_key": "kept:events", "polygon": {"outer": {"positions": ring}}},
+        ]}},
+        {"geo_add": {"key": "kept:cars", "members": [{"name": "车", "position": position, "ttl": "9000s", "observed_time": "2026-01-01T00:00:00Z"}]}},
+        {"stream_create_group": {"key": "kept:orders", "group": "g", "create_stream": true, "policy": {
+            "ack_deadline": "9000s", "backoff": {"initial": "9000s"}, "max_deliveries": 3, "dead_letter_key": "kept:dead",
+            "order_by_field": "order", "max_pending": 50, "idle_consumer_timeout": "9000s",
+        }}},
+        {"stream_configure": {"key": "kept:orders", "retention": {"max_age": "9000s", "max_length": 99, "only_acknowledged": true, "refuse_when_full": true}}},
+        {"stream_add": {"key": "kept:orders", "entries": (["a", "a", "b", "c"].map(entry))}},
+        {"stream_add": {"key": "kept:orders", "entries": [entry("d")], "delay": "9000s"}},
+        {"stream_add": {"key": "kept:orders", "entries": [entry("e")], "deduplication": {"producer": "p"}}},
+        {"stream_fetch_group": {"streams": [{"key": "kept:orders"}], "group": "g", "consumer": "c"}},
+    ])
+}
+
+async fn contents(client: &Client) -> Value {
+    let streams = ["kept:orders", "kept:events"]
+        .map(|key| json!({"stream_info": {"key": key, "full": true, "limit": 0}}));
+    let others = [
+        json!({"key_scan": {}}),
+        json!({"key_ttl": {"key": "kept:dense"}}),
+        json!({"bitmap_count": {"key": "kept:dense"}}),
+        json!({"bitmap_count": {"key": "kept:bits"}}),
+        json!({"hyperloglog_count": {"keys": ["kept:uv"]}}),
+        json!({"geo_get": {"key": "kept:cars", "names": ["车"]}}),
+        json!({"geo_list_fences": {"key": "kept:cars"}}),
+    ];
+    let mut results = vec![client.call("Bitmap/SetBit", repeatable()).await];
+    for read in workload::reads().into_iter().chain(streams).chain(others) {
+        results.push(client.call("Batch/Execute", json!({"commands": [read]})).await);
+    }
+    results.into()
+}
+
+/// The test's clock stands before the log's time, so nothing falls due and no idle time moves.
+async fn open(directory: &Path) -> Value {
+    contents(&*Embedded::on(copy_tree(directory), 0).await).await
+}
+
+async fn write(target: &Path) {
+    for (ending, batches) in [("clean", 2), ("killed", 3)] {
+        let (directory, mut workload) = (target.join(ending), Workload::new(11));
+        let server = Process::serve(&directory, &["--max-memory", "16MiB"]);
+        let client = server.client().await;
+        client.call("Bitmap/SetBit", repeatable()).await;
+        for batch in 1..=batches {
+            client.call("Admin/Checkpoint", json!({})).await;
+            client
+                .call(
+                    "Batch/Execute",
+                    json!({"commands": Vec::from_iter((0..25).map(|_| workload.next()))}),
+                )
+                .await;
+            if batch == batches {
+                let done = client.call("Batch/Execute", json!({"commands": showcase()})).await;
+                assert!(!done.to_string().contains("\"error\""), "{done}");
+            }
+        }
+        if ending == "clean" {
+            assert!(server.terminate().await.success());
+        } else {
+            drop(server);
+        }
+        fs::write(directory.with_extension("json"), open(&directory).await.to_string()).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn every_stored_format_opens_whole() {
+    let new = Embedded::start().await.stop().await;
+    let version = fs::read_to_string(new.path().join("FORMAT")).unwrap();
+    let current = Path::new(FORMATS).join(version.split_whitespace().last().unwrap());
+    if setting("WRITE_FORMAT", 0) == 1 && !current.exists() {
+        write(&current).await;
+    }
+    assert!(current.exists(), "{} is missing", current.display());
+    for version in fs::read_dir(FORMATS).unwrap() {
+        for directory in ["clean", "killed"].map(|it| version.as_ref().unwrap().path().join(it)) {
+            let expected = fs::read(directory.with_extension("json")).unwrap();
+            assert_matches(&open(&directory).await, &serde_json::from_slice(&expected).unwrap());
+        }
+    }
+}
