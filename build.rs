@@ -19,6 +19,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.open_files(protos_in("proto/fourfold/internal/v1")?)?;
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names();
+    config.btree_map([".fourfold.internal"]);
+    config.bytes([".fourfold.internal.v1.PeerRecord", ".fourfold.internal.v1.SubmitRequest"]);
     tonic_prost_build::configure()
         .codec_path("crate::grpc::Codec")
         .extern_path(".fourfold.v1.Entry", "crate::api::Entry")

@@ -5,6 +5,7 @@
 //! - [`cli`]: flags and subcommands.
 //! - [`server`]: the listeners around a node.
 //! - [`metrics`]: the page that Prometheus scrapes.
+//! - [`cluster`]: replication, and the calls between nodes.
 //! - [`redis`]: Redis's words, for the RESP listener and the command line.
 //! - [`grpc`]: the services, and errors as statuses.
 //! - [`net`]: connections, TLS, and files that are reloaded.
@@ -20,6 +21,7 @@
 pub mod access;
 pub mod api;
 pub mod cli;
+pub mod cluster;
 pub mod engine;
 pub mod grpc;
 pub mod metrics;

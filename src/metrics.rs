@@ -16,7 +16,8 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{self, GroupOverview, OverviewRequest, Reason, time};
+use crate::api::{self, GetClusterResponse, GroupOverview, OverviewRequest, Reason, time};
+use crate::cluster::Cluster;
 use crate::net::{Listener, Seats, failed_reloads};
 use crate::node::{Caller, Node};
 
@@ -24,19 +25,19 @@ use crate::node::{Caller, Node};
 const GROUPS: u32 = 1000;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// `clients` are the seats whose use is reported.
-pub async fn serve(
-    listener: Listener,
-    node: Arc<Node>,
-    clients: Seats,
-    closing: CancellationToken,
-) {
-    let caller = Caller::new(node, 0);
+/// What is reported on.
+#[derive(Clone)]
+pub struct Subject {
+    pub node: Arc<Node>,
+    pub cluster: Option<Arc<Cluster>>,
+    pub clients: Seats,
+}
+
+pub async fn serve(listener: Listener, subject: Subject, closing: CancellationToken) {
     let serving = listener.serve(closing.clone(), move |connection, admission| {
-        let (caller, clients) = (caller.clone(), clients.clone());
-        let service = service_fn(move |request| {
-            answer(request, admission.clone(), caller.clone(), clients.taken())
-        });
+        let subject = subject.clone();
+        let service =
+            service_fn(move |request| answer(request, admission.clone(), subject.clone()));
         async move {
             let builder = auto::Builder::new(TokioExecutor::new());
             builder
@@ -51,17 +52,16 @@ pub async fn serve(
 async fn answer(
     request: Request<Incoming>,
     admission: api::Result<()>,
-    mut caller: Caller,
-    connections: usize,
+    subject: Subject,
 ) -> Result<Response<String>, Infallible> {
+    let mut caller = Caller::new(subject.node.clone(), 0);
     caller.credential = crate::grpc::credential(request.headers());
     let is_wanted = request.uri().path() == "/metrics";
-    let (status, text) = match async {
+    let scraped = async {
         admission?;
-        scrape(&caller, connections).await
-    }
-    .await
-    {
+        scrape(&caller, &subject).await
+    };
+    let (status, text) = match scraped.await {
         Ok(text) if is_wanted => (StatusCode::OK, text),
         Ok(_) => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".into()),
         Err(error) if error.reason == Reason::Unauthenticated => {
@@ -77,7 +77,7 @@ async fn answer(
         .expect("the headers are fixed"))
 }
 
-async fn scrape(caller: &Caller, connections: usize) -> api::Result<String> {
+async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
     let (status, overview) =
         (caller.status()?, caller.overview(OverviewRequest { keys: 0, groups: GROUPS }).await?);
     let mut registry = Registry::with_prefix("fourfold");
@@ -102,7 +102,7 @@ async fn scrape(caller: &Caller, connections: usize) -> api::Result<String> {
             "Open files and sockets",
             process.and_then(|it| it.fd_count().ok()).map(|it| it as u64),
         ),
-        ("connections", "Open gRPC and RESP connections", Some(connections as u64)),
+        ("connections", "Open gRPC and RESP connections", Some(subject.clients.taken() as u64)),
         ("subscriptions", "Open subscriptions and blocked reads", status.subscriptions),
         (
             "failed_reloads",
@@ -117,9 +117,30 @@ async fn scrape(caller: &Caller, connections: usize) -> api::Result<String> {
             .for_each(|value| registry.register(name, help, ConstGauge::new(value as i64)));
     }
     register_groups(&mut registry, overview.groups);
+    subject.cluster.iter().for_each(|it| register_cluster(&mut registry, it.view()));
     let mut text = String::new();
     encode(&mut text, &registry).expect("a string takes all that is written to it");
     Ok(text)
+}
+
+fn register_cluster(registry: &mut Registry, view: GetClusterResponse) {
+    let [role, lag] = [(); 2].map(|()| Family::<[(&'static str, String); 1], Gauge>::default());
+    role.get_or_create(&[("role", view.role().word())]).set(1);
+    for (node, records) in view.nodes.iter().filter_map(|it| Some((it.node_id, it.lag?))) {
+        lag.get_or_create(&[("node", node.to_string())]).set(records as i64);
+    }
+    registry.register("cluster_role", "This node's role", role);
+    registry.register(
+        "cluster_term",
+        "It rises with each election",
+        ConstGauge::new(view.term() as i64),
+    );
+    registry.register(
+        "cluster_has_quorum",
+        "0 while calls are refused",
+        ConstGauge::new(i64::from(view.has_quorum())),
+    );
+    registry.register("cluster_lag_records", "On the leader, what each node lacks", lag);
 }
 
 fn register_groups(registry: &mut Registry, groups: Vec<GroupOverview>) {

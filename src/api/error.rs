@@ -53,6 +53,9 @@ reasons! {
     DiskFull "DISK_FULL" ResourceExhausted,
     Overloaded "OVERLOADED" ResourceExhausted,
     ShuttingDown "SHUTTING_DOWN" Unavailable,
+    NoQuorum "NO_QUORUM" Unavailable,
+    NoCluster "NO_CLUSTER" FailedPrecondition,
+    BadMembership "BAD_MEMBERSHIP" FailedPrecondition,
     /// The write may have been made. Only a retry with the same request ID is safe.
     OutcomeUnknown "OUTCOME_UNKNOWN" Unknown,
     /// Stored entries could not be read. A delivery that met this leaves them pending.

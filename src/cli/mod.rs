@@ -1,6 +1,7 @@
 //! The `fourfold` command.
 
 mod backup;
+mod cluster;
 mod import;
 mod serve;
 mod shell;
@@ -25,6 +26,8 @@ enum Command {
     Import(import::Flags),
     /// Watch a server's throughput, largest keys and groups
     Top(top::Flags),
+    /// Show or change the nodes of a cluster
+    Cluster(cluster::Flags),
     /// Make a token, print it, and add its hash to a tokens file
     Token(token::Flags),
     /// Copy a running server's data, as of one moment
@@ -43,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Cli(flags) => shell::run(flags),
         Command::Import(flags) => import::run(flags),
         Command::Top(flags) => top::run(flags),
+        Command::Cluster(flags) => cluster::run(flags),
         Command::Token(flags) => token::run(flags),
         Command::Backup(flags) => backup::backup(flags),
         Command::Restore(flags) => backup::restore(flags),

@@ -12,6 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use super::cluster::NodeFlags;
 use crate::access::{Gate, Tokens};
 use crate::engine::SLOTS;
 use crate::grpc::Traces;
@@ -102,6 +103,9 @@ pub struct Flags {
 
     #[command(flatten)]
     access: AccessFlags,
+
+    #[command(flatten)]
+    cluster: NodeFlags,
 }
 
 #[derive(clap::Args)]
@@ -167,7 +171,13 @@ impl Flags {
             .tokens
             .clone()
             .map(|path| watch_files(vec![path], |it| Tokens::parse(&it[0])));
+        let node_id = self.cluster.node_id.map(u64::from);
+        anyhow::ensure!(
+            node_id.is_none() || self.fsync == Fsync::Always,
+            "a cluster needs --fsync always: a node that forgot a record could undo a majority"
+        );
         Ok(Settings {
+            node_id,
             gate: tokens.transpose()?.map_or_else(Gate::default, Gate::new),
             min_free_disk: self.min_free_disk.map(|size| size.0),
             max_subscriptions: self.max_subscriptions,
@@ -190,6 +200,7 @@ impl Flags {
             grpc: self.listen.clone(),
             resp: self.resp_listen.clone(),
             metrics: self.metrics_listen.clone(),
+            peer: self.cluster.listen()?,
             tls: tls
                 .map(|(cert, key)| ServerTls::watch(cert, key, tls_client_ca.clone()))
                 .transpose()?,
@@ -207,9 +218,10 @@ impl Flags {
 
     fn start_log(&self) -> anyhow::Result<()> {
         // Asked for everything, the transport's libraries would show the bytes of headers.
-        let quiet = ["h2", "hyper", "rustls", "tonic", "tower", "lsm_tree", "sfa", "openraft"]
+        let quiet = ["h2", "hyper", "rustls", "tonic", "tower", "lsm_tree", "sfa"]
             .map(|it| format!("{it}=warn,"));
-        let filter = EnvFilter::try_new(quiet.concat() + &self.log)?;
+        // Raft would report each call to a node that is down.
+        let filter = EnvFilter::try_new(quiet.concat() + "openraft=off," + &self.log)?;
         let log = tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_writer(std::io::stderr)
@@ -247,9 +259,10 @@ async fn serve(flags: Flags) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let server = Server::start(flags.settings()?, flags.listen()?).await?;
-    let [resp, metrics] = [server.resp_address()?, server.metrics_address()?]
-        .map(|it| it.map(tracing::field::display));
-    tracing::info!(data_dir = ?flags.data_dir, grpc = %server.grpc_address()?, resp, metrics, "ready");
+    let [resp, metrics, peer] =
+        [server.resp_address()?, server.metrics_address()?, server.peer_address()?]
+            .map(|it| it.map(tracing::field::display));
+    tracing::info!(data_dir = ?flags.data_dir, grpc = %server.grpc_address()?, resp, metrics, peer, "ready");
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -8,23 +8,29 @@ use crate::net::ClientTls;
 #[derive(clap::Args)]
 pub struct Target {
     /// The server's gRPC address. With https:// before it, TLS by the system's roots
-    #[arg(long, env = "FOURFOLD_ADDR", value_name = "ADDR", default_value = "127.0.0.1:50051")]
+    #[arg(
+        long,
+        env = "FOURFOLD_ADDR",
+        global = true,
+        value_name = "ADDR",
+        default_value = "127.0.0.1:50051"
+    )]
     pub addr: String,
 
     /// The token. Other users of this machine can see a flag, and not the variable
-    #[arg(long, env = "FOURFOLD_TOKEN", hide_env_values = true)]
+    #[arg(long, global = true, env = "FOURFOLD_TOKEN", hide_env_values = true)]
     token: Option<String>,
 
     /// Use TLS, and trust this CA
-    #[arg(long, env = "FOURFOLD_CACERT", value_name = "FILE")]
+    #[arg(long, env = "FOURFOLD_CACERT", global = true, value_name = "FILE")]
     cacert: Option<PathBuf>,
 
     /// Use TLS, and show this certificate
-    #[arg(long, env = "FOURFOLD_CERT", value_name = "FILE", requires = "key")]
+    #[arg(long, env = "FOURFOLD_CERT", global = true, value_name = "FILE", requires = "key")]
     cert: Option<PathBuf>,
 
     /// The certificate's private key
-    #[arg(long, env = "FOURFOLD_KEY", value_name = "FILE", requires = "cert")]
+    #[arg(long, env = "FOURFOLD_KEY", global = true, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
 }
 

@@ -135,7 +135,7 @@ fn group_row(overview: &GroupOverview) -> [String; 7] {
     ]
 }
 
-fn table<const N: usize>(
+pub(super) fn table<const N: usize>(
     header: [&str; N],
     numbers: std::ops::Range<usize>,
     rows: impl Iterator<Item = [String; N]>,

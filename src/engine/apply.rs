@@ -47,11 +47,13 @@ impl Engine {
                 "a log record has version {found}, and this server reads {ENVELOPE_VERSION}"
             )));
         }
-        let time_before_ms = self.time_ms.swap(envelope.time_ms, Ordering::SeqCst);
-        assert!(time_before_ms <= envelope.time_ms, "the log's time never falls");
-        self.requests.lock().forget_old(envelope);
-
         let mut applied = Applied::default();
+        if !self.roster.lock().admit(envelope) {
+            return Ok(applied);
+        }
+        self.time_ms.fetch_max(envelope.time_ms, Ordering::SeqCst);
+        self.requests.lock().forget_old(envelope, self.time_ms());
+
         self.do_chores(&mut applied)?;
         let mut rest = &envelope.proposals[..];
         while let [next, ..] = rest {

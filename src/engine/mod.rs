@@ -7,7 +7,7 @@
 //! - `keys`, `bitmap`, `hyperloglog`, `geo` and `stream`: the commands.
 //! - `shard`, `value` and `context`: the state, and a command's view of it.
 //! - `apply`, `read` and `requests`: running commands, and running them once.
-//! - `chores`: what happens as time passes.
+//! - `chores`: what happens as time passes. `roster`: what a cluster keeps here.
 //! - `reach` and `overview`: what access checks and metrics ask of the state.
 //! - `checkpoint`: the state as rows, both ways.
 
@@ -27,6 +27,7 @@ mod overview;
 mod reach;
 mod read;
 mod requests;
+mod roster;
 mod shard;
 pub mod stream;
 mod value;
@@ -48,12 +49,15 @@ use requests::RequestWindow;
 use shard::Shard;
 pub use shard::Touched;
 
+use crate::api::internal::Roster;
+
 /// Redis Cluster's number of slots.
 pub const SLOTS: usize = 16384;
 
 pub struct Engine {
     shards: Box<[RwLock<Shard>]>,
     requests: Mutex<RequestWindow>,
+    roster: Mutex<Roster>,
     /// The time of the last record. A key is gone exactly when its deadline is not after this.
     time_ms: AtomicU64,
     /// No later than the earliest deadline or chore of any key.
@@ -73,12 +77,41 @@ impl Engine {
         Self {
             shards: (0..shards.get()).map(|_| RwLock::default()).collect(),
             requests: Mutex::default(),
+            roster: Mutex::default(),
             time_ms: AtomicU64::new(0),
             next_deadline_ms: AtomicU64::new(u64::MAX),
             next_object: AtomicU64::new(1),
             data_bytes: AtomicU64::new(0),
             has_links: AtomicBool::new(false),
         }
+    }
+
+    /// Takes the state that `fill` puts into an empty engine. The old state is freed first, so
+    /// memory never holds both, and readers wait meanwhile.
+    pub fn replace<T>(&self, fill: impl FnOnce(&Self) -> std::io::Result<T>) -> std::io::Result<T> {
+        let mut guards = Vec::from_iter(self.shards.iter().map(RwLock::write));
+        guards.iter_mut().for_each(|shard| **shard = Shard::default());
+        let new = Self::new(NonZeroUsize::new(guards.len()).expect("there is a shard"));
+        let filled = fill(&new)?;
+        let Self {
+            shards,
+            requests,
+            roster,
+            time_ms,
+            next_deadline_ms,
+            next_object,
+            data_bytes,
+            has_links,
+        } = new;
+        guards.iter_mut().zip(shards).for_each(|(guard, shard)| **guard = shard.into_inner());
+        *self.requests.lock() = requests.into_inner();
+        *self.roster.lock() = roster.into_inner();
+        self.time_ms.store(time_ms.into_inner(), Ordering::SeqCst);
+        self.next_deadline_ms.store(next_deadline_ms.into_inner(), Ordering::Relaxed);
+        self.next_object.store(next_object.into_inner(), Ordering::Relaxed);
+        self.data_bytes.store(data_bytes.into_inner(), Ordering::Relaxed);
+        self.has_links.store(has_links.into_inner(), Ordering::Relaxed);
+        Ok(filled)
     }
 
     pub fn shard_count(&self) -> usize {

@@ -74,9 +74,9 @@ impl RequestWindow {
         Answer::Many(reply)
     }
 
-    pub fn forget_old(&mut self, limits: &Envelope) {
+    pub fn forget_old(&mut self, limits: &Envelope, time_ms: u64) {
         while let Some(oldest) = self.rows.front()
-            && (limits.time_ms - oldest.time_ms > limits.request_window_ms
+            && (time_ms - oldest.time_ms > limits.request_window_ms
                 || self.bytes > limits.request_window_bytes)
         {
             self.bytes -= weight(oldest);

@@ -46,6 +46,20 @@ pub fn credential(headers: &HeaderMap) -> Credential {
     }
 }
 
+/// Marks a call that has opted out of linearizable reads.
+#[derive(Clone)]
+pub struct LocalReads;
+
+fn reads_locally(headers: &HeaderMap) -> api::Result<bool> {
+    match headers.get("fourfold-read").map(|value| value.as_bytes().trim_ascii()) {
+        Some(mode) if mode.eq_ignore_ascii_case(b"local") => Ok(true),
+        Some(mode) if !mode.eq_ignore_ascii_case(b"linearizable") => {
+            Err(Error::invalid("the fourfold-read header", "must be \"local\" or \"linearizable\""))
+        }
+        _ => Ok(false),
+    }
+}
+
 fn deadline(headers: &HeaderMap, now: Instant) -> Option<Instant> {
     let text = headers.get("grpc-timeout")?.to_str().ok()?;
     let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
@@ -114,6 +128,9 @@ impl Edge {
             let credential = credential(&head.headers);
             gate.rights(credential)?;
             head.extensions.insert(credential);
+        }
+        if reads_locally(&head.headers)? {
+            head.extensions.insert(LocalReads);
         }
         let (pieces, _charge) = self.receive(body).await?;
         let frames = pieces.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece)));

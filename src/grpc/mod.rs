@@ -21,7 +21,7 @@ pub use codec::Codec;
 pub use connection::converse;
 use edge::Edge;
 pub use edge::credential;
-pub use remote::{Dial, Remote};
+pub use remote::{Dial, Remote, endpoint};
 use services::Front;
 pub use traces::Traces;
 
@@ -29,6 +29,7 @@ use crate::api::REQUEST_BYTES_MAX;
 use crate::api::admin_service_server::AdminServiceServer;
 use crate::api::batch_service_server::BatchServiceServer;
 use crate::api::bitmap_service_server::BitmapServiceServer;
+use crate::api::cluster_service_server::{ClusterService, ClusterServiceServer};
 use crate::api::geo_service_server::GeoServiceServer;
 use crate::api::hyper_log_log_service_server::HyperLogLogServiceServer;
 use crate::api::key_service_server::KeyServiceServer;
@@ -46,7 +47,8 @@ pub struct Health {
 }
 
 impl Health {
-    pub async fn set(&self, status: ServingStatus) {
+    pub async fn set(&self, is_serving: bool) {
+        let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
         for service in self.services.iter().chain(&[""]) {
             self.reporter.set_service_status(service, status).await;
         }
@@ -57,10 +59,11 @@ impl Health {
 pub fn serve(
     listener: Listener,
     node: Arc<Node>,
+    cluster: impl ClusterService,
     traces: Traces,
     closing: CancellationToken,
 ) -> (Health, impl Future<Output = ()>) {
-    let (routes, health) = routes(node.clone());
+    let (routes, health) = routes(node.clone(), cluster);
     let edge = Arc::new(Edge { node, routes, traces });
     let task = listener.serve(closing.clone(), move |connection, admission| {
         let edge = edge.clone();
@@ -71,7 +74,7 @@ pub fn serve(
     (health, task)
 }
 
-fn routes(node: Arc<Node>) -> (Routes, Health) {
+fn routes<C: ClusterService>(node: Arc<Node>, cluster: C) -> (Routes, Health) {
     let front = Arc::new(Front { caller: Caller::new(node, REPLY_BYTES) });
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let mut routes = Routes::builder();
@@ -84,6 +87,8 @@ fn routes(node: Arc<Node>) -> (Routes, Health) {
     }
     serve!(BitmapServiceServer, HyperLogLogServiceServer, GeoServiceServer, StreamServiceServer);
     serve!(KeyServiceServer, BatchServiceServer, AdminServiceServer);
+    routes.add_service(ClusterServiceServer::new(cluster));
+    services.push(ClusterServiceServer::<C>::NAME);
 
     let reflection = || {
         tonic_reflection::server::Builder::configure()

@@ -3,6 +3,7 @@
 use futures_util::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
+use super::edge::LocalReads;
 use crate::api::*;
 use crate::node::Caller;
 
@@ -18,6 +19,7 @@ impl Front {
     fn open<T>(&self, request: Request<T>) -> (Caller, T) {
         let mut caller = self.caller.clone();
         caller.credential = request.extensions().get().copied().unwrap_or_default();
+        caller.reads_locally = request.extensions().get::<LocalReads>().is_some();
         (caller, request.into_inner())
     }
 }

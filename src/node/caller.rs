@@ -28,11 +28,13 @@ pub struct Caller {
     /// Where this caller's pages are cut, unless too many replies are in flight.
     pub(super) reply_bytes: u64,
     pub credential: Credential,
+    /// In a cluster, its reads take this node's state as it is, which may be behind.
+    pub reads_locally: bool,
 }
 
 impl Caller {
     pub fn new(node: Arc<Node>, reply_bytes: u64) -> Self {
-        Self { node, reply_bytes, credential: Credential::default() }
+        Self { node, reply_bytes, credential: Credential::default(), reads_locally: false }
     }
 
     pub fn node(&self) -> &Node {
@@ -130,6 +132,7 @@ impl Caller {
             let found = format!("{} bytes", request_id.len());
             return Err(Error::too_large("request_id", found, REQUEST_ID_BYTES_MAX));
         }
+        self.node.check_contact()?;
         self.node.check_room(action.effect())?;
         if action
             .commands()
@@ -164,6 +167,7 @@ impl Caller {
     ) -> Result<H::Response> {
         let (node, reply_bytes) = (&self.node, self.page_bytes());
         node.check_health()?;
+        self.barrier().await?;
         let mut clock_ms = node.settings.clock.now_ms();
         loop {
             let attempt = node.engine.read(&handler, clock_ms, reply_bytes, Patience::None);
@@ -184,8 +188,19 @@ impl Caller {
                 }
             }
             // Only the log expires a key. Its time is then recent enough to read at.
-            node.queue.tick().await?;
+            match node.queue.tick().await {
+                Err(error) if self.reads_locally && error.reason == Reason::NoQuorum => {}
+                ticked => ticked?,
+            }
             clock_ms = 0;
+        }
+    }
+
+    /// Waits until this node has every write that was acknowledged by any.
+    pub(super) async fn barrier(&self) -> Result<()> {
+        match &self.node.replica {
+            Some(replica) if !self.reads_locally => Box::pin(replica.contact.barrier()).await,
+            _ => Ok(()),
         }
     }
 

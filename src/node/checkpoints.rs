@@ -5,12 +5,14 @@
 //! wait if checkpoints fall behind.
 
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
 use super::Node;
+use crate::api::internal::CheckpointRow;
 use crate::engine::checkpoint::Store;
 
 /// A few bytes of log can stand for much work, such as a BITOP.
@@ -21,7 +23,7 @@ const INTERVAL: Duration = Duration::from_secs(30);
 /// The interval while there is disk space to give back.
 const TIDYING_INTERVAL: Duration = Duration::from_secs(2);
 
-type Errand = Box<dyn FnOnce(&Store) + Send>;
+type Errand = Box<dyn FnOnce(&mut Store) + Send>;
 
 pub struct Schedule {
     state: Mutex<State>,
@@ -31,7 +33,7 @@ pub struct Schedule {
 
 #[derive(Default)]
 struct State {
-    saved_index: u64,
+    saved: Arc<CheckpointRow>,
     /// The log since the last cut: its size, and the time that applying it took.
     uncut_bytes: u64,
     uncut_time: Duration,
@@ -42,13 +44,13 @@ struct State {
 }
 
 impl Schedule {
-    pub fn new(saved_index: u64, checkpoint_bytes: u64) -> Self {
-        let state = Mutex::new(State { saved_index, ..State::default() });
+    pub fn new(saved: Arc<CheckpointRow>, checkpoint_bytes: u64) -> Self {
+        let state = Mutex::new(State { saved, ..State::default() });
         Self { state, changed: Condvar::new(), checkpoint_bytes }
     }
 
-    pub fn saved_index(&self) -> u64 {
-        self.state.lock().saved_index
+    pub fn saved(&self) -> Arc<CheckpointRow> {
+        self.state.lock().saved.clone()
     }
 
     /// Notes a record that was applied.
@@ -71,7 +73,7 @@ impl Schedule {
     /// Shows `look` a checkpoint that is cut after this call.
     pub fn request<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&Store) -> T + Send + 'static,
+        look: impl FnOnce(&mut Store) -> T + Send + 'static,
     ) -> oneshot::Receiver<T> {
         let (reply, seen) = oneshot::channel();
         let mut state = self.state.lock();
@@ -120,31 +122,42 @@ impl Schedule {
         state.uncut_time = Duration::ZERO;
     }
 
-    fn note_saved(&self, index: u64) {
+    pub fn note_saved(&self, saved: Arc<CheckpointRow>) {
         let mut state = self.state.lock();
-        (state.saved_index, state.saving_bytes) = (index, 0);
+        (state.saved, state.saving_bytes) = (saved, 0);
         self.changed.notify_all();
     }
 }
 
 impl Node {
+    /// Returns once a checkpoint holds every record that has been applied, with the last.
+    pub async fn save(&self) -> io::Result<u64> {
+        self.schedule.request(|store| store.position().index).await.map_err(io::Error::other)
+    }
+
     pub(super) fn save_checkpoints(&self, mut store: Store) -> io::Result<()> {
-        let (blocks, segments) = (store.commons(), self.with_log(|log| Ok(log.segments()))?);
+        // In a cluster, a majority has what was applied, and the log is kept for other nodes too.
+        let is_alone = self.replica.is_none();
+        let segments = self.with_log(|log| Ok(log.segments()))?;
         loop {
             let (requests, is_last) = self.schedule.wait_until_due(&store);
             let cut = self.between_records(|position| {
                 self.schedule.note_cut();
-                self.engine.cut(position, &blocks)
+                self.engine.cut(*position, &store.commons())
             })?;
             let (index, started) = (cut.position.index, Instant::now());
             // A checkpoint must not be ahead of the log that a power cut would leave.
-            self.sync_log()?;
+            if is_alone {
+                self.sync_log()?;
+            }
             store.save(cut)?;
             self.meters.checkpoint_seconds.observe(started.elapsed().as_secs_f64());
-            self.schedule.note_saved(index);
-            segments.cut_through(index)?;
+            self.schedule.note_saved(store.summary());
+            if is_alone {
+                segments.cut_through(index)?;
+            }
             tracing::debug!(index, "saved a checkpoint");
-            requests.into_iter().for_each(|errand| errand(&store));
+            requests.into_iter().for_each(|errand| errand(&mut store));
             if is_last {
                 return Ok(());
             }

@@ -10,18 +10,26 @@ const SLEEP_MS_MAX: u64 = 1000;
 /// Milliseconds since 1970. The only source of the times that reach the log.
 ///
 /// It follows the wall clock forward. After that has stepped back, it runs on at nine tenths of its
-/// speed until the wall clock catches up, so that deadlines still come.
+/// speed until the wall clock catches up, so that deadlines still come. On a follower it shows the
+/// leader's time.
 #[derive(Clone, Debug)]
 pub struct Clock {
     manual: Option<watch::Receiver<u64>>,
     started: Instant,
-    /// The time less `crept_ms`. It only rises.
+    /// The time less `crept_ms`. It only rises while it counts.
     offset_ms: Arc<AtomicU64>,
+    /// The leader's time at `started`, or 0.
+    followed_ms: Arc<AtomicU64>,
 }
 
 impl Default for Clock {
     fn default() -> Self {
-        Self { manual: None, started: Instant::now(), offset_ms: Arc::default() }
+        Self {
+            manual: None,
+            started: Instant::now(),
+            offset_ms: Arc::default(),
+            followed_ms: Arc::default(),
+        }
     }
 }
 
@@ -33,9 +41,10 @@ impl Clock {
 
     #[expect(clippy::disallowed_methods, reason = "this is the one place")]
     pub fn now_ms(&self) -> u64 {
-        match &self.manual {
-            Some(time_ms) => *time_ms.borrow(),
-            None => {
+        match (&self.manual, self.followed_ms.load(Ordering::Relaxed)) {
+            (Some(time_ms), _) => *time_ms.borrow(),
+            (None, followed_ms @ 1..) => followed_ms + self.started.elapsed().as_millis() as u64,
+            (None, 0) => {
                 let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
                 self.at_least(
                     since_1970.unwrap_or_default().as_millis() as u64,
@@ -48,6 +57,24 @@ impl Clock {
     /// Has the clock go on from a time in the log, if that is ahead of it.
     pub fn keep_after(&self, time_ms: u64) {
         self.at_least(time_ms, self.started.elapsed());
+    }
+
+    pub fn follow(&self, leaders_ms: u64) {
+        let uptime_ms = self.started.elapsed().as_millis() as u64;
+        self.followed_ms.store(leaders_ms.saturating_sub(uptime_ms).max(1), Ordering::Relaxed);
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.followed_ms.load(Ordering::Relaxed) > 0
+    }
+
+    /// Goes back to the wall clock, and forgets what that showed while it did not count.
+    pub fn lead_from(&self, time_ms: u64) {
+        if self.is_following() {
+            self.offset_ms.store(0, Ordering::Relaxed);
+            self.keep_after(time_ms);
+            self.followed_ms.store(0, Ordering::Relaxed);
+        }
     }
 
     pub async fn reaches(&self, time_ms: u64) {

@@ -10,22 +10,36 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::oneshot;
 
-use super::queue::Load;
-use super::{Fsync, Node};
+use super::queue::{Load, Verdict};
+use super::{Fsync, Node, no_quorum};
 use crate::api::internal::Envelope;
+use crate::api::{Error, Result};
 use crate::engine::{Applied, ENVELOPE_VERSION};
 use crate::storage::log::{Log, Position};
 
 pub const THREADS: usize = 2;
 
-/// The term of every record on a single node.
-const TERM: u64 = 0;
+/// Who waits for a record.
+#[derive(Default)]
+pub struct Waiters {
+    /// One for each proposal.
+    replies: Vec<oneshot::Sender<Verdict>>,
+    ticks: Vec<oneshot::Sender<Result<()>>>,
+}
+
+impl Waiters {
+    pub fn refuse(self, error: &Error) {
+        self.replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone())));
+        // A tick changes nothing, so its outcome is never in doubt.
+        self.ticks.into_iter().for_each(|tick| _ = tick.send(Err(no_quorum())));
+    }
+}
 
 /// The locks, in the order in which they are taken.
 pub struct Pipeline {
-    /// Holds the time of the last record.
-    turn: Mutex<u64>,
+    turn: Mutex<()>,
     log: Fuse<Log>,
     /// The last record applied. Whoever holds this sees the engine between records.
     applied: Fuse<Position>,
@@ -58,53 +72,85 @@ impl<T> FuseGuard<'_, T> {
 }
 
 impl Pipeline {
-    pub fn new(log: Log, time_ms: u64) -> Self {
+    pub fn new(log: Log, applied: Position) -> Self {
         Self {
-            turn: Mutex::new(time_ms),
-            applied: Fuse::new(log.last()),
-            applied_index: log.last().index.into(),
+            turn: Mutex::default(),
+            applied: Fuse::new(applied),
+            applied_index: applied.index.into(),
             log: Fuse::new(log),
         }
     }
 
-    pub fn applied_index(&self) -> u64 {
-        self.applied_index.load(Ordering::Relaxed)
+    pub fn note_applied(&self, position: Position) {
+        self.applied_index.store(position.index, Ordering::Relaxed);
     }
 }
 
 impl Node {
+    pub fn applied_index(&self) -> u64 {
+        self.pipeline.applied_index.load(Ordering::Relaxed)
+    }
+
     pub(super) fn commit_records(&self) -> io::Result<()> {
         loop {
-            let mut turn = self.pipeline.turn.lock();
+            let turn = self.pipeline.turn.lock();
             self.schedule.wait_for_room();
-            let Some(Load { mut submissions, ticks }) = self.queue.take() else {
-                return Ok(());
-            };
-            self.subscriptions.offers.add_riders(&mut submissions);
-            let (proposals, replies): (_, Vec<_>) =
-                submissions.into_iter().map(|it| (it.proposal, it.reply)).unzip();
-            *turn = self.settings.clock.now_ms().max(*turn);
-            let envelope = Envelope {
-                version: ENVELOPE_VERSION,
-                time_ms: *turn,
-                proposals,
-                request_window_ms: self.settings.request_window.as_millis() as u64,
-                request_window_bytes: self.settings.request_window_bytes,
-            };
+            let Some((mut envelope, waiters)) = self.next_envelope() else { return Ok(()) };
+            envelope.time_ms = self.now_ms();
             let (position, bytes) = self.write(&envelope)?;
-
             let engine = self.pipeline.applied.lock();
             drop(turn);
             let applied = engine.run(self, |last| self.apply(&envelope, bytes, position, last))?;
-
-            // Subscribers come first, so that a reply implies that those it woke are being served.
-            self.wake_subscribers(applied.streams);
-            self.alarm.set(self.engine.next_deadline_ms());
-            for (reply, verdict) in replies.into_iter().zip(applied.outcomes) {
-                _ = reply.send(verdict);
-            }
-            ticks.into_iter().for_each(|tick| _ = tick.send(()));
+            self.answer(applied, waiters);
         }
+    }
+
+    /// For a node that has no commit loop, and is not yet part of a cluster.
+    pub fn commit_alone(&self, envelope: &Envelope) -> io::Result<()> {
+        let (position, bytes) = self.write(envelope)?;
+        self.apply_and_answer(envelope, bytes, position, Waiters::default())
+    }
+
+    /// Waits for writes, and makes a record of them that has no time yet.
+    pub(super) fn next_envelope(&self) -> Option<(Envelope, Waiters)> {
+        let Load { mut submissions, ticks } = self.queue.take()?;
+        self.subscriptions.offers.add_riders(&mut submissions);
+        let (proposals, replies) =
+            submissions.into_iter().map(|it| (it.proposal, it.reply)).unzip();
+        let envelope = Envelope {
+            version: ENVELOPE_VERSION,
+            proposals,
+            request_window_ms: self.settings.request_window.as_millis() as u64,
+            request_window_bytes: self.settings.request_window_bytes,
+            ..Envelope::default()
+        };
+        Some((envelope, Waiters { replies, ticks }))
+    }
+
+    pub(super) fn apply_and_answer(
+        &self,
+        envelope: &Envelope,
+        bytes: usize,
+        position: Position,
+        waiters: Waiters,
+    ) -> io::Result<()> {
+        let applied = self
+            .pipeline
+            .applied
+            .lock()
+            .run(self, |last| self.apply(envelope, bytes, position, last))?;
+        self.answer(applied, waiters);
+        Ok(())
+    }
+
+    fn answer(&self, applied: Applied, Waiters { replies, ticks }: Waiters) {
+        // Subscribers come first, so that a reply implies that those it woke are being served.
+        self.wake_subscribers(applied.streams);
+        self.alarm.set(self.engine.next_deadline_ms());
+        for (reply, verdict) in replies.into_iter().zip(applied.outcomes) {
+            _ = reply.send(verdict);
+        }
+        ticks.into_iter().for_each(|tick| _ = tick.send(Ok(())));
     }
 
     pub(super) fn sync_every(&self, interval: Duration) -> io::Result<()> {
@@ -119,33 +165,27 @@ impl Node {
         let Some(sync) = self.with_log(|log| Ok(log.start_sync()))? else {
             return Ok(());
         };
-        let synced = self.timed(|| sync.run());
+        let synced = self.meters.time_sync(|| sync.run());
         self.with_log(|log| synced.map(|synced| log.finish_sync(synced)))
     }
 
-    pub(super) fn with_log<T>(
-        &self,
-        work: impl FnOnce(&mut Log) -> io::Result<T>,
-    ) -> io::Result<T> {
+    pub fn with_log<T>(&self, work: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T> {
         self.pipeline.log.lock().run(self, work)
     }
 
     /// Runs `work` with the last record applied, while no other is.
-    pub(super) fn between_records<T>(&self, work: impl FnOnce(Position) -> T) -> io::Result<T> {
-        self.pipeline.applied.lock().run(self, |last| Ok(work(*last)))
-    }
-
-    fn timed<T>(&self, sync: impl FnOnce() -> T) -> T {
-        let (started, synced) = (Instant::now(), sync());
-        self.meters.sync_seconds.observe(started.elapsed().as_secs_f64());
-        synced
+    pub(super) fn between_records<T>(
+        &self,
+        work: impl FnOnce(&mut Position) -> T,
+    ) -> io::Result<T> {
+        self.pipeline.applied.lock().run(self, |last| Ok(work(last)))
     }
 
     fn write(&self, envelope: &Envelope) -> io::Result<(Position, usize)> {
         self.with_log(|log| {
-            let written = log.append(TERM, envelope)?;
+            let written = log.append(log.last().term, envelope)?;
             if self.settings.fsync == Fsync::Always {
-                self.timed(|| log.sync())?;
+                self.meters.time_sync(|| log.sync())?;
             }
             self.meters.logged_bytes.inc_by(written.1 as u64);
             Ok(written)
@@ -159,11 +199,10 @@ impl Node {
         position: Position,
         last: &mut Position,
     ) -> io::Result<Applied> {
-        assert_eq!(position.index, last.index + 1, "records are applied in order");
         let started = Instant::now();
         let applied = self.engine.apply(envelope, bytes)?;
         *last = position;
-        self.pipeline.applied_index.store(position.index, Ordering::Relaxed);
+        self.pipeline.note_applied(position);
         self.schedule.count(bytes + applied.moved_bytes as usize, started.elapsed());
         Ok(applied)
     }

@@ -1,6 +1,6 @@
 //! What the node counts and times as it works. Every label comes from a fixed list.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -34,9 +34,9 @@ pub struct Meters {
     all_calls: Counter,
     calls: Family<Labels<2>, Counter>,
     call_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
-    pub(super) sync_seconds: Histogram,
+    sync_seconds: Histogram,
     pub(super) checkpoint_seconds: Histogram,
-    pub(super) logged_bytes: Counter,
+    pub logged_bytes: Counter,
 }
 
 /// From 50 microseconds to 26 seconds.
@@ -62,6 +62,12 @@ impl Meters {
         self.all_calls.inc();
         self.calls.get_or_create(&[("rpc", rpc), ("code", CODES[code as usize])]).inc();
         self.call_seconds.get_or_create(&[("rpc", rpc)]).observe(time.as_secs_f64());
+    }
+
+    pub fn time_sync<T>(&self, sync: impl FnOnce() -> T) -> T {
+        let (started, synced) = (Instant::now(), sync());
+        self.sync_seconds.observe(started.elapsed().as_secs_f64());
+        synced
     }
 
     pub(super) fn calls(&self) -> u64 {

@@ -5,6 +5,7 @@
 //! - `commit`: the threads that carry writes through the log and the engine.
 //! - `checkpoints`: the thread that saves the state, and cuts the log behind it.
 //! - `subscriptions`: readers that wait, and `timers`: work that falls due.
+//! - `replica` and `contact`: what takes the place of `commit` in a cluster.
 
 mod admin;
 mod budget;
@@ -12,9 +13,11 @@ mod caller;
 mod checkpoints;
 mod clock;
 mod commit;
+mod contact;
 mod meters;
 mod permits;
 mod queue;
+mod replica;
 mod room;
 mod settings;
 mod subscriptions;
@@ -24,6 +27,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use futures_util::future::OptionFuture;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
@@ -32,8 +36,11 @@ pub use caller::Caller;
 use checkpoints::Schedule;
 pub use clock::Clock;
 use commit::Pipeline;
+pub use contact::no_quorum;
 use meters::Meters;
 use queue::Queue;
+use replica::Replica;
+pub use replica::{Outgoing, outcome_unknown, random_id};
 use room::Disk;
 pub use settings::{Fsync, Settings};
 use subscriptions::Subscriptions;
@@ -44,13 +51,14 @@ use crate::api::{Error, Reason, Result};
 use crate::engine::Engine;
 use crate::engine::checkpoint::Store;
 use crate::storage::DataDir;
-use crate::storage::log::Log;
+use crate::storage::log::{self, Log};
 
 pub struct Node {
     settings: Settings,
     engine: Engine,
     queue: Queue,
     pipeline: Pipeline,
+    replica: Option<Replica>,
     schedule: Schedule,
     subscriptions: Subscriptions,
     alarm: Alarm,
@@ -82,20 +90,31 @@ impl OpenNode {
         let engine = Engine::new(settings.shards);
         let mut store = Store::open(&directory, settings.cache_bytes)?;
         let checkpoint = store.load(&engine)?;
-        let schedule = Schedule::new(checkpoint.index, settings.checkpoint_bytes);
-        let log =
-            Log::open(&directory.log(), settings.segment_bytes(), checkpoint, |_, record| {
-                let started = std::time::Instant::now();
-                engine.apply(&Envelope::decode(record)?, record.len())?;
-                schedule.count(record.len(), started.elapsed());
+        let schedule = Schedule::new(store.summary(), settings.checkpoint_bytes);
+        let is_member = replica::is_member(&log::read_head(&directory.log())?, &settings)?;
+        let mut applied = checkpoint;
+        let mut log = Log::open(
+            &directory.log(),
+            settings.segment_bytes(),
+            checkpoint,
+            |position, record| {
+                // A member learns from its leader which of these were committed.
+                if !is_member {
+                    let started = std::time::Instant::now();
+                    engine.apply(&Envelope::decode(record)?, record.len())?;
+                    schedule.count(record.len(), started.elapsed());
+                    applied = position;
+                }
                 Ok(())
-            })?;
-        store.sweep();
+            },
+        )?;
+        store.sweep()?;
         settings.clock.keep_after(engine.time_ms());
 
         let node = Arc::new(Node {
             queue: Queue::new(settings.queue_bytes),
-            pipeline: Pipeline::new(log, engine.time_ms()),
+            replica: settings.node_id.map(|id| Replica::open(&mut log, id)).transpose()?,
+            pipeline: Pipeline::new(log, applied),
             subscriptions: Subscriptions::default(),
             alarm: Alarm::default(),
             disk: Disk::open(&settings.data_dir, settings.min_free_disk)?,
@@ -111,7 +130,8 @@ impl OpenNode {
             engine,
             schedule,
         });
-        let committers = (0..commit::THREADS).map(|_| node.spawn("commit", Node::commit_records));
+        let threads = if node.replica.is_some() { 0 } else { commit::THREADS };
+        let committers = (0..threads).map(|_| node.spawn("commit", Node::commit_records));
         let committers = committers.collect::<io::Result<_>>()?;
         let mut background = vec![node.spawn("checkpoint", |node| node.save_checkpoints(store))?];
         if let Fsync::Every(interval) = node.settings.fsync {
@@ -130,7 +150,7 @@ impl OpenNode {
         // A thread that panics has reported it as the node's failure.
         let join = |threads: Vec<JoinHandle<()>>| threads.into_iter().for_each(|it| _ = it.join());
         self.node.drain();
-        self.node.queue.close();
+        self.node.stop_admitting();
         join(self.committers);
         self.node.schedule.close();
         join(self.background);
@@ -148,6 +168,11 @@ impl Node {
         self.draining.cancel();
     }
 
+    /// Refuses further writes. Those already admitted are still committed.
+    pub fn stop_admitting(&self) {
+        self.queue.close();
+    }
+
     /// Resolves if the node stops by itself. Closing it then gives the reason.
     pub async fn failed(&self) {
         self.failed.cancelled().await;
@@ -157,11 +182,25 @@ impl Node {
         self.failure.get().map_or(Ok(()), |_| Err(shutting_down()))
     }
 
-    fn check_not_draining(&self) -> Result<()> {
-        if self.draining.is_cancelled() { Err(shutting_down()) } else { Ok(()) }
+    fn check_uninterrupted(&self) -> Result<()> {
+        if self.draining.is_cancelled() { Err(shutting_down()) } else { self.check_contact() }
     }
 
-    fn spawn(
+    fn check_contact(&self) -> Result<()> {
+        self.replica.as_ref().map_or(Ok(()), |it| it.contact.check())
+    }
+
+    /// Resolves when subscriptions must end, with the reason.
+    async fn interruption(&self) -> Error {
+        let lost = OptionFuture::from(self.replica.as_ref().map(|it| it.contact.lost()));
+        tokio::select! {
+            () = self.draining.cancelled() => shutting_down(),
+            Some(()) = lost => no_quorum(),
+        }
+    }
+
+    /// A thread whose error or panic is the node's failure.
+    pub fn spawn(
         self: &Arc<Self>,
         name: &str,
         work: impl FnOnce(&Self) -> io::Result<()> + Send + 'static,
@@ -177,7 +216,7 @@ impl Node {
     }
 
     /// Stops all work. Nothing is tried again: after a failed sync, a second can falsely succeed.
-    fn fail(&self, error: &io::Error) {
+    pub fn fail(&self, error: &io::Error) {
         self.failure.get_or_init(|| error.to_string());
         self.queue.abandon();
         self.schedule.close();

@@ -29,7 +29,7 @@ pub struct Submission {
 pub struct Load {
     pub submissions: Vec<Submission>,
     /// Callers that only wait for the log's time to move on.
-    pub ticks: Vec<oneshot::Sender<()>>,
+    pub ticks: Vec<oneshot::Sender<Result<()>>>,
 }
 
 pub struct Queue {
@@ -42,7 +42,7 @@ pub struct Queue {
 struct State {
     submissions: VecDeque<(Submission, u64)>,
     bytes: u64,
-    ticks: Vec<oneshot::Sender<()>>,
+    ticks: Vec<oneshot::Sender<Result<()>>>,
     is_closed: bool,
 }
 
@@ -88,7 +88,7 @@ impl Queue {
             state.ticks.push(reply);
             Ok(())
         })?;
-        applied.await.map_err(|_| shutting_down())
+        applied.await.map_err(|_| shutting_down())?
     }
 
     /// Waits for work, and takes a record's worth. `None` once the queue is closed and empty.

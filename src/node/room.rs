@@ -57,6 +57,14 @@ impl Node {
             );
             return Err(Reason::OutOfMemory.error(message));
         }
+        self.check_disk()
+    }
+
+    pub fn has_disk_to_spare(&self) -> bool {
+        self.disk.free_bytes() / 2 > self.disk.min_free_bytes
+    }
+
+    pub fn check_disk(&self) -> Result<()> {
         if self.disk.free_bytes() < self.disk.min_free_bytes {
             let limit = ByteSize(self.disk.min_free_bytes);
             let message = format!(

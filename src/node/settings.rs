@@ -11,6 +11,8 @@ const MIB: u64 = 1 << 20;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub data_dir: PathBuf,
+    /// With this, the node writes nothing by itself: a cluster must be started on it.
+    pub node_id: Option<u64>,
     pub shards: NonZeroUsize,
     pub fsync: Fsync,
     /// Writes that need memory are refused while keys and values hold this much.
@@ -43,6 +45,7 @@ impl Settings {
         let sixteenth = |most: u64| max_memory.map_or(most, |max| (max / 16).clamp(MIB, most));
         Self {
             data_dir,
+            node_id: None,
             shards: const { NonZeroUsize::new(16).unwrap() },
             fsync: Fsync::Always,
             max_memory,

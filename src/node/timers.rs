@@ -39,8 +39,9 @@ impl Node {
                 self.alarm.set(self.subscriptions.offers.next_due_ms());
                 self.alarm_rings().await;
                 let now_ms = self.now_ms();
-                if self.engine.next_deadline_ms().is_some_and(|due_ms| due_ms <= now_ms) {
-                    // It fails only when the node is closing, which ends this task too.
+                let is_due = self.engine.next_deadline_ms().is_some_and(|due_ms| due_ms <= now_ms);
+                // In a cluster, the leader's record does for all. If it fails, the work is still due.
+                if is_due && !self.settings.clock.is_following() {
                     _ = self.queue.tick().await;
                 }
                 let keys = self.subscriptions.offers.take_due(now_ms);
@@ -55,7 +56,7 @@ impl Node {
     }
 
     /// The time that a record stamped now would have.
-    pub(super) fn now_ms(&self) -> u64 {
+    pub fn now_ms(&self) -> u64 {
         self.settings.clock.now_ms().max(self.engine.time_ms())
     }
 

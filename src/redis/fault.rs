@@ -98,6 +98,7 @@ impl From<Error> for Fault {
             Reason::Unauthenticated => {
                 Self::coded("NOAUTH", format_args!("Authentication required: {message}"))
             }
+            Reason::NoQuorum => Self::coded("CLUSTERDOWN", message),
             Reason::PermissionDenied => Self::coded("NOPERM", message),
             Reason::NoSuchKey => Self::err("no such key"),
             Reason::NoSuchMember => Self::err("could not decode requested zset member"),

@@ -22,7 +22,7 @@ use fs_err as fs;
 use super::files::{self, damaged};
 use super::log::Log;
 use super::rows::Rows;
-use super::snapshot::MANIFEST;
+use super::snapshot::{MANIFEST, Pinned, Scratch};
 
 pub(super) const FORMAT_FILE: &str = "FORMAT";
 const FORMAT: &str = "fourfold 1";
@@ -116,8 +116,10 @@ impl DataDir {
         Ok(self.generation(self.generations()?.pop().ok_or_else(missing)?))
     }
 
-    /// Makes a synced directory under `scratch` the checkpoint that counts.
-    pub fn adopt(&self, checkpoint: &Path) -> io::Result<()> {
+    /// Makes synced files under `scratch` the checkpoint that counts.
+    pub fn adopt(&self, pinned: Pinned) -> io::Result<()> {
+        let checkpoint = &pinned.directory.0;
+        fs::remove_file(checkpoint.join(FORMAT_FILE))?;
         fs::rename(checkpoint, self.generation(self.generations()?.pop().unwrap_or(0) + 1))?;
         files::sync_directory(&self.root.join(GROUP))
     }
@@ -131,10 +133,16 @@ impl DataDir {
             .try_for_each(|&old| files::remove_tree(&self.generation(old)))
     }
 
-    /// A path that nothing else uses.
-    pub fn scratch(&self) -> PathBuf {
+    pub fn scratch(&self) -> Scratch {
+        Self::scratch_in(&self.root)
+    }
+
+    /// A path that nothing else uses, in a directory that this process has open.
+    pub fn scratch_in(root: &Path) -> Scratch {
         static LAST: AtomicU64 = AtomicU64::new(0);
-        self.root.join(GROUP).join("scratch").join(LAST.fetch_add(1, Ordering::Relaxed).to_string())
+        Scratch(
+            root.join(GROUP).join("scratch").join(LAST.fetch_add(1, Ordering::Relaxed).to_string()),
+        )
     }
 
     pub(super) fn format_file(&self) -> PathBuf {

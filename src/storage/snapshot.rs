@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use fs_err::{self as fs, File};
 use ring::digest::{Context, SHA256};
@@ -14,6 +15,7 @@ use super::DataDir;
 use super::data_dir::FORMAT_FILE;
 use super::files::{self, damaged};
 use crate::api::BackupResponse;
+use crate::api::internal::CheckpointRow;
 
 pub(super) const MANIFEST: &str = "MANIFEST";
 /// Parents come after their children, which is the order for syncing them.
@@ -36,7 +38,8 @@ impl Drop for Scratch {
 /// appended to, so their lengths fix their contents.
 #[derive(Debug)]
 pub struct Pinned {
-    directory: Scratch,
+    pub summary: Arc<CheckpointRow>,
+    pub(super) directory: Scratch,
     files: VecDeque<(String, u64)>,
 }
 
@@ -45,9 +48,10 @@ impl Pinned {
     pub fn new(
         data_dir: &DataDir,
         checkpoint: &Path,
+        summary: Arc<CheckpointRow>,
         paths: impl Iterator<Item = String>,
     ) -> io::Result<Self> {
-        let directory = Scratch(data_dir.scratch());
+        let directory = data_dir.scratch();
         DIRECTORIES.iter().try_for_each(|it| fs::create_dir_all(directory.0.join(it)))?;
         let sources = paths.map(|path| (checkpoint.join(&path), path));
         let link = |(source, path): (PathBuf, String)| {
@@ -56,7 +60,7 @@ impl Pinned {
         };
         let files =
             [(data_dir.format_file(), FORMAT_FILE.into())].into_iter().chain(sources).map(link);
-        Ok(Self { files: files.collect::<io::Result<_>>()?, directory })
+        Ok(Self { files: files.collect::<io::Result<_>>()?, directory, summary })
     }
 
     pub fn into_pieces(self) -> Pieces {
@@ -138,6 +142,15 @@ impl Receiver {
         }
         self.manifest += &format!("{}  {}\n", hex::encode(&piece.sha256), piece.path);
         file.sync_all()
+    }
+
+    /// For a copy into `scratch`. Checksums are verified now, while a fault is still the sender's.
+    pub fn finish_checkpoint(self, scratch: Scratch) -> io::Result<Pinned> {
+        self.finish()?;
+        super::check_format(&scratch.0)?;
+        let summary = super::verify::verify_checkpoint(&scratch.0)?.1.into();
+        fs::remove_file(scratch.0.join(MANIFEST))?;
+        Ok(Pinned { summary, directory: scratch, files: VecDeque::new() })
     }
 
     pub fn finish(self) -> io::Result<()> {

@@ -7,10 +7,10 @@ use fs_err as fs;
 use prost::Message;
 
 use super::data_dir::FORMAT_FILE;
-use super::log::{self, Log, Position};
+use super::log::{self, Log};
 use super::snapshot::{DIRECTORIES, MANIFEST, check_manifest};
 use super::{DataDir, RowKey, Rows, Table, blocks, check_format, files};
-use crate::api::internal::BlockRow;
+use crate::api::internal::{BlockRow, CheckpointRow};
 
 /// What was found sound.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,8 +32,8 @@ pub fn verify(directory: &Path) -> io::Result<Census> {
     }
     let data_dir = DataDir::lock_existing(directory)?;
     check_format(directory)?;
-    let (mut census, position) = verify_checkpoint(&data_dir.checkpoint()?)?;
-    census.records = log::verify(&data_dir.log(), position)?.index - position.index;
+    let (mut census, summary) = verify_checkpoint(&data_dir.checkpoint()?)?;
+    census.records = log::verify(&data_dir.log(), summary.position())?.index - summary.index;
     Ok(census)
 }
 
@@ -52,10 +52,10 @@ pub fn restore(backup: &Path, data_dir: &Path) -> io::Result<Census> {
     Ok(census)
 }
 
-fn verify_checkpoint(checkpoint: &Path) -> io::Result<(Census, Position)> {
+pub(super) fn verify_checkpoint(checkpoint: &Path) -> io::Result<(Census, CheckpointRow)> {
     let rows = Rows::open(&checkpoint.join("rows"))?;
-    let position = rows.checkpoint()?.position();
-    let mut census = Census { index: position.index, ..Census::default() };
+    let summary = rows.checkpoint()?;
+    let mut census = Census { index: summary.index, ..Census::default() };
     for row in rows.scan(Table::Objects).chain(rows.scan(Table::Blocks)) {
         match row? {
             (RowKey::Object(_), _) => census.keys += 1,
@@ -66,5 +66,5 @@ fn verify_checkpoint(checkpoint: &Path) -> io::Result<(Census, Position)> {
             _ => {}
         }
     }
-    Ok((census, position))
+    Ok((census, summary))
 }

@@ -147,7 +147,10 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
     }
     // These name no key. A batch is checked by its commands, and the others leave out what is not the caller's.
     unrestricted.sort();
-    assert_eq!(unrestricted, ["Admin/Overview", "Admin/Status", "Batch/Execute", "Key/Scan"]);
+    assert_eq!(
+        unrestricted,
+        ["Admin/Overview", "Admin/Status", "Batch/Execute", "Cluster/GetCluster", "Key/Scan"]
+    );
 }
 
 #[tokio::test]

@@ -15,11 +15,11 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::workload::{self, Workload};
 use crate::support::{
     Embedded, Process, START_MS, copy_tree, files_in, fourfold, quick_directory, run, setting,
     typed,
 };
-use crate::workload::{self, Workload};
 
 /// Several checkpoints, and then records in several segments, as a kill leaves them.
 async fn directory() -> TempDir {

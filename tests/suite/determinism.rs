@@ -15,8 +15,8 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::workload::{self, Workload};
 use crate::support::{Embedded, typed};
-use crate::workload::{self, Workload};
 
 /// Has a server log a workload, with many calls at once so that records hold many.
 async fn recorded_log(seed: u64) -> Vec<Envelope> {
@@ -64,7 +64,7 @@ impl Replica {
         let engine = Engine::new(NonZeroUsize::new(shards).unwrap());
         let mut store = Store::open(&DataDir::open(directory).unwrap(), 256 << 10).unwrap();
         store.load(&engine).unwrap();
-        store.sweep();
+        store.sweep().unwrap();
         Self { engine, store }
     }
 

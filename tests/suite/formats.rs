@@ -8,8 +8,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::support::workload::{self, Workload};
 use crate::support::{Client, Embedded, Process, assert_matches, copy_tree, setting};
-use crate::workload::{self, Workload};
 
 const FORMATS: &str = "tests/formats";
 

@@ -17,7 +17,10 @@ fn counter(value: u32) -> Value {
 #[test]
 fn every_unary_write_takes_a_request_id() {
     let api = DescriptorPool::decode(DESCRIPTORS).unwrap();
-    for service in api.services().filter(|service| service.name() != "AdminService") {
+    for service in api
+        .services()
+        .filter(|service| !["AdminService", "ClusterService"].contains(&service.name()))
+    {
         for method in service.methods().filter(|method| !method.is_server_streaming()) {
             let is_read = method.options().has_field_by_name("idempotency_level");
             let takes_id = method.input().get_field_by_name("request_id").is_some();

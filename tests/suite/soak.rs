@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::support::workload::Workload;
 use crate::support::{Standalone, files_in, setting};
-use crate::workload::Workload;
 
 const ROUNDS_MIN: usize = 30;
 

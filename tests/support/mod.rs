@@ -6,17 +6,22 @@ mod certificates;
 mod client;
 mod embedded;
 mod files;
+mod nodes;
 mod process;
 mod resp;
 mod standalone;
+mod switchboard;
+pub mod workload;
 
 pub use certificates::Authority;
 pub use client::{API, Client, Frames, assert_matches, matches, reason_of, typed};
 pub use embedded::{Embedded, START_MS};
 pub use files::{copy_tree, files_in, quick_directory};
+pub use nodes::Nodes;
 pub use process::{Process, fourfold};
 pub use resp::{Frame, Resp};
 pub use standalone::{Ran, Standalone, run};
+pub use switchboard::Cut;
 
 /// Far longer than anything takes. It only turns a hang into a failure.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);

@@ -62,6 +62,10 @@ impl Process {
         soon(text, log.wait_for(|log| log.matches(text).count() >= times)).await.unwrap();
     }
 
+    pub fn times_logged(&self, text: &str) -> usize {
+        self.log.borrow().matches(text).count()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use compact_str::CompactString;
 
+use crate::api::internal::Roster;
 use crate::engine::Engine;
 use crate::engine::requests::RequestChanges;
 use crate::engine::shard::Object;
@@ -19,6 +20,7 @@ use crate::structures::stream::StreamChanges;
 pub struct Cut {
     pub position: Position,
     pub(super) time_ms: u64,
+    pub(super) roster: Roster,
     /// By ID. `None` is an object that was removed.
     pub(super) objects: BTreeMap<u64, Option<Changed>>,
     pub(super) requests: RequestChanges,
@@ -63,6 +65,6 @@ impl Engine {
             objects.extend(removed.into_iter().map(|id| (id, None)));
         }
         let requests = self.requests.lock().take_dirty();
-        Cut { position, time_ms: self.time_ms(), objects, requests, graves }
+        Cut { position, time_ms: self.time_ms(), roster: self.roster(), objects, requests, graves }
     }
 }

@@ -44,14 +44,17 @@ impl Store {
             }
         }
 
-        engine.time_ms.store(rows.checkpoint()?.time_ms, Ordering::SeqCst);
-        Ok(self.position)
+        engine.time_ms.store(self.summary.time_ms, Ordering::SeqCst);
+        *engine.roster.lock() = self.summary.roster.clone().unwrap_or_default();
+        Ok(self.position())
     }
 
-    /// Deletes what a checkpoint that was never finished left behind. Call it once the log has
+    /// Deletes the files that the checkpoint does not need. Call it once the log has
     /// agreed with the checkpoint, so that a damaged directory stays as it was found.
-    pub fn sweep(&mut self) {
+    pub fn sweep(&mut self) -> io::Result<()> {
         self.blocks.delete_empty_files();
+        self.replaced.retain(|it| it.strong_count() > 0);
+        if self.replaced.is_empty() { self.data_dir.remove_old_checkpoints() } else { Ok(()) }
     }
 }
 

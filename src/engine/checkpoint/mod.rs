@@ -11,10 +11,11 @@ mod save;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use cut::Cut;
 
+use crate::api::internal::CheckpointRow;
 use crate::storage::blocks::{Blocks, Commons};
 use crate::storage::log::Position;
 use crate::storage::snapshot::Pinned;
@@ -26,7 +27,9 @@ pub struct Store {
     blocks: Blocks,
     data_dir: DataDir,
     directory: PathBuf,
-    position: Position,
+    summary: Arc<CheckpointRow>,
+    /// Stores that this one replaced. Their files stay while a read still has one of their blocks.
+    replaced: Vec<Weak<Commons>>,
 }
 
 impl Store {
@@ -36,7 +39,8 @@ impl Store {
         let rows = Rows::open(&directory.join("rows"))?;
         let blocks = Blocks::open(&directory.join("blocks"), cache_bytes)?;
         Ok(Self {
-            position: rows.checkpoint()?.position(),
+            summary: rows.checkpoint()?.into(),
+            replaced: Vec::new(),
             rows,
             blocks,
             data_dir: data_dir.clone(),
@@ -46,13 +50,26 @@ impl Store {
 
     /// The last record that the checkpoint holds.
     pub fn position(&self) -> Position {
-        self.position
+        self.summary.position()
+    }
+
+    pub fn summary(&self) -> Arc<CheckpointRow> {
+        self.summary.clone()
+    }
+
+    /// Turns into the store of another node's checkpoint, which is yet to be loaded.
+    pub fn adopt(&mut self, checkpoint: Pinned, cache_bytes: u64) -> io::Result<()> {
+        self.data_dir.adopt(checkpoint)?;
+        let old = std::mem::replace(self, Self::open(&self.data_dir, cache_bytes)?);
+        self.replaced.push(Arc::downgrade(&old.commons()));
+        self.replaced.extend(old.replaced);
+        Ok(())
     }
 
     pub fn pin(&self) -> io::Result<Pinned> {
         let rows = self.rows.paths()?.map(|path| format!("rows/{path}"));
         let blocks = self.blocks.paths().map(|path| format!("blocks/{path}"));
-        Pinned::new(&self.data_dir, &self.directory, blocks.chain(rows))
+        Pinned::new(&self.data_dir, &self.directory, self.summary(), blocks.chain(rows))
     }
 
     /// What [`Engine::cut`](super::Engine::cut) needs of the store.
@@ -62,6 +79,6 @@ impl Store {
 
     /// Whether another checkpoint would give disk space back, even with no write before it.
     pub fn has_waste(&self) -> bool {
-        self.blocks.has_waste()
+        self.blocks.has_waste() || !self.replaced.is_empty()
     }
 }

@@ -9,13 +9,15 @@ use super::cut::{Changed, Changes, Cut};
 use crate::api::internal::object_row::Value;
 use crate::api::internal::*;
 use crate::storage::blocks::Blocks;
+use crate::storage::log::Position;
 use crate::storage::{RowBatch, RowKey};
 use crate::structures::stream::StreamChanges;
 
 impl Store {
     /// Makes the cut the newest checkpoint, and then gives back the space that only older ones need.
     pub fn save(&mut self, cut: Cut) -> io::Result<()> {
-        let blocks = &mut self.blocks;
+        let (Position { index, term }, blocks) = (cut.position, &mut self.blocks);
+        let summary = CheckpointRow { index, term, time_ms: cut.time_ms, roster: Some(cut.roster) };
         self.rows.write(|batch| {
             for (id, object) in cut.objects {
                 match object {
@@ -32,11 +34,10 @@ impl Store {
             for (sequence, row) in cut.requests.added {
                 batch.put(RowKey::Request(sequence), row.encode_to_vec())?;
             }
-            let (index, term, time_ms) = (cut.position.index, cut.position.term, cut.time_ms);
-            batch.put(RowKey::Checkpoint, CheckpointRow { index, term, time_ms }.encode_to_vec())
+            batch.put(RowKey::Checkpoint, summary.encode_to_vec())
         })?;
-        self.position = cut.position;
-        self.blocks.delete_empty_files();
+        self.summary = summary.into();
+        self.sweep()?;
         self.rows.compact()
     }
 }

@@ -14,7 +14,7 @@ use crate::api::*;
 use crate::engine::stream::Outlook;
 use crate::engine::{Answer, Handler, Patience, limit_or, validate};
 use crate::node::queue::Verdict;
-use crate::node::{Caller, Node, shutting_down};
+use crate::node::{Caller, Node};
 
 const MAX_IN_FLIGHT: u64 = 100;
 const MAX_IN_FLIGHT_BYTES: u64 = 16 << 20;
@@ -139,7 +139,7 @@ impl GroupReader {
 
     /// The next of the entries that the consumer held at the start. None means that they are done.
     async fn deliver_held(&mut self) -> Result<Vec<EntryBatch>> {
-        self.caller.node.check_not_draining()?;
+        self.caller.node.check_uninterrupted()?;
         let fetch = Some(FetchGroupRequest { streams: self.history.clone(), ..self.fetch.clone() });
         let action = Some(Action::Delivery(Delivery { fetch, ..self.next_limits() }));
         let mut fetched =
@@ -179,8 +179,8 @@ impl GroupReader {
                         return Ok(Some(FetchGroupResponse::default()));
                     }
                     Lull::TimedOut if parked.withdraw() => return Ok(None),
-                    Lull::Shutdown if parked.withdraw() => return Err(shutting_down()),
-                    Lull::TimedOut | Lull::Shutdown => (&mut parked.verdict).await,
+                    Lull::Interrupted(error) if parked.withdraw() => return Err(error),
+                    Lull::TimedOut | Lull::Interrupted(_) => (&mut parked.verdict).await,
                 },
             };
             let fetched = fetched(self.caller.conclude(verdict).await?);
@@ -205,7 +205,7 @@ impl GroupReader {
 
     async fn park(&self) -> Result<Parked> {
         let node = &self.caller.node;
-        node.check_not_draining()?;
+        node.check_uninterrupted()?;
         node.check_room_to_deliver()?;
         let (reply, verdict) = oneshot::channel();
         let offer = Offer {

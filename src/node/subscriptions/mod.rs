@@ -51,6 +51,13 @@ impl Node {
         awaited.into_iter().for_each(|key| self.serve_offers(key));
     }
 
+    /// Follows a change of the whole state.
+    pub(super) fn wake_every_subscriber(&self) {
+        let keys =
+            self.subscriptions.wakeups.keys().into_iter().chain(self.subscriptions.offers.keys());
+        self.wake_subscribers(keys.map(|key| Touched { key, marks: None }).collect());
+    }
+
     /// Proposes the deliveries that this stream now has entries for. It may block.
     pub(super) fn serve_offers(&self, key: &str) {
         let offers = &self.subscriptions.offers;

@@ -178,6 +178,10 @@ impl Offers {
         self.0.lock().remove(ticket).is_some()
     }
 
+    pub fn keys(&self) -> Vec<CompactString> {
+        self.0.lock().by_key.keys().cloned().collect()
+    }
+
     /// Those of the keys that have offers.
     pub fn awaited<'a>(&self, keys: impl Iterator<Item = &'a str>) -> HashSet<&'a str> {
         let state = self.0.lock();

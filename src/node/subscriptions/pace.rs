@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::api::{EntryBatch, Reason, Result};
+use crate::api::{EntryBatch, Error, Reason, Result};
 use crate::engine::{duration_ms, limit_or};
 use crate::node::Node;
 
 pub enum Lull {
     Heartbeat,
     TimedOut,
-    Shutdown,
+    Interrupted(Error),
 }
 
 pub struct Pace {
@@ -60,10 +60,12 @@ impl Pace {
     pub async fn lull(&self, node: &Node) -> Lull {
         let until_timeout = self.timeout.saturating_sub(self.last_entry.elapsed());
         let until_heartbeat = self.heartbeat.saturating_sub(self.last_frame.elapsed());
-        match node.draining.run_until_cancelled(sleep(until_timeout.min(until_heartbeat))).await {
-            None => Lull::Shutdown,
-            Some(()) if until_heartbeat < until_timeout => Lull::Heartbeat,
-            Some(()) => Lull::TimedOut,
+        tokio::select! {
+            biased;
+            error = node.interruption() => Lull::Interrupted(error),
+            () = sleep(until_timeout.min(until_heartbeat)) => {
+                if until_heartbeat < until_timeout { Lull::Heartbeat } else { Lull::TimedOut }
+            }
         }
     }
 

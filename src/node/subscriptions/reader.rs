@@ -8,7 +8,7 @@ use super::wakeups::Wakeup;
 use crate::api::*;
 use crate::engine::stream::Resolve;
 use crate::engine::{Handler, limit_or, validate};
-use crate::node::{Caller, shutting_down};
+use crate::node::Caller;
 
 struct Reader {
     caller: Caller,
@@ -44,14 +44,14 @@ impl Caller {
         let pace = Pace::of_one_reply(&self.node, fetch.block)?;
         let reader = Reader::start(self, fetch, pace).await?;
         loop {
-            let fetched = self.read(reader.fetch.clone()).await?;
+            let fetched = reader.caller.read(reader.fetch.clone()).await?;
             if fetched.batches.iter().any(|batch| !batch.entries.is_empty()) {
                 return Ok(fetched);
             }
             match reader.wait().await {
                 None | Some(Lull::Heartbeat) => {}
                 Some(Lull::TimedOut) => return Ok(fetched),
-                Some(Lull::Shutdown) => return Err(shutting_down()),
+                Some(Lull::Interrupted(error)) => return Err(error),
             }
         }
     }
@@ -63,7 +63,9 @@ impl Reader {
         // Registered before the first look, so that no append can fall between the two.
         let wakeup = caller.node.subscriptions.wakeups.register(fetch.keys().iter());
         let streams = caller.read(Resolve(fetch.streams)).await?;
-        Ok(Self { caller: caller.clone(), fetch: FetchRequest { streams, ..fetch }, pace, wakeup })
+        // That read was up to date, and each later one follows a record that was applied here.
+        let caller = Caller { reads_locally: true, ..caller.clone() };
+        Ok(Self { caller, fetch: FetchRequest { streams, ..fetch }, pace, wakeup })
     }
 
     async fn next_frame(&mut self) -> Result<Option<ReadResponse>> {
@@ -71,7 +73,7 @@ impl Reader {
             return Ok(None);
         }
         let batches = loop {
-            self.caller.node.check_not_draining()?;
+            self.caller.node.check_uninterrupted()?;
             let batches = self.advance().await?;
             if !batches.is_empty() {
                 break batches;
@@ -80,7 +82,7 @@ impl Reader {
                 None => {}
                 Some(Lull::Heartbeat) => break batches,
                 Some(Lull::TimedOut) => return Ok(None),
-                Some(Lull::Shutdown) => return Err(shutting_down()),
+                Some(Lull::Interrupted(error)) => return Err(error),
             }
         };
         self.pace.count(&batches);

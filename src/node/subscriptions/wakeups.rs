@@ -41,6 +41,10 @@ impl Wakeups {
         wakeup
     }
 
+    pub fn keys(&self) -> Vec<CompactString> {
+        self.0.lock().keys().cloned().collect()
+    }
+
     pub fn wake(&self, streams: &[Touched]) {
         let mut by_key = self.0.lock();
         for Touched { key, marks } in streams {

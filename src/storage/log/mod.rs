@@ -15,12 +15,12 @@
 mod frame;
 mod recovery;
 mod segment;
+mod spans;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use fs_err as fs;
@@ -31,6 +31,8 @@ use super::files;
 use crate::api::internal::LogHead;
 pub(super) use recovery::{salvage, verify};
 use segment::SegmentWriter;
+pub use spans::Segments;
+use spans::Span;
 
 const HEAD: &str = "HEAD";
 
@@ -55,13 +57,6 @@ pub struct Log {
     buffer: Vec<u8>,
 }
 
-/// The segment files, shared with whoever cuts the log behind a checkpoint.
-pub struct Segments {
-    directory: PathBuf,
-    /// Each segment's number and first index, oldest first.
-    starts: Mutex<VecDeque<(u64, u64)>>,
-}
-
 pub struct PendingSync {
     file: Arc<fs::File>,
     index: u64,
@@ -81,7 +76,7 @@ impl Log {
     pub(super) fn create(directory: &Path, first_index: u64) -> io::Result<()> {
         fs::create_dir_all(directory)?;
         SegmentWriter::create(directory, 1, first_index, 0)?;
-        let head = LogHead { last_segment: 1, vote: Vec::new() };
+        let head = LogHead { last_segment: 1, ..LogHead::default() };
         write_head(directory, &head)
     }
 
@@ -93,11 +88,11 @@ impl Log {
         replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
     ) -> io::Result<Self> {
         let mut head = read_head(directory)?;
-        let (mut starts, last) = recovery::recover(directory, &head, checkpoint, replay)?;
+        let (mut spans, last) = recovery::recover(directory, &head, checkpoint, replay)?;
         let writer = start_segment(directory, &mut head, last.index + 1, segment_bytes)?;
-        starts.push_back((head.last_segment, last.index + 1));
+        spans.push_back(Span::new(head.last_segment, last.index + 1, writer.salt()));
         let segments =
-            Arc::new(Segments { directory: directory.to_owned(), starts: Mutex::new(starts) });
+            Arc::new(Segments { directory: directory.to_owned(), spans: Mutex::new(spans) });
         segments.cut_through(checkpoint.index)?;
         Ok(Self {
             segments,
@@ -143,6 +138,7 @@ impl Log {
         self.last = Position { index, term };
         frame::finish(&mut buffer, self.last, self.synced_index, self.writer.salt());
         self.writer.write(&buffer)?;
+        self.segments.spans.lock().back_mut().expect("the newest is never cut").push(frame_bytes);
         if buffer.capacity() <= BUFFER_BYTES {
             self.buffer = buffer;
         }
@@ -170,17 +166,23 @@ impl Log {
     /// Durably forgets the records after `last`, none of which may be in a checkpoint.
     pub fn remove_after(&mut self, last: Position) -> io::Result<()> {
         assert!(last.index <= self.last.index, "the log has no such record");
+        self.skip_to(last)
+    }
+
+    /// Durably has the next record follow `last`. If that is ahead, a checkpoint must hold it.
+    pub fn skip_to(&mut self, last: Position) -> io::Result<()> {
         self.sync()?;
         (self.last, self.synced_index) = (last, last.index);
         self.roll(self.segment_bytes)
     }
 
-    pub fn vote(&self) -> &[u8] {
-        &self.head.vote
+    pub fn head(&self) -> &LogHead {
+        &self.head
     }
 
-    pub fn save_vote(&mut self, vote: Vec<u8>) -> io::Result<()> {
-        self.head.vote = vote;
+    /// Durably changes the vote or the identity.
+    pub fn change_head(&mut self, change: impl FnOnce(&mut LogHead)) -> io::Result<()> {
+        change(&mut self.head);
         write_head(&self.segments.directory, &self.head)
     }
 
@@ -188,27 +190,9 @@ impl Log {
         self.sync()?;
         let (directory, first_index) = (&self.segments.directory, self.last.index + 1);
         self.writer = start_segment(directory, &mut self.head, first_index, capacity)?;
-        let start = (self.head.last_segment, first_index);
-        self.segments.starts.lock().push_back(start);
+        let span = Span::new(self.head.last_segment, first_index, self.writer.salt());
+        self.segments.spans.lock().push_back(span);
         Ok(())
-    }
-}
-
-impl Segments {
-    /// Deletes the segments that hold nothing after `index`.
-    pub fn cut_through(&self, index: u64) -> io::Result<()> {
-        loop {
-            let mut starts = self.starts.lock();
-            let (Some(&(oldest, _)), Some(&(_, end))) = (starts.front(), starts.get(1)) else {
-                return Ok(());
-            };
-            if end > index + 1 {
-                return Ok(());
-            }
-            starts.pop_front();
-            drop(starts);
-            fs::remove_file(segment::path(&self.directory, oldest))?;
-        }
     }
 }
 
@@ -230,7 +214,7 @@ fn write_head(directory: &Path, head: &LogHead) -> io::Result<()> {
     files::replace(directory, HEAD, &bytes)
 }
 
-fn read_head(directory: &Path) -> io::Result<LogHead> {
+pub fn read_head(directory: &Path) -> io::Result<LogHead> {
     let path = directory.join(HEAD);
     let sealed = fs::read(&path)?;
     let head = files::unseal(&sealed, 1).and_then(|bytes| LogHead::decode(bytes).ok());

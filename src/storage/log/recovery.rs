@@ -9,6 +9,7 @@ use fs_err as fs;
 use super::Position;
 use super::frame::{ALIGNMENT, Header};
 use super::segment::{self, SegmentReader};
+use super::spans::Span;
 use crate::api::internal::LogHead;
 use crate::storage::files::damaged;
 
@@ -18,9 +19,9 @@ pub fn recover(
     head: &LogHead,
     checkpoint: Position,
     replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
-) -> io::Result<(VecDeque<(u64, u64)>, Position)> {
+) -> io::Result<(VecDeque<Span>, Position)> {
     let segments = needed_segments(directory, head, checkpoint)?;
-    let last = read_segments(&segments, checkpoint, replay)?;
+    let (spans, last) = read_segments(&segments, checkpoint, replay)?;
     // Older ones are behind the checkpoint. A newer one was being created, and holds nothing.
     let kept = segments[0].number..=head.last_segment;
     for number in segment::numbers(directory)? {
@@ -28,14 +29,13 @@ pub fn recover(
             fs::remove_file(segment::path(directory, number))?;
         }
     }
-    let starts = segments.iter().map(|it| (it.number, it.first_index));
-    Ok((starts.collect(), last))
+    Ok((spans, last))
 }
 
 /// Reads the log as recovery would, and changes nothing. Returns the last position.
 pub fn verify(directory: &Path, checkpoint: Position) -> io::Result<Position> {
     let segments = needed_segments(directory, &super::read_head(directory)?, checkpoint)?;
-    read_segments(&segments, checkpoint, |_, _| Ok(()))
+    Ok(read_segments(&segments, checkpoint, |_, _| Ok(()))?.1)
 }
 
 /// Shows `keep` the records after the checkpoint, as far as they can be read. Only its errors are returned.
@@ -63,11 +63,11 @@ fn read_segments(
     segments: &[SegmentReader],
     checkpoint: Position,
     mut replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
-) -> io::Result<Position> {
-    let mut last = checkpoint;
+) -> io::Result<(VecDeque<Span>, Position)> {
+    let (mut spans, mut last) = (VecDeque::new(), checkpoint);
     for (at, segment) in segments.iter().enumerate() {
         let end = segments[at + 1..].iter().map(|it| it.first_index).min();
-        read_segment(segment, end, |position, payload| {
+        let span = read_segment(segment, end, |position, payload| {
             if position.index <= checkpoint.index {
                 return Ok(());
             }
@@ -75,8 +75,9 @@ fn read_segments(
             last = position;
             replay(position, payload)
         })?;
+        spans.push_back(span);
     }
-    Ok(last)
+    Ok((spans, last))
 }
 
 /// Walks back from the newest segment to the checkpoint, so that a missing one is an error.
@@ -98,7 +99,8 @@ fn read_segment(
     segment: &SegmentReader,
     end: Option<u64>,
     mut visit: impl FnMut(Position, &[u8]) -> io::Result<()>,
-) -> io::Result<()> {
+) -> io::Result<Span> {
+    let mut span = Span::new(segment.number, segment.first_index, segment.salt);
     let frames = segment.read_frames()?;
     let mut rest = &frames[..];
     for index in segment.first_index..end.unwrap_or(u64::MAX) {
@@ -107,6 +109,7 @@ fn read_segment(
             && let Some(payload) = header.payload(rest)
         {
             visit(header.position, payload)?;
+            span.push(header.frame_bytes());
             rest = rest.get(header.frame_bytes()..).unwrap_or_default();
         } else if end.is_some() || was_synced(index, rest, segment.salt) {
             let fault = format!("record {index} was durable, and cannot be read");
@@ -115,7 +118,7 @@ fn read_segment(
             break;
         }
     }
-    Ok(())
+    Ok(span)
 }
 
 /// Whether any frame in `bytes` was written after record `index` had been synced.

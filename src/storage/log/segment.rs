@@ -20,7 +20,7 @@ use crate::storage::files::{self, damaged};
 
 const SUFFIX: &str = ".log";
 const HEADER_BYTES: usize = 24;
-const FRAMES_OFFSET: u64 = 4096;
+pub const FRAMES_OFFSET: u64 = 4096;
 
 pub fn path(directory: &Path, number: u64) -> PathBuf {
     directory.join(format!("{number:010}{SUFFIX}"))

@@ -6,6 +6,7 @@ use prost::Message;
 use tempfile::TempDir;
 
 use super::{Log, Position, segment};
+use crate::api::internal::Vote;
 
 /// Three of these tests' records fill a segment.
 const SEGMENT_BYTES: u64 = 3 * 48;
@@ -108,11 +109,34 @@ fn a_checkpoint_ahead_of_an_unsynced_log_moves_the_log_on() {
 #[test]
 fn a_removed_suffix_and_a_vote_survive_a_restart() {
     let (directory, mut log) = log_of(8, true);
-    log.save_vote(b"node 2".to_vec()).unwrap();
+    let vote = Some(Vote { term: 7, node_id: 2, is_committed: true });
+    log.change_head(|head| head.vote = vote).unwrap();
     log.remove_after(Position { index: 2, term: 0 }).unwrap();
     log.append(7, &"record 9".to_owned()).unwrap();
 
     let (log, records) = open(directory.path(), 0).unwrap();
     assert_eq!(records, names([1, 2, 9]));
-    assert_eq!((log.last(), log.vote()), (Position { index: 3, term: 7 }, &b"node 2"[..]));
+    assert_eq!((log.last(), log.head().vote), (Position { index: 3, term: 7 }, vote));
+}
+
+#[test]
+fn records_are_read_by_index_from_the_segment_that_counts() {
+    let (directory, mut log) = log_of(8, true);
+    log.remove_after(Position { index: 4, term: 0 }).unwrap();
+    log.append(1, &"record 9".to_owned()).unwrap();
+    for log in [log, open(directory.path(), 0).unwrap().0] {
+        let read = |indexes, bytes| {
+            let records = log.segments().read(indexes, bytes).unwrap();
+            Vec::from_iter(records.into_iter().map(|(_, record)| String::decode(record).unwrap()))
+        };
+        assert_eq!(
+            [read(1..9, 999), read(1..9, 49), read(2..3, 999), read(2..9, 1)],
+            [names(1..=3), names(1..=2), names([2]), names([2])]
+        );
+        assert_eq!(
+            [read(4..9, 999), read(5..9, 999), read(6..9, 999)],
+            [names([4]), names([9]), names([])]
+        );
+        assert_eq!([1, 49, 999].map(|bytes| log.segments().index_behind(bytes)), [4, 3, 0]);
+    }
 }

@@ -1,0 +1,182 @@
+//! `fourfold cluster`, and the flags of `fourfold serve` that make a node part of one.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+
+use super::target::Target;
+use super::top::table;
+use crate::api::*;
+use crate::cluster::Peering;
+use crate::grpc::Remote;
+use crate::net::{ClientTls, ServerTls};
+use crate::server::PeerListen;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct NodeFlags {
+    /// This node's number in a cluster, from 1
+    #[arg(long, env = "FOURFOLD_NODE_ID", value_name = "ID", requires = "peer_listen")]
+    pub node_id: Option<NonZeroU64>,
+
+    /// The address for the other nodes
+    #[arg(long, env = "FOURFOLD_PEER_LISTEN", value_name = "ADDR", requires = "node_id")]
+    peer_listen: Option<String>,
+
+    /// The first nodes, as 1=ADDR,2=ADDR,3=ADDR. Without it, a new node waits to be added
+    #[arg(long, env = "FOURFOLD_INITIAL_CLUSTER", value_name = "NODES", requires = "node_id", value_parser = nodes)]
+    initial_cluster: Option<BTreeMap<u64, String>>,
+
+    /// The certificate chain that this node shows to the others, as server and as client
+    #[arg(long, env = "FOURFOLD_PEER_TLS_CERT", value_name = "FILE", requires_all = ["peer_tls_key", "peer_tls_ca", "node_id"])]
+    peer_tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, env = "FOURFOLD_PEER_TLS_KEY", value_name = "FILE", requires = "peer_tls_cert")]
+    peer_tls_key: Option<PathBuf>,
+
+    /// The CA that signs the nodes' certificates, and nobody else's
+    #[arg(long, env = "FOURFOLD_PEER_TLS_CA", value_name = "FILE", requires = "peer_tls_cert")]
+    peer_tls_ca: Option<PathBuf>,
+}
+
+fn node(text: &str) -> anyhow::Result<(u64, String)> {
+    let (id, address) = text.split_once('=').context("a node is ID=HOST:PORT")?;
+    let (id, address) = (
+        id.trim().parse::<NonZeroU64>().context("a node's ID is a number from 1")?,
+        address.trim(),
+    );
+    let authority = address.parse::<http::uri::Authority>();
+    ensure!(
+        authority.is_ok_and(|it| it.port().is_some()),
+        "the address of node {id} is not HOST:PORT"
+    );
+    Ok((id.get(), address.into()))
+}
+
+fn nodes(text: &str) -> anyhow::Result<BTreeMap<u64, String>> {
+    let mut nodes = BTreeMap::new();
+    for part in text.split(',').filter(|part| !part.trim().is_empty()) {
+        let (id, address) = node(part)?;
+        ensure!(nodes.insert(id, address).is_none(), "node {id} is there twice");
+    }
+    Ok(nodes)
+}
+
+impl NodeFlags {
+    pub fn listen(&self) -> anyhow::Result<Option<PeerListen>> {
+        let Some((id, address)) = self.node_id.zip(self.peer_listen.clone()) else {
+            return Ok(None);
+        };
+        let initial = self.initial_cluster.clone().unwrap_or_default();
+        ensure!(
+            initial.is_empty() || initial.contains_key(&id.get()),
+            "--initial-cluster does not have this node, {id}. Leave it out for a node that is to be added"
+        );
+        let (cert_and_key, ca) =
+            (self.peer_tls_cert.clone().zip(self.peer_tls_key.clone()), &self.peer_tls_ca);
+        let tls = cert_and_key
+            .clone()
+            .map(|(cert, key)| ServerTls::watch(cert, key, ca.clone()))
+            .transpose()?;
+        let peering = Peering {
+            initial,
+            tls: tls.is_some().then(|| ClientTls { ca: ca.clone(), cert_and_key }),
+        };
+        Ok(Some(PeerListen { address, tls, peering }))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    target: Target,
+
+    /// Defaults to status
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the nodes, their roles and how far behind each is
+    Status,
+    /// Add a running, empty node as a learner, and give it a vote once it has caught up
+    Add {
+        /// Its --node-id, and where the other nodes reach its --peer-listen
+        #[arg(value_name = "ID=ADDR", value_parser = node)]
+        node: (u64, String),
+        /// Give it no vote
+        #[arg(long)]
+        learner: bool,
+    },
+    /// Remove a node, whether it runs or not
+    Remove { id: NonZeroU64 },
+    /// Hand leadership to this node, or to the one that is furthest along
+    Transfer { id: Option<NonZeroU64> },
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(Flags { target, action }: Flags) -> anyhow::Result<ExitCode> {
+    let remote = target.connect().await?;
+    let said = match action.unwrap_or(Action::Status) {
+        Action::Status => return status(&remote).await,
+        Action::Add { node: (node_id, address), learner } => {
+            let _: AddNodeResponse = remote
+                .unary("ClusterService/AddNode", AddNodeRequest { node_id, address, learner })
+                .await?;
+            format!("node {node_id} is a {}", if learner { "learner" } else { "voter" })
+        }
+        Action::Remove { id } => {
+            let reply: RemoveNodeResponse = remote
+                .unary("ClusterService/RemoveNode", RemoveNodeRequest { node_id: id.get() })
+                .await?;
+            format!("node {id} {}", if reply.removed() { "is removed" } else { "was not a member" })
+        }
+        Action::Transfer { id } => {
+            let request = TransferLeadershipRequest { node_id: id.map_or(0, NonZeroU64::get) };
+            let reply: TransferLeadershipResponse =
+                remote.unary("ClusterService/TransferLeadership", request).await?;
+            format!("node {} leads", reply.node_id)
+        }
+    };
+    writeln!(io::stdout(), "{said}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Fails if the node has no majority, so that a script can wait for one.
+async fn status(remote: &Remote) -> anyhow::Result<ExitCode> {
+    let view: GetClusterResponse =
+        remote.unary("ClusterService/GetCluster", GetClusterRequest {}).await?;
+    if view.role() == NodeRole::Single {
+        writeln!(io::stdout(), "a single node")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let rows = view.nodes.iter().map(|node| {
+        let answers = node.is_responsive.map_or("?", |it| if it { "yes" } else { "no" });
+        let lag = node.lag.map_or("?".into(), |it| it.to_string());
+        [
+            node.node_id.to_string(),
+            node.address.escape_debug().to_string(),
+            node.role().word(),
+            answers.into(),
+            lag,
+        ]
+    });
+    let (quorum, nodes) = (
+        if view.has_quorum() { "with" } else { "WITHOUT" },
+        table(["NODE", "ADDRESS", "ROLE", "ANSWERS", "LAG"], 4..5, rows),
+    );
+    writeln!(
+        io::stdout(),
+        "node {}: {}, in term {}, {quorum} a majority\n\n{nodes}",
+        view.node_id,
+        view.role().word(),
+        view.term()
+    )?;
+    Ok(if view.has_quorum() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

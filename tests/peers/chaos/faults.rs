@@ -1,0 +1,169 @@
+//! Each fault lasts until the rest of the cluster has made progress, and is then undone.
+
+use std::path::Path;
+use std::process::Command;
+
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::Stage;
+use crate::support::{Cut, Nodes, soon, until};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Kill,
+    KillAll,
+    Terminate,
+    Pause,
+    Isolate,
+    /// Its calls are lost, or those to it, or the replies to its own.
+    OneWay,
+    /// Between it and one other node only.
+    Split,
+    Skew,
+    Transfer,
+    /// By a new node, which needs a snapshot.
+    Replace,
+    /// It is cut off until the log that it needs is gone.
+    Outrun,
+}
+
+/// The wall clock is ahead by the seconds in a file beside the node's directory.
+pub fn with_movable_clock(command: &mut Command, directory: &Path) {
+    let file = directory.with_extension("clock");
+    if !file.exists() {
+        std::fs::write(&file, "+0").unwrap();
+    }
+    let library = std::env::var("LIBFAKETIME")
+        .expect("LIBFAKETIME must name that library; .ci/run installs it");
+    command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", file);
+    command.envs([
+        ("FAKETIME_NO_CACHE", "1"),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+        ("NO_FAKE_STAT", "1"),
+    ]);
+}
+
+async fn progress(stage: &Stage, writes: u64) {
+    let (goal, mut progress) = (*stage.progress.borrow() + writes, stage.progress.subscribe());
+    soon("progress", progress.wait_for(|&count| count >= goal)).await.unwrap();
+}
+
+async fn manage(stage: &Stage, random: &mut impl Rng, method: &str, request: serde_json::Value) {
+    stage.call(random, &format!("Cluster/{method}"), request).await;
+}
+
+impl Fault {
+    pub const ALL: [Self; 11] = [
+        Self::Kill,
+        Self::Pause,
+        Self::OneWay,
+        Self::Skew,
+        Self::Replace,
+        Self::Isolate,
+        Self::Transfer,
+        Self::Outrun,
+        Self::Split,
+        Self::Terminate,
+        Self::KillAll,
+    ];
+
+    pub async fn strike(self, nodes: &mut Nodes, stage: &Stage, random: &mut impl Rng) {
+        let (leader, followers) = nodes.settle().await;
+        let follower = *followers.choose(random).unwrap();
+        let victim = if random.random_ratio(2, 3) { leader } else { follower };
+        let others = Vec::from_iter(nodes.running.keys().copied().filter(|&id| id != victim));
+        let mut stopped = Vec::new();
+        match self {
+            Self::Kill => stopped.push(victim),
+            Self::KillAll => stopped.extend(nodes.running.keys()),
+            Self::Terminate => {
+                let leaving = nodes.running.remove(&victim).unwrap();
+                assert!(leaving.terminate().await.success());
+                nodes.start(victim).await;
+            }
+            Self::Pause => nodes.running[&victim].signal(Signal::STOP),
+            Self::Isolate => nodes.isolate(victim),
+            Self::OneWay => {
+                let way = random.random_range(0..3);
+                for &other in &others {
+                    let (caller, callee, cut) = [
+                        (victim, other, Cut::Requests),
+                        (other, victim, Cut::Requests),
+                        (victim, other, Cut::Replies),
+                    ][way];
+                    nodes.cut(caller, callee, cut);
+                }
+            }
+            Self::Split => {
+                nodes.cut(leader, follower, Cut::Requests);
+                nodes.cut(follower, leader, Cut::Requests);
+            }
+            Self::Skew => {
+                // Less than the request window, which a longer jump would empty.
+                let (file, draft) = (
+                    nodes.directory(victim).with_extension("clock"),
+                    nodes.directory(victim).with_extension("draft"),
+                );
+                std::fs::write(&draft, format!("{:+}", random.random_range(-120..120))).unwrap();
+                std::fs::rename(draft, file).unwrap();
+            }
+            Self::Transfer => {
+                manage(stage, random, "TransferLeadership", json!({"node_id": follower})).await
+            }
+            Self::Replace => {
+                let new = 100 + stage.round.get();
+                nodes.start(new).await;
+                let entry = nodes.entry(new).await;
+                manage(
+                    stage,
+                    random,
+                    "AddNode",
+                    json!({"node_id": new, "address": entry.split_once('=').unwrap().1}),
+                )
+                .await;
+                manage(stage, random, "RemoveNode", json!({"node_id": victim})).await;
+                drop(nodes.take(victim));
+                std::fs::remove_dir_all(nodes.directory(victim)).unwrap();
+            }
+            Self::Outrun => {
+                let installs = nodes.running[&follower].times_logged("installed a snapshot");
+                nodes.isolate(follower);
+                let ballast = json!({"key": "ballast", "data": "A".repeat(1 << 20)});
+                for _ in 0..12 {
+                    stage.call(random, "Bitmap/SetBytes", ballast.clone()).await;
+                }
+                let logs = followers.iter().chain([&leader]).filter(|&&id| id != follower);
+                for log in logs.map(|&id| nodes.directory(id).join("group-0/log")) {
+                    let bytes = || {
+                        std::fs::read_dir(&log)
+                            .unwrap()
+                            .flatten()
+                            .flat_map(|it| it.metadata())
+                            .map(|it| it.len())
+                            .sum::<u64>()
+                    };
+                    until("purge", async || {
+                        progress(stage, 1).await;
+                        bytes() < 9 << 20
+                    })
+                    .await;
+                }
+                nodes.mend();
+                nodes.running[&follower].logged("installed a snapshot", installs + 1).await;
+            }
+        }
+        drop(Vec::from_iter(stopped.iter().map(|&id| nodes.take(id))));
+        if !matches!(self, Self::KillAll) {
+            progress(stage, random.random_range(30..120)).await;
+        }
+        nodes.mend();
+        nodes.running.values().for_each(|node| node.signal(Signal::CONT));
+        for id in stopped {
+            nodes.start(id).await;
+        }
+        progress(stage, 50).await;
+    }
+}

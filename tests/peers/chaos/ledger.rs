@@ -1,0 +1,147 @@
+//! Producers that retry and consumers that fail, each call at any node.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use futures_util::future::join_all;
+use rand::Rng;
+use serde_json::{Value, json};
+
+use super::{Stage, random};
+use crate::support::Client;
+
+const ORDERS: u64 = 3;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// The name of each entry whose append was acknowledged, by ID.
+    appended: RefCell<BTreeMap<String, String>>,
+    /// Each ID whose acknowledgement took effect, with how many had before it.
+    acknowledged: RefCell<HashMap<String, usize>>,
+    producers_done: Cell<u64>,
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap().into()
+}
+
+fn list(value: &Value) -> Vec<Value> {
+    value.as_array().cloned().unwrap_or_default()
+}
+
+async fn range(client: &Client, key: &str) -> Vec<Value> {
+    let (mut entries, mut start) = (Vec::new(), json!("-"));
+    while !start.is_null() {
+        let page = client.call("Stream/Range", json!({"key": key, "start": start})).await;
+        entries.extend(list(&page["entries"]));
+        start = page["next_id"].clone();
+    }
+    entries
+}
+
+pub async fn stored(client: &Client) -> Vec<Value> {
+    [range(client, "orders").await, range(client, "orders:dead").await].concat()
+}
+
+impl Ledger {
+    pub async fn open(client: &Client) -> Self {
+        let policy = json!({"ack_deadline": "1s", "max_deliveries": 3, "dead_letter_key": "orders:dead", "order_by_field": "order"});
+        client
+            .call(
+                "Stream/CreateGroup",
+                json!({"key": "orders", "group": "g", "create_stream": true, "policy": policy}),
+            )
+            .await;
+        Self::default()
+    }
+
+    pub async fn work(&self, stage: &Stage) {
+        let producers = join_all((0..ORDERS).map(|order| self.produce(stage, order)));
+        tokio::join!(producers, join_all((0..3).map(|consumer| self.consume(stage, consumer))));
+    }
+
+    async fn produce(&self, stage: &Stage, order: u64) {
+        let mut random = random(200 + order);
+        for step in (0..).take_while(|_| !stage.is_over.get()) {
+            let (name, order) = (format!("{order}/{step}"), format!("{order}/{}", step / 5));
+            let fields = json!([{"name": "name", "text": name}, {"name": "order", "text": order}]);
+            let reply = stage.call(&mut random, "Stream/Add", json!({"key": "orders", "entries": [{"fields": fields}], "request_id": format!("add {name}")})).await;
+            assert!(self.appended.borrow_mut().insert(text(&reply["ids"][0]), name).is_none());
+        }
+        self.producers_done.set(self.producers_done.get() + 1);
+    }
+
+    async fn consume(&self, stage: &Stage, consumer: u64) {
+        let (mut random, consumer) = (random(300 + consumer), consumer.to_string());
+        loop {
+            let acknowledged_before = self.acknowledged.borrow().len();
+            let fetch = json!({"streams": [{"key": "orders"}], "group": "g", "consumer": consumer, "limit": 50, "block": "0.1s"});
+            let entries = list(
+                &stage.call(&mut random, "Stream/FetchGroup", fetch).await["batches"][0]["entries"],
+            );
+            let mut handled = Vec::new();
+            for id in entries.iter().map(|entry| text(&entry["id"])) {
+                let when = self.acknowledged.borrow().get(&id).copied();
+                assert!(
+                    when.is_none_or(|it| it >= acknowledged_before),
+                    "{id} came after its acknowledgement"
+                );
+                handled.extend(random.random_ratio(9, 10).then_some(id));
+            }
+            let acks = Vec::from_iter(
+                handled
+                    .iter()
+                    .map(|id| json!({"stream_ack": {"key": "orders", "group": "g", "ids": [id]}})),
+            );
+            if !acks.is_empty() {
+                let batch =
+                    json!({"commands": acks, "request_id": random.random::<u64>().to_string()});
+                for (id, result) in handled
+                    .into_iter()
+                    .zip(list(&stage.call(&mut random, "Batch/Execute", batch).await["results"]))
+                {
+                    let mut acknowledged = self.acknowledged.borrow_mut();
+                    let count = acknowledged.len();
+                    assert!(
+                        result["stream_ack"]["acknowledged"] == "0"
+                            || acknowledged.insert(id, count).is_none(),
+                        "an entry ended twice"
+                    );
+                }
+            }
+            if self.producers_done.get() == ORDERS {
+                let group = &stage
+                    .call(&mut random, "Stream/ListGroups", json!({"key": "orders"}))
+                    .await["groups"][0];
+                if ["lag", "pending", "held_back"]
+                    .iter()
+                    .all(|it| group[it].is_null() || group[it] == "0")
+                {
+                    return;
+                }
+            }
+        }
+    }
+
+    pub async fn balance(&self, client: &Client) {
+        let entries = range(client, "orders").await;
+        let stored = BTreeMap::from_iter(
+            entries.iter().map(|it| (text(&it["id"]), text(&it["fields"][0]["text"]))),
+        );
+        assert!(stored == *self.appended.borrow(), "what is stored is not what was acknowledged");
+        let dead = range(client, "orders:dead").await;
+        let name = |entry: &Value| {
+            text(&list(&entry["fields"]).iter().find(|it| it["name"] == "name").unwrap()["text"])
+        };
+        let dead_names: HashSet<String> = dead.iter().map(name).collect();
+        assert_eq!(dead_names.len(), dead.len());
+        for (id, name) in &stored {
+            assert_ne!(
+                self.acknowledged.borrow().contains_key(id),
+                dead_names.contains(name),
+                "{id} did not end once"
+            );
+        }
+        println!("{} entries, of which {} are dead letters", stored.len(), dead.len());
+    }
+}

@@ -1,0 +1,180 @@
+//! A cluster under random faults. `CHAOS_FAULTS`, `CHAOS_NODES` and `CHAOS_SEED` give another run.
+//!
+//! - `faults`: what happens to the nodes.
+//! - `history`: calls on counters, which porcupine must find linearizable.
+//! - `ledger`: orders, each of which must be stored once and end once.
+
+mod faults;
+mod history;
+mod ledger;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use itertools::Itertools;
+use rand::seq::IteratorRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tonic::Status;
+
+use crate::support::{
+    Client, Embedded, Nodes, fourfold, quick_directory, run, setting, until, workload,
+};
+use faults::Fault;
+use history::History;
+use ledger::Ledger;
+
+/// What the clients share.
+struct Stage {
+    nodes: watch::Receiver<BTreeMap<u64, Client>>,
+    /// The number of the fault in progress.
+    round: Cell<u64>,
+    is_over: Cell<bool>,
+    /// Writes that were acknowledged, by which faults are timed.
+    progress: watch::Sender<u64>,
+}
+
+fn random(role: u64) -> ChaCha8Rng {
+    ChaCha8Rng::seed_from_u64(setting("CHAOS_SEED", 1) << 16 | role)
+}
+
+impl Stage {
+    fn new(nodes: &Nodes) -> Self {
+        Self {
+            nodes: nodes.clients.subscribe(),
+            round: Cell::new(0),
+            is_over: Cell::new(false),
+            progress: watch::Sender::new(0),
+        }
+    }
+
+    /// At any running node. It gives up on one that is paused, or slow to refuse.
+    async fn try_call(
+        &self,
+        random: &mut impl Rng,
+        method: &str,
+        request: Value,
+    ) -> Result<Value, Status> {
+        let mut nodes = self.nodes.clone();
+        let client = nodes
+            .wait_for(|it| !it.is_empty())
+            .await
+            .unwrap()
+            .values()
+            .choose(random)
+            .unwrap()
+            .clone();
+        let patience = Duration::from_millis([200, 200, 200, 4000][random.random_range(0..4)]);
+        tokio::time::timeout(patience, client.try_call(method, request))
+            .await
+            .unwrap_or_else(|_| Err(Status::deadline_exceeded("")))
+    }
+
+    async fn call(&self, random: &mut impl Rng, method: &str, request: Value) -> Value {
+        let mut reply = None;
+        until(method, async || {
+            reply = self.try_call(random, method, request.clone()).await.ok();
+            reply.is_some()
+        })
+        .await;
+        self.progress.send_modify(|count| *count += 1);
+        reply.unwrap()
+    }
+
+    /// Every family, and enough bytes that a node which is away needs a snapshot.
+    async fn churn(&self) {
+        let (mut random, mut commands) = (random(900), workload::Workload::new(5));
+        for number in (0..).take_while(|_| !self.is_over.get()) {
+            let unbounded = ["s1", "s2", "s3", "dead", "timed"];
+            let tidy = (number % 200 == 0).then(|| json!({"key_delete": {"keys": unbounded}}));
+            let commands = (0..4).map(|_| commands.next()).chain(tidy).collect_vec();
+            self.call(&mut random, "Batch/Execute", json!({"commands": commands})).await;
+        }
+    }
+}
+
+/// A hash of all that a node holds as of its last record, with that record's index.
+async fn digest(nodes: &Nodes, id: u64) -> (String, u64) {
+    let (backup, restored) = (quick_directory(), quick_directory());
+    let address = nodes.running[&id].address("grpc").to_string();
+    assert_eq!(run(fourfold().args(["backup", "--addr", &address]).arg(backup.path()), "").err, "");
+    assert_eq!(
+        run(
+            fourfold().arg("restore").arg(backup.path()).arg("--data-dir").arg(restored.path()),
+            ""
+        )
+        .err,
+        ""
+    );
+    // With its clock before the log's time, nothing falls due and no idle time moves.
+    let copy = Embedded::on(restored, 0).await;
+    let index = copy.call("Admin/Status", json!({})).await["applied_index"].to_string();
+    let mut state = ledger::stored(&copy).await;
+    let others = [
+        json!({"key_scan": {}}),
+        json!({"stream_list_groups": {"key": "orders"}}),
+        json!({"bitmap_get_bytes": {"key": history::KEY}}),
+    ];
+    for read in workload::reads().into_iter().chain(others) {
+        state.push(copy.call("Batch/Execute", json!({"commands": [read]})).await);
+    }
+    (index, xxhash_rust::xxh3::xxh3_64(Value::from(state).to_string().as_bytes()))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn under_faults_histories_are_linearizable_and_the_ledger_balances() {
+    let mut nodes = Nodes::new(
+        &(1..=setting("CHAOS_NODES", 3)).collect_vec(),
+        &["--max-memory=16MiB", "--request-window-size=64MiB"],
+    );
+    nodes.prepare = Box::new(faults::with_movable_clock);
+    nodes.start_founders().await;
+    let (stage, history, ledger) =
+        (Stage::new(&nodes), History::new(), Ledger::open(&nodes.at(1)).await);
+
+    let faults = async {
+        let mut random = random(0);
+        for (round, fault) in
+            (1..=setting("CHAOS_FAULTS", Fault::ALL.len() as u64)).zip(Fault::ALL.iter().cycle())
+        {
+            stage.round.set(round);
+            println!("fault {round}: {fault:?}");
+            fault.strike(&mut nodes, &stage, &mut random).await;
+        }
+        stage.is_over.set(true);
+    };
+    let counters = join_all((0..4).map(|client| history.act(&stage, client)));
+    tokio::join!(faults, counters, ledger.work(&stage), stage.churn());
+
+    assert_eq!(history.verdict(), "Ok");
+    ledger.balance(&nodes.at(nodes.settle().await.0)).await;
+    let mut digests = Vec::new();
+    until("rest", async || {
+        digests = join_all(nodes.running.keys().map(|&id| digest(&nodes, id))).await;
+        digests.iter().map(|it| &it.0).all_equal()
+    })
+    .await;
+    println!("digests: {digests:?}");
+    assert!(digests.iter().all_equal());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checker_finds_fault_with_local_reads() {
+    let nodes = Nodes::three(&[]).await;
+    let (leader, followers) = nodes.settle().await;
+    let (history, behind) =
+        (History::new(), nodes.at(followers[0]).with_header("fourfold-read", "local"));
+    nodes.isolate(followers[0]);
+    for (client, is_write) in [(nodes.at(leader), true), (nodes.at(leader), false), (behind, false)]
+    {
+        assert_eq!(history.verdict(), "Ok");
+        history
+            .record(0, is_write, async |request| client.try_call("Bitmap/Fields", request).await)
+            .await;
+    }
+    assert_eq!(history.verdict(), "Illegal");
+}

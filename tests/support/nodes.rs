@@ -1,0 +1,159 @@
+//! A cluster of real processes, which reach each other through a switchboard.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::sync::watch;
+
+use super::switchboard::{Cut, Switchboard};
+use super::{Client, Process, Ran, fourfold, quick_directory, run, soon, until};
+
+type Prepare = Box<dyn Fn(&mut Command, &Path)>;
+
+pub struct Nodes {
+    pub running: BTreeMap<u64, Process>,
+    /// A client for each running node.
+    pub clients: watch::Sender<BTreeMap<u64, Client>>,
+    /// Adjusts the command of each node, given its directory.
+    pub prepare: Prepare,
+    pub flags: Vec<String>,
+    founders: Vec<u64>,
+    lines: BTreeMap<u64, SocketAddr>,
+    board: Arc<Switchboard>,
+    root: TempDir,
+}
+
+impl Nodes {
+    /// None of them runs yet.
+    pub fn new(founders: &[u64], flags: &[&str]) -> Self {
+        Self {
+            running: BTreeMap::new(),
+            clients: watch::Sender::default(),
+            prepare: Box::new(|_, _| {}),
+            flags: flags.iter().map(|&it| it.into()).collect(),
+            founders: founders.into(),
+            lines: BTreeMap::new(),
+            board: Arc::default(),
+            root: quick_directory(),
+        }
+    }
+
+    pub async fn three(flags: &[&str]) -> Self {
+        let mut nodes = Self::new(&[1, 2, 3], flags);
+        nodes.start_founders().await;
+        nodes
+    }
+
+    pub async fn start_founders(&mut self) {
+        for id in self.founders.clone() {
+            self.start(id).await;
+        }
+        self.settle().await;
+    }
+
+    pub fn directory(&self, id: u64) -> PathBuf {
+        self.root.path().join(id.to_string())
+    }
+
+    /// `ID=ADDR`, as the other nodes reach it.
+    pub async fn entry(&mut self, id: u64) -> String {
+        if !self.lines.contains_key(&id) {
+            self.lines.insert(id, self.board.open_line(id).await);
+        }
+        format!("{id}={}", self.lines[&id])
+    }
+
+    pub async fn start(&mut self, id: u64) {
+        let mut flags = format!(
+            "--node-id {id} --peer-listen 127.0.0.1:0 --resp-listen 127.0.0.1:0 --metrics-listen 127.0.0.1:0"
+        );
+        if self.founders.contains(&id) {
+            flags += " --initial-cluster=";
+            for founder in self.founders.clone() {
+                flags += &(self.entry(founder).await + ",");
+            }
+        }
+        let (mut command, directory) = (fourfold(), self.directory(id));
+        (self.prepare)(&mut command, &directory);
+        let flags = flags.split(' ').chain(self.flags.iter().map(String::as_str)).collect_vec();
+        let process = Process::launch(command, &directory, &flags).unwrap();
+        self.board.nodes.lock().insert(id, (process.id(), process.address("peer")));
+        // It may be about to exit, so this does not connect yet.
+        let endpoint =
+            tonic::transport::Channel::from_shared(format!("http://{}", process.address("grpc")))
+                .unwrap();
+        self.clients
+            .send_modify(|clients| _ = clients.insert(id, Client::over(endpoint.connect_lazy())));
+        self.running.insert(id, process);
+    }
+
+    /// Dropping what this gives is a `kill -9`.
+    pub fn take(&mut self, id: u64) -> Process {
+        self.board.nodes.lock().remove(&id);
+        self.clients.send_modify(|clients| _ = clients.remove(&id));
+        self.running.remove(&id).unwrap()
+    }
+
+    pub fn at(&self, id: u64) -> Client {
+        self.clients.borrow()[&id].clone()
+    }
+
+    /// `fourfold cluster` with these words, at this node.
+    pub fn manage(&self, at: u64, words: &str) -> Ran {
+        let address = self.running[&at].address("grpc").to_string();
+        run(fourfold().arg("cluster").args(words.split(' ')).args(["--addr", &address]), "")
+    }
+
+    pub fn cut(&self, caller: u64, callee: u64, cut: Cut) {
+        self.board.cuts.send_modify(|cuts| _ = cuts.insert((caller, callee), cut));
+    }
+
+    pub fn isolate(&self, id: u64) {
+        for &other in self.running.keys() {
+            self.cut(id, other, Cut::Requests);
+            self.cut(other, id, Cut::Requests);
+        }
+    }
+
+    /// Has this node's address lead to a process that is not one of these.
+    pub fn reroute(&self, id: u64, stranger: &Process) {
+        self.board.nodes.lock().insert(id, (stranger.id(), stranger.address("peer")));
+    }
+
+    /// Waits until the cut has lost something, so that mending it breaks a connection.
+    pub async fn mend_after_loss(&self, caller: u64, callee: u64) {
+        soon("loss", self.board.losers.subscribe().wait_for(|it| it.contains(&(caller, callee))))
+            .await
+            .unwrap();
+        self.board.cuts.send_modify(|cuts| _ = cuts.remove(&(caller, callee)));
+    }
+
+    pub fn mend(&self) {
+        self.board.cuts.send_modify(|cuts| cuts.clear());
+    }
+
+    /// Waits until every running node is up to date. Gives the leader, and the others.
+    pub async fn settle(&self) -> (u64, Vec<u64>) {
+        let (ids, mut leaders) = (self.running.keys().copied().collect_vec(), Vec::new());
+        let has_one_leader = async || {
+            leaders.clear();
+            for &id in &ids {
+                until("contact", async || {
+                    self.at(id).try_call("Key/Count", json!({})).await.is_ok()
+                })
+                .await;
+                let view = self.at(id).call("Cluster/GetCluster", json!({})).await;
+                leaders.extend((view["role"] == "NODE_ROLE_LEADER").then_some(id));
+            }
+            leaders.len() == 1
+        };
+        until("leader", has_one_leader).await;
+        (leaders[0], ids.into_iter().filter(|&id| id != leaders[0]).collect())
+    }
+}
