@@ -6,6 +6,15 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations: {summary: "{{ $labels.instance }} does not answer"}
+      - alert: FourfoldNoMajority
+        expr: fourfold_cluster_has_quorum == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} refuses calls"}
+      - alert: FourfoldNodeFallingBehind
+        expr: min_over_time(fourfold_cluster_lag_records[10m]) > 1000
+        labels: {severity: ticket}
+        annotations: {summary: "Node {{ $labels.node }} is down or does not keep up"}
       - alert: FourfoldMemoryNearLimit
         expr: fourfold_data_bytes > 0.9 * fourfold_max_memory_bytes
         for: 5m

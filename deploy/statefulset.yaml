@@ -1,7 +1,23 @@
-# One node, with its tokens in a secret:
+# Three nodes, with their tokens in a secret:
 #   fourfold token --tokens tokens shop 'write=*'
 #   kubectl create secret generic fourfold-tokens --from-file tokens
-# It leaves encryption to the mesh. The kubelet's gRPC probe does not speak TLS.
+# The secret fourfold-peers has ca.crt, and tls.crt with tls.key for fourfold-N.fourfold-peers.
+# Encrypting clients' calls is left to the mesh, since the kubelet's gRPC probe does not speak TLS.
+apiVersion: v1
+kind: Service
+metadata: {name: fourfold-peers}
+spec:
+  clusterIP: None
+  # Nodes must find each other before any is ready.
+  publishNotReadyAddresses: true
+  selector: {app: fourfold}
+  ports: [{name: tcp-peers, port: 50061}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: fourfold}
+spec: {maxUnavailable: 1, selector: {matchLabels: {app: fourfold}}}
+---
 apiVersion: v1
 kind: Service
 metadata: {name: fourfold}
@@ -15,8 +31,10 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: fourfold}
 spec:
-  serviceName: fourfold
-  replicas: 1
+  serviceName: fourfold-peers
+  replicas: 3
+  ordinals: {start: 1}
+  podManagementPolicy: Parallel
   selector: {matchLabels: {app: fourfold}}
   template:
     metadata: {labels: {app: fourfold}}
@@ -25,11 +43,23 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
       securityContext: {runAsNonRoot: true, fsGroup: 10001}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: fourfold}}}
       containers:
         - name: fourfold
           image: fourfold
+          env:
+            - name: FOURFOLD_NODE_ID
+              valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
           args:
             - serve
+            - --peer-listen=0.0.0.0:50061
+            - --initial-cluster=1=fourfold-1.fourfold-peers:50061,2=fourfold-2.fourfold-peers:50061,3=fourfold-3.fourfold-peers:50061
+            - --peer-tls-cert=/etc/fourfold-peers/tls.crt
+            - --peer-tls-key=/etc/fourfold-peers/tls.key
+            - --peer-tls-ca=/etc/fourfold-peers/ca.crt
             - --tokens=/etc/fourfold/tokens
             - --metrics-listen=0.0.0.0:9090
             - --max-memory=1GiB
@@ -43,8 +73,10 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tokens, mountPath: /etc/fourfold, readOnly: true}
+            - {name: peers, mountPath: /etc/fourfold-peers, readOnly: true}
       volumes:
         - {name: tokens, secret: {secretName: fourfold-tokens}}
+        - {name: peers, secret: {secretName: fourfold-peers}}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 20Gi}}}

@@ -3,6 +3,7 @@
 //! A shared machine's speed drifts, so the servers take turns in short rounds, and a row's result is
 //! the median of the rounds' ratios.
 
+mod commands;
 mod data;
 mod grpc;
 mod idle;
@@ -39,12 +40,15 @@ pub struct Options {
     /// Sync once a second, on every server
     #[arg(long)]
     relaxed: bool,
+    /// Run each server as this many nodes. Appends and acknowledgements then wait for a majority
+    #[arg(long, default_value_t = 1)]
+    nodes: usize,
     /// The first is compared with each of the others
     #[arg(long, value_delimiter = ',', default_value = "fourfold,redis,valkey,nats,idle")]
     servers: Vec<Contender>,
     /// More flags for `fourfold serve`
-    #[arg(long, allow_hyphen_values = true, value_delimiter = ' ')]
-    flags: Vec<String>,
+    #[arg(long, allow_hyphen_values = true, default_value = "")]
+    flags: String,
     #[arg(long, hide = true)]
     serve_idly: Option<std::net::SocketAddr>,
     /// Cargo passes this

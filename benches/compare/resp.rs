@@ -2,17 +2,28 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, FromRedisValue, Value, cmd, pipe};
+use redis::{Cmd, FromRedisValue, Pipeline, Value, cmd, pipe};
 use tonic::async_trait;
 
 use crate::data::Point;
 use crate::store::{CONSUMER_ENTRIES, GROUP, Handler, Queue, REPLAY_ENTRIES, Store, Worker};
 
-pub struct Resp(pub MultiplexedConnection);
+#[derive(Clone)]
+pub struct Resp {
+    pub connection: MultiplexedConnection,
+    pub replicas_awaited: usize,
+}
 
 impl Resp {
-    async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
-        Ok(command.query_async(&mut self.0).await?)
+    async fn write<T: FromRedisValue>(&mut self, mut pipeline: Pipeline) -> Result<T> {
+        if self.replicas_awaited > 0 {
+            pipeline.cmd("WAIT").arg(self.replicas_awaited).arg(0).ignore();
+        }
+        Ok(pipeline.query_async(&mut self.connection).await?)
+    }
+
+    pub async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
+        Ok(command.query_async(&mut self.connection).await?)
     }
 }
 
@@ -32,13 +43,13 @@ fn entries(reply: &Value) -> Result<Vec<(&[u8], &[u8])>> {
 #[async_trait(?Send)]
 impl Queue for Resp {
     async fn append(&mut self, key: &str, values: &[String]) -> Result<usize> {
-        let mut pipeline = redis::Pipeline::with_capacity(values.len());
+        let mut pipeline = Pipeline::with_capacity(values.len());
         for value in values {
             let mut add = Cmd::with_capacity(5, 16 + key.len() + value.len());
             add.arg("XADD").arg(key).arg("*").arg("v").arg(value);
             pipeline.add_command(add);
         }
-        let ids: Vec<Value> = pipeline.query_async(&mut self.0).await?;
+        let ids: Vec<Value> = self.write(pipeline).await?;
         Ok(ids.iter().filter(|id| matches!(id, Value::BulkString(_))).count())
     }
 
@@ -83,15 +94,15 @@ impl Queue for Resp {
         read.arg(&["GROUP", GROUP, name, "BLOCK", "0", "COUNT"])
             .arg(CONSUMER_ENTRIES)
             .arg(&["STREAMS", key, ">"]);
-        let (mut reader, mut reply) = (Self(self.0.clone()), self.ask(&read).await?);
+        let (mut reader, mut reply) = (self.clone(), self.ask(&read).await?);
         loop {
-            let mut ack = cmd("XACK");
-            ack.arg(key).arg(GROUP);
+            let mut ack = pipe();
+            ack.cmd("XACK").arg(key).arg(GROUP);
             for (id, value) in entries(&reply)? {
                 handle(value);
                 ack.arg(id);
             }
-            let acknowledge = async { self.ask(&ack).await.map(acknowledged) };
+            let acknowledge = async { self.write(ack).await.map(|(count,)| acknowledged(count)) };
             ((), reply) = tokio::try_join!(biased; acknowledge, reader.ask(&read))?;
         }
     }
@@ -139,7 +150,7 @@ impl Store for Resp {
             .ignore()
             .cmd("BITCOUNT")
             .arg("result");
-        Ok(pipeline.query_async::<(usize,)>(&mut self.0).await?.0)
+        Ok(pipeline.query_async::<(usize,)>(&mut self.connection).await?.0)
     }
 
     async fn add_elements(&mut self, key: &str, elements: Vec<String>) -> Result<()> {

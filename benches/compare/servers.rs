@@ -1,15 +1,19 @@
 //! Starting each server, and asking the kernel what it has used.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use procfs::process::Process;
+use fourfold::api::cluster_service_client::ClusterServiceClient;
+use fourfold::api::{GetClusterRequest, NodeRole};
+use futures_util::future::try_join_all;
+use procfs::process::{Process, Stat};
 use tempfile::TempDir;
 use tonic::transport::Channel;
 
 use crate::Options;
+use crate::commands::{Ports, command};
 use crate::grpc::Grpc;
 use crate::nats::Nats;
 use crate::resp::Resp;
@@ -30,76 +34,52 @@ pub enum Contender {
 
 pub struct Server {
     pub contender: Contender,
+    /// The leader's, if there are several nodes.
     pub address: SocketAddr,
-    child: Child,
+    children: Vec<Child>,
     directory: TempDir,
-}
-
-fn command(contender: Contender, address: SocketAddr, options: &Options) -> Result<Command> {
-    let (port, address) = (address.port().to_string(), address.to_string());
-    let program = |name: &str, arguments: &[&str]| {
-        let mut command = Command::new(name);
-        command.args(arguments);
-        command
-    };
-    let redis = |name| {
-        let fsync = if options.relaxed { "everysec" } else { "always" };
-        program(
-            name,
-            &[
-                "--bind",
-                "127.0.0.1",
-                "--port",
-                &port,
-                "--save",
-                "",
-                "--appendonly",
-                "yes",
-                "--appendfsync",
-                fsync,
-            ],
-        )
-    };
-    let fourfold = |listen: &[&str]| {
-        let fsync = if options.relaxed { "1s" } else { "always" };
-        let mut command =
-            program(env!("CARGO_BIN_EXE_fourfold"), &["serve", "--log", "error", "--fsync", fsync]);
-        command.args(listen).args(&options.flags);
-        command
-    };
-    Ok(match contender {
-        Contender::Fourfold => fourfold(&["--listen", &address]),
-        Contender::FourfoldResp => {
-            fourfold(&["--listen", "127.0.0.1:0", "--resp-listen", &address])
-        }
-        Contender::Redis => redis("redis-server"),
-        Contender::Valkey => redis("valkey-server"),
-        Contender::Nats => program(
-            "nats-server",
-            &["-a", "127.0.0.1", "-p", &port, "-js", "-sd", ".", "-l", "log"],
-        ),
-        Contender::Idle => {
-            program(&std::env::current_exe()?.to_string_lossy(), &["--serve-idly", &address])
-        }
-    })
 }
 
 impl Server {
     pub async fn start(contender: Contender, options: &Options) -> Result<Self> {
-        let directory = TempDir::new()?;
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let mut command = command(contender, address, options)?;
-        let child = command.current_dir(&directory).stdout(Stdio::null()).spawn();
-        let child = child.with_context(|| format!("cannot start {:?}", command.get_program()))?;
-        let mut server = Self { contender, address, child, directory };
-        while TcpStream::connect(address).is_err() {
-            ensure!(server.child.try_wait()?.is_none(), "{contender:?} has exited");
-            tokio::time::sleep(Duration::from_millis(10)).await;
+        let ports = Ports::free(options.nodes)?;
+        let mut server = Self { contender, address: ports[0].client, children: Vec::new(), directory: TempDir::new()? };
+        for node in 0..options.nodes {
+            let directory = server.directory.path().join(node.to_string());
+            std::fs::create_dir(&directory)?;
+            let mut command = command(contender, node, &ports, options)?;
+            let child = command.current_dir(directory).stdout(Stdio::null()).spawn();
+            server.children.push(child.with_context(|| format!("cannot start {:?}", command.get_program()))?);
         }
-        if contender == Contender::Nats {
-            server.nats().await?.create(STREAM).await?;
+        let started = Instant::now();
+        for ports in ports.iter().cycle() {
+            server.address = ports.client;
+            match server.make_ready().await {
+                Ok(()) => break,
+                Err(error) => ensure!(started.elapsed().as_secs() < 60, "{contender:?} is not ready: {error}"),
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(server)
+    }
+
+    /// Fails unless the node at `address` leads, and the others follow.
+    async fn make_ready(&self) -> Result<()> {
+        TcpStream::connect(self.address)?;
+        let followers = self.children.len() - 1;
+        match self.contender {
+            Contender::Nats => self.nats().await?.create(STREAM).await?,
+            _ if followers == 0 => {}
+            Contender::Fourfold => {
+                let view = ClusterServiceClient::new(self.channel().await?).get_cluster(GetClusterRequest {}).await?.into_inner();
+                ensure!(view.role() == NodeRole::Leader && view.nodes.iter().all(|it| it.lag == Some(0)), "it does not lead");
+            }
+            _ => {
+                let info: String = self.resp().await?.ask(redis::cmd("INFO").arg("replication")).await?;
+                ensure!(info.matches("state=online").count() == followers, "it does not lead");
+            }
+        }
+        Ok(())
     }
 
     pub async fn store(&self) -> Result<Box<dyn Store>> {
@@ -116,12 +96,17 @@ impl Server {
             let channel = self.channel().await?;
             return Ok((0..callers).map(|_| Box::new(Grpc(channel.clone())) as _).collect());
         }
-        let patient = redis::AsyncConnectionConfig::new()
-            .set_response_timeout(None)
-            .set_connection_timeout(None);
+        // WAIT holds up its connection.
+        let connections = if self.children.len() > 1 { callers.min(64) } else { 1 };
+        let connections = try_join_all((0..connections).map(|_| self.resp())).await?;
+        Ok(connections.iter().cycle().take(callers).map(|it| Box::new(it.clone()) as _).collect())
+    }
+
+    async fn resp(&self) -> Result<Resp> {
+        let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
         let client = redis::Client::open(format!("redis://{}", self.address))?;
         let connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
-        Ok((0..callers).map(|_| Box::new(Resp(connection.clone())) as _).collect())
+        Ok(Resp { connection, replicas_awaited: self.children.len() / 2 })
     }
 
     pub async fn queues(&self, callers: usize) -> Result<Vec<Box<dyn Queue>>> {
@@ -149,18 +134,17 @@ impl Server {
         let mut context =
             async_nats::jetstream::new(async_nats::connect(self.address.to_string()).await?);
         context.set_timeout(Duration::from_secs(60));
-        Ok(Nats { context, replicas: 1 })
+        Ok(Nats { context, replicas: self.children.len() })
     }
 
     /// Includes the children that Redis forks to rewrite its log.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let stat = self.process()?.stat()?;
-        let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64;
+        let ticks = self.sum(|it| it.utime + it.stime + (it.cutime + it.cstime) as u64)?;
         Ok(Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64))
     }
 
     pub fn resident_bytes(&self) -> Result<u64> {
-        Ok(self.process()?.stat()?.rss * procfs::page_size())
+        Ok(self.sum(|it| it.rss)? * procfs::page_size())
     }
 
     pub fn disk_bytes(&self) -> u64 {
@@ -171,14 +155,16 @@ impl Server {
             .sum()
     }
 
-    fn process(&self) -> Result<Process> {
-        Ok(Process::new(self.child.id() as i32)?)
+    fn sum(&self, part: fn(Stat) -> u64) -> Result<u64> {
+        self.children.iter().map(|child| Ok(part(Process::new(child.id() as i32)?.stat()?))).sum()
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
+        for child in &mut self.children {
+            _ = child.kill();
+            _ = child.wait();
+        }
     }
 }

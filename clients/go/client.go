@@ -58,6 +58,7 @@ type Client struct {
 	Key         pb.KeyServiceClient
 	Batch       pb.BatchServiceClient
 	Admin       pb.AdminServiceClient
+	Cluster     pb.ClusterServiceClient
 
 	channel        *channel
 	silenceTimeout time.Duration
@@ -88,6 +89,7 @@ func New(config Config) (*Client, error) {
 		Key:            pb.NewKeyServiceClient(channel),
 		Batch:          pb.NewBatchServiceClient(channel),
 		Admin:          pb.NewAdminServiceClient(channel),
+		Cluster:        pb.NewClusterServiceClient(channel),
 		channel:        channel,
 		silenceTimeout: cmp.Or(config.SilenceTimeout, 25*time.Second),
 		logger:         cmp.Or(config.Logger, slog.Default()),

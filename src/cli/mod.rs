@@ -19,7 +19,7 @@ use clap::Parser;
 #[command(name = "fourfold", version)]
 enum Command {
     /// Run the server
-    Serve(serve::Flags),
+    Serve(Box<serve::Flags>),
     /// Run Redis commands on a server: one, a script, or at a prompt
     Cli(shell::Flags),
     /// Copy strings, sorted sets and streams from a running Redis
@@ -42,7 +42,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(flags) => serve::run(flags),
+        Command::Serve(flags) => serve::run(*flags),
         Command::Cli(flags) => shell::run(flags),
         Command::Import(flags) => import::run(flags),
         Command::Top(flags) => top::run(flags),

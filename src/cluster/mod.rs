@@ -22,7 +22,7 @@ mod types;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -62,6 +62,7 @@ pub struct Cluster {
     to_leader: Mutex<Option<Link>>,
     installing: Semaphore,
     managing: tokio::sync::Mutex<()>,
+    first_refusal: Once,
     stopping: CancellationToken,
 }
 
@@ -104,6 +105,7 @@ impl OpenCluster {
             to_leader: Mutex::default(),
             installing: Semaphore::new(1),
             managing: tokio::sync::Mutex::default(),
+            first_refusal: Once::new(),
             stopping: CancellationToken::new(),
         });
         let (tasks, stopping) = (TaskTracker::new(), &cluster.stopping);

@@ -45,18 +45,20 @@ impl Cluster {
     pub(super) async fn admit(&self, route: Option<Route>) -> Result<&Raft> {
         let (Route { sender, disk }, own) = (route.unwrap_or_default(), self.dialer.identity());
         let cluster = sender.unwrap_or_default().cluster;
-        if disk != own.disk {
-            let message =
-                format!("this is node {} on another disk than the cluster knows", own.node_id);
-            return Err(Reason::BadMembership.error(message));
-        }
-        if own.cluster == 0 {
-            self.accept_invitation(cluster).await?;
-        } else if own.cluster != cluster {
-            return Err(Reason::BadMembership
-                .error(format!("node {} belongs to another cluster", own.node_id)));
-        }
-        self.raft()
+        let fault = if disk != own.disk {
+            "is meant for another data directory; if this one was wiped, remove the node and add it"
+        } else if ![0, cluster].contains(&own.cluster) {
+            "is from another cluster"
+        } else {
+            if own.cluster == 0 {
+                self.accept_invitation(cluster).await?;
+            }
+            return self.raft();
+        };
+        let message = format!("node {} refuses a call that {fault}", own.node_id);
+        // Such calls come several times a second.
+        self.first_refusal.call_once(|| tracing::error!("{message}"));
+        Err(Reason::BadMembership.error(message))
     }
 
     /// As `admit`, and refuses a node that has been removed too.

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Standalone, http_get, run};
+use crate::support::{Nodes, http_get, run};
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn promtool_takes_the_rules_and_the_server_has_their_metrics() {
     for arguments in
         [["check", "rules", "deploy/alerts.yml"], ["test", "rules", "deploy/alerts.test.yml"]]
@@ -14,13 +14,10 @@ async fn promtool_takes_the_rules_and_the_server_has_their_metrics() {
         let ran = run(Command::new("promtool").args(arguments), "");
         assert!(ran.is_success, "{ran:?}");
     }
-    let server = Standalone::start(&["--metrics-listen", "127.0.0.1:0", "--max-memory", "1GiB"]);
-    server
-        .client()
-        .await
-        .call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true}))
-        .await;
-    let page = http_get(server.address("metrics"), "/metrics", "");
+    let mut nodes = Nodes::new(&[1], &["--max-memory", "1GiB"]);
+    nodes.start_founders().await;
+    nodes.at(1).call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true})).await;
+    let page = http_get(nodes.running[&1].address("metrics"), "/metrics", "");
     let words = include_str!("../../deploy/alerts.yml")
         .split(|it: char| !it.is_alphanumeric() && it != '_');
     for name in words.filter(|word| word.starts_with("fourfold_")) {

@@ -232,7 +232,7 @@ async fn a_wiped_node_or_one_of_another_cluster_is_refused() {
     );
     std::fs::remove_dir_all(nodes.directory(3)).unwrap();
     nodes.start(3).await;
-    nodes.running[&3].logged("another data directory", 1).await;
+    nodes.running[&3].logged("knows node 3 by another data directory", 1).await;
     assert!(!nodes.take(3).exit().await.0.success());
 
     let mut others = Nodes::new(&[3], &[]);
@@ -244,6 +244,7 @@ async fn a_wiped_node_or_one_of_another_cluster_is_refused() {
     // Its own nodes cannot reach it either when it stands at a member's address.
     nodes.reroute(3, &others.running[&3]);
     nodes.at(2).append("s", [2]).await;
+    others.running[&3].logged("refuses a call", 1).await;
     assert_eq!(length(&others.at(3), "s").await, 0);
 
     assert_eq!(nodes.manage(1, "remove 3").err, "");

@@ -26,7 +26,7 @@ pub struct Nodes {
     founders: Vec<u64>,
     lines: BTreeMap<u64, SocketAddr>,
     board: Arc<Switchboard>,
-    root: TempDir,
+    pub root: TempDir,
 }
 
 impl Nodes {

@@ -33,5 +33,5 @@ def consume(client: Client, key: str, count: int) -> None:
 
 if __name__ == "__main__":
     mode, address, key, count = sys.argv[1:]
-    with Client(address) as client:
+    with Client(address.split(",")) as client:
         {"produce": produce, "consume": consume}[mode](client, key, int(count))

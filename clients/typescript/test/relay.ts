@@ -7,7 +7,7 @@ if ((mode !== "produce" && mode !== "consume") || !address || !key || !(count > 
   throw new Error("usage: relay produce|consume ADDR KEY N");
 }
 
-const client = connect(address);
+const client = connect(address.split(","));
 if (mode === "produce") {
   const producer = client.producer();
   const raw = Uint8Array.of(0x00, 0xff, 0x80);

@@ -68,7 +68,7 @@ async fn stored(directory: &Path) -> anyhow::Result<Vec<u64>> {
             .count();
         assert_eq!(
             caller
-                .call(GeoServiceCountRequest { key: key('g'), ..Default::default() })
+                .call(GeoServiceCountRequest { key: key('g') })
                 .await?
                 .count(),
             count

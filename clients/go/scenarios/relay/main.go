@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"strconv"
+	"strings"
 
 	"fourfold"
 )
@@ -20,7 +21,7 @@ func main() {
 	if err != nil || count < 1 {
 		log.Fatalf("N is %q, and must be a positive number", os.Args[4])
 	}
-	client, err := fourfold.New(fourfold.Config{Addresses: []string{os.Args[2]}})
+	client, err := fourfold.New(fourfold.Config{Addresses: strings.Split(os.Args[2], ",")})
 	if err != nil {
 		log.Fatal(err)
 	}

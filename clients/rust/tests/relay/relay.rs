@@ -11,7 +11,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let usage = "usage: relay produce|consume ADDR KEY N";
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [role, address, key, count] = &arguments[..] else { return Err(usage.into()) };
-    let client = Client::new(address)?;
+    let client = Client::builder(address.split(',')).build()?;
     match role.as_str() {
         "produce" => Ok(produce(&client, key, count.parse()?).await?),
         "consume" => Ok(consume(&client, key, count.parse()?).await?),

@@ -4,6 +4,7 @@ package io.fourfold.gen;
 import io.fourfold.v1.AdminServiceGrpc;
 import io.fourfold.v1.BatchServiceGrpc;
 import io.fourfold.v1.BitmapServiceGrpc;
+import io.fourfold.v1.ClusterServiceGrpc;
 import io.fourfold.v1.GeoServiceGrpc;
 import io.fourfold.v1.HyperLogLogServiceGrpc;
 import io.fourfold.v1.KeyServiceGrpc;
@@ -27,6 +28,10 @@ public abstract class Services {
 
   public BitmapServiceGrpc.BitmapServiceBlockingStub bitmap() {
     return BitmapServiceGrpc.newBlockingStub(channel());
+  }
+
+  public ClusterServiceGrpc.ClusterServiceBlockingStub cluster() {
+    return ClusterServiceGrpc.newBlockingStub(channel());
   }
 
   public GeoServiceGrpc.GeoServiceBlockingStub geo() {

@@ -21,7 +21,7 @@ final class Relay {
   private Relay() {}
 
   public static void main(String[] args) throws InterruptedException {
-    try (Fourfold client = Fourfold.connect(args[1])) {
+    try (Fourfold client = Fourfold.connect(args[1].split(","))) {
       switch (args[0]) {
         case "produce" -> produce(client, args[2], Integer.parseInt(args[3]));
         case "consume" -> consume(client, args[2], Integer.parseInt(args[3]));

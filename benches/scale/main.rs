@@ -1,9 +1,10 @@
 //! What a long backlog, and many small things, cost a server. See `docs/performance.md`.
 
-#[path = "compare/data.rs"]
+mod cluster;
+#[path = "../compare/data.rs"]
 #[expect(dead_code, reason = "only the orders are needed")]
 mod data;
-#[path = "../tests/support/mod.rs"]
+#[path = "../../tests/support/mod.rs"]
 mod support;
 
 use std::time::{Duration, Instant};
@@ -22,6 +23,9 @@ const KEY: &str = "orders";
 
 #[derive(Parser)]
 struct Options {
+    /// The parts to run. Defaults to all
+    #[arg(value_parser = ["backlog", "things", "cluster"])]
+    parts: Vec<String>,
     /// The length of the backlog
     #[arg(long, default_value_t = 10_000_000)]
     entries: usize,
@@ -250,9 +254,7 @@ async fn idle_subscriptions() -> Result<()> {
     Ok(())
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
-    backlog(Options::parse().entries).await?;
+async fn small_things() -> Result<()> {
     pending("pending entries", None).await?;
     let (ack_deadline, order_by_field) = (Some(time::duration(3_600_000)), "v".into());
     let policy = GroupPolicy {
@@ -264,4 +266,20 @@ async fn main() -> Result<()> {
     pending("pending entries with a deadline and an order", Some(policy)).await?;
     small_streams().await?;
     idle_subscriptions().await
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Options { parts, entries, .. } = Options::parse();
+    let wants = |part: &str| parts.is_empty() || parts.iter().any(|it| it == part);
+    if wants("backlog") {
+        backlog(entries).await?;
+    }
+    if wants("things") {
+        small_things().await?;
+    }
+    if wants("cluster") {
+        cluster::run(entries).await?;
+    }
+    Ok(())
 }
