@@ -25,6 +25,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::grpc::Codec")
         .extern_path(".fourfold.v1.Entry", "crate::api::Entry")
         .extern_path(".fourfold.v1.NewEntry", "crate::api::NewEntry")
+        .extern_path(
+            ".fourfold.v1.HyperLogLogServiceAddRequest",
+            "crate::api::HyperLogLogServiceAddRequest",
+        )
         .extern_path(".fourfold.v1.Field", "crate::api::Field")
         .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())

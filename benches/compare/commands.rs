@@ -16,12 +16,23 @@ pub struct Ports {
 
 impl Ports {
     pub fn free(nodes: usize) -> Result<Vec<Self>> {
-        let held: Vec<_> = (0..2 * nodes).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).try_collect()?;
-        held.iter().tuples().map(|(client, peer)| Ok(Self { client: client.local_addr()?, peer: peer.local_addr()? })).collect()
+        let held: Vec<_> =
+            (0..2 * nodes).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).try_collect()?;
+        held.iter()
+            .tuples()
+            .map(|(client, peer)| {
+                Ok(Self { client: client.local_addr()?, peer: peer.local_addr()? })
+            })
+            .collect()
     }
 }
 
-pub fn command(contender: Contender, node: usize, all: &[Ports], options: &Options) -> Result<Command> {
+pub fn command(
+    contender: Contender,
+    node: usize,
+    all: &[Ports],
+    options: &Options,
+) -> Result<Command> {
     let (Ports { client, peer }, port) = (&all[node], all[node].client.port());
     let fsync = |relaxed| if options.relaxed { relaxed } else { "always" };
     let fourfold = |listen| {
@@ -33,10 +44,17 @@ pub fn command(contender: Contender, node: usize, all: &[Ports], options: &Optio
         )
     };
     let redis = |program: &str| {
-        let follow = if node > 0 { format!("--replicaof 127.0.0.1 {}", all[0].client.port()) } else { String::new() };
+        let follow = if node > 0 {
+            format!("--replicaof 127.0.0.1 {}", all[0].client.port())
+        } else {
+            String::new()
+        };
         (
             program.into(),
-            format!("--bind 127.0.0.1 --port {port} --save --appendonly yes --appendfsync {}", fsync("everysec")),
+            format!(
+                "--bind 127.0.0.1 --port {port} --save --appendonly yes --appendfsync {}",
+                fsync("everysec")
+            ),
             format!("--repl-diskless-sync-delay 0 {follow}"),
         )
     };
@@ -50,12 +68,18 @@ pub fn command(contender: Contender, node: usize, all: &[Ports], options: &Optio
             (
                 "nats-server".into(),
                 format!("-a 127.0.0.1 -p {port} -js -sd . -l log"),
-                format!("-n node{node} --cluster_name bench --cluster nats://{peer} --routes {routes}"),
+                format!(
+                    "-n node{node} --cluster_name bench --cluster nats://{peer} --routes {routes}"
+                ),
             )
         }
-        Contender::Idle => (std::env::current_exe()?, format!("--serve-idly {client}"), String::new()),
+        Contender::Idle => {
+            (std::env::current_exe()?, format!("--serve-idly {client}"), String::new())
+        }
     };
     let mut command = Command::new(program);
-    command.args(always.split_whitespace()).args(together.split_whitespace().filter(|_| all.len() > 1));
+    command
+        .args(always.split_whitespace())
+        .args(together.split_whitespace().filter(|_| all.len() > 1));
     Ok(command)
 }

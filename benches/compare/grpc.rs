@@ -136,8 +136,11 @@ impl Store for Grpc {
     }
 
     async fn add_elements(&mut self, key: &str, elements: Vec<String>) -> Result<()> {
-        let request =
-            HyperLogLogServiceAddRequest { key: key.into(), elements, ..Default::default() };
+        let request = HyperLogLogServiceAddRequest {
+            key: key.into(),
+            elements: Elements::from_iter(elements),
+            ..Default::default()
+        };
         Ok(Sketches::new(&mut self.0).add(request).await.map(drop)?)
     }
 

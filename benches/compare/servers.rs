@@ -10,6 +10,7 @@ use fourfold::api::{GetClusterRequest, NodeRole};
 use futures_util::future::try_join_all;
 use procfs::process::{Process, Stat};
 use tempfile::TempDir;
+use tokio::time::timeout;
 use tonic::transport::Channel;
 
 use crate::Options;
@@ -43,20 +44,29 @@ pub struct Server {
 impl Server {
     pub async fn start(contender: Contender, options: &Options) -> Result<Self> {
         let ports = Ports::free(options.nodes)?;
-        let mut server = Self { contender, address: ports[0].client, children: Vec::new(), directory: TempDir::new()? };
+        let mut server = Self {
+            contender,
+            address: ports[0].client,
+            children: Vec::new(),
+            directory: TempDir::new()?,
+        };
         for node in 0..options.nodes {
             let directory = server.directory.path().join(node.to_string());
             std::fs::create_dir(&directory)?;
             let mut command = command(contender, node, &ports, options)?;
             let child = command.current_dir(directory).stdout(Stdio::null()).spawn();
-            server.children.push(child.with_context(|| format!("cannot start {:?}", command.get_program()))?);
+            server
+                .children
+                .push(child.with_context(|| format!("cannot start {:?}", command.get_program()))?);
         }
         let started = Instant::now();
         for ports in ports.iter().cycle() {
             server.address = ports.client;
             match server.make_ready().await {
                 Ok(()) => break,
-                Err(error) => ensure!(started.elapsed().as_secs() < 60, "{contender:?} is not ready: {error}"),
+                Err(error) => {
+                    ensure!(started.elapsed().as_secs() < 60, "{contender:?} is not ready: {error}")
+                }
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -68,14 +78,25 @@ impl Server {
         TcpStream::connect(self.address)?;
         let followers = self.children.len() - 1;
         match self.contender {
-            Contender::Nats => self.nats().await?.create(STREAM).await?,
+            // A request that comes before JetStream has a leader is never answered.
+            Contender::Nats => {
+                timeout(Duration::from_secs(2), self.nats().await?.create(STREAM)).await??
+            }
             _ if followers == 0 => {}
             Contender::Fourfold => {
-                let view = ClusterServiceClient::new(self.channel().await?).get_cluster(GetClusterRequest {}).await?.into_inner();
-                ensure!(view.role() == NodeRole::Leader && view.nodes.iter().all(|it| it.lag == Some(0)), "it does not lead");
+                let view = ClusterServiceClient::new(self.channel().await?)
+                    .get_cluster(GetClusterRequest {})
+                    .await?
+                    .into_inner();
+                ensure!(
+                    view.role() == NodeRole::Leader
+                        && view.nodes.iter().all(|it| it.lag == Some(0)),
+                    "it does not lead"
+                );
             }
             _ => {
-                let info: String = self.resp().await?.ask(redis::cmd("INFO").arg("replication")).await?;
+                let info: String =
+                    self.resp().await?.ask(redis::cmd("INFO").arg("replication")).await?;
                 ensure!(info.matches("state=online").count() == followers, "it does not lead");
             }
         }
@@ -103,7 +124,9 @@ impl Server {
     }
 
     async fn resp(&self) -> Result<Resp> {
-        let patient = redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
+        let patient = redis::AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_connection_timeout(None);
         let client = redis::Client::open(format!("redis://{}", self.address))?;
         let connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
         Ok(Resp { connection, replicas_awaited: self.children.len() / 2 })

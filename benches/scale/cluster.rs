@@ -22,8 +22,15 @@ async fn failover(nodes: &mut Nodes) -> Result<()> {
         let started = Instant::now();
         // A machine that dies resets no connection, as a process does.
         let is_killed = round % 2 == 0;
-        if is_killed { drop(nodes.take(leader)) } else { nodes.isolate(leader) }
-        nodes.at(followers[0]).call("Bitmap/SetBit", json!({"key": "b", "offset": round, "value": true})).await;
+        if is_killed {
+            drop(nodes.take(leader))
+        } else {
+            nodes.isolate(leader)
+        }
+        nodes
+            .at(followers[0])
+            .call("Bitmap/SetBit", json!({"key": "b", "offset": round, "value": true}))
+            .await;
         times.push(started.elapsed());
         nodes.mend();
         if is_killed {
@@ -31,18 +38,32 @@ async fn failover(nodes: &mut Nodes) -> Result<()> {
         }
     }
     times.sort();
-    println!("writes resume {:.2?} after the leader is lost, and at worst {:.2?}", times[FAILOVERS / 2], times[FAILOVERS - 1]);
+    println!(
+        "writes resume {:.2?} after the leader is lost, and at worst {:.2?}",
+        times[FAILOVERS / 2],
+        times[FAILOVERS - 1]
+    );
     Ok(())
 }
 
 async fn join(nodes: &mut Nodes, entries: usize) -> Result<()> {
     let address = nodes.running[&nodes.settle().await.0].address("grpc").to_string();
-    let (remote, orders, appended) = (Remote::connect(&address, &Dial::default()).await?, data::orders(), Cell::new(0));
+    let (remote, orders, appended) =
+        (Remote::connect(&address, &Dial::default()).await?, data::orders(), Cell::new(0));
     let append_while = async |goes_on: &dyn Fn() -> bool| {
         while goes_on() {
             let batch = &orders[appended.replace(appended.get() + BATCH) % orders.len()..][..BATCH];
-            let entries = batch.iter().map(|it| NewEntry { fields: Fields::from_iter([Field::text("v", it)]), id: String::new() });
-            remote.call(StreamServiceAddRequest { key: KEY.into(), entries: entries.collect(), ..Default::default() }).await?;
+            let entries = batch.iter().map(|it| NewEntry {
+                fields: Fields::from_iter([Field::text("v", it)]),
+                id: String::new(),
+            });
+            remote
+                .call(StreamServiceAddRequest {
+                    key: KEY.into(),
+                    entries: entries.collect(),
+                    ..Default::default()
+                })
+                .await?;
         }
         anyhow::Ok(())
     };
@@ -63,9 +84,16 @@ async fn join(nodes: &mut Nodes, entries: usize) -> Result<()> {
     nodes.settle().await;
     let length = nodes.at(4).call("Stream/Length", json!({"key": KEY})).await;
     ensure!(length == json!({"length": appended.get().to_string()}), "the new node has {length}");
-    let peak = procfs::process::Process::new(nodes.running[&4].id() as i32)?.status()?.vmhwm.unwrap_or(0) << 10;
-    let disk = files_in(&root).iter().flat_map(|it| root.join(it).metadata()).map(|it| it.len()).sum();
-    println!("a new node took {} in {time:.1?} with peak memory {}, beside {meanwhile} appends", ByteSize(disk), ByteSize(peak));
+    let peak =
+        procfs::process::Process::new(nodes.running[&4].id() as i32)?.status()?.vmhwm.unwrap_or(0)
+            << 10;
+    let disk =
+        files_in(&root).iter().flat_map(|it| root.join(it).metadata()).map(|it| it.len()).sum();
+    println!(
+        "a new node took {} in {time:.1?} with peak memory {}, beside {meanwhile} appends",
+        ByteSize(disk),
+        ByteSize(peak)
+    );
     Ok(())
 }
 

@@ -111,12 +111,7 @@ impl Fields {
 
     /// Copies one field from the wire, without looking inside it.
     pub(super) fn merge(&mut self, wire: WireType, from: &mut impl Buf) -> Result<(), DecodeError> {
-        encoding::check_wire_type(WireType::LengthDelimited, wire)?;
-        let len = prost::decode_length_delimiter(&mut *from)?;
-        if len > from.remaining() {
-            // Has prost report the shortfall: its errors cannot be built from outside.
-            return encoding::decode_varint(&mut &[][..]).map(drop);
-        }
+        let len = checked_len(wire, from)?;
         self.start_field(len).put(from.take(len));
         Ok(())
     }
@@ -157,6 +152,17 @@ impl<'a> FromIterator<Field<'a>> for Fields {
     }
 }
 
+/// Reads the length of a delimited field, all of which is then there to take.
+pub(super) fn checked_len(wire: WireType, from: &mut impl Buf) -> Result<usize, DecodeError> {
+    encoding::check_wire_type(WireType::LengthDelimited, wire)?;
+    let len = prost::decode_length_delimiter(&mut *from)?;
+    if len > from.remaining() {
+        // Has prost report the shortfall: its errors cannot be built from outside.
+        encoding::decode_varint(&mut &[][..])?;
+    }
+    Ok(len)
+}
+
 /// The encoded size of a length-delimited field whose number is below 16.
 pub(super) fn delimited_len(len: usize) -> usize {
     1 + prost::length_delimiter_len(len) + len
@@ -167,7 +173,7 @@ pub(super) fn put_delimited(tag: u32, bytes: &[u8], to: &mut impl BufMut) {
     to.put_slice(bytes);
 }
 
-fn put_header(tag: u32, len: usize, to: &mut impl BufMut) {
+pub(super) fn put_header(tag: u32, len: usize, to: &mut impl BufMut) {
     encoding::encode_key(tag, WireType::LengthDelimited, to);
     encoding::encode_varint(len as u64, to);
 }

@@ -2,6 +2,7 @@
 //! the Redis dialect and the log all carry them.
 
 mod commands;
+mod elements;
 mod entry;
 mod error;
 mod fields;
@@ -23,6 +24,7 @@ mod generated {
 
 pub(crate) use commands::with_commands;
 pub use commands::{Call, Rpc};
+pub use elements::{Elements, HyperLogLogServiceAddRequest};
 pub use entry::{Entry, NewEntry};
 pub use error::{Error, Quoted, Reason, Result};
 pub use fields::{Field, FieldValue, Fields, InvalidField};

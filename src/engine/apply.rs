@@ -14,9 +14,10 @@ use super::context::Access;
 use super::dispatch::Answer;
 use super::handler::{Handler, Keys, Outcome};
 use super::shard::{Shard, Touched};
-use super::{Context, Engine, ShardSet, check, chores};
+use super::{Context, Engine, ShardSet, bitmap, check, chores};
 use crate::api::internal::{Envelope, Proposal};
 use crate::api::{Reason, Result};
+use crate::structures::bitmap::Bitmap;
 
 pub const ENVELOPE_VERSION: u32 = 1;
 
@@ -93,10 +94,11 @@ impl Engine {
     }
 
     fn apply_alone(&self, proposal: &Proposal, streams: &mut Vec<Touched>) -> Verdict {
+        let worked_ahead = bitmap::work_ahead(self, proposal);
         self.with_locked(self.shards_for(proposal), streams, |shards| {
             let shards =
                 shards.into_iter().map(|(number, shard)| (number, Access::Exclusive(shard)));
-            self.run(proposal, shards)
+            self.run(proposal, shards, worked_ahead)
         })
     }
 
@@ -114,7 +116,7 @@ impl Engine {
             let own = (0..run.len()).filter(|&at| homes[at] == number);
             let run_one = |at: usize| {
                 let shards = [(number, Access::Exclusive(&mut *shard))];
-                (at, self.run(&run[at], shards.into_iter()))
+                (at, self.run(&run[at], shards.into_iter(), None))
             };
             own.map(run_one).collect::<Vec<_>>()
         };
@@ -129,6 +131,7 @@ impl Engine {
         &'a self,
         proposal: &Proposal,
         shards: impl Iterator<Item = (usize, Access<'a>)>,
+        worked_ahead: Option<Bitmap>,
     ) -> Verdict {
         if !proposal.request_id.is_empty()
             && let Some(first_reply) = self.requests.lock().recall(proposal)
@@ -137,6 +140,7 @@ impl Engine {
         }
         let mut context = Context::new(self, shards, self.time_ms(), proposal.reply_bytes);
         context.growth_bytes_left.set(proposal.growth_bytes);
+        context.worked_ahead.set(worked_ahead);
         let action = check::required("action", proposal.action.as_ref())?;
         if self.next_deadline_ms().is_some_and(|deadline_ms| deadline_ms <= self.time_ms()) {
             action.keys().iter().try_for_each(|key| chores::catch_up(&mut context, key))?;

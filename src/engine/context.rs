@@ -29,6 +29,8 @@ pub struct Context<'a> {
     now_ms: u64,
     reply_bytes_left: Cell<u64>,
     pub(super) growth_bytes_left: Cell<Option<u64>>,
+    /// See `bitmap::work_ahead`.
+    pub(super) worked_ahead: Cell<Option<Bitmap>>,
 }
 
 impl<'a> Context<'a> {
@@ -44,6 +46,7 @@ impl<'a> Context<'a> {
             now_ms,
             reply_bytes_left: Cell::new(reply_bytes),
             growth_bytes_left: Cell::new(None),
+            worked_ahead: Cell::new(None),
         }
     }
 

@@ -31,9 +31,7 @@ impl Handler for HyperLogLogServiceAddRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let is_new = context.object(&self.key).is_none();
-        let texts = self.elements.iter().map(String::as_bytes);
-        let elements = texts.chain(self.binary_elements.iter().map(Vec::as_slice));
-        let changed = Some(context.sketch_or_new(&self.key)?.add(elements) || is_new);
+        let changed = Some(context.sketch_or_new(&self.key)?.add(self.elements.iter()) || is_new);
         ready(HyperLogLogServiceAddResponse { changed })
     }
 }

@@ -16,7 +16,10 @@ async fn promtool_takes_the_rules_and_the_server_has_their_metrics() {
     }
     let mut nodes = Nodes::new(&[1], &["--max-memory", "1GiB"]);
     nodes.start_founders().await;
-    nodes.at(1).call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true})).await;
+    nodes
+        .at(1)
+        .call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true}))
+        .await;
     let page = http_get(nodes.running[&1].address("metrics"), "/metrics", "");
     let words = include_str!("../../deploy/alerts.yml")
         .split(|it: char| !it.is_alphanumeric() && it != '_');

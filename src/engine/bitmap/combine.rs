@@ -4,10 +4,13 @@ use std::borrow::Cow;
 
 use prost_types::Duration;
 
+use crate::api::command::Request;
+use crate::api::internal::Proposal;
+use crate::api::internal::proposal::Action;
 use crate::api::*;
 use crate::engine::handler::{Handler, Keys, Outcome, ready};
 use crate::engine::value::Value;
-use crate::engine::{Context, check};
+use crate::engine::{Context, Engine, Patience, check};
 use crate::structures::bitmap::{Bitmap, Operation, combine, combine_bytes, combine_count};
 
 /// Counting over more pages than this is long work, and is done with no lock held.
@@ -48,6 +51,25 @@ pub(super) fn snapshots(context: &Context, keys: &[String]) -> Result<(Vec<Bitma
     let bitmaps: Vec<Bitmap> = keys.iter().map(snapshot).collect::<Result<_>>()?;
     let is_long = bitmaps.iter().map(|it| it.len().div_ceil(8192)).sum::<u64>() > SHORT_PAGES;
     Ok((bitmaps, is_long))
+}
+
+/// A long BITOP's result, made before its shards are locked so that readers go on. Only the thread
+/// that applies records may call this, since nothing else can then change the operands.
+pub fn work_ahead(engine: &Engine, proposal: &Proposal) -> Option<Bitmap> {
+    let Some(Action::Command(Command { request: Some(Request::BitmapCombine(it)) })) =
+        &proposal.action
+    else {
+        return None;
+    };
+    it.destination.as_ref()?;
+    let operation = checked_operation(it.operation, &it.keys, it.at_least).ok()?;
+    let taken =
+        engine.inspect(&it.keys(), Patience::Unlimited, |context| snapshots(context, &it.keys));
+    let (sources, is_long) = taken.ok()?.ok()?;
+    let sources = Vec::from_iter(&sources);
+    let fits =
+        || proposal.growth_bytes.is_none_or(|left| combine_bytes(operation, &sources) <= left);
+    (is_long && fits()).then(|| combine(operation, &sources))
 }
 
 impl Handler for CombineRequest {
@@ -91,7 +113,7 @@ impl Handler for CombineRequest {
         };
         let sources: Vec<&Bitmap> = sources.iter().map(AsRef::as_ref).collect();
         context.grow(|| combine_bytes(operation, &sources))?;
-        let result = combine(operation, &sources);
+        let result = context.worked_ahead.take().unwrap_or_else(|| combine(operation, &sources));
         let count = Some(result.count(0..result.len() * 8));
         if result.is_empty() {
             context.remove(destination);

@@ -10,6 +10,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use crate::api::{Error, Result};
+pub use combine::work_ahead;
 
 fn bit_offset(field: impl Display, offset: u64) -> Result<u32> {
     let fault = || format!("is {offset}, past the last bit offset, {}", u32::MAX);

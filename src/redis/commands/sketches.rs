@@ -5,8 +5,8 @@ use crate::redis::fault::Result;
 use crate::redis::words::Words;
 
 pub fn pfadd(words: &mut Words) -> Result<Plan> {
-    let (key, binary_elements) = (words.name()?, words.all(|it| it.bytes().map(Vec::from))?);
-    let request = HyperLogLogServiceAddRequest { key, binary_elements, ..Default::default() };
+    let (key, elements) = (words.name()?, Elements::from_iter(words.all(|it| it.bytes())?));
+    let request = HyperLogLogServiceAddRequest { key, elements, ..Default::default() };
     plan(request, |it| it.changed)
 }
 

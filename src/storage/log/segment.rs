@@ -22,6 +22,10 @@ const SUFFIX: &str = ".log";
 const HEADER_BYTES: usize = 24;
 pub const FRAMES_OFFSET: u64 = 4096;
 
+/// A sync that has to allocate a block also writes the file's metadata, and takes twice as long. So
+/// these go ahead of small frames. Large ones would lose more by being written twice.
+static ZEROS: [u8; 256 << 10] = [0; _];
+
 pub fn path(directory: &Path, number: u64) -> PathBuf {
     directory.join(format!("{number:010}{SUFFIX}"))
 }
@@ -34,6 +38,8 @@ pub struct SegmentWriter {
     file: Arc<File>,
     salt: u32,
     offset: u64,
+    /// How far frames or zeros have been written.
+    filled: u64,
     len: u64,
 }
 
@@ -59,7 +65,7 @@ impl SegmentWriter {
         file.sync_all()?;
         files::sync_directory(directory)?;
         let offset = FRAMES_OFFSET;
-        Ok(Self { file: Arc::new(file), salt, offset, len })
+        Ok(Self { file: Arc::new(file), salt, offset, filled: offset, len })
     }
 
     pub fn salt(&self) -> u32 {
@@ -73,6 +79,11 @@ impl SegmentWriter {
     pub fn write(&mut self, frame: &[u8]) -> io::Result<()> {
         self.file.write_all_at(frame, self.offset)?;
         self.offset += frame.len() as u64;
+        if self.offset > self.filled && frame.len() < ZEROS.len() / 4 {
+            let zeros = &ZEROS[..ZEROS.len().min((self.len - self.offset) as usize)];
+            self.file.write_all_at(zeros, self.offset)?;
+            self.filled = self.offset + zeros.len() as u64;
+        }
         Ok(())
     }
 

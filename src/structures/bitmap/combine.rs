@@ -109,6 +109,10 @@ impl<'a> Job<'a> {
                 self.walk(indexes, &mut workspace, |index, combined| {
                     gather(&mut gathered, index, combined);
                 });
+                if threads > 1 {
+                    // With every core taken, a small call would wait for the end of a time slice.
+                    thread::yield_now();
+                }
             }
         };
         if threads <= 1 {

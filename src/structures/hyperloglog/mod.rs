@@ -45,6 +45,9 @@ use registers::Registers;
 const INDEX_BITS: u32 = 14;
 const REGISTERS: usize = 1 << INDEX_BITS;
 
+/// About 150 µs of merging, which pays for waking another thread.
+const SKETCHES_PER_THREAD: usize = 200;
+
 const MAGIC: &[u8; 4] = b"HYLL";
 const ENCODING_AT: usize = 4;
 const CACHE_AT: usize = 8;
@@ -222,7 +225,16 @@ impl Sketch {
 
 /// The estimated size of the union. As in a PFCOUNT of several keys, cached counts play no part.
 pub fn union_count(sketches: &[&Sketch]) -> u64 {
-    union(sketches.iter().copied()).histogram().estimate()
+    fn by_halves(sketches: &[&Sketch]) -> Registers {
+        if sketches.len() <= SKETCHES_PER_THREAD {
+            return union(sketches.iter().copied());
+        }
+        let (first, second) = sketches.split_at(sketches.len() / 2);
+        let (mut first, second) = rayon::join(|| by_halves(first), || by_halves(second));
+        first.absorb(&second);
+        first
+    }
+    by_halves(sketches).histogram().estimate()
 }
 
 fn union<'a>(sketches: impl IntoIterator<Item = &'a Sketch>) -> Registers {

@@ -44,6 +44,12 @@ impl Registers {
         }
     }
 
+    pub fn absorb(&mut self, other: &Self) {
+        for (own, other) in self.0.as_flattened_mut().iter_mut().zip(other.0.as_flattened()) {
+            *own = (*own).max(*other);
+        }
+    }
+
     pub fn pack_into(&self, packed: &mut [u8]) {
         pack(&self.0, packed);
     }

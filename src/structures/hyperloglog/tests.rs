@@ -286,3 +286,13 @@ fn the_standard_error_is_about_0_81_percent() {
     assert!((0.63..0.93).contains(&error), "standard error {error}%");
     assert!(bias.abs() < 0.25, "bias {bias}%");
 }
+
+#[test]
+fn a_union_that_is_shared_among_threads_counts_every_sketch() {
+    let (mut whole, mut parts) = (Sketch::default(), vec![Sketch::default(); 450]);
+    for number in 0..5000_usize {
+        whole.add([&number.to_le_bytes()[..]]);
+        parts[number % 450].add([&number.to_le_bytes()[..]]);
+    }
+    assert_eq!(union_count(&Vec::from_iter(&parts)), whole.count());
+}

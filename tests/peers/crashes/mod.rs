@@ -66,13 +66,7 @@ async fn stored(directory: &Path) -> anyhow::Result<Vec<u64>> {
             .call(BitmapServiceCountRequest { key: key('b'), ..Default::default() })
             .await?
             .count();
-        assert_eq!(
-            caller
-                .call(GeoServiceCountRequest { key: key('g') })
-                .await?
-                .count(),
-            count
-        );
+        assert_eq!(caller.call(GeoServiceCountRequest { key: key('g') }).await?.count(), count);
         let sketched =
             caller.call(HyperLogLogServiceCountRequest { keys: vec![key('h')] }).await?.count();
         assert!(sketched.abs_diff(count) <= count / 25, "{sketched} and {count}");
