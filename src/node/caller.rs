@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures_util::future::OptionFuture;
 use futures_util::stream::{self, Stream};
 use prost::Message;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Node;
 use super::queue::Verdict;
-use super::{Charge, Node};
 use crate::access::Credential;
 use crate::api::command::Request;
 use crate::api::internal::Proposal;
@@ -172,16 +172,20 @@ impl Caller {
         loop {
             let attempt = node.engine.read(&handler, clock_ms, reply_bytes, Patience::None);
             match attempt {
-                Ok(outcome) => return self.finish(outcome?).await,
+                Ok(Ok(outcome)) if outcome.is_slow() => {
+                    let turn = self.turn_to_read().await?;
+                    return self.build(turn, |_| outcome.finish()).await;
+                }
+                Ok(outcome) => return outcome?.finish(),
                 Err(Unready::Overdue) => {}
                 Err(Unready::WouldWait) => {
+                    let turn = self.turn_to_read().await?;
                     let patiently = move |node: &Node| {
                         let read =
                             node.engine.read(&handler, clock_ms, reply_bytes, Patience::Unlimited);
                         read.map(|outcome| outcome?.finish()).map_err(|_| handler)
                     };
-                    let _page = self.expect_page();
-                    match node.blocking(patiently).await {
+                    match self.build(turn, patiently).await {
                         Ok(response) => return response,
                         Err(overdue) => handler = overdue,
                     }
@@ -206,16 +210,34 @@ impl Caller {
 
     async fn finish<T: Send + 'static>(&self, outcome: Outcome<T>) -> Result<T> {
         if outcome.is_slow() {
-            let _page = self.expect_page();
-            self.node.blocking(|_| outcome.finish()).await
+            self.build(self.turn().await, |_| outcome.finish()).await
         } else {
             outcome.finish()
         }
     }
 
-    /// Counts a reply that waits to be made, so that those behind it are cut smaller.
-    fn expect_page(&self) -> Charge {
-        self.node.replies.charge(self.page_bytes().min(LIKELY_PAGE_BYTES))
+    /// A reply with no pages can take several times its limit while it is made, and its size is not
+    /// known beforehand. So only a few are made at once.
+    async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        let turn = (self.reply_bytes > LIKELY_PAGE_BYTES)
+            .then(|| self.node.unpaged_turns.clone().acquire_owned());
+        OptionFuture::from(turn).await?.ok()
+    }
+
+    /// The replies that were made during the wait may have spent the budget.
+    async fn turn_to_read(&self) -> Result<Option<OwnedSemaphorePermit>> {
+        let turn = self.turn().await;
+        turn.iter().try_for_each(|_| self.node.replies.admit(0)).map(|()| turn)
+    }
+
+    /// The reply counts while it waits to be made, so that those behind it are cut smaller.
+    async fn build<T: Send + 'static>(
+        &self,
+        turn: Option<OwnedSemaphorePermit>,
+        work: impl FnOnce(&Node) -> T + Send + 'static,
+    ) -> T {
+        let _page = self.node.replies.charge(self.page_bytes().min(LIKELY_PAGE_BYTES));
+        self.node.blocking(move |node| (work(node), turn).0).await
     }
 }
 

@@ -67,6 +67,7 @@ pub struct Node {
     pub replies: Budget,
     pub meters: Meters,
     amplifying: tokio::sync::Mutex<()>,
+    unpaged_turns: Arc<tokio::sync::Semaphore>,
     backups: Arc<tokio::sync::Semaphore>,
     /// Ends subscriptions. Other calls go on until the node is closed.
     draining: CancellationToken,
@@ -122,6 +123,7 @@ impl OpenNode {
             replies: Budget::new("replies", 2 * settings.unpaged_reply_bytes),
             meters: Meters::default(),
             amplifying: tokio::sync::Mutex::default(),
+            unpaged_turns: tokio::sync::Semaphore::new(settings.unpaged_turns()).into(),
             backups: tokio::sync::Semaphore::new(admin::BACKUPS_MAX).into(),
             draining: CancellationToken::new(),
             failure: OnceLock::new(),

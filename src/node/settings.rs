@@ -64,6 +64,11 @@ impl Settings {
         }
     }
 
+    /// How many long replies with no pages may be made at once.
+    pub(super) fn unpaged_turns(&self) -> usize {
+        if self.max_memory.is_some() { 1 } else { 4 }
+    }
+
     /// The log is cut by whole segments, so they are as long as the gap between checkpoints.
     pub(super) fn segment_bytes(&self) -> u64 {
         self.checkpoint_bytes.max(MIB)

@@ -6,7 +6,7 @@ use prost::Message;
 use serde_json::json;
 use tonic::transport::Channel;
 
-use crate::support::{Client, Embedded, Standalone, reason_of, until};
+use crate::support::{Client, Embedded, Resp, Standalone, reason_of, until};
 
 #[tokio::test]
 async fn a_request_with_too_many_bytes_or_items_is_refused_before_it_is_decoded() {
@@ -161,4 +161,19 @@ async fn large_requests_are_shed_while_small_ones_go_on() {
         "{status}"
     );
     server.try_raw("Bitmap/SetBytes", set(500_000)).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_resp_replies_that_are_asked_for_together_stay_within_the_budget() {
+    let server =
+        Embedded::with(|it| (it.max_memory, it.unpaged_reply_bytes) = (Some(1 << 30), 12 << 20))
+            .await;
+    let entry = json!({"fields": [{"text": "v".repeat(1_000_000)}]});
+    server.call("Stream/Add", json!({"key": "s", "entries": vec![entry; 11]})).await;
+    let server = server.restart().await;
+    let mut readers = Vec::from_iter((0..40).map(|_| Resp::connect(server.resp)));
+    readers.iter_mut().for_each(|reader| _ = reader.send("XRANGE s - +"));
+    // Each takes its first byte only, so the replies stay with the server.
+    let answered = readers.iter_mut().map(Resp::peek).filter(|&kind| kind == b'*').count();
+    assert!((1..12).contains(&answered), "{answered}");
 }

@@ -102,6 +102,11 @@ impl Resp {
         }
     }
 
+    /// The first byte of the next reply.
+    pub fn peek(&mut self) -> u8 {
+        self.0.fill_buf().unwrap()[0]
+    }
+
     pub fn is_closed(&mut self) -> bool {
         self.0.fill_buf().unwrap().is_empty()
     }
