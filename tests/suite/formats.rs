@@ -7,11 +7,14 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::support::workload::{self, Workload};
-use crate::support::{Client, Embedded, Process, assert_matches, copy_tree, setting};
+use crate::support::{Client, Embedded, Nodes, Process, assert_matches, copy_tree, setting};
 
 const FORMATS: &str = "tests/formats";
+/// The last is a cluster's only node, killed.
+const KINDS: [&str; 3] = ["clean", "killed", "member"];
 
 /// A write whose first reply must still be known.
 fn repeatable() -> Value {
@@ -65,48 +68,57 @@ async fn contents(client: &Client) -> Value {
 
 /// The test's clock stands before the log's time, so nothing falls due and no idle time moves.
 async fn open(directory: &Path) -> Value {
-    contents(&*Embedded::on(copy_tree(directory), 0).await).await
+    let node_id = directory.ends_with("member").then_some(1);
+    contents(&*Embedded::on(copy_tree(directory), 0, |it| it.node_id = node_id).await).await
 }
 
-async fn write(target: &Path) {
-    for (ending, batches) in [("clean", 2), ("killed", 3)] {
-        let (directory, mut workload) = (target.join(ending), Workload::new(11));
-        let server = Process::serve(&directory, &["--max-memory", "16MiB"]);
-        let client = server.client().await;
-        client.call("Bitmap/SetBit", repeatable()).await;
-        for batch in 1..=batches {
-            client.call("Admin/Checkpoint", json!({})).await;
-            client
-                .call(
-                    "Batch/Execute",
-                    json!({"commands": Vec::from_iter((0..25).map(|_| workload.next()))}),
-                )
-                .await;
-            if batch == batches {
-                let done = client.call("Batch/Execute", json!({"commands": showcase()})).await;
-                assert!(!done.to_string().contains("\"error\""), "{done}");
-            }
-        }
-        if ending == "clean" {
-            assert!(server.terminate().await.success());
-        } else {
-            drop(server);
-        }
-        fs::write(directory.with_extension("json"), open(&directory).await.to_string()).unwrap();
+async fn write(target: &Path, kind: &str) {
+    let (mut nodes, mut workload) =
+        (Nodes::new(&[1], &["--max-memory", "16MiB"]), Workload::new(11));
+    fs::create_dir_all(target).unwrap();
+    nodes.root = TempDir::new_in(target).unwrap();
+    let server = if kind == "member" {
+        nodes.start_founders().await;
+        nodes.take(1)
+    } else {
+        Process::serve(&nodes.directory(1), &["--max-memory", "16MiB"])
+    };
+    let client = server.client().await;
+    client.call("Bitmap/SetBit", repeatable()).await;
+    for _ in 0..3 {
+        client.call("Admin/Checkpoint", json!({})).await;
+        client
+            .call(
+                "Batch/Execute",
+                json!({"commands": Vec::from_iter((0..25).map(|_| workload.next()))}),
+            )
+            .await;
     }
+    let done = client.call("Batch/Execute", json!({"commands": showcase()})).await;
+    assert!(!done.to_string().contains("\"error\""), "{done}");
+    if kind == "clean" {
+        assert!(server.terminate().await.success());
+    } else {
+        drop(server);
+    }
+    let directory = target.join(kind);
+    fs::rename(nodes.directory(1), &directory).unwrap();
+    fs::write(directory.with_extension("json"), open(&directory).await.to_string()).unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn every_stored_format_opens_whole() {
     let new = Embedded::start().await.stop().await;
     let version = fs::read_to_string(new.path().join("FORMAT")).unwrap();
     let current = Path::new(FORMATS).join(version.split_whitespace().last().unwrap());
     if setting("WRITE_FORMAT", 0) == 1 && !current.exists() {
-        write(&current).await;
+        for kind in KINDS {
+            write(&current, kind).await;
+        }
     }
     assert!(current.exists(), "{} is missing", current.display());
     for version in fs::read_dir(FORMATS).unwrap() {
-        for directory in ["clean", "killed"].map(|it| version.as_ref().unwrap().path().join(it)) {
+        for directory in KINDS.map(|it| version.as_ref().unwrap().path().join(it)) {
             let expected = fs::read(directory.with_extension("json")).unwrap();
             assert_matches(&open(&directory).await, &serde_json::from_slice(&expected).unwrap());
         }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 
 use fourfold::node::{Clock, Settings};
-use fourfold::server::{Listen, Server};
+use fourfold::server::{Listen, PeerListen, Server};
 use tempfile::TempDir;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
@@ -30,14 +30,10 @@ impl Embedded {
     }
 
     pub async fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
-        Self::open(TempDir::new().unwrap(), START_MS, adjust).await
+        Self::on(TempDir::new().unwrap(), START_MS, adjust).await
     }
 
-    pub async fn on(directory: TempDir, now_ms: u64) -> Self {
-        Self::open(directory, now_ms, |_| {}).await
-    }
-
-    async fn open(directory: TempDir, now_ms: u64, adjust: impl FnOnce(&mut Settings)) -> Self {
+    pub async fn on(directory: TempDir, now_ms: u64, adjust: impl FnOnce(&mut Settings)) -> Self {
         let (time_ms, shown) = watch::channel(now_ms);
         let mut settings = Settings::new(directory.path().into(), None);
         settings.clock = Clock::manual(shown);
@@ -62,7 +58,13 @@ impl Embedded {
     }
 
     async fn launch(settings: Settings, time_ms: watch::Sender<u64>, directory: TempDir) -> Self {
-        let listen = Listen { resp: Some("127.0.0.1:0".into()), ..Listen::new("127.0.0.1:0") };
+        let peer = settings.node_id.map(|_| PeerListen {
+            address: "127.0.0.1:0".into(),
+            tls: None,
+            peering: Default::default(),
+        });
+        let listen =
+            Listen { resp: Some("127.0.0.1:0".into()), peer, ..Listen::new("127.0.0.1:0") };
         let server = Server::start(settings.clone(), listen).await.unwrap();
         let (grpc, resp) =
             (server.grpc_address().unwrap(), server.resp_address().unwrap().unwrap());

@@ -29,7 +29,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// The server itself.
+// The server itself. In a cluster, that is the node that takes the call.
 type AdminServiceClient interface {
 	// INFO. What the server is and how it is doing.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
@@ -108,7 +108,7 @@ type AdminService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
 //
-// The server itself.
+// The server itself. In a cluster, that is the node that takes the call.
 type AdminServiceServer interface {
 	// INFO. What the server is and how it is doing.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)

@@ -82,14 +82,15 @@ type StreamServiceClient interface {
 	Configure(ctx context.Context, in *ConfigureRequest, opts ...grpc.CallOption) (*ConfigureResponse, error)
 	// Blocking XREAD, as a stream that goes on until `limit`, `idle_timeout` or cancellation. The
 	// first frame has no entries and says where each cursor starts. To resume after a break, pass
-	// the last frame's cursors as `streams`. Shutdown ends it with UNAVAILABLE.
+	// the last frame's cursors as `streams`. Shutdown, or the loss of a cluster's majority, ends it
+	// with UNAVAILABLE.
 	Read(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadResponse], error)
 	// XREAD with one reply. A wait that runs out gives an empty reply.
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
 	// Blocking XREADGROUP, as a stream. The first frame has no entries. Then come the entries that
 	// this consumer already holds, and then new ones as its acknowledgements make room, so calling
 	// again after a break loses nothing. Deleting a stream or the group ends it with NOT_FOUND
-	// (NOGROUP), and shutdown with UNAVAILABLE.
+	// (NOGROUP), and shutdown or the loss of a cluster's majority with UNAVAILABLE.
 	ReadGroup(ctx context.Context, in *ReadGroupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadGroupResponse], error)
 	// XREADGROUP with one reply. A retry without request_id takes further entries, and those of the
 	// lost reply stay pending.
@@ -501,14 +502,15 @@ type StreamServiceServer interface {
 	Configure(context.Context, *ConfigureRequest) (*ConfigureResponse, error)
 	// Blocking XREAD, as a stream that goes on until `limit`, `idle_timeout` or cancellation. The
 	// first frame has no entries and says where each cursor starts. To resume after a break, pass
-	// the last frame's cursors as `streams`. Shutdown ends it with UNAVAILABLE.
+	// the last frame's cursors as `streams`. Shutdown, or the loss of a cluster's majority, ends it
+	// with UNAVAILABLE.
 	Read(*ReadRequest, grpc.ServerStreamingServer[ReadResponse]) error
 	// XREAD with one reply. A wait that runs out gives an empty reply.
 	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
 	// Blocking XREADGROUP, as a stream. The first frame has no entries. Then come the entries that
 	// this consumer already holds, and then new ones as its acknowledgements make room, so calling
 	// again after a break loses nothing. Deleting a stream or the group ends it with NOT_FOUND
-	// (NOGROUP), and shutdown with UNAVAILABLE.
+	// (NOGROUP), and shutdown or the loss of a cluster's majority with UNAVAILABLE.
 	ReadGroup(*ReadGroupRequest, grpc.ServerStreamingServer[ReadGroupResponse]) error
 	// XREADGROUP with one reply. A retry without request_id takes further entries, and those of the
 	// lost reply stay pending.

@@ -11,6 +11,8 @@ use super::{Stage, random};
 use crate::support::Client;
 
 const ORDERS: u64 = 3;
+/// So many entries in a row share a value of the ordering field.
+const RUN: u64 = 5;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -18,11 +20,21 @@ pub struct Ledger {
     appended: RefCell<BTreeMap<String, String>>,
     /// Each ID whose acknowledgement took effect, with how many had before it.
     acknowledged: RefCell<HashMap<String, usize>>,
+    /// By name: the entries for which an acknowledgement was sent, and those that were overtaken
+    /// before that, which only a dead letter may be.
+    handled: RefCell<HashSet<String>>,
+    overtaken: RefCell<HashSet<String>>,
     producers_done: Cell<u64>,
 }
 
 fn text(value: &Value) -> String {
     value.as_str().unwrap().into()
+}
+
+fn predecessor(name: &str) -> Option<String> {
+    let (order, step) = name.split_once('/').unwrap();
+    let step: u64 = step.parse().unwrap();
+    (!step.is_multiple_of(RUN)).then(|| format!("{order}/{}", step - 1))
 }
 
 fn list(value: &Value) -> Vec<Value> {
@@ -63,7 +75,7 @@ impl Ledger {
     async fn produce(&self, stage: &Stage, order: u64) {
         let mut random = random(200 + order);
         for step in (0..).take_while(|_| !stage.is_over.get()) {
-            let (name, order) = (format!("{order}/{step}"), format!("{order}/{}", step / 5));
+            let (name, order) = (format!("{order}/{step}"), format!("{order}/{}", step / RUN));
             let fields = json!([{"name": "name", "text": name}, {"name": "order", "text": order}]);
             let reply = stage.call(&mut random, "Stream/Add", json!({"key": "orders", "entries": [{"fields": fields}], "request_id": format!("add {name}")})).await;
             assert!(self.appended.borrow_mut().insert(text(&reply["ids"][0]), name).is_none());
@@ -80,13 +92,20 @@ impl Ledger {
                 &stage.call(&mut random, "Stream/FetchGroup", fetch).await["batches"][0]["entries"],
             );
             let mut handled = Vec::new();
-            for id in entries.iter().map(|entry| text(&entry["id"])) {
+            for entry in &entries {
+                let (id, name) = (text(&entry["id"]), text(&entry["fields"][0]["text"]));
+                self.overtaken
+                    .borrow_mut()
+                    .extend(predecessor(&name).filter(|it| !self.handled.borrow().contains(it)));
                 let when = self.acknowledged.borrow().get(&id).copied();
                 assert!(
                     when.is_none_or(|it| it >= acknowledged_before),
                     "{id} came after its acknowledgement"
                 );
-                handled.extend(random.random_ratio(9, 10).then_some(id));
+                if random.random_ratio(9, 10) {
+                    self.handled.borrow_mut().insert(name);
+                    handled.push(id);
+                }
             }
             let acks = Vec::from_iter(
                 handled
@@ -135,6 +154,7 @@ impl Ledger {
         };
         let dead_names: HashSet<String> = dead.iter().map(name).collect();
         assert_eq!(dead_names.len(), dead.len());
+        assert!(self.overtaken.borrow().is_subset(&dead_names), "an entry came before its turn");
         for (id, name) in &stored {
             assert_ne!(
                 self.acknowledged.borrow().contains_key(id),

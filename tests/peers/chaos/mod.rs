@@ -111,7 +111,7 @@ async fn digest(nodes: &Nodes, id: u64) -> (String, u64) {
         ""
     );
     // With its clock before the log's time, nothing falls due and no idle time moves.
-    let copy = Embedded::on(restored, 0).await;
+    let copy = Embedded::on(restored, 0, |_| {}).await;
     let index = copy.call("Admin/Status", json!({})).await["applied_index"].to_string();
     let mut state = ledger::stored(&copy).await;
     let others = [
