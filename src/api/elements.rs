@@ -131,15 +131,23 @@ impl Message for HyperLogLogServiceAddRequest {
 
 #[cfg(test)]
 mod tests {
-    use prost_reflect::{DescriptorPool, DynamicMessage};
+    use std::sync::LazyLock;
+
+    use proptest::collection::vec;
+    use proptest::sample::select;
+    use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
     use serde_json::json;
 
     use super::*;
 
+    static MESSAGE: LazyLock<MessageDescriptor> = LazyLock::new(|| {
+        let pool = DescriptorPool::decode(crate::api::DESCRIPTORS).unwrap();
+        pool.get_message_by_name(&HyperLogLogServiceAddRequest::full_name()).unwrap()
+    });
+
     #[test]
     fn it_has_every_field_of_the_proto_and_refuses_what_generated_code_would() {
-        let pool = DescriptorPool::decode(crate::api::DESCRIPTORS).unwrap();
-        let message = pool.get_message_by_name(&HyperLogLogServiceAddRequest::full_name()).unwrap();
+        let message = MESSAGE.clone();
         let long = "车".repeat(50);
         let json = json!({"key": "k", "elements": ["", long], "binary_elements": ["/w=="], "ttl": "1s", "request_id": "r"});
         assert_eq!(message.fields().len(), json.as_object().unwrap().len());
@@ -157,6 +165,17 @@ mod tests {
                     .to_string()
                     .contains("elements")
             );
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded_cases(2000))]
+
+        #[test]
+        fn any_bytes_decode_as_they_do_by_the_descriptor(wire in vec(select(&b"\x0a\x12\x1a\x00\x01\x02a\xc3\xa9\x80"[..]), 0..9)) {
+            let ours = HyperLogLogServiceAddRequest::decode(&wire[..]).ok();
+            let reflect = |wire: &[u8]| DynamicMessage::decode(MESSAGE.clone(), wire).ok().map(|it| serde_json::to_value(it).unwrap());
+            assert_eq!(ours.and_then(|it| reflect(&it.encode_to_vec())), reflect(&wire));
         }
     }
 }
