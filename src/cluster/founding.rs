@@ -35,7 +35,7 @@ impl Cluster {
             tracing::info!("waiting for `fourfold cluster add`");
         } else {
             let founded = tokio::select! {
-                members = self.roll_call(&initial) => members?,
+                members = self.roll_call(&initial) => Some(members?),
                 _ = identity.wait_for(|it| it.cluster != 0) => None,
             };
             if let Some(nodes) = founded {
@@ -66,11 +66,11 @@ impl Cluster {
         Ok(self.node.blocking(move |node| enter(node, cluster, None)).await?)
     }
 
-    /// The members, if it falls to this node to found the cluster.
+    /// The members, once it falls to this node to found the cluster. Until then it keeps asking.
     async fn roll_call(
         &self,
         initial: &BTreeMap<u64, String>,
-    ) -> anyhow::Result<Option<BTreeMap<u64, Member>>> {
+    ) -> anyhow::Result<BTreeMap<u64, Member>> {
         let (own, mut reported) = (self.dialer.identity(), Vec::new());
         loop {
             let answers =
@@ -106,7 +106,7 @@ impl Cluster {
                     with_data.iter().join(", ")
                 );
                 if with_data.first().or(nodes.keys().next()) == Some(&own.node_id) {
-                    return Ok(Some(nodes));
+                    return Ok(nodes);
                 }
             }
             if !missing.is_empty() && missing != reported {

@@ -14,14 +14,12 @@ use super::types::{self, Raft, from_wire, to_wire, vote_from_wire, vote_to_wire}
 use crate::api::internal::peer_service_server::{PeerService, PeerServiceServer};
 use crate::api::internal::*;
 use crate::api::{Reason, Result};
-use crate::grpc::converse;
+use crate::grpc::{Answered, converse};
 use crate::net::Listener;
 use crate::node::no_quorum;
 
 /// A batch of records that ends with the largest, which ends with the largest request.
 const MESSAGE_BYTES_MAX: usize = 64 << 20;
-
-type Answered<T> = Result<Response<T>, Status>;
 
 struct Peer(Arc<Cluster>);
 

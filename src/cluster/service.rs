@@ -4,20 +4,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::{Cluster, Leader, RETRY_PAUSE};
 use crate::api::cluster_service_server::ClusterService;
 use crate::api::internal::{ManageRequest, ManageResponse, manage_request};
 use crate::api::*;
+use crate::grpc::Answered;
 use crate::node::{Caller, Node, outcome_unknown};
 
 /// How long a status waits for the leader's view.
 const VIEW_TIME: Duration = Duration::from_millis(500);
 /// How long a change looks for a leader.
 const LEADER_TIME: Duration = Duration::from_secs(5);
-
-type Answered<T> = Result<Response<T>, Status>;
 
 pub struct ClusterFront {
     pub node: Arc<Node>,

@@ -22,6 +22,7 @@ pub use connection::converse;
 use edge::Edge;
 pub use edge::credential;
 pub use remote::{Dial, Remote, endpoint};
+pub use services::Answered;
 use services::Front;
 pub use traces::Traces;
 

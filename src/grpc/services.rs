@@ -7,7 +7,7 @@ use super::edge::LocalReads;
 use crate::api::*;
 use crate::node::Caller;
 
-type Answered<T> = Result<Response<T>, Status>;
+pub type Answered<T> = Result<Response<T>, Status>;
 type Frames<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Front {
