@@ -3,31 +3,35 @@
 //! Each module uses only those below it.
 //!
 //! - [`cli`]: flags and subcommands.
-//! - [`server`]: the listeners around a node.
-//! - [`metrics`]: the page that Prometheus scrapes.
-//! - [`cluster`]: replication, and the calls between nodes.
-//! - [`redis`]: Redis's words, for the RESP listener and the command line.
-//! - [`grpc`]: the services, and errors as statuses.
-//! - [`net`]: connections, TLS, and files that are reloaded.
-//! - [`node`]: admission, the commit loop, subscriptions, timers and checkpoints.
-//! - [`engine`]: the shards, and the commands that read and change them.
+//! - [`server`]: start-up, listeners, TLS and metrics.
+//! - [`redis`] and [`grpc`]: the two protocols.
+//! - [`node`]: the process. Rights, admission and budgets, on the way to the partition.
+//! - [`replication`]: how a record is committed, by one node or by a majority.
+//! - [`partition`]: one log's state machine. Records, apply, timers, waiters and checkpoints.
+//! - [`engine`]: the keyspace, and the commands that read and change it.
 //! - [`storage`]: the log, and the rows and blocks of a checkpoint.
 //! - [`structures`]: the four data structures, with no protobuf, files or clock.
 //! - [`access`]: tokens and their rights.
-//! - [`api`]: the protobuf messages, which are the one vocabulary of commands.
+//! - [`format`](mod@format): the messages of logs, rows and peers, and their versions.
+//! - [`api`]: the public messages, which are the one vocabulary of commands.
+//! - [`net`], `blocking`, `histogram` and `poison`: plumbing that knows nothing of the product.
 //!
-//! `docs/architecture.md` gives the reasons.
+//! `docs/architecture.md` gives the reasons, and a glossary.
 
 pub mod access;
 pub mod api;
+mod blocking;
 pub mod cli;
-pub mod cluster;
 pub mod engine;
+pub mod format;
 pub mod grpc;
-pub mod metrics;
+mod histogram;
 pub mod net;
 pub mod node;
+pub mod partition;
+mod poison;
 pub mod redis;
+pub mod replication;
 pub mod server;
 pub mod storage;
 pub mod structures;

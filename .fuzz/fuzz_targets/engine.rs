@@ -2,11 +2,11 @@
 
 use std::num::NonZeroUsize;
 
-use fourfold::api::internal::proposal::Action;
-use fourfold::api::internal::{Envelope, Proposal};
+use fourfold::format::proposal::Action;
+use fourfold::format::{Proposal, Record, WindowCut};
 use fourfold::api::reply::Response;
 use fourfold::api::{Command, Result};
-use fourfold::engine::{ENVELOPE_VERSION, Engine, validate};
+use fourfold::engine::{Engine, validate};
 
 const REPLY_BYTES: u64 = 1 << 16;
 
@@ -20,6 +20,6 @@ pub fn run(engine: &Engine, command: Command) -> Result<Response> {
     let action = Some(Action::Command(command));
     let proposals = vec![Proposal { action, reply_bytes: REPLY_BYTES, ..Default::default() }];
     let time_ms = engine.time_ms() + 1000;
-    let envelope = Envelope { version: ENVELOPE_VERSION, time_ms, proposals, ..Default::default() };
-    Ok(engine.apply(&envelope, 0).unwrap().outcomes.remove(0)?.finish()?.into_one())
+    let record = Record { time_ms, proposals, ..Default::default() };
+    Ok(engine.apply(&record, WindowCut::default(), 0).unwrap().results.remove(0)?.finish()?.into_one())
 }

@@ -5,7 +5,9 @@
 use fourfold::redis::FrameParser;
 
 fn requests(input: &[u8], step: usize) -> (Vec<Vec<u8>>, bool) {
-    let (mut parser, mut found, mut start) = (FrameParser::new(1000), Vec::new(), 0);
+    let mut parser = FrameParser::new(1000);
+    let mut found = Vec::new();
+    let mut start = 0;
     for end in (0..input.len()).step_by(step).chain([input.len()]) {
         loop {
             match parser.parse(&input[start..end], |words| found.push(words.join(&0))) {

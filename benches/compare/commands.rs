@@ -33,7 +33,8 @@ pub fn command(
     all: &[Ports],
     options: &Options,
 ) -> Result<Command> {
-    let (Ports { client, peer }, port) = (&all[node], all[node].client.port());
+    let Ports { client, peer } = &all[node];
+    let port = all[node].client.port();
     let fsync = |relaxed| if options.relaxed { relaxed } else { "always" };
     let fourfold = |listen| {
         let initial = (1..).zip(all).map(|(id, it)| format!("{id}={}", it.peer)).join(",");

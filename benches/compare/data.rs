@@ -13,8 +13,10 @@ pub fn orders() -> Vec<String> {
     let mut random = random(0);
     let order = |_| {
         let state = ["created", "paid", "shipped", "refunded"].choose(&mut random).unwrap();
-        let (order, user): (u32, u32) = (random.random(), random.random_range(0..10_000_000));
-        let (sku, cents) = (random.random_range(0..1 << 24), random.random_range(100..100_000));
+        let order: u32 = random.random();
+        let user: u32 = random.random_range(0..10_000_000);
+        let sku = random.random_range(0..1 << 24);
+        let cents = random.random_range(100..100_000);
         let count = random.random_range(1..10);
         format!(
             r#"{{"order":"{order:08x}","user":{user},"state":"{state}","sku":"SKU-{sku:06X}","count":{count},"total_cents":{cents}}}"#

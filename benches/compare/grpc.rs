@@ -129,7 +129,8 @@ impl Store for Grpc {
     }
 
     async fn count_common_bits(&mut self, keys: &[String], store: bool) -> Result<usize> {
-        let (operation, destination) = (BitOperation::And.into(), store.then(|| "result".into()));
+        let operation = BitOperation::And.into();
+        let destination = store.then(|| "result".into());
         let request =
             CombineRequest { operation, keys: keys.into(), destination, ..Default::default() };
         Ok(Bitmaps::new(&mut self.0).combine(request).await?.get_ref().count() as usize)

@@ -57,7 +57,8 @@ pub struct Stopwatch<'a> {
 
 impl<'a> Stopwatch<'a> {
     pub fn start(server: &'a Server) -> Result<Self> {
-        let (cpu_at_start, latencies_ns) = (server.cpu_time()?, Histogram::new(3)?.into());
+        let cpu_at_start = server.cpu_time()?;
+        let latencies_ns = Histogram::new(3)?.into();
         Ok(Self {
             server,
             started: Instant::now(),

@@ -25,7 +25,8 @@ impl Nats {
 #[async_trait(?Send)]
 impl Queue for Nats {
     async fn append(&mut self, key: &str, values: &[String]) -> Result<usize> {
-        let (subject, mut receipts) = (async_nats::Subject::from(key), Vec::new());
+        let subject = async_nats::Subject::from(key);
+        let mut receipts = Vec::new();
         for value in values {
             receipts.push(
                 self.context.publish(subject.clone(), value.clone().into()).await?.into_future(),

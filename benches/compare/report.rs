@@ -36,10 +36,12 @@ impl Results {
             let timing = |part: fn(Timing) -> f64| {
                 figure(median(samples.iter().flat_map(|it| it.timing).map(part)))
             };
-            let (p50, p99, cpu) =
-                (timing(|it| it.p50_us), timing(|it| it.p99_us), timing(|it| it.cpu_us_per_item));
+            let p50 = timing(|it| it.p50_us);
+            let p99 = timing(|it| it.p99_us);
+            let cpu = timing(|it| it.cpu_us_per_item);
             let ratios = self.ratios(samples);
-            let (least, most) = (ratios[0], ratios[ratios.len() - 1]);
+            let least = ratios[0];
+            let most = ratios[ratios.len() - 1];
             let ratio = format!("{:.2} ({least:.2}–{most:.2})", median(ratios));
             let (row, ratio) = if at == 0 { (self.row, "") } else { ("", &*ratio) };
             println!("| {row} | {server:?} | {value}{unit} | {p50} | {p99} | {cpu} | {ratio} |");

@@ -94,7 +94,8 @@ impl Queue for Resp {
         read.arg(&["GROUP", GROUP, name, "BLOCK", "0", "COUNT"])
             .arg(CONSUMER_ENTRIES)
             .arg(&["STREAMS", key, ">"]);
-        let (mut reader, mut reply) = (self.clone(), self.ask(&read).await?);
+        let mut reader = self.clone();
+        let mut reply = self.ask(&read).await?;
         loop {
             let mut ack = pipe();
             ack.cmd("XACK").arg(key).arg(GROUP);

@@ -48,8 +48,9 @@ async fn failover(nodes: &mut Nodes) -> Result<()> {
 
 async fn join(nodes: &mut Nodes, entries: usize) -> Result<()> {
     let address = nodes.running[&nodes.settle().await.0].address("grpc").to_string();
-    let (remote, orders, appended) =
-        (Remote::connect(&address, &Dial::default()).await?, data::orders(), Cell::new(0));
+    let remote = Remote::connect(&address, &Dial::default()).await?;
+    let orders = data::orders();
+    let appended = Cell::new(0);
     let append_while = async |goes_on: &dyn Fn() -> bool| {
         while goes_on() {
             let batch = &orders[appended.replace(appended.get() + BATCH) % orders.len()..][..BATCH];
@@ -71,7 +72,9 @@ async fn join(nodes: &mut Nodes, entries: usize) -> Result<()> {
     try_join_all((0..8).map(|_| append_while(&is_short))).await?;
 
     nodes.start(4).await;
-    let (entry, started, is_added) = (nodes.entry(4).await, Instant::now(), Cell::new(false));
+    let entry = nodes.entry(4).await;
+    let started = Instant::now();
+    let is_added = Cell::new(false);
     let add = async {
         let request = AddNodeRequest { node_id: 4, address: entry[2..].into(), learner: false };
         let _: AddNodeResponse = remote.unary("ClusterService/AddNode", request).await?;
@@ -80,7 +83,9 @@ async fn join(nodes: &mut Nodes, entries: usize) -> Result<()> {
     };
     let is_adding = || !is_added.get();
     tokio::try_join!(add, append_while(&is_adding))?;
-    let (time, meanwhile, root) = (started.elapsed(), appended.get() - entries, nodes.directory(4));
+    let time = started.elapsed();
+    let meanwhile = appended.get() - entries;
+    let root = nodes.directory(4);
     nodes.settle().await;
     let length = nodes.at(4).call("Stream/Length", json!({"key": KEY})).await;
     ensure!(length == json!({"length": appended.get().to_string()}), "the new node has {length}");

@@ -74,7 +74,8 @@ impl Subject {
         calls: usize,
         each: usize,
     ) -> Result<usize> {
-        let (orders, started) = (data::orders(), Instant::now());
+        let orders = data::orders();
+        let started = Instant::now();
         let entry = |order: &String| NewEntry {
             fields: Fields::from_iter([Field::text("v", order)]),
             id: String::new(),
@@ -96,7 +97,8 @@ impl Subject {
     }
 
     async fn create_group(&self, policy: Option<GroupPolicy>) -> Result<CreateGroupResponse> {
-        let (key, start) = (KEY.into(), "0".into());
+        let key = KEY.into();
+        let start = "0".into();
         Ok(self
             .remote
             .call(CreateGroupRequest {
@@ -144,7 +146,8 @@ async fn replay(remote: &Remote) -> Result<Streaming<ReadResponse>> {
 
 async fn backlog(entries: usize) -> Result<()> {
     let subject = Subject::of(Standalone::start(&["--max-memory", "256MiB"])).await?;
-    let (calls, key) = (entries.div_ceil(BATCH), |_| KEY.to_owned());
+    let calls = entries.div_ceil(BATCH);
+    let key = |_| KEY.to_owned();
     let rate = subject.append(key, calls, BATCH).await?;
     subject.report(&format!("{entries} entries at {rate}/s"))?;
     let subject = subject.restart().await?;
@@ -159,7 +162,8 @@ async fn backlog(entries: usize) -> Result<()> {
     subject.report(&format!("  appends at {rate}/s beside a reader that never reads"))?;
     drop(stalled);
     let read_all = tokio::spawn(async move {
-        let (mut frames, mut read) = (replay(&reader).await?, 0);
+        let mut frames = replay(&reader).await?;
+        let mut read = 0;
         while read < entries
             && let Some(frame) = frames.message().await?
         {
@@ -183,8 +187,8 @@ async fn backlog(entries: usize) -> Result<()> {
 }
 
 async fn pending(what: &str, policy: Option<GroupPolicy>) -> Result<()> {
-    let (subject, count) =
-        (Subject::of(Standalone::start(&["--max-memory", "400MiB"])).await?, 1 << 20);
+    let subject = Subject::of(Standalone::start(&["--max-memory", "400MiB"])).await?;
+    let count = 1 << 20;
     subject.append(|_| KEY.into(), count / BATCH, BATCH).await?;
     subject.create_group(policy).await?;
     let read_all = async {
@@ -204,7 +208,8 @@ async fn pending(what: &str, policy: Option<GroupPolicy>) -> Result<()> {
 }
 
 async fn small_streams() -> Result<()> {
-    let (subject, count) = (Subject::of(Standalone::start(&[])).await?, 100_000);
+    let subject = Subject::of(Standalone::start(&[])).await?;
+    let count = 100_000;
     subject
         .cost(
             "streams of one entry",
@@ -218,7 +223,8 @@ async fn small_streams() -> Result<()> {
 }
 
 async fn idle_subscriptions() -> Result<()> {
-    let (subject, count) = (Subject::of(Standalone::start(&[])).await?, 10_000);
+    let subject = Subject::of(Standalone::start(&[])).await?;
+    let count = 10_000;
     subject.create_group(None).await?;
     let address = subject.server.address("grpc").to_string();
     let readers: Vec<Remote> = stream::iter(0..100)
@@ -256,7 +262,8 @@ async fn idle_subscriptions() -> Result<()> {
 
 async fn small_things() -> Result<()> {
     pending("pending entries", None).await?;
-    let (ack_deadline, order_by_field) = (Some(time::duration(3_600_000)), "v".into());
+    let ack_deadline = Some(time::duration(3_600_000));
+    let order_by_field = "v".into();
     let policy = GroupPolicy {
         ack_deadline,
         order_by_field,

@@ -35,7 +35,8 @@ impl Elements {
         from: &mut impl Buf,
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
-        let (len, start) = (checked_len(wire, from)?, self.0.len());
+        let len = checked_len(wire, from)?;
+        let start = self.0.len();
         put_header(tag, len, &mut self.0);
         self.0.put(from.take(len));
         let element = &self.0[self.0.len() - len..];

@@ -56,6 +56,7 @@ reasons! {
     NoQuorum "NO_QUORUM" Unavailable,
     NoCluster "NO_CLUSTER" FailedPrecondition,
     BadMembership "BAD_MEMBERSHIP" FailedPrecondition,
+    UpgradePending "UPGRADE_PENDING" FailedPrecondition,
     /// The write may have been made. Only a retry with the same request ID is safe.
     OutcomeUnknown "OUTCOME_UNKNOWN" Unknown,
     /// Stored entries could not be read. A delivery that met this leaves them pending.
@@ -91,6 +92,21 @@ impl Error {
         limit: impl fmt::Display,
     ) -> Self {
         Reason::TooLarge.error(format!("{field} has {found}, over the limit of {limit}"))
+    }
+
+    pub fn shutting_down() -> Self {
+        Reason::ShuttingDown.error("the server is shutting down")
+    }
+
+    pub fn no_quorum() -> Self {
+        Reason::NoQuorum
+            .error("this node has no leader with a majority, or is far behind it; try another")
+    }
+
+    /// `cause` is what happened during the write: "the server failed".
+    pub fn outcome_unknown(cause: &str) -> Self {
+        Reason::OutcomeUnknown
+            .error(format!("{cause} during the write, which may or may not have been made"))
     }
 
     /// For an error about a field, names the message that has the field.

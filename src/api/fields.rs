@@ -55,6 +55,8 @@ pub enum InvalidField {
     NotUtf8,
     #[error("is not a valid Field message")]
     Malformed,
+    #[error("has field number {0}, which this server does not know")]
+    Unknown(u32),
 }
 
 /// A `repeated Field`, encoded.
@@ -89,7 +91,8 @@ impl Fields {
             FieldValue::Text(_) => TEXT_TAG,
             FieldValue::Binary(_) => BINARY_TAG,
         };
-        let (name, value) = (field.name.as_bytes(), field.value.as_bytes());
+        let name = field.name.as_bytes();
+        let value = field.value.as_bytes();
         let buffer = self.start_field(delimited_len(name.len()) + delimited_len(value.len()));
         put_delimited(NAME_TAG, name, buffer);
         put_delimited(value_tag, value, buffer);
@@ -181,7 +184,11 @@ pub(super) fn put_header(tag: u32, len: usize, to: &mut impl BufMut) {
 /// On an error, leaves nothing to read.
 fn take_delimited<'a>(from: &mut &'a [u8]) -> Result<(u32, &'a [u8]), InvalidField> {
     let mut rest = std::mem::take(from);
-    if let Ok((tag, WireType::LengthDelimited)) = encoding::decode_key(&mut rest)
+    let (tag, wire) = encoding::decode_key(&mut rest).map_err(|_| InvalidField::Malformed)?;
+    if tag > BINARY_TAG {
+        return Err(InvalidField::Unknown(tag));
+    }
+    if wire == WireType::LengthDelimited
         && let Ok(len) = prost::decode_length_delimiter(&mut rest)
         && let Some((bytes, rest)) = rest.split_at_checked(len)
     {
@@ -193,7 +200,8 @@ fn take_delimited<'a>(from: &mut &'a [u8]) -> Result<(u32, &'a [u8]), InvalidFie
 
 fn parse_field(mut encoded: &[u8]) -> Result<Field<'_>, InvalidField> {
     let text = |bytes| str::from_utf8(bytes).map_err(|_| InvalidField::NotUtf8);
-    let (mut name, mut value) = ("", None);
+    let mut name = "";
+    let mut value = None;
     while !encoded.is_empty() {
         match take_delimited(&mut encoded)? {
             (NAME_TAG, bytes) => name = text(bytes)?,

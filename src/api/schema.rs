@@ -1,117 +1,259 @@
-//! What the server needs of its own descriptors: the RPCs, and the lists in a request.
+//! Checking an encoded message against its descriptors, without decoding it.
+//!
+//! A decoder drops the fields that it does not know, and can spend hundreds of bytes on two. So a
+//! request is scanned first: for such fields, and for how many items its lists have.
+//!
+//! **Costs.** A scan takes a few nanoseconds for each field, and allocates only for an error.
 
-use std::collections::HashMap;
+use std::fmt;
 use std::sync::LazyLock;
 
+use foldhash::HashMap;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use prost_types::field_descriptor_proto::{Label, Type};
-use prost_types::{DescriptorProto, FileDescriptorSet};
+use prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorSet};
 
-use super::{DESCRIPTORS, Reason, Result};
+use super::{Reason, Result};
 
-/// The most items in all the lists of a request. Decoded, two bytes can take hundreds.
+/// The public API as an encoded `FileDescriptorSet`, comments included.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.binpb"));
+
+/// This build's release, such as "0.2.0".
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+const PACKAGE: &str = "fourfold.v1";
+
+/// The most items in all the lists of a request.
 pub const ITEMS_MAX: usize = 1 << 18;
 /// A command is so much larger than other items that it counts as this many.
 const COMMAND_ITEMS: usize = 8;
+/// The decoder refuses what is nested deeper.
+const DEPTH_MAX: usize = 100;
 
-static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::new);
+static API: LazyLock<Schema> = LazyLock::new(|| Schema::new(DESCRIPTORS));
 
-#[derive(Default)]
-struct Schema {
+pub struct Schema {
+    messages: Vec<MessageShape>,
+    /// Places in `messages`, by name without the package.
+    by_name: HashMap<String, usize>,
     /// By path, each as "BitmapService/SetBit".
-    rpcs: HashMap<String, String, foldhash::fast::RandomState>,
-    /// By full name, with a leading dot, and then by field number.
-    messages: HashMap<String, HashMap<u32, Shape>>,
+    rpcs: HashMap<String, String>,
 }
 
-struct Shape {
+struct MessageShape {
+    name: String,
+    /// By number.
+    fields: Vec<Option<FieldShape>>,
+}
+
+struct FieldShape {
+    name: String,
     /// What each occurrence counts for.
     items: usize,
     is_packed: bool,
-    message: String,
+    /// The place of its type in `Schema::messages`.
+    message: Option<usize>,
+    enum_values: Option<Vec<i32>>,
+}
+
+/// What a scan looks for besides unknown fields.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub items_max: usize,
+    pub checks_enums: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Violation {
+    Unknown(Unknown),
+    TooManyItems,
+}
+
+/// It shows as "field number 9 of GetBitRequest, at commands.bitmap_get_bit".
+#[derive(Debug, PartialEq)]
+pub struct Unknown {
+    what: String,
+    /// The fields that lead to it, innermost first.
+    path: Vec<String>,
+}
+
+impl fmt::Display for Unknown {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.what)?;
+        for (depth, field) in self.path.iter().rev().enumerate() {
+            write!(formatter, "{}{field}", if depth == 0 { ", at " } else { "." })?;
+        }
+        Ok(())
+    }
+}
+
+impl Violation {
+    fn unknown(what: String) -> Self {
+        Self::Unknown(Unknown { what, path: Vec::new() })
+    }
+
+    fn within(mut self, field: &FieldShape) -> Self {
+        if let Self::Unknown(unknown) = &mut self {
+            unknown.path.push(field.name.clone());
+        }
+        self
+    }
+}
+
+/// The types of a descriptor set, by full name with a leading dot.
+#[derive(Default)]
+struct Types<'a> {
+    messages: Vec<&'a DescriptorProto>,
+    places: HashMap<String, usize>,
+    enums: HashMap<String, &'a EnumDescriptorProto>,
+}
+
+impl<'a> Types<'a> {
+    fn add(
+        &mut self,
+        scope: &str,
+        messages: &'a [DescriptorProto],
+        enums: &'a [EnumDescriptorProto],
+    ) {
+        self.enums.extend(enums.iter().map(|it| (format!("{scope}.{}", it.name()), it)));
+        for message in messages {
+            let name = format!("{scope}.{}", message.name());
+            self.add(&name, &message.nested_type, &message.enum_type);
+            self.places.insert(name, self.messages.len());
+            self.messages.push(message);
+        }
+    }
+
+    fn message_shape(&self, message: &DescriptorProto) -> MessageShape {
+        let mut fields = Vec::new();
+        for field in &message.field {
+            let number = field.number() as usize;
+            fields.resize_with(fields.len().max(number + 1), || None);
+            fields[number] = Some(self.field_shape(field));
+        }
+        MessageShape { name: message.name().into(), fields }
+    }
+
+    fn field_shape(&self, field: &FieldDescriptorProto) -> FieldShape {
+        let is_list = field.label() == Label::Repeated;
+        let message = self.places.get(field.type_name()).copied();
+        let (weight, message) = match field.type_name() {
+            ".fourfold.v1.Command" => (COMMAND_ITEMS, message),
+            // An entry's fields stay encoded, and `Fields::checked` looks inside them.
+            ".fourfold.v1.Field" => (0, None),
+            _ => (1, message),
+        };
+        let values = self.enums.get(field.type_name()).map(|it| &it.value);
+        FieldShape {
+            name: field.name().into(),
+            items: if is_list { weight } else { 0 },
+            is_packed: is_list
+                && ![Type::Message, Type::String, Type::Bytes].contains(&field.r#type()),
+            message,
+            enum_values: values.map(|values| values.iter().map(|it| it.number()).collect()),
+        }
+    }
 }
 
 impl Schema {
-    fn new() -> Self {
-        let mut schema = Self::default();
-        for file in FileDescriptorSet::decode(DESCRIPTORS).expect("the build wrote them").file {
+    /// `descriptors` is an encoded `FileDescriptorSet` from the build.
+    pub fn new(descriptors: &[u8]) -> Self {
+        let files = FileDescriptorSet::decode(descriptors).expect("a compiler wrote them").file;
+        let mut types = Types::default();
+        let mut rpcs = HashMap::default();
+        for file in &files {
+            types.add(&format!(".{}", file.package()), &file.message_type, &file.enum_type);
             for service in &file.service {
-                let names =
-                    service.method.iter().map(|it| format!("{}/{}", service.name(), it.name()));
-                schema.rpcs.extend(names.map(|name| (format!("/{}.{name}", file.package()), name)));
+                for method in &service.method {
+                    let name = format!("{}/{}", service.name(), method.name());
+                    rpcs.insert(format!("/{}.{name}", file.package()), name);
+                }
             }
-            file.message_type.iter().for_each(|it| schema.add(&format!(".{}", file.package()), it));
         }
-        // An entry's fields are never decoded into a list.
-        schema.messages.remove(".fourfold.v1.NewEntry");
-        schema
+        let messages: Vec<_> = types.messages.iter().map(|it| types.message_shape(it)).collect();
+        let by_name = (0..).zip(&messages).map(|(place, it)| (it.name.clone(), place)).collect();
+        Self { messages, by_name, rpcs }
     }
 
-    fn add(&mut self, scope: &str, message: &DescriptorProto) {
-        let name = format!("{scope}.{}", message.name());
-        message.nested_type.iter().for_each(|nested| self.add(&name, nested));
-        let fields = message.field.iter().map(|field| {
-            let is_list = field.label() == Label::Repeated;
-            let weight =
-                if field.type_name() == ".fourfold.v1.Command" { COMMAND_ITEMS } else { 1 };
-            let is_packed =
-                is_list && ![Type::Message, Type::String, Type::Bytes].contains(&field.r#type());
-            (
-                field.number() as u32,
-                Shape {
-                    items: weight * usize::from(is_list),
-                    is_packed,
-                    message: field.type_name().into(),
-                },
-            )
-        });
-        self.messages.insert(name.clone(), fields.collect());
+    /// The scan ends without a finding at bytes that make no sense, which decoding then reports.
+    pub fn scan(&self, message: &str, bytes: &[u8], mut rules: Rules) -> Result<(), Violation> {
+        self.scan_message(self.by_name[message], bytes, &mut rules, 0)
     }
 
-    /// Stops at bytes that make no sense, which decoding then reports.
-    fn count(&self, message: &str, mut bytes: &[u8], items: &mut usize) -> Option<()> {
-        let fields = self.messages.get(message)?;
-        while *items <= ITEMS_MAX {
-            let (number, wire) = decode_key(&mut bytes).ok()?;
-            let len = match wire {
-                WireType::Varint => decode_varint(&mut bytes).map(|_| 0).ok()?,
-                WireType::LengthDelimited => decode_varint(&mut bytes).ok()? as usize,
-                WireType::SixtyFourBit => 8,
-                WireType::ThirtyTwoBit => 4,
-                WireType::StartGroup | WireType::EndGroup => continue,
+    fn scan_message(
+        &self,
+        place: usize,
+        mut bytes: &[u8],
+        rules: &mut Rules,
+        depth: usize,
+    ) -> Result<(), Violation> {
+        let message = &self.messages[place];
+        while !bytes.is_empty()
+            && let Ok((number, wire)) = decode_key(&mut bytes)
+        {
+            let Some(Some(field)) = message.fields.get(number as usize) else {
+                return Err(Violation::unknown(format!(
+                    "field number {number} of {}",
+                    message.name
+                )));
             };
-            let body = bytes.split_off(..len)?;
-            match fields.get(&number) {
-                Some(shape) if shape.is_packed => {
-                    *items += body.iter().filter(|it| it.is_ascii()).count().max(1)
-                }
-                Some(shape) => {
-                    *items += shape.items;
-                    self.count(&shape.message, body, items);
-                }
-                None => {}
+            let Some(value) = take_value(wire, &mut bytes) else { break };
+            // Each varint ends with its only byte below 128.
+            let items = match field.is_packed {
+                true => value.iter().filter(|byte| byte.is_ascii()).count(),
+                false => field.items,
+            };
+            rules.items_max = rules.items_max.checked_sub(items).ok_or(Violation::TooManyItems)?;
+            if let Some(inner) = field.message.filter(|_| depth < DEPTH_MAX) {
+                self.scan_message(inner, value, rules, depth + 1).map_err(|it| it.within(field))?;
+            } else if let Some(known) = field.enum_values.as_ref().filter(|_| rules.checks_enums) {
+                check_enum(known, value).map_err(|it| it.within(field))?;
             }
         }
-        None
+        Ok(())
     }
+}
+
+/// The bytes of a field's value, without any length.
+fn take_value<'a>(wire: WireType, bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = match wire {
+        WireType::Varint => 1 + bytes.iter().position(u8::is_ascii)?,
+        WireType::LengthDelimited => decode_varint(bytes).ok()? as usize,
+        WireType::SixtyFourBit => 8,
+        WireType::ThirtyTwoBit => 4,
+        WireType::StartGroup | WireType::EndGroup => return None,
+    };
+    bytes.split_off(..len)
+}
+
+fn check_enum(known: &[i32], mut varints: &[u8]) -> Result<(), Violation> {
+    while !varints.is_empty()
+        && let Ok(value) = decode_varint(&mut varints)
+    {
+        if !known.contains(&(value as i32)) {
+            return Err(Violation::unknown(format!("the value {}", value as i32)));
+        }
+    }
+    Ok(())
 }
 
 /// For the path of one of our RPCs, a name such as "BitmapService/SetBit".
 pub fn rpc_name(path: &str) -> Option<&'static str> {
-    SCHEMA.rpcs.get(path).map(String::as_str)
+    API.rpcs.get(path).map(String::as_str)
 }
 
-/// Refuses an encoded request that has too many items, without decoding it.
-pub fn check_items<M: prost::Name>(bytes: &[u8]) -> Result<()> {
-    let mut items = 0;
-    // No item takes less than a byte, and no command less than two.
-    if bytes.len() * COMMAND_ITEMS / 2 > ITEMS_MAX && M::NAME.ends_with("Request") {
-        SCHEMA.count(&format!(".{}", M::full_name()), bytes, &mut items);
+/// Refuses a public request that has an unknown field or too many items. Responses and the messages
+/// between nodes pass, since a newer server may add to those.
+pub fn check_request<M: prost::Name>(bytes: &[u8]) -> Result<()> {
+    if M::PACKAGE != PACKAGE || !M::NAME.ends_with("Request") {
+        return Ok(());
     }
-    if items > ITEMS_MAX {
-        return Err(Reason::TooLarge
-            .error(format!("the request's lists are over the limit of {ITEMS_MAX} items")));
-    }
-    Ok(())
+    let rules = Rules { items_max: ITEMS_MAX, checks_enums: false };
+    API.scan(M::NAME, bytes, rules).map_err(|violation| match violation {
+        Violation::Unknown(unknown) => Reason::InvalidArgument
+            .error(format!("this server, {RELEASE}, does not know {unknown}; a newer one may")),
+        Violation::TooManyItems => Reason::TooLarge
+            .error(format!("the request's lists are over the limit of {ITEMS_MAX} items")),
+    })
 }

@@ -5,23 +5,24 @@ use std::io::{self, Write};
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
 use super::target::Target;
 use super::top::table;
 use crate::api::*;
-use crate::cluster::Peering;
 use crate::grpc::Remote;
-use crate::net::{ClientTls, ServerTls};
-use crate::server::PeerListen;
+use crate::net::ClientTls;
+use crate::replication::{ClusterOptions, DEFAULT_ELECTION_TIMEOUT};
+use crate::server::{PeerListen, ServerTls};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct NodeFlags {
     /// This node's number in a cluster, from 1
     #[arg(long, env = "FOURFOLD_NODE_ID", value_name = "ID", requires = "peer_listen")]
-    pub node_id: Option<NonZeroU64>,
+    node_id: Option<NonZeroU64>,
 
     /// The address for the other nodes
     #[arg(long, env = "FOURFOLD_PEER_LISTEN", value_name = "ADDR", requires = "node_id")]
@@ -30,6 +31,10 @@ pub struct NodeFlags {
     /// The first nodes, as 1=ADDR,2=ADDR,3=ADDR. Without it, a new node waits to be added
     #[arg(long, env = "FOURFOLD_INITIAL_CLUSTER", value_name = "NODES", requires = "node_id", value_parser = nodes)]
     initial_cluster: Option<BTreeMap<u64, String>>,
+
+    /// A silent leader is replaced after 1.5 to 2 times this. Keep it over three round trips, and over two syncs [default: 1s]
+    #[arg(long, env = "FOURFOLD_ELECTION_TIMEOUT", value_name = "TIME", requires = "node_id", value_parser = election_timeout)]
+    election_timeout: Option<Duration>,
 
     /// The certificate chain that this node shows to the others, as server and as client
     #[arg(long, env = "FOURFOLD_PEER_TLS_CERT", value_name = "FILE", requires_all = ["peer_tls_key", "peer_tls_ca", "node_id"])]
@@ -46,10 +51,8 @@ pub struct NodeFlags {
 
 fn node(text: &str) -> anyhow::Result<(u64, String)> {
     let (id, address) = text.split_once('=').context("a node is ID=HOST:PORT")?;
-    let (id, address) = (
-        id.trim().parse::<NonZeroU64>().context("a node's ID is a number from 1")?,
-        address.trim(),
-    );
+    let id = id.trim().parse::<NonZeroU64>().context("a node's ID is a number from 1")?;
+    let address = address.trim();
     let authority = address.parse::<http::uri::Authority>();
     ensure!(
         authority.is_ok_and(|it| it.port().is_some()),
@@ -67,27 +70,38 @@ fn nodes(text: &str) -> anyhow::Result<BTreeMap<u64, String>> {
     Ok(nodes)
 }
 
+fn election_timeout(text: &str) -> anyhow::Result<Duration> {
+    let timeout = humantime::parse_duration(text)?;
+    ensure!((100..=60_000).contains(&timeout.as_millis()), "it must be from 100ms to 60s");
+    Ok(timeout)
+}
+
 impl NodeFlags {
-    pub fn listen(&self) -> anyhow::Result<Option<PeerListen>> {
-        let Some((id, address)) = self.node_id.zip(self.peer_listen.clone()) else {
-            return Ok(None);
-        };
+    /// `None` for a single node.
+    pub fn options(&self) -> anyhow::Result<Option<ClusterOptions>> {
+        let Some(node_id) = self.node_id.map(NonZeroU64::get) else { return Ok(None) };
         let initial = self.initial_cluster.clone().unwrap_or_default();
         ensure!(
-            initial.is_empty() || initial.contains_key(&id.get()),
-            "--initial-cluster does not have this node, {id}. Leave it out for a node that is to be added"
+            initial.is_empty() || initial.contains_key(&node_id),
+            "--initial-cluster does not have this node, {node_id}. Leave it out for a node that is to be added"
         );
-        let (cert_and_key, ca) =
-            (self.peer_tls_cert.clone().zip(self.peer_tls_key.clone()), &self.peer_tls_ca);
-        let tls = cert_and_key
-            .clone()
-            .map(|(cert, key)| ServerTls::watch(cert, key, ca.clone()))
-            .transpose()?;
-        let peering = Peering {
+        let tls = |files| ClientTls { ca: self.peer_tls_ca.clone(), cert_and_key: Some(files) };
+        Ok(Some(ClusterOptions {
+            node_id,
             initial,
-            tls: tls.is_some().then(|| ClientTls { ca: ca.clone(), cert_and_key }),
-        };
-        Ok(Some(PeerListen { address, tls, peering }))
+            tls: self.cert_and_key().map(tls),
+            election_timeout: self.election_timeout.unwrap_or(DEFAULT_ELECTION_TIMEOUT),
+        }))
+    }
+
+    pub fn listen(&self) -> anyhow::Result<Option<PeerListen>> {
+        let Some(address) = self.peer_listen.clone() else { return Ok(None) };
+        let tls = |(cert, key)| ServerTls::watch(cert, key, self.peer_tls_ca.clone());
+        Ok(Some(PeerListen { address, tls: self.cert_and_key().map(tls).transpose()? }))
+    }
+
+    fn cert_and_key(&self) -> Option<(PathBuf, PathBuf)> {
+        self.peer_tls_cert.clone().zip(self.peer_tls_key.clone())
     }
 }
 
@@ -103,9 +117,9 @@ pub struct Flags {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the nodes, their roles and how far behind each is
+    /// Show the nodes, their roles and versions, and how far behind each is
     Status,
-    /// Add a running, empty node as a learner, and give it a vote once it has caught up
+    /// Add a running, empty node as a learner, and give it a vote once it has caught up. For a member, set its address
     Add {
         /// Its --node-id, and where the other nodes reach its --peer-listen
         #[arg(value_name = "ID=ADDR", value_parser = node)]
@@ -148,12 +162,16 @@ pub async fn run(Flags { target, action }: Flags) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn version(release: &str) -> String {
+    if release.is_empty() { "?".into() } else { release.escape_debug().to_string() }
+}
+
 /// Fails if the node has no majority, so that a script can wait for one.
 async fn status(remote: &Remote) -> anyhow::Result<ExitCode> {
     let view: GetClusterResponse =
         remote.unary("ClusterService/GetCluster", GetClusterRequest {}).await?;
     if view.role() == NodeRole::Single {
-        writeln!(io::stdout(), "a single node")?;
+        writeln!(io::stdout(), "a single node, at version {}", version(&view.version))?;
         return Ok(ExitCode::SUCCESS);
     }
     let rows = view.nodes.iter().map(|node| {
@@ -165,18 +183,18 @@ async fn status(remote: &Remote) -> anyhow::Result<ExitCode> {
             node.role().word(),
             answers.into(),
             lag,
+            version(&node.version),
         ]
     });
-    let (quorum, nodes) = (
-        if view.has_quorum() { "with" } else { "WITHOUT" },
-        table(["NODE", "ADDRESS", "ROLE", "ANSWERS", "LAG"], 4..5, rows),
-    );
+    let quorum = if view.has_quorum() { "with" } else { "WITHOUT" };
+    let nodes = table(["NODE", "ADDRESS", "ROLE", "ANSWERS", "LAG", "VERSION"], 4..5, rows);
     writeln!(
         io::stdout(),
-        "node {}: {}, in term {}, {quorum} a majority\n\n{nodes}",
+        "node {}: {}, in term {}, {quorum} a majority\nthe cluster is at version {}\n\n{nodes}",
         view.node_id,
         view.role().word(),
-        view.term()
+        view.term(),
+        version(&view.version)
     )?;
     Ok(if view.has_quorum() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -16,9 +16,9 @@ use super::cluster::NodeFlags;
 use crate::access::{Gate, Tokens};
 use crate::engine::SLOTS;
 use crate::grpc::Traces;
-use crate::net::{ServerTls, watch_files};
-use crate::node::{Fsync, Settings};
-use crate::server::{Listen, Server};
+use crate::node::Settings;
+use crate::replication::Fsync;
+use crate::server::{Listen, Server, ServerTls, watch_files};
 
 /// Threads for long reads. More than a few for each core would only hold more memory.
 const BLOCKING_THREADS_PER_CORE: usize = 4;
@@ -75,7 +75,7 @@ pub struct Flags {
     #[arg(long, env = "FOURFOLD_DRAIN_TIME", value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
     drain_time: Duration,
 
-    /// How long a repeat of a request_id gets the first reply
+    /// How long a repeat of a request_id gets the first reply. A cluster takes the median of its nodes
     #[arg(long, env = "FOURFOLD_REQUEST_WINDOW", value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
     request_window: Duration,
 
@@ -171,13 +171,13 @@ impl Flags {
             .tokens
             .clone()
             .map(|path| watch_files(vec![path], |it| Tokens::parse(&it[0])));
-        let node_id = self.cluster.node_id.map(u64::from);
+        let cluster = self.cluster.options()?;
         anyhow::ensure!(
-            node_id.is_none() || self.fsync == Fsync::Always,
+            cluster.is_none() || self.fsync == Fsync::Always,
             "a cluster needs --fsync always: a node that forgot a record could undo a majority"
         );
         Ok(Settings {
-            node_id,
+            cluster,
             gate: tokens.transpose()?.map_or_else(Gate::default, Gate::new),
             min_free_disk: self.min_free_disk.map(|size| size.0),
             max_subscriptions: self.max_subscriptions,

@@ -49,7 +49,8 @@ impl Sample {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
-    let (remote, terminal) = (flags.target.connect().await?, Term::stdout());
+    let remote = flags.target.connect().await?;
+    let terminal = Term::stdout();
     let mut before = Sample::take(&remote).await?;
     loop {
         tokio::time::sleep(flags.interval).await;
@@ -69,8 +70,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 }
 
 async fn view(remote: &Remote, before: &mut Sample, rows: u32) -> Result<String> {
-    let (now, request) =
-        (Sample::take(remote).await?, OverviewRequest { keys: rows, groups: rows });
+    let now = Sample::take(remote).await?;
+    let request = OverviewRequest { keys: rows, groups: rows };
     let overview: OverviewResponse = remote.unary("AdminService/Overview", request).await?;
     let summary = summary(before, &now);
     *before = now;

@@ -1,6 +1,7 @@
 //! Many commands under one set of locks.
 
-use super::handler::{Effect, Effort, Handler, Keys, Outcome};
+use super::handler::{Effect, Effort, Handler, Outcome};
+use super::key_set::Keys;
 use super::{Context, check};
 use crate::api::reply::Response;
 use crate::api::{Command, ExecuteResponse, Reason, Reply, Result};

@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
+use itertools::Itertools;
 use prost_types::{Duration, Timestamp};
 
-use crate::api::{Comparison, Error, Presence, Result, time};
+use crate::api::{Comparison, Error, Presence, Quoted, Result, time};
 
 /// The longest key, group, consumer or member name.
 pub const NAME_BYTES_MAX: usize = 4096;
@@ -62,6 +63,11 @@ pub fn duration_ms(field: &str, duration: Option<Duration>) -> Result<Option<u64
     duration.map(unsigned).transpose()
 }
 
+/// The milliseconds of a duration that was checked when it was admitted.
+pub fn admitted_ms(duration: Option<Duration>) -> Option<u64> {
+    time::duration_ms(duration?)?.try_into().ok()
+}
+
 /// A positive duration that is stored or waited out.
 pub fn span_ms(field: &str, duration: Option<Duration>) -> Result<Option<u64>> {
     let ms = duration_ms(field, duration)?;
@@ -116,4 +122,9 @@ pub fn comparable(only_if: i32, only_when: i32) -> Result<()> {
     let is_absent = known::<Presence>("only_if", only_if)? == Presence::Absent;
     let compares = known::<Comparison>("only_when", only_when)? != Comparison::Unspecified;
     require(!(is_absent && compares), "only_when", "cannot go with PRESENCE_ABSENT")
+}
+
+pub fn distinct<'a>(field: &str, keys: impl Iterator<Item = &'a String>) -> Result<()> {
+    let repeated = keys.duplicates().next();
+    repeated.map_or(Ok(()), |key| Err(Error::invalid(field, format!("has {} twice", Quoted(key)))))
 }

@@ -5,9 +5,12 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering;
 
 use bytesize::ByteSize;
+use compact_str::CompactString;
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::Engine;
+use super::key_set::{Access, Keys};
+use super::keyspace::Engine;
 use super::shard::{Object, Shard};
 use super::value::Value;
 use crate::api::{KeyType, Reason, Result};
@@ -16,16 +19,62 @@ use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::Sketch;
 use crate::structures::stream::Stream;
 
-pub(super) enum Access<'a> {
+/// Up to this many keys are searched one by one.
+const FEW_KEYS: usize = 4;
+
+pub(super) enum Locked<'a> {
     Shared(&'a Shard),
     Exclusive(&'a mut Shard),
 }
 
-/// A key that the command did not declare, or a change during a read, is a bug and panics.
+/// What a command may do with a key, and the place of the key's shard in its context.
+#[derive(Clone, Copy)]
+struct Permit {
+    access: Access,
+    place: usize,
+}
+
+enum Permits<'a> {
+    Few(SmallVec<[(&'a str, Permit); FEW_KEYS]>),
+    Many(HashMap<&'a str, Permit>),
+}
+
+impl<'a> Permits<'a> {
+    fn new(
+        count: usize,
+        keys: impl Iterator<Item = (&'a str, Access)>,
+        place_of: impl Fn(&str) -> usize,
+    ) -> Self {
+        let permit = |key, access| Permit { access, place: place_of(key) };
+        if count <= FEW_KEYS {
+            return Self::Few(keys.map(|(key, access)| (key, permit(key, access))).collect());
+        }
+        let mut by_key = HashMap::with_capacity_and_hasher(count, Default::default());
+        for (key, access) in keys {
+            let known = by_key.entry(key).or_insert_with(|| permit(key, access));
+            known.access = known.access.max(access);
+        }
+        Self::Many(by_key)
+    }
+
+    fn place(&self, key: &str, access: Access) -> Option<usize> {
+        let allows = |permit: &&Permit| permit.access >= access;
+        let permit = match self {
+            Self::Few(few) => few.iter().filter(|it| it.0 == key).map(|it| &it.1).find(allows),
+            Self::Many(by_key) => by_key.get(key).filter(allows),
+        };
+        Some(permit?.place)
+    }
+}
+
+/// Using a key in a way that the command did not declare is a bug. It panics in every build, since
+/// that use has passed no check of rights, and may hold no lock.
 pub struct Context<'a> {
     engine: &'a Engine,
     /// By rising shard number.
-    shards: SmallVec<[(usize, Access<'a>); 2]>,
+    shards: SmallVec<[(usize, Locked<'a>); 2]>,
+    permits: Permits<'a>,
+    everything: Option<Access>,
     now_ms: u64,
     reply_bytes_left: Cell<u64>,
     pub(super) growth_bytes_left: Cell<Option<u64>>,
@@ -34,15 +83,31 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    /// `fence_streams` are those that `keys` reach indirectly. `shards` has the shards of both.
     pub(super) fn new(
         engine: &'a Engine,
-        shards: impl Iterator<Item = (usize, Access<'a>)>,
+        shards: impl Iterator<Item = (usize, Locked<'a>)>,
+        keys: &'a Keys,
+        fence_streams: &'a [CompactString],
         now_ms: u64,
         reply_bytes: u64,
     ) -> Self {
+        let shards: SmallVec<[_; 2]> = shards.collect();
+        let place_of = |key: &str| match shards.len() {
+            1 => 0,
+            _ => {
+                let number = engine.shard_of(key);
+                shards.binary_search_by_key(&number, |it| it.0).expect("the key's shard is locked")
+            }
+        };
+        let named = keys.declared().iter().map(|it| (it.key, it.access));
+        let indirect = fence_streams.iter().map(|key| (key.as_str(), Access::Write));
+        let count = named.len() + indirect.len();
         Self {
+            permits: Permits::new(count, named.chain(indirect), place_of),
+            everything: keys.access_to_everything(),
             engine,
-            shards: shards.collect(),
+            shards,
             now_ms,
             reply_bytes_left: Cell::new(reply_bytes),
             growth_bytes_left: Cell::new(None),
@@ -70,7 +135,8 @@ impl<'a> Context<'a> {
         let Some(left) = self.growth_bytes_left.get() else { return Ok(()) };
         let bytes = estimate();
         if bytes > left {
-            let (bytes, left) = (ByteSize(bytes), ByteSize(left));
+            let bytes = ByteSize(bytes);
+            let left = ByteSize(left);
             let message = format!("the result can take {bytes}, and --max-memory leaves {left}");
             return Err(Reason::OutOfMemory.error(message));
         }
@@ -96,7 +162,7 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn object(&self, key: &str) -> Option<&Object> {
-        let object = self.shard(self.position(key)).get(key);
+        let object = self.shard(self.place(key, Access::Read)).get(key);
         object.filter(|object| object.is_alive_at(self.now_ms))
     }
 
@@ -206,17 +272,19 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Says that writes to some key now reach others that their requests do not name.
-    pub(super) fn note_links(&self) {
-        self.engine.has_links.store(true, Ordering::Relaxed);
+    /// Says that some key has fences, so that later writes look for their streams.
+    pub(super) fn note_fences(&self) {
+        self.engine.has_fences.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn shards(&self) -> impl Iterator<Item = &Shard> {
-        (0..self.shards.len()).map(|position| self.shard(position))
+        self.check_everything(Access::Read);
+        (0..self.shards.len()).map(|place| self.shard(place))
     }
 
     pub(super) fn clear(&mut self) {
-        (0..self.shards.len()).for_each(|position| self.exclusive(position).clear());
+        self.check_everything(Access::Write);
+        (0..self.shards.len()).for_each(|place| self.exclusive(place).clear());
     }
 
     /// Gives a key a value of another form, and keeps its deadline.
@@ -232,31 +300,62 @@ impl<'a> Context<'a> {
         object.is_alive_at(now_ms).then_some(&mut object.value)
     }
 
-    fn position(&self, key: &str) -> usize {
-        if self.shards.len() == 1 {
-            debug_assert_eq!(self.shards[0].0, self.engine.shard_of(key));
-            return 0;
-        }
-        let number = self.engine.shard_of(key);
-        let found = self.shards.binary_search_by_key(&number, |shard| shard.0);
-        found.expect("the command declared the key")
+    fn place(&self, key: &str, access: Access) -> usize {
+        let place = self.permits.place(key, access);
+        place.unwrap_or_else(|| panic!("a command did not declare its {access:?} of a key"))
     }
 
-    fn shard(&self, position: usize) -> &Shard {
-        match &self.shards[position].1 {
-            Access::Shared(shard) => shard,
-            Access::Exclusive(shard) => shard,
+    fn check_everything(&self, access: Access) {
+        assert!(
+            self.everything >= Some(access),
+            "a command did not declare its {access:?} of every key"
+        );
+    }
+
+    fn shard(&self, place: usize) -> &Shard {
+        match &self.shards[place].1 {
+            Locked::Shared(shard) => shard,
+            Locked::Exclusive(shard) => shard,
         }
     }
 
     fn shard_mut(&mut self, key: &str) -> &mut Shard {
-        self.exclusive(self.position(key))
+        self.exclusive(self.place(key, Access::Write))
     }
 
-    fn exclusive(&mut self, position: usize) -> &mut Shard {
-        match &mut self.shards[position].1 {
-            Access::Exclusive(shard) => shard,
-            Access::Shared(_) => unreachable!("a read changes nothing"),
+    fn exclusive(&mut self, place: usize) -> &mut Shard {
+        match &mut self.shards[place].1 {
+            Locked::Exclusive(shard) => shard,
+            Locked::Shared(_) => unreachable!("a read changes nothing"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+    use crate::engine::Indirect;
+
+    #[test]
+    fn a_use_that_was_not_declared_panics_although_its_shard_is_locked() {
+        let engine = Engine::new(std::num::NonZeroUsize::MIN);
+        let others = ["1", "2", "3", "4", "5"];
+        for others in [&others[..0], &others] {
+            let keys = Keys::write("written", Indirect::None)
+                .and("keys", ["read"], Access::Read, Indirect::None)
+                .and("keys", others, Access::Read, Indirect::None);
+            let passes = |work: fn(&mut Context)| {
+                catch_unwind(AssertUnwindSafe(|| engine.write(&keys, 0, &mut Vec::new(), work)))
+                    .is_ok()
+            };
+            assert!(passes(|it| _ = it.remove("written")));
+            assert!(passes(|it| _ = it.value("read")));
+            assert!(!passes(|it| _ = it.remove("read")));
+            assert!(!passes(|it| _ = it.value("another")));
+            assert!(!passes(|it| _ = it.shards()));
+            assert!(!passes(|it| it.clear()));
         }
     }
 }

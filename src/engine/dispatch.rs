@@ -1,27 +1,17 @@
 //! From a [`Command`] or a logged [`Action`] to the handler of its request.
 
+use super::answer::Answer;
 use super::batch::Batch;
-use super::handler::{Effect, Effort, Handler, Keys, Outcome, check_fully, run_fully};
+use super::handler::{Effect, Effort, Handler, Outcome, check_fully, run_fully};
+use super::key_set::Keys;
 use super::{Context, check};
 use crate::api::command::Request;
-use crate::api::internal::proposal::Action;
 use crate::api::reply::Response;
-use crate::api::{Command, ExecuteResponse, Reply, Result, StreamServiceAddRequest, with_commands};
-
-macro_rules! effect {
-    (read) => {
-        Effect::Read
-    };
-    (upkeep) => {
-        Effect::Upkeep
-    };
-    (write) => {
-        Effect::Write
-    };
-}
+use crate::api::{Command, Result, StreamServiceAddRequest, with_commands};
+use crate::format::proposal::Action;
 
 macro_rules! dispatch {
-    ($($kind:ident $variant:ident($request:ident) -> $response:ident;)*) => {
+    ($($rpc:literal $variant:ident($request:ident) -> $response:ident $id:tt;)*) => {
         impl Handler for Command {
             type Response = Response;
 
@@ -66,52 +56,17 @@ macro_rules! dispatch {
                     None => Effort::Short,
                 }
             }
-        }
 
-        impl Command {
-            pub fn effect(&self) -> Effect {
+            fn effect(&self) -> Effect {
                 match &self.request {
-                    $(Some(Request::$variant(request)) if !request.only_reads() => effect!($kind),)*
-                    _ => Effect::Read,
+                    $(Some(Request::$variant(request)) => request.effect(),)*
+                    None => Effect::Read,
                 }
             }
         }
     };
 }
 with_commands!(dispatch);
-
-/// The response to an [`Action`].
-#[derive(Debug, PartialEq)]
-pub enum Answer {
-    One(Box<Response>),
-    Many(ExecuteResponse),
-}
-
-impl Answer {
-    fn one(response: Response) -> Self {
-        Self::One(Box::new(response))
-    }
-
-    /// For the answer to a single command, which is remembered as a batch of one.
-    pub fn into_one(self) -> Response {
-        match self {
-            Self::One(response) => *response,
-            Self::Many(mut batch) => {
-                batch.results.pop().and_then(|it| it.response).expect("the batch has one result")
-            }
-        }
-    }
-
-    pub fn into_many(self) -> ExecuteResponse {
-        match self {
-            Self::Many(batch) => batch,
-            Self::One(response) => {
-                let results = vec![Reply { response: Some(*response) }];
-                ExecuteResponse { results }
-            }
-        }
-    }
-}
 
 impl Handler for Action {
     type Response = Answer;
@@ -158,6 +113,16 @@ impl Handler for Action {
             Self::Delivery(_) => Effort::Long,
         }
     }
+
+    fn effect(&self) -> Effect {
+        match self {
+            Self::Command(command) => command.effect(),
+            Self::Batch(batch) => {
+                batch.commands.iter().map(Command::effect).fold(Effect::Read, Ord::max)
+            }
+            Self::Delivery(delivery) => delivery.effect(),
+        }
+    }
 }
 
 impl Action {
@@ -174,15 +139,5 @@ impl Action {
             Some(Request::StreamAdd(add)) => Some(add),
             _ => None,
         })
-    }
-
-    pub fn effect(&self) -> Effect {
-        match self {
-            Self::Command(command) => command.effect(),
-            Self::Batch(batch) => {
-                batch.commands.iter().map(Command::effect).fold(Effect::Read, Ord::max)
-            }
-            Self::Delivery(_) => Effect::Upkeep,
-        }
     }
 }

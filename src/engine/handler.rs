@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use prost_types::Duration;
-use smallvec::SmallVec;
 
+use super::key_set::{DeclaredKey, Keys};
 use super::{Context, check};
 use crate::api::{Error, Result};
 use crate::structures::stream::Block;
@@ -15,10 +15,14 @@ const ITEM_BYTES: u64 = 32;
 pub trait Handler {
     type Response: Send + 'static;
 
-    /// Every key that `run` may touch.
+    /// For a write that frees space or lets consumers drain a stream. It is admitted at a quota too.
+    const IS_UPKEEP: bool = false;
+
+    /// Every key that `run` may touch. The request is a write exactly if it writes to one.
     fn keys(&self) -> Keys<'_>;
 
     /// Finds every fault that can be found without the state, so that it never reaches the log.
+    /// Limits belong here and not in `run`, where a tighter one would change what old records do.
     fn check(&self) -> Result<()> {
         Ok(())
     }
@@ -38,9 +42,12 @@ pub trait Handler {
         None
     }
 
-    /// Whether this request only reads, although its command can write.
-    fn only_reads(&self) -> bool {
-        false
+    fn effect(&self) -> Effect {
+        match self.keys().has_writes() {
+            false => Effect::Read,
+            true if Self::IS_UPKEEP => Effect::Upkeep,
+            true => Effect::Write,
+        }
     }
 
     /// Whether a small request can need much memory. Such a write must ask [`Context::grow`] first.
@@ -57,7 +64,8 @@ pub trait Handler {
 /// Checks a request whose reply may take `reply_bytes`.
 pub fn validate(handler: &impl Handler, reply_bytes: u64) -> Result<()> {
     check_fully(handler)?;
-    let (items, limit) = (handler.items() as u64, reply_bytes / ITEM_BYTES);
+    let items = handler.items() as u64;
+    let limit = reply_bytes / ITEM_BYTES;
     if items > limit {
         return Err(Error::too_large("the request", format!("{items} items"), limit));
     }
@@ -66,7 +74,7 @@ pub fn validate(handler: &impl Handler, reply_bytes: u64) -> Result<()> {
 
 /// The handler's own checks, after those that all commands share.
 pub(super) fn check_fully(handler: &impl Handler) -> Result<()> {
-    for Named { field, key, .. } in handler.keys().named {
+    for DeclaredKey { field, key, .. } in handler.keys().declared() {
         check::name(field, key)?;
     }
     if let Some((_, ttl)) = handler.ttl() {
@@ -117,66 +125,6 @@ impl Effort {
     pub(super) fn reading(blocks: impl Iterator<Item = Arc<Block>>) -> Self {
         let blocks: Vec<_> = blocks.collect();
         if blocks.is_empty() { Self::Short } else { Self::Cold(blocks) }
-    }
-}
-
-/// The keys of a request, each with the name of its field.
-#[derive(Default)]
-pub struct Keys<'a> {
-    named: SmallVec<[Named<'a>; 2]>,
-    is_everything: bool,
-}
-
-struct Named<'a> {
-    field: &'static str,
-    key: &'a str,
-    is_source: bool,
-}
-
-impl<'a> Keys<'a> {
-    pub fn one(key: &'a str) -> Self {
-        Self::default().and("key", key)
-    }
-
-    pub(super) fn many(field: &'static str, keys: impl IntoIterator<Item = &'a String>) -> Self {
-        Self {
-            named: keys.into_iter().map(|key| Named { field, key, is_source: false }).collect(),
-            is_everything: false,
-        }
-    }
-
-    pub(super) fn everything() -> Self {
-        Self { is_everything: true, ..Self::default() }
-    }
-
-    pub(super) fn and(mut self, field: &'static str, key: &'a str) -> Self {
-        self.named.push(Named { field, key, is_source: false });
-        self
-    }
-
-    /// Says that the keys so far are only read, although the request writes.
-    pub(super) fn only_read(mut self) -> Self {
-        self.named.iter_mut().for_each(|named| named.is_source = true);
-        self
-    }
-
-    pub(super) fn union(mut self, other: Self) -> Self {
-        self.named.extend(other.named);
-        self.is_everything |= other.is_everything;
-        self
-    }
-
-    pub fn is_everything(&self) -> bool {
-        self.is_everything
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &'a str> {
-        self.named.iter().map(|named| named.key)
-    }
-
-    /// The keys that the request changes, if it writes.
-    pub fn targets(&self) -> impl Iterator<Item = &'a str> {
-        self.named.iter().filter(|named| !named.is_source).map(|named| named.key)
     }
 }
 

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use prost_types::Duration;
 
-use super::handler::{Handler, Keys, Outcome, ready};
+use super::handler::{Handler, Outcome, ready};
+use super::key_set::{Access, Indirect, Keys};
 use super::{Context, check};
 use crate::api::*;
 use crate::structures::hyperloglog::{Estimate, Sketch, overlap, union_count};
@@ -22,7 +23,7 @@ impl Handler for HyperLogLogServiceAddRequest {
     type Response = HyperLogLogServiceAddResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn ttl(&self) -> Option<(&str, Duration)> {
@@ -40,7 +41,7 @@ impl Handler for HyperLogLogServiceCountRequest {
     type Response = HyperLogLogServiceCountResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys)
+        Keys::read_all("keys", &self.keys)
     }
 
     fn check(&self) -> Result<()> {
@@ -48,7 +49,8 @@ impl Handler for HyperLogLogServiceCountRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (sketches, is_union) = (sketches(context, &self.keys)?, self.keys.len() > 1);
+        let sketches = sketches(context, &self.keys)?;
+        let is_union = self.keys.len() > 1;
         Ok(Outcome::deferred(sketches.len() > SHORT_UNION_SKETCHES, move || {
             let count = match &sketches[..] {
                 [only] if !is_union => only.count(),
@@ -73,7 +75,7 @@ impl Handler for CountEachRequest {
     type Response = CountEachResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys)
+        Keys::read_all("keys", &self.keys)
     }
 
     fn check(&self) -> Result<()> {
@@ -85,7 +87,8 @@ impl Handler for CountEachRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (keys, sketches) = (self.keys.clone(), each_sketch(context, &self.keys)?);
+        let keys = self.keys.clone();
+        let sketches = each_sketch(context, &self.keys)?;
         let count = |(key, sketch): (String, Sketch)| {
             let Estimate { count, lower, upper } = Estimate::around(sketch.count());
             KeyCount { key, count: Some(count), lower: Some(lower), upper: Some(upper) }
@@ -100,7 +103,7 @@ impl Handler for OverlapRequest {
     type Response = OverlapResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys)
+        Keys::read_all("keys", &self.keys)
     }
 
     fn check(&self) -> Result<()> {
@@ -126,7 +129,12 @@ impl Handler for MergeRequest {
     type Response = MergeResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys).only_read().and("destination", &self.destination)
+        Keys::read_all("keys", &self.keys).and(
+            "destination",
+            [&self.destination],
+            Access::Write,
+            Indirect::None,
+        )
     }
 
     fn ttl(&self) -> Option<(&str, Duration)> {

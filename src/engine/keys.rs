@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::handler::{Effort, Handler, Keys, Outcome, ready};
+use super::handler::{Effort, Handler, Outcome, ready};
+use super::key_set::{Access, Indirect, Keys};
 use super::shard::Object;
 use super::value::Value;
 use super::{Context, check};
@@ -29,8 +30,10 @@ pub(super) fn no_such_key(key: &str) -> Error {
 impl Handler for KeyServiceDeleteRequest {
     type Response = KeyServiceDeleteResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys)
+        Keys::default().and("keys", &self.keys, Access::Write, Indirect::Fences)
     }
 
     fn check(&self) -> Result<()> {
@@ -47,7 +50,7 @@ impl Handler for ExistsRequest {
     type Response = ExistsResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys)
+        Keys::read_all("keys", &self.keys)
     }
 
     fn check(&self) -> Result<()> {
@@ -64,7 +67,7 @@ impl Handler for TypeRequest {
     type Response = TypeResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -76,8 +79,15 @@ impl Handler for TypeRequest {
 impl Handler for RenameRequest {
     type Response = RenameResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key).and("destination", &self.destination)
+        Keys::write(&self.key, Indirect::All).and(
+            "destination",
+            [&self.destination],
+            Access::Write,
+            Indirect::Fences,
+        )
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -94,7 +104,12 @@ impl Handler for CopyRequest {
     type Response = CopyResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key).only_read().and("destination", &self.destination)
+        Keys::default().and("key", [&self.key], Access::Read, Indirect::All).and(
+            "destination",
+            [&self.destination],
+            Access::Write,
+            Indirect::Fences,
+        )
     }
 
     fn amplifies(&self) -> bool {
@@ -111,7 +126,8 @@ impl Handler for CopyRequest {
             return ready(CopyResponse { copied: Some(false) });
         };
         context.grow(|| source.value.nominal_bytes())?;
-        let (value, deadline_ms) = (source.value.duplicate(), source.deadline_ms());
+        let value = source.value.duplicate();
+        let deadline_ms = source.deadline_ms();
         context.put(&self.destination, value);
         context.set_deadline(&self.destination, deadline_ms);
         ready(CopyResponse { copied: Some(true) })
@@ -130,8 +146,10 @@ impl ExpireRequest {
 impl Handler for ExpireRequest {
     type Response = ExpireResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::Fences)
     }
 
     fn check(&self) -> Result<()> {
@@ -156,7 +174,7 @@ impl Handler for TtlRequest {
     type Response = TtlResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -173,8 +191,10 @@ impl Handler for TtlRequest {
 impl Handler for PersistRequest {
     type Response = PersistResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::Fences)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -190,7 +210,7 @@ impl Handler for KeyServiceScanRequest {
     type Response = KeyServiceScanResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::everything()
+        Keys::everything(Access::Read)
     }
 
     fn check(&self) -> Result<()> {
@@ -231,7 +251,7 @@ impl Handler for KeyServiceCountRequest {
     type Response = KeyServiceCountResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::everything()
+        Keys::everything(Access::Read)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -247,8 +267,10 @@ impl Handler for KeyServiceCountRequest {
 impl Handler for FlushRequest {
     type Response = FlushResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::everything()
+        Keys::everything(Access::Write)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

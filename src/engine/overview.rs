@@ -9,7 +9,7 @@ use prost::Message;
 use super::shard::{Object, Shard};
 use super::stream::info::{consumer_info, group_info};
 use super::value::Value;
-use super::{Engine, Keys, Patience};
+use super::{Engine, Keys, MayBlock};
 use crate::api::*;
 
 const KEYS_MAX: u32 = 100;
@@ -104,7 +104,8 @@ impl Engine {
         now_ms: u64,
         shows: &impl Fn(&str) -> bool,
     ) {
-        let (mut slowest, mut seen) = (Top::<[CompactString; 2]>(BinaryHeap::new(), count), 0);
+        let mut slowest = Top::<[CompactString; 2]>(BinaryHeap::new(), count);
+        let mut seen = 0;
         self.walk(
             |it, from| Box::new(it.grouped_from(from)),
             usize::MAX,
@@ -132,7 +133,7 @@ impl Engine {
     }
 
     fn group_overview(&self, key: &str, name: &str, now_ms: u64) -> Option<GroupOverview> {
-        let overview = self.inspect(&Keys::one(key), Patience::Unlimited, |context| {
+        let overview = self.inspect(&Keys::read(key), MayBlock::Yes, |context| {
             let stream = context.stream(key).ok()??;
             let group = stream.groups().get(name)?;
             let oldest = group.pending().first_from(Default::default());

@@ -2,17 +2,18 @@
 
 use smallvec::SmallVec;
 
-use super::context::Access;
-use super::handler::{Effort, Handler, Keys, Outcome};
+use super::context::Locked;
+use super::handler::{Effort, Handler, Outcome};
+use super::key_set::Keys;
 use super::shard::{Object, Shard};
 use super::{Context, Engine};
 use crate::api::Result;
 
-/// Whether the calling thread may be held up.
+/// Whether the calling thread may wait for a lock or the disk, or do long work.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Patience {
-    None,
-    Unlimited,
+pub enum MayBlock {
+    No,
+    Yes,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -30,20 +31,20 @@ impl Engine {
         handler: &H,
         clock_ms: u64,
         reply_bytes: u64,
-        patience: Patience,
+        may_block: MayBlock,
     ) -> Result<Result<Outcome<H::Response>>, Unready> {
         let keys = handler.keys();
-        if patience == Patience::Unlimited {
+        if may_block == MayBlock::Yes {
             let effort =
-                self.view(&keys, Some(clock_ms), reply_bytes, patience, |it| handler.effort(it))?;
+                self.view(&keys, Some(clock_ms), reply_bytes, may_block, |it| handler.effort(it))?;
             if let Effort::Cold(blocks) = effort
                 && let Err(error) = blocks.iter().try_for_each(|block| block.directory().map(drop))
             {
                 return Ok(Err(error.into()));
             }
         }
-        self.view(&keys, Some(clock_ms), reply_bytes, patience, |context| {
-            if patience == Patience::None && !matches!(handler.effort(context), Effort::Short) {
+        self.view(&keys, Some(clock_ms), reply_bytes, may_block, |context| {
+            if may_block == MayBlock::No && !matches!(handler.effort(context), Effort::Short) {
                 return Err(Unready::WouldWait);
             }
             Ok(handler.run(context))
@@ -54,10 +55,10 @@ impl Engine {
     pub fn inspect<T>(
         &self,
         keys: &Keys,
-        patience: Patience,
+        may_block: MayBlock,
         look: impl FnOnce(&Context) -> T,
     ) -> Result<T, Unready> {
-        self.view(keys, None, 0, patience, |context| look(context))
+        self.view(keys, None, 0, may_block, |context| look(context))
     }
 
     fn view<T>(
@@ -65,12 +66,12 @@ impl Engine {
         keys: &Keys,
         clock_ms: Option<u64>,
         reply_bytes: u64,
-        patience: Patience,
+        may_block: MayBlock,
         look: impl FnOnce(&mut Context) -> T,
     ) -> Result<T, Unready> {
-        let lock = |number: usize| match patience {
-            Patience::None => Some((number, self.shards[number].try_read()?)),
-            Patience::Unlimited => Some((number, self.shards[number].read())),
+        let lock = |number: usize| match may_block {
+            MayBlock::No => Some((number, self.shards[number].try_read()?)),
+            MayBlock::Yes => Some((number, self.shards[number].read())),
         };
         let guards: Option<SmallVec<[_; 2]>> = self.shards_of(keys).into_iter().map(lock).collect();
         let guards = guards.ok_or(Unready::WouldWait)?;
@@ -83,8 +84,8 @@ impl Engine {
         {
             return Err(Unready::Overdue);
         }
-        let shards = guards.iter().map(|(number, shard)| (*number, Access::Shared(shard)));
-        Ok(look(&mut Context::new(self, shards, now_ms, reply_bytes)))
+        let shards = guards.iter().map(|(number, shard)| (*number, Locked::Shared(shard)));
+        Ok(look(&mut Context::new(self, shards, keys, &[], now_ms, reply_bytes)))
     }
 }
 
@@ -98,6 +99,6 @@ fn has_overdue(shard: &Shard, keys: &Keys, log_ms: u64, now_ms: u64) -> bool {
         object.deadline_ms().is_some_and(is_overdue)
             || object.value.member_expiry_ms().is_some_and(|ms| ms <= now_ms)
     };
-    keys.is_everything() && shard.deadline_from(log_ms + 1).is_some_and(is_overdue)
+    keys.access_to_everything().is_some() && shard.deadline_from(log_ms + 1).is_some_and(is_overdue)
         || keys.iter().filter_map(|key| shard.get(key)).any(is_late)
 }

@@ -3,8 +3,8 @@
 //! **Layout.** A queue in the order of the log, and a table from ID to sequence number. Replies
 //! are compressed, since most of their bytes are entry IDs that differ in a digit or two.
 //!
-//! **Invariants.** Replies are forgotten only between records, oldest first, by limits that the
-//! record carries. Errors are not remembered: they changed nothing, so a repeat may try again.
+//! **Invariants.** Replies are forgotten only between records, oldest first, as the record says.
+//! Their size only guides the node that builds a record. Errors are not remembered: they changed nothing, so a repeat may try again.
 //!
 //! **Costs.** O(1) for a request, which takes about 160 bytes besides its ID and reply.
 
@@ -15,11 +15,10 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use prost::Message;
 
-use super::dispatch::Answer;
-use super::handler::Outcome;
-use crate::api::internal::{Envelope, Proposal, RequestRow};
+use super::answer::Answer;
 use crate::api::reply::Response;
 use crate::api::{ExecuteResponse, Quoted, Reason, Result};
+use crate::format::{Proposal, ReplyId, RequestRow, WindowCut};
 
 const ROW_BYTES: u64 = 160;
 
@@ -41,9 +40,8 @@ pub struct RequestChanges {
 
 impl RequestWindow {
     /// The first reply, if the proposal's ID is in the window.
-    pub fn recall(&self, proposal: &Proposal) -> Option<Result<Outcome<Answer>>> {
-        let sequence = self.sequence_by_id.get(proposal.request_id.as_str())?;
-        let row = &self.rows[(sequence - self.first_sequence) as usize];
+    pub fn recall(&self, proposal: &Proposal) -> Option<Result<Answer>> {
+        let (_, row) = self.find(&proposal.request_id)?;
         if row.fingerprint != proposal.fingerprint {
             let id = Quoted(&proposal.request_id);
             let message = format!("request_id {id} was already used for a different request");
@@ -51,7 +49,7 @@ impl RequestWindow {
         }
         let encoded = lz4_flex::decompress_size_prepended(&row.reply).expect("we compressed it");
         let reply = ExecuteResponse::decode(&encoded[..]).expect("we encoded it");
-        Some(Ok(Outcome::Ready(Answer::Many(reply))))
+        Some(Ok(Answer::Many(reply)))
     }
 
     /// Keeps a first reply, and hands it back.
@@ -74,10 +72,28 @@ impl RequestWindow {
         Answer::Many(reply)
     }
 
-    pub fn forget_old(&mut self, limits: &Envelope, time_ms: u64) {
+    /// The last reply that must go for the rest to fit this size.
+    pub fn excess(&self, bytes_max: u64) -> Option<ReplyId> {
+        let mut bytes = self.bytes;
+        let is_excess = |row: &&Arc<RequestRow>| {
+            let is_over = bytes > bytes_max;
+            bytes -= weight(row);
+            is_over
+        };
+        let last = self.rows.iter().take_while(is_excess).last()?;
+        Some(ReplyId { request_id: last.request_id.clone(), time_ms: last.time_ms })
+    }
+
+    pub fn forget(&mut self, cut: WindowCut, time_ms: u64) {
+        // The reply may be gone already, and its ID in use again.
+        let last_to_go = cut.through.and_then(|id| {
+            let (sequence, row) = self.find(&id.request_id)?;
+            (row.time_ms == id.time_ms).then_some(sequence)
+        });
         while let Some(oldest) = self.rows.front()
-            && (time_ms - oldest.time_ms > limits.request_window_ms
-                || self.bytes > limits.request_window_bytes)
+            && (last_to_go >= Some(self.first_sequence)
+                || cut.older_than_ms.is_some_and(|age_ms| time_ms - oldest.time_ms > age_ms)
+                || cut.over_bytes.is_some_and(|bytes| self.bytes > bytes))
         {
             self.bytes -= weight(oldest);
             self.sequence_by_id.remove(oldest.request_id.as_str());
@@ -99,10 +115,17 @@ impl RequestWindow {
     /// Puts back a saved reply. Returns false unless it follows the one before.
     pub fn restore(&mut self, sequence: u64, row: &RequestRow) -> bool {
         if self.rows.is_empty() {
-            (self.first_sequence, self.saved) = (sequence, sequence..sequence);
+            self.first_sequence = sequence;
+            self.saved = sequence..sequence;
         }
         self.push(row.clone());
         std::mem::replace(&mut self.saved.end, sequence + 1) == sequence
+    }
+
+    /// The reply to a request, and its sequence number.
+    fn find(&self, request_id: &str) -> Option<(u64, &RequestRow)> {
+        let sequence = *self.sequence_by_id.get(request_id)?;
+        Some((sequence, &self.rows[(sequence - self.first_sequence) as usize]))
     }
 
     fn push(&mut self, row: RequestRow) {

@@ -2,7 +2,7 @@
 //!
 //! **Layout.** One B-tree of objects, ordered by a hash of the key. It never stops to rehash, and
 //! the hash serves as SCAN's cursor, which so needs no state and outlives restarts. A second
-//! B-tree orders the keys that expire by their deadlines, and a third those that have chores.
+//! B-tree orders the keys that expire by their deadlines, and a third those that have timers.
 //!
 //! **Invariants.** An object that has expired may still be here; callers look at its deadline.
 //! Every object changed since the last checkpoint is in `dirty`, and every saved one that has
@@ -35,8 +35,8 @@ pub struct Object {
     pub value: Value,
     key: CompactString,
     deadline_ms: Option<u64>,
-    /// Where the object stands in `chores`.
-    chore_ms: Option<u64>,
+    /// Where the object stands in `timers`.
+    timer_ms: Option<u64>,
     id: u64,
     /// What the object last added to the engine's memory estimate.
     counted_bytes: usize,
@@ -53,7 +53,7 @@ impl Object {
             value,
             key: CompactString::default(),
             deadline_ms: None,
-            chore_ms: None,
+            timer_ms: None,
             id,
             counted_bytes: 0,
             is_touched: false,
@@ -79,17 +79,17 @@ impl Object {
         self.deadline_ms.is_none_or(|deadline| deadline > time_ms)
     }
 
-    fn file_groups(&mut self, handle: Handle, grouped: &mut BTreeSet<Handle>) {
+    fn index_groups(&mut self, handle: Handle, grouped: &mut BTreeSet<Handle>) {
         if !self.has_groups && matches!(&self.value, Value::Stream(it) if it.groups().count() > 0) {
             self.has_groups = grouped.insert(handle);
         }
     }
 
-    fn file_chore(&mut self, due_ms: Option<u64>, chores: &mut BTreeSet<(u64, CompactString)>) {
-        if self.chore_ms != due_ms {
-            std::mem::replace(&mut self.chore_ms, due_ms)
-                .map(|ms| chores.remove(&(ms, self.key.clone())));
-            chores.extend(due_ms.map(|ms| (ms, self.key.clone())));
+    fn index_timer(&mut self, due_ms: Option<u64>, timers: &mut BTreeSet<(u64, CompactString)>) {
+        if self.timer_ms != due_ms {
+            std::mem::replace(&mut self.timer_ms, due_ms)
+                .map(|ms| timers.remove(&(ms, self.key.clone())));
+            timers.extend(due_ms.map(|ms| (ms, self.key.clone())));
         }
     }
 }
@@ -106,7 +106,7 @@ pub struct Touched {
 pub struct Shard {
     objects: BTreeMap<Handle, Box<Object>>,
     deadlines: BTreeSet<(u64, Handle)>,
-    chores: BTreeSet<(u64, CompactString)>,
+    timers: BTreeSet<(u64, CompactString)>,
     /// The streams that have had a group, so that metrics need not look at every key.
     grouped: BTreeSet<Handle>,
     dirty: BTreeSet<Handle>,
@@ -143,7 +143,9 @@ impl Shard {
         let handle = (key_hash(key), object.id);
         self.deadlines.extend(object.deadline_ms.map(|ms| (ms, handle)));
         self.touched.push(handle);
-        (object.key, object.is_touched, object.is_dirty) = (key.into(), true, false);
+        object.key = key.into();
+        object.is_touched = true;
+        object.is_dirty = false;
         self.objects.insert(handle, object);
     }
 
@@ -199,13 +201,13 @@ impl Shard {
         Some(self.deadlines.range((time_ms, (0, 0))..).next()?.0)
     }
 
-    pub fn first_chore(&self) -> Option<(u64, CompactString)> {
-        self.chores.first().cloned()
+    pub fn first_timer(&self) -> Option<(u64, CompactString)> {
+        self.timers.first().cloned()
     }
 
-    /// The earliest deadline or chore.
+    /// The earliest deadline or timer.
     pub fn next_due_ms(&self) -> Option<u64> {
-        self.deadline_from(0).into_iter().chain(self.chores.first().map(|it| it.0)).min()
+        self.deadline_from(0).into_iter().chain(self.timers.first().map(|it| it.0)).min()
     }
 
     /// Frees up to `limit` of the objects that have expired.
@@ -229,15 +231,16 @@ impl Shard {
                 continue;
             };
             object.is_touched = false;
-            object.file_groups(handle, &mut self.grouped);
-            object.file_chore(object.value.next_due_ms(), &mut self.chores);
+            object.index_groups(handle, &mut self.grouped);
+            object.index_timer(object.value.next_due_ms(), &mut self.timers);
             if !std::mem::replace(&mut object.is_dirty, true) {
                 self.dirty.insert(handle);
             }
             let bytes = OBJECT_BYTES + object.key.len() + object.value.heap_bytes();
             growth += bytes as i64 - std::mem::replace(&mut object.counted_bytes, bytes) as i64;
             if let Value::Stream(stream) = &object.value {
-                let (key, marks) = (object.key.clone(), Some(stream.marks()));
+                let key = object.key.clone();
+                let marks = Some(stream.marks());
                 streams.push(Touched { key, marks });
             }
         }
@@ -248,7 +251,8 @@ impl Shard {
     pub fn take_dirty(&mut self, mut save: impl FnMut(&mut Object)) -> Vec<u64> {
         for handle in std::mem::take(&mut self.dirty) {
             let object = self.objects.get_mut(&handle).expect("removal clears `dirty`");
-            (object.is_dirty, object.is_saved) = (false, true);
+            object.is_dirty = false;
+            object.is_saved = true;
             save(object);
         }
         std::mem::take(&mut self.removed)
@@ -263,10 +267,12 @@ impl Shard {
     ) -> usize {
         let handle = (key_hash(key), object.id);
         let bytes = OBJECT_BYTES + key.len() + object.value.heap_bytes();
-        (object.key, object.deadline_ms) = (key.into(), deadline_ms);
-        (object.counted_bytes, object.is_saved) = (bytes, true);
-        object.file_groups(handle, &mut self.grouped);
-        object.file_chore(object.value.next_due_ms(), &mut self.chores);
+        object.key = key.into();
+        object.deadline_ms = deadline_ms;
+        object.counted_bytes = bytes;
+        object.is_saved = true;
+        object.index_groups(handle, &mut self.grouped);
+        object.index_timer(object.value.next_due_ms(), &mut self.timers);
         self.deadlines.extend(deadline_ms.map(|ms| (ms, handle)));
         self.objects.insert(handle, object);
         bytes
@@ -281,7 +287,7 @@ impl Shard {
         if std::mem::take(&mut object.has_groups) {
             self.grouped.remove(&handle);
         }
-        object.file_chore(None, &mut self.chores);
+        object.index_timer(None, &mut self.timers);
         self.freed_bytes += std::mem::take(&mut object.counted_bytes);
         if matches!(object.value, Value::Stream(_)) {
             self.vanished_streams.push(object.key.clone());

@@ -65,7 +65,9 @@ impl Value {
             KeyType::Stream => "a stream",
             KeyType::Unspecified => "nothing",
         };
-        let (key, found, wanted) = (Quoted(key), describe(self.key_type()), describe(wanted));
+        let key = Quoted(key);
+        let found = describe(self.key_type());
+        let wanted = describe(wanted);
         Reason::WrongType.error(format!("key {key} holds {found}, not {wanted}"))
     }
 
@@ -90,13 +92,12 @@ impl Value {
         }
     }
 
-    /// When a member expires. Unlike other chores, that must never be seen to be late.
+    /// When a member expires. Unlike other timers, that must never be seen to be late.
     pub fn member_expiry_ms(&self) -> Option<u64> {
         if let Self::Geo(set) = self { Some(set.first_to_expire()?.0) } else { None }
     }
 
-    /// The keys that a write to this one can append to.
-    pub fn links(&self) -> impl Iterator<Item = &CompactString> {
+    pub fn fence_streams(&self) -> impl Iterator<Item = &CompactString> {
         let set = if let Self::Geo(set) = self { Some(set) } else { None };
         set.into_iter().flat_map(|set| set.fences().stream_keys())
     }

@@ -1,6 +1,7 @@
 //! What happens around every call: its token, size, deadline, span and count.
 
 use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,16 +12,20 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Incoming;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::{Code, Status};
-use tower_service::Service;
+use tower::Service;
 use tracing::Instrument;
 
 use super::reply::{Reply, past_deadline};
+use super::router::{Health, routes};
+use super::services::LocalReads;
 use super::traces::Traces;
 use crate::access::Credential;
 use crate::api::{self, Error, REQUEST_BYTES_MAX, schema};
+use crate::net::{Connection, serve_http2};
 use crate::node::{Charge, Node};
 
 /// About what a call takes besides its message, and a piece of a message besides its bytes.
@@ -30,9 +35,9 @@ const PIECE_BYTES: u64 = 64;
 const PREFIX_BYTES: usize = 5;
 
 pub struct Edge {
-    pub node: Arc<Node>,
-    pub routes: Routes,
-    pub traces: Traces,
+    node: Arc<Node>,
+    routes: Routes,
+    traces: Traces,
 }
 
 /// The token in an `authorization` header.
@@ -45,10 +50,6 @@ pub fn credential(headers: &HeaderMap) -> Credential {
         _ => Credential::default(),
     }
 }
-
-/// Marks a call that has opted out of linearizable reads.
-#[derive(Clone)]
-pub struct LocalReads;
 
 fn reads_locally(headers: &HeaderMap) -> api::Result<bool> {
     match headers.get("fourfold-read").map(|value| value.as_bytes().trim_ascii()) {
@@ -76,21 +77,37 @@ fn deadline(headers: &HeaderMap, now: Instant) -> Option<Instant> {
 }
 
 impl Edge {
-    pub async fn answer(
+    pub fn new(node: Arc<Node>, traces: Traces) -> (Arc<Self>, Health) {
+        let (routes, health) = routes(node.clone());
+        (Arc::new(Self { node, routes, traces }), health)
+    }
+
+    /// Answers a connection's calls. If `admission` is an error, that is every answer.
+    pub async fn serve(
+        self: Arc<Self>,
+        connection: Connection,
+        admission: api::Result<()>,
+        closing: CancellationToken,
+    ) -> io::Result<()> {
+        serve_http2(connection, closing, |request| self.clone().answer(request, admission.clone()))
+            .await
+    }
+
+    async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
         admission: api::Result<()>,
     ) -> Result<Response<Reply>, Infallible> {
         let started = Instant::now();
-        let (rpc, deadline) =
-            (schema::rpc_name(request.uri().path()), deadline(request.headers(), started));
+        let rpc = schema::rpc_name(request.uri().path());
+        let deadline = deadline(request.headers(), started);
         let trace = rpc.and_then(|rpc| self.traces.start(rpc, request.headers()));
         let log_span = trace.as_ref().map_or_else(tracing::Span::none, |it| it.log_span.clone());
 
         let answered = async {
             admission?;
             match rpc {
-                Some(_) => self.serve(request).await,
+                Some(_) => self.dispatch(request).await,
                 // Health and reflection are open to all, and show no data.
                 None => Ok(self
                     .routes
@@ -120,9 +137,9 @@ impl Edge {
         Ok(response.map(|body| Reply::new(body, deadline, self.node.replies.clone())))
     }
 
-    async fn serve(&self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
+    async fn dispatch(&self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
         let (mut head, body) = request.into_parts();
-        // A stranger is turned away before any of the message is kept.
+        // A caller with no valid token is refused before any of the message is kept.
         let gate = &self.node.settings().gate;
         if !gate.is_open() {
             let credential = credential(&head.headers);
@@ -141,8 +158,10 @@ impl Edge {
     /// Every RPC of ours takes one message.
     async fn receive(&self, mut body: Incoming) -> Result<(Vec<Bytes>, Charge), Status> {
         let budget = &self.node.requests;
-        let (mut pieces, mut len, mut charge) = (Vec::new(), 0, budget.charge(CALL_BYTES));
-        budget.admit(0)?;
+        let mut pieces = Vec::new();
+        let mut len = 0;
+        let mut charge = budget.charge(CALL_BYTES);
+        budget.check(0)?;
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| Status::cancelled(error.to_string()))?;
             let Ok(piece) = frame.into_data() else { continue };
@@ -162,7 +181,7 @@ impl Edge {
             pieces.push(piece);
             let bytes = len as u64 + PIECE_BYTES * pieces.len() as u64;
             charge.set(CALL_BYTES + bytes);
-            budget.admit(bytes)?;
+            budget.check(bytes)?;
         }
         Ok((pieces, charge))
     }

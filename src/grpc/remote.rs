@@ -5,17 +5,13 @@ use prost::{Message, Name};
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
-use super::Codec;
-use super::connection::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::*;
-use crate::net::ClientTls;
-
-const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+use crate::net::{self, ClientTls};
 
 #[derive(Clone)]
 pub struct Remote {
@@ -30,39 +26,18 @@ pub struct Dial {
     pub token: Option<String>,
 }
 
-pub(super) fn url(address: &str, is_secure: bool) -> String {
-    match (address.contains("://"), is_secure) {
-        (true, _) => address.into(),
-        (false, true) => format!("https://{address}"),
-        (false, false) => format!("http://{address}"),
-    }
-}
-
-pub fn endpoint(address: &str, tls: Option<&ClientTls>) -> anyhow::Result<Endpoint> {
-    let url = url(address, tls.is_some());
-    let endpoint = Endpoint::from_shared(url.clone())?
-        .connect_timeout(CONNECT_TIMEOUT)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-    if !url.starts_with("https://") {
-        anyhow::ensure!(tls.is_none(), "certificates were given, and the URL is not https");
-        return Ok(endpoint);
-    }
-    Ok(endpoint.tls_config(tls.cloned().unwrap_or_default().load()?)?)
-}
-
-fn path(rpc: impl std::fmt::Display) -> PathAndQuery {
+fn path(rpc: &str) -> PathAndQuery {
     format!("/fourfold.v1.{rpc}").try_into().expect("an RPC's name is ASCII")
 }
 
 macro_rules! execute {
-    ($($kind:ident $variant:ident($request:ident) -> $response:ident;)*) => {
+    ($($rpc:literal $variant:ident($request:ident) -> $response:ident [$($id:ident)?];)*) => {
         impl Remote {
             /// Makes the command's own call.
             pub async fn execute(&self, command: Command) -> Result<Response> {
-                match command.rpc().zip(command.request) {
-                    $(Some((rpc, Request::$variant(request))) => {
-                        Box::pin(self.unary(rpc, request)).await.map(Response::$variant)
+                match command.request {
+                    $(Some(Request::$variant(request)) => {
+                        Box::pin(self.unary($rpc, request)).await.map(Response::$variant)
                     })*
                     None => Err(Error::invalid("request", "is required")),
                 }
@@ -79,7 +54,8 @@ impl Remote {
         let mut authorization: Option<AsciiMetadataValue> =
             header.transpose().context("the token is not ASCII text")?;
         authorization.iter_mut().for_each(|header| header.set_sensitive(true));
-        let connect = async { Ok(endpoint(address, dial.tls.as_ref())?.connect().await?) };
+        let connect =
+            async { Ok(net::connect(&net::endpoint(address, dial.tls.as_ref())?).await?) };
         let channel = connect.await.map_err(|error: anyhow::Error| root_cause(&*error));
         Ok(Self {
             channel: channel.with_context(|| format!("cannot reach Fourfold at {address}"))?,
@@ -99,10 +75,11 @@ impl Remote {
     /// `rpc` is as short as "AdminService/Status".
     pub async fn unary<Out: Message + 'static, In: Name + Default + 'static>(
         &self,
-        rpc: impl std::fmt::Display,
+        rpc: &str,
         request: Out,
     ) -> Result<In> {
-        let (path, request) = (path(rpc), self.request(request));
+        let path = path(rpc);
+        let request = self.request(request);
         Ok(self.ready().await?.unary(request, path, Codec::default()).await?.into_inner())
     }
 
@@ -111,7 +88,8 @@ impl Remote {
         rpc: &str,
         request: Out,
     ) -> Result<Streaming<In>> {
-        let (path, request) = (path(rpc), self.request(request));
+        let path = path(rpc);
+        let request = self.request(request);
         Ok(self
             .ready()
             .await?

@@ -73,7 +73,8 @@ impl http_body::Body for Reply {
                     .poll(context)
             );
         }
-        (self.body, self.deadline) = (Body::empty(), None);
+        self.body = Body::empty();
+        self.deadline = None;
         let mut trailers = HeaderMap::new();
         Poll::Ready(Some(
             past_deadline().add_header(&mut trailers).map(|()| Frame::trailers(trailers)),

@@ -3,18 +3,21 @@
 use futures_util::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
-use super::edge::LocalReads;
 use crate::api::*;
 use crate::node::Caller;
 
-pub type Answered<T> = Result<Response<T>, Status>;
+type Answered<T> = Result<Response<T>, Status>;
 type Frames<T> = BoxStream<'static, Result<T, Status>>;
 
-pub struct Front {
+/// Marks a call that has opted out of linearizable reads.
+#[derive(Clone)]
+pub struct LocalReads;
+
+pub struct Services {
     pub caller: Caller,
 }
 
-impl Front {
+impl Services {
     /// The message, and who sent it.
     fn open<T>(&self, request: Request<T>) -> (Caller, T) {
         let mut caller = self.caller.clone();
@@ -30,139 +33,63 @@ fn frames<T: 'static>(
     Ok(Response::new(frames.err_into().boxed()))
 }
 
-/// Implements a service whose unary calls are commands. Its streaming calls follow in full.
-macro_rules! service {
-    ($service:path { $($method:ident($request:ty),)* } $($streaming:tt)*) => {
+/// A request that is answered with a stream.
+pub trait Subscription {
+    type Frame;
+
+    async fn start(self, caller: Caller) -> Answered<Frames<Self::Frame>>;
+}
+
+impl Subscription for ExportRequest {
+    type Frame = ExportResponse;
+
+    async fn start(self, caller: Caller) -> Answered<Frames<Self::Frame>> {
+        frames(caller.export(self).await?)
+    }
+}
+
+impl Subscription for ReadRequest {
+    type Frame = ReadResponse;
+
+    async fn start(self, caller: Caller) -> Answered<Frames<Self::Frame>> {
+        frames(caller.subscribe(self).await?)
+    }
+}
+
+impl Subscription for ReadGroupRequest {
+    type Frame = ReadGroupResponse;
+
+    async fn start(self, caller: Caller) -> Answered<Frames<Self::Frame>> {
+        frames(caller.subscribe_group(self).await?)
+    }
+}
+
+/// Implements the services whose unary calls are commands.
+macro_rules! implement {
+    ($($module:ident::$service:ident $server:ident
+        [$($unary:ident($command:ident),)*]
+        [$($streaming:ident($subscription:ident) -> $stream:ident,)*]
+    )*) => {$(
         #[tonic::async_trait]
-        impl $service for Front {
-            $(async fn $method(&self, request: Request<$request>) -> Answered<<$request as Call>::Response> {
+        impl $module::$service for Services {
+            $(async fn $unary(&self, request: Request<$command>) -> Answered<<$command as Call>::Response> {
                 let (caller, request) = self.open(request);
                 Ok(Response::new(caller.call(request).await?))
             })*
-            $($streaming)*
+
+            $(type $stream = Frames<<$subscription as Subscription>::Frame>;
+
+            async fn $streaming(&self, request: Request<$subscription>) -> Answered<Self::$stream> {
+                let (caller, request) = self.open(request);
+                request.start(caller).await
+            })*
         }
-    };
+    )*};
 }
-
-service! {
-    bitmap_service_server::BitmapService {
-        set_bit(SetBitRequest),
-        set_bits(SetBitsRequest),
-        get_bit(GetBitRequest),
-        get_bits(GetBitsRequest),
-        count(BitmapServiceCountRequest),
-        find(FindRequest),
-        combine(CombineRequest),
-        fields(FieldsRequest),
-        length(BitmapServiceLengthRequest),
-        get_bytes(GetBytesRequest),
-        set_bytes(SetBytesRequest),
-        write_bytes(WriteBytesRequest),
-        set_bit_range(SetBitRangeRequest),
-        list_bits(ListBitsRequest),
-        runs(RunsRequest),
-    }
-
-    type ExportStream = Frames<ExportResponse>;
-
-    async fn export(&self, request: Request<ExportRequest>) -> Answered<Self::ExportStream> {
-        let (caller, request) = self.open(request);
-        frames(caller.export(request).await?)
-    }
-}
-
-service! {
-    hyper_log_log_service_server::HyperLogLogService {
-        add(HyperLogLogServiceAddRequest),
-        count(HyperLogLogServiceCountRequest),
-        merge(MergeRequest),
-        count_each(CountEachRequest),
-        overlap(OverlapRequest),
-    }
-}
-
-service! {
-    geo_service_server::GeoService {
-        add(GeoServiceAddRequest),
-        set_scores(SetScoresRequest),
-        remove(RemoveRequest),
-        get(GetRequest),
-        distance(DistanceRequest),
-        search(SearchRequest),
-        search_store(SearchStoreRequest),
-        count(GeoServiceCountRequest),
-        list(ListRequest),
-        scan(GeoServiceScanRequest),
-        set_fences(SetFencesRequest),
-        delete_fences(DeleteFencesRequest),
-        list_fences(ListFencesRequest),
-    }
-}
-
-service! {
-    stream_service_server::StreamService {
-        add(StreamServiceAddRequest),
-        length(StreamServiceLengthRequest),
-        range(RangeRequest),
-        delete(StreamServiceDeleteRequest),
-        trim(TrimRequest),
-        set_last_id(SetLastIdRequest),
-        fetch(FetchRequest),
-        fetch_group(FetchGroupRequest),
-        create_group(CreateGroupRequest),
-        seek_group(SeekGroupRequest),
-        delete_group(DeleteGroupRequest),
-        create_consumer(CreateConsumerRequest),
-        delete_consumer(DeleteConsumerRequest),
-        ack(AckRequest),
-        ack_delete(AckDeleteRequest),
-        nack(NackRequest),
-        claim(ClaimRequest),
-        auto_claim(AutoClaimRequest),
-        pending_summary(PendingSummaryRequest),
-        list_pending(ListPendingRequest),
-        info(InfoRequest),
-        list_groups(ListGroupsRequest),
-        list_consumers(ListConsumersRequest),
-        configure(ConfigureRequest),
-        import_group(ImportGroupRequest),
-        set_group_policy(SetGroupPolicyRequest),
-        extend(ExtendRequest),
-        redrive(RedriveRequest),
-    }
-
-    type ReadStream = Frames<ReadResponse>;
-    type ReadGroupStream = Frames<ReadGroupResponse>;
-
-    async fn read(&self, request: Request<ReadRequest>) -> Answered<Self::ReadStream> {
-        let (caller, request) = self.open(request);
-        frames(caller.subscribe(request).await?)
-    }
-
-    async fn read_group(&self, request: Request<ReadGroupRequest>) -> Answered<Self::ReadGroupStream> {
-        let (caller, request) = self.open(request);
-        frames(caller.subscribe_group(request).await?)
-    }
-}
-
-service! {
-    key_service_server::KeyService {
-        delete(KeyServiceDeleteRequest),
-        exists(ExistsRequest),
-        r#type(TypeRequest),
-        rename(RenameRequest),
-        copy(CopyRequest),
-        expire(ExpireRequest),
-        ttl(TtlRequest),
-        persist(PersistRequest),
-        scan(KeyServiceScanRequest),
-        count(KeyServiceCountRequest),
-        flush(FlushRequest),
-    }
-}
+with_services!(implement);
 
 #[tonic::async_trait]
-impl batch_service_server::BatchService for Front {
+impl batch_service_server::BatchService for Services {
     async fn execute(&self, request: Request<ExecuteRequest>) -> Answered<ExecuteResponse> {
         let (caller, request) = self.open(request);
         Ok(Response::new(caller.execute_batch(request).await?))
@@ -170,18 +97,18 @@ impl batch_service_server::BatchService for Front {
 }
 
 #[tonic::async_trait]
-impl admin_service_server::AdminService for Front {
+impl admin_service_server::AdminService for Services {
     async fn status(&self, request: Request<StatusRequest>) -> Answered<StatusResponse> {
-        Ok(Response::new(self.open(request).0.status()?))
+        let (caller, _) = self.open(request);
+        Ok(Response::new(caller.status()?))
     }
 
     async fn checkpoint(
         &self,
         request: Request<CheckpointRequest>,
     ) -> Answered<CheckpointResponse> {
-        Ok(Response::new(CheckpointResponse {
-            index: Some(self.open(request).0.checkpoint().await?),
-        }))
+        let (caller, _) = self.open(request);
+        Ok(Response::new(CheckpointResponse { index: Some(caller.checkpoint().await?) }))
     }
 
     async fn overview(&self, request: Request<OverviewRequest>) -> Answered<OverviewResponse> {
@@ -192,6 +119,39 @@ impl admin_service_server::AdminService for Front {
     type BackupStream = Frames<BackupResponse>;
 
     async fn backup(&self, request: Request<BackupRequest>) -> Answered<Self::BackupStream> {
-        frames(self.open(request).0.backup().await?)
+        let (caller, _) = self.open(request);
+        frames(caller.backup().await?)
+    }
+}
+
+#[tonic::async_trait]
+impl cluster_service_server::ClusterService for Services {
+    async fn get_cluster(
+        &self,
+        request: Request<GetClusterRequest>,
+    ) -> Answered<GetClusterResponse> {
+        let (caller, _) = self.open(request);
+        Ok(Response::new(caller.cluster().await?))
+    }
+
+    async fn add_node(&self, request: Request<AddNodeRequest>) -> Answered<AddNodeResponse> {
+        let (caller, request) = self.open(request);
+        Ok(Response::new(caller.add_node(request).await?))
+    }
+
+    async fn remove_node(
+        &self,
+        request: Request<RemoveNodeRequest>,
+    ) -> Answered<RemoveNodeResponse> {
+        let (caller, request) = self.open(request);
+        Ok(Response::new(caller.remove_node(request).await?))
+    }
+
+    async fn transfer_leadership(
+        &self,
+        request: Request<TransferLeadershipRequest>,
+    ) -> Answered<TransferLeadershipResponse> {
+        let (caller, request) = self.open(request);
+        Ok(Response::new(caller.transfer_leadership(request).await?))
     }
 }

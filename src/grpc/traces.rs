@@ -1,15 +1,21 @@
 //! Spans for calls that carry a `traceparent`. The caller, or its mesh, has done the sampling.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use http::HeaderMap;
 use opentelemetry::KeyValue;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
 use opentelemetry::trace::{Span, SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tonic::Code;
+
+use crate::net;
+
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The default only puts trace IDs in the log.
 #[derive(Clone, Debug, Default)]
@@ -35,13 +41,12 @@ impl Extractor for Headers<'_> {
 impl Traces {
     /// Sends spans to a collector's gRPC port. Those that do not fit the SDK's queue are dropped.
     pub fn exported_to(address: &str) -> anyhow::Result<Self> {
-        let exporter = SpanExporter::builder()
-            .with_tonic()
-            .with_endpoint(super::remote::url(address, false))
-            .build();
+        let endpoint = net::endpoint(address, None).context("cannot use --otlp-endpoint")?;
+        let channel = net::connect_lazily(&endpoint.timeout(EXPORT_TIMEOUT));
+        let exporter = SpanExporter::builder().with_tonic().with_channel(channel).build()?;
         let provider = SdkTracerProvider::builder()
             .with_resource(Resource::builder().with_service_name("fourfold").build())
-            .with_batch_exporter(exporter.context("cannot use --otlp-endpoint")?);
+            .with_batch_exporter(exporter);
         Ok(Self(Some(provider.build())))
     }
 
@@ -57,7 +62,8 @@ impl Traces {
         let parent = TraceContextPropagator::new().extract(&Headers(headers));
         let ids = Some(parent.span().span_context().clone()).filter(|it| it.is_valid())?;
         let exported = self.0.as_ref().map(|provider| {
-            let (tracer, name) = (provider.tracer("fourfold"), format!("fourfold.v1.{rpc}"));
+            let tracer = provider.tracer("fourfold");
+            let name = format!("fourfold.v1.{rpc}");
             let attributes =
                 [KeyValue::new("rpc.system", "grpc"), KeyValue::new("rpc.method", name.clone())];
             tracer

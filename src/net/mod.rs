@@ -1,9 +1,13 @@
-//! What every port has in common: a limit on connections, TLS, and files that are reloaded.
+//! Connections, for clients and for peers alike.
+//!
+//! - `http2`: answering calls on one that was accepted.
+//! - `dial`, `resolver` and `tls`: making one.
 
-mod listener;
-mod reload;
+mod dial;
+mod http2;
+mod resolver;
 mod tls;
 
-pub use listener::{Connection, Listener, Seats};
-pub use reload::{failed_reloads, watch_files};
-pub use tls::{ClientTls, ServerTls};
+pub use dial::{connect, connect_lazily, endpoint};
+pub use http2::{Connection, serve_http2};
+pub use tls::{ClientTls, without_bom};

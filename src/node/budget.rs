@@ -41,11 +41,12 @@ impl Budget {
     }
 
     /// Small work may overdraw by a quarter, so that large work cannot shut it out.
-    pub fn admit(&self, bytes: u64) -> Result<()> {
+    pub fn check(&self, bytes: u64) -> Result<()> {
         if self.used() <= self.limit + if bytes <= SMALL_BYTES { self.limit / 4 } else { 0 } {
             return Ok(());
         }
-        let (kind, limit) = (self.kind, ByteSize(self.limit));
+        let kind = self.kind;
+        let limit = ByteSize(self.limit);
         Err(Reason::Overloaded
             .error(format!("{kind} in flight are over the limit of {limit}; try again soon")))
     }

@@ -3,24 +3,15 @@
 use std::slice::from_ref;
 use std::sync::Arc;
 
-use futures_util::future::OptionFuture;
 use futures_util::stream::{self, Stream};
-use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::Node;
-use super::queue::Verdict;
+use super::node::Node;
 use crate::access::Credential;
 use crate::api::command::Request;
-use crate::api::internal::Proposal;
-use crate::api::internal::proposal::Action;
 use crate::api::reply::Response;
 use crate::api::*;
-use crate::engine::{Answer, Effect, Handler, Outcome, Patience, Unready, validate};
-
-const REQUEST_ID_BYTES_MAX: usize = 256;
-const LIKELY_PAGE_BYTES: u64 = 1 << 20;
+use crate::engine::{Answer, Effect, Handler, validate};
+use crate::format::proposal::Action;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -45,7 +36,7 @@ impl Caller {
     pub fn check(&self, command: &Command) -> Result<()> {
         self.permit(from_ref(command))?;
         validate(command, self.reply_bytes)?;
-        self.node.check_room(command.effect())
+        self.node.check_quota(command.effect())
     }
 
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
@@ -75,12 +66,13 @@ impl Caller {
         &self,
         request: ExportRequest,
     ) -> Result<impl Stream<Item = Result<ExportResponse>> + use<>> {
-        let like = [GetBytesRequest { key: request.key.clone(), ..Default::default() }.into()];
-        self.permit(&like)?;
+        let equivalent =
+            [GetBytesRequest { key: request.key.clone(), ..Default::default() }.into()];
+        self.permit(&equivalent)?;
         validate(&request, self.reply_bytes)?;
-        self.node.replies.admit(self.reply_bytes)?;
+        self.node.replies.check(self.reply_bytes)?;
         let frames = stream::iter(self.read(request).await?.map(Ok));
-        Ok(self.guard(move |caller| caller.permit(&like), frames))
+        Ok(self.guard(move |caller| caller.permit(&equivalent), frames))
     }
 
     async fn execute_blocking(&self, command: Command, request_id: String) -> Result<Response> {
@@ -108,155 +100,15 @@ impl Caller {
         validate(&action, self.reply_bytes)?;
         // Even a read is logged if it has an ID, since its reply has to be remembered.
         let answer = if action.effect() == Effect::Read && request_id.is_empty() {
-            self.node.replies.admit(0)?;
+            self.node.replies.check(0)?;
             self.read(action).await?
         } else {
-            self.permit_reach(action.commands()).await?;
-            let amplifies = self.node.settings.max_memory.is_some()
-                && action.commands().iter().any(Command::amplifies);
-            // These go one at a time, or each would be promised the same free memory.
-            let turn = OptionFuture::from(amplifies.then(|| self.node.amplifying.lock())).await;
-            let growth_bytes = turn.as_ref().and_then(|_| self.node.memory_left());
-            self.propose(Proposal { growth_bytes, ..self.proposal(action, request_id)? }).await?
+            self.write(action, request_id).await?
         };
-        Ok(self.censor(answer))
+        Ok(self.hide_unreadable_keys(answer))
     }
 
     pub(super) fn page_bytes(&self) -> u64 {
         self.node.replies.page_bytes(self.reply_bytes)
-    }
-
-    /// The last chance to refuse a write that is valid.
-    pub(super) fn proposal(&self, action: Action, request_id: String) -> Result<Proposal> {
-        if request_id.len() > REQUEST_ID_BYTES_MAX {
-            let found = format!("{} bytes", request_id.len());
-            return Err(Error::too_large("request_id", found, REQUEST_ID_BYTES_MAX));
-        }
-        self.node.check_contact()?;
-        self.node.check_room(action.effect())?;
-        if action
-            .commands()
-            .iter()
-            .any(|it| matches!(it.request, Some(Request::StreamFetchGroup(_))))
-        {
-            self.node.check_room_to_deliver()?;
-        }
-        let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
-        if !request_id.is_empty() {
-            proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());
-        }
-        Ok(Proposal { request_id, reply_bytes: self.page_bytes(), ..proposal })
-    }
-
-    pub(super) async fn propose(&self, proposal: Proposal) -> Result<Answer> {
-        self.conclude(self.node.queue.admit(proposal)?.await).await
-    }
-
-    pub(super) async fn conclude(
-        &self,
-        verdict: Result<Verdict, oneshot::error::RecvError>,
-    ) -> Result<Answer> {
-        let message = "the server failed during this write, which may or may not have been made";
-        self.finish(verdict.map_err(|_| Reason::OutcomeUnknown.error(message))??).await
-    }
-
-    /// Runs a read that is known to be valid: on this thread if it is quick.
-    pub(super) async fn read<H: Handler + Send + 'static>(
-        &self,
-        mut handler: H,
-    ) -> Result<H::Response> {
-        let (node, reply_bytes) = (&self.node, self.page_bytes());
-        node.check_health()?;
-        self.barrier().await?;
-        let mut clock_ms = node.settings.clock.now_ms();
-        loop {
-            let attempt = node.engine.read(&handler, clock_ms, reply_bytes, Patience::None);
-            match attempt {
-                Ok(Ok(outcome)) if outcome.is_slow() => {
-                    let turn = self.turn_to_read().await?;
-                    return self.build(turn, |_| outcome.finish()).await;
-                }
-                Ok(outcome) => return outcome?.finish(),
-                Err(Unready::Overdue) => {}
-                Err(Unready::WouldWait) => {
-                    let turn = self.turn_to_read().await?;
-                    let patiently = move |node: &Node| {
-                        let read =
-                            node.engine.read(&handler, clock_ms, reply_bytes, Patience::Unlimited);
-                        read.map(|outcome| outcome?.finish()).map_err(|_| handler)
-                    };
-                    match self.build(turn, patiently).await {
-                        Ok(response) => return response,
-                        Err(overdue) => handler = overdue,
-                    }
-                }
-            }
-            // Only the log expires a key. Its time is then recent enough to read at.
-            match node.queue.tick().await {
-                Err(error) if self.reads_locally && error.reason == Reason::NoQuorum => {}
-                ticked => ticked?,
-            }
-            clock_ms = 0;
-        }
-    }
-
-    /// Waits until this node has every write that was acknowledged by any.
-    pub(super) async fn barrier(&self) -> Result<()> {
-        match &self.node.replica {
-            Some(replica) if !self.reads_locally => Box::pin(replica.contact.barrier()).await,
-            _ => Ok(()),
-        }
-    }
-
-    async fn finish<T: Send + 'static>(&self, outcome: Outcome<T>) -> Result<T> {
-        if outcome.is_slow() {
-            self.build(self.turn().await, |_| outcome.finish()).await
-        } else {
-            outcome.finish()
-        }
-    }
-
-    /// A reply with no pages can take several times its limit while it is made, and its size is not
-    /// known beforehand. So only a few are made at once.
-    async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        let turn = (self.reply_bytes > LIKELY_PAGE_BYTES)
-            .then(|| self.node.unpaged_turns.clone().acquire_owned());
-        OptionFuture::from(turn).await?.ok()
-    }
-
-    /// The replies that were made during the wait may have spent the budget.
-    async fn turn_to_read(&self) -> Result<Option<OwnedSemaphorePermit>> {
-        let turn = self.turn().await;
-        turn.iter().try_for_each(|_| self.node.replies.admit(0)).map(|()| turn)
-    }
-
-    /// The reply counts while it waits to be made, so that those behind it are cut smaller.
-    async fn build<T: Send + 'static>(
-        &self,
-        turn: Option<OwnedSemaphorePermit>,
-        work: impl FnOnce(&Node) -> T + Send + 'static,
-    ) -> T {
-        let _page = self.node.replies.charge(self.page_bytes().min(LIKELY_PAGE_BYTES));
-        self.node.blocking(move |node| (work(node), turn).0).await
-    }
-}
-
-impl Node {
-    /// Runs work that may wait or take long, off the threads that serve sockets. It is not started
-    /// if the caller has gone.
-    pub async fn blocking<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> T + Send + 'static,
-    ) -> T {
-        let node = self.clone();
-        match AbortOnDropHandle::new(tokio::task::spawn_blocking(move || work(&node)))
-            .await
-            .map_err(|it| it.try_into_panic())
-        {
-            Ok(result) => result,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and is about to drop this task too.
-            Err(Err(_)) => std::future::pending().await,
-        }
     }
 }

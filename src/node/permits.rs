@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, Stream, StreamExt};
 
-use super::Caller;
+use super::caller::Caller;
 use crate::access::{Right, Rights};
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{Command, Error, Result};
-use crate::engine::{Answer, Effect, Handler, Reach};
+use crate::engine::{Access, Answer, Handler, IndirectKeys};
 
 impl Caller {
     /// `None` if anyone may do anything.
@@ -25,45 +25,48 @@ impl Caller {
     /// Checks the keys that the commands name.
     pub(super) fn permit(&self, commands: &[Command]) -> Result<()> {
         let Some(rights) = self.rights()? else { return Ok(()) };
-        commands.iter().try_for_each(|command| {
-            let (keys, writes) = (command.keys(), command.effect() != Effect::Read);
-            // A scan is let through, and `censor` takes out what it must not show.
-            if keys.is_everything() && !matches!(command.request, Some(Request::KeyScan(_))) {
-                rights.require_everywhere(if writes { Right::Admin } else { Right::Read })?;
+        for command in commands {
+            let keys = command.keys();
+            match keys.access_to_everything() {
+                Some(Access::Write) => rights.require_everywhere(Right::Admin)?,
+                // `hide_unreadable_keys` filters the answer to a scan.
+                Some(Access::Read) if matches!(command.request, Some(Request::KeyScan(_))) => {}
+                Some(Access::Read) => rights.require_everywhere(Right::Read)?,
+                None => {}
             }
-            keys.targets()
-                .filter(|_| writes)
-                .try_for_each(|key| rights.require(Right::Write, key))?;
-            keys.iter().try_for_each(|key| rights.require(Right::Read, key))
-        })
+            for written in keys.declared().iter().filter(|it| it.access == Access::Write) {
+                rights.require(Right::Write, written.key)?;
+            }
+            keys.iter().try_for_each(|key| rights.require(Right::Read, key))?;
+        }
+        Ok(())
     }
 
-    /// Checks the streams that the commands can append to without naming them.
-    pub(super) async fn permit_reach(&self, commands: &[Command]) -> Result<()> {
+    /// Checks the streams that a write can append to without naming them.
+    pub(super) async fn permit_indirect_keys(&self, write: &(impl Handler + Sync)) -> Result<()> {
         let Some(rights) = self.rights()?.filter(|it| !it.allow_everywhere(Right::Write)) else {
             return Ok(());
         };
-        let reached = Box::pin(self.read(Reach::of(commands))).await?;
-        reached.iter().try_for_each(|key| rights.require(Right::Write, key))
+        let Some(lookup) = IndirectKeys::of(&write.keys()) else { return Ok(()) };
+        let keys = Box::pin(self.read(lookup)).await?;
+        keys.iter().try_for_each(|key| rights.require(Right::Write, key))
     }
 
     /// Takes the keys that the caller may not read out of the answers to scans.
-    pub(super) fn censor(&self, mut answer: Answer) -> Answer {
-        let censor = |response: &mut Response| {
+    pub(super) fn hide_unreadable_keys(&self, mut answer: Answer) -> Answer {
+        let hide = |response: &mut Response| {
             if let Response::KeyScan(scan) = response {
-                let rights = self.rights();
-                let shows = |key: &str| {
-                    rights
-                        .as_ref()
-                        .is_ok_and(|it| it.as_ref().is_none_or(|it| it.allow(Right::Read, key)))
-                };
-                scan.keys.retain(|key| shows(key));
+                match self.rights() {
+                    Ok(None) => {}
+                    Ok(Some(rights)) => scan.keys.retain(|key| rights.allow(Right::Read, key)),
+                    Err(_) => scan.keys.clear(),
+                }
             }
         };
         match &mut answer {
-            Answer::One(response) => censor(response),
+            Answer::One(response) => hide(response),
             Answer::Many(batch) => {
-                batch.results.iter_mut().flat_map(|it| &mut it.response).for_each(censor)
+                batch.results.iter_mut().flat_map(|it| &mut it.response).for_each(hide)
             }
         }
         answer

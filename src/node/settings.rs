@@ -1,18 +1,23 @@
+//! What the flags of `fourfold serve` decide, and their defaults.
+
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use super::Clock;
+use tokio::sync::Semaphore;
+
 use crate::access::Gate;
+use crate::format::SharedSettings;
+use crate::partition::{self, Clock};
+use crate::replication::{self, ClusterOptions, Fsync};
 
 const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub data_dir: PathBuf,
-    /// With this, the node writes nothing by itself: a cluster must be started on it.
-    pub node_id: Option<u64>,
+    /// `None` for a single node.
+    pub cluster: Option<ClusterOptions>,
     pub shards: NonZeroUsize,
     pub fsync: Fsync,
     /// Writes that need memory are refused while keys and values hold this much.
@@ -45,7 +50,7 @@ impl Settings {
         let sixteenth = |most: u64| max_memory.map_or(most, |max| (max / 16).clamp(MIB, most));
         Self {
             data_dir,
-            node_id: None,
+            cluster: None,
             shards: const { NonZeroUsize::new(16).unwrap() },
             fsync: Fsync::Always,
             max_memory,
@@ -64,34 +69,33 @@ impl Settings {
         }
     }
 
+    pub fn replica(&self) -> replication::Options {
+        let settings = SharedSettings {
+            request_window_ms: self.request_window.as_millis().try_into().unwrap_or(u64::MAX),
+            request_window_bytes: self.request_window_bytes,
+        };
+        replication::Options {
+            data_dir: self.data_dir.clone(),
+            partition: partition::Options {
+                shards: self.shards,
+                queue_bytes: self.queue_bytes,
+                checkpoint_bytes: self.checkpoint_bytes,
+                settings,
+            },
+            clock: self.clock.clone(),
+            fsync: self.fsync,
+            cache_bytes: self.cache_bytes,
+            min_free_disk: self.min_free_disk,
+            cluster: self.cluster.clone(),
+        }
+    }
+
     /// How many long replies with no pages may be made at once.
-    pub(super) fn unpaged_turns(&self) -> usize {
+    pub(super) fn unpaged_replies_max(&self) -> usize {
         if self.max_memory.is_some() { 1 } else { 4 }
     }
 
-    /// The log is cut by whole segments, so they are as long as the gap between checkpoints.
-    pub(super) fn segment_bytes(&self) -> u64 {
-        self.checkpoint_bytes.max(MIB)
-    }
-}
-
-/// When the log is made durable.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Fsync {
-    /// Before every reply.
-    Always,
-    /// In the background, so a power cut can take this much of what was acknowledged.
-    Every(Duration),
-}
-
-impl FromStr for Fsync {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match humantime::parse_duration(text) {
-            Ok(interval) if !interval.is_zero() => Ok(Self::Every(interval)),
-            _ if text.eq_ignore_ascii_case("always") => Ok(Self::Always),
-            _ => Err("expected \"always\", or an interval such as \"1s\""),
-        }
+    pub(super) fn subscriptions_max(&self) -> usize {
+        self.max_subscriptions.min(Semaphore::MAX_PERMITS as u64) as usize
     }
 }

@@ -1,8 +1,9 @@
 //! What a client says about itself.
 
 use super::fault::{Fault, Result};
+use super::info::REDIS_VERSION;
 use super::words::Words;
-use super::{Protocol, REDIS_VERSION, Value};
+use super::{Protocol, Value};
 use crate::access::{Credential, Gate};
 
 #[derive(Default)]
@@ -48,7 +49,8 @@ impl Connection {
             Some(3) => Protocol::Resp3,
             Some(_) => return Err(Fault::coded("NOPROTO", "the protocol versions are 2 and 3")),
         };
-        let (mut name, mut credential) = (self.name.clone(), self.credential);
+        let mut name = self.name.clone();
+        let mut credential = self.credential;
         words.options(|option, words| {
             match option {
                 "AUTH" => credential = self.authenticate(Some(words.bytes()?), words.bytes()?)?,
@@ -59,7 +61,9 @@ impl Connection {
         })?;
         words.end()?;
         self.gate.rights(credential)?;
-        (self.protocol, self.name, self.credential) = (protocol, name, credential);
+        self.protocol = protocol;
+        self.name = name;
+        self.credential = credential;
         Ok(Value::map([
             ("server", "redis".into()),
             ("version", REDIS_VERSION.into()),

@@ -62,7 +62,8 @@ impl FrameParser {
         while self.spans.len() < expected {
             let Some((len, start)) = header(input, self.position, b'$')? else { return Ok(None) };
             let len = usize::try_from(len).map_err(|_| malformed("a word's length is negative"))?;
-            let (end, limit) = (start + len, self.frame_bytes_max);
+            let end = start + len;
+            let limit = self.frame_bytes_max;
             if end > limit {
                 return Err(malformed(format_args!("a request has at most {limit} bytes")));
             }
@@ -127,7 +128,9 @@ mod tests {
 
     /// The requests in `input` when it arrives `step` bytes at a time, and whether it is sound.
     fn requests(input: &[u8], step: usize) -> (Vec<Vec<Vec<u8>>>, bool) {
-        let (mut parser, mut found, mut start) = (FrameParser::new(1000), Vec::new(), 0);
+        let mut parser = FrameParser::new(1000);
+        let mut found = Vec::new();
+        let mut start = 0;
         for end in (0..input.len()).step_by(step).chain([input.len()]) {
             loop {
                 let take =

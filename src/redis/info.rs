@@ -1,13 +1,15 @@
-//! What the server says about itself: INFO, CONFIG GET and COMMAND.
+//! What the server says about itself: INFO and CONFIG GET.
 
 use itertools::Itertools;
 
+use super::Value;
 use super::fault::Result;
-use super::table::{Action, COMMANDS, Spec};
 use super::words::Words;
-use super::{REDIS_VERSION, Value};
 use crate::api::{KeyServiceCountResponse, StatusResponse};
 use crate::structures::glob;
+
+/// The release whose answers these are. Clients choose features by it.
+pub const REDIS_VERSION: &str = "8.8.0";
 
 pub fn info(wanted: &[String], status: &StatusResponse, keys: KeyServiceCountResponse) -> Value {
     let line = |name: &str, value: &dyn ToString| format!("{name}:{}\r\n", value.to_string());
@@ -51,113 +53,4 @@ pub fn config_get(words: &mut Words) -> Result<Value> {
     let patterns = words.all(|it| Ok(it.name()?.to_lowercase()))?;
     let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matches(pattern, name));
     Ok(Value::map(settings.into_iter().filter(|it| is_wanted(it.0)).map(|it| (it.0, it.1.into()))))
-}
-
-fn parents() -> impl Iterator<Item = &'static str> {
-    COMMANDS.iter().map(Spec::parent).dedup()
-}
-
-/// The commands under each name that was given, or under every name.
-fn asked_for(words: &mut Words) -> Result<Vec<&'static [&'static Spec]>> {
-    if words.is_empty() {
-        return Ok(parents().map(|name| Spec::named(name.as_bytes())).collect());
-    }
-    words.all(|it| it.bytes().map(Spec::named))
-}
-
-pub fn command_count() -> Value {
-    (parents().count() as u64).into()
-}
-
-pub fn command_list() -> Value {
-    Value::array(COMMANDS.iter().map(Spec::wire_name))
-}
-
-pub fn command_info(words: &mut Words) -> Result<Value> {
-    let describe = |specs: &[&Spec]| match specs {
-        [] => Value::Nil,
-        [only] if only.subcommand().is_none() => only.description(),
-        [first, ..] => {
-            let subcommands = specs.iter().filter(|spec| spec.subcommand().is_some());
-            let arity = if first.subcommand().is_some() { -2 } else { -1 };
-            let subcommands = subcommands.map(|spec| spec.description()).collect();
-            description(first.parent().to_lowercase(), arity, Vec::new(), [0; 3], subcommands)
-        }
-    };
-    Ok(Value::array(asked_for(words)?.into_iter().map(describe)))
-}
-
-pub fn command_docs(words: &mut Words) -> Result<Value> {
-    let docs = |spec: &Spec| {
-        // redis-cli shows this as the hint, so the whole syntax goes in as one argument.
-        let syntax = Value::map([("name", spec.syntax.into()), ("type", "string".into())]);
-        let arguments = Value::array((!spec.syntax.is_empty()).then_some(syntax));
-        vec![
-            ("summary", spec.usage().into()),
-            ("group", spec.family.into()),
-            ("arguments", arguments),
-        ]
-    };
-    let describe = |specs: &[&Spec]| {
-        let (first, subcommands) =
-            (specs.first()?, specs.iter().filter(|it| it.subcommand().is_some()));
-        let subcommands: Vec<_> =
-            subcommands.map(|spec| (spec.wire_name().into(), Value::map(docs(spec)))).collect();
-        let nested = (!subcommands.is_empty()).then_some(("subcommands", Value::Map(subcommands)));
-        Some((
-            first.parent().to_lowercase().into(),
-            Value::map(docs(first).into_iter().chain(nested)),
-        ))
-    };
-    Ok(Value::Map(asked_for(words)?.into_iter().filter_map(describe).collect()))
-}
-
-fn description(
-    name: String,
-    arity: i64,
-    flags: Vec<&'static str>,
-    [first, last, step]: [i64; 3],
-    subcommands: Vec<Value>,
-) -> Value {
-    let (flags, none) =
-        (Value::array(flags.into_iter().map(Value::Status)), Value::Array(Vec::new()));
-    let head = [name.into(), arity.into(), flags, first.into(), last.into(), step.into()];
-    Value::array(head.into_iter().chain([
-        none.clone(),
-        none.clone(),
-        none,
-        Value::Array(subcommands),
-    ]))
-}
-
-impl Spec {
-    fn wire_name(&self) -> String {
-        self.name.to_lowercase().replace(' ', "|")
-    }
-
-    /// The first and last of the keys that have fixed places, and their step, read off the syntax.
-    fn key_positions(&self) -> [i64; 3] {
-        let is_key =
-            |word: &&str| ["key", "destination"].contains(&word.trim_matches(['[', '.', ']']));
-        let words = || (0..).zip(self.name.split(' ').chain(self.syntax.split(' ')));
-        let from_first = words().take_while(|it| it.1 != "STREAMS").skip_while(|it| !is_key(&it.1));
-        let keys: Vec<(i64, &str)> = from_first.take_while(|it| is_key(&it.1)).collect();
-        match (keys.first(), keys.last()) {
-            (Some(first), Some(last)) => {
-                [first.0, if last.1.contains("...") { -1 } else { last.0 }, 1]
-            }
-            _ => [0; 3],
-        }
-    }
-
-    fn description(&self) -> Value {
-        let flags = [
-            ("write", matches!(self.action, Action::Writes(_))),
-            ("readonly", matches!(self.action, Action::Reads(_))),
-            ("blocking", self.syntax.contains("BLOCK")),
-            ("movablekeys", self.syntax.contains("STREAMS") || self.syntax.contains("STORE|")),
-        ];
-        let flags = flags.into_iter().filter(|it| it.1).map(|it| it.0).collect();
-        description(self.wire_name(), self.arity, flags, self.key_positions(), Vec::new())
-    }
 }

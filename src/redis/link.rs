@@ -47,13 +47,13 @@ impl Link {
     }
 
     /// Whether there is room for the input so far.
-    pub fn admit(&self) -> api::Result<()> {
-        self.requests.0.admit(self.input.len() as u64)
+    pub fn check_budget(&self) -> api::Result<()> {
+        self.requests.0.check(self.input.len() as u64)
     }
 
     pub fn has_room_for_output(&self, bytes_max: usize) -> bool {
         self.output.len() < bytes_max
-            && (self.output.is_empty() || self.replies.0.admit(u64::MAX).is_ok())
+            && (self.output.is_empty() || self.replies.0.check(u64::MAX).is_ok())
     }
 
     /// Sends or receives a little, whichever can be done first.
@@ -67,7 +67,7 @@ impl Link {
         // Input that nobody is parsing yet waits in the socket while the budget is spent.
         let can_take_more = !self.has_hung_up
             && self.input.len() < REQUEST_BYTES_MAX + READ_BYTES
-            && (self.output.is_empty() || self.admit().is_ok());
+            && (self.output.is_empty() || self.check_budget().is_ok());
         poll_fn(|context| {
             if self.poll_send(context)?.is_ready() {
                 return Poll::Ready(Ok::<_, io::Error>(()));
@@ -86,7 +86,7 @@ impl Link {
     pub async fn exchange_until_hung_up(&mut self) -> io::Result<()> {
         while !self.has_hung_up || !self.output.is_empty() {
             self.exchange().await?;
-            self.admit().map_err(io::Error::other)?;
+            self.check_budget().map_err(io::Error::other)?;
         }
         Ok(())
     }

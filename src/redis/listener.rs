@@ -15,11 +15,11 @@ use crate::api::reply::Response;
 use crate::api::{
     self, Command, ExecuteRequest, ExecuteResponse, REQUEST_BYTES_MAX, StatusResponse,
 };
-use crate::net::Listener;
+use crate::net::Connection;
 use crate::node::{Caller, Node};
 
 /// The longest frame from a client that has yet to show a token.
-const STRANGER_BYTES_MAX: usize = 16 << 10;
+const UNAUTHENTICATED_BYTES_MAX: usize = 16 << 10;
 /// Closing a socket with unread input resets it, which can take the last reply with it.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -47,30 +47,30 @@ impl Backend for Caller {
 
 /// Each command, or each batch of a pipeline, counts as a call.
 async fn counted<T>(caller: &Caller, call: impl Future<Output = api::Result<T>>) -> api::Result<T> {
-    let (started, answer) = (Instant::now(), call.await);
+    let started = Instant::now();
+    let answer = call.await;
     let code = answer.as_ref().map_or_else(|error| error.reason.code(), |_| tonic::Code::Ok);
     caller.node().meters.count_call("RESP", code, started.elapsed());
     answer
 }
 
-/// Serves until `closing`, and then until each connection has had its replies.
-pub async fn serve(listener: Listener, node: Arc<Node>, closing: CancellationToken) {
-    let (caller, last_id) =
-        (Caller::new(node.clone(), node.settings().unpaged_reply_bytes), AtomicU64::new(0));
-    let serving = listener.serve(closing.clone(), move |socket, admission| {
-        let id = last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let mut session = Session::new(caller.clone(), id, node.settings().gate.clone());
-        if let Err(error) = admission {
-            session.end_with(Fault::too_many_clients(&error));
-        }
-        converse(
-            Link::new(socket, &node),
-            session,
-            node.settings().unpaged_reply_bytes as usize,
-            closing.clone(),
-        )
-    });
-    serving.await;
+/// Answers a connection's commands until `closing`, and then sends the replies that are left. If
+/// `admission` is an error, that is the one answer.
+pub async fn serve(
+    node: Arc<Node>,
+    connection: Connection,
+    admission: api::Result<()>,
+    closing: CancellationToken,
+) -> io::Result<()> {
+    static LAST_ID: AtomicU64 = AtomicU64::new(0);
+    let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
+    let reply_bytes = node.settings().unpaged_reply_bytes;
+    let caller = Caller::new(node.clone(), reply_bytes);
+    let mut session = Session::new(caller, id, node.settings().gate.clone());
+    if let Err(error) = admission {
+        session.end_with(Fault::too_many_clients(&error));
+    }
+    converse(Link::new(connection, &node), session, reply_bytes as usize, closing).await
 }
 
 /// Commands go on running while up to `output_bytes_max` is unsent, since many clients send a whole
@@ -112,8 +112,8 @@ fn take_requests(link: &mut Link, parser: &mut FrameParser, session: &mut Sessio
     while session.has_room() {
         match parser.parse(&link.input, |words| session.accept(words)) {
             Ok(Some(len)) => link.input.advance(len),
-            Ok(None) if link.input.len() > STRANGER_BYTES_MAX => {
-                match session.admit().and(link.admit().map_err(Fault::from)) {
+            Ok(None) if link.input.len() > UNAUTHENTICATED_BYTES_MAX => {
+                match session.check_token().and(link.check_budget().map_err(Fault::from)) {
                     Ok(()) => break,
                     // The rest of the frame cannot be told from the next command.
                     Err(fault) => session.end_with(fault),

@@ -7,7 +7,8 @@
 //! ```
 //!
 //! - `table`: every command. `commands` turns each into a request, and its response into a `value`.
-//! - `session`: pipelines and transactions. `connection` and `info`: what needs no data.
+//! - `session`: pipelines and transactions.
+//! - `connection`, `info` and `introspection`: the commands that need no data.
 //! - `fault`: errors, with the codes and phrases that clients match on.
 
 mod commands;
@@ -15,6 +16,7 @@ mod connection;
 mod fault;
 mod frames;
 mod info;
+mod introspection;
 mod link;
 mod listener;
 mod quoting;
@@ -31,6 +33,3 @@ pub use quoting::{quote, split_line};
 pub use session::{Backend, Session, translate};
 pub use table::{COMMANDS, Spec};
 pub use value::{Protocol, Value};
-
-/// The release whose answers these are. Clients choose features by it.
-const REDIS_VERSION: &str = "8.8.0";

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use super::commands::Plan;
 use super::connection::Connection;
 use super::fault::{Fault, Result};
+use super::introspection::introspect;
 use super::table::{Action, Spec};
 use super::words::Words;
 use super::{Protocol, Value, info};
@@ -15,7 +16,7 @@ use crate::access::{Credential, Gate};
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{self, Call, Command, KeyServiceCountRequest, Reason, StatusResponse};
-use crate::engine::Effect;
+use crate::engine::{Effect, Handler};
 
 /// What a waiting command takes besides its words.
 const COMMAND_BYTES: usize = 256;
@@ -89,7 +90,7 @@ impl<B: Backend> Session<B> {
     }
 
     /// Fails unless the client has shown a token that is in force, or needs none.
-    pub fn admit(&self) -> Result<()> {
+    pub fn check_token(&self) -> Result<()> {
         Ok(self.connection.gate.rights(self.connection.credential).map(drop)?)
     }
 
@@ -153,7 +154,8 @@ impl<B: Backend> Session<B> {
             self.waiting_bytes = 0;
         }
 
-        let (mut commands, mut needs_info) = (Vec::with_capacity(works.len()), false);
+        let mut commands = Vec::with_capacity(works.len());
+        let mut needs_info = false;
         works.iter_mut().for_each(|work| work.gather(&mut commands, &mut needs_info));
         let responses = match commands.len() {
             0 => Ok(Vec::new()),
@@ -169,7 +171,7 @@ impl<B: Backend> Session<B> {
     fn interpret(&mut self, words: &[&[u8]], bytes: usize) -> Result<Work> {
         let (spec, mut words) = Spec::find(words)?;
         if !["AUTH", "HELLO", "QUIT"].contains(&spec.name) {
-            self.admit()?;
+            self.check_token()?;
         }
         let refused = |message: &str| Ok(Work::Done(Fault::err(message).into()));
         let work = match spec.action {
@@ -205,6 +207,7 @@ impl<B: Backend> Session<B> {
                 let counts_keys = self.backend.check(&KeyServiceCountRequest {}.into()).is_ok();
                 words.all(Words::name).map(|sections| Work::Info(sections, counts_keys))
             }
+            Action::Introspect(wanted) => introspect(wanted, &mut words).map(Work::Done),
             Action::Help => {
                 let siblings = Spec::named(spec.parent().as_bytes());
                 Ok(Work::Done(Value::array(siblings.iter().map(|spec| spec.usage()))))

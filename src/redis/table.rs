@@ -31,10 +31,20 @@ pub(super) enum Action {
     /// Lists the subcommands beside it.
     Help,
     Info,
+    Introspect(Introspection),
     Multi,
     Exec,
     Discard,
     Quit,
+}
+
+/// What COMMAND is asked about this table.
+#[derive(Clone, Copy)]
+pub(super) enum Introspection {
+    Info,
+    Docs,
+    List,
+    Count,
 }
 
 macro_rules! table {
@@ -141,11 +151,11 @@ pub const COMMANDS: &[Spec] = table! {
         "FLUSHDB" -1 "[ASYNC|SYNC]" Writes(keys::flush);
         "INFO" -1 "[section...]" Info;
         "CONFIG GET" -3 "pattern..." Local(|_, it| info::config_get(it));
-        "COMMAND" 1 "" Local(|_, it| info::command_info(it));
-        "COMMAND INFO" -2 "[command...]" Local(|_, it| info::command_info(it));
-        "COMMAND DOCS" -2 "[command...]" Local(|_, it| info::command_docs(it));
-        "COMMAND LIST" 2 "" Local(|_, _| Ok(info::command_list()));
-        "COMMAND COUNT" 2 "" Local(|_, _| Ok(info::command_count()));
+        "COMMAND" 1 "" Introspect(Introspection::Info);
+        "COMMAND INFO" -2 "[command...]" Introspect(Introspection::Info);
+        "COMMAND DOCS" -2 "[command...]" Introspect(Introspection::Docs);
+        "COMMAND LIST" 2 "" Introspect(Introspection::List);
+        "COMMAND COUNT" 2 "" Introspect(Introspection::Count);
         "COMMAND HELP" 2 "" Help;
     }
     "transactions" {

@@ -128,11 +128,12 @@ pub(super) fn double_text(number: f64) -> String {
         return (number as i64).to_string();
     }
     let scientific = format!("{number:e}");
-    let Some((mantissa, Ok(exponent))) = scientific.split_once('e').map(|it| (it.0, it.1.parse()))
+    let Some((mantissa, Ok(exponent))) =
+        scientific.split_once('e').map(|it| (it.0, it.1.parse::<i32>()))
     else {
         return scientific;
     };
-    let (exponent, digits): (i32, _) = (exponent, mantissa.matches(char::is_numeric).count());
+    let digits = mantissa.matches(char::is_numeric).count();
     let trailing_zeros = exponent + 1 - digits as i32;
     if (-6..=7).contains(&trailing_zeros) || trailing_zeros < 0 && exponent.abs() < 4 {
         number.to_string()

@@ -3,7 +3,8 @@
 //! ```text
 //! FORMAT            the format's version; written last, so it marks a complete directory
 //! LOCK              held for as long as a server has the directory open
-//! group-0/          one replication group, which today owns every slot
+//! DIVERGED          only if an audit found that this replica differs from the others
+//! group-0/          the partition, which owns every slot
 //!   log/            the records after the checkpoint
 //!   checkpoint-N/   the highest number counts; one from another node comes in as the next
 //!     rows/         its keys and values
@@ -18,23 +19,41 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fs_err as fs;
+use parking_lot::Mutex;
 
 use super::files::{self, damaged};
 use super::log::Log;
 use super::rows::Rows;
-use super::snapshot::{MANIFEST, Pinned, Scratch};
+use crate::format::Version;
 
 pub(super) const FORMAT_FILE: &str = "FORMAT";
-const FORMAT: &str = "fourfold 1";
-const GROUP: &str = "group-0";
+/// Only a backup has this file.
+pub(super) const MANIFEST: &str = "MANIFEST";
+const DIVERGED: &str = "DIVERGED";
+const PARTITION: &str = "group-0";
 const CHECKPOINT: &str = "checkpoint-";
 /// Present from before the first file of an empty directory is created until after FORMAT is.
 const UNFINISHED: &str = "UNFINISHED";
 
+/// A directory that goes when this does.
+#[derive(Debug)]
+pub struct Scratch(pub PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // The last link to a large file is slow to remove. Start-up removes what this leaves.
+        let path = std::mem::take(&mut self.0);
+        rayon::spawn(move || _ = files::remove_tree(&path));
+    }
+}
+
+/// Clones share the lock.
 #[derive(Clone, Debug)]
 pub struct DataDir {
     root: PathBuf,
-    _lock: Arc<fs::File>,
+    lock: Arc<fs::File>,
+    /// What FORMAT says, once the directory is open.
+    version: Arc<Mutex<Version>>,
 }
 
 impl DataDir {
@@ -50,22 +69,26 @@ impl DataDir {
         }
         let directory = Self::lock(root)?;
         let unfinished = root.join(UNFINISHED);
-        let holds_data = fs::exists(root.join(GROUP))? && !fs::exists(&unfinished)?;
+        let holds_data = fs::exists(root.join(PARTITION))? && !fs::exists(&unfinished)?;
         if !fs::exists(root.join(FORMAT_FILE))? && !holds_data {
             fs::File::create(&unfinished)?;
             files::sync_directory(root)?;
-            files::remove_tree(&root.join(GROUP))?;
+            files::remove_tree(&root.join(PARTITION))?;
             directory.make(|checkpoint| {
                 Rows::create(&checkpoint.join("rows"))?;
                 Log::create(&directory.log(), 1)
             })?;
         }
-        check_format(root)?;
+        *directory.version.lock() = check_format(root)?;
+        if fs::exists(root.join(DIVERGED))? {
+            let reason = fs::read_to_string(root.join(DIVERGED))?;
+            return Err(io::Error::other(format!("{}: {}", root.display(), reason.trim())));
+        }
         if fs::exists(&unfinished)? {
             fs::remove_file(unfinished)?;
             files::sync_directory(root)?;
         }
-        files::remove_tree(&root.join(GROUP).join("scratch"))?;
+        files::remove_tree(&root.join(PARTITION).join("scratch"))?;
         Ok(directory)
     }
 
@@ -73,7 +96,11 @@ impl DataDir {
     pub(super) fn lock(root: &Path) -> io::Result<Self> {
         let file = fs::File::create(root.join("LOCK"))?;
         match file.file().try_lock() {
-            Ok(()) => Ok(Self { root: root.to_owned(), _lock: file.into() }),
+            Ok(()) => Ok(Self {
+                root: root.to_owned(),
+                lock: file.into(),
+                version: Mutex::new(Version::CURRENT).into(),
+            }),
             Err(TryLockError::Error(error)) => Err(error),
             Err(TryLockError::WouldBlock) => {
                 let message = format!("{} is in use by another server", root.display());
@@ -84,9 +111,9 @@ impl DataDir {
 
     /// As `lock`, but leaves nothing behind in a directory that is not one of ours.
     pub(super) fn lock_existing(root: &Path) -> io::Result<Self> {
-        if !fs::exists(root.join(GROUP))? {
+        if !fs::exists(root.join(PARTITION))? {
             let message = format!(
-                "{} has neither a backup's {MANIFEST} nor a data directory's {GROUP}",
+                "{} has neither a backup's {MANIFEST} nor a data directory's {PARTITION}",
                 root.display()
             );
             return Err(io::Error::new(io::ErrorKind::NotFound, message));
@@ -105,23 +132,48 @@ impl DataDir {
         directory.make(|checkpoint| write(&directory, checkpoint))
     }
 
+    /// Lets another server open the directory, although clones of this may remain.
+    pub fn unlock(&self) -> io::Result<()> {
+        self.lock.file().unlock()
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Has releases that cannot read this version refuse the directory. Call it before any state
+    /// of that version is made.
+    pub fn raise_format(&self, version: Version) -> io::Result<()> {
+        let mut written = self.version.lock();
+        if *written < version {
+            write_format(&self.root, version)?;
+            *written = version;
+        }
+        Ok(())
+    }
+
+    /// Has every later start refused, for this reason.
+    pub fn mark_diverged(&self, reason: &str) -> io::Result<()> {
+        files::replace(&self.root, DIVERGED, format!("{reason}\n").as_bytes())
+    }
+
     pub fn log(&self) -> PathBuf {
-        self.root.join(GROUP).join("log")
+        self.root.join(PARTITION).join("log")
     }
 
     /// The directory of the checkpoint that counts.
     pub fn checkpoint(&self) -> io::Result<PathBuf> {
         let missing =
-            || damaged(&self.root.join(GROUP), format!("it has no {CHECKPOINT}N directory"));
+            || damaged(&self.root.join(PARTITION), format!("it has no {CHECKPOINT}N directory"));
         Ok(self.generation(self.generations()?.pop().ok_or_else(missing)?))
     }
 
-    /// Makes synced files under `scratch` the checkpoint that counts.
-    pub fn adopt(&self, pinned: Pinned) -> io::Result<()> {
-        let checkpoint = &pinned.directory.0;
+    /// Makes these synced files the checkpoint that counts.
+    pub(super) fn adopt(&self, Scratch(checkpoint): &Scratch) -> io::Result<()> {
+        self.raise_format(check_format(checkpoint)?)?;
         fs::remove_file(checkpoint.join(FORMAT_FILE))?;
         fs::rename(checkpoint, self.generation(self.generations()?.pop().unwrap_or(0) + 1))?;
-        files::sync_directory(&self.root.join(GROUP))
+        files::sync_directory(&self.root.join(PARTITION))
     }
 
     pub fn remove_old_checkpoints(&self) -> io::Result<()> {
@@ -133,16 +185,11 @@ impl DataDir {
             .try_for_each(|&old| files::remove_tree(&self.generation(old)))
     }
 
+    /// A path that nothing else uses.
     pub fn scratch(&self) -> Scratch {
-        Self::scratch_in(&self.root)
-    }
-
-    /// A path that nothing else uses, in a directory that this process has open.
-    pub fn scratch_in(root: &Path) -> Scratch {
         static LAST: AtomicU64 = AtomicU64::new(0);
-        Scratch(
-            root.join(GROUP).join("scratch").join(LAST.fetch_add(1, Ordering::Relaxed).to_string()),
-        )
+        let name = LAST.fetch_add(1, Ordering::Relaxed).to_string();
+        Scratch(self.root.join(PARTITION).join("scratch").join(name))
     }
 
     pub(super) fn format_file(&self) -> PathBuf {
@@ -150,11 +197,11 @@ impl DataDir {
     }
 
     fn generation(&self, number: u64) -> PathBuf {
-        self.root.join(GROUP).join(format!("{CHECKPOINT}{number}"))
+        self.root.join(PARTITION).join(format!("{CHECKPOINT}{number}"))
     }
 
     fn generations(&self) -> io::Result<Vec<u64>> {
-        files::numbered(&self.root.join(GROUP), |name| name.strip_prefix(CHECKPOINT))
+        files::numbered(&self.root.join(PARTITION), |name| name.strip_prefix(CHECKPOINT))
     }
 
     fn make(&self, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
@@ -162,25 +209,38 @@ impl DataDir {
         fs::create_dir_all(checkpoint.join("blocks"))?;
         write(&checkpoint)?;
         let root = fs::canonicalize(&self.root)?;
-        let directories = [checkpoint.join("blocks"), checkpoint, root.join(GROUP), root.clone()];
+        let directories =
+            [checkpoint.join("blocks"), checkpoint, root.join(PARTITION), root.clone()];
         directories
             .iter()
             .map(PathBuf::as_path)
             .chain(root.parent())
             .try_for_each(files::sync_directory)?;
-        files::replace(&self.root, FORMAT_FILE, format!("{FORMAT}\n").as_bytes())
+        write_format(&self.root, Version::CURRENT)
     }
 }
 
-pub fn check_format(directory: &Path) -> io::Result<()> {
+pub(super) fn format_text(version: Version) -> String {
+    format!("fourfold {version}\n")
+}
+
+fn write_format(directory: &Path, version: Version) -> io::Result<()> {
+    files::replace(directory, FORMAT_FILE, format_text(version).as_bytes())
+}
+
+/// The version of a data directory or a backup, if this server reads it.
+pub fn check_format(directory: &Path) -> io::Result<Version> {
     let path = directory.join(FORMAT_FILE);
     let found = fs::read(&path)?;
-    if found.trim_ascii() == FORMAT.as_bytes() {
-        return Ok(());
-    }
-    let (path, found) = (path.display(), found.trim_ascii().escape_ascii());
-    Err(io::Error::other(format!(
-        "{path} says \"{found}\", but this server reads \"{FORMAT}\": \
-         the file is damaged, or a newer server wrote it"
-    )))
+    let found = found.trim_ascii();
+    let is_named = |&version: &Version| format_text(version).trim_end().as_bytes() == found;
+    (1..).map_while(Version::new).find(is_named).ok_or_else(|| {
+        io::Error::other(format!(
+            "{} says \"{}\", but this server reads up to \"fourfold {}\": \
+             the file is damaged, or a newer server wrote it",
+            path.display(),
+            found.escape_ascii(),
+            Version::CURRENT
+        ))
+    })
 }

@@ -3,18 +3,26 @@
 //! Unreadable is never treated as absent. Every error names its file.
 
 pub mod blocks;
+mod census;
+mod checkpoint;
 mod data_dir;
+mod disk;
 mod files;
 pub mod log;
 mod row_key;
 mod rows;
 mod salvage;
 pub mod snapshot;
+mod store;
 mod verify;
 
-pub use data_dir::{DataDir, check_format};
+pub use census::Census;
+pub use checkpoint::{BlocksByNumber, CheckpointFiles, CheckpointWriter, RowScan};
+pub use data_dir::{DataDir, Scratch, check_format};
+pub use disk::Disk;
 pub use files::seal;
 pub use row_key::{RowKey, Table};
 pub use rows::{RowBatch, Rows};
 pub use salvage::salvage;
-pub use verify::{Census, restore, verify};
+pub use store::Store;
+pub use verify::{restore, verify};

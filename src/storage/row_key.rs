@@ -59,7 +59,7 @@ impl RowKey {
         }
     }
 
-    pub(super) fn encode(self) -> SmallVec<[u8; 3 * STEP_BYTES]> {
+    pub fn encode(self) -> SmallVec<[u8; 3 * STEP_BYTES]> {
         let steps: &[(u8, u64)] = match self {
             Self::Object(object) => &[(1, object)],
             Self::Part { object, number } => &[(1, object), (1, number)],
@@ -81,7 +81,7 @@ impl RowKey {
         steps.iter().flat_map(bytes).collect()
     }
 
-    pub(super) fn decode(key: &[u8]) -> Option<Self> {
+    pub fn decode(key: &[u8]) -> Option<Self> {
         let (steps, []) = key.as_chunks::<STEP_BYTES>() else {
             return None;
         };
@@ -118,7 +118,8 @@ mod tests {
 
     #[test]
     fn keys_round_trip_and_sort_in_the_order_of_writing() {
-        let (object, group) = (255, 255);
+        let object = 255;
+        let group = 255;
         let keys = [
             RowKey::Object(object),
             RowKey::Part { object, number: u64::MAX },

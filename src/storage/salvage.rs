@@ -13,7 +13,7 @@ use prost::Message;
 use super::log::{self, Log};
 use super::{DataDir, RowBatch, RowKey, Rows, Table, blocks, files};
 use crate::api::Quoted;
-use crate::api::internal::{BlockRow, CheckpointRow, Id, ObjectRow, SegmentRow};
+use crate::format::{BlockRow, CheckpointRow, Id, ObjectRow, SegmentRow};
 
 const SEGMENT_BYTES: u64 = 32 << 20;
 
@@ -139,7 +139,7 @@ impl<F: FnMut(String)> Salvager<F> {
     fn without_damaged_blocks(&mut self, rows: Vec<Row>) -> io::Result<Vec<Row>> {
         let Some((_, header)) = rows.first() else { return Ok(rows) };
         let header = ObjectRow::decode(&**header)?;
-        if !matches!(header.value, Some(crate::api::internal::object_row::Value::Stream(_))) {
+        if !matches!(header.value, Some(crate::format::object_row::Value::Stream(_))) {
             return Ok(rows);
         }
         let mut kept = Vec::new();

@@ -9,41 +9,30 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use fs_err::{self as fs, File};
+use futures_util::stream::{self, Stream};
 use ring::digest::{Context, SHA256};
 
-use super::DataDir;
-use super::data_dir::FORMAT_FILE;
+use super::census::verify_checkpoint;
+use super::data_dir::{DataDir, FORMAT_FILE, MANIFEST, Scratch, check_format, format_text};
 use super::files::{self, damaged};
 use crate::api::BackupResponse;
-use crate::api::internal::CheckpointRow;
+use crate::blocking::blocking;
+use crate::format::CheckpointRow;
 
-pub(super) const MANIFEST: &str = "MANIFEST";
 /// Parents come after their children, which is the order for syncing them.
 pub(super) const DIRECTORIES: [&str; 4] = ["rows/tables", "rows", "blocks", ""];
 const PIECE_BYTES: u64 = 1 << 20;
 
-/// A directory that goes when this does.
-#[derive(Debug)]
-pub struct Scratch(pub PathBuf);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        // The last link to a large file is slow to remove. Start-up removes what this leaves.
-        let path = std::mem::take(&mut self.0);
-        rayon::spawn(move || _ = files::remove_tree(&path));
-    }
-}
-
 /// Hard links to a checkpoint's files, which outlast later checkpoints. Files are only ever
 /// appended to, so their lengths fix their contents.
 #[derive(Debug)]
-pub struct Pinned {
+pub struct Snapshot {
     pub summary: Arc<CheckpointRow>,
     pub(super) directory: Scratch,
     files: VecDeque<(String, u64)>,
 }
 
-impl Pinned {
+impl Snapshot {
     /// `paths` are relative to `checkpoint`. No checkpoint may be saved meanwhile.
     pub fn new(
         data_dir: &DataDir,
@@ -53,23 +42,29 @@ impl Pinned {
     ) -> io::Result<Self> {
         let directory = data_dir.scratch();
         DIRECTORIES.iter().try_for_each(|it| fs::create_dir_all(directory.0.join(it)))?;
-        let sources = paths.map(|path| (checkpoint.join(&path), path));
-        let link = |(source, path): (PathBuf, String)| {
-            fs::hard_link(&source, directory.0.join(&path))?;
-            Ok((path, fs::metadata(source)?.len()))
-        };
-        let files =
-            [(data_dir.format_file(), FORMAT_FILE.into())].into_iter().chain(sources).map(link);
-        Ok(Self { files: files.collect::<io::Result<_>>()?, directory, summary })
+        // The checkpoint's version can be below the directory's, and an older node can then take it.
+        let format = format_text(summary.version());
+        fs::write(directory.0.join(FORMAT_FILE), &format)?;
+        let mut files = VecDeque::from([(FORMAT_FILE.to_owned(), format.len() as u64)]);
+        for path in paths {
+            let link = directory.0.join(&path);
+            fs::hard_link(checkpoint.join(&path), &link)?;
+            files.push_back((path, fs::metadata(link)?.len()));
+        }
+        Ok(Self { summary, directory, files })
     }
 
-    pub fn into_pieces(self) -> Pieces {
-        Pieces { total_bytes: self.files.iter().map(|it| it.1).sum(), pinned: self, reading: None }
+    pub fn into_pieces(self) -> impl Stream<Item = io::Result<BackupResponse>> + Send {
+        let total_bytes = self.files.iter().map(|(_, len)| len).sum();
+        let pieces = Pieces { snapshot: self, total_bytes, reading: None };
+        stream::try_unfold(pieces, |mut pieces| {
+            blocking(move || Ok(pieces.next().transpose()?.map(|piece| (piece, pieces))))
+        })
     }
 }
 
-pub struct Pieces {
-    pinned: Pinned,
+struct Pieces {
+    snapshot: Snapshot,
     total_bytes: u64,
     reading: Option<(File, Context)>,
 }
@@ -78,7 +73,7 @@ impl Pieces {
     fn read(&mut self, path: String, left: u64) -> io::Result<BackupResponse> {
         let (mut file, mut hash) = match self.reading.take() {
             Some(reading) => reading,
-            None => (File::open(self.pinned.directory.0.join(&path))?, Context::new(&SHA256)),
+            None => (File::open(self.snapshot.directory.0.join(&path))?, Context::new(&SHA256)),
         };
         let mut data = vec![0; left.min(PIECE_BYTES) as usize];
         file.read_exact(&mut data)?;
@@ -86,7 +81,7 @@ impl Pieces {
         let mut piece =
             BackupResponse { path, data, sha256: Vec::new(), total_bytes: self.total_bytes };
         if left > PIECE_BYTES {
-            self.pinned.files.push_front((piece.path.clone(), left - PIECE_BYTES));
+            self.snapshot.files.push_front((piece.path.clone(), left - PIECE_BYTES));
             self.reading = Some((file, hash));
         } else {
             piece.sha256 = hash.finish().as_ref().into();
@@ -99,7 +94,7 @@ impl Iterator for Pieces {
     type Item = io::Result<BackupResponse>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.pinned.files.pop_front().map(|(path, left)| self.read(path, left))
+        self.snapshot.files.pop_front().map(|(path, left)| self.read(path, left))
     }
 }
 
@@ -132,7 +127,8 @@ impl Receiver {
         };
         file.write_all(&piece.data)?;
         hash.update(&piece.data);
-        (self.bytes, self.total_bytes) = (self.bytes + piece.data.len() as u64, piece.total_bytes);
+        self.bytes += piece.data.len() as u64;
+        self.total_bytes = piece.total_bytes;
         if piece.sha256.is_empty() {
             self.writing = Some((file, hash));
             return Ok(());
@@ -145,12 +141,12 @@ impl Receiver {
     }
 
     /// For a copy into `scratch`. Checksums are verified now, while a fault is still the sender's.
-    pub fn finish_checkpoint(self, scratch: Scratch) -> io::Result<Pinned> {
+    pub fn finish_checkpoint(self, scratch: Scratch) -> io::Result<Snapshot> {
         self.finish()?;
-        super::check_format(&scratch.0)?;
-        let summary = super::verify::verify_checkpoint(&scratch.0)?.1.into();
+        check_format(&scratch.0)?;
+        let (_, summary) = verify_checkpoint(&scratch.0)?;
         fs::remove_file(scratch.0.join(MANIFEST))?;
-        Ok(Pinned { summary, directory: scratch, files: VecDeque::new() })
+        Ok(Snapshot { summary: summary.into(), directory: scratch, files: VecDeque::new() })
     }
 
     pub fn finish(self) -> io::Result<()> {
@@ -169,7 +165,8 @@ pub(super) fn check_manifest(backup: &Path) -> io::Result<Vec<String>> {
     let check = |line: &str| {
         let (expected, name) =
             line.split_once("  ").ok_or_else(|| damaged(&manifest, "a line names no file"))?;
-        let (path, mut hash) = (within(backup, name)?, Context::new(&SHA256));
+        let path = within(backup, name)?;
+        let mut hash = Context::new(&SHA256);
         files::read_through(&path, |piece| hash.update(piece))?;
         if hex::encode(hash.finish()) != expected {
             return Err(damaged(

@@ -4,24 +4,12 @@ use std::io;
 use std::path::Path;
 
 use fs_err as fs;
-use prost::Message;
 
-use super::data_dir::FORMAT_FILE;
+use super::census::{Census, verify_checkpoint};
+use super::data_dir::{FORMAT_FILE, MANIFEST};
 use super::log::{self, Log};
-use super::snapshot::{DIRECTORIES, MANIFEST, check_manifest};
-use super::{DataDir, RowKey, Rows, Table, blocks, check_format, files};
-use crate::api::internal::{BlockRow, CheckpointRow};
-
-/// What was found sound.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Census {
-    /// The last record that the checkpoint holds.
-    pub index: u64,
-    pub keys: u64,
-    pub blocks: u64,
-    /// In the log, after the checkpoint.
-    pub records: u64,
-}
+use super::snapshot::{DIRECTORIES, check_manifest};
+use super::{DataDir, check_format, files};
 
 /// Reads every byte that holds data against its checksum. It needs little memory.
 pub fn verify(directory: &Path) -> io::Result<Census> {
@@ -38,7 +26,8 @@ pub fn verify(directory: &Path) -> io::Result<Census> {
 }
 
 pub fn restore(backup: &Path, data_dir: &Path) -> io::Result<Census> {
-    let (paths, mut census) = (check_manifest(backup)?, Census::default());
+    let paths = check_manifest(backup)?;
+    let mut census = Census::default();
     check_format(backup)?;
     DataDir::build(data_dir, |directory, checkpoint| {
         DIRECTORIES.iter().try_for_each(|it| fs::create_dir_all(checkpoint.join(it)))?;
@@ -50,21 +39,4 @@ pub fn restore(backup: &Path, data_dir: &Path) -> io::Result<Census> {
         Log::create(&directory.log(), census.index + 1)
     })?;
     Ok(census)
-}
-
-pub(super) fn verify_checkpoint(checkpoint: &Path) -> io::Result<(Census, CheckpointRow)> {
-    let rows = Rows::open(&checkpoint.join("rows"))?;
-    let summary = rows.checkpoint()?;
-    let mut census = Census { index: summary.index, ..Census::default() };
-    for row in rows.scan(Table::Objects).chain(rows.scan(Table::Blocks)) {
-        match row? {
-            (RowKey::Object(_), _) => census.keys += 1,
-            (RowKey::Block(number), bytes) => {
-                blocks::verify(&checkpoint.join("blocks"), number, BlockRow::decode(&*bytes)?)?;
-                census.blocks += 1;
-            }
-            _ => {}
-        }
-    }
-    Ok((census, summary))
 }

@@ -3,7 +3,8 @@
 
 /// Whether `pattern` matches all of `text`, in O(pattern × text) at worst.
 pub fn matches(pattern: &str, text: &str) -> bool {
-    let (mut pattern, mut text) = (pattern.as_bytes(), text.as_bytes());
+    let mut pattern = pattern.as_bytes();
+    let mut text = text.as_bytes();
     // Only the latest star ever needs to take more: it can take whatever an earlier one could.
     let mut after_star: Option<(&[u8], &[u8])> = None;
     while let [byte, rest @ ..] = text {
@@ -11,9 +12,11 @@ pub fn matches(pattern: &str, text: &str) -> bool {
             pattern = next;
             after_star = Some((next, rest));
         } else if let Some(next) = match_byte(pattern, *byte) {
-            (pattern, text) = (next, rest);
+            pattern = next;
+            text = rest;
         } else if let Some((next, shorter)) = after_star {
-            (pattern, text) = (next, shorter);
+            pattern = next;
+            text = shorter;
             after_star = Some((next, shorter.get(1..).unwrap_or_default()));
         } else {
             return false;

@@ -244,7 +244,8 @@ mod tests {
     #[test]
     fn matches_a_map_through_checkpoints_and_reloads() {
         let mut rng = ChaCha8Rng::seed_from_u64(1);
-        let (mut slab, mut disk) = (Slab::default(), Disk::new());
+        let mut slab = Slab::default();
+        let mut disk = Disk::new();
         let mut model = BTreeMap::new();
         let mut free: BTreeSet<u32> = (0..100_000).collect();
         for _ in 0..300 {
@@ -253,7 +254,8 @@ mod tests {
             let run: Vec<u32> = run.map(|(&slot, _)| slot).collect();
             match rng.random_range(0..5) {
                 0 => (0..rng.random_range(0..600)).for_each(|_| {
-                    let (slot, item) = (free.pop_first().unwrap(), rng.random());
+                    let slot = free.pop_first().unwrap();
+                    let item = rng.random();
                     assert_eq!(slab.insert(item), slot);
                     model.insert(slot, item);
                 }),
@@ -280,7 +282,8 @@ mod tests {
 
     #[test]
     fn a_checkpoint_does_not_see_later_writes() {
-        let (mut slab, mut disk) = (filled(3), Disk::new());
+        let mut slab = filled(3);
+        let mut disk = Disk::new();
         save(&mut slab, &mut disk);
         *slab.get_mut(0) = 9;
         slab.remove(1);

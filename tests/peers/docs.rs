@@ -33,8 +33,10 @@ fn run_example(example: &str, server: &Process) {
 }
 
 fn run_examples(page: &str) {
-    let (text, directory) = (read(page), TempDir::new().unwrap());
-    let (mut server, mut examples) = (Process::serve(directory.path(), &[]), 0);
+    let text = read(page);
+    let directory = TempDir::new().unwrap();
+    let mut server = Process::serve(directory.path(), &[]);
+    let mut examples = 0;
     let parts: Vec<&str> = text.split("```").collect();
     for [prose, block] in parts.as_chunks().0 {
         let Some(example) = block.strip_prefix("sh\n").filter(|it| it.contains("call ")) else {

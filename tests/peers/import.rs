@@ -54,7 +54,8 @@ fn contents(resp: &mut Resp) -> Vec<Value> {
 
 #[test]
 fn everything_that_fourfold_can_hold_is_copied() {
-    let (redis, server) = (Redis::start(), Standalone::start(&[]));
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
     fill(&mut redis.resp());
     let ran = import(&server, &redis, &[]);
     assert!(ran.is_success && ran.out.starts_with("8 keys copied and verified"), "{ran:?}");
@@ -78,7 +79,8 @@ fn everything_that_fourfold_can_hold_is_copied() {
 
 #[test]
 fn what_it_cannot_hold_is_listed_with_the_reason() {
-    let (redis, server) = (Redis::start(), Standalone::start(&[]));
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
     redis.resp().pipeline(&format!(
         "LPUSH list a\nSET \"\\xff\" a\nZADD z 1 \"\\xff\"\nXADD s 1 a b\nXADD s 2 a {}\nSET fine a\nSELECT 3\nSET far a",
         "x".repeat(2 << 20)
@@ -98,7 +100,8 @@ fn what_it_cannot_hold_is_listed_with_the_reason() {
 
 #[test]
 fn a_key_that_differs_is_overwritten_only_when_asked() {
-    let (redis, server) = (Redis::start(), Standalone::start(&[]));
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
     redis.resp().pipeline("SET a:1 theirs\nSET b theirs");
     server.resp().ask("SET a:1 ours");
     let ran = import(&server, &redis, &["--match", "a:*"]);
@@ -110,7 +113,8 @@ fn a_key_that_differs_is_overwritten_only_when_asked() {
 
 #[test]
 fn an_interrupted_import_is_finished_by_the_next() {
-    let (redis, server) = (Redis::start(), Standalone::start(&[]));
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
     let add = |n| format!("XADD s{} * n {n}\n", n % 3);
     redis
         .resp()
@@ -134,7 +138,8 @@ fn an_interrupted_import_is_finished_by_the_next() {
 
 #[test]
 fn a_password_is_never_shown() {
-    let (redis, server) = (Redis::start(), Standalone::start(&[]));
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
     redis.resp().ask("CONFIG SET requirepass right");
     let from = |password: &str| {
         run(

@@ -12,3 +12,5 @@ mod import;
 mod proxy;
 mod redis;
 mod redis_clients;
+mod slow;
+mod upgrade;

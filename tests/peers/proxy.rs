@@ -48,10 +48,10 @@ impl Drop for Nginx {
 
 #[tokio::test]
 async fn subscriptions_outlast_the_idle_timeout_and_a_restart_of_the_proxy() {
-    let (server, directory) =
-        (Standalone::start(&["--heartbeat", "100ms"]), TempDir::new().unwrap());
-    let ((nginx, proxied), direct) =
-        (Nginx::start(&directory, &server).await, server.client().await);
+    let server = Standalone::start(&["--heartbeat", "100ms"]);
+    let directory = TempDir::new().unwrap();
+    let (nginx, proxied) = Nginx::start(&directory, &server).await;
+    let direct = server.client().await;
     proxied
         .call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true}))
         .await;

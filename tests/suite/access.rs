@@ -41,7 +41,8 @@ impl Guarded {
 fn key_fields(message: &MessageDescriptor) -> Vec<(Vec<(String, bool)>, bool)> {
     let mut found = Vec::new();
     for field in message.fields() {
-        let (name, step) = (field.name(), (field.name().to_owned(), field.is_list()));
+        let name = field.name();
+        let step = (field.name().to_owned(), field.is_list());
         let is_choice = field.containing_oneof().is_some_and(|it| it.fields().len() > 1);
         match field.kind() {
             Kind::String
@@ -93,7 +94,8 @@ async fn refusal(client: &Client, method: &str, request: &Value) -> String {
 #[tokio::test]
 async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
     let guarded = Guarded::start(&[]).await;
-    let ([_, team, viewer], wrong) = (guarded.clients(), guarded.stranger.with_token("guess"));
+    let [_, team, viewer] = guarded.clients();
+    let wrong = guarded.stranger.with_token("guess");
     let commands = API.get_message_by_name("fourfold.v1.Command").unwrap();
     let mut unrestricted = Vec::new();
     for method in API.services().flat_map(|service| service.methods().collect::<Vec<_>>()) {
@@ -108,10 +110,8 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
                 "{name}"
             );
         }
-        let (requests, in_batch) = (
-            trespasses(&method),
-            commands.fields().find(|it| it.kind() == Kind::Message(method.input())),
-        );
+        let requests = trespasses(&method);
+        let in_batch = commands.fields().find(|it| it.kind() == Kind::Message(method.input()));
         if requests.is_empty()
             && !refusal(&team, &name, &json!({})).await.starts_with("PERMISSION_DENIED")
         {
@@ -222,10 +222,8 @@ async fn a_revocation_ends_what_is_open_and_a_bad_file_changes_nothing() {
     let read = json!({"streams": [{"key": "mine:s"}]});
     let of_group =
         team.subscribe("Stream/ReadGroup", json!({"keys": ["mine:s"], "group": "g"})).await;
-    let (mut kept, revoked) = (
-        team.subscribe("Stream/Read", read.clone()).await,
-        viewer.subscribe("Stream/Read", read).await,
-    );
+    let mut kept = team.subscribe("Stream/Read", read.clone()).await;
+    let revoked = viewer.subscribe("Stream/Read", read).await;
     let mut resp = guarded.server.resp();
     resp.ask(&format!("AUTH {}", guarded.tokens[2]));
     resp.send("XREAD BLOCK 0 STREAMS mine:s $");
@@ -250,7 +248,8 @@ async fn a_revocation_ends_what_is_open_and_a_bad_file_changes_nothing() {
 #[tokio::test]
 async fn resp_and_metrics_take_the_same_tokens_and_no_log_shows_one() {
     let guarded = Guarded::start(&["--log", "trace", "--metrics-listen", "127.0.0.1:0"]).await;
-    let (mut resp, [root, team, _]) = (guarded.server.resp(), &guarded.tokens);
+    let mut resp = guarded.server.resp();
+    let [root, team, _] = &guarded.tokens;
     let script = format!(
         "PING\nHELLO 3\nAUTH guess\nAUTH root {team}\nAUTH team {team}\nSETBIT mine:a 1 1\nGET theirs\nFLUSHALL\n\
          INFO cluster\nMULTI\nDEL mine:a\nDEL theirs\nEXEC\nSCAN 0\nHELLO 2 AUTH default {root}\nDBSIZE"
@@ -272,8 +271,8 @@ async fn resp_and_metrics_take_the_same_tokens_and_no_log_shows_one() {
     assert!(http_get(metrics, "/metrics", "guess").starts_with("HTTP/1.0 401"));
     assert!(http_get(metrics, "/metrics", root).contains("fourfold_data_bytes"));
     assert_eq!(guarded.server.cli(&["--token", team, "GETBIT", "mine:a", "1"], "").out, "1\n");
-    let (file, log) =
-        (std::fs::read_to_string(&guarded.file).unwrap(), guarded.server.stop().await);
+    let file = std::fs::read_to_string(&guarded.file).unwrap();
+    let log = guarded.server.stop().await;
     assert!(
         log.contains("answered")
             && guarded.tokens.iter().all(|it| !log.contains(it) && !file.contains(it))

@@ -133,7 +133,8 @@ async fn every_service_is_healthy() {
 #[tokio::test]
 async fn set_bits_are_listed_in_pages_that_a_default_client_can_take() {
     let server = Embedded::start().await;
-    let (start, end) = (u32::MAX - 299_999, u32::MAX);
+    let start = u32::MAX - 299_999;
+    let end = u32::MAX;
     server
         .check(
             "Bitmap/SetBitRange",

@@ -19,9 +19,11 @@ fn offline(subcommand: &str, paths: &[&Path]) -> Ran {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backup_under_load_restores_to_one_moment() {
-    let (server, work) = (Standalone::start(&["--max-memory", "16MiB"]), TempDir::new().unwrap());
-    let (client, backup, restored) =
-        (server.client().await, work.path().join("backup"), work.path().join("restored"));
+    let server = Standalone::start(&["--max-memory", "16MiB"]);
+    let work = TempDir::new().unwrap();
+    let client = server.client().await;
+    let backup = work.path().join("backup");
+    let restored = work.path().join("restored");
     let write = async |number: u32| {
         let text = format!(
             "{:?}",
@@ -70,7 +72,8 @@ async fn a_backup_under_load_restores_to_one_moment() {
     .await;
 
     for file in files_in(&backup) {
-        let (copy, to) = (copy_tree(&backup), TempDir::new().unwrap());
+        let copy = copy_tree(&backup);
+        let to = TempDir::new().unwrap();
         let mut bytes = std::fs::read(backup.join(&file)).unwrap();
         bytes[3] ^= 1;
         std::fs::write(copy.path().join(&file), bytes).unwrap();

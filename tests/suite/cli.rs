@@ -54,7 +54,8 @@ fn scripts_work_however_they_were_saved() {
 #[test]
 fn replies_longer_than_a_page_are_whole() {
     let server = Standalone::start(&[]);
-    let (mut resp, long) = (server.resp(), "x".repeat(4000));
+    let mut resp = server.resp();
+    let long = "x".repeat(4000);
     resp.ask("SETRANGE bits 2999999 x");
     let add = |n| format!("XADD s {n} a {long}\nGEOADD g 1.{n} 1 {n}{long}\n");
     resp.pipeline(&(1..=700).map(add).collect::<String>());

@@ -1,5 +1,7 @@
 //! Several nodes. `tests/peers/chaos` puts them under random faults.
 
+use std::path::Path;
+
 use futures_util::future::join_all;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
@@ -7,8 +9,8 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::support::{
-    Authority, Client, Cut, Nodes, Process, Resp, fourfold, http_get, quick_directory, reason_of,
-    run, until,
+    Authority, Client, Cut, Nodes, Process, Resp, files_in, fourfold, http_get, quick_directory,
+    reason_of, run, until,
 };
 
 fn increment(request_id: &str) -> Value {
@@ -27,6 +29,15 @@ async fn length(client: &Client, key: &str) -> u64 {
         .unwrap()
         .parse()
         .unwrap()
+}
+
+fn times_in_log(directory: &Path, text: &str) -> usize {
+    let log = directory.join("group-0/log");
+    let read = |file| std::fs::read(log.join(file)).unwrap_or_default();
+    files_in(&log)
+        .into_iter()
+        .map(|file| String::from_utf8_lossy(&read(file)).matches(text).count())
+        .sum()
 }
 
 async fn until_health(client: &Client, expected: ServingStatus) {
@@ -120,7 +131,8 @@ async fn writes_and_subscriptions_outlive_the_leader() {
 async fn a_node_that_is_cut_off_refuses_and_says_so() {
     let nodes = Nodes::three(&[]).await;
     let (leader, followers) = nodes.settle().await;
-    let (alone, other) = (nodes.at(leader), nodes.at(followers[0]));
+    let alone = nodes.at(leader);
+    let other = nodes.at(followers[0]);
     alone.append("s", [1]).await;
     let reader = alone.subscribe("Stream/Read", json!({"streams": [{"key": "s"}]})).await;
     until_health(&alone, ServingStatus::Serving).await;
@@ -157,18 +169,15 @@ async fn a_node_that_is_cut_off_refuses_and_says_so() {
 async fn a_write_that_is_sent_twice_is_made_once() {
     let nodes = Nodes::three(&[]).await;
     let (leader, followers) = nodes.settle().await;
-    let (follower, applied) = (nodes.at(followers[0]), async || {
-        let status = nodes.at(leader).call("Admin/Status", json!({})).await;
-        status["applied_index"].as_str().unwrap().parse::<u64>().unwrap()
-    });
-    let before = applied().await;
+    let follower = nodes.at(followers[0]);
+    let is_made = async || nodes.at(leader).call("Key/Count", json!({})).await["count"] == "1";
     // The follower can hear of the commit in neither way, and then finds its call broken.
     nodes.cut(leader, followers[0], Cut::Requests);
     nodes.cut(followers[0], leader, Cut::Replies);
     let mend = async {
-        until("commit", async || applied().await > before).await;
+        until("commit", is_made).await;
         nodes.mend_after_loss(followers[0], leader).await;
-        until("repeat", async || applied().await > before + 1).await;
+        until("repeat", async || times_in_log(&nodes.directory(leader), "counter") > 1).await;
         nodes.mend();
     };
     assert_eq!(tokio::join!(count(&follower, ""), mend).0, 1);
@@ -196,7 +205,8 @@ async fn a_single_node_grows_into_a_cluster_and_leaves_it() {
     }
 
     assert_eq!(nodes.manage(2, "transfer 3").out, "node 3 leads\n");
-    let (status, log) = (nodes.take(3).terminate().await, nodes.manage(1, "remove 1").err);
+    let status = nodes.take(3).terminate().await;
+    let log = nodes.manage(1, "remove 1").err;
     assert!(status.success() && log.contains("no majority"), "{log}");
     nodes.start(3).await;
     nodes.settle().await;
@@ -209,6 +219,26 @@ async fn a_single_node_grows_into_a_cluster_and_leaves_it() {
     drop(nodes.take(1));
     nodes.at(2).append("s", [101]).await;
     assert_eq!(length(&nodes.at(3), "s").await, 101);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_is_given_its_new_address() {
+    let mut nodes = Nodes::three(&[]).await;
+    let (leader, followers) = nodes.settle().await;
+    let moved = followers[0];
+    drop(nodes.take(moved));
+    nodes.move_away(moved).await;
+    nodes.at(leader).append("s", [1]).await;
+    nodes.start(moved).await;
+    let entry = nodes.entry(moved).await;
+    assert_eq!(nodes.manage(followers[1], &format!("add {entry}")).err, "");
+
+    // The two that are left are a majority only if the member that moved counts.
+    drop(nodes.take(leader));
+    nodes.settle().await;
+    nodes.at(moved).append("s", [2]).await;
+    assert_eq!(length(&nodes.at(moved), "s").await, 2);
+    assert!(nodes.manage(moved, "status").out.contains(&entry[2..]));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -262,8 +292,9 @@ async fn a_node_that_is_far_behind_catches_up_from_a_snapshot_over_tls() {
     let tls = ["cert", "key", "ca"].map(|it| format!("--peer-tls-{it}={}", authority.path(it)));
     let mut nodes = Nodes::three(&["--max-memory=16MiB", &tls[0], &tls[1], &tls[2]]).await;
     let (leader, followers) = nodes.settle().await;
-    let (behind, writer, mut random) =
-        (followers[0], nodes.at(leader), rand_chacha::ChaCha8Rng::seed_from_u64(1));
+    let behind = followers[0];
+    let writer = nodes.at(leader);
+    let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
     let mut append = async || {
         let text: String =
             (0..100_000).map(|_| random.sample(rand::distr::Alphanumeric) as char).collect();
@@ -348,6 +379,7 @@ fn flags_that_cannot_work_are_refused() {
         ("--peer-listen=127.0.0.1:0 --initial-cluster=2=127.0.0.1:1", "does not have this node"),
         ("--peer-listen=127.0.0.1:0 --initial-cluster=1=127.0.0.1:1,1=127.0.0.1:2", "twice"),
         ("--peer-listen=127.0.0.1:0 --initial-cluster=1=127.0.0.1", "HOST:PORT"),
+        ("--peer-listen=127.0.0.1:0 --election-timeout=5ms", "from 100ms to 60s"),
     ];
     for (flags, expected) in refusals {
         let flags = Vec::from_iter(flags.split(' ').chain(["--node-id=1"]));

@@ -3,14 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use fourfold::api::internal::proposal::Action;
-use fourfold::api::internal::{Envelope, Proposal};
 use fourfold::api::{ExecuteRequest, reply::Response};
-use fourfold::engine::ENVELOPE_VERSION;
-use fourfold::engine::checkpoint::Store;
-use fourfold::node::{Caller, Clock, OpenNode, Settings};
+use fourfold::format::proposal::Action;
+use fourfold::format::{Proposal, Record, Version};
+use fourfold::node::{Caller, Node, Settings};
+use fourfold::partition::Clock;
 use fourfold::storage::log::Log;
-use fourfold::storage::{self, DataDir};
+use fourfold::storage::{self, CheckpointFiles, DataDir, Store};
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -23,7 +22,8 @@ use crate::support::{
 
 /// Several checkpoints, and then records in several segments, as a kill leaves them.
 async fn directory() -> TempDir {
-    let (server, mut workload) = (Embedded::start().await, Workload::new(3));
+    let server = Embedded::start().await;
+    let mut workload = Workload::new(3);
     let mut batch =
         |count| json!({"commands": Vec::from_iter((0..count).map(|_| workload.next()))});
     for _ in 0..3 {
@@ -32,22 +32,15 @@ async fn directory() -> TempDir {
     }
     let directory = server.stop().await;
     let data_dir = DataDir::open(directory.path()).unwrap();
-    let position = Store::open(&data_dir, 0).unwrap().position();
+    let position = Store::open(&data_dir, 0).unwrap().summary().position();
     let mut log = Log::open(&data_dir.log(), 16 << 10, position, |_, _| Ok(())).unwrap();
     // The last record changes nothing, since damage to that one cannot be told from a torn write.
     for count in [5; 20].into_iter().chain([0]) {
         let action = Some(Action::Batch(typed("ExecuteRequest", batch(count))));
         let proposals = vec![Proposal { action, reply_bytes: 1 << 20, ..Default::default() }];
-        log.append(
-            0,
-            &Envelope {
-                version: ENVELOPE_VERSION,
-                time_ms: START_MS,
-                proposals,
-                ..Default::default()
-            },
-        )
-        .unwrap();
+        let version = Version::CURRENT.number();
+        let record = Record { version, time_ms: START_MS, proposals, ..Default::default() };
+        log.append(0, &record).unwrap();
         log.sync().unwrap();
     }
     directory
@@ -61,10 +54,10 @@ async fn contents(directory: &Path) -> Result<Vec<Response>, String> {
         checkpoint_bytes: 1 << 20,
         ..Settings::new(directory.into(), None)
     };
-    let node = OpenNode::open(settings).map_err(|error| error.to_string())?;
+    let node = Node::open(settings).map_err(|error| error.to_string())?;
     let reads: ExecuteRequest = typed("ExecuteRequest", json!({"commands": workload::reads()}));
     let results =
-        Caller::new(node.node().clone(), 1 << 30).execute_batch(reads).await.map(|it| it.results);
+        Caller::new(node.clone(), 1 << 30).execute_batch(reads).await.map(|it| it.results);
     node.close().map_err(|error| error.to_string())?;
     let check = |response| match response {
         Response::Error(error) if error.reason == "UNREADABLE" => Err(error.message),
@@ -87,8 +80,8 @@ fn injuries(bytes: &[u8], random: &mut impl Rng) -> Vec<(String, Option<Vec<u8>>
         // Headers and trailers are small, and would rarely be hit by chance.
         let span =
             [0..used.len(), 0..used.len().min(60), used.len().saturating_sub(200)..used.len()];
-        let (at, mut changed) =
-            (used[random.random_range(span[round as usize % 3].clone())], bytes.to_vec());
+        let at = used[random.random_range(span[round as usize % 3].clone())];
+        let mut changed = bytes.to_vec();
         if round % 4 == 0 {
             changed.truncate(at);
         } else {
@@ -111,16 +104,19 @@ fn injured(directory: &Path, file: &Path, bytes: Option<&Vec<u8>>) -> TempDir {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_flip_cut_or_loss_gives_less_data_in_silence() {
-    let (directory, mut random) = (directory().await, rand_chacha::ChaCha8Rng::seed_from_u64(1));
+    let directory = directory().await;
+    let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
     let expected = contents(copy_tree(directory.path()).path()).await.unwrap();
-    let (mut refused, mut tried) = (0, 0);
+    let mut refused = 0;
+    let mut tried = 0;
     for file in files_in(directory.path()) {
         for (injury, bytes) in
             injuries(&fs::read(directory.path().join(&file)).unwrap(), &mut random)
         {
-            let (copy, name) =
-                (injured(directory.path(), &file, bytes.as_ref()), file.to_str().unwrap());
-            let (verdict, salvaged) = (storage::verify(copy.path()), quick_directory());
+            let copy = injured(directory.path(), &file, bytes.as_ref());
+            let name = file.to_str().unwrap();
+            let verdict = storage::verify(copy.path());
+            let salvaged = quick_directory();
             let mut losses = Vec::new();
             if storage::salvage(copy.path(), salvaged.path(), |loss| losses.push(loss)).is_ok() {
                 let kept = contents(salvaged.path())
@@ -161,7 +157,8 @@ fn flip_middle_of_largest(directory: &Path, part: &str) -> PathBuf {
 
 #[tokio::test]
 async fn salvage_keeps_what_is_sound_and_says_what_is_not() {
-    let (server, mut random) = (Embedded::start().await, rand_chacha::ChaCha8Rng::seed_from_u64(2));
+    let server = Embedded::start().await;
+    let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(2);
     for key in 0..50 {
         let offsets = Vec::from_iter((0..4000).map(|_| random.random::<u16>()));
         server
@@ -177,11 +174,10 @@ async fn salvage_keeps_what_is_sound_and_says_what_is_not() {
     server.call("Stream/Add", json!({"key": "s", "entries": entries})).await;
     server.call("Stream/CreateGroup", json!({"key": "s", "group": "g", "start": "0"})).await;
     server.call("Stream/FetchGroup", json!({"streams": [{"key": "s"}], "group": "g"})).await;
-    let (damaged, sound) = (server.stop().await, TempDir::new().unwrap());
-    let (_, blocks) = (
-        flip_middle_of_largest(damaged.path(), "tables"),
-        flip_middle_of_largest(damaged.path(), "blocks"),
-    );
+    let damaged = server.stop().await;
+    let sound = TempDir::new().unwrap();
+    let _ = flip_middle_of_largest(damaged.path(), "tables");
+    let blocks = flip_middle_of_largest(damaged.path(), "blocks");
 
     let said = run(fourfold().arg("salvage").args([damaged.path(), sound.path()]), "");
     let lost = said

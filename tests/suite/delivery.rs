@@ -17,7 +17,8 @@ async fn with_group(keys: &[&str]) -> Embedded {
 }
 
 async fn consume(server: &Client, consumer: &str, mut options: Value) -> Frames {
-    (options["group"], options["consumer"]) = ("g".into(), consumer.into());
+    options["group"] = "g".into();
+    options["consumer"] = consumer.into();
     options.as_object_mut().unwrap().entry("keys").or_insert(json!(["s"]));
     server.subscribe("Stream/ReadGroup", options).await
 }
@@ -193,7 +194,8 @@ async fn racing_consumers_get_each_entry_once() {
     for limit in 1..=6 {
         let mut frames =
             consume(&server, &limit.to_string(), json!({"max_in_flight": limit})).await;
-        let (client, sender) = (Client::clone(&server), sender.clone());
+        let client = Client::clone(&server);
+        let sender = sender.clone();
         tokio::spawn(async move {
             while let Ok(Some(frame)) = frames.try_next().await {
                 let entries = frame["batches"][0]["entries"].as_array().into_iter().flatten();

@@ -6,6 +6,7 @@
 use std::fs;
 use std::path::Path;
 
+use fourfold::replication::{ClusterOptions, DEFAULT_ELECTION_TIMEOUT};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -68,13 +69,18 @@ async fn contents(client: &Client) -> Value {
 
 /// The test's clock stands before the log's time, so nothing falls due and no idle time moves.
 async fn open(directory: &Path) -> Value {
-    let node_id = directory.ends_with("member").then_some(1);
-    contents(&*Embedded::on(copy_tree(directory), 0, |it| it.node_id = node_id).await).await
+    let cluster = directory.ends_with("member").then(|| ClusterOptions {
+        node_id: 1,
+        initial: Default::default(),
+        tls: None,
+        election_timeout: DEFAULT_ELECTION_TIMEOUT,
+    });
+    contents(&*Embedded::on(copy_tree(directory), 0, |it| it.cluster = cluster).await).await
 }
 
 async fn write(target: &Path, kind: &str) {
-    let (mut nodes, mut workload) =
-        (Nodes::new(&[1], &["--max-memory", "16MiB"]), Workload::new(11));
+    let mut nodes = Nodes::new(&[1], &["--max-memory", "16MiB"]);
+    let mut workload = Workload::new(11);
     fs::create_dir_all(target).unwrap();
     nodes.root = TempDir::new_in(target).unwrap();
     let server = if kind == "member" {

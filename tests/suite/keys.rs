@@ -60,8 +60,8 @@ async fn conditions_decide_whether_an_expiry_changes() {
         ("60s", "PRESENT", "LESS", false),
         ("40s", "PRESENT", "LESS", true),
     ] {
-        let (only_if, only_when) =
-            (format!("PRESENCE_{only_if}"), format!("COMPARISON_{only_when}"));
+        let only_if = format!("PRESENCE_{only_if}");
+        let only_when = format!("COMPARISON_{only_when}");
         let request = json!({"key": "geo", "ttl": ttl, "only_if": only_if, "only_when": only_when});
         server.check("Key/Expire", request, json!({"changed": changed})).await;
     }
@@ -106,7 +106,8 @@ async fn a_scan_meets_each_key_once_across_restarts_with_other_shards() {
         expected.iter().map(|key| json!({"bitmap_set_bit": {"key": key}})).collect();
     server.call("Batch/Execute", json!({"commands": commands})).await;
 
-    let (mut met, mut cursor) = (Vec::new(), json!(0));
+    let mut met = Vec::new();
+    let mut cursor = json!(0);
     while !cursor.is_null() {
         let page = server
             .call("Key/Scan", json!({"cursor": cursor, "pattern": "user:*", "limit": 70}))

@@ -65,7 +65,8 @@ impl Ledger {
 
     /// Each entry names the one before it in its order. One in 25 can never be handled.
     async fn produce(&self, order: u64, entries: u64) {
-        let (mut random, mut previous) = (self.random(order), String::new());
+        let mut random = self.random(order);
+        let mut previous = String::new();
         for step in 0..entries {
             let name = format!("{order}/{step}");
             let is_poison = random.random_ratio(1, 25).to_string();
@@ -86,7 +87,8 @@ impl Ledger {
     }
 
     async fn consume(&self, group: &'static str, number: u64) {
-        let (mut random, mut clients) = (self.random(1000 + number), self.client.subscribe());
+        let mut random = self.random(1000 + number);
+        let mut clients = self.client.subscribe();
         let mut name = number.to_string();
         'connection: loop {
             let client = clients.borrow_and_update().clone();
@@ -157,7 +159,8 @@ impl Ledger {
 
     /// One field of every entry, with the entry's ID.
     async fn column(&self, key: &str, field: usize) -> Vec<(String, String)> {
-        let (mut column, mut start) = (Vec::new(), json!("-"));
+        let mut column = Vec::new();
+        let mut start = json!("-");
         while !start.is_null() {
             let page = self.call("Stream/Range", json!({"key": key, "start": start})).await;
             let entries = page["entries"].as_array().unwrap().iter();
@@ -249,7 +252,8 @@ async fn every_order_ends_once_and_in_turn() {
 
     let mut kills = 0;
     let kill = async {
-        let (mut steps, mut random) = (ledger.steps.subscribe(), ledger.random(999));
+        let mut steps = ledger.steps.subscribe();
+        let mut random = ledger.random(999);
         loop {
             let end = *steps.borrow() + random.random_range(1..2 * STEPS_PER_LIFE);
             steps.wait_for(|&steps| steps >= end).await.unwrap();

@@ -47,10 +47,12 @@ async fn the_largest_entries_come_back_in_pages() {
     server.call("Stream/CreateGroup", json!({"key": "s", "group": "g", "start": "0"})).await;
     let count = |list: &Value| list.as_array().unwrap().len();
 
-    let (mut listed, mut start) = (0, json!("-"));
+    let mut listed = 0;
+    let mut start = json!("-");
     while !start.is_null() {
         let page = server.call("Stream/Range", json!({"key": "s", "start": start})).await;
-        (listed, start) = (listed + count(&page["entries"]), page["next_id"].clone());
+        listed += count(&page["entries"]);
+        start = page["next_id"].clone();
     }
     assert_eq!(listed, 9);
     let cut = json!({"truncated": true});

@@ -87,8 +87,8 @@ impl TraceService for Collector {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_traceparent_reaches_the_json_log_and_the_collector() {
-    let (incoming, (sender, mut exports)) =
-        (TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap(), mpsc::unbounded_channel());
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (sender, mut exports) = mpsc::unbounded_channel();
     let address = incoming.local_addr().unwrap().to_string();
     tokio::spawn(
         tonic::transport::Server::builder()
@@ -96,8 +96,9 @@ async fn a_traceparent_reaches_the_json_log_and_the_collector() {
     );
     let server =
         Standalone::start(&["--otlp-endpoint", &address, "--log-format", "json", "--log", "debug"]);
-    let (client, trace, parent) =
-        (server.client().await, "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331");
+    let client = server.client().await;
+    let trace = "0af7651916cd43dd8448eb211c80319c";
+    let parent = "b7ad6b7169203331";
     client.with_header("traceparent", "nonsense").call("Key/Count", json!({})).await;
     client
         .with_header("traceparent", &format!("00-{trace}-{parent}-01"))

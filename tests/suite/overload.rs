@@ -41,8 +41,9 @@ async fn a_request_with_too_many_bytes_or_items_is_refused_before_it_is_decoded(
 #[tokio::test(flavor = "multi_thread")]
 async fn connections_and_subscriptions_have_limits() {
     let server = Standalone::start(&["--max-connections", "2", "--max-subscriptions", "300"]);
-    let (client, mut resp, read) =
-        (server.client().await, server.resp(), json!({"streams": [{"key": "s"}]}));
+    let client = server.client().await;
+    let mut resp = server.resp();
+    let read = json!({"streams": [{"key": "s"}]});
     // More than the streams that hyper allows a connection by default.
     let mut open = join_all((0..300).map(|_| client.subscribe("Stream/Read", read.clone()))).await;
     assert!(
@@ -136,8 +137,9 @@ async fn replies_that_nobody_reads_shrink_pages_and_then_shed_reads() {
     let endpoint = Channel::from_shared(format!("http://{}", server.grpc))
         .unwrap()
         .initial_stream_window_size(1);
-    let (deaf, mut unread, mut smallest) =
-        (Client::over(endpoint.connect().await.unwrap()), Vec::new(), usize::MAX);
+    let deaf = Client::over(endpoint.connect().await.unwrap());
+    let mut unread = Vec::new();
+    let mut smallest = usize::MAX;
     while let Ok(frames) = deaf.try_subscribe("Stream/Range", json!({"key": "s"})).await {
         unread.push(frames);
         smallest = page().await.unwrap_or(usize::MAX).min(smallest);

@@ -36,7 +36,8 @@ async fn fetch(server: &Client) -> String {
 
 /// Calls a method on the group.
 async fn on_group(server: &Client, method: &str, mut request: Value) -> Value {
-    (request["key"], request["group"]) = (json!("s"), json!("g"));
+    request["key"] = json!("s");
+    request["group"] = json!("g");
     server.call(&format!("Stream/{method}"), request).await
 }
 

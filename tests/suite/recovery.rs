@@ -14,7 +14,8 @@ const WRITERS: u32 = 8;
 /// Writes to all four families at once until the server goes, and reports each acknowledged number.
 async fn write_until_killed(client: Client, first: u32, acknowledged: mpsc::UnboundedSender<u32>) {
     for number in (first..).step_by(WRITERS as usize) {
-        let (name, padding) = (number.to_string(), "x".repeat(4000));
+        let name = number.to_string();
+        let padding = "x".repeat(4000);
         let commands = json!([
             {"bitmap_set_bit": {"key": "bits", "offset": number, "value": true}},
             {"hyperloglog_add": {"key": "sketch", "elements": [name]}},
@@ -31,7 +32,8 @@ async fn write_until_killed(client: Client, first: u32, acknowledged: mpsc::Unbo
 
 /// The numbers in the stream, after checking that every family has the same ones.
 async fn stored_numbers(client: &Client) -> BTreeSet<u32> {
-    let (mut numbers, mut start) = (BTreeSet::new(), json!("-"));
+    let mut numbers = BTreeSet::new();
+    let mut start = json!("-");
     while !start.is_null() {
         let page = client.call("Stream/Range", json!({"key": "stream", "start": start})).await;
         for entry in page["entries"].as_array().unwrap() {
@@ -42,8 +44,8 @@ async fn stored_numbers(client: &Client) -> BTreeSet<u32> {
         }
         start = page["next_id"].clone();
     }
-    let (count, names) =
-        (numbers.len().to_string(), Vec::from_iter(numbers.iter().map(u32::to_string)));
+    let count = numbers.len().to_string();
+    let names = Vec::from_iter(numbers.iter().map(u32::to_string));
     client.check("Bitmap/Count", json!({"key": "bits"}), json!({"count": count})).await;
     client
         .check(
@@ -73,10 +75,12 @@ async fn stored_numbers(client: &Client) -> BTreeSet<u32> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_kill_under_load_loses_no_acknowledged_write() {
-    let (directory, mut acknowledged) = (TempDir::new().unwrap(), BTreeSet::new());
+    let directory = TempDir::new().unwrap();
+    let mut acknowledged = BTreeSet::new();
     for round in 0..6 {
         // So little memory brings a checkpoint after every megabyte.
-        let (shards, fsync) = ((1 + 5 * round).to_string(), ["always", "1s"][round as usize % 2]);
+        let shards = (1 + 5 * round).to_string();
+        let fsync = ["always", "1s"][round as usize % 2];
         let server = Process::serve(
             directory.path(),
             &["--max-memory", "16MiB", "--shards", &shards, "--fsync", fsync],

@@ -36,7 +36,8 @@ fn a_client_may_send_a_long_pipeline_before_it_reads() {
 #[test]
 fn a_transaction_runs_whole_or_not_at_all() {
     let server = Standalone::start(&[]);
-    let (mut resp, mut other) = (server.resp(), server.resp());
+    let mut resp = server.resp();
+    let mut other = server.resp();
     let queued =
         resp.pipeline("MULTI\nSETBIT a 1 1\nXLEN a\nSETBIT a x 1\nXREAD BLOCK 0 STREAMS s $\nPING");
     assert_eq!(queued[1..], ["QUEUED"; 5]);
@@ -56,7 +57,8 @@ fn a_transaction_runs_whole_or_not_at_all() {
 #[test]
 fn a_blocked_read_is_woken_and_keeps_its_place_in_the_pipeline() {
     let server = Standalone::start(&[]);
-    let (mut reader, mut writer) = (server.resp(), server.resp());
+    let mut reader = server.resp();
+    let mut writer = server.resp();
     reader.send("XGROUP CREATE s g $ MKSTREAM\nXREADGROUP GROUP g c BLOCK 0 STREAMS s >\nXLEN s");
     assert_eq!(reader.read().json(), "OK");
     writer.until_blocked(1);
@@ -69,7 +71,8 @@ fn a_blocked_read_is_woken_and_keeps_its_place_in_the_pipeline() {
 #[test]
 fn a_blocked_client_that_leaves_is_given_nothing() {
     let server = Standalone::start(&[]);
-    let (mut reader, mut writer) = (server.resp(), server.resp());
+    let mut reader = server.resp();
+    let mut writer = server.resp();
     writer.ask("XGROUP CREATE s g $ MKSTREAM");
     reader.send("XREADGROUP GROUP g c BLOCK 0 STREAMS s >");
     writer.until_blocked(1);

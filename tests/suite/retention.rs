@@ -25,8 +25,8 @@ async fn kept(server: &Client) -> Vec<u64> {
 
 fn add(text: &str, options: Value) -> Value {
     let mut request = options;
-    (request["key"], request["entries"]) =
-        (json!("s"), json!([{"fields": [{"name": "n", "text": text}]}]));
+    request["key"] = json!("s");
+    request["entries"] = json!([{"fields": [{"name": "n", "text": text}]}]);
     request
 }
 

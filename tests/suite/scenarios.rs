@@ -105,7 +105,8 @@ async fn nearby() {
             .check("Geo/Add", json!({"key": key, "members": members}), json!({"added": "3"}))
             .await;
     };
-    let (km, miles) = ("DISTANCE_UNIT_KILOMETERS", "DISTANCE_UNIT_MILES");
+    let km = "DISTANCE_UNIT_KILOMETERS";
+    let miles = "DISTANCE_UNIT_MILES";
 
     add("cities", [("北京", 116.40, 39.90), ("上海", 121.47, 31.23), ("广州", 113.26, 23.13)])
         .await;

@@ -48,8 +48,8 @@ async fn measure(server: &Standalone) -> [u64; 4] {
     let client = server.client().await;
     client.until_subscriptions(0).await;
     client.call("Admin/Checkpoint", json!({})).await;
-    let (process, root) =
-        (procfs::process::Process::new(server.id() as i32).unwrap(), server.directory.path());
+    let process = procfs::process::Process::new(server.id() as i32).unwrap();
+    let root = server.directory.path();
     [
         process.status().unwrap().vmrss.unwrap() << 10,
         client.call("Admin/Status", json!({})).await["data_bytes"]
@@ -78,7 +78,8 @@ async fn mixed_work_leaves_nothing_behind() {
         .await;
 
     let end = Instant::now() + Duration::from_secs(setting("SOAK_SECONDS", 0));
-    let (mut workload, mut samples) = (Workload::new(7), Vec::new());
+    let mut workload = Workload::new(7);
+    let mut samples = Vec::new();
     while samples.len() < ROUNDS_MIN || Instant::now() < end {
         round(&server, &mut workload, samples.len()).await;
         samples.push(measure(&server).await);

@@ -27,8 +27,8 @@ async fn resuming_from_cursors_neither_skips_nor_repeats() {
     let server = Embedded::start().await;
     server.append("a", 1..=10).await;
     server.append("b", 11..=20).await;
-    let (mut cursors, mut ids) =
-        (json!([{"key": "a", "after": "0"}, {"key": "b", "after": "0"}]), Vec::new());
+    let mut cursors = json!([{"key": "a", "after": "0"}, {"key": "b", "after": "0"}]);
+    let mut ids = Vec::new();
     for _ in 0..5 {
         let mut frames = server
             .subscribe("Stream/Read", json!({"streams": cursors, "limit": 4, "batch_size": 3}))

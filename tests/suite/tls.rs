@@ -20,7 +20,9 @@ fn is_served(server: &Standalone, trusted: Option<&Authority>, own: Option<&Auth
 
 #[tokio::test]
 async fn only_signed_clients_get_in_and_certificates_rotate() {
-    let (old, new, live) = (Authority::new(), Authority::new(), Authority::new());
+    let old = Authority::new();
+    let new = Authority::new();
+    let live = Authority::new();
     let install = |from: &Authority, names: &[&str]| {
         for name in names {
             // As an editor on Windows would save it.

@@ -24,7 +24,8 @@ fn timestamp(ms: u64) -> String {
 }
 
 async fn place(server: &Client, name: &str, longitude: f64, mut member: Value) -> Value {
-    (member["name"], member["position"]) = (json!(name), position(longitude, 0.0));
+    member["name"] = json!(name);
+    member["position"] = position(longitude, 0.0);
     server.call("Geo/Add", json!({"key": "cars", "members": [member]})).await
 }
 
@@ -97,8 +98,9 @@ async fn moves_removals_and_expiries_give_the_events_of_a_plain_model() {
     server.call("Geo/SetFences", json!({"key": "cars", "fences": zones.map(fence)})).await;
 
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
-    let (mut cars, mut expected, mut now_ms) =
-        (BTreeMap::<String, (f64, u64)>::new(), Vec::new(), START_MS);
+    let mut cars = BTreeMap::<String, (f64, u64)>::new();
+    let mut expected = Vec::new();
+    let mut now_ms = START_MS;
     let mut expect = |car: &str, places: [Option<f64>; 2], cause: &str| {
         let inside = |zone: (&str, f64, f64)| {
             places.map(|it| it.is_some_and(|at| zone.1 < at && at < zone.2))

@@ -35,7 +35,8 @@ async fn busy_server() -> Standalone {
 async fn metrics_follow_calls_and_groups_with_a_bounded_number_of_series() {
     let server = busy_server().await;
     let scrape = || http_get(server.address("metrics"), "/metrics", "");
-    let (page, group) = (scrape(), "{key=\"订单\\\"}\\n\u{1b}[2J\",group=\"g\"}");
+    let page = scrape();
+    let group = "{key=\"订单\\\"}\\n\u{1b}[2J\",group=\"g\"}";
     for line in [
         "calls_total{rpc=\"BitmapService/Count\",code=\"FAILED_PRECONDITION\"} 1\n",
         "call_seconds_count{rpc=\"RESP\"} 1\n",

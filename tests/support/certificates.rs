@@ -16,7 +16,8 @@ impl Authority {
         params.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let authority = Self { issuer, directory: TempDir::new().unwrap() };
-        let (key, names) = (KeyPair::generate().unwrap(), ["127.0.0.1".to_owned()]);
+        let key = KeyPair::generate().unwrap();
+        let names = ["127.0.0.1".to_owned()];
         let cert =
             CertificateParams::new(names).unwrap().signed_by(&key, &authority.issuer).unwrap();
         for (name, pem) in

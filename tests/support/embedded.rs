@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 
-use fourfold::node::{Clock, Settings};
+use fourfold::node::Settings;
+use fourfold::partition::Clock;
 use fourfold::server::{Listen, PeerListen, Server};
 use tempfile::TempDir;
 use tokio::sync::{oneshot, watch};
@@ -43,7 +44,8 @@ impl Embedded {
 
     /// Shuts down cleanly, and starts again from the checkpoint.
     pub async fn restart(self) -> Self {
-        let (settings, time_ms) = (self.settings.clone(), self.time_ms.clone());
+        let settings = self.settings.clone();
+        let time_ms = self.time_ms.clone();
         Self::launch(settings, time_ms, self.stop().await).await
     }
 
@@ -58,16 +60,15 @@ impl Embedded {
     }
 
     async fn launch(settings: Settings, time_ms: watch::Sender<u64>, directory: TempDir) -> Self {
-        let peer = settings.node_id.map(|_| PeerListen {
-            address: "127.0.0.1:0".into(),
-            tls: None,
-            peering: Default::default(),
-        });
+        let peer = settings
+            .cluster
+            .as_ref()
+            .map(|_| PeerListen { address: "127.0.0.1:0".into(), tls: None });
         let listen =
             Listen { resp: Some("127.0.0.1:0".into()), peer, ..Listen::new("127.0.0.1:0") };
         let server = Server::start(settings.clone(), listen).await.unwrap();
-        let (grpc, resp) =
-            (server.grpc_address().unwrap(), server.resp_address().unwrap().unwrap());
+        let grpc = server.grpc_address().unwrap();
+        let resp = server.resp_address().unwrap().unwrap();
         let (stop, stopped) = oneshot::channel();
         let running = tokio::spawn(server.run(async { _ = stopped.await }));
         let client = Client::connect(grpc).await;

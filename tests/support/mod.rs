@@ -32,7 +32,12 @@ pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
 
 /// Asks until the answer is true. Each question is a call to the server, which paces the loop.
 pub async fn until(what: &str, mut is_done: impl AsyncFnMut() -> bool) {
-    soon(what, async { while !is_done().await {} }).await;
+    soon(what, async {
+        while !is_done().await {
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
 }
 
 /// A number from the environment, for a run that is longer than usual.

@@ -1,30 +1,32 @@
 //! A cluster of real processes, which reach each other through a switchboard.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::sync::watch;
 
-use super::switchboard::{Cut, Switchboard};
+use super::switchboard::{Cut, Line, Switchboard};
 use super::{Client, Process, Ran, fourfold, quick_directory, run, soon, until};
 
-type Prepare = Box<dyn Fn(&mut Command, &Path)>;
+type Program = Box<dyn Fn(&Path) -> Command>;
 
 pub struct Nodes {
     pub running: BTreeMap<u64, Process>,
     /// A client for each running node.
     pub clients: watch::Sender<BTreeMap<u64, Client>>,
-    /// Adjusts the command of each node, given its directory.
-    pub prepare: Prepare,
+    /// What a node is started with from now on, given its directory.
+    pub program: Program,
+    /// How the nodes name this machine.
+    pub host: &'static str,
     pub flags: Vec<String>,
     founders: Vec<u64>,
-    lines: BTreeMap<u64, SocketAddr>,
+    lines: BTreeMap<u64, Line>,
     board: Arc<Switchboard>,
     pub root: TempDir,
 }
@@ -35,7 +37,8 @@ impl Nodes {
         Self {
             running: BTreeMap::new(),
             clients: watch::Sender::default(),
-            prepare: Box::new(|_, _| {}),
+            program: Box::new(|_| fourfold()),
+            host: "127.0.0.1",
             flags: flags.iter().map(|&it| it.into()).collect(),
             founders: founders.into(),
             lines: BTreeMap::new(),
@@ -66,7 +69,18 @@ impl Nodes {
         if !self.lines.contains_key(&id) {
             self.lines.insert(id, self.board.open_line(id).await);
         }
-        format!("{id}={}", self.lines[&id])
+        format!("{id}={}:{}", self.host, self.lines[&id].port)
+    }
+
+    /// Gives a node that is not running a new address, and closes its old one.
+    pub async fn move_away(&mut self, id: u64) {
+        let line = self.board.open_line(id).await;
+        self.lines.insert(id, line);
+    }
+
+    /// For all that the nodes send each other from now on.
+    pub fn set_round_trip(&self, time: Duration) {
+        *self.board.delay.lock() = time / 2;
     }
 
     pub async fn start(&mut self, id: u64) {
@@ -79,8 +93,8 @@ impl Nodes {
                 flags += &(self.entry(founder).await + ",");
             }
         }
-        let (mut command, directory) = (fourfold(), self.directory(id));
-        (self.prepare)(&mut command, &directory);
+        let directory = self.directory(id);
+        let command = (self.program)(&directory);
         let flags = flags.split(' ').chain(self.flags.iter().map(String::as_str)).collect_vec();
         let process = Process::launch(command, &directory, &flags).unwrap();
         self.board.nodes.lock().insert(id, (process.id(), process.address("peer")));
@@ -140,7 +154,8 @@ impl Nodes {
 
     /// Waits until every running node is up to date. Gives the leader, and the others.
     pub async fn settle(&self) -> (u64, Vec<u64>) {
-        let (ids, mut leaders) = (self.running.keys().copied().collect_vec(), Vec::new());
+        let ids = self.running.keys().copied().collect_vec();
+        let mut leaders = Vec::new();
         let has_one_leader = async || {
             leaders.clear();
             for &id in &ids {

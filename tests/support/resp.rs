@@ -88,7 +88,8 @@ impl Resp {
     pub fn read(&mut self) -> Frame {
         let mut line = String::new();
         assert!(self.0.read_line(&mut line).unwrap() > 0, "the server closed the connection");
-        let (kind, text) = (line.remove(0), line.strip_suffix("\r\n").unwrap());
+        let kind = line.remove(0);
+        let text = line.strip_suffix("\r\n").unwrap();
         match (kind, text.parse::<usize>()) {
             ('$' | '=', Ok(len)) => {
                 let mut bytes = vec![0; len + 2];
@@ -113,7 +114,8 @@ impl Resp {
 
     /// Asks until so many clients are blocked.
     pub fn until_blocked(&mut self, clients: usize) {
-        let (line, started) = (format!("blocked_clients:{clients}\r"), std::time::Instant::now());
+        let line = format!("blocked_clients:{clients}\r");
+        let started = std::time::Instant::now();
         while !self.ask("INFO clients").as_str().unwrap().contains(&line) {
             assert!(started.elapsed() < super::PATIENCE, "no {line}");
         }

@@ -1,16 +1,19 @@
-//! The network between nodes, as a proxy that can lose what one node sends to another.
+//! The network between nodes, as a proxy that can lose or delay what one node sends to another.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use procfs::process::{FDTarget, Process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 /// What is lost of the calls that one node makes to another.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,19 +30,28 @@ pub struct Switchboard {
     pub cuts: watch::Sender<HashMap<(u64, u64), Cut>>,
     /// The pairs that have lost something.
     pub losers: watch::Sender<HashSet<(u64, u64)>>,
+    /// One way.
+    pub delay: Mutex<Duration>,
+}
+
+/// A port that leads to a node, until this is dropped.
+pub struct Line {
+    pub port: u16,
+    _accepting: AbortOnDropHandle<()>,
 }
 
 impl Switchboard {
     /// An address that leads to this node, whichever port it has by then.
-    pub async fn open_line(self: &Arc<Self>, callee: u64) -> SocketAddr {
+    pub async fn open_line(self: &Arc<Self>, callee: u64) -> Line {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-        let (address, board) = (listener.local_addr().unwrap(), self.clone());
-        tokio::spawn(async move {
+        let port = listener.local_addr().unwrap().port();
+        let board = self.clone();
+        let accepting = tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 tokio::spawn(board.clone().connect(socket, callee));
             }
         });
-        address
+        Line { port, _accepting: AbortOnDropHandle::new(accepting) }
     }
 
     /// The node whose process has the other end.
@@ -61,9 +73,13 @@ impl Switchboard {
         let caller =
             self.caller(near.peer_addr()?, near.local_addr()?).ok_or(io::ErrorKind::NotFound)?;
         let target = self.nodes.lock().get(&callee).ok_or(io::ErrorKind::NotFound)?.1;
+        // TCP's handshake would take a round trip.
+        let delay = *self.delay.lock();
+        arrival(Instant::now() + 2 * delay).await;
         let mut far = TcpStream::connect(target).await?;
         near.set_nodelay(true).and(far.set_nodelay(true))?;
-        let ((requests, to_caller), (replies, to_callee)) = (near.split(), far.split());
+        let (requests, to_caller) = near.split();
+        let (replies, to_callee) = far.split();
         tokio::select! {
             ended = self.relay(requests, to_callee, (caller, callee), Cut::Requests) => ended,
             ended = self.relay(replies, to_caller, (caller, callee), Cut::Replies) => ended,
@@ -78,15 +94,35 @@ impl Switchboard {
         pair: (u64, u64),
         cut: Cut,
     ) -> io::Result<()> {
-        let (mut cuts, mut buffer) = (self.cuts.subscribe(), vec![0; 256 << 10]);
-        while let len @ 1.. = from.read(&mut buffer).await? {
-            if cuts.borrow().get(&pair) == Some(&cut) {
-                self.losers.send_modify(|losers| _ = losers.insert(pair));
-                break;
+        let (sender, mut on_the_way) = mpsc::channel(64);
+        let receive = async move {
+            let mut buffer = vec![0; 256 << 10];
+            while let len @ 1.. = from.read(&mut buffer).await? {
+                if self.cuts.borrow().get(&pair) == Some(&cut) {
+                    self.losers.send_modify(|losers| _ = losers.insert(pair));
+                    break;
+                }
+                let due = Instant::now() + *self.delay.lock();
+                _ = sender.send((due, buffer[..len].to_vec())).await;
             }
-            to.write_all(&buffer[..len]).await?;
-        }
-        _ = cuts.wait_for(|cuts| cuts.get(&pair) != Some(&cut)).await;
+            Ok(())
+        };
+        let deliver = async {
+            while let Some((due, bytes)) = on_the_way.recv().await {
+                arrival(due).await;
+                to.write_all(&bytes).await?;
+            }
+            io::Result::Ok(())
+        };
+        tokio::try_join!(receive, deliver)?;
+        _ = self.cuts.subscribe().wait_for(|cuts| cuts.get(&pair) != Some(&cut)).await;
         Ok(())
+    }
+}
+
+/// A timer would round even no wait up to a millisecond.
+async fn arrival(due: Instant) {
+    if due > Instant::now() {
+        sleep_until(due).await;
     }
 }

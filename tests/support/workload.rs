@@ -33,6 +33,21 @@ impl Workload {
         }
     }
 
+    /// As `next`, and at times a command that the others would not outlast, or that is seldom used.
+    pub fn any(&mut self) -> Value {
+        match self.below(1000) {
+            0 => json!({"key_flush": {}}),
+            1..80 => self.rare_command(),
+            _ => self.next(),
+        }
+    }
+
+    /// A `FetchGroupRequest`.
+    pub fn fetch_of_new_entries(&mut self) -> Value {
+        let streams = [json!({"key": self.pick(STREAMS), "after": ">"})];
+        json!({"streams": streams, "group": self.pick(GROUPS), "consumer": self.pick(&["a", "w"]), "limit": 20})
+    }
+
     pub fn below(&mut self, end: u32) -> u32 {
         self.random.random_range(0..end)
     }
@@ -50,9 +65,48 @@ impl Workload {
         self.last_id.saturating_sub(self.below(reach)).to_string().into()
     }
 
+    fn rare_command(&mut self) -> Value {
+        let bitmap = self.pick(BITMAPS);
+        let set = self.pick(SETS);
+        let stream = self.pick(STREAMS);
+        let group = self.pick(GROUPS);
+        let offset = self.below(300_000);
+        let name = self.below(9).to_string();
+        match self.below(10) {
+            0 => json!({"bitmap_set_bit": {"key": bitmap, "offset": offset, "value": true}}),
+            1 => {
+                json!({"bitmap_fields": {"key": bitmap, "operations": [{"bits": 9, "offset": offset, "increment": 300}]}})
+            }
+            2 => {
+                json!({"bitmap_set_bytes": {"key": bitmap, "data": "AP+A", "return_previous": true}})
+            }
+            3 => {
+                json!({"bitmap_write_bytes": {"key": bitmap, "offset": offset / 8, "data": "AP+A"}})
+            }
+            4 => {
+                json!({"bitmap_set_bit_range": {"key": bitmap, "start": offset / 2, "end": offset, "value": offset.is_multiple_of(2)}})
+            }
+            5 => {
+                json!({"geo_set_scores": {"key": set, "members": [{"name": name, "score": offset}]}})
+            }
+            6 => json!({"geo_delete_fences": {"key": set, "names": [name]}}),
+            7 => {
+                json!({"stream_set_last_id": {"key": stream, "last_id": self.last_id.to_string()}})
+            }
+            8 => {
+                json!({"stream_create_consumer": {"key": stream, "group": group, "consumer": name}})
+            }
+            _ => json!({"stream_import_group": {
+                "key": stream, "group": group, "consumers": [{"name": "i", "idle": "0.1s"}],
+                "pending": [{"id": self.id(), "consumer": "i", "idle": "0.01s", "deliveries": 2}],
+            }}),
+        }
+    }
+
     fn key_command(&mut self) -> Value {
         let family = *[BITMAPS, SKETCHES, SETS, STREAMS].choose(&mut self.random).unwrap();
-        let (key, destination) = (family[0], self.pick(&family[1..]));
+        let key = family[0];
+        let destination = self.pick(&family[1..]);
         match self.below(8) {
             0 => json!({"key_delete": {"keys": [destination]}}),
             1 => {
@@ -66,7 +120,8 @@ impl Workload {
     }
 
     fn string_command(&mut self) -> Value {
-        let (bitmap, sketch) = (self.pick(BITMAPS), self.pick(SKETCHES));
+        let bitmap = self.pick(BITMAPS);
+        let sketch = self.pick(SKETCHES);
         match self.below(6) {
             0..2 => json!({"bitmap_set_bits": {
                 "key": bitmap, "value": self.below(4) > 0, "offsets": self.several(200, |it| it.below(300_000).into()),
@@ -114,8 +169,9 @@ impl Workload {
 
     /// The first stream is left to behave as in Redis.
     fn queue_command(&mut self) -> Value {
-        let (key, group, ids) =
-            (self.pick(&STREAMS[1..]), self.pick(GROUPS), self.several(40, Self::id));
+        let key = self.pick(&STREAMS[1..]);
+        let group = self.pick(GROUPS);
+        let ids = self.several(40, Self::id);
         let entries = json!([{"fields": [{"name": "order", "text": self.below(9).to_string()}]}]);
         match self.below(9) {
             0..2 => json!({"stream_set_group_policy": {"key": key, "group": group, "policy": {
@@ -143,9 +199,11 @@ impl Workload {
     }
 
     fn stream_command(&mut self) -> Value {
-        let (key, group, consumer) =
-            (self.pick(STREAMS), self.pick(GROUPS), self.pick(&["a", "b", "c"]));
-        let (ids, references) = (self.several(40, Self::id), self.below(4));
+        let key = self.pick(STREAMS);
+        let group = self.pick(GROUPS);
+        let consumer = self.pick(&["a", "b", "c"]);
+        let ids = self.several(40, Self::id);
+        let references = self.below(4);
         let read = |after: &str, limit: u32, claim_idle: Option<&str>| {
             json!({"stream_fetch_group": {
                 "streams": [{"key": key, "after": after}], "group": group, "consumer": consumer, "limit": limit, "claim_idle": claim_idle,

@@ -19,7 +19,8 @@ pub struct SetBits {
 #[async_trait(?Send)]
 impl Row for SetBits {
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
-        let (watch, newly_set) = (Stopwatch::start(server)?, Cell::new(0));
+        let watch = Stopwatch::start(server)?;
+        let newly_set = Cell::new(0);
         let sign_in = watch.drive(server.stores(CALLERS).await?, self.time, async |store, call| {
             let mut random = data::random(call);
             let offsets = (0..BATCH).map(|_| random.random_range(0..self.users as u64)).collect();
@@ -28,7 +29,8 @@ impl Row for SetBits {
             Ok(BATCH)
         });
         sign_in.await?;
-        let (sample, mut store) = (watch.rate()?, server.store().await?);
+        let sample = watch.rate()?;
+        let mut store = server.store().await?;
         ensure!(store.count_bits("day").await? == newly_set.get(), "the count is wrong");
         store.delete("day").await.map(|()| sample)
     }
@@ -53,7 +55,8 @@ impl Streak {
 #[async_trait(?Send)]
 impl Row for Streak {
     async fn prepare(&self, server: &Server) -> Result<()> {
-        let (mut store, mut common) = (server.store().await?, vec![0xff_u8; self.bytes]);
+        let mut store = server.store().await?;
+        let mut common = vec![0xff_u8; self.bytes];
         for (seed, day) in self.days.iter().enumerate() {
             let bytes = data::bytes(seed, self.bytes);
             common.iter_mut().zip(&bytes).for_each(|(common, byte)| *common &= byte);

@@ -21,7 +21,8 @@ fn name(number: usize) -> String {
 }
 
 async fn fill(server: &Server, key: &str, points: usize) -> Result<()> {
-    let (mut store, mut random) = (server.store().await?, data::random(1));
+    let mut store = server.store().await?;
+    let mut random = data::random(1);
     for start in (0..points).step_by(1000) {
         let members = (start..start + 1000).map(|it| (name(it), data::point(&mut random, 0.0)));
         ensure!(store.place(key, members.collect()).await? == 1000, "a member was not added");
@@ -91,8 +92,8 @@ impl Row for FencedMoves {
 
     async fn run(&self, server: &Server, round: usize) -> Result<Sample> {
         let plain = self.0.on(KEY, server, round).await?;
-        let (fenced, mut queue) =
-            (self.0.on("fenced", server, round).await?, server.queue().await?);
+        let fenced = self.0.on("fenced", server, round).await?;
+        let mut queue = server.queue().await?;
         ensure!(queue.length("events").await? > 0, "no fence was crossed");
         queue.delete("events").await?;
         Ok(Sample { score: Score::Slowdown(plain.score.value() / fenced.score.value()), ..fenced })

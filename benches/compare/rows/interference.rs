@@ -42,9 +42,11 @@ fn days() -> Vec<String> {
 impl Interference {
     /// Over keys of every shard, a millisecond apart, so that a stall is not hidden by a burst.
     async fn small_calls(&self, server: &Server) -> Result<Timing> {
-        let (mut queue, watch) = (server.queue().await?, Stopwatch::start(server)?);
+        let mut queue = server.queue().await?;
+        let watch = Stopwatch::start(server)?;
         while watch.elapsed() < self.time {
-            let (key, sent) = (format!("small:{}", watch.items() % 64), watch.elapsed());
+            let key = format!("small:{}", watch.items() % 64);
+            let sent = watch.elapsed();
             if self.writes {
                 ensure!(queue.append(&key, &self.orders[..1]).await? == 1, "nothing was appended");
             } else {
@@ -65,7 +67,8 @@ impl Interference {
     /// It has a thread of its own, as another program would.
     #[tokio::main(flavor = "current_thread")]
     async fn keep_busy(self, server: &Server, done: &CancellationToken) -> Result<()> {
-        let (mut store, days) = (server.store().await?, days());
+        let mut store = server.store().await?;
+        let days = days();
         while !done.is_cancelled() {
             match self.load {
                 Load::Bitmaps { store: keep } => _ = store.count_common_bits(&days, keep).await?,
@@ -96,7 +99,8 @@ impl Row for Interference {
     }
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
-        let (idle, done) = (self.small_calls(server).await?, CancellationToken::new());
+        let idle = self.small_calls(server).await?;
+        let done = CancellationToken::new();
         let busy = std::thread::scope(|scope| {
             let load = scope.spawn(|| self.keep_busy(server, &done));
             let busy = scope.spawn(|| self.measure(server)).join();

@@ -36,8 +36,12 @@ pub trait Row {
 }
 
 pub fn all(options: &Options) -> Vec<(&'static str, Box<dyn Row>)> {
-    let (time, scale, orders) = (options.time, options.scale, &*crate::data::orders().leak());
-    let (users, points, entries) = (100_000_000 * scale, 1_000_000 * scale, 2_000_000 * scale);
+    let time = options.time;
+    let scale = options.scale;
+    let orders = &*crate::data::orders().leak();
+    let users = 100_000_000 * scale;
+    let points = 1_000_000 * scale;
+    let entries = 2_000_000 * scale;
     let search = |limit| geo::Search { time, points, limit, answers: Agreement::default() };
     let singly = || streams::Appends { time, orders, callers: 64, batch: 1 };
     let beside = |load, writes| Box::new(Interference { time, orders, load, writes });

@@ -30,7 +30,8 @@ impl Row for Add {
                 .map(|()| BATCH)
         });
         add.await?;
-        let (sample, mut store) = (watch.rate()?, server.store().await?);
+        let sample = watch.rate()?;
+        let mut store = server.store().await?;
         let count = store.count_distinct(&["day".into()]).await?;
         ensure!(count.abs_diff(watch.items()) < watch.items() / 25, "the count is far off");
         store.delete("day").await.map(|()| sample)
@@ -60,7 +61,8 @@ impl Row for Union {
     }
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
-        let (keys, watch) = (self.keys(), Stopwatch::start(server)?);
+        let keys = self.keys();
+        let watch = Stopwatch::start(server)?;
         let count = watch.drive(server.stores(1).await?, self.time, async |store, _| {
             self.answers.check(0, store.count_distinct(&keys).await?).map(|()| 1)
         });

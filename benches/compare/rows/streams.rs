@@ -36,7 +36,8 @@ async fn with_consumers(
     handle: &dyn Fn(&[u8]),
     produce: impl Future<Output = Result<usize>>,
 ) -> Result<()> {
-    let (acknowledged, progress) = (Cell::new(0), Notify::new());
+    let acknowledged = Cell::new(0);
+    let progress = Notify::new();
     let count = |entries: usize| {
         acknowledged.set(acknowledged.get() + entries);
         progress.notify_one();
@@ -83,7 +84,8 @@ impl Row for Appends {
 }
 
 async fn check_and_clear(server: &Server, watch: &Stopwatch<'_>) -> Result<Sample> {
-    let (sample, mut queue) = (watch.rate()?, server.queue().await?);
+    let sample = watch.rate()?;
+    let mut queue = server.queue().await?;
     if server.contender != Contender::Idle {
         ensure!(queue.length(STREAM).await? == watch.items(), "the stream's length is wrong");
         queue.delete(STREAM).await?;
@@ -129,7 +131,8 @@ impl Row for Queue {
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let mut store = server.queue().await?;
         store.create_group(STREAM).await?;
-        let (watch, bytes_owed) = (Stopwatch::start(server)?, Cell::new(0));
+        let watch = Stopwatch::start(server)?;
+        let bytes_owed = Cell::new(0);
         let produce = watch.drive(server.queues(CALLERS).await?, self.time, async |store, call| {
             let orders = batch(self.orders, call, BATCH);
             bytes_owed.set(bytes_owed.get() + orders.iter().map(String::len).sum::<usize>());
@@ -159,7 +162,8 @@ impl Row for Replay {
     }
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
-        let (mut store, watch) = (server.queue().await?, Stopwatch::start(server)?);
+        let mut store = server.queue().await?;
+        let watch = Stopwatch::start(server)?;
         let mut handle = |value: &[u8]| {
             let is_right = value == self.orders[watch.items() % self.orders.len()].as_bytes();
             watch.count(is_right.into());
@@ -190,7 +194,8 @@ impl Row for Latency {
         let entries = PER_MILLISECOND * self.time.as_millis() as usize;
         let callers = server.queues(entries).await?;
         let watch = Stopwatch::start(server)?;
-        let (start, watch) = (tokio::time::Instant::now() + Duration::from_millis(50), &watch);
+        let start = tokio::time::Instant::now() + Duration::from_millis(50);
+        let watch = &watch;
         let paced = stream::iter(callers.into_iter().enumerate()).then(async |(number, store)| {
             tokio::time::sleep_until(
                 start + Duration::from_millis((number / PER_MILLISECOND) as u64),

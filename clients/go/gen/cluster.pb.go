@@ -129,8 +129,13 @@ type GetClusterResponse struct {
 	// False while that node refuses calls with NO_QUORUM.
 	HasQuorum *bool `protobuf:"varint,3,opt,name=has_quorum,json=hasQuorum,proto3,oneof" json:"has_quorum,omitempty"`
 	// It rises with each election.
-	Term          *uint64        `protobuf:"varint,4,opt,name=term,proto3,oneof" json:"term,omitempty"`
-	Nodes         []*ClusterNode `protobuf:"bytes,5,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Term  *uint64        `protobuf:"varint,4,opt,name=term,proto3,oneof" json:"term,omitempty"`
+	Nodes []*ClusterNode `protobuf:"bytes,5,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The release whose features and stored format the cluster uses, such as "0.2.0". It rises by
+	// itself once every node runs that release or a later one.
+	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	// The number of that format.
+	FormatVersion uint32 `protobuf:"varint,7,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,6 +205,20 @@ func (x *GetClusterResponse) GetNodes() []*ClusterNode {
 	return nil
 }
 
+func (x *GetClusterResponse) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *GetClusterResponse) GetFormatVersion() uint32 {
+	if x != nil {
+		return x.FormatVersion
+	}
+	return 0
+}
+
 type ClusterNode struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	NodeId uint64                 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
@@ -209,7 +228,11 @@ type ClusterNode struct {
 	// The log records that it lacks. This and `is_responsive` are unset if the leader was not reached.
 	Lag *uint64 `protobuf:"varint,4,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
 	// Whether it has answered the leader in the last 3 s.
-	IsResponsive  *bool `protobuf:"varint,5,opt,name=is_responsive,json=isResponsive,proto3,oneof" json:"is_responsive,omitempty"`
+	IsResponsive *bool `protobuf:"varint,5,opt,name=is_responsive,json=isResponsive,proto3,oneof" json:"is_responsive,omitempty"`
+	// The release that it runs, such as "0.2.0", and the highest format that it reads. Both are unset
+	// until it has answered the node that was asked.
+	Version       string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	FormatVersion uint32 `protobuf:"varint,7,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -277,6 +300,20 @@ func (x *ClusterNode) GetIsResponsive() bool {
 		return *x.IsResponsive
 	}
 	return false
+}
+
+func (x *ClusterNode) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *ClusterNode) GetFormatVersion() uint32 {
+	if x != nil {
+		return x.FormatVersion
+	}
+	return 0
 }
 
 type AddNodeRequest struct {
@@ -562,22 +599,26 @@ var File_fourfold_v1_cluster_proto protoreflect.FileDescriptor
 const file_fourfold_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x19fourfold/v1/cluster.proto\x12\vfourfold.v1\"\x13\n" +
-	"\x11GetClusterRequest\"\xdd\x01\n" +
+	"\x11GetClusterRequest\"\x9e\x02\n" +
 	"\x12GetClusterResponse\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12)\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.fourfold.v1.NodeRoleR\x04role\x12\"\n" +
 	"\n" +
 	"has_quorum\x18\x03 \x01(\bH\x00R\thasQuorum\x88\x01\x01\x12\x17\n" +
 	"\x04term\x18\x04 \x01(\x04H\x01R\x04term\x88\x01\x01\x12.\n" +
-	"\x05nodes\x18\x05 \x03(\v2\x18.fourfold.v1.ClusterNodeR\x05nodesB\r\n" +
+	"\x05nodes\x18\x05 \x03(\v2\x18.fourfold.v1.ClusterNodeR\x05nodes\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x12%\n" +
+	"\x0eformat_version\x18\a \x01(\rR\rformatVersionB\r\n" +
 	"\v_has_quorumB\a\n" +
-	"\x05_term\"\xc6\x01\n" +
+	"\x05_term\"\x87\x02\n" +
 	"\vClusterNode\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12)\n" +
 	"\x04role\x18\x03 \x01(\x0e2\x15.fourfold.v1.NodeRoleR\x04role\x12\x15\n" +
 	"\x03lag\x18\x04 \x01(\x04H\x00R\x03lag\x88\x01\x01\x12(\n" +
-	"\ris_responsive\x18\x05 \x01(\bH\x01R\fisResponsive\x88\x01\x01B\x06\n" +
+	"\ris_responsive\x18\x05 \x01(\bH\x01R\fisResponsive\x88\x01\x01\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x12%\n" +
+	"\x0eformat_version\x18\a \x01(\rR\rformatVersionB\x06\n" +
 	"\x04_lagB\x10\n" +
 	"\x0e_is_responsive\"]\n" +
 	"\x0eAddNodeRequest\x12\x17\n" +

@@ -3,6 +3,7 @@
 //! A key is built under a staging name, checked against its source, and only then renamed. So a key
 //! that has its own name is whole, and a second run can leave it alone.
 
+mod outcome;
 mod report;
 mod source;
 mod staging;
@@ -16,9 +17,10 @@ use futures_util::stream::{self, StreamExt};
 use itertools::Itertools;
 
 use super::target::Target;
-use crate::api::{self, ExistsRequest, Reason};
+use crate::api::ExistsRequest;
 use crate::engine::NAME_BYTES_MAX;
 use crate::grpc::Remote;
+use outcome::{Outcome, Setback, text};
 use report::Report;
 use source::Source;
 use staging::Staging;
@@ -43,44 +45,6 @@ pub struct Flags {
 
     #[command(flatten)]
     target: Target,
-}
-
-enum Outcome {
-    Copied,
-    /// From an earlier run, and with the same counts as its source.
-    Kept,
-    /// It expired or was deleted in Redis meanwhile.
-    Gone,
-}
-
-enum Setback {
-    /// Fourfold cannot hold this key.
-    Skipped(String),
-    /// Another run may succeed.
-    Failed(String),
-    /// No other key would fare better.
-    Fatal(anyhow::Error),
-}
-
-impl From<redis::RedisError> for Setback {
-    fn from(error: redis::RedisError) -> Self {
-        if error.is_io_error() {
-            return Self::Fatal(anyhow::Error::msg(error.to_string()).context("lost Redis"));
-        }
-        Self::Failed(format!("Redis said: {error}"))
-    }
-}
-
-impl From<api::Error> for Setback {
-    fn from(error: api::Error) -> Self {
-        match error.reason {
-            Reason::TooLarge | Reason::InvalidArgument => Self::Skipped(error.message),
-            Reason::WrongType | Reason::NoSuchKey | Reason::IdTooSmall => {
-                Self::Failed(error.message)
-            }
-            _ => Self::Fatal(anyhow::Error::new(error).context("Fourfold took no more")),
-        }
-    }
 }
 
 struct Import {
@@ -170,8 +134,4 @@ impl Import {
         }
         staging.publish(key, expiry_ms, self.replaces).await
     }
-}
-
-fn text<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str, Setback> {
-    str::from_utf8(bytes).map_err(|_| Setback::Skipped(format!("{what} is not UTF-8")))
 }

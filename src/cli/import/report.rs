@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 
-use super::{Outcome, Setback};
+use super::outcome::{Outcome, Setback};
 use crate::redis::quote;
 
 /// How often progress is drawn on a terminal, and written to a log.

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisResult, Value, cmd};
 
-use super::Setback;
+use super::outcome::Setback;
 
 const SCAN_KEYS: usize = 1000;
 const TIMEOUT: Duration = Duration::from_secs(60);

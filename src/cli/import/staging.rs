@@ -2,7 +2,8 @@
 
 use prost::Message;
 
-use super::{Report, Setback};
+use super::outcome::Setback;
+use super::report::Report;
 use crate::api::expire_request::Expiry;
 use crate::api::reply::Response;
 use crate::api::*;
@@ -72,7 +73,8 @@ impl<'a> Staging<'a> {
             Some(ms) => expire(&self.key, Expiry::ExpireTime(time::timestamp(ms))),
             None => PersistRequest { key: self.key(), ..Default::default() }.into(),
         };
-        let (key, destination) = (self.key(), name.into());
+        let key = self.key();
+        let destination = name.into();
         let rename =
             RenameRequest { key, destination, keep_destination: !replace, ..Default::default() };
         self.unsent.extend([expiry, rename.into()]);

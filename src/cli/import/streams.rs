@@ -3,8 +3,9 @@
 use prost_types::Duration;
 use redis::cmd;
 
-use super::source::Record;
-use super::{Setback, Source, Staging, text};
+use super::outcome::{Setback, text};
+use super::source::{Record, Source};
+use super::staging::Staging;
 use crate::api::*;
 use crate::grpc::Remote;
 use crate::structures::stream::EntryId;
@@ -63,13 +64,16 @@ async fn copy_entries(
     key: &str,
     staging: &mut Staging<'_>,
 ) -> Result<(), Setback> {
-    let (mut next, mut count) = (Some("-".to_owned()), FIRST_PAGE_ENTRIES);
+    let mut next = Some("-".to_owned());
+    let mut count = FIRST_PAGE_ENTRIES;
     while let Some(start) = next {
         let page: Vec<(String, Pairs)> =
             source.ask(cmd("XRANGE").arg(key).arg((start, "+")).arg(("COUNT", count))).await?;
         next = page.last().filter(|_| page.len() == count).and_then(|(id, _)| after(id));
 
-        let (mut entries, mut bytes, mut largest) = (Vec::new(), 0, 1);
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        let mut largest = 1;
         let mut page = page.into_iter().peekable();
         while let Some((id, pairs)) = page.next() {
             let mut fields = Fields::default();
@@ -77,8 +81,8 @@ async fn copy_entries(
                 let name = text(&format!("a field's name in entry {id}"), name)?;
                 fields.push(Field { name, value: FieldValue::of(value) });
             }
-            (bytes, largest) =
-                (bytes + fields.as_bytes().len(), fields.as_bytes().len().max(largest));
+            bytes += fields.as_bytes().len();
+            largest = largest.max(fields.as_bytes().len());
             entries.push(NewEntry { id, fields });
             if bytes >= PAGE_BYTES || page.peek().is_none() {
                 let entries = std::mem::take(&mut entries);
@@ -121,7 +125,8 @@ async fn copy_group(
         ImportGroupRequest { key: staging.key(), group: group.clone(), ..Default::default() };
 
     let consumer = |info: &Record| {
-        let (idle, inactive) = (span(info.get("idle")?), info.optional("inactive").and_then(span));
+        let idle = span(info.get("idle")?);
+        let inactive = info.optional("inactive").and_then(span);
         Ok(ImportedConsumer { name: info.name("a consumer")?, idle, inactive })
     };
     for page in
@@ -168,7 +173,8 @@ pub async fn counts_in_redis(source: &Source, key: &str) -> Result<String, Setba
 
 pub async fn counts_in_fourfold(remote: &Remote, key: &str) -> Result<String> {
     let info = remote.call(InfoRequest { key: key.into(), ..Default::default() }).await?;
-    let (mut groups, mut next) = (Vec::new(), Some(String::new()));
+    let mut groups = Vec::new();
+    let mut next = Some(String::new());
     while let Some(start) = next {
         let page = remote.call(ListGroupsRequest { key: key.into(), start }).await?;
         groups.extend(page.groups.iter().map(|group| (group.consumers(), group.pending())));

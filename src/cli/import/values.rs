@@ -2,7 +2,10 @@
 
 use redis::cmd;
 
-use super::{Setback, Source, Staging, streams, text};
+use super::outcome::{Setback, text};
+use super::source::Source;
+use super::staging::Staging;
+use super::streams;
 use crate::api::*;
 use crate::grpc::Remote;
 
@@ -51,8 +54,8 @@ impl Kind {
         remote: &Remote,
         copy: &str,
     ) -> Result<Option<String>, Setback> {
-        let (theirs, ours) =
-            (self.in_redis(source, key).await?, self.in_fourfold(remote, copy).await);
+        let theirs = self.in_redis(source, key).await?;
+        let ours = self.in_fourfold(remote, copy).await;
         let ours = match ours {
             Err(error) if error.reason == Reason::WrongType => "another type".into(),
             ours => ours?,

@@ -20,11 +20,13 @@ fn idle_timeout(block: Option<Duration>) -> Option<Duration> {
 }
 
 async fn read(remote: &Remote, fetch: FetchRequest) -> Result<Frames> {
-    let (streams, idle_timeout) = (fetch.streams, idle_timeout(fetch.block));
+    let streams = fetch.streams;
+    let idle_timeout = idle_timeout(fetch.block);
     let request = ReadRequest { streams, idle_timeout, batch_size: fetch.limit, limit: 0 };
     let as_fetched = |ReadResponse { batches, .. }| {
         for batch in batches.iter().filter(|batch| !batch.trimmed_through.is_empty()) {
-            let (key, through) = (Quoted(&batch.key), &batch.trimmed_through);
+            let key = Quoted(&batch.key);
+            let through = &batch.trimmed_through;
             eprintln!(
                 "note: entries of {key} through {through} were trimmed before they were read"
             );

@@ -6,7 +6,8 @@ use prost_types::Duration;
 
 use super::{bit_offset, resolve_ends, resolve_ordered_ends};
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 
 fn bit_offsets(offsets: &[u64]) -> impl Iterator<Item = Result<u32>> {
@@ -29,7 +30,7 @@ impl Handler for SetBitRequest {
     type Response = SetBitResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -51,7 +52,7 @@ impl Handler for SetBitsRequest {
     type Response = SetBitsResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -80,7 +81,7 @@ impl Handler for GetBitRequest {
     type Response = GetBitResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -98,7 +99,7 @@ impl Handler for GetBitsRequest {
     type Response = GetBitsResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -124,7 +125,7 @@ impl Handler for BitmapServiceCountRequest {
     type Response = BitmapServiceCountResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -142,7 +143,7 @@ impl Handler for FindRequest {
     type Response = FindResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {

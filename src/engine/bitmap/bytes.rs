@@ -7,7 +7,8 @@ use prost_types::Duration;
 use super::resolve_ordered_ends;
 use crate::api::set_bytes_request::Expiry;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::shard::Object;
 use crate::engine::value::Value;
 use crate::engine::{Context, check};
@@ -17,7 +18,7 @@ impl Handler for BitmapServiceLengthRequest {
     type Response = BitmapServiceLengthResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -30,7 +31,7 @@ impl Handler for GetBytesRequest {
     type Response = GetBytesResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn effort(&self, context: &Context) -> Effort {
@@ -69,7 +70,8 @@ impl SetBytesRequest {
         let Some(bitmap) = context.bitmap(&self.key)? else {
             return Ok(None);
         };
-        let (len, room) = (bitmap.len(), context.reply_bytes_left());
+        let len = bitmap.len();
+        let room = context.reply_bytes_left();
         if len > room {
             return Err(Error::too_large("the previous value", format!("{len} bytes"), room));
         }
@@ -82,7 +84,7 @@ impl Handler for SetBytesRequest {
     type Response = SetBytesResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::Fences)
     }
 
     fn check(&self) -> Result<()> {
@@ -107,7 +109,7 @@ impl Handler for WriteBytesRequest {
     type Response = WriteBytesResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn ttl(&self) -> Option<(&str, Duration)> {
@@ -147,7 +149,7 @@ impl Handler for ExportRequest {
     type Response = BitmapSnapshot;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

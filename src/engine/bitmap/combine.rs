@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use prost_types::Duration;
 
 use crate::api::command::Request;
-use crate::api::internal::Proposal;
-use crate::api::internal::proposal::Action;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::value::Value;
-use crate::engine::{Context, Engine, Patience, check};
+use crate::engine::{Context, Engine, MayBlock, check};
+use crate::format::Proposal;
+use crate::format::proposal::Action;
 use crate::structures::bitmap::{Bitmap, Operation, combine, combine_bytes, combine_count};
 
 /// Counting over more pages than this is long work, and is done with no lock held.
@@ -36,7 +37,8 @@ pub(super) fn checked_operation(number: i32, keys: &[String], at_least: u32) -> 
     };
     let fault = "must be 1 or more for BIT_OPERATION_AT_LEAST, and unset for any other";
     check::require((at_least > 0) == (asked == BitOperation::AtLeast), "at_least", fault)?;
-    let (name, count) = (asked.as_str_name(), keys.len());
+    let name = asked.as_str_name();
+    let count = keys.len();
     if count > OPERANDS_MAX {
         return Err(Error::too_large("keys", format!("{count} items"), OPERANDS_MAX));
     }
@@ -63,8 +65,7 @@ pub fn work_ahead(engine: &Engine, proposal: &Proposal) -> Option<Bitmap> {
     };
     it.destination.as_ref()?;
     let operation = checked_operation(it.operation, &it.keys, it.at_least).ok()?;
-    let taken =
-        engine.inspect(&it.keys(), Patience::Unlimited, |context| snapshots(context, &it.keys));
+    let taken = engine.inspect(&it.keys(), MayBlock::Yes, |context| snapshots(context, &it.keys));
     let (sources, is_long) = taken.ok()?.ok()?;
     let sources = Vec::from_iter(&sources);
     let fits =
@@ -76,26 +77,29 @@ impl Handler for CombineRequest {
     type Response = CombineResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::many("keys", &self.keys)
-            .only_read()
-            .union(Keys::many("destination", &self.destination))
+        Keys::read_all("keys", &self.keys).and(
+            "destination",
+            &self.destination,
+            Access::Write,
+            Indirect::Fences,
+        )
     }
 
     fn amplifies(&self) -> bool {
-        !self.only_reads()
+        self.destination.is_some()
     }
 
     fn check(&self) -> Result<()> {
         checked_operation(self.operation, &self.keys, self.at_least)?;
-        check::require(self.ttl.is_none() || !self.only_reads(), "ttl", "needs a destination")
+        check::require(
+            self.ttl.is_none() || self.destination.is_some(),
+            "ttl",
+            "needs a destination",
+        )
     }
 
     fn ttl(&self) -> Option<(&str, Duration)> {
         self.destination.as_deref().zip(self.ttl)
-    }
-
-    fn only_reads(&self) -> bool {
-        self.destination.is_none()
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

@@ -5,7 +5,8 @@ use prost_types::Duration;
 use super::bit_offset;
 use crate::api::field_operation::Action;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::bitmap::{self, FieldType};
 
@@ -33,7 +34,11 @@ impl Handler for FieldsRequest {
     type Response = FieldsResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        if self.ttl.is_some() || self.changes_a_field() {
+            Keys::write(&self.key, Indirect::None)
+        } else {
+            Keys::read(&self.key)
+        }
     }
 
     fn check(&self) -> Result<()> {
@@ -46,10 +51,6 @@ impl Handler for FieldsRequest {
 
     fn ttl(&self) -> Option<(&str, Duration)> {
         Some((&self.key, self.ttl?))
-    }
-
-    fn only_reads(&self) -> bool {
-        self.ttl.is_none() && !self.changes_a_field()
     }
 
     fn effort(&self, _: &Context) -> Effort {

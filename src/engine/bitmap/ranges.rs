@@ -8,7 +8,8 @@ use super::bit_offset;
 use super::combine::{checked_operation, snapshots};
 use crate::api::list_bits_request::Source;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::bitmap::{Operation, combine_offsets, table_bytes};
 
@@ -35,7 +36,7 @@ impl Handler for SetBitRangeRequest {
     type Response = SetBitRangeResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -76,9 +77,9 @@ impl Handler for ListBitsRequest {
 
     fn keys(&self) -> Keys<'_> {
         match &self.source {
-            Some(Source::Key(key)) => Keys::one(key),
+            Some(Source::Key(key)) => Keys::read(key),
             Some(Source::Combination(combination)) => {
-                Keys::many("combination.keys", &combination.keys)
+                Keys::read_all("combination.keys", &combination.keys)
             }
             None => Keys::default(),
         }
@@ -90,7 +91,8 @@ impl Handler for ListBitsRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let ((operation, keys), bits) = (self.operands()?, bits(self.start, self.end, u64::MAX)?);
+        let (operation, keys) = self.operands()?;
+        let bits = bits(self.start, self.end, u64::MAX)?;
         let (sources, is_long) = snapshots(context, keys)?;
         // Room is taken now for as many as there can be, since they are found after the lock is gone.
         let ones = sources.iter().map(|it| it.count(bits.clone())).sum();
@@ -112,7 +114,7 @@ impl Handler for RunsRequest {
     type Response = RunsResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {

@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 
 use compact_str::CompactString;
 
-use crate::api::internal::Roster;
 use crate::engine::Engine;
 use crate::engine::requests::RequestChanges;
 use crate::engine::shard::Object;
 use crate::engine::value::Value;
-use crate::storage::blocks::{Commons, Grave};
-use crate::storage::log::Position;
 use crate::structures::bitmap::Page;
 use crate::structures::geo::GeoChanges;
 use crate::structures::hyperloglog::Sketch;
@@ -18,13 +15,9 @@ use crate::structures::stream::StreamChanges;
 
 /// The changes of all shards up to one record. Later writes do not reach it.
 pub struct Cut {
-    pub position: Position,
-    pub(super) time_ms: u64,
-    pub(super) roster: Roster,
     /// By ID. `None` is an object that was removed.
     pub(super) objects: BTreeMap<u64, Option<Changed>>,
     pub(super) requests: RequestChanges,
-    pub(super) graves: Vec<Grave>,
 }
 
 pub(super) struct Changed {
@@ -55,9 +48,8 @@ impl Changed {
 }
 
 impl Engine {
-    /// Only the thread that applies records may call this. `position` is the last that it applied.
-    pub fn cut(&self, position: Position, blocks: &Commons) -> Cut {
-        let graves = blocks.take_graves();
+    /// No record may be applied meanwhile.
+    pub fn cut(&self) -> Cut {
         let mut objects = BTreeMap::new();
         for shard in &self.shards {
             let save = |it: &mut Object| _ = objects.insert(it.id(), Some(Changed::take_from(it)));
@@ -65,6 +57,6 @@ impl Engine {
             objects.extend(removed.into_iter().map(|id| (id, None)));
         }
         let requests = self.requests.lock().take_dirty();
-        Cut { position, time_ms: self.time_ms(), roster: self.roster(), objects, requests, graves }
+        Cut { objects, requests }
     }
 }

@@ -1,90 +1,65 @@
 //! Reading the newest checkpoint into an empty engine.
 
-use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use prost::Message;
 
-use super::Store;
 use super::load_stream::StreamBuilder;
 use crate::api::Fence;
-use crate::api::internal::*;
 use crate::engine::Engine;
 use crate::engine::shard::Object;
 use crate::engine::value::Value;
-use crate::storage::log::Position;
-use crate::storage::{RowKey, Rows, Table};
+use crate::format::*;
+use crate::storage::{BlocksByNumber, CheckpointFiles, RowKey, Table};
 use crate::structures::bitmap::{Bitmap, Page};
 use crate::structures::geo::{Fences, GeoSet, Member, Timetable};
 use crate::structures::hyperloglog::Sketch;
 use crate::structures::slab::{CHUNK_SLOTS, Slab};
-use crate::structures::stream::Block;
 
-pub(super) type BlocksByNumber = HashMap<u64, Arc<Block>>;
-
-impl Store {
-    /// Returns the last record that the checkpoint holds.
-    pub fn load(&mut self, engine: &Engine) -> io::Result<Position> {
-        let (rows, mut blocks) = (&self.rows, BlocksByNumber::new());
-        for row in rows.scan(Table::Blocks) {
+impl Engine {
+    /// The engine must be empty.
+    pub fn load(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
+        let blocks = files.load_blocks()?;
+        self.load_objects(files, &blocks)?;
+        for row in files.scan(Table::Requests) {
             let (key, bytes) = row?;
-            let (RowKey::Block(number), Ok(row)) = (key, BlockRow::decode(&*bytes)) else {
-                return Err(unsound(rows, key));
-            };
-            blocks.insert(number, self.blocks.restore(number, row)?);
-        }
-        load_objects(rows, &blocks, engine)?;
-        for row in rows.scan(Table::Requests) {
-            match row.map(|(key, bytes)| (key, RequestRow::decode(&*bytes)))? {
+            match (key, RequestRow::decode(&*bytes)) {
                 (RowKey::Request(number), Ok(row))
-                    if engine.requests.lock().restore(number, &row) => {}
-                (key, _) => return Err(unsound(rows, key)),
+                    if self.requests.lock().restore(number, &row) => {}
+                _ => return Err(files.unsound(key)),
             }
         }
-
-        engine.time_ms.store(self.summary.time_ms, Ordering::SeqCst);
-        *engine.roster.lock() = self.summary.roster.clone().unwrap_or_default();
-        Ok(self.position())
+        self.time_ms.store(files.summary().time_ms, Ordering::SeqCst);
+        Ok(())
     }
 
-    /// Deletes the files that the checkpoint does not need. Call it once the log has
-    /// agreed with the checkpoint, so that a damaged directory stays as it was found.
-    pub fn sweep(&mut self) -> io::Result<()> {
-        self.blocks.delete_empty_files();
-        self.replaced.retain(|it| it.strong_count() > 0);
-        if self.replaced.is_empty() { self.data_dir.remove_old_checkpoints() } else { Ok(()) }
-    }
-}
-
-fn unsound(rows: &Rows, key: RowKey) -> io::Error {
-    rows.damaged(format!("the row of {key:?} cannot be right"))
-}
-
-fn load_objects(rows: &Rows, blocks: &BlocksByNumber, engine: &Engine) -> io::Result<()> {
-    let mut scan = rows.scan(Table::Objects).peekable();
-    while let Some((key, bytes)) = scan.next().transpose()? {
-        let (RowKey::Object(id), Ok(row)) = (key, ObjectRow::decode(&*bytes)) else {
-            return Err(unsound(rows, key));
-        };
-        let mut builder = row.value.and_then(Builder::new).ok_or_else(|| unsound(rows, key))?;
-        while let Some(Ok((key, bytes))) =
-            scan.next_if(|next| matches!(next, Ok((key, _)) if key.owner() == Some(id)))
-        {
-            builder.add(key, &bytes, blocks).ok_or_else(|| unsound(rows, key))?;
+    fn load_objects(&self, files: &dyn CheckpointFiles, blocks: &BlocksByNumber) -> io::Result<()> {
+        let mut rows = files.scan(Table::Objects).peekable();
+        while let Some((key, bytes)) = rows.next().transpose()? {
+            let unsound = || files.unsound(key);
+            let RowKey::Object(id) = key else { return Err(unsound()) };
+            let row = ObjectRow::decode(&*bytes).map_err(|_| unsound())?;
+            let mut builder = row.value.and_then(Builder::new).ok_or_else(unsound)?;
+            while let Some(Ok((key, bytes))) =
+                rows.next_if(|next| matches!(next, Ok((key, _)) if key.owner() == Some(id)))
+            {
+                builder.add(key, &bytes, blocks).ok_or_else(|| files.unsound(key))?;
+            }
+            let object = Object::new(id, builder.finish().ok_or_else(unsound)?);
+            self.restore(&row.key, row.deadline_ms, object);
         }
-        let object = Object::new(id, builder.finish().ok_or_else(|| unsound(rows, key))?);
-        engine.has_links.fetch_or(object.value.links().next().is_some(), Ordering::Relaxed);
-        let shard = &engine.shards[engine.shard_of(&row.key)];
-        let bytes = shard.write().restore(&row.key, row.deadline_ms, object);
-        engine.data_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
-        engine
-            .next_deadline_ms
-            .fetch_min(shard.read().next_due_ms().unwrap_or(u64::MAX), Ordering::Relaxed);
-        engine.next_object.store(id + 1, Ordering::Relaxed);
+        Ok(())
     }
-    Ok(())
+
+    fn restore(&self, key: &str, deadline_ms: Option<u64>, object: Box<Object>) {
+        self.next_object.store(object.id() + 1, Ordering::Relaxed);
+        self.has_fences.fetch_or(object.value.fence_streams().next().is_some(), Ordering::Relaxed);
+        let mut shard = self.shards[self.shard_of(key)].write();
+        let bytes = shard.restore(key, deadline_ms, object);
+        self.data_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+        self.next_deadline_ms.fetch_min(shard.next_due_ms().unwrap_or(u64::MAX), Ordering::Relaxed);
+    }
 }
 
 /// A value whose rows are still coming. A `None` is a row that cannot be right.

@@ -2,9 +2,9 @@
 
 use prost::Message;
 
-use super::load::BlocksByNumber;
-use crate::api::internal::*;
-use crate::storage::RowKey;
+use crate::api::Retention;
+use crate::format::*;
+use crate::storage::{BlocksByNumber, RowKey};
 use crate::structures::slab::Slab;
 use crate::structures::stream::{Consumer, Group, Pending, Receipt, Receipts, Stream};
 
@@ -27,7 +27,7 @@ impl StreamBuilder {
     pub fn new(header: StreamHeader) -> Option<Box<Self>> {
         let mut stream = Box::<Stream>::default();
         stream.set_marks(header.marks()?);
-        stream.set_retention(header.retention.unwrap_or_default().checked().ok()?);
+        stream.set_retention(header.retention.and_then(Retention::built));
         Some(Box::new(Self { header, stream, groups: Vec::new(), receipts: Slab::default() }))
     }
 
@@ -68,7 +68,7 @@ impl StreamBuilder {
             stream.restore_group(
                 number,
                 &row.name,
-                Group::restored(row.progress()?, row.duties()?, consumers, pending),
+                Group::restored(row.progress()?, row.policy_state(), consumers, pending),
             );
         }
         if let Some(terms) = header.receipt_terms {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::api::PendingStage;
-use crate::api::internal::*;
+use crate::api::{GroupPolicy, PendingStage};
+use crate::format::*;
 use crate::structures::geo::{Member, Times, TimesChunk};
 use crate::structures::slab::{CHUNK_SLOTS, Chunk};
 use crate::structures::stream::{
-    self, Consumer, Duties, EntryId, GroupChanges, Lane, Marks, Notes, Pending, Progress, Receipt,
-    Stage, StreamChanges, Summary,
+    self, Consumer, EntryId, Lane, Marks, Notes, Pending, PolicyState, Progress, Receipt, Stage,
+    Summary,
 };
 
 fn id(id: EntryId) -> Option<Id> {
@@ -66,8 +66,10 @@ impl MembersRow {
 }
 
 impl StreamHeader {
-    pub(super) fn of(
-        StreamChanges { marks, receipt_terms, retention, .. }: &StreamChanges,
+    pub fn of(
+        marks: Marks,
+        receipt_terms: Option<stream::ReceiptTerms>,
+        retention: Option<stream::Retention>,
     ) -> Self {
         Self {
             retention: retention.map(Into::into),
@@ -98,24 +100,30 @@ impl From<ReceiptTerms> for stream::ReceiptTerms {
     }
 }
 
-impl ReceiptsRow {
-    pub(super) fn of(chunk: &Chunk<Receipt>) -> Self {
-        let item = |(slot, receipt): (u32, &Receipt)| receipts_row::Item {
+impl receipts_row::Item {
+    pub fn of((slot, receipt): (u32, &Receipt)) -> Self {
+        Self {
             slot,
             producer: receipt.producer.to_string(),
             token: receipt.token.to_be_bytes().into(),
             entry: id(receipt.entry),
             time_ms: receipt.time_ms,
-            turn: receipt.turn,
-        };
-        Self { items: occupied(chunk).map(item).collect() }
+            sequence: receipt.sequence,
+        }
+    }
+}
+
+impl ReceiptsRow {
+    pub(super) fn of(chunk: &Chunk<Receipt>) -> Self {
+        Self { items: occupied(chunk).map(receipts_row::Item::of).collect() }
     }
 
     pub(super) fn into_slots(self) -> Option<Vec<Option<Receipt>>> {
         slots(self.items.into_iter().map(|item| {
-            let receipts_row::Item { slot, producer, token, entry, time_ms, turn } = item;
-            let (token, entry) = (u128::from_be_bytes(token.try_into().ok()?), entry_id(entry)?);
-            Some((slot, Receipt { producer: producer.into(), token, entry, time_ms, turn }))
+            let receipts_row::Item { slot, producer, token, entry, time_ms, sequence } = item;
+            let token = u128::from_be_bytes(token.try_into().ok()?);
+            let entry = entry_id(entry)?;
+            Some((slot, Receipt { producer: producer.into(), token, entry, time_ms, sequence }))
         }))
     }
 }
@@ -148,24 +156,23 @@ impl SegmentRow {
 }
 
 impl GroupRow {
-    pub(super) fn of(GroupChanges { name, progress, duties, .. }: &GroupChanges) -> Self {
+    pub fn of(name: &str, progress: Progress, policy_state: &PolicyState) -> Self {
         Self {
             name: name.to_string(),
             last_delivered: id(progress.last_delivered),
             entries_read: progress.entries_read,
-            policy: duties.policy.as_deref().map(Into::into),
-            dead_letters: duties.dead_letters,
-            consumer_review_ms: duties.consumer_review_ms,
+            policy: policy_state.policy.as_deref().map(Into::into),
+            dead_letters: policy_state.dead_letters,
+            consumer_review_ms: policy_state.consumer_review_ms,
         }
     }
 
-    pub(super) fn duties(&self) -> Option<Duties> {
-        let policy = self.policy.as_ref().map_or(Ok(None), |it| it.checked()).ok()?.map(Arc::new);
-        Some(Duties {
-            policy,
+    pub(super) fn policy_state(&self) -> PolicyState {
+        PolicyState {
+            policy: self.policy.as_ref().and_then(GroupPolicy::built).map(Arc::new),
             dead_letters: self.dead_letters,
             consumer_review_ms: self.consumer_review_ms,
-        })
+        }
     }
 
     pub(super) fn progress(&self) -> Option<Progress> {
@@ -174,15 +181,20 @@ impl GroupRow {
     }
 }
 
-impl ConsumersRow {
-    pub(super) fn of(chunk: &Chunk<Consumer>) -> Self {
-        let item = |(slot, consumer): (u32, &Consumer)| consumers_row::Item {
+impl consumers_row::Item {
+    pub fn of((slot, consumer): (u32, &Consumer)) -> Self {
+        Self {
             slot,
             name: consumer.name.to_string(),
             seen_ms: consumer.seen_ms,
             active_ms: consumer.active_ms,
-        };
-        Self { items: occupied(chunk).map(item).collect() }
+        }
+    }
+}
+
+impl ConsumersRow {
+    pub(super) fn of(chunk: &Chunk<Consumer>) -> Self {
+        Self { items: occupied(chunk).map(consumers_row::Item::of).collect() }
     }
 
     pub(super) fn into_slots(self) -> Option<Vec<Option<Consumer>>> {
@@ -193,9 +205,9 @@ impl ConsumersRow {
     }
 }
 
-impl PendingRow {
-    pub(super) fn of(chunk: &Chunk<Pending>) -> Self {
-        let item = |(slot, pending): (u32, &Pending)| pending_row::Item {
+impl pending_row::Item {
+    pub fn of((slot, pending): (u32, &Pending)) -> Self {
+        Self {
             slot,
             id: id(pending.id),
             owner: pending.owner(),
@@ -206,11 +218,16 @@ impl PendingRow {
             payload: pending.notes.as_ref().and_then(|it| it.payload.as_deref()).map(Vec::from),
             delivered_ms: pending.delivered_ms,
             deliveries: pending.deliveries,
-            turn: pending.turn,
+            sequence: pending.sequence,
             weight: pending.weight,
             is_deleted: pending.is_deleted,
-        };
-        Self { items: occupied(chunk).map(item).collect() }
+        }
+    }
+}
+
+impl PendingRow {
+    pub(super) fn of(chunk: &Chunk<Pending>) -> Self {
+        Self { items: occupied(chunk).map(pending_row::Item::of).collect() }
     }
 
     pub(super) fn into_slots(self) -> Option<Vec<Option<Pending>>> {
@@ -233,7 +250,7 @@ impl PendingRow {
                 notes: (notes != Notes::default()).then(|| Arc::new(notes)),
                 delivered_ms: item.delivered_ms,
                 deliveries: item.deliveries,
-                turn: item.turn,
+                sequence: item.sequence,
                 weight: item.weight,
                 is_deleted: item.is_deleted,
             };

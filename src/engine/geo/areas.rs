@@ -15,14 +15,23 @@ const HOLES_MAX: usize = 64;
 
 pub(super) fn meters(field: &str, length: f64, unit: i32) -> Result<f64> {
     check::require(length >= 0.0, field, format_args!("is {length:?}, and must be 0 or more"))?;
+    admitted_meters(length, unit)
+}
+
+pub(super) fn admitted_meters(length: f64, unit: i32) -> Result<f64> {
     Ok((length * meters_per(unit)?).min(LENGTH_M_MAX))
 }
 
-fn ring(ring: &Ring) -> Result<Vec<Point>> {
+pub(super) fn admitted_point(position: Position) -> Point {
+    Point { longitude: position.longitude(), latitude: position.latitude() }
+}
+
+fn check_ring(ring: &Ring) -> Result<()> {
     check::require(ring.positions.len() >= 3, "positions", "needs at least three")?;
-    let point =
-        |(at, &position): (usize, &Position)| point(&format!("positions[{at}]"), Some(position));
-    ring.positions.iter().enumerate().map(point).collect()
+    for (at, &position) in ring.positions.iter().enumerate() {
+        point(&format!("positions[{at}]"), Some(position))?;
+    }
+    Ok(())
 }
 
 fn no_area(reason: String) -> Error {
@@ -30,7 +39,7 @@ fn no_area(reason: String) -> Error {
 }
 
 impl Polygon {
-    pub(super) fn built(&self) -> Result<geo::Polygon> {
+    pub(super) fn check(&self) -> Result<()> {
         let positions: usize =
             self.outer.iter().chain(&self.holes).map(|it| it.positions.len()).sum();
         if positions > POSITIONS_MAX {
@@ -39,21 +48,26 @@ impl Polygon {
                 format!("{positions} positions"),
                 POSITIONS_MAX,
             ));
-        } else if self.holes.len() > HOLES_MAX {
+        }
+        if self.holes.len() > HOLES_MAX {
             return Err(Error::too_large(
                 "polygon",
                 format!("{} holes", self.holes.len()),
                 HOLES_MAX,
             ));
         }
-        let outer = ring(check::required("polygon.outer", self.outer.as_ref())?);
-        let holes = check::each("polygon.holes", &self.holes, ring)?;
-        geo::Polygon::new(&outer.map_err(|error| error.within("polygon.outer"))?, &holes)
-            .map_err(no_area)
+        let outer = check::required("polygon.outer", self.outer.as_ref())?;
+        check_ring(outer).map_err(|error| error.within("polygon.outer"))?;
+        check::each("polygon.holes", &self.holes, check_ring)?;
+        self.built()?.validate().map_err(no_area)
     }
 
-    /// Only admission pays for this.
-    pub(super) fn check(&self) -> Result<()> {
-        self.built()?.validate().map_err(no_area)
+    /// It fails only for rings that enclose nothing.
+    pub(super) fn built(&self) -> Result<geo::Polygon> {
+        let points =
+            |ring: &Ring| Vec::from_iter(ring.positions.iter().copied().map(admitted_point));
+        let outer = self.outer.as_ref().map(points).unwrap_or_default();
+        let holes = Vec::from_iter(self.holes.iter().map(points));
+        geo::Polygon::new(&outer, &holes).map_err(no_area)
     }
 }

@@ -45,7 +45,8 @@ impl<'a> Events<'a> {
     }
 
     pub fn push(&mut self, fence: &Arc<Fence>, [event, member, cause]: [&str; 3], point: Point) {
-        let (mut longitude, mut latitude) = (ryu::Buffer::new(), ryu::Buffer::new());
+        let mut longitude = ryu::Buffer::new();
+        let mut latitude = ryu::Buffer::new();
         let fields = Fields::from_iter([
             Field::text("event", event),
             Field::text("key", self.key),

@@ -7,13 +7,14 @@ use itertools::Itertools;
 use prost::Message;
 use prost_types::Duration;
 
-use super::areas::meters;
+use super::areas::{admitted_meters, admitted_point, meters};
 use super::events::{Events, check_stream};
 use super::point;
 use super::writes::remove_if_bare;
 use crate::api::fence::Area;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::geo::{self, Order, Point, Search};
 
@@ -28,11 +29,12 @@ impl Fence {
         let area = match check::required("circle or polygon", self.area.as_ref())? {
             Area::Polygon(polygon) => geo::Area::Polygon(polygon.built()?),
             Area::Circle(circle) => geo::Area::Circle {
-                center: point("circle.center", circle.center)?,
-                radius_m: meters("circle.radius", circle.radius, circle.unit)?,
+                center: admitted_point(circle.center.unwrap_or_default()),
+                radius_m: admitted_meters(circle.radius, circle.unit)?,
             },
         };
-        let (name, stream_key) = (self.name.as_str().into(), self.stream_key.as_str().into());
+        let name = self.name.as_str().into();
+        let stream_key = self.stream_key.as_str().into();
         Ok(Arc::new(geo::Fence { name, stream_key, area, definition: self.encode_to_vec().into() }))
     }
 }
@@ -41,10 +43,13 @@ impl Handler for SetFencesRequest {
     type Response = SetFencesResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key).union(Keys::many(
+        let streams = self.fences.iter().map(|fence| &fence.stream_key).dedup();
+        Keys::write(&self.key, Indirect::Fences).and(
             "fences.stream_key",
-            self.fences.iter().map(|it| &it.stream_key).dedup(),
-        ))
+            streams,
+            Access::Write,
+            Indirect::None,
+        )
     }
 
     fn check(&self) -> Result<()> {
@@ -58,9 +63,12 @@ impl Handler for SetFencesRequest {
             check::name("name", &fence.name)?;
             check::require(!fence.stream_key.is_empty(), "stream_key", "is required")?;
             check::require(fence.stream_key != self.key, "stream_key", "is the fence's own key")?;
-            match &fence.area {
-                Some(Area::Polygon(polygon)) => polygon.check(),
-                _ => fence.built().map(drop),
+            match check::required("circle or polygon", fence.area.as_ref())? {
+                Area::Polygon(polygon) => polygon.check(),
+                Area::Circle(circle) => {
+                    point("circle.center", circle.center)?;
+                    meters("circle.radius", circle.radius, circle.unit).map(drop)
+                }
             }
         };
         check::each("fences", &self.fences, check_one).map(drop)
@@ -71,8 +79,8 @@ impl Handler for SetFencesRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (fences, set) =
-            (check::each("fences", &self.fences, Fence::built)?, context.geo(&self.key)?);
+        let fences = check::each("fences", &self.fences, Fence::built)?;
+        let set = context.geo(&self.key)?;
         let mut streams = BTreeSet::from_iter(fences.iter().map(|fence| &fence.stream_key));
         streams.iter().try_for_each(|key| check_stream(context, key))?;
         streams.extend(set.into_iter().flat_map(|set| set.fences().stream_keys()));
@@ -107,7 +115,7 @@ impl Handler for SetFencesRequest {
         let own = context.geo_or_new(&self.key)?.fences_mut();
         let added =
             Some(fences.into_iter().filter(|fence| own.insert(fence.clone())).count() as u64);
-        context.note_links();
+        context.note_fences();
         events.publish(context);
         ready(SetFencesResponse { added })
     }
@@ -116,8 +124,10 @@ impl Handler for SetFencesRequest {
 impl Handler for DeleteFencesRequest {
     type Response = DeleteFencesResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::Fences)
     }
 
     fn check(&self) -> Result<()> {
@@ -138,7 +148,7 @@ impl Handler for ListFencesRequest {
     type Response = ListFencesResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn effort(&self, _: &Context) -> Effort {

@@ -8,7 +8,8 @@ use super::page_token::PageToken;
 use super::{MEMBER_BYTES, position};
 use crate::api::list_request::Range;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::Keys;
 use crate::engine::keys::{scan_effort, scan_limit};
 use crate::engine::{Context, check};
 use crate::structures::geo::{self, GeoSet};
@@ -47,8 +48,10 @@ impl ListRequest {
             Some(Range::Ranks(ranks)) => {
                 let place = |at: i64| if at < 0 { at + len as i64 } else { at };
                 let clamp = |at: i64| at.clamp(0, len as i64) as usize;
-                let (start, end) = (place(ranks.start), place(ranks.end.unwrap_or(-1)));
-                let (start, end) = (clamp(start), clamp(end.saturating_add(1)));
+                let start = place(ranks.start);
+                let end = place(ranks.end.unwrap_or(-1));
+                let start = clamp(start);
+                let end = clamp(end.saturating_add(1));
                 if self.reverse { len - end..len - start } else { start..end }
             }
             Some(Range::Scores(scores)) => between(
@@ -84,7 +87,7 @@ impl Handler for ListRequest {
     type Response = ListResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -123,7 +126,7 @@ impl Handler for GeoServiceScanRequest {
     type Response = GeoServiceScanResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -135,7 +138,8 @@ impl Handler for GeoServiceScanRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (Some(set), Ok(cursor)) = (context.geo(&self.key)?, self.cursor.try_into()) else {
+        let set = context.geo(&self.key)?;
+        let Some((set, cursor)) = set.zip(self.cursor.try_into().ok()) else {
             return ready(GeoServiceScanResponse::default());
         };
         let is_wanted = |name: &str| self.pattern.as_ref().is_none_or(|it| glob::matches(it, name));

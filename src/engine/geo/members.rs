@@ -3,14 +3,15 @@
 use super::{is_on_ellipsoid, meters_per, position};
 use crate::api::*;
 use crate::engine::Context;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::Keys;
 use crate::structures::geo::Point;
 
 impl Handler for GetRequest {
     type Response = GetResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn items(&self) -> usize {
@@ -42,7 +43,7 @@ impl Handler for DistanceRequest {
     type Response = DistanceResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -50,7 +51,8 @@ impl Handler for DistanceRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (set, meters_per_unit) = (context.geo(&self.key)?, meters_per(self.unit)?);
+        let set = context.geo(&self.key)?;
+        let meters_per_unit = meters_per(self.unit)?;
         let point = |name: &str| set?.score(name).map(Point::from_score);
         let ends = point(&self.from_member).zip(point(&self.to_member));
         let measure =
@@ -64,7 +66,7 @@ impl Handler for GeoServiceCountRequest {
     type Response = GeoServiceCountResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

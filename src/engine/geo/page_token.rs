@@ -21,7 +21,8 @@ impl<'a> PageToken<'a> {
             };
             let (bits, name) = last.split_once(':')?;
             let number = f64::from_bits(u64::from_str_radix(bits, 16).ok()?);
-            let (taken, last) = (taken.parse().ok()?, Some((number, name)));
+            let taken = taken.parse().ok()?;
+            let last = Some((number, name));
             (!number.is_nan()).then_some(Self { taken, last })
         };
         parse().ok_or_else(|| Error::invalid("page_token", "is not one that a reply gave"))

@@ -7,7 +7,8 @@ use super::page_token::PageToken;
 use super::{MEMBER_BYTES, is_on_ellipsoid, meters_per, point, position};
 use crate::api::search_request::{Center, Shape};
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::value::{self, Value};
 use crate::engine::{Context, check};
 use crate::structures::geo::{self, GeoSet, Order, Point};
@@ -36,7 +37,8 @@ impl SearchRequest {
         match check::required("from_position or from_member", self.center.as_ref())? {
             Center::FromPosition(position) => point("from_position", Some(*position)),
             Center::FromMember(name) => set.score(name).map(Point::from_score).ok_or_else(|| {
-                let (name, key) = (Quoted(name), Quoted(&self.key));
+                let name = Quoted(name);
+                let key = Quoted(&self.key);
                 Reason::NoSuchMember.error(format!("from_member {name} is not in key {key}"))
             }),
         }
@@ -71,7 +73,8 @@ impl SearchRequest {
 
         // Every page must choose the same members before it orders them.
         let page_len = search.limit;
-        (search.order, search.limit) = (Order::Any, limit as usize);
+        search.order = Order::Any;
+        search.limit = limit as usize;
         let mut matches = run(set, &search);
         let sign = if is_farthest_first { -1.0 } else { 1.0 };
         matches.sort_unstable_by(|a, b| {
@@ -91,7 +94,7 @@ impl Handler for SearchRequest {
     type Response = SearchResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -120,8 +123,8 @@ impl Handler for SearchRequest {
         let Some(set) = context.geo(&self.key)? else {
             return ready(SearchResponse::default());
         };
-        let (token, meters_per_unit) =
-            (PageToken::parse(&self.page_token)?, meters_per(self.unit)?);
+        let token = PageToken::parse(&self.page_token)?;
+        let meters_per_unit = meters_per(self.unit)?;
         // Two more than surely fit: one may overflow the reply, and one shows that it was cut.
         let most = context.reply_bytes_left() / MEMBER_BYTES as u64 + 2;
         let found = self.matches(set, token, most)?.into_iter();
@@ -148,7 +151,12 @@ impl Handler for SearchStoreRequest {
 
     fn keys(&self) -> Keys<'_> {
         let source = self.search.as_ref().map(|search| &search.key);
-        Keys::many("search.key", source).only_read().and("destination", &self.destination)
+        Keys::read_all("search.key", source).and(
+            "destination",
+            [&self.destination],
+            Access::Write,
+            Indirect::Fences,
+        )
     }
 
     fn amplifies(&self) -> bool {

@@ -10,7 +10,8 @@ use prost_types::Duration;
 use super::events::Events;
 use super::point;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::geo::{GeoSet, Times};
 use crate::structures::stream::Allowance;
@@ -23,7 +24,7 @@ struct Write<'a> {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counts {
     added: u64,
     changed: u64,
     /// How many members met the conditions, changed or not.
@@ -38,8 +39,8 @@ fn sift(
     (only_if, only_when): (Presence, Comparison),
     events: &mut Events,
 ) -> Result<u64> {
-    let (mut latest, mut stale) =
-        (HashMap::with_capacity_and_hasher(writes.len(), <_>::default()), 0);
+    let mut latest = HashMap::with_capacity_and_hasher(writes.len(), <_>::default());
+    let mut stale = 0;
     writes.retain(|write| {
         let old = latest.get(write.name).copied().or_else(|| set.get(write.name));
         let is_allowed = check::allows(only_if, old.is_some())
@@ -62,25 +63,27 @@ fn store(
     key: &str,
     mut writes: Vec<Write>,
     conditions: (Presence, Comparison),
-) -> Result<Tally> {
-    let (mut tally, mut events, empty) = (Tally::default(), Events::of(key), GeoSet::default());
+) -> Result<Counts> {
+    let mut counts = Counts::default();
+    let mut events = Events::of(key);
+    let empty = GeoSet::default();
     let set = context.geo(key)?.unwrap_or(&empty);
     let is_plain = conditions == Default::default() && set.fences().is_empty();
     if !is_plain || writes.iter().any(|it| it.times.observed_ms.is_some()) {
-        tally.stale = sift(set, &mut writes, conditions, &mut events)?;
+        counts.stale = sift(set, &mut writes, conditions, &mut events)?;
         events.check(context)?;
     }
     if !writes.is_empty() {
         let set = context.geo_or_new(key)?;
         for Write { name, score, times } in writes {
             let old = set.insert_timed(name, score, times);
-            tally.added += u64::from(old.is_none());
-            tally.changed += u64::from(old != Some(score));
-            tally.written += 1;
+            counts.added += u64::from(old.is_none());
+            counts.changed += u64::from(old != Some(score));
+            counts.written += 1;
         }
     }
     events.publish(context);
-    Ok(tally)
+    Ok(counts)
 }
 
 /// A set goes with its last member or fence.
@@ -102,7 +105,8 @@ pub(in crate::engine) fn expire_members(
         && let Some(set) = context.geo_mut(key)?
         && let Some((_, member)) = set.first_to_expire().filter(|it| it.0 <= now_ms)
     {
-        let (member, mut events) = (member.clone(), Events::of(key));
+        let member = member.clone();
+        let mut events = Events::of(key);
         events.note(set.fences(), member.name(), [Some(member.score()), None], "expiry");
         set.remove(member.name());
         allowance.spend(events.bytes() as u32);
@@ -133,7 +137,7 @@ impl Handler for GeoServiceAddRequest {
     type Response = GeoServiceAddResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::Fences)
     }
 
     fn check(&self) -> Result<()> {
@@ -153,7 +157,7 @@ impl Handler for GeoServiceAddRequest {
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let writes =
             check::each("members", &self.members, |member| member.write(context.now_ms()))?;
-        let Tally { added, changed, stale, .. } =
+        let Counts { added, changed, stale, .. } =
             store(context, &self.key, writes, (self.only_if(), Comparison::Unspecified))?;
         ready(GeoServiceAddResponse {
             added: Some(added),
@@ -167,7 +171,7 @@ impl Handler for SetScoresRequest {
     type Response = SetScoresResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::Fences)
     }
 
     fn check(&self) -> Result<()> {
@@ -203,11 +207,11 @@ impl Handler for SetScoresRequest {
             check::require(!score.is_nan(), "members[0].score", "would make the score NaN")?;
             sum = Some(*score);
         }
-        let tally = store(context, &self.key, members, (self.only_if(), self.only_when()))?;
+        let counts = store(context, &self.key, members, (self.only_if(), self.only_when()))?;
         ready(SetScoresResponse {
-            added: Some(tally.added),
-            changed: Some(tally.changed),
-            score: sum.filter(|_| tally.written > 0),
+            added: Some(counts.added),
+            changed: Some(counts.changed),
+            score: sum.filter(|_| counts.written > 0),
         })
     }
 }
@@ -215,8 +219,10 @@ impl Handler for SetScoresRequest {
 impl Handler for RemoveRequest {
     type Response = RemoveResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::Fences)
     }
 
     fn check(&self) -> Result<()> {

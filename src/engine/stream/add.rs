@@ -7,7 +7,8 @@ use super::ids;
 use super::remove::trim;
 use crate::api::stream_service_add_request::Due;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream::{EntryId, IdChoice, Stream};
 
@@ -43,8 +44,8 @@ impl StreamServiceAddRequest {
 
     /// The conditions that the request and the stream set.
     fn check_state(&self, stream: Option<&Stream>, now_ms: u64) -> Result<()> {
-        let (key, last_id) =
-            (Quoted(&self.key), stream.map_or(EntryId::MIN, |it| it.marks().last_id));
+        let key = Quoted(&self.key);
+        let last_id = stream.map_or(EntryId::MIN, |it| it.marks().last_id);
         if ids::optional("expected_last_id", &self.expected_last_id)?
             .is_some_and(|id| id != last_id)
         {
@@ -82,7 +83,7 @@ impl Handler for StreamServiceAddRequest {
     type Response = StreamServiceAddResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -112,14 +113,15 @@ impl Handler for StreamServiceAddRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (stream, now_ms) = (context.stream(&self.key)?, context.now_ms());
+        let stream = context.stream(&self.key)?;
+        let now_ms = context.now_ms();
         if stream.is_none() && self.require_stream {
             return ready(StreamServiceAddResponse::default());
         }
         self.check_state(stream, now_ms)?;
         let last_id = stream.map_or(EntryId::MIN, |stream| stream.marks().last_id);
-        let (mut ids, due_ms) =
-            (self.new_ids(last_id, now_ms)?, self.due_ms(now_ms)?.filter(|&ms| ms > now_ms));
+        let mut ids = self.new_ids(last_id, now_ms)?;
+        let due_ms = self.due_ms(now_ms)?.filter(|&ms| ms > now_ms);
 
         let stream = context.stream_or_new(&self.key)?;
         let payloads = self.entries.iter().map(|entry| entry.fields.as_bytes());
@@ -139,8 +141,8 @@ impl Handler for StreamServiceAddRequest {
         stream.enforce_retention(now_ms)?;
         // Spelling the IDs is left to the caller's thread.
         Ok(Outcome::deferred(false, move || {
-            let (ids, due_time) =
-                (ids.into_iter().map(String::from).collect(), due_ms.map(time::timestamp));
+            let ids = ids.into_iter().map(String::from).collect();
+            let due_time = due_ms.map(time::timestamp);
             Ok(StreamServiceAddResponse { ids, due_time })
         }))
     }

@@ -1,10 +1,11 @@
 //! Taking over another consumer's entries.
 
-use super::parcel::Parcel;
+use super::pinned::PinnedEntries;
 use super::{check_names, ids};
 use crate::api::claim_request::Delivered as DeliveredAt;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome};
+use crate::engine::handler::{Handler, Outcome};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream::{
     Claim, Claimed, Delivered, ENTRY_OVERHEAD, EntryId, Pinned, Recount,
@@ -28,8 +29,8 @@ fn respond<T: Send + 'static>(
     ids_only: bool,
     response: impl FnOnce(Vec<Entry>) -> T + Send + 'static,
 ) -> Result<Outcome<T>> {
-    let parcel = Parcel::from(taken);
-    Ok(if ids_only { Outcome::Ready(response(parcel.labels())) } else { parcel.defer(response) })
+    let pinned = PinnedEntries::from(taken);
+    Ok(if ids_only { Outcome::Ready(response(pinned.labels())) } else { pinned.defer(response) })
 }
 
 impl ClaimRequest {
@@ -51,8 +52,10 @@ impl ClaimRequest {
 impl Handler for ClaimRequest {
     type Response = ClaimResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -65,7 +68,8 @@ impl Handler for ClaimRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (delivered_ms, granted) = (self.delivered_ms(context.now_ms())?, context.allowance(0));
+        let delivered_ms = self.delivered_ms(context.now_ms())?;
+        let granted = context.allowance(0);
         let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
         let claim = Claim {
             consumer: dispatcher.see(&self.consumer),
@@ -76,8 +80,9 @@ impl Handler for ClaimRequest {
         };
         dispatcher.skip_to(ids::optional("last_id", &self.last_id)?.unwrap_or_default());
 
-        let (mut ids, mut taken, mut left) =
-            (ids::list(&self.ids)?.into_iter(), Vec::new(), granted);
+        let mut ids = ids::list(&self.ids)?.into_iter();
+        let mut taken = Vec::new();
+        let mut left = granted;
         while !left.is_spent()
             && let Some(id) = ids.next()
         {
@@ -96,8 +101,10 @@ impl Handler for ClaimRequest {
 impl Handler for AutoClaimRequest {
     type Response = AutoClaimResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -118,7 +125,9 @@ impl Handler for AutoClaimRequest {
             force: false,
         };
 
-        let (mut taken, mut deleted_ids, mut left) = (Vec::new(), Vec::new(), granted);
+        let mut taken = Vec::new();
+        let mut deleted_ids = Vec::new();
+        let mut left = granted;
         let mut next = dispatcher.group.pending().first_from(ids::range_start(&self.start)?);
         for _ in 0..granted.entries.saturating_mul(LOOKS_PER_ENTRY) {
             let Some(id) = next.filter(|_| !left.is_spent()) else {

@@ -6,7 +6,8 @@ use compact_str::CompactString;
 use super::ids;
 use super::read::select;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream::{self, Allowance, DeadLetter, Direction, EntryId, Loader, Stream};
 
@@ -56,19 +57,20 @@ pub(super) fn due_groups(
 pub(super) fn run_due(
     context: &mut Context,
     (key, group): (&str, &str),
-    graveyard: Option<&str>,
+    dead_letter_key: Option<&str>,
     allowance: &mut Allowance,
 ) -> Result<()> {
     // A rename can make a stream its own dead-letter stream.
     let is_usable = |it: &&str| {
         *it != key && context.stream(it).is_ok_and(|it| it.is_none_or(Stream::has_ids_left))
     };
-    let (graveyard, now_ms) = (graveyard.filter(is_usable), context.now_ms());
-    let letters = context.dispatcher(key, group)?.run_due(graveyard.is_some(), allowance)?;
-    if let Some(graveyard) = graveyard.filter(|_| !letters.is_empty()) {
-        let graveyard = context.stream_or_new(graveyard)?;
+    let dead_letter_key = dead_letter_key.filter(is_usable);
+    let now_ms = context.now_ms();
+    let letters = context.dispatcher(key, group)?.run_due(dead_letter_key.is_some(), allowance)?;
+    if let Some(dead_letter_key) = dead_letter_key.filter(|_| !letters.is_empty()) {
+        let dead_letter_key = context.stream_or_new(dead_letter_key)?;
         for letter in letters {
-            graveyard.append_next(labelled(letter, key, group).as_bytes(), now_ms);
+            dead_letter_key.append_next(labelled(letter, key, group).as_bytes(), now_ms);
         }
     }
     Ok(())
@@ -78,7 +80,12 @@ impl Handler for RedriveRequest {
     type Response = RedriveResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key).and("dead_letter_key", &self.dead_letter_key)
+        Keys::write(&self.key, Indirect::None).and(
+            "dead_letter_key",
+            [&self.dead_letter_key],
+            Access::Write,
+            Indirect::None,
+        )
     }
 
     fn check(&self) -> Result<()> {
@@ -92,10 +99,12 @@ impl Handler for RedriveRequest {
         let ids = ids::range(&self.start, &self.end)?;
         let letters = context.stream(&self.dead_letter_key)?;
         let letters = letters.map(|it| select(context, it, ids, Direction::Forward, self.limit));
-        let (letters, mut loader, mut redriven) =
-            (letters.transpose()?.unwrap_or_default(), Loader::default(), 0);
+        let letters = letters.transpose()?.unwrap_or_default();
+        let mut loader = Loader::default();
+        let mut redriven = 0;
         for letter in letters.entries {
-            let (letter_id, fields) = (letter.id, Fields::from_bytes(loader.load(letter)?));
+            let letter_id = letter.id;
+            let fields = Fields::from_bytes(loader.load(letter)?);
             if let Some((id, payload)) = unlabelled(&fields, &self.key, &self.group)
                 && context.dispatcher(&self.key, &self.group)?.redrive(id, payload)?
             {

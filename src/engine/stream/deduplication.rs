@@ -67,7 +67,8 @@ fn digest(fields: &Fields) -> u128 {
 
 impl From<&Receipts> for DeduplicationInfo {
     fn from(receipts: &Receipts) -> Self {
-        let (terms, (producers, ids)) = (receipts.terms(), receipts.counts());
+        let terms = receipts.terms();
+        let (producers, ids) = receipts.counts();
         Self {
             time: Some(time::duration(terms.keep_ms)),
             ids: Some(terms.keep_count),

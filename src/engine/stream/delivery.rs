@@ -1,12 +1,13 @@
 //! Group reads, asked for by a client or made on a subscriber's behalf.
 
-use super::parcel::Parcel;
-use super::read::{filled, items_of, keys_of};
+use super::pinned::PinnedEntries;
+use super::read::{filled, items_of};
 use super::{check_names, ids};
-use crate::api::internal::Delivery;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome};
+use crate::engine::handler::{Handler, Outcome};
+use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
+use crate::format::Delivery;
 use crate::structures::stream::{Allowance, EntryId, Group};
 
 const UNLIMITED: Allowance = Allowance { entries: u64::MAX, bytes: u64::MAX };
@@ -21,7 +22,7 @@ fn held_after(cursor: &Cursor) -> Result<Option<EntryId>> {
 }
 
 /// What is left of `in_flight` after what the consumer holds.
-pub(super) fn room(group: &Group, consumer: &str, in_flight: Allowance) -> Allowance {
+pub(super) fn capacity(group: &Group, consumer: &str, in_flight: Allowance) -> Allowance {
     let Some(held) = group.slot_of(consumer).map(|slot| group.pending().held_by(slot)) else {
         return in_flight;
     };
@@ -38,7 +39,8 @@ impl FetchGroupRequest {
         context: &mut Context,
         limits: &Delivery,
     ) -> Result<Outcome<FetchGroupResponse>> {
-        let (mut total, in_flight) = (limits.total, limits.in_flight());
+        let mut total = limits.total;
+        let in_flight = limits.in_flight();
         let claim_idle_ms = check::duration_ms("claim_idle", self.claim_idle)?;
         for cursor in &self.streams {
             let policy = context.group(&cursor.key, &self.group)?.1.policy();
@@ -49,7 +51,8 @@ impl FetchGroupRequest {
                 "cannot keep the order of order_by_field",
             )?;
         }
-        let (mut response, mut parcels) = (FetchGroupResponse::default(), Vec::new());
+        let mut response = FetchGroupResponse::default();
+        let mut pinned = Vec::new();
         for cursor in &self.streams {
             let held_after = held_after(cursor)?;
             let mut granted =
@@ -57,7 +60,7 @@ impl FetchGroupRequest {
             let mut dispatcher = context.dispatcher(&cursor.key, &self.group)?;
             let consumer = dispatcher.see(&self.consumer);
             if held_after.is_none() {
-                granted = granted.min(room(&dispatcher.group, &self.consumer, in_flight));
+                granted = granted.min(capacity(&dispatcher.group, &self.consumer, in_flight));
             }
 
             let mut left = granted;
@@ -89,10 +92,10 @@ impl FetchGroupRequest {
                     ack_deadline,
                     ..EntryBatch::default()
                 });
-                parcels.push(Parcel::from(delivered));
+                pinned.push(PinnedEntries::from(delivered));
             }
         }
-        Ok(Parcel::defer_all(parcels, move |lists| FetchGroupResponse {
+        Ok(PinnedEntries::defer_all(pinned, move |lists| FetchGroupResponse {
             batches: filled(response.batches, lists),
             ..response
         }))
@@ -102,8 +105,11 @@ impl FetchGroupRequest {
 impl Handler for FetchGroupRequest {
     type Response = FetchGroupResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        keys_of(&self.streams)
+        let keys = self.streams.iter().map(|cursor| &cursor.key);
+        Keys::default().and("streams.key", keys, Access::Write, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -125,7 +131,9 @@ impl Handler for FetchGroupRequest {
 
 impl Delivery {
     pub fn unlimited() -> Self {
-        let (total, max_in_flight, max_in_flight_bytes) = (u64::MAX, u64::MAX, u64::MAX);
+        let total = u64::MAX;
+        let max_in_flight = u64::MAX;
+        let max_in_flight_bytes = u64::MAX;
         Self { total, max_in_flight, max_in_flight_bytes, ..Self::default() }
     }
 
@@ -140,6 +148,8 @@ impl Delivery {
 
 impl Handler for Delivery {
     type Response = FetchGroupResponse;
+
+    const IS_UPKEEP: bool = true;
 
     fn keys(&self) -> Keys<'_> {
         self.fetch.as_ref().map(Handler::keys).unwrap_or_default()

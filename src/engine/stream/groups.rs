@@ -4,7 +4,8 @@ use prost_types::Duration;
 
 use super::{check_names, ids, policy};
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::keys::no_such_key;
 use crate::engine::{Context, check};
 use crate::structures::stream::{Progress, Stream};
@@ -28,7 +29,7 @@ impl Handler for CreateGroupRequest {
 
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)?;
-        policy::checked(&self.key, self.policy.as_ref())?;
+        policy::check(&self.key, self.policy.as_ref())?;
         check_progress(&self.start, self.entries_read)
     }
 
@@ -40,11 +41,12 @@ impl Handler for CreateGroupRequest {
         if !self.create_stream {
             context.existing_stream(&self.key)?;
         }
-        let policy = policy::checked(&self.key, self.policy.as_ref())?;
-        policy::check_graveyard(context, policy.as_ref())?;
+        let policy = self.policy.as_ref().and_then(GroupPolicy::built);
+        policy::check_dead_letter_key(context, policy.as_ref())?;
         let stream = context.stream_or_new(&self.key)?;
         if !stream.create_group(&self.group, progress(stream, &self.start, self.entries_read)?) {
-            let (group, key) = (Quoted(&self.group), Quoted(&self.key));
+            let group = Quoted(&self.group);
+            let key = Quoted(&self.key);
             let message = format!("consumer group {group} already exists on key {key}");
             return Err(Reason::BusyGroup.error(message));
         }
@@ -56,8 +58,10 @@ impl Handler for CreateGroupRequest {
 impl Handler for SeekGroupRequest {
     type Response = SeekGroupResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -77,8 +81,10 @@ impl Handler for SeekGroupRequest {
 impl Handler for DeleteGroupRequest {
     type Response = DeleteGroupResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -95,7 +101,7 @@ impl Handler for CreateConsumerRequest {
     type Response = CreateConsumerResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -116,8 +122,10 @@ impl Handler for CreateConsumerRequest {
 impl Handler for DeleteConsumerRequest {
     type Response = DeleteConsumerResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {

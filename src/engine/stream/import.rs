@@ -4,7 +4,8 @@ use prost_types::Duration;
 
 use super::ids;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 
 /// The moment that was this long ago.
@@ -16,7 +17,7 @@ impl Handler for ImportGroupRequest {
     type Response = ImportGroupResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {

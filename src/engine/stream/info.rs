@@ -2,11 +2,12 @@
 
 use prost::Message;
 
-use super::parcel::Parcel;
 use super::pending::{self, ITEM_BYTES};
+use super::pinned::PinnedEntries;
 use super::read::select;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::Keys;
 use crate::engine::{Context, check};
 use crate::structures::stream::{Consumer, ConsumerSlot, Direction, EntryId, Group, Stream};
 
@@ -95,7 +96,7 @@ impl Handler for InfoRequest {
     type Response = InfoResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -108,7 +109,8 @@ impl Handler for InfoRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let stream = context.existing_stream(&self.key)?;
-        let (marks, entries) = (stream.marks(), stream.entries());
+        let marks = stream.marks();
+        let entries = stream.entries();
         let mut info = InfoResponse {
             length: Some(entries.len()),
             last_id: marks.last_id.into(),
@@ -128,7 +130,9 @@ impl Handler for InfoRequest {
             info.group_details = group_details(context, stream, limit)?;
             let listed = select(context, stream, EVERY_ID, Direction::Forward, limit)?.entries;
             info.truncated = context.reply_bytes_left() == 0;
-            return Ok(Parcel::from(listed).defer(move |entries| InfoResponse { entries, ..info }));
+            return Ok(
+                PinnedEntries::from(listed).defer(move |entries| InfoResponse { entries, ..info })
+            );
         }
 
         // Both ends are given however large they are, if the reply has any room.
@@ -141,7 +145,7 @@ impl Handler for InfoRequest {
                 );
             }
         }
-        Ok(Parcel::from(ends).defer(move |mut ends| InfoResponse {
+        Ok(PinnedEntries::from(ends).defer(move |mut ends| InfoResponse {
             last_entry: ends.pop(),
             first_entry: ends.pop(),
             ..info
@@ -153,7 +157,7 @@ impl Handler for ListGroupsRequest {
     type Response = ListGroupsResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn effort(&self, _: &Context) -> Effort {
@@ -174,7 +178,7 @@ impl Handler for ListConsumersRequest {
     type Response = ListConsumersResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {

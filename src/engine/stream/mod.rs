@@ -8,20 +8,20 @@ mod claim;
 mod dead_letters;
 mod deduplication;
 mod delivery;
+mod group_view;
 mod groups;
 mod ids;
 mod import;
 pub(super) mod info;
-mod outlook;
-mod parcel;
 mod pending;
+mod pinned;
 mod policy;
 mod read;
 mod remove;
 mod settings;
 mod settle;
 
-pub use outlook::Outlook;
+pub use group_view::GroupView;
 pub use read::Resolve;
 
 use compact_str::CompactString;
@@ -31,7 +31,8 @@ use crate::api::{Error, Quoted, Reason, Result};
 use crate::structures::stream::{Allowance, Dispatcher, Group, Stream};
 
 fn no_group(key: &str, group: &str) -> Error {
-    let (key, group) = (Quoted(key), Quoted(group));
+    let key = Quoted(key);
+    let group = Quoted(group);
     Reason::NoGroup.error(format!("no such key {key} or consumer group {group}"))
 }
 
@@ -40,18 +41,23 @@ fn check_names(group: &str, consumer: &str) -> Result<()> {
     check::name("consumer", consumer)
 }
 
-/// The other keys that a stream's due work may touch.
-pub(super) fn chore_keys(context: &Context, key: &str) -> Vec<CompactString> {
+/// The dead-letter streams that a stream's timers may append to now.
+pub(super) fn timer_keys(context: &Context, key: &str) -> Vec<CompactString> {
     let due =
         context.stream(key).ok().flatten().map(|it| dead_letters::due_groups(it, context.now_ms()));
-    due.into_iter().flatten().filter_map(|(_, graveyard)| graveyard).collect()
+    due.into_iter().flatten().filter_map(|(_, dead_letter_key)| dead_letter_key).collect()
 }
 
 /// Groups come first, so that an entry is a dead letter before retention can take it.
-pub(super) fn do_chores(context: &mut Context, key: &str, allowance: &mut Allowance) -> Result<()> {
+pub(super) fn run_timers(
+    context: &mut Context,
+    key: &str,
+    allowance: &mut Allowance,
+) -> Result<()> {
     let now_ms = context.now_ms();
-    for (group, graveyard) in dead_letters::due_groups(context.existing_stream(key)?, now_ms) {
-        dead_letters::run_due(context, (key, &group), graveyard.as_deref(), allowance)?;
+    for (group, dead_letter_key) in dead_letters::due_groups(context.existing_stream(key)?, now_ms)
+    {
+        dead_letters::run_due(context, (key, &group), dead_letter_key.as_deref(), allowance)?;
     }
     Ok(context.stream_or_new(key)?.run_due(now_ms, allowance)?)
 }

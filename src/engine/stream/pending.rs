@@ -4,7 +4,8 @@ use either::Either;
 
 use super::ids;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::Keys;
 use crate::engine::{Context, check};
 use crate::structures::stream::{EntryId, Group, Pending, Stage};
 
@@ -57,7 +58,7 @@ impl Handler for PendingSummaryRequest {
     type Response = PendingSummaryResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -91,7 +92,7 @@ impl Handler for ListPendingRequest {
     type Response = ListPendingResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -106,7 +107,8 @@ impl Handler for ListPendingRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let (_, group) = context.group(&self.key, &self.group)?;
-        let (ids, pending) = (ids::range(&self.start, &self.end)?, group.pending());
+        let ids = ids::range(&self.start, &self.end)?;
+        let pending = group.pending();
         let items = match self.consumer.as_deref().map(|name| group.slot_of(name)) {
             None => Either::Left(pending.range(ids)),
             Some(Some(owner)) => Either::Right(pending.range_of(owner, ids)),

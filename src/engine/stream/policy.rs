@@ -4,7 +4,8 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream::{self, Lane, Order, Policy};
 
@@ -20,53 +21,66 @@ fn lane_of(payload: Bytes, name: &str) -> Option<Lane> {
     Some(Lane::MIN | xxh3_64(value.as_bytes()))
 }
 
-fn backoff(backoff: Backoff) -> Result<stream::Backoff> {
-    let initial_ms =
-        check::required("backoff.initial", check::span_ms("backoff.initial", backoff.initial)?)?;
-    let max_ms = check::span_ms("backoff.max", backoff.max)?;
-    check::require(max_ms.is_none_or(|ms| ms >= initial_ms), "backoff.max", "is below initial")?;
-    let usual_ms = initial_ms.saturating_mul(BACKOFF_GROWTH).min(check::SPAN_MS_MAX);
-    Ok(stream::Backoff { initial_ms, max_ms: max_ms.unwrap_or(usual_ms) })
+impl Backoff {
+    fn check(self) -> Result<()> {
+        let initial_ms = check::span_ms("backoff.initial", self.initial)?;
+        check::required("backoff.initial", initial_ms)?;
+        let max_ms = check::span_ms("backoff.max", self.max)?;
+        check::require(max_ms.is_none() || max_ms >= initial_ms, "backoff.max", "is below initial")
+    }
+
+    fn built(self) -> Option<stream::Backoff> {
+        let initial_ms = check::admitted_ms(self.initial)?;
+        let usual_ms = initial_ms.saturating_mul(BACKOFF_GROWTH).min(check::SPAN_MS_MAX);
+        Some(stream::Backoff {
+            initial_ms,
+            max_ms: check::admitted_ms(self.max).unwrap_or(usual_ms),
+        })
+    }
 }
 
 impl GroupPolicy {
-    /// `None` for an empty one.
-    pub(in crate::engine) fn checked(&self) -> Result<Option<Policy>> {
-        let text = |text: &str| (!text.is_empty()).then(|| text.into());
-        let count = |count: u64| (count > 0).then_some(count);
-        let max_held_back = check::limit_or(self.max_held_back, HELD_BACK);
-        let policy = Policy {
-            ack_deadline_ms: check::span_ms("ack_deadline", self.ack_deadline)?,
-            backoff: self.backoff.map(backoff).transpose()?,
-            max_deliveries: count(self.max_deliveries),
-            dead_letter_key: text(&self.dead_letter_key),
-            order: text(&self.order_by_field).map(|field| Order { field, max_held_back, lane_of }),
-            max_pending: count(self.max_pending),
-            consumer_timeout_ms: check::span_ms(
-                "idle_consumer_timeout",
-                self.idle_consumer_timeout,
-            )?,
-        };
+    /// `key` is the group's stream.
+    fn check(&self, key: &str) -> Result<()> {
+        let is_own = !key.is_empty() && self.dead_letter_key == key;
+        check::require(!is_own, "dead_letter_key", "is the group's own stream")?;
+        check::span_ms("ack_deadline", self.ack_deadline)?;
+        self.backoff.map(Backoff::check).transpose()?;
+        let timeout_ms = check::span_ms("idle_consumer_timeout", self.idle_consumer_timeout)?;
         check::name("order_by_field", &self.order_by_field)?;
-        let has_nowhere_to_go = policy.max_deliveries.is_some() && policy.dead_letter_key.is_none();
         check::require(
-            !has_nowhere_to_go,
+            self.max_deliveries == 0 || !self.dead_letter_key.is_empty(),
             "max_deliveries",
             "needs a dead_letter_key, or entries would be lost",
         )?;
         check::require(
-            self.max_held_back == 0 || policy.order.is_some(),
+            self.max_held_back == 0 || !self.order_by_field.is_empty(),
             "max_held_back",
             "needs order_by_field",
         )?;
         check::require(
-            max_held_back <= HELD_BACK_MAX,
+            self.max_held_back <= HELD_BACK_MAX,
             "max_held_back",
             format_args!("is above {HELD_BACK_MAX}"),
         )?;
-        let is_hasty = policy.consumer_timeout_ms.is_some_and(|ms| ms < 1000);
-        check::require(!is_hasty, "idle_consumer_timeout", "must be at least a second")?;
-        Ok((*self != Self::default()).then_some(policy))
+        let is_too_short = timeout_ms.is_some_and(|ms| ms < 1000);
+        check::require(!is_too_short, "idle_consumer_timeout", "must be at least a second")
+    }
+
+    /// `None` for an empty one.
+    pub(in crate::engine) fn built(&self) -> Option<Policy> {
+        let text = |text: &str| (!text.is_empty()).then(|| text.into());
+        let count = |count: u64| (count > 0).then_some(count);
+        let max_held_back = check::limit_or(self.max_held_back, HELD_BACK);
+        (*self != Self::default()).then(|| Policy {
+            ack_deadline_ms: check::admitted_ms(self.ack_deadline),
+            backoff: self.backoff.and_then(Backoff::built),
+            max_deliveries: count(self.max_deliveries),
+            dead_letter_key: text(&self.dead_letter_key),
+            order: text(&self.order_by_field).map(|field| Order { field, max_held_back, lane_of }),
+            max_pending: count(self.max_pending),
+            consumer_timeout_ms: check::admitted_ms(self.idle_consumer_timeout),
+        })
     }
 }
 
@@ -89,23 +103,23 @@ impl From<&Policy> for GroupPolicy {
     }
 }
 
-/// The policy that a request gives for a group of `key`.
-pub(super) fn checked(key: &str, policy: Option<&GroupPolicy>) -> Result<Option<Policy>> {
-    let check = |policy: &GroupPolicy| {
-        let is_own = !key.is_empty() && policy.dead_letter_key == key;
-        check::require(!is_own, "dead_letter_key", "is the group's own stream")?;
-        policy.checked()
-    };
-    policy.map_or(Ok(None), check).map_err(|error| error.within("policy"))
+/// Checks the policy that a request gives for a group of `key`.
+pub(super) fn check(key: &str, policy: Option<&GroupPolicy>) -> Result<()> {
+    policy.map_or(Ok(()), |it| it.check(key)).map_err(|error| error.within("policy"))
 }
 
 pub(super) fn keys<'a>(key: &'a str, policy: Option<&'a GroupPolicy>) -> Keys<'a> {
     let dead_letter_key = policy.map(|it| &it.dead_letter_key).filter(|key| !key.is_empty());
-    Keys::one(key).union(Keys::many("policy.dead_letter_key", dead_letter_key))
+    Keys::write(key, Indirect::None).and(
+        "policy.dead_letter_key",
+        dead_letter_key,
+        Access::Write,
+        Indirect::None,
+    )
 }
 
 /// Fails now for a dead-letter key that could take no letters.
-pub(super) fn check_graveyard(context: &Context, policy: Option<&Policy>) -> Result<()> {
+pub(super) fn check_dead_letter_key(context: &Context, policy: Option<&Policy>) -> Result<()> {
     policy
         .and_then(|it| it.dead_letter_key.as_ref())
         .map_or(Ok(()), |key| context.stream(key).map(drop))
@@ -114,18 +128,20 @@ pub(super) fn check_graveyard(context: &Context, policy: Option<&Policy>) -> Res
 impl Handler for SetGroupPolicyRequest {
     type Response = SetGroupPolicyResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
         keys(&self.key, self.policy.as_ref())
     }
 
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)?;
-        checked(&self.key, self.policy.as_ref()).map(drop)
+        check(&self.key, self.policy.as_ref())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let policy = checked(&self.key, self.policy.as_ref())?;
-        check_graveyard(context, policy.as_ref())?;
+        let policy = self.policy.as_ref().and_then(GroupPolicy::built);
+        check_dead_letter_key(context, policy.as_ref())?;
         context.dispatcher(&self.key, &self.group)?.set_policy(policy)?;
         ready(SetGroupPolicyResponse {})
     }

@@ -3,9 +3,10 @@
 use std::ops::RangeInclusive;
 
 use super::ids;
-use super::parcel::Parcel;
+use super::pinned::PinnedEntries;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::key_set::Keys;
 use crate::engine::{Context, check};
 use crate::structures::stream::{Direction, EntryId, Selection, Stream};
 
@@ -13,7 +14,7 @@ impl Handler for StreamServiceLengthRequest {
     type Response = StreamServiceLengthResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -47,7 +48,7 @@ impl Handler for RangeRequest {
     type Response = RangeResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::read(&self.key)
     }
 
     fn check(&self) -> Result<()> {
@@ -71,13 +72,14 @@ impl Handler for RangeRequest {
         let ids = ids::range(&self.start, &self.end)?;
         let selection = select(context, stream, ids, self.direction(), self.limit)?;
         let next_id = selection.next.map(String::from).unwrap_or_default();
-        Ok(Parcel::from(selection.entries).defer(|entries| RangeResponse { entries, next_id }))
+        Ok(PinnedEntries::from(selection.entries)
+            .defer(|entries| RangeResponse { entries, next_id }))
     }
 }
 
 /// The keys of a read of several streams.
-pub(super) fn keys_of(streams: &[Cursor]) -> Keys<'_> {
-    Keys::many("streams.key", streams.iter().map(|cursor| &cursor.key))
+fn keys_of(streams: &[Cursor]) -> Keys<'_> {
+    Keys::read_all("streams.key", streams.iter().map(|cursor| &cursor.key))
 }
 
 /// Every reply repeats each key, in a cursor and perhaps in a batch, so they count as items.
@@ -177,9 +179,11 @@ impl Handler for FetchRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (mut response, mut parcels) = (FetchResponse::default(), Vec::new());
+        let mut response = FetchResponse::default();
+        let mut pinned = Vec::new();
         for cursor in &self.streams {
-            let (start, stream) = (Start::of(cursor)?, context.stream(&cursor.key)?);
+            let start = Start::of(cursor)?;
+            let stream = context.stream(&cursor.key)?;
             let mut after = start.resolve(stream);
             if let (Some(stream), Some(first)) = (stream, after.next()) {
                 let ids = first..=EntryId::MAX;
@@ -204,12 +208,12 @@ impl Handler for FetchRequest {
                         trimmed_through,
                         ..Default::default()
                     });
-                    parcels.push(Parcel::from(entries));
+                    pinned.push(PinnedEntries::from(entries));
                 }
             }
             response.cursors.push(Cursor { key: cursor.key.clone(), after: after.into() });
         }
-        Ok(Parcel::defer_all(parcels, move |lists| FetchResponse {
+        Ok(PinnedEntries::defer_all(pinned, move |lists| FetchResponse {
             batches: filled(response.batches, lists),
             ..response
         }))

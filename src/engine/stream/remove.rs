@@ -3,7 +3,8 @@
 use super::ids;
 use crate::api::trim_rule::Threshold as RuleThreshold;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::keys::no_such_key;
 use crate::engine::{Context, check};
 use crate::structures::stream::{self, Deletion, EntryId, Marks, Threshold, Trim};
@@ -41,8 +42,10 @@ pub(super) fn trim(rule: &TrimRule) -> Result<Trim> {
 impl Handler for StreamServiceDeleteRequest {
     type Response = StreamServiceDeleteResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -72,8 +75,10 @@ impl Handler for StreamServiceDeleteRequest {
 impl Handler for TrimRequest {
     type Response = TrimResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -100,8 +105,10 @@ impl SetLastIdRequest {
 impl Handler for SetLastIdRequest {
     type Response = SetLastIdResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -112,7 +119,8 @@ impl Handler for SetLastIdRequest {
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let (last_id, max_deleted_id) = self.checked_ids()?;
         let stream = context.stream_mut(&self.key)?.ok_or_else(|| no_such_key(&self.key))?;
-        let (old, entries) = (stream.marks(), stream.entries());
+        let old = stream.marks();
+        let entries = stream.entries();
         let entries_added = self.entries_added.unwrap_or(old.entries_added);
         let fault = if last_id < old.max_deleted_id {
             format!("last_id is smaller than the highest deleted ID, {}", old.max_deleted_id)

@@ -3,7 +3,8 @@
 use super::ids;
 use super::remove::references;
 use crate::api::*;
-use crate::engine::handler::{Handler, Keys, Outcome, ready};
+use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream::{Deletion, Dispatcher, EntryId, Failure, Nack};
 
@@ -12,8 +13,10 @@ const REASON_BYTES_MAX: usize = 1024;
 impl Handler for AckRequest {
     type Response = AckResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -22,7 +25,8 @@ impl Handler for AckRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (ids, now_ms) = (ids::list(&self.ids)?, context.now_ms());
+        let ids = ids::list(&self.ids)?;
+        let now_ms = context.now_ms();
         let dispatcher =
             context.stream_mut(&self.key)?.and_then(|it| it.dispatcher(&self.group, now_ms));
         let acknowledged = dispatcher.map_or(0, |mut dispatcher| {
@@ -35,8 +39,10 @@ impl Handler for AckRequest {
 impl Handler for AckDeleteRequest {
     type Response = AckDeleteResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -50,7 +56,8 @@ impl Handler for AckDeleteRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (references, now_ms) = (references(self.references)?, context.now_ms());
+        let references = references(self.references)?;
+        let now_ms = context.now_ms();
         let mut results = vec![DeleteResult::Missing.into(); self.ids.len()];
         let Some(stream) = context.stream_mut(&self.key)? else {
             return ready(AckDeleteResponse { results });
@@ -104,8 +111,10 @@ impl NackRequest {
 impl Handler for NackRequest {
     type Response = NackResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::DeadLetters(&self.group))
     }
 
     fn check(&self) -> Result<()> {
@@ -115,7 +124,8 @@ impl Handler for NackRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (terms, mut released) = (self.terms()?, 0);
+        let terms = self.terms()?;
+        let mut released = 0;
         let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
         for id in ids::list(&self.ids)? {
             let may_nack = may_settle(&dispatcher, id, self.consumer.as_deref());
@@ -128,8 +138,10 @@ impl Handler for NackRequest {
 impl Handler for ExtendRequest {
     type Response = ExtendResponse;
 
+    const IS_UPKEEP: bool = true;
+
     fn keys(&self) -> Keys<'_> {
-        Keys::one(&self.key)
+        Keys::write(&self.key, Indirect::None)
     }
 
     fn check(&self) -> Result<()> {
@@ -143,8 +155,8 @@ impl Handler for ExtendRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let (time_ms, mut lost) =
-            (check::span_ms("ack_deadline", self.ack_deadline)?, ids::list(&self.ids)?);
+        let time_ms = check::span_ms("ack_deadline", self.ack_deadline)?;
+        let mut lost = ids::list(&self.ids)?;
         let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
         lost.retain(|&id| {
             !(may_settle(&dispatcher, id, self.consumer.as_deref())

@@ -1,20 +1,15 @@
 //! Blocking XREADGROUP, as a stream and as one reply.
 
-use std::sync::Arc;
-
 use futures_util::stream::{self, Stream, StreamExt};
-use tokio::sync::oneshot;
 
-use super::check_distinct;
-use super::offers::{Offer, Ticket};
 use super::pace::{Lull, Pace};
-use crate::api::internal::proposal::Action;
-use crate::api::internal::{Delivery, Proposal};
+use super::waiting::Waiting;
 use crate::api::*;
-use crate::engine::stream::Outlook;
-use crate::engine::{Answer, Handler, Patience, limit_or, validate};
-use crate::node::queue::Verdict;
-use crate::node::{Caller, Node};
+use crate::engine::{Answer, distinct, limit_or, validate};
+use crate::format::proposal::Action;
+use crate::format::{Delivery, Proposal};
+use crate::node::caller::Caller;
+use crate::partition::Waiter;
 
 const MAX_IN_FLIGHT: u64 = 100;
 const MAX_IN_FLIGHT_BYTES: u64 = 16 << 20;
@@ -31,7 +26,7 @@ struct GroupReader {
     /// The group's place in each stream, as of the last delivery.
     cursors: Vec<Cursor>,
     /// Outlasts heartbeats, so that they do not cost the reader its place in line.
-    parked: Option<Parked>,
+    waiting: Option<Waiting>,
     /// While entries that the consumer held at the start remain: where they go on in each stream.
     history: Vec<Cursor>,
     /// Delivered, but not yet sent.
@@ -47,7 +42,7 @@ impl Caller {
         if keys.is_empty() {
             return Err(Error::invalid("keys", "is empty, and needs at least one item"));
         }
-        check_distinct("keys", keys.iter())?;
+        distinct("keys", keys.iter())?;
         let from = |after: &str| {
             keys.iter().map(|key| Cursor { key: key.clone(), after: after.into() }).collect()
         };
@@ -61,8 +56,8 @@ impl Caller {
             claim_idle,
             ..Default::default()
         };
-        let like = [fetch.clone().into()];
-        self.permit(&like)?;
+        let equivalent = [fetch.clone().into()];
+        self.permit(&equivalent)?;
         validate(&fetch, self.reply_bytes)?;
 
         let pace = Pace::of_stream(&self.node, request.limit, request.idle_timeout)?;
@@ -76,7 +71,10 @@ impl Caller {
         let later = stream::try_unfold(reader, async |mut reader| {
             Ok(reader.next_frame().await?.map(|frame| (frame, reader)))
         });
-        Ok(self.guard(move |caller| caller.permit(&like), stream::iter([Ok(first)]).chain(later)))
+        Ok(self.guard(
+            move |caller| caller.permit(&equivalent),
+            stream::iter([Ok(first)]).chain(later),
+        ))
     }
 
     pub(in crate::node) async fn fetch_group_blocking(
@@ -86,7 +84,7 @@ impl Caller {
     ) -> Result<FetchGroupResponse> {
         validate(&fetch, self.reply_bytes)?;
         let pace = Pace::of_one_reply(&self.node, fetch.block)?;
-        let first_try = self.proposal(Action::Command(fetch.clone().into()), request_id)?;
+        let first_try = self.admit(Action::Command(fetch.clone().into()), request_id)?;
         let proposal =
             Proposal { action: None, request_id: first_try.request_id.clone(), ..first_try };
         let fetched = fetched(self.propose(first_try).await?);
@@ -113,7 +111,7 @@ impl GroupReader {
             is_greedy: false,
             pace,
             cursors: Vec::new(),
-            parked: None,
+            waiting: None,
             history: Vec::new(),
             ready: Vec::new(),
         }
@@ -158,32 +156,32 @@ impl GroupReader {
     /// Waits for entries. No batches means that a heartbeat is due, and `None` that time is up.
     async fn deliver_new(&mut self) -> Result<Option<FetchGroupResponse>> {
         loop {
-            let mut parked = match self.parked.take() {
-                Some(parked) => parked,
-                None => self.park().await?,
+            let mut waiting = match self.waiting.take() {
+                Some(waiting) => waiting,
+                None => self.start_waiting().await?,
             };
-            let clock = &self.caller.node.settings.clock;
-            let verdict = tokio::select! {
+            let clock = self.caller.node.partition().clock();
+            let result = tokio::select! {
                 biased;
-                verdict = &mut parked.verdict => verdict,
-                () = clock.reaches(parked.roll_call_ms.unwrap_or(0)), if parked.roll_call_ms.is_some() => {
-                    if parked.withdraw() {
-                        self.answer_roll_call().await?;
+                result = &mut waiting.result => result,
+                () = clock.reaches(waiting.keepalive_ms.unwrap_or(0)), if waiting.keepalive_ms.is_some() => {
+                    if waiting.withdraw() {
+                        self.send_keepalive().await?;
                         continue;
                     }
-                    (&mut parked.verdict).await
+                    (&mut waiting.result).await
                 }
                 lull = self.pace.lull(&self.caller.node) => match lull {
                     Lull::Heartbeat => {
-                        self.parked = Some(parked);
+                        self.waiting = Some(waiting);
                         return Ok(Some(FetchGroupResponse::default()));
                     }
-                    Lull::TimedOut if parked.withdraw() => return Ok(None),
-                    Lull::Interrupted(error) if parked.withdraw() => return Err(error),
-                    Lull::TimedOut | Lull::Interrupted(_) => (&mut parked.verdict).await,
+                    Lull::TimedOut if waiting.withdraw() => return Ok(None),
+                    Lull::Interrupted(error) if waiting.withdraw() => return Err(error),
+                    Lull::TimedOut | Lull::Interrupted(_) => (&mut waiting.result).await,
                 },
             };
-            let fetched = fetched(self.caller.conclude(verdict).await?);
+            let fetched = fetched(self.caller.answer(result).await?);
             self.cursors.clone_from(&fetched.cursors);
             if !self.is_greedy {
                 // Otherwise a busy first stream would take every share.
@@ -196,33 +194,25 @@ impl GroupReader {
     }
 
     /// A delivery of nothing, which has the groups note that the consumer is here.
-    async fn answer_roll_call(&self) -> Result<()> {
+    async fn send_keepalive(&self) -> Result<()> {
         let delivery =
             Delivery { fetch: Some(self.fetch.clone()), total: 0, ..self.limits.clone() };
         let action = Some(Action::Delivery(delivery));
         self.caller.propose(Proposal { action, ..Proposal::default() }).await.map(drop)
     }
 
-    async fn park(&self) -> Result<Parked> {
+    async fn start_waiting(&self) -> Result<Waiting> {
         let node = &self.caller.node;
         node.check_uninterrupted()?;
-        node.check_room_to_deliver()?;
-        let (reply, verdict) = oneshot::channel();
-        let offer = Offer {
+        node.check_delivery_quota()?;
+        let waiter = |reply| Waiter {
             fetch: self.fetch.clone(),
             delivery: self.next_limits(),
             proposal: self.next_proposal(),
             is_greedy: self.is_greedy,
             reply,
         };
-        let mut unplaced = Some((offer, verdict));
-        if let Some(parked) = Parked::place(node, &self.fetch, &mut unplaced, Patience::None) {
-            return parked;
-        }
-        let (shared, fetch) = (node.clone(), self.fetch.clone());
-        let place =
-            move |_: &Node| Parked::place(&shared, &fetch, &mut unplaced, Patience::Unlimited);
-        node.blocking(place).await.expect("with patience, the locks are taken")
+        Waiting::start(node.partition(), &self.fetch, waiter).await
     }
 
     fn next_proposal(&self) -> Proposal {
@@ -231,49 +221,5 @@ impl GroupReader {
 
     fn next_limits(&self) -> Delivery {
         Delivery { total: self.pace.remaining, ..self.limits.clone() }
-    }
-}
-
-/// An offer in line. Dropping this withdraws it, so nothing is assigned to a reader that has gone.
-struct Parked {
-    node: Arc<Node>,
-    ticket: Ticket,
-    verdict: oneshot::Receiver<Verdict>,
-    roll_call_ms: Option<u64>,
-}
-
-impl Parked {
-    /// `None`, with the offer left where it was, if a lock would have to be waited for.
-    fn place(
-        node: &Arc<Node>,
-        fetch: &FetchGroupRequest,
-        unplaced: &mut Option<(Offer, oneshot::Receiver<Verdict>)>,
-        patience: Patience,
-    ) -> Option<Result<Self>> {
-        let offers = &node.subscriptions.offers;
-        let placed = node.engine.inspect(&fetch.keys(), patience, |context| {
-            let (offer, verdict) = unplaced.take()?;
-            let outlooks =
-                fetch.streams.iter().flat_map(|it| Outlook::new(context, &it.key, &fetch.group));
-            let roll_call_ms = outlooks.filter_map(|it| it.roll_call_ms(&fetch.consumer)).min();
-            Some((offers.place(offer, context, node.now_ms()), verdict, roll_call_ms))
-        });
-        let (placed, verdict, roll_call_ms) = placed.ok()??;
-        Some(placed.map(|(ticket, deliveries)| {
-            node.queue.push_deliveries(deliveries);
-            node.alarm.set(offers.next_due_ms());
-            Self { node: node.clone(), ticket, verdict, roll_call_ms }
-        }))
-    }
-
-    /// Returns false if it is too late, and a delivery is on its way.
-    fn withdraw(&self) -> bool {
-        self.node.subscriptions.offers.withdraw(self.ticket)
-    }
-}
-
-impl Drop for Parked {
-    fn drop(&mut self) {
-        self.withdraw();
     }
 }

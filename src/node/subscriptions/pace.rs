@@ -1,14 +1,15 @@
-//! When a subscription that has no entries speaks up, or ends.
+//! When a subscription that has no entries sends a heartbeat, or ends.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{EntryBatch, Error, Reason, Result};
 use crate::engine::{duration_ms, limit_or};
-use crate::node::Node;
+use crate::node::node::Node;
 
+/// Why a wait ended with no entries.
 pub enum Lull {
     Heartbeat,
     TimedOut,
@@ -22,7 +23,7 @@ pub struct Pace {
     heartbeat: Duration,
     last_entry: Instant,
     last_frame: Instant,
-    _counted: Arc<()>,
+    _slot: OwnedSemaphorePermit,
 }
 
 impl Pace {
@@ -70,21 +71,20 @@ impl Pace {
     }
 
     fn new(node: &Node, timeout: Duration) -> Result<Self> {
-        let (now, counted) = (Instant::now(), node.subscriptions.census.clone());
-        let limit = node.settings.max_subscriptions;
-        if node.subscriptions.count() > limit {
-            let message = format!(
+        let now = Instant::now();
+        let Ok(slot) = node.slots.subscriptions.clone().try_acquire_owned() else {
+            let limit = node.settings.max_subscriptions;
+            return Err(Reason::Overloaded.error(format!(
                 "the server has {limit} subscriptions and blocked reads, which is its --max-subscriptions"
-            );
-            return Err(Reason::Overloaded.error(message));
-        }
+            )));
+        };
         Ok(Self {
             remaining: u64::MAX,
             timeout,
             heartbeat: Duration::MAX,
             last_entry: now,
             last_frame: now,
-            _counted: counted,
+            _slot: slot,
         })
     }
 }

@@ -2,13 +2,12 @@
 
 use futures_util::stream::{self, Stream, StreamExt};
 
-use super::check_distinct;
 use super::pace::{Lull, Pace};
-use super::wakeups::Wakeup;
 use crate::api::*;
 use crate::engine::stream::Resolve;
-use crate::engine::{Handler, limit_or, validate};
-use crate::node::Caller;
+use crate::engine::{Handler, distinct, limit_or, validate};
+use crate::node::caller::Caller;
+use crate::partition::Wakeup;
 
 struct Reader {
     caller: Caller,
@@ -23,18 +22,21 @@ impl Caller {
         &self,
         request: ReadRequest,
     ) -> Result<impl Stream<Item = Result<ReadResponse>> + use<>> {
-        check_distinct("streams", request.streams.iter().map(|cursor| &cursor.key))?;
+        distinct("streams", request.streams.iter().map(|cursor| &cursor.key))?;
         let pace = Pace::of_stream(&self.node, request.limit, request.idle_timeout)?;
         let fetch =
             FetchRequest { streams: request.streams, limit: request.batch_size, block: None };
-        let like = [fetch.clone().into()];
-        self.permit(&like)?;
+        let equivalent = [fetch.clone().into()];
+        self.permit(&equivalent)?;
         let reader = Reader::start(self, fetch, pace).await?;
         let first = ReadResponse { batches: Vec::new(), cursors: reader.fetch.streams.clone() };
         let later = stream::try_unfold(reader, async |mut reader| {
             Ok(reader.next_frame().await?.map(|frame| (frame, reader)))
         });
-        Ok(self.guard(move |caller| caller.permit(&like), stream::iter([Ok(first)]).chain(later)))
+        Ok(self.guard(
+            move |caller| caller.permit(&equivalent),
+            stream::iter([Ok(first)]).chain(later),
+        ))
     }
 
     pub(in crate::node) async fn fetch_blocking(
@@ -61,7 +63,7 @@ impl Reader {
     async fn start(caller: &Caller, fetch: FetchRequest, pace: Pace) -> Result<Self> {
         validate(&fetch, caller.reply_bytes)?;
         // Registered before the first look, so that no append can fall between the two.
-        let wakeup = caller.node.subscriptions.wakeups.register(fetch.keys().iter());
+        let wakeup = caller.node.partition().watch(fetch.keys().iter());
         let streams = caller.read(Resolve(fetch.streams)).await?;
         // That read was up to date, and each later one follows a record that was applied here.
         let caller = Caller { reads_locally: true, ..caller.clone() };
@@ -118,7 +120,7 @@ impl Reader {
     /// `None` if a stream has changed.
     async fn wait(&self) -> Option<Lull> {
         tokio::select! {
-            () = self.wakeup.rings() => None,
+            () = self.wakeup.changed() => None,
             lull = self.pace.lull(&self.caller.node) => Some(lull),
         }
     }

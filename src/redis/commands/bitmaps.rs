@@ -16,13 +16,16 @@ fn offset(word: &[u8], unit_bits: u32) -> Result<u64> {
 }
 
 fn range(words: &mut Words) -> Result<BitRange> {
-    let (start, end) = (words.integer()?, words.optional(Words::integer)?);
+    let start = words.integer()?;
+    let end = words.optional(Words::integer)?;
     let unit = words.try_choice(&[("BYTE", RangeUnit::Bytes), ("BIT", RangeUnit::Bits)]);
     Ok(BitRange { start, end, unit: unit.unwrap_or_default().into() })
 }
 
 pub fn setbit(words: &mut Words) -> Result<Plan> {
-    let (key, offset, value) = (words.name()?, offset(words.bytes()?, 1)?, bit(words)?);
+    let key = words.name()?;
+    let offset = offset(words.bytes()?, 1)?;
+    let value = bit(words)?;
     plan(SetBitRequest { key, offset, value, ..Default::default() }, |it| it.previous)
 }
 
@@ -31,7 +34,8 @@ pub fn getbit(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn bitcount(words: &mut Words) -> Result<Plan> {
-    let (key, range) = (words.name()?, words.optional(range)?);
+    let key = words.name()?;
+    let range = words.optional(range)?;
     if range.is_some_and(|range| range.end.is_none()) {
         return Err(Fault::syntax("a start needs an end"));
     }
@@ -39,7 +43,9 @@ pub fn bitcount(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn bitpos(words: &mut Words) -> Result<Plan> {
-    let (key, value, range) = (words.name()?, bit(words)?, words.optional(range)?);
+    let key = words.name()?;
+    let value = bit(words)?;
+    let range = words.optional(range)?;
     plan(FindRequest { key, value, range, last: false }, |it| {
         it.offset.map_or(-1, |offset| offset as i64)
     })
@@ -56,7 +62,8 @@ pub fn bitop(words: &mut Words) -> Result<Plan> {
         ("ANDOR", BitOperation::Andor),
         ("ONE", BitOperation::One),
     ])?;
-    let (destination, keys) = (Some(words.name()?), words.all(Words::name)?);
+    let destination = Some(words.name()?);
+    let keys = words.all(Words::name)?;
     let operation = operation.into();
     plan(CombineRequest { operation, keys, destination, ..Default::default() }, |it| it.length)
 }
@@ -80,12 +87,15 @@ fn field(words: &mut Words, overflow: Overflow) -> Result<FieldOperation> {
 }
 
 fn fields(words: &mut Words, may_write: bool) -> Result<Plan> {
-    let (key, mut operations, mut overflow) = (words.name()?, Vec::new(), Overflow::Unspecified);
+    let key = words.name()?;
+    let mut operations = Vec::new();
+    let mut overflow = Overflow::Unspecified;
     words.options(|option, words| {
         match option {
             "GET" => operations.push(field(words, overflow)?),
             "SET" | "INCRBY" if may_write => {
-                let (field, number) = (field(words, overflow)?, words.integer()?);
+                let field = field(words, overflow)?;
+                let number = words.integer()?;
                 let action = if option == "SET" { Action::Set } else { Action::Increment };
                 operations.push(FieldOperation { action: Some(action(number)), ..field });
             }

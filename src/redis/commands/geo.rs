@@ -7,7 +7,8 @@ use crate::redis::words::{Words, choose};
 use crate::structures::geo::{LATITUDE_LIMIT, LONGITUDE_LIMIT};
 
 fn position(words: &mut Words) -> Result<Position> {
-    let (longitude, latitude) = (words.float()?, words.float()?);
+    let longitude = words.float()?;
+    let latitude = words.float()?;
     if longitude.abs() > LONGITUDE_LIMIT || latitude.abs() > LATITUDE_LIMIT {
         return Err(Fault::not_a_position(longitude, latitude));
     }
@@ -52,7 +53,8 @@ pub fn geoadd(words: &mut Words) -> Result<Plan> {
 }
 
 fn locate(words: &mut Words, describe: fn(Location) -> Value) -> Result<Plan> {
-    let (key, names) = (words.name()?, words.all(Words::name)?);
+    let key = words.name()?;
+    let names = words.all(Words::name)?;
     plan(GetRequest { key, names }, move |it| Value::array(it.locations.into_iter().map(describe)))
 }
 
@@ -65,7 +67,9 @@ pub fn geohash(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn geodist(words: &mut Words) -> Result<Plan> {
-    let (key, from_member, to_member) = (words.name()?, words.name()?, words.name()?);
+    let key = words.name()?;
+    let from_member = words.name()?;
+    let to_member = words.name()?;
     let unit = words.optional(unit)?.unwrap_or_default();
     plan(DistanceRequest { key, from_member, to_member, unit, ..Default::default() }, |it| {
         it.distance.map(distance_text)
@@ -119,7 +123,8 @@ impl Search {
             }
             ("BYRADIUS", _, None | Some(Shape::Radius(_))) => self.take_radius(words)?,
             ("BYBOX", _, None | Some(Shape::Box(_))) => {
-                let (width, height) = (words.float()?, words.float()?);
+                let width = words.float()?;
+                let height = words.float()?;
                 request.shape = Some(Shape::Box(BoxSize { width, height }));
                 request.unit = unit(words)?;
             }

@@ -47,7 +47,8 @@ pub fn r#type(words: &mut Words) -> Result<Plan> {
 }
 
 fn rename_request(words: &mut Words, keep_destination: bool) -> Result<RenameRequest> {
-    let (key, destination) = (words.name()?, words.name()?);
+    let key = words.name()?;
+    let destination = words.name()?;
     Ok(RenameRequest { key, destination, keep_destination, ..Default::default() })
 }
 
@@ -67,7 +68,8 @@ pub fn database(words: &mut Words) -> Result<()> {
 }
 
 pub fn copy(words: &mut Words) -> Result<Plan> {
-    let (key, destination) = (words.name()?, words.name()?);
+    let key = words.name()?;
+    let destination = words.name()?;
     let mut request = CopyRequest { key, destination, ..Default::default() };
     words.options(|option, words| {
         match option {
@@ -81,7 +83,8 @@ pub fn copy(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn expire(words: &mut Words, unit: Unit, moment: Moment) -> Result<Plan> {
-    let (key, ms) = (words.name()?, unit.read_ms(words, moment)?);
+    let key = words.name()?;
+    let ms = unit.read_ms(words, moment)?;
     let expiry = Some(match moment {
         Moment::FromNow => Expiry::Ttl(time::duration(ms)),
         Moment::Absolute => Expiry::ExpireTime(time::timestamp(ms)),
@@ -147,7 +150,8 @@ impl Scan {
 }
 
 pub fn scan(words: &mut Words) -> Result<Plan> {
-    let (mut scan, mut key_type) = (Scan::start(words)?, Some(KeyType::Unspecified));
+    let mut scan = Scan::start(words)?;
+    let mut key_type = Some(KeyType::Unspecified);
     words.options(|option, words| {
         if option != "TYPE" {
             return scan.take(option, words);

@@ -5,7 +5,8 @@ use crate::redis::fault::Result;
 use crate::redis::words::Words;
 
 pub fn pfadd(words: &mut Words) -> Result<Plan> {
-    let (key, elements) = (words.name()?, Elements::from_iter(words.all(|it| it.bytes())?));
+    let key = words.name()?;
+    let elements = Elements::from_iter(words.all(|it| it.bytes())?);
     let request = HyperLogLogServiceAddRequest { key, elements, ..Default::default() };
     plan(request, |it| it.changed)
 }
@@ -15,6 +16,7 @@ pub fn pfcount(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn pfmerge(words: &mut Words) -> Result<Plan> {
-    let (destination, keys) = (words.name()?, words.all(Words::name)?);
+    let destination = words.name()?;
+    let keys = words.all(Words::name)?;
     plan(MergeRequest { destination, keys, ..Default::default() }, |_| Value::OK)
 }

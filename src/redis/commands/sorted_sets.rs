@@ -26,7 +26,8 @@ pub fn zadd(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn zrem(words: &mut Words) -> Result<Plan> {
-    let (key, names) = (words.name()?, words.all(Words::name)?);
+    let key = words.name()?;
+    let names = words.all(Words::name)?;
     plan(RemoveRequest { key, names, ..Default::default() }, |it| it.removed)
 }
 
@@ -35,12 +36,14 @@ pub fn zcard(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn zscore(words: &mut Words) -> Result<Plan> {
-    let (key, names) = (words.name()?, vec![words.name()?]);
+    let key = words.name()?;
+    let names = vec![words.name()?];
     plan(GetRequest { key, names }, |it| it.locations.first().and_then(|it| it.score))
 }
 
 pub fn zscan(words: &mut Words) -> Result<Plan> {
-    let (key, mut scan) = (words.name()?, Scan::start(words)?);
+    let key = words.name()?;
+    let mut scan = Scan::start(words)?;
     words.options(|option, words| scan.take(option, words))?;
     let Scan { cursor, pattern, limit } = scan;
     plan(GeoServiceScanRequest { key, cursor, pattern, limit }, |it| {
@@ -59,7 +62,8 @@ fn scores(min: &[u8], max: &[u8]) -> Result<Range> {
         [b'(', excluded @ ..] => score(excluded).map(|score| (Some(score), true)),
         included => score(included).map(|score| (Some(score), false)),
     };
-    let ((min, exclude_min), (max, exclude_max)) = (end(min)?, end(max)?);
+    let (min, exclude_min) = end(min)?;
+    let (max, exclude_max) = end(max)?;
     Ok(Range::Scores(ScoreRange { min, max, exclude_min, exclude_max }))
 }
 
@@ -71,14 +75,20 @@ fn names(min: &[u8], max: &[u8]) -> Result<Option<Range>> {
         _ => Err(Fault::err(format_args!("{} must be - or +, or start with ( or [", Shown(word)))),
     };
     let is_empty = min == b"+" || max == b"-";
-    let ((min, exclude_min), (max, exclude_max)) = (end(min)?, end(max)?);
+    let (min, exclude_min) = end(min)?;
+    let (max, exclude_max) = end(max)?;
     Ok((!is_empty).then_some(Range::Names(NameRange { min, max, exclude_min, exclude_max })))
 }
 
 pub fn zrange(words: &mut Words) -> Result<Plan> {
-    let (key, start, end) = (words.name()?, words.bytes()?, words.bytes()?);
-    let (mut by, mut reverse, mut with_scores) = (String::new(), false, false);
-    let (mut offset, mut count) = (0, -1);
+    let key = words.name()?;
+    let start = words.bytes()?;
+    let end = words.bytes()?;
+    let mut by = String::new();
+    let mut reverse = false;
+    let mut with_scores = false;
+    let mut offset = 0;
+    let mut count = -1;
     words.options(|option, words| {
         match option {
             "BYSCORE" | "BYLEX" if by.is_empty() => by = option.into(),
@@ -97,7 +107,8 @@ pub fn zrange(words: &mut Words) -> Result<Plan> {
         _ if count != -1 => return Err(Fault::syntax("LIMIT needs BYSCORE or BYLEX")),
         _ => {
             offset = 0;
-            let (start, end) = (words::integer(start)?, Some(words::integer(end)?));
+            let start = words::integer(start)?;
+            let end = Some(words::integer(end)?);
             Some(Range::Ranks(RankRange { start, end }))
         }
     };
@@ -105,7 +116,8 @@ pub fn zrange(words: &mut Words) -> Result<Plan> {
         // Only the key's type is left to check.
         return plan(GeoServiceCountRequest { key }, |_| Value::Array(Vec::new()));
     }
-    let (offset, limit) = (offset as u64, count.max(0) as u64);
+    let offset = offset as u64;
+    let limit = count.max(0) as u64;
     plan(ListRequest { key, range, reverse, offset, limit, ..Default::default() }, move |it| {
         let is_cut = !it.next_page_token.is_empty() && is_short(&it.members, limit);
         let members = it.members.into_iter().map(|it| (it.name.into(), it.score.into()));

@@ -13,7 +13,9 @@ pub fn get(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn getrange(words: &mut Words) -> Result<Plan> {
-    let (key, start, end) = (words.name()?, words.integer()?, Some(words.integer()?));
+    let key = words.name()?;
+    let start = words.integer()?;
+    let end = Some(words.integer()?);
     plan(GetBytesRequest { key, start, end }, |it| {
         unless_cut(it.next_start.is_some(), it.data.into())
     })
@@ -35,7 +37,8 @@ fn expiry(option: &str, words: &mut Words) -> Result<Expiry> {
 }
 
 pub fn set(words: &mut Words) -> Result<Plan> {
-    let (key, data) = (words.name()?, words.bytes()?.into());
+    let key = words.name()?;
+    let data = words.bytes()?.into();
     let mut request = SetBytesRequest { key, data, ..Default::default() };
     let mut expiry_option = String::new();
     words.options(|option, words| {
@@ -61,13 +64,15 @@ pub fn set(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn setrange(words: &mut Words) -> Result<Plan> {
-    let (key, offset) = (words.name()?, Some(words.at_least(0, "the offset")?));
+    let key = words.name()?;
+    let offset = Some(words.at_least(0, "the offset")?);
     let data = words.bytes()?.into();
     plan(WriteBytesRequest { key, offset, data, ..Default::default() }, |it| it.length)
 }
 
 pub fn append(words: &mut Words) -> Result<Plan> {
-    let (key, data) = (words.name()?, words.bytes()?.into());
+    let key = words.name()?;
+    let data = words.bytes()?.into();
     plan(WriteBytesRequest { key, data, ..Default::default() }, |it| it.length)
 }
 

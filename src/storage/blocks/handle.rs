@@ -13,31 +13,32 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::format;
-use crate::api::internal::BlockRow;
+use crate::format::BlockRow;
 use crate::storage::files::damaged;
 use crate::structures::stream::{Directory, Stored};
 
 /// What the cache spends on an item besides its contents.
 const ITEM_BYTES: u64 = 160;
 
-/// What all blocks share.
+/// The blocks that were read lately, and a list of those that have been freed.
 #[derive(Debug)]
-pub struct Commons {
+pub struct BlockCache {
     directories: Cache<u64, Arc<Directory>, BySize>,
     payloads: Cache<u64, Bytes, BySize>,
-    graveyard: Mutex<Vec<Grave>>,
+    freed: Mutex<Vec<FreedBlock>>,
 }
 
 /// A block that nothing refers to any more.
 #[derive(Clone, Copy, Debug)]
-pub struct Grave {
+pub struct FreedBlock {
     pub(super) block: u64,
     pub(super) file: u64,
 }
 
-impl Commons {
+impl BlockCache {
     pub(super) fn new(cache_bytes: u64) -> Self {
-        let (for_directories, for_payloads) = (cache_bytes / 4, cache_bytes - cache_bytes / 4);
+        let for_directories = cache_bytes / 4;
+        let for_payloads = cache_bytes - cache_bytes / 4;
         let items = |bytes: u64, typical: u64| (bytes / typical) as usize + 1;
         Self {
             directories: Cache::with_weighter(
@@ -46,17 +47,17 @@ impl Commons {
                 BySize,
             ),
             payloads: Cache::with_weighter(items(for_payloads, 64 << 10), for_payloads, BySize),
-            graveyard: Mutex::default(),
+            freed: Mutex::default(),
         }
     }
 
     /// Taken at a checkpoint's cut, these are blocks that the checkpoint cannot refer to.
-    pub fn take_graves(&self) -> Vec<Grave> {
-        std::mem::take(&mut self.graveyard.lock())
+    pub fn take_freed(&self) -> Vec<FreedBlock> {
+        std::mem::take(&mut self.freed.lock())
     }
 
-    pub(super) fn has_graves(&self) -> bool {
-        !self.graveyard.lock().is_empty()
+    pub(super) fn has_freed(&self) -> bool {
+        !self.freed.lock().is_empty()
     }
 }
 
@@ -110,7 +111,7 @@ pub(super) struct Handle {
     pub number: u64,
     /// Changes when the block is moved out of a mostly empty file.
     pub location: Mutex<(Arc<BlockFile>, BlockRow)>,
-    pub commons: Arc<Commons>,
+    pub cache: Arc<BlockCache>,
 }
 
 impl Handle {
@@ -131,14 +132,14 @@ impl Stored for Handle {
     }
 
     fn directory(&self) -> io::Result<Arc<Directory>> {
-        self.commons.directories.get_or_insert_with(&self.number, || {
+        self.cache.directories.get_or_insert_with(&self.number, || {
             let section = |row: BlockRow| (row.offset, row.directory_bytes);
             self.read(section, format::decode_directory).map(Arc::new)
         })
     }
 
     fn payload(&self) -> io::Result<Bytes> {
-        self.commons.payloads.get_or_insert_with(&self.number, || {
+        self.cache.payloads.get_or_insert_with(&self.number, || {
             let section =
                 |row: BlockRow| (row.offset + u64::from(row.directory_bytes), row.payload_bytes);
             self.read(section, format::decode_payload)
@@ -146,15 +147,16 @@ impl Stored for Handle {
     }
 
     fn is_directory_cached(&self) -> bool {
-        self.commons.directories.contains_key(&self.number)
+        self.cache.directories.contains_key(&self.number)
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.commons.directories.remove(&self.number);
-        self.commons.payloads.remove(&self.number);
-        let (block, file) = (self.number, self.location.get_mut().1.file);
-        self.commons.graveyard.lock().push(Grave { block, file });
+        self.cache.directories.remove(&self.number);
+        self.cache.payloads.remove(&self.number);
+        let block = self.number;
+        let file = self.location.get_mut().1.file;
+        self.cache.freed.lock().push(FreedBlock { block, file });
     }
 }

@@ -25,10 +25,10 @@ use fs_err::{self as fs, File};
 use parking_lot::Mutex;
 
 use super::files::{self, damaged};
-use crate::api::internal::BlockRow;
+use crate::format::BlockRow;
 use crate::structures::stream::Block;
+pub use handle::{BlockCache, FreedBlock};
 use handle::{BlockFile, Handle};
-pub use handle::{Commons, Grave};
 
 const SUFFIX: &str = ".blocks";
 const FILE_BYTES: u64 = 64 << 20;
@@ -38,7 +38,7 @@ const WASTE_BYTES_MIN: u64 = 256 << 10;
 
 pub struct Blocks {
     directory: PathBuf,
-    commons: Arc<Commons>,
+    cache: Arc<BlockCache>,
     files: BTreeMap<u64, FileUse>,
     /// The newest file, if this process started it and it has room.
     writer: Option<(u64, File)>,
@@ -89,7 +89,7 @@ impl Blocks {
     pub fn open(directory: &Path, cache_bytes: u64) -> io::Result<Self> {
         let mut blocks = Self {
             directory: directory.to_owned(),
-            commons: Arc::new(Commons::new(cache_bytes)),
+            cache: Arc::new(BlockCache::new(cache_bytes)),
             files: BTreeMap::new(),
             writer: None,
             next_file: 1,
@@ -105,8 +105,8 @@ impl Blocks {
         Ok(blocks)
     }
 
-    pub fn commons(&self) -> Arc<Commons> {
-        self.commons.clone()
+    pub fn cache(&self) -> Arc<BlockCache> {
+        self.cache.clone()
     }
 
     /// Relative to the directory.
@@ -143,8 +143,11 @@ impl Blocks {
     }
 
     /// Forgets the blocks that died before the cut, tidies, and syncs. Returns the rows to write.
-    pub fn finish(&mut self, graves: Vec<Grave>) -> io::Result<BTreeMap<u64, Option<BlockRow>>> {
-        for Grave { block, file } in graves {
+    pub fn finish(
+        &mut self,
+        freed: Vec<FreedBlock>,
+    ) -> io::Result<BTreeMap<u64, Option<BlockRow>>> {
+        for FreedBlock { block, file } in freed {
             let usage = self.usage(file);
             usage.remove(block);
             usage.is_emptying = true;
@@ -167,11 +170,12 @@ impl Blocks {
 
     /// Whether another checkpoint would give space back.
     pub fn has_waste(&self) -> bool {
-        self.commons.has_graves() || self.files.values().any(FileUse::is_wasteful)
+        self.cache.has_freed() || self.files.values().any(FileUse::is_wasteful)
     }
 
     fn evacuate_wasteful_files(&mut self) -> io::Result<()> {
-        let (mut chosen, mut chosen_bytes) = (Vec::new(), 0);
+        let mut chosen = Vec::new();
+        let mut chosen_bytes = 0;
         for (&number, usage) in &mut self.files {
             let is_emptying = std::mem::take(&mut usage.is_emptying);
             // A capped stream empties its oldest file by itself, so that gets more time.
@@ -226,7 +230,8 @@ impl Blocks {
     }
 
     fn start_file(&mut self) -> io::Result<(u64, &mut File)> {
-        let (number, path) = (self.next_file, self.path(self.next_file));
+        let number = self.next_file;
+        let path = self.path(self.next_file);
         let writer = File::create_new(&path)?;
         files::sync_directory(&self.directory)?;
         self.next_file += 1;
@@ -239,10 +244,10 @@ impl Blocks {
     }
 
     fn register(&mut self, number: u64, row: BlockRow) -> Arc<Handle> {
-        let commons = self.commons();
+        let cache = self.cache();
         let usage = self.usage(row.file);
         let location = Mutex::new((usage.file.clone(), row));
-        let handle = Arc::new(Handle { number, location, commons });
+        let handle = Arc::new(Handle { number, location, cache });
         usage.add(&handle, row);
         handle
     }

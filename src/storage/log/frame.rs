@@ -10,11 +10,17 @@
 
 use bytes::{Buf, BufMut};
 
-use super::Position;
 use crate::storage::files::{checksum, unseal};
 
 pub const ALIGNMENT: usize = 8;
 const HEADER_BYTES: usize = 36;
+
+/// A record's place in the log. The first has index 1.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Position {
+    pub index: u64,
+    pub term: u64,
+}
 
 pub struct Header {
     pub position: Position,

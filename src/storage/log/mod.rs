@@ -28,7 +28,8 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::files;
-use crate::api::internal::LogHead;
+use crate::format::LogHead;
+pub use frame::Position;
 pub(super) use recovery::{salvage, verify};
 use segment::SegmentWriter;
 pub use spans::Segments;
@@ -38,13 +39,6 @@ const HEAD: &str = "HEAD";
 
 /// The buffer is kept between appends up to this size.
 const BUFFER_BYTES: usize = 8 << 20;
-
-/// A record's place in the log. The first has index 1.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Position {
-    pub index: u64,
-    pub term: u64,
-}
 
 /// After any error the log's state on disk is unknown, and it must not be used again.
 pub struct Log {
@@ -154,7 +148,8 @@ impl Log {
 
     /// A sync of the records so far, which can run while more are appended. `None` if they are synced.
     pub fn start_sync(&self) -> Option<PendingSync> {
-        let (file, index) = (self.writer.file().clone(), self.last.index);
+        let file = self.writer.file().clone();
+        let index = self.last.index;
         (self.synced_index < index).then_some(PendingSync { file, index })
     }
 
@@ -172,7 +167,8 @@ impl Log {
     /// Durably has the next record follow `last`. If that is ahead, a checkpoint must hold it.
     pub fn skip_to(&mut self, last: Position) -> io::Result<()> {
         self.sync()?;
-        (self.last, self.synced_index) = (last, last.index);
+        self.last = last;
+        self.synced_index = last.index;
         self.roll(self.segment_bytes)
     }
 
@@ -188,7 +184,8 @@ impl Log {
 
     fn roll(&mut self, capacity: u64) -> io::Result<()> {
         self.sync()?;
-        let (directory, first_index) = (&self.segments.directory, self.last.index + 1);
+        let directory = &self.segments.directory;
+        let first_index = self.last.index + 1;
         self.writer = start_segment(directory, &mut self.head, first_index, capacity)?;
         let span = Span::new(self.head.last_segment, first_index, self.writer.salt());
         self.segments.spans.lock().push_back(span);

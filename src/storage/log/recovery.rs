@@ -10,7 +10,7 @@ use super::Position;
 use super::frame::{ALIGNMENT, Header};
 use super::segment::{self, SegmentReader};
 use super::spans::Span;
-use crate::api::internal::LogHead;
+use crate::format::LogHead;
 use crate::storage::files::damaged;
 
 /// Replays the records after the checkpoint. Returns the segments kept and the last position.
@@ -64,7 +64,8 @@ fn read_segments(
     checkpoint: Position,
     mut replay: impl FnMut(Position, &[u8]) -> io::Result<()>,
 ) -> io::Result<(VecDeque<Span>, Position)> {
-    let (mut spans, mut last) = (VecDeque::new(), checkpoint);
+    let mut spans = VecDeque::new();
+    let mut last = checkpoint;
     for (at, segment) in segments.iter().enumerate() {
         let end = segments[at + 1..].iter().map(|it| it.first_index).min();
         let span = read_segment(segment, end, |position, payload| {

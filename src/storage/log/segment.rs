@@ -103,7 +103,8 @@ pub struct SegmentReader {
 impl SegmentReader {
     pub fn open(directory: &Path, number: u64) -> io::Result<Self> {
         let segment = Self::open_any_length(directory, number)?;
-        let (found, len) = (fs::metadata(&segment.path)?.len(), segment.len);
+        let found = fs::metadata(&segment.path)?.len();
+        let len = segment.len;
         if found != len {
             return Err(damaged(
                 &segment.path,
@@ -121,8 +122,9 @@ impl SegmentReader {
         let Some(mut header) = files::unseal(&sealed, number as u32) else {
             return Err(damaged(&path, "its header's checksum does not match"));
         };
-        let (first_index, len, salt) =
-            (header.get_u64_le(), header.get_u64_le(), header.get_u32_le());
+        let first_index = header.get_u64_le();
+        let len = header.get_u64_le();
+        let salt = header.get_u32_le();
         // After a kill, records can be readable without being durable. They are about to count.
         file.sync_data()?;
         Ok(Self { number, path, first_index, salt, len })

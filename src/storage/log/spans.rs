@@ -68,10 +68,8 @@ impl Segments {
         let mut start = u64::MAX;
         for span in self.spans.lock().iter().rev() {
             let records = start.saturating_sub(span.first_index).min(span.ends.len() as u64);
-            (start, bytes) = (
-                start.min(span.first_index),
-                bytes.saturating_sub(span.offset(records as usize) as u64),
-            );
+            start = start.min(span.first_index);
+            bytes = bytes.saturating_sub(span.offset(records as usize) as u64);
             if bytes == 0 {
                 return start - 1;
             }
@@ -90,22 +88,22 @@ impl Segments {
         let Some(at) = spans.iter().rposition(|it| it.first_index <= indexes.start) else {
             return Ok(Vec::new());
         };
-        let (span, end) = (
-            &spans[at],
-            spans.range(at + 1..).map(|it| it.first_index).fold(indexes.end, u64::min),
-        );
+        let span = &spans[at];
+        let end = spans.range(at + 1..).map(|it| it.first_index).fold(indexes.end, u64::min);
         let [first, end] = [indexes.start, end.max(indexes.start)]
             .map(|it| ((it - span.first_index) as usize).min(span.ends.len()));
         let start = span.offset(first);
         let fitting = span.ends[first..end].partition_point(|&it| it as usize - start < bytes_max);
         let mut frames = vec![0; span.offset(end.min(first + fitting + 1)) - start];
-        let (path, salt) = (segment::path(&self.directory, span.number), span.salt);
+        let path = segment::path(&self.directory, span.number);
+        let salt = span.salt;
         // Once it is open, a cut cannot take it away.
         let file = fs::File::open(&path)?;
         drop(spans);
 
         file.read_exact_at(&mut frames, FRAMES_OFFSET + start as u64)?;
-        let (mut rest, mut records) = (Bytes::from(frames), Vec::new());
+        let mut rest = Bytes::from(frames);
+        let mut records = Vec::new();
         while !rest.is_empty() {
             let index = indexes.start + records.len() as u64;
             let header = Header::parse(&rest, salt).filter(|it| it.position.index == index);

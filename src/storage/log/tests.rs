@@ -6,7 +6,7 @@ use prost::Message;
 use tempfile::TempDir;
 
 use super::{Log, Position, segment};
-use crate::api::internal::Vote;
+use crate::format::Vote;
 
 /// Three of these tests' records fill a segment.
 const SEGMENT_BYTES: u64 = 3 * 48;

@@ -2,6 +2,7 @@
 //!
 //! The library writes a checksum of every file and checks none of them when it opens, where a damaged
 //! list makes it delete sound tables. Nor do its errors name a file. So the lists are read here too.
+//! Their layout is private to the library, which is why Cargo.toml names its exact version.
 //!
 //! ```text
 //! current      version: u64 | XXH3-128 of the version's file | 0
@@ -65,12 +66,10 @@ fn tables(mut list: &[u8]) -> Result<Vec<(String, u128)>, TryGetError> {
     for _level in 0..list.try_get_u8()? {
         for _run in 0..list.try_get_u8()? {
             for _table in 0..list.try_get_u32_le()? {
-                let (id, _, checksum, _) = (
-                    list.try_get_u64_le()?,
-                    list.try_get_u8()?,
-                    list.try_get_u128_le()?,
-                    list.try_get_u64_le()?,
-                );
+                let id = list.try_get_u64_le()?;
+                let _ = list.try_get_u8()?;
+                let checksum = list.try_get_u128_le()?;
+                let _ = list.try_get_u64_le()?;
                 tables.push((format!("tables/{id}"), checksum));
             }
         }

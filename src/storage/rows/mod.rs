@@ -20,7 +20,7 @@ use self::inventory::Inventory;
 use super::files::damaged;
 use super::log::Position;
 use super::row_key::{RowKey, Table};
-use crate::api::internal::CheckpointRow;
+use crate::format::{CheckpointRow, ClusterState, Version};
 
 const BLOCK_BYTES: u32 = 32 << 10;
 const CACHE_BYTES: u64 = 1 << 20;
@@ -122,8 +122,8 @@ impl Rows {
     }
 
     fn open_or_create(path: &Path) -> io::Result<Self> {
-        let (sequence, visible) =
-            (SequenceNumberCounter::default(), SequenceNumberCounter::default());
+        let sequence = SequenceNumberCounter::default();
+        let visible = SequenceNumberCounter::default();
         let tree = Config::new(path, sequence.clone(), visible.clone())
             .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
             .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
@@ -182,5 +182,9 @@ fn failure(path: &Path, error: lsm_tree::Error) -> io::Error {
 impl CheckpointRow {
     pub fn position(&self) -> Position {
         Position { index: self.index, term: self.term }
+    }
+
+    pub fn version(&self) -> Version {
+        self.cluster.as_ref().map_or(Version::FIRST, ClusterState::version)
     }
 }

@@ -52,8 +52,9 @@ pub fn combine_offsets(
     bits: Range<u64>,
     limit: usize,
 ) -> Vec<u64> {
-    let (job, mut workspace, mut offsets) =
-        (Job::new(operation, operands), Workspace::new(), Vec::new());
+    let job = Job::new(operation, operands);
+    let mut workspace = Workspace::new();
+    let mut offsets = Vec::new();
     let indexes = pages_touched(&(bits.start..bits.end.min(job.len * 8)), PAGE_BITS);
     for start in indexes.clone().step_by(STRIPE_PAGES as usize) {
         job.walk(
@@ -61,7 +62,8 @@ pub fn combine_offsets(
             &mut workspace,
             |index, combined| {
                 if offsets.len() < limit {
-                    let (base, page) = (u64::from(index) * PAGE_BITS as u64, combined.to_page());
+                    let base = u64::from(index) * PAGE_BITS as u64;
+                    let page = combined.to_page();
                     let positions = page.positions();
                     let within = positions
                         .iter()

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
-use super::PAGE_BYTES;
+pub const PAGE_BYTES: usize = 8192;
 
 /// The bytes of a whole page.
 pub(super) type Block = [u8; PAGE_BYTES];
@@ -63,7 +63,8 @@ pub(super) fn fold(gate: Gate, result: &mut Block, inputs: &[&Block]) {
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512vpopcntdq", "x86_64+avx2"))]
 pub(super) fn tally(once: &mut Block, twice: &mut Block, inputs: &[&Block]) {
     for lane in 0..PAGE_BYTES / LANE_BYTES {
-        let (mut seen, mut repeated) = (load(once, lane), load(twice, lane));
+        let mut seen = load(once, lane);
+        let mut repeated = load(twice, lane);
         for input in inputs {
             let input = load(input, lane);
             for word in 0..LANE_WORDS {
@@ -138,7 +139,8 @@ pub(super) fn count_range(bytes: &[u8], bits: Range<usize>) -> usize {
     if bits.start >= end {
         return 0;
     }
-    let (first, last) = (bits.start / 8, (end - 1) / 8);
+    let first = bits.start / 8;
+    let last = (end - 1) / 8;
     let before = bytes[first] & !(0xff >> (bits.start % 8));
     let after = bytes[last] & (0x7f >> ((end - 1) % 8));
     count_ones(&bytes[first..=last]) - (before.count_ones() + after.count_ones()) as usize

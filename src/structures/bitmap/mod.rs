@@ -36,15 +36,14 @@ use std::sync::Arc;
 
 pub use combine::{combine, combine_count, combine_offsets};
 pub use field::{FieldType, Overflow};
+use kernels::PAGE_BYTES;
 pub use operation::Operation;
+use page::PAGE_BITS;
 pub use page::Page;
 use table::PageTable;
 
 /// The longest string, which holds bit offsets up to `u32::MAX`.
 pub const MAX_BYTES: u64 = 1 << 29;
-
-const PAGE_BYTES: usize = 8192;
-const PAGE_BITS: usize = PAGE_BYTES * 8;
 
 /// About what the pages for this many bytes take, if they are all full.
 pub fn table_bytes(len: u64) -> u64 {

@@ -15,8 +15,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::kernels::{self, Block};
-use super::{PAGE_BITS, PAGE_BYTES};
+use super::kernels::{self, Block, PAGE_BYTES};
+
+pub const PAGE_BITS: usize = PAGE_BYTES * 8;
 
 /// A page is sparse while its bytes would cost at least this much per set bit. An array breaks even
 /// at 2, but near there it combines several times slower than the bytes do.

@@ -35,16 +35,19 @@ impl Longest {
     }
 
     fn add_word(&mut self, base: u64, word: u64) {
-        let (head, tail) = (word.leading_ones(), word.trailing_ones());
+        let head = word.leading_ones();
+        let tail = word.trailing_ones();
         self.add(base, head.into());
         if head == 64 {
             return;
         }
         // Each step leaves a bit where a run that is one longer starts.
-        let (mut starts, mut len) = (word, 1);
+        let mut starts = word;
+        let mut len = 1;
         if u64::from(word.count_ones()) > self.best.end - self.best.start {
             while starts & (starts << 1) != 0 {
-                (starts, len) = (starts & (starts << 1), len + 1);
+                starts = starts & (starts << 1);
+                len += 1;
             }
             if starts.leading_zeros() > 0 {
                 self.add(base + u64::from(starts.leading_zeros()), len);
@@ -58,10 +61,11 @@ impl Longest {
 impl Bitmap {
     /// The first of the longest runs of set bits within the range. Reads its mixed pages once.
     pub fn longest_run(&self, bits: Range<u64>) -> Range<u64> {
-        let (bits, mut longest) = (bits.start..bits.end.min(self.len * 8), Longest::default());
+        let bits = bits.start..bits.end.min(self.len * 8);
+        let mut longest = Longest::default();
         for (index, page) in self.table.range(pages_touched(&bits, PAGE_BITS)) {
-            let (base, part) =
-                (u64::from(index) * PAGE_BITS as u64, part_in_page(&bits, index.into(), PAGE_BITS));
+            let base = u64::from(index) * PAGE_BITS as u64;
+            let part = part_in_page(&bits, index.into(), PAGE_BITS);
             if page.is_full() {
                 longest.add(base + part.start as u64, part.len() as u64);
                 continue;
@@ -83,11 +87,11 @@ impl Bitmap {
 
     /// The last offset of the range, within the string, whose bit is `value`.
     pub fn find_last(&self, value: bool, bits: Range<u64>) -> Option<u64> {
-        let (bits, flip) =
-            (bits.start..bits.end.min(self.len * 8), if value { 0 } else { u64::MAX });
+        let bits = bits.start..bits.end.min(self.len * 8);
+        let flip = if value { 0 } else { u64::MAX };
         pages_touched(&bits, PAGE_BITS).rev().find_map(|index| {
-            let (page, part) =
-                (self.table.get(index as u16), part_in_page(&bits, index, PAGE_BITS));
+            let page = self.table.get(index as u16);
+            let part = part_in_page(&bits, index, PAGE_BITS);
             if page.ones() == if value { 0 } else { PAGE_BITS } {
                 return None;
             }

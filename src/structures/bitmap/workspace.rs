@@ -99,7 +99,8 @@ impl Workspace {
         bits[..len].sort_unstable();
         self.positions.clear();
         for same in bits[..len].chunk_by(|a, b| a.0 == b.0) {
-            let (position, first) = (same[0].0, !same[0].1);
+            let position = same[0].0;
+            let first = !same[0].1;
             if operation.bit(first, same.len() - usize::from(first), pages.len() - 1) {
                 self.positions.push(position);
             }

@@ -37,7 +37,8 @@ impl Cell {
         // At every latitude the nearest position is on the same meridian.
         let longitude = self.nearest_longitude(from.longitude);
         let distance_at = |latitude| from.distance_m(Point { longitude, latitude });
-        let (south, north) = (self.south_west.latitude, self.north_east.latitude);
+        let south = self.south_west.latitude;
+        let north = self.north_east.latitude;
         let gap_cosine = cos((longitude - from.longitude).to_radians());
         let distance_m = if gap_cosine > 0.0 {
             // Along that meridian, distance grows both ways from the foot of the perpendicular.
@@ -62,7 +63,8 @@ impl Cell {
 
     /// A lower bound on how far north or south of `from` the cell's positions are.
     pub fn min_north_south_m(&self, from: Point) -> f64 {
-        let (south, north) = (self.south_west.latitude, self.north_east.latitude);
+        let south = self.south_west.latitude;
+        let north = self.north_east.latitude;
         meridian_distance_m(from.latitude, from.latitude.clamp(south, north)) - SLACK_M
     }
 
@@ -86,7 +88,8 @@ impl Cell {
     }
 
     fn nearest_longitude(&self, longitude: f64) -> f64 {
-        let (west, east) = (self.south_west.longitude, self.north_east.longitude);
+        let west = self.south_west.longitude;
+        let east = self.north_east.longitude;
         let gap_to = |edge: f64| {
             let one_way = (edge - longitude).abs();
             one_way.min(360.0 - one_way)

@@ -61,8 +61,8 @@ impl Area {
             Self::Polygon(ref polygon) => polygon.bounds(),
             Self::Circle { center: Point { longitude, latitude }, radius_m } => {
                 let arc = radius_m / EARTH_RADIUS_M;
-                let (height, holds_a_pole) =
-                    (arc.to_degrees(), arc.to_degrees() + latitude.abs() >= 89.9);
+                let height = arc.to_degrees();
+                let holds_a_pole = arc.to_degrees() + latitude.abs() >= 89.9;
                 let width = if holds_a_pole {
                     180.0
                 } else {

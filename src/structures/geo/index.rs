@@ -39,7 +39,8 @@ impl Entry {
 
     fn compare(self, other: Entry, members: &Slab<Member>) -> Ordering {
         let name = |entry: Entry| members[entry.slot].name();
-        let (score, other_score) = (self.score, other.score);
+        let score = self.score;
+        let other_score = other.score;
         let by_score = score.total_cmp(&other_score);
         by_score.then_with(|| name(self).cmp(name(other)))
     }
@@ -173,7 +174,8 @@ impl ScoreIndex {
 
     fn split(&mut self, leaf: usize) {
         let (lower, upper) = self.leaves[leaf].entries.split_at(LEAF_ENTRIES_MAX / 2);
-        let (lower, upper) = (Leaf::new(lower.to_vec()), Leaf::new(upper.to_vec()));
+        let lower = Leaf::new(lower.to_vec());
+        let upper = Leaf::new(upper.to_vec());
         self.leaves[leaf] = lower;
         self.leaves.insert(leaf + 1, upper);
     }

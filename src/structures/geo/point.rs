@@ -51,7 +51,8 @@ impl Point {
         if across == 0.0 {
             return meridian_distance_m(self.latitude, other.latitude);
         }
-        let (from, to) = (self.latitude.to_radians(), other.latitude.to_radians());
+        let from = self.latitude.to_radians();
+        let to = other.latitude.to_radians();
         let along = sin((to - from) / 2.0);
         let haversine = along * along + cos(from) * cos(to) * across * across;
         // Between antipodes rounding can pass 1, where there is no arcsine.

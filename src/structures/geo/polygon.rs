@@ -60,11 +60,12 @@ impl Polygon {
         let mut corners = self.unrolled.exterior().0.clone();
         corners.dedup();
         for corner in corners.iter().skip(1) {
-            let ((east, front), (up, across)) =
-                (sincos(corner.x.to_radians()), sincos(corner.y.to_radians()));
+            let (east, front) = sincos(corner.x.to_radians());
+            let (up, across) = sincos(corner.y.to_radians());
             sum = [sum[0] + across * front, sum[1] + across * east, sum[2] + up];
         }
-        let (longitude, latitude) = (atan2(sum[1], sum[0]), atan2(sum[2], hypot(sum[0], sum[1])));
+        let longitude = atan2(sum[1], sum[0]);
+        let latitude = atan2(sum[2], hypot(sum[0], sum[1]));
         Point { longitude: longitude.to_degrees(), latitude: latitude.to_degrees() }
     }
 

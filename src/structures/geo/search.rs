@@ -100,6 +100,12 @@ struct QueuedSpan {
     end: Place,
 }
 
+impl GeoSet {
+    pub fn search(&self, search: &Search) -> Vec<Match<'_>> {
+        search.run(self).matches
+    }
+}
+
 impl Search<'_> {
     pub(super) fn run<'a>(&self, set: &'a GeoSet) -> Outcome<'a> {
         let mut walk = Walk {

@@ -20,7 +20,6 @@ use hashbrown::HashTable;
 
 use super::index::{Entry, ScoreIndex};
 use super::member::Member;
-use super::search::{Match, Search};
 use super::{Fences, Times, TimesChunk, Timetable};
 use crate::structures::slab::{Chunk, Slab};
 
@@ -162,10 +161,6 @@ impl GeoSet {
     /// meets exactly once every member that is there throughout.
     pub fn scan_from(&self, slot: u32) -> impl Iterator<Item = (u32, &Member)> {
         self.members.iter_from(slot)
-    }
-
-    pub fn search(&self, search: &Search) -> Vec<Match<'_>> {
-        search.run(self).matches
     }
 
     pub fn take_dirty(&mut self) -> GeoChanges {

@@ -34,8 +34,9 @@ impl Timetable {
 
     /// Returns whether they changed.
     pub fn set(&mut self, slot: u32, times: Times) -> bool {
-        let (old, number, offset) =
-            (self.get(slot), slot as usize / CHUNK_SLOTS, slot as usize % CHUNK_SLOTS);
+        let old = self.get(slot);
+        let number = slot as usize / CHUNK_SLOTS;
+        let offset = slot as usize % CHUNK_SLOTS;
         if old == times {
             return false;
         }

@@ -7,7 +7,7 @@
 //!
 //! Any 12,288 bytes are valid, and a register is read or written in O(1).
 
-use super::{Observation, REGISTERS};
+use super::parameters::{Observation, REGISTERS};
 
 pub(super) const GROUPS: usize = REGISTERS / 4;
 pub(super) const BYTES: usize = GROUPS * 3;

@@ -4,7 +4,7 @@
 //! The order of the floating-point operations decides the last bit, and so whether a count rounds
 //! the same way as Redis's.
 
-use super::{INDEX_BITS, REGISTERS};
+use super::parameters::{INDEX_BITS, REGISTERS};
 
 /// The highest rank that a hash can give.
 pub(super) const RANK_MAX: usize = 64 - INDEX_BITS as usize + 1;
@@ -25,7 +25,8 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn around(count: u64) -> Self {
-        let (elements, registers) = (count as f64, REGISTERS as f64);
+        let elements = count as f64;
+        let registers = REGISTERS as f64;
         // While most registers are empty, the only error is from elements that share one.
         let load = elements / registers;
         let from_collisions = libm::sqrt(registers * (libm::expm1(load) - load));
@@ -68,7 +69,9 @@ fn sigma(share: f64) -> f64 {
     if share == 1.0 {
         return f64::INFINITY;
     }
-    let (mut power, mut weight, mut sum) = (share, 1.0, share);
+    let mut power = share;
+    let mut weight = 1.0;
+    let mut sum = share;
     loop {
         power *= power;
         let next = sum + power * weight;
@@ -85,7 +88,9 @@ fn tau(share: f64) -> f64 {
     if share == 0.0 || share == 1.0 {
         return 0.0;
     }
-    let (mut root, mut weight, mut sum) = (share, 1.0, 1.0 - share);
+    let mut root = share;
+    let mut weight = 1.0;
+    let mut sum = 1.0 - share;
     loop {
         root = libm::sqrt(root);
         weight *= 0.5;

@@ -1,6 +1,6 @@
 //! From an element to a register and a rank. Every constant here is part of the format.
 
-use super::{INDEX_BITS, Observation, REGISTERS};
+use super::parameters::{INDEX_BITS, Observation, REGISTERS};
 
 const SEED: u64 = 0xadc8_3b19;
 

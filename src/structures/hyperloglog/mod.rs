@@ -30,6 +30,7 @@ mod dense;
 mod estimate;
 mod hash;
 mod overlap;
+mod parameters;
 mod registers;
 mod sparse;
 #[cfg(test)]
@@ -40,10 +41,8 @@ use std::sync::{Arc, OnceLock};
 pub use estimate::Estimate;
 use estimate::Histogram;
 pub use overlap::overlap;
+use parameters::{HEADER_BYTES, Observation, REGISTERS};
 use registers::Registers;
-
-const INDEX_BITS: u32 = 14;
-const REGISTERS: usize = 1 << INDEX_BITS;
 
 /// About 150 µs of merging, which pays for waking another thread.
 const SKETCHES_PER_THREAD: usize = 200;
@@ -51,7 +50,6 @@ const SKETCHES_PER_THREAD: usize = 200;
 const MAGIC: &[u8; 4] = b"HYLL";
 const ENCODING_AT: usize = 4;
 const CACHE_AT: usize = 8;
-const HEADER_BYTES: usize = 16;
 const DENSE: u8 = 0;
 const SPARSE: u8 = 1;
 /// The top bit of the header's last byte.
@@ -83,13 +81,6 @@ pub struct Sketch {
 enum Body<'a> {
     Sparse(&'a [u8]),
     Dense(&'a dense::Packed),
-}
-
-/// A rank offered to the register at `index`.
-#[derive(Clone, Copy, Debug)]
-struct Observation {
-    index: usize,
-    rank: u8,
 }
 
 impl Default for Sketch {

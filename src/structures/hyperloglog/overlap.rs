@@ -62,7 +62,8 @@ impl Evidence {
             let rate = 1.0 / (REGISTERS as f64 * (1_u64 << rank.min(RANK_MAX - 1)) as f64);
             let log_none_higher = |size: f64| if rank < RANK_MAX { -size * rate } else { 0.0 };
             let reaches = |size: f64| if rank > 0 { -expm1(-size * rate) } else { 1.0 };
-            let (by_shared, by_own) = (reaches(shared), own.map(reaches));
+            let by_shared = reaches(shared);
+            let by_own = own.map(reaches);
             let either = |chance: f64| by_shared + (1.0 - by_shared) * chance;
 
             let mut sum = term(
@@ -103,7 +104,8 @@ fn room_above(size: f64) -> f64 {
 fn peak(end: f64, height: impl Fn(f64) -> f64) -> f64 {
     const GOLDEN: f64 = 0.618_033_988_749_895;
     // `best` is nearer to `near` than to `far`, which may be on either side.
-    let (mut near, mut far) = (end, 0.0);
+    let mut near = end;
+    let mut far = 0.0;
     let mut best = (GOLDEN * end, height(GOLDEN * end));
     for _ in 0..SEARCH_STEPS {
         let place = near + GOLDEN * (far - near);
@@ -149,8 +151,8 @@ mod tests {
     use super::*;
 
     fn sketch(seed: u64, elements: Range<u64>) -> Sketch {
-        let (mut sketch, elements) =
-            (Sketch::default(), Vec::from_iter(elements.map(|it| (seed << 32 | it).to_le_bytes())));
+        let mut sketch = Sketch::default();
+        let elements = Vec::from_iter(elements.map(|it| (seed << 32 | it).to_le_bytes()));
         sketch.add(elements.iter().map(|it| &it[..]));
         sketch
     }
@@ -169,7 +171,9 @@ mod tests {
             (40, 30, 5),
             (9000, 0, 3000),
         ];
-        let (mut covered, mut joint_error, mut subtracted_error) = (0, 0.0, 0.0);
+        let mut covered = 0;
+        let mut joint_error = 0.0;
+        let mut subtracted_error = 0.0;
         for (seed, (only_first, only_second, shared)) in (0..200).zip(cases.into_iter().cycle()) {
             let first = sketch(seed, 0..only_first + shared);
             let second = sketch(seed, only_first..only_first + shared + only_second);

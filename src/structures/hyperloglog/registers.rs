@@ -8,8 +8,8 @@ use multiversion::multiversion;
 
 use super::dense::{self, GROUPS, Packed};
 use super::estimate::Histogram;
+use super::parameters::{Observation, REGISTERS};
 use super::sparse::Run;
-use super::{Observation, REGISTERS};
 
 type Planes = [[u8; GROUPS]; 4];
 

@@ -11,7 +11,7 @@
 
 use std::ops::Range;
 
-use super::{HEADER_BYTES, Observation, REGISTERS};
+use super::parameters::{HEADER_BYTES, Observation, REGISTERS};
 
 /// One run of 16,384 zeros.
 pub(super) const EMPTY: [u8; 2] = [0x7f, 0xff];
@@ -91,7 +91,8 @@ pub(super) fn runs(body: &[u8]) -> impl Iterator<Item = Run> {
 }
 
 pub(super) fn is_valid(body: &[u8]) -> bool {
-    let (mut at, mut registers) = (0, 0);
+    let mut at = 0;
+    let mut registers = 0;
     while registers < REGISTERS
         && let Some((run, next)) = Run::decode(body, at)
     {
@@ -168,7 +169,8 @@ impl<'a> Editor<'a> {
                 .is_some_and(|(run, _)| mark.register + run.len <= index)
         });
         let start = self.bookmarks[..passed].last().copied().unwrap_or(START);
-        let (mut previous, mut place) = (start, start);
+        let mut previous = start;
+        let mut place = start;
         loop {
             let (run, next) = Run::decode(self.bytes, place.at)?;
             if index < place.register + run.len {

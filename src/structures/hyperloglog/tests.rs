@@ -32,7 +32,8 @@ fn ranks(sketch: &Sketch) -> Vec<u8> {
         }
         Body::Dense(packed) => (0..REGISTERS)
             .map(|index| {
-                let (at, shift) = (index * 6 / 8, index * 6 % 8);
+                let at = index * 6 / 8;
+                let shift = index * 6 % 8;
                 let pair = [packed[at], packed.get(at + 1).copied().unwrap_or(0)];
                 (u16::from_le_bytes(pair) >> shift) as u8 & 63
             })
@@ -72,7 +73,8 @@ fn elements_of_every_length_hash_as_in_redis() {
 
 #[test]
 fn a_sketch_grows_and_turns_dense_as_in_redis() {
-    let (mut sketch, mut added) = (Sketch::default(), 0);
+    let mut sketch = Sketch::default();
+    let mut added = 0;
     for (total, expected) in [
         (1, (21, 0xcc0b_b316_1d58_48d5, 1)),
         (100, (283, 0xcf07_5f3f_ddd9_5c50, 100)),
@@ -95,7 +97,8 @@ fn merges_give_the_bytes_that_redis_gives() {
         (0..1200, 1200..2400, (12_304, 0x6af2_635c_9574_b5b3, 2_412)),
         (0..100, 50..9000, (12_304, 0x3803_26b7_6a4c_e56d, 9_079)),
     ] {
-        let (mut into, from) = (users(into), users(from));
+        let mut into = users(into);
+        let from = users(from);
         assert_eq!(union_count(&[&into, &from]), expected.2);
         into.merge(&[&from]);
         assert_eq!(fingerprint(&into), expected);
@@ -104,7 +107,8 @@ fn merges_give_the_bytes_that_redis_gives() {
 
 #[test]
 fn sparse_and_dense_hold_the_same_registers_and_count() {
-    let (mut sparse, mut dense) = (Sketch::default(), empty_dense());
+    let mut sparse = Sketch::default();
+    let mut dense = empty_dense();
     for start in (0..2000).step_by(100) {
         for ids in [start..start + 100, start..start + 10] {
             let changed = add_users(&mut sparse, ids.clone());
@@ -186,8 +190,10 @@ fn a_cached_count_is_believed_until_a_register_changes() {
 #[test]
 fn neither_counting_nor_writing_to_a_clone_changes_the_bytes() {
     for sketch in [users(0..10), empty_dense()] {
-        let (bytes, count) = (sketch.as_bytes().to_vec(), sketch.count());
-        let (mut added, mut merged) = (sketch.clone(), sketch.clone());
+        let bytes = sketch.as_bytes().to_vec();
+        let count = sketch.count();
+        let mut added = sketch.clone();
+        let mut merged = sketch.clone();
         add_users(&mut added, 10..20);
         merged.merge(&[&users(10..20)]);
         assert_eq!((added.count(), merged.count()), (count + 10, count + 10));
@@ -271,7 +277,8 @@ fn the_standard_error_is_about_0_81_percent() {
     const ELEMENTS: usize = 6 * REGISTERS;
 
     let mut elements = vec![[0; 8]; ELEMENTS];
-    let (mut sum, mut squares) = (0.0, 0.0);
+    let mut sum = 0.0;
+    let mut squares = 0.0;
     for seed in 0..SEEDS {
         ChaCha8Rng::seed_from_u64(seed.into()).fill_bytes(elements.as_flattened_mut());
         let mut sketch = empty_dense();
@@ -289,7 +296,8 @@ fn the_standard_error_is_about_0_81_percent() {
 
 #[test]
 fn a_union_that_is_shared_among_threads_counts_every_sketch() {
-    let (mut whole, mut parts) = (Sketch::default(), vec![Sketch::default(); 450]);
+    let mut whole = Sketch::default();
+    let mut parts = vec![Sketch::default(); 450];
     for number in 0..5000_usize {
         whole.add([&number.to_le_bytes()[..]]);
         parts[number % 450].add([&number.to_le_bytes()[..]]);

@@ -3,7 +3,7 @@
 //! **Layout.** A block is a directory of IDs and a payload of the entries' bytes, end to end. The
 //! two load separately, since deciding what a command does takes only the directory.
 //!
-//! **Invariants.** A block's contents never change; only its home does, from memory to disk. So a
+//! **Invariants.** A block's contents never change; only its location does, from memory to disk. So a
 //! holder of the `Arc` can read it with no lock on its stream, whatever is trimmed meanwhile.
 
 use std::fmt::Debug;
@@ -15,7 +15,6 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::EntryId;
-use super::segment::Segment;
 
 /// The most entries in a block.
 pub const BLOCK_ENTRIES: usize = 1024;
@@ -86,8 +85,8 @@ impl Draft {
         self.payload.extend_from_slice(payload);
     }
 
-    fn finish(self) -> Home {
-        Home::Memory(self.directory, self.payload.into())
+    fn finish(self) -> Location {
+        Location::Memory(self.directory, self.payload.into())
     }
 }
 
@@ -99,22 +98,27 @@ pub trait Stored: Debug + Send + Sync {
     fn is_directory_cached(&self) -> bool;
 }
 
+/// Parts of other blocks that are to become one.
+pub(super) trait Parts: Debug + Send + Sync {
+    fn copy(&self) -> io::Result<Draft>;
+}
+
 #[derive(Debug)]
 pub struct Block {
-    home: Mutex<Home>,
+    location: Mutex<Location>,
 }
 
 #[derive(Clone, Debug)]
-enum Home {
+enum Location {
     Memory(Arc<Directory>, Bytes),
-    /// The remaining entries of these segments, which are gathered when first needed.
-    Parts(Arc<[Segment]>),
+    /// The entries are still in other blocks, and are copied when first needed.
+    Parts(Arc<dyn Parts>),
     Disk(Arc<dyn Stored>),
 }
 
 impl Block {
     pub fn on_disk(stored: Arc<dyn Stored>) -> Arc<Self> {
-        Self::at(Home::Disk(stored))
+        Self::at(Location::Disk(stored))
     }
 
     pub(super) fn from_draft(draft: Draft) -> Arc<Self> {
@@ -122,69 +126,66 @@ impl Block {
     }
 
     /// Costs no I/O now, so that blocks can be merged while their stream is locked.
-    pub(super) fn from_parts(parts: Vec<Segment>) -> Arc<Self> {
-        Self::at(Home::Parts(parts.into()))
+    pub(super) fn from_parts(parts: impl Parts + 'static) -> Arc<Self> {
+        Self::at(Location::Parts(Arc::new(parts)))
     }
 
     pub fn directory(&self) -> io::Result<Arc<Directory>> {
-        match self.home() {
-            Home::Memory(directory, _) => Ok(directory),
-            Home::Parts(parts) => self.gather(&parts).and_then(|()| self.directory()),
-            Home::Disk(stored) => stored.directory(),
+        match self.location() {
+            Location::Memory(directory, _) => Ok(directory),
+            Location::Parts(parts) => self.gather(&*parts).and_then(|()| self.directory()),
+            Location::Disk(stored) => stored.directory(),
         }
     }
 
     pub fn payload(&self) -> io::Result<Bytes> {
-        match self.home() {
-            Home::Memory(_, payload) => Ok(payload),
-            Home::Parts(parts) => self.gather(&parts).and_then(|()| self.payload()),
-            Home::Disk(stored) => stored.payload(),
+        match self.location() {
+            Location::Memory(_, payload) => Ok(payload),
+            Location::Parts(parts) => self.gather(&*parts).and_then(|()| self.payload()),
+            Location::Disk(stored) => stored.payload(),
         }
     }
 
     /// The block's number on disk, once it is there.
     pub fn number(&self) -> Option<u64> {
-        match &*self.home.lock() {
-            Home::Disk(stored) => Some(stored.number()),
-            Home::Memory(..) | Home::Parts(_) => None,
+        match &*self.location.lock() {
+            Location::Disk(stored) => Some(stored.number()),
+            Location::Memory(..) | Location::Parts(_) => None,
         }
     }
 
     /// Frees the block's memory. `stored` must have the same contents.
     pub fn move_to_disk(&self, stored: Arc<dyn Stored>) {
-        *self.home.lock() = Home::Disk(stored);
+        *self.location.lock() = Location::Disk(stored);
     }
 
     pub(super) fn is_in_memory(&self) -> bool {
-        matches!(*self.home.lock(), Home::Memory(..))
+        matches!(*self.location.lock(), Location::Memory(..))
     }
 
     pub(super) fn is_directory_at_hand(&self) -> bool {
-        match &*self.home.lock() {
-            Home::Memory(..) => true,
-            Home::Parts(_) => false,
-            Home::Disk(stored) => stored.is_directory_cached(),
+        match &*self.location.lock() {
+            Location::Memory(..) => true,
+            Location::Parts(_) => false,
+            Location::Disk(stored) => stored.is_directory_cached(),
         }
     }
 
-    fn at(home: Home) -> Arc<Self> {
-        let home = Mutex::new(home);
-        Arc::new(Self { home })
+    fn at(location: Location) -> Arc<Self> {
+        let location = Mutex::new(location);
+        Arc::new(Self { location })
     }
 
     /// A copy, so that no I/O happens under the lock.
-    fn home(&self) -> Home {
-        self.home.lock().clone()
+    fn location(&self) -> Location {
+        self.location.lock().clone()
     }
 
-    fn gather(&self, parts: &[Segment]) -> io::Result<()> {
-        let mut draft = Draft::default();
-        for part in parts {
-            part.copy_into(&mut draft)?;
-        }
-        let mut home = self.home.lock();
-        if matches!(*home, Home::Parts(_)) {
-            *home = draft.finish();
+    fn gather(&self, parts: &dyn Parts) -> io::Result<()> {
+        let draft = parts.copy()?;
+        let mut location = self.location.lock();
+        if matches!(*location, Location::Parts(_)) {
+            *location = draft.finish();
         }
         Ok(())
     }

@@ -40,6 +40,11 @@ impl Delayed {
         Some(self.by_due.first_key_value()?.0.0)
     }
 
+    /// Those due at this time or later, in order, each with its time.
+    pub fn iter_from(&self, due_ms: u64) -> impl Iterator<Item = (u64, &Bytes)> {
+        self.by_due.range((due_ms, 0)..).map(|(&(due_ms, _), payload)| (due_ms, payload))
+    }
+
     pub fn push(&mut self, due_ms: u64, payload: Bytes) {
         self.changed.insert(self.next_number, Some((due_ms, payload.clone())));
         self.restore(self.next_number, due_ms, payload);

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::group::GroupMut;
-use super::lag::Tally;
+use super::lag::Counts;
 use super::pending::{ConsumerSlot, Pending, Stage};
 use super::{Allowance, Direction, ENTRY_OVERHEAD, EntryId, Lane, Loader, Pinned};
 
@@ -67,7 +67,7 @@ impl Recount {
 /// A group with its stream's entries at hand, at one moment.
 pub struct Dispatcher<'a> {
     pub group: GroupMut<'a>,
-    pub(super) tally: Tally<'a>,
+    pub(super) counts: Counts<'a>,
     pub(super) now_ms: u64,
 }
 
@@ -84,16 +84,17 @@ impl Dispatcher<'_> {
         no_ack: bool,
         allowance: &mut Allowance,
     ) -> io::Result<Vec<Delivered>> {
-        let (mut delivered, mut loader) = (Vec::new(), Loader::default());
+        let mut delivered = Vec::new();
+        let mut loader = Loader::default();
         // Entries that are held back spend nothing, so one page may not be enough.
         while let Some(start) = self.group.progress.last_delivered.next() {
             let mut page = allowance.min(Allowance { entries: self.group.intake(), ..*allowance });
             let selection =
-                self.tally.entries.select(start..=EntryId::MAX, Direction::Forward, &mut page)?;
+                self.counts.entries.select(start..=EntryId::MAX, Direction::Forward, &mut page)?;
             let is_last_page = selection.entries.is_empty() || selection.next.is_none();
             delivered.reserve(selection.entries.len());
             for entry in selection.entries {
-                self.group.progress = self.tally.advance(self.group.progress, entry.id);
+                self.group.progress = self.counts.advance(self.group.progress, entry.id);
                 let lane = self.lane_of(&entry, &mut loader)?;
                 let item = Pending { lane, ..Pending::new(entry.id, entry.weight()) };
                 if self.group.policy().is_some() {
@@ -193,7 +194,8 @@ impl Dispatcher<'_> {
         let mut taken = Vec::new();
         for (item, entry) in idle {
             // Redis's reply has the count before this delivery, so here it does not saturate.
-            let (idle_ms, deliveries) = (Some(item.idle_ms(self.now_ms)), item.deliveries + 1);
+            let idle_ms = Some(item.idle_ms(self.now_ms));
+            let deliveries = item.deliveries + 1;
             let Some(entry) = entry else {
                 self.group.pending.put(Pending { is_deleted: true, ..item });
                 continue;
@@ -209,7 +211,7 @@ impl Dispatcher<'_> {
     pub fn claim(&mut self, id: EntryId, claim: Claim) -> io::Result<Claimed> {
         let known = self.group.pending.get(id).cloned();
         let entry =
-            known.as_ref().map_or_else(|| self.tally.entries.find(id), |it| self.entry_of(it))?;
+            known.as_ref().map_or_else(|| self.counts.entries.find(id), |it| self.entry_of(it))?;
         let Some(entry) = entry else {
             return Ok(self
                 .group
@@ -241,7 +243,7 @@ impl Dispatcher<'_> {
         deliveries: u64,
     ) -> io::Result<()> {
         self.group.pending.remove(id);
-        let weight = self.tally.entries.find(id)?.map_or(ENTRY_OVERHEAD, |it| it.weight());
+        let weight = self.counts.entries.find(id)?.map_or(ENTRY_OVERHEAD, |it| it.weight());
         let item = Pending { deliveries, ..Pending::new(id, weight) };
         let item = match owner {
             Some(owner) => Pending { stage: Stage::Delivered(owner), delivered_ms, ..item },
@@ -252,7 +254,7 @@ impl Dispatcher<'_> {
 
     /// Moves the cursor, leaving the pending list as it is.
     pub fn seek(&mut self, progress: super::Progress) {
-        self.group.progress = self.tally.marks.clamp(progress);
+        self.group.progress = self.counts.marks.clamp(progress);
     }
 
     /// Moves the cursor up to this ID, if it is not past it. The count of entries read stays.
@@ -269,7 +271,7 @@ impl Dispatcher<'_> {
     pub(super) fn entry_of(&self, item: &Pending) -> io::Result<Option<Pinned>> {
         match item.notes.as_ref().and_then(|notes| notes.payload.clone()) {
             Some(payload) => Ok(Some(Pinned::loose(item.id, payload))),
-            None => self.tally.entries.find(item.id),
+            None => self.counts.entries.find(item.id),
         }
     }
 
@@ -306,7 +308,8 @@ impl Dispatcher<'_> {
         delivered_ms: u64,
         deliveries: u64,
     ) -> Delivered {
-        let (stage, due_ms) = (Stage::Delivered(owner), self.deadline_ms());
+        let stage = Stage::Delivered(owner);
+        let due_ms = self.deadline_ms();
         self.group.pending.put(Pending {
             stage,
             delivered_ms,

@@ -43,9 +43,9 @@ pub struct Selection {
     pub next: Option<EntryId>,
 }
 
-/// Has a say in which entries a trim removes.
-pub(super) trait Judge {
-    /// Whether any of these IDs may need a verdict. If not, they go without being read.
+/// Decides which entries a trim may remove.
+pub(super) trait TrimFilter {
+    /// Whether any of these IDs may need a decision. If not, they go without being read.
     fn cares_about(&self, ids: RangeInclusive<EntryId>) -> bool;
     fn allows_removal(&mut self, id: EntryId) -> bool;
 }
@@ -165,16 +165,16 @@ impl Entries {
     ) -> io::Result<Option<EntryId>> {
         let mut end = None;
         for segment in self.overlapping(&(EntryId::MIN..=through)) {
-            let (own_length, own_bytes) =
-                (segment.summary.len.into(), segment.summary.bytes.into());
+            let own_length = segment.summary.len.into();
+            let own_bytes = segment.summary.bytes.into();
             if own_length < length || own_bytes < bytes {
-                (length, bytes) =
-                    (length.saturating_sub(own_length), bytes.saturating_sub(own_bytes));
+                length = length.saturating_sub(own_length);
+                bytes = bytes.saturating_sub(own_bytes);
                 continue;
             }
             segment.visit(&(segment.summary.first..=through), Direction::Forward, |found| {
-                (length, bytes) =
-                    (length.saturating_sub(1), bytes.saturating_sub(found.bytes() as u64));
+                length = length.saturating_sub(1);
+                bytes = bytes.saturating_sub(found.bytes() as u64);
                 end = ((length, bytes) == (0, 0)).then(|| found.id());
                 end.is_none()
             })?;
@@ -212,25 +212,28 @@ impl Entries {
         &mut self,
         through: EntryId,
         limit: u64,
-        judge: &mut impl Judge,
+        filter: &mut impl TrimFilter,
     ) -> io::Result<Option<EntryId>> {
         let target_len = self.len.saturating_sub(limit);
-        let (mut index, mut last_removed) = (0, None);
+        let mut index = 0;
+        let mut last_removed = None;
         while let Some(Segment { summary, .. }) = self.segments.get(index)
             && summary.first <= through
             && self.len > target_len
         {
-            let (limit, segments_before) = (self.len - target_len, self.segments.len());
+            let limit = self.len - target_len;
+            let segments_before = self.segments.len();
             let goes_whole = summary.last <= through
                 && u64::from(summary.len) <= limit
-                && !judge.cares_about(summary.first..=summary.last);
+                && !filter.cares_about(summary.first..=summary.last);
             let removed = self.shrink(index, |segment| {
                 if goes_whole {
-                    (segment.summary.len, segment.summary.bytes) = (0, 0);
+                    segment.summary.len = 0;
+                    segment.summary.bytes = 0;
                     return Ok(Some(segment.summary.last));
                 }
                 let ids = EntryId::MIN..=through;
-                segment.remove(&ids, limit, |id| judge.allows_removal(id))
+                segment.remove(&ids, limit, |id| filter.allows_removal(id))
             })?;
             last_removed = removed.or(last_removed);
             index += usize::from(self.segments.len() == segments_before);
@@ -319,7 +322,8 @@ impl Entries {
         remove: impl FnOnce(&mut Segment) -> io::Result<Option<EntryId>>,
     ) -> io::Result<Option<EntryId>> {
         let segment = &mut self.segments[index];
-        let (len_before, bytes_before) = (segment.summary.len, segment.summary.bytes);
+        let len_before = segment.summary.len;
+        let bytes_before = segment.summary.bytes;
         let last_removed = remove(segment)?;
         self.len -= u64::from(len_before - segment.summary.len);
         self.bytes -= u64::from(bytes_before - segment.summary.bytes);
@@ -338,13 +342,17 @@ impl Entries {
     /// most twice the size leaves O(log n) small blocks, and copies an entry O(log n) times.
     fn tidy(&mut self, index: usize) {
         let summary = &self.segments[index].summary;
-        let (mut start, mut len, mut bytes) = (index, summary.len, summary.bytes);
+        let mut start = index;
+        let mut len = summary.len;
+        let mut bytes = summary.bytes;
         let is_mostly_removed = summary.removed_bytes > summary.bytes;
         while let Some(before) = start.checked_sub(1).map(|it| &self.segments[it].summary)
             && before.bytes <= 2 * bytes
             && Segment::fits_a_block(len + before.len, bytes + before.bytes)
         {
-            (start, len, bytes) = (start - 1, len + before.len, bytes + before.bytes);
+            start -= 1;
+            len += before.len;
+            bytes += before.bytes;
         }
         if start < index || is_mostly_removed {
             let parts: Vec<Segment> = self.segments.drain(start..=index).collect();

@@ -33,7 +33,7 @@ pub struct Consumer {
 
 /// A group's policy, and what carrying it out has to remember.
 #[derive(Clone, Debug, Default)]
-pub struct Duties {
+pub struct PolicyState {
     pub policy: Option<Arc<Policy>>,
     pub dead_letters: u64,
     /// No consumer will have been idle for too long before this.
@@ -51,7 +51,7 @@ pub struct Progress {
 pub struct Group {
     pub(super) progress: Progress,
     pub(super) pending: PendingList,
-    pub(super) duties: Duties,
+    pub(super) policy_state: PolicyState,
     consumers: Slab<Consumer>,
     by_name: BTreeMap<CompactString, ConsumerSlot>,
     name_bytes: usize,
@@ -64,7 +64,7 @@ pub struct Group {
 pub struct GroupChanges {
     pub name: CompactString,
     pub progress: Progress,
-    pub duties: Duties,
+    pub policy_state: PolicyState,
     pub consumers: Vec<(u32, Option<Chunk<Consumer>>)>,
     pub pending: Vec<(u32, Option<Chunk<Pending>>)>,
 }
@@ -73,14 +73,14 @@ impl Group {
     /// Indexes a group loaded from disk.
     pub fn restored(
         progress: Progress,
-        duties: Duties,
+        policy_state: PolicyState,
         consumers: Slab<Consumer>,
         pending: Slab<Pending>,
     ) -> Self {
         let named = || consumers.iter_from(0).map(|(slot, it)| (it.name.clone(), slot));
         Self {
             progress,
-            duties,
+            policy_state,
             pending: PendingList::from_slab(pending),
             by_name: named().collect(),
             name_bytes: named().map(|(name, _)| name.len()).sum(),
@@ -98,11 +98,15 @@ impl Group {
     }
 
     pub fn policy(&self) -> Option<&Policy> {
-        self.duties.policy.as_deref()
+        self.policy_state.policy.as_deref()
+    }
+
+    pub fn policy_state(&self) -> &PolicyState {
+        &self.policy_state
     }
 
     pub fn dead_letters(&self) -> u64 {
-        self.duties.dead_letters
+        self.policy_state.dead_letters
     }
 
     /// How many more entries the policy lets the cursor pass, whatever becomes of them.
@@ -117,7 +121,7 @@ impl Group {
 
     pub fn next_due_ms(&self) -> Option<u64> {
         let due_ms = self.pending.first_due().map(|(due_ms, _)| due_ms);
-        due_ms.into_iter().chain(self.duties.consumer_review_ms).min()
+        due_ms.into_iter().chain(self.policy_state.consumer_review_ms).min()
     }
 
     pub fn consumer_count(&self) -> u64 {
@@ -151,8 +155,8 @@ impl Group {
         self.name_bytes += name.len();
         let timeout_ms = self.policy().and_then(|policy| policy.consumer_timeout_ms);
         let review_ms = timeout_ms.map(|ms| now_ms.saturating_add(ms));
-        self.duties.consumer_review_ms =
-            review_ms.into_iter().chain(self.duties.consumer_review_ms).min();
+        self.policy_state.consumer_review_ms =
+            review_ms.into_iter().chain(self.policy_state.consumer_review_ms).min();
         slot
     }
 
@@ -188,14 +192,15 @@ impl Group {
         policy: Option<Arc<Policy>>,
         now_ms: u64,
     ) -> Option<Arc<Policy>> {
-        self.duties.consumer_review_ms =
+        self.policy_state.consumer_review_ms =
             policy.as_ref().and_then(|it| it.consumer_timeout_ms).map(|_| now_ms);
-        std::mem::replace(&mut self.duties.policy, policy)
+        std::mem::replace(&mut self.policy_state.policy, policy)
     }
 
     /// Removes the consumers that hold nothing and have been idle for too long, if that is due.
     pub(super) fn review_consumers(&mut self, now_ms: u64) {
-        let is_due = self.duties.consumer_review_ms.is_some_and(|review_ms| review_ms <= now_ms);
+        let is_due =
+            self.policy_state.consumer_review_ms.is_some_and(|review_ms| review_ms <= now_ms);
         let Some(timeout_ms) =
             self.policy().and_then(|it| it.consumer_timeout_ms).filter(|_| is_due)
         else {
@@ -216,7 +221,7 @@ impl Group {
             next_ms = Some(next_ms.map_or(end_ms, |ms| ms.min(end_ms)));
         }
         // A review looks at every consumer, so those whose times are close share one.
-        self.duties.consumer_review_ms = next_ms.map(|ms| ms.max(now_ms + timeout_ms / 16));
+        self.policy_state.consumer_review_ms = next_ms.map(|ms| ms.max(now_ms + timeout_ms / 16));
     }
 
     pub fn mark_active(&mut self, slot: ConsumerSlot, now_ms: u64) {
@@ -305,7 +310,7 @@ impl Groups {
                 let changes = GroupChanges {
                     name: name.clone(),
                     progress: group.progress,
-                    duties: group.duties.clone(),
+                    policy_state: group.policy_state.clone(),
                     consumers: group.consumers.take_dirty(),
                     pending: group.pending.take_dirty(),
                 };

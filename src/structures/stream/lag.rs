@@ -5,16 +5,35 @@
 
 use std::io;
 
-use super::{Entries, EntryId, Marks, Progress};
+use super::{Entries, EntryId, Progress};
+
+/// What a stream remembers of entries that it may no longer have.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Marks {
+    pub last_id: EntryId,
+    pub max_deleted_id: EntryId,
+    /// The highest ID that a trim removed.
+    pub trimmed_through: EntryId,
+    /// Never less than the stream's length.
+    pub entries_added: u64,
+}
+
+impl Marks {
+    /// No group can have read more than was added.
+    pub(super) fn clamp(&self, progress: Progress) -> Progress {
+        let entries_read = progress.entries_read.map(|it| it.min(self.entries_added));
+        Progress { entries_read, ..progress }
+    }
+}
 
 /// What the counts are worked out from.
 #[derive(Clone, Copy)]
-pub(super) struct Tally<'a> {
+pub(super) struct Counts<'a> {
     pub marks: &'a Marks,
     pub entries: &'a Entries,
 }
 
-impl Tally<'_> {
+impl Counts<'_> {
     /// A group's progress once it has been given `id`.
     pub fn advance(self, from: Progress, id: EntryId) -> Progress {
         let is_next_ever_added =
@@ -49,7 +68,8 @@ impl Tally<'_> {
 
     /// How many entries were ever added up to `id`. It can be told only at the stream's ends.
     fn added_through(self, id: EntryId) -> Option<u64> {
-        let (added, deleted) = (self.marks.entries_added, self.marks.max_deleted_id);
+        let added = self.marks.entries_added;
+        let deleted = self.marks.max_deleted_id;
         if added == 0 || (self.entries.is_empty() && id <= self.marks.last_id) {
             return Some(added);
         }

@@ -14,6 +14,7 @@ mod entries;
 mod group;
 mod id;
 mod lag;
+mod paging;
 mod pending;
 mod policy;
 mod receipts;
@@ -27,15 +28,15 @@ mod tests;
 use std::io;
 use std::sync::{Arc, LazyLock};
 
-use either::Either;
-
 pub use block::{BLOCK_ENTRIES, Block, Directory, Loader, Pinned, Stored};
 pub use delayed::{Delayed, DelayedChange};
 pub use delivery::{Claim, Claimed, DELIVERIES_MAX, Delivered, Dispatcher, Recount};
 pub use entries::{Entries, SegmentChange, Selection};
-pub use group::{Consumer, Duties, Group, GroupChanges, Groups, Progress};
+pub use group::{Consumer, Group, GroupChanges, Groups, PolicyState, Progress};
 pub use id::{EntryId, IdChoice};
-use lag::Tally;
+use lag::Counts;
+pub use lag::Marks;
+pub use paging::{Allowance, Direction, ENTRY_OVERHEAD};
 pub use pending::{ConsumerSlot, Notes, Pending, Stage};
 pub use policy::{Backoff, Lane, Order, Policy};
 pub use receipts::{Receipt, ReceiptTerms, Receipts};
@@ -45,66 +46,6 @@ pub use retry::{DeadLetter, Failure, Nack};
 pub use segment::{Mask, Summary};
 
 use super::slab::Chunk;
-
-/// At least what a reply spends on an entry besides its payload.
-pub const ENTRY_OVERHEAD: u32 = 80;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Direction {
-    Forward,
-    Backward,
-}
-
-impl Direction {
-    pub fn apply<I: DoubleEndedIterator>(self, items: I) -> impl Iterator<Item = I::Item> {
-        match self {
-            Self::Forward => Either::Left(items),
-            Self::Backward => Either::Right(items.rev()),
-        }
-    }
-}
-
-/// How much more a read may take. The entry that crosses the byte limit is still taken, so that a
-/// large one cannot block its stream.
-#[derive(Clone, Copy, Debug)]
-pub struct Allowance {
-    pub entries: u64,
-    pub bytes: u64,
-}
-
-impl Allowance {
-    pub fn is_spent(self) -> bool {
-        self.entries == 0 || self.bytes == 0
-    }
-
-    pub fn min(self, other: Self) -> Self {
-        Self { entries: self.entries.min(other.entries), bytes: self.bytes.min(other.bytes) }
-    }
-
-    pub fn spend(&mut self, weight: u32) {
-        self.entries = self.entries.saturating_sub(1);
-        self.bytes = self.bytes.saturating_sub(weight.into());
-    }
-}
-
-/// What a stream remembers of entries that it may no longer have.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Marks {
-    pub last_id: EntryId,
-    pub max_deleted_id: EntryId,
-    /// The highest ID that a trim removed.
-    pub trimmed_through: EntryId,
-    /// Never less than the stream's length.
-    pub entries_added: u64,
-}
-
-impl Marks {
-    /// No group can have read more than was added.
-    fn clamp(&self, progress: Progress) -> Progress {
-        let entries_read = progress.entries_read.map(|it| it.min(self.entries_added));
-        Progress { entries_read, ..progress }
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
@@ -227,18 +168,20 @@ impl Stream {
     }
 
     pub fn dispatcher(&mut self, group: &str, now_ms: u64) -> Option<Dispatcher<'_>> {
-        let (marks, entries) = (&self.marks, &self.entries);
+        let marks = &self.marks;
+        let entries = &self.entries;
         Some(Dispatcher {
             group: self.groups.get_mut(group)?,
-            tally: Tally { marks, entries },
+            counts: Counts { marks, entries },
             now_ms,
         })
     }
 
     /// How many entries the group has yet to be given.
     pub fn lag(&self, group: &Group) -> io::Result<u64> {
-        let (marks, entries) = (&self.marks, &self.entries);
-        Tally { marks, entries }.lag(group.progress)
+        let marks = &self.marks;
+        let entries = &self.entries;
+        Counts { marks, entries }.lag(group.progress)
     }
 
     pub fn take_dirty(&mut self) -> StreamChanges {

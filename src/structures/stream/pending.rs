@@ -58,7 +58,7 @@ pub struct Pending {
     pub lane: Option<Lane>,
     pub notes: Option<Arc<Notes>>,
     /// Orders items that have the same time. The list assigns it.
-    pub turn: u64,
+    pub sequence: u64,
     /// Counts towards the owner's bytes in flight.
     pub weight: u32,
     /// A claiming read found the entry gone, so later ones need not look again.
@@ -84,7 +84,7 @@ impl Pending {
             due_ms: None,
             lane: None,
             notes: None,
-            turn: 0,
+            sequence: 0,
             weight,
             is_deleted: false,
         }
@@ -107,7 +107,7 @@ impl Pending {
         self.owner().is_none() || self.idle_ms(now_ms) >= min_idle_ms
     }
 
-    /// Whether a consumer may take it or give it up, out of turn.
+    /// Whether a consumer may take it or give it up.
     pub(super) fn is_in_play(&self) -> bool {
         matches!(self.stage, Stage::Delivered(_) | Stage::Nacked | Stage::Ready)
     }
@@ -120,8 +120,8 @@ impl Pending {
     /// Nacked items come first, in the order of their nacks.
     fn time_key(&self) -> Option<(u64, u64)> {
         match self.stage {
-            Stage::Delivered(_) if !self.is_deleted => Some((self.delivered_ms + 1, self.turn)),
-            Stage::Nacked if !self.is_deleted => Some((0, self.turn)),
+            Stage::Delivered(_) if !self.is_deleted => Some((self.delivered_ms + 1, self.sequence)),
+            Stage::Nacked if !self.is_deleted => Some((0, self.sequence)),
             _ => None,
         }
     }
@@ -172,7 +172,7 @@ pub struct PendingList {
     held_back: u64,
     given_up: u64,
     note_bytes: usize,
-    next_turn: u64,
+    next_sequence: u64,
 }
 
 impl PendingList {
@@ -241,7 +241,7 @@ impl PendingList {
 
     /// Adds an item, or replaces the one with its ID, which must have the same lane.
     pub(super) fn put(&mut self, mut item: Pending) {
-        item.turn = self.next_turn;
+        item.sequence = self.next_sequence;
         let slot = self.items.insert(item);
         if let Some(replaced) = self.by_id.insert(self.items[slot].id, slot) {
             self.release(replaced);
@@ -300,7 +300,7 @@ impl PendingList {
 
     fn index(&mut self, slot: u32) {
         let item = &self.items[slot];
-        self.next_turn = self.next_turn.max(item.turn + 1);
+        self.next_sequence = self.next_sequence.max(item.sequence + 1);
         self.by_time.extend(item.time_key().map(|key| (key, slot)));
         self.by_due.extend(item.due_key());
         self.by_lane.extend(item.lane_key());

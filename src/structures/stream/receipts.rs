@@ -3,7 +3,7 @@
 //! **Layout.** Receipts live in a slab, which is what a checkpoint saves. Two indexes are rebuilt on
 //! loading: all receipts by age, and each producer's by token and by age.
 //!
-//! **Invariants.** Turns rise with time, so the oldest receipt is always the next to expire. A
+//! **Invariants.** Sequence numbers rise with time, so the oldest receipt is always the next to expire. A
 //! receipt outlives its entry: a repeat of one that was trimmed is still a repeat.
 //!
 //! **Costs.** O(log n) for an append, and about 200 bytes for a receipt.
@@ -26,7 +26,7 @@ pub struct Receipt {
     pub entry: EntryId,
     pub time_ms: u64,
     /// How many receipts the stream had given before this one.
-    pub turn: u64,
+    pub sequence: u64,
 }
 
 /// The part that is saved with the stream's header.
@@ -55,17 +55,17 @@ struct Producer {
 pub struct Receipts {
     terms: ReceiptTerms,
     items: Slab<Receipt>,
-    by_turn: BTreeMap<u64, u32>,
+    by_sequence: BTreeMap<u64, u32>,
     producers: BTreeMap<CompactString, Producer>,
     name_bytes: usize,
 }
 
 impl Receipts {
     pub fn restored(terms: ReceiptTerms, items: Slab<Receipt>) -> Self {
-        let by_turn: BTreeMap<_, _> =
-            items.iter_from(0).map(|(slot, it)| (it.turn, slot)).collect();
+        let by_sequence: BTreeMap<_, _> =
+            items.iter_from(0).map(|(slot, it)| (it.sequence, slot)).collect();
         let mut receipts = Self { terms, items, ..Self::default() };
-        by_turn.into_values().for_each(|slot| receipts.index(slot));
+        by_sequence.into_values().for_each(|slot| receipts.index(slot));
         receipts
     }
 
@@ -91,16 +91,26 @@ impl Receipts {
         (receipt.time_ms + self.terms.keep_ms > now_ms).then_some(receipt.entry)
     }
 
+    /// Oldest first.
+    pub fn iter_from(&self, sequence: u64) -> impl Iterator<Item = &Receipt> {
+        self.by_sequence.range(sequence..).map(|(_, &slot)| &self.items[slot])
+    }
+
     pub fn count_repeat(&mut self) {
         self.terms.repeats += 1;
     }
 
     /// The token must be one that `find` does not know after `expire`.
     pub fn give(&mut self, producer: &str, token: u128, entry: EntryId, time_ms: u64) {
-        let turn = self.terms.given;
+        let sequence = self.terms.given;
         self.terms.given += 1;
-        let slot =
-            self.items.insert(Receipt { producer: producer.into(), token, entry, time_ms, turn });
+        let slot = self.items.insert(Receipt {
+            producer: producer.into(),
+            token,
+            entry,
+            time_ms,
+            sequence,
+        });
         self.index(slot);
         let own = &self.producers[producer].by_age;
         if own.len() as u64 > self.terms.keep_count {
@@ -109,12 +119,12 @@ impl Receipts {
     }
 
     pub fn next_expiry_ms(&self) -> Option<u64> {
-        Some(self.items[*self.by_turn.first_key_value()?.1].time_ms + self.terms.keep_ms)
+        Some(self.items[*self.by_sequence.first_key_value()?.1].time_ms + self.terms.keep_ms)
     }
 
     pub fn expire(&mut self, now_ms: u64) {
         while self.next_expiry_ms().is_some_and(|expiry_ms| expiry_ms <= now_ms)
-            && let Some((_, &slot)) = self.by_turn.first_key_value()
+            && let Some((_, &slot)) = self.by_sequence.first_key_value()
         {
             self.forget(slot);
         }
@@ -137,14 +147,14 @@ impl Receipts {
         let producer = self.producers.entry(receipt.producer.clone()).or_default();
         producer.by_token.insert(receipt.token, slot);
         producer.by_age.push_back(slot);
-        self.by_turn.insert(receipt.turn, slot);
+        self.by_sequence.insert(receipt.sequence, slot);
         self.name_bytes += receipt.producer.len();
     }
 
     /// The receipt must be its producer's oldest.
     fn forget(&mut self, slot: u32) {
         let receipt = self.items.remove(slot);
-        self.by_turn.remove(&receipt.turn);
+        self.by_sequence.remove(&receipt.sequence);
         self.name_bytes -= receipt.producer.len();
         let producer = self.producers.get_mut(&receipt.producer).expect("a receipt is indexed");
         producer.by_token.remove(&receipt.token);

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use super::entries::Judge;
+use super::entries::TrimFilter;
 use super::{EntryId, Group, Groups, Stream};
 
 /// What removing an entry does about the groups that have it pending or have yet to read it.
@@ -39,7 +39,7 @@ pub enum Deletion {
 impl Stream {
     pub fn delete(&mut self, id: EntryId, references: References) -> io::Result<Deletion> {
         let groups = &mut self.groups;
-        if !(GroupJudge { groups, references }).allows_removal(id) {
+        if !(GroupFilter { groups, references }).allows_removal(id) {
             return Ok(Deletion::Referenced);
         }
         if !self.entries.remove(id)? {
@@ -56,25 +56,26 @@ impl Stream {
             Threshold::MaxLength(len) => (EntryId::MAX, len_before.saturating_sub(len)),
             Threshold::MinId(id) => (id.previous().unwrap_or(EntryId::MIN), len_before),
         };
-        let (groups, references) = (&mut self.groups, trim.references);
+        let groups = &mut self.groups;
+        let references = trim.references;
         if references == References::Respect {
             let cursors = groups.iter().map(|group| group.progress.last_delivered);
             through = cursors.fold(through, EntryId::min);
         }
-        let judge = &mut GroupJudge { groups, references };
-        if let Some(last) = self.entries.trim(through, excess.min(trim.limit), judge)? {
+        let filter = &mut GroupFilter { groups, references };
+        if let Some(last) = self.entries.trim(through, excess.min(trim.limit), filter)? {
             self.marks.trimmed_through = self.marks.trimmed_through.max(last);
         }
         Ok(len_before - self.entries.len())
     }
 }
 
-struct GroupJudge<'a> {
+struct GroupFilter<'a> {
     groups: &'a mut Groups,
     references: References,
 }
 
-impl Judge for GroupJudge<'_> {
+impl TrimFilter for GroupFilter<'_> {
     fn cares_about(&self, ids: RangeInclusive<EntryId>) -> bool {
         let has_pending = |group: &Group| group.pending.range(ids.clone()).next().is_some();
         self.references != References::Keep && self.groups.iter().any(has_pending)

@@ -48,7 +48,8 @@ impl Stream {
         let Some(retention) = self.retention().filter(|it| it.refuse_when_full) else {
             return Ok(true);
         };
-        let (entries, delayed) = (&self.entries, self.delayed());
+        let entries = &self.entries;
+        let delayed = self.delayed();
         let total =
             (entries.len() + delayed.len() + length, entries.bytes() + delayed.bytes() + bytes);
         Ok(match retention.excess(total.0, total.1) {

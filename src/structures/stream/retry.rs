@@ -9,7 +9,7 @@ use super::pending::{ConsumerSlot, Notes, Pending, Stage};
 use super::{Allowance, DELIVERIES_MAX, Dispatcher, EntryId, Loader, Pinned, Policy, Recount};
 
 /// How long a dead letter waits when its stream cannot take it.
-const BURIAL_RETRY_MS: u64 = 5000;
+const DEAD_LETTER_RETRY_MS: u64 = 5000;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Failure {
@@ -46,7 +46,7 @@ impl Dispatcher<'_> {
         let mut item = match self.group.pending.get(id) {
             Some(item) if item.is_in_play() => item.clone(),
             None if nack.force
-                && let Some(entry) = self.tally.entries.find(id)? =>
+                && let Some(entry) = self.counts.entries.find(id)? =>
             {
                 Pending::new(id, entry.weight())
             }
@@ -56,15 +56,15 @@ impl Dispatcher<'_> {
             Arc::make_mut(item.notes.get_or_insert_default()).reason = nack.reason.into();
         }
         let policy = self.group.policy();
-        let can_be_buried = policy.is_some_and(|policy| policy.dead_letter_key.is_some());
+        let has_dead_letter_key = policy.is_some_and(|policy| policy.dead_letter_key.is_some());
         let recount = match nack.failure {
             Failure::Excused => Recount::Add(-1),
-            Failure::Fatal if !can_be_buried => Recount::Set(DELIVERIES_MAX),
+            Failure::Fatal if !has_dead_letter_key => Recount::Set(DELIVERIES_MAX),
             Failure::Counted | Failure::Fatal => Recount::Keep,
         };
         item.deliveries = nack.deliveries.map_or(recount, Recount::Set).apply(item.deliveries);
         match (nack.failure, nack.delay_ms) {
-            (Failure::Fatal, _) if can_be_buried => self.doom(item),
+            (Failure::Fatal, _) if has_dead_letter_key => self.doom(item),
             (Failure::Fatal, _) => self.group.pending.put(item.unowned(Stage::Nacked, None)),
             (_, None) if policy.is_none() => {
                 self.group.pending.put(item.unowned(Stage::Nacked, None))
@@ -129,32 +129,34 @@ impl Dispatcher<'_> {
     /// Ends the stages whose time has come, while the allowance lasts.
     pub fn run_due(
         &mut self,
-        can_bury: bool,
+        can_dead_letter: bool,
         allowance: &mut Allowance,
     ) -> io::Result<Vec<DeadLetter>> {
-        let (mut letters, mut loader) = (Vec::new(), Loader::default());
+        let mut letters = Vec::new();
+        let mut loader = Loader::default();
         while !allowance.is_spent()
             && let Some((_, id)) = self.group.pending.first_due().filter(|due| due.0 <= self.now_ms)
             && let Some(item) = self.group.pending.get(id).cloned()
         {
             allowance.spend(0);
-            let has_graveyard = self.group.policy().is_some_and(|it| it.dead_letter_key.is_some());
+            let has_dead_letter_key =
+                self.group.policy().is_some_and(|it| it.dead_letter_key.is_some());
             match item.stage {
                 Stage::Delivered(owner) => {
                     self.group.note_lapse(owner);
                     self.retry(item, None);
                 }
-                Stage::Doomed if can_bury => {
+                Stage::Doomed if can_dead_letter => {
                     let entry = self.entry_of(&item)?;
                     self.group.pending.remove(id);
                     if let Some(entry) = entry {
                         allowance.spend(entry.weight());
-                        self.group.duties.dead_letters += 1;
+                        self.group.policy_state.dead_letters += 1;
                         letters.push(DeadLetter { item, payload: loader.load(entry)? });
                     }
                 }
-                Stage::Doomed if has_graveyard => {
-                    let due_ms = Some(self.now_ms + BURIAL_RETRY_MS);
+                Stage::Doomed if has_dead_letter_key => {
+                    let due_ms = Some(self.now_ms + DEAD_LETTER_RETRY_MS);
                     self.group.pending.put(Pending { due_ms, ..item });
                 }
                 _ => self.group.pending.put(item.unowned(Stage::Ready, None)),
@@ -199,7 +201,7 @@ impl Dispatcher<'_> {
         is_exhausted
     }
 
-    /// The move needs another key, so it is left to the chores that end this same log record.
+    /// The move needs another key, so it is left to the timers that end this same log record.
     fn doom(&mut self, item: Pending) {
         self.group.pending.put(item.unowned(Stage::Doomed, Some(self.now_ms)));
     }

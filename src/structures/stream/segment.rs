@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::block::{BLOCK_BYTES, BLOCK_ENTRIES, Block, Directory, Draft, Pinned, Place};
+use super::block::{BLOCK_BYTES, BLOCK_ENTRIES, Block, Directory, Draft, Parts, Pinned, Place};
 use super::{Direction, ENTRY_OVERHEAD, EntryId};
 
 /// One bit for each entry of a block.
@@ -147,7 +147,8 @@ impl Segment {
     ) -> io::Result<Option<EntryId>> {
         let directory = self.directory()?;
         let summary = &mut self.summary;
-        let (len_before, mut last_removed) = (summary.len, None);
+        let len_before = summary.len;
+        let mut last_removed = None;
         for position in directory.positions(&(summary.first.max(*ids.start())..=*ids.end())) {
             if u64::from(len_before - summary.len) == limit {
                 break;
@@ -166,12 +167,13 @@ impl Segment {
         let mut kept = span.filter(|&position| summary.has(position));
         if let Some(first) = kept.next() {
             let last = kept.next_back().unwrap_or(first);
-            (summary.first, summary.last) = (directory.ids()[first], directory.ids()[last]);
+            summary.first = directory.ids()[first];
+            summary.last = directory.ids()[last];
         }
         Ok(last_removed)
     }
 
-    pub(super) fn copy_into(&self, draft: &mut Draft) -> io::Result<()> {
+    fn copy_into(&self, draft: &mut Draft) -> io::Result<()> {
         let payload = match &self.body {
             Body::Open(open) => Bytes::copy_from_slice(&open.payload),
             Body::Sealed(block) => block.payload()?,
@@ -189,6 +191,16 @@ impl Segment {
             Body::Open(draft) => Ok(draft.directory.clone()),
             Body::Sealed(block) => block.directory(),
         }
+    }
+}
+
+impl Parts for Vec<Segment> {
+    fn copy(&self) -> io::Result<Draft> {
+        let mut draft = Draft::default();
+        for segment in self {
+            segment.copy_into(&mut draft)?;
+        }
+        Ok(draft)
     }
 }
 

@@ -74,7 +74,8 @@ fn keep_newest(len: u64) -> Trim {
 }
 
 fn pin_all(stream: &Stream) -> Vec<Pinned> {
-    let (ids, mut allowance) = (EntryId::MIN..=EntryId::MAX, EVERYTHING);
+    let ids = EntryId::MIN..=EntryId::MAX;
+    let mut allowance = EVERYTHING;
     let selection = stream.entries().select(ids, Direction::Forward, &mut allowance);
     selection.unwrap().entries
 }
@@ -83,12 +84,14 @@ fn pin_all(stream: &Stream) -> Vec<Pinned> {
 fn entries_match_an_ordered_map() {
     for seed in 0..8 {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let (mut stream, mut saved) = (Stream::default(), Saved::default());
+        let mut stream = Stream::default();
+        let mut saved = Saved::default();
         let mut model = BTreeMap::<EntryId, Bytes>::new();
         for _ in 0..400 {
             let newest = stream.marks().last_id.ms;
             let mut any_id = || EntryId::new(random.random_range(0..=newest + 1), 0);
-            let (low, high) = (any_id(), any_id());
+            let low = any_id();
+            let high = any_id();
             match random.random_range(0..10) {
                 0..4 => {
                     let longest = [2, 300, 40_000][random.random_range(0..3)];
@@ -143,7 +146,8 @@ fn check_against(stream: &Stream, model: &BTreeMap<EntryId, Bytes>, low: EntryId
 
 #[test]
 fn a_slow_stream_keeps_few_blocks() {
-    let (mut stream, mut saved) = (Stream::default(), Saved::default());
+    let mut stream = Stream::default();
+    let mut saved = Saved::default();
     for ms in 1..=2000 {
         stream.append(EntryId::new(ms, 0), &[0; 100]);
         saved.checkpoint(&mut stream);
@@ -153,7 +157,8 @@ fn a_slow_stream_keeps_few_blocks() {
 
 #[test]
 fn a_mostly_trimmed_block_is_rewritten() {
-    let (mut stream, mut saved) = (Stream::default(), Saved::default());
+    let mut stream = Stream::default();
+    let mut saved = Saved::default();
     (1..=500).for_each(|ms| stream.append(EntryId::new(ms, 0), &[0; 100]));
     saved.checkpoint(&mut stream);
     stream.trim(keep_newest(3)).unwrap();
@@ -164,7 +169,8 @@ fn a_mostly_trimmed_block_is_rewritten() {
 
 #[test]
 fn pinned_entries_outlive_a_trim() {
-    let (mut stream, mut saved) = (Stream::default(), Saved::default());
+    let mut stream = Stream::default();
+    let mut saved = Saved::default();
     stream.append(EntryId::new(1, 0), b"saved");
     saved.checkpoint(&mut stream);
     stream.append(EntryId::new(2, 0), b"open");

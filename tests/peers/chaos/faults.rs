@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::Stage;
-use crate::support::{Cut, Nodes, soon, until};
+use crate::support::{Cut, Nodes, fourfold, soon, until};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -31,23 +31,26 @@ pub enum Fault {
 }
 
 /// The wall clock is ahead by the seconds in a file beside the node's directory.
-pub fn with_movable_clock(command: &mut Command, directory: &Path) {
+pub fn with_movable_clock(directory: &Path) -> Command {
     let file = directory.with_extension("clock");
     if !file.exists() {
         std::fs::write(&file, "+0").unwrap();
     }
     let library = std::env::var("LIBFAKETIME")
         .expect("LIBFAKETIME must name that library; .ci/run installs it");
+    let mut command = fourfold();
     command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", file);
     command.envs([
         ("FAKETIME_NO_CACHE", "1"),
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
         ("NO_FAKE_STAT", "1"),
     ]);
+    command
 }
 
 async fn progress(stage: &Stage, writes: u64) {
-    let (goal, mut progress) = (*stage.progress.borrow() + writes, stage.progress.subscribe());
+    let goal = *stage.progress.borrow() + writes;
+    let mut progress = stage.progress.subscribe();
     soon("progress", progress.wait_for(|&count| count >= goal)).await.unwrap();
 }
 
@@ -103,10 +106,8 @@ impl Fault {
             }
             Self::Skew => {
                 // Less than the request window, which a longer jump would empty.
-                let (file, draft) = (
-                    nodes.directory(victim).with_extension("clock"),
-                    nodes.directory(victim).with_extension("draft"),
-                );
+                let file = nodes.directory(victim).with_extension("clock");
+                let draft = nodes.directory(victim).with_extension("draft");
                 std::fs::write(&draft, format!("{:+}", random.random_range(-120..120))).unwrap();
                 std::fs::rename(draft, file).unwrap();
             }

@@ -42,7 +42,8 @@ fn list(value: &Value) -> Vec<Value> {
 }
 
 async fn range(client: &Client, key: &str) -> Vec<Value> {
-    let (mut entries, mut start) = (Vec::new(), json!("-"));
+    let mut entries = Vec::new();
+    let mut start = json!("-");
     while !start.is_null() {
         let page = client.call("Stream/Range", json!({"key": key, "start": start})).await;
         entries.extend(list(&page["entries"]));
@@ -75,7 +76,8 @@ impl Ledger {
     async fn produce(&self, stage: &Stage, order: u64) {
         let mut random = random(200 + order);
         for step in (0..).take_while(|_| !stage.is_over.get()) {
-            let (name, order) = (format!("{order}/{step}"), format!("{order}/{}", step / RUN));
+            let name = format!("{order}/{step}");
+            let order = format!("{order}/{}", step / RUN);
             let fields = json!([{"name": "name", "text": name}, {"name": "order", "text": order}]);
             let reply = stage.call(&mut random, "Stream/Add", json!({"key": "orders", "entries": [{"fields": fields}], "request_id": format!("add {name}")})).await;
             assert!(self.appended.borrow_mut().insert(text(&reply["ids"][0]), name).is_none());
@@ -84,7 +86,8 @@ impl Ledger {
     }
 
     async fn consume(&self, stage: &Stage, consumer: u64) {
-        let (mut random, consumer) = (random(300 + consumer), consumer.to_string());
+        let mut random = random(300 + consumer);
+        let consumer = consumer.to_string();
         loop {
             let acknowledged_before = self.acknowledged.borrow().len();
             let fetch = json!({"streams": [{"key": "orders"}], "group": "g", "consumer": consumer, "limit": 50, "block": "0.1s"});
@@ -93,7 +96,8 @@ impl Ledger {
             );
             let mut handled = Vec::new();
             for entry in &entries {
-                let (id, name) = (text(&entry["id"]), text(&entry["fields"][0]["text"]));
+                let id = text(&entry["id"]);
+                let name = text(&entry["fields"][0]["text"]);
                 self.overtaken
                     .borrow_mut()
                     .extend(predecessor(&name).filter(|it| !self.handled.borrow().contains(it)));

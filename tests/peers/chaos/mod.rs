@@ -87,7 +87,8 @@ impl Stage {
 
     /// Every family, and enough bytes that a node which is away needs a snapshot.
     async fn churn(&self) {
-        let (mut random, mut commands) = (random(900), workload::Workload::new(5));
+        let mut random = random(900);
+        let mut commands = workload::Workload::new(5);
         for number in (0..).take_while(|_| !self.is_over.get()) {
             let unbounded = ["s1", "s2", "s3", "dead", "timed"];
             let tidy = (number % 200 == 0).then(|| json!({"key_delete": {"keys": unbounded}}));
@@ -99,7 +100,8 @@ impl Stage {
 
 /// A hash of all that a node holds as of its last record, with that record's index.
 async fn digest(nodes: &Nodes, id: u64) -> (String, u64) {
-    let (backup, restored) = (quick_directory(), quick_directory());
+    let backup = quick_directory();
+    let restored = quick_directory();
     let address = nodes.running[&id].address("grpc").to_string();
     assert_eq!(run(fourfold().args(["backup", "--addr", &address]).arg(backup.path()), "").err, "");
     assert_eq!(
@@ -131,10 +133,11 @@ async fn under_faults_histories_are_linearizable_and_the_ledger_balances() {
         &(1..=setting("CHAOS_NODES", 3)).collect_vec(),
         &["--max-memory=16MiB", "--request-window-size=64MiB"],
     );
-    nodes.prepare = Box::new(faults::with_movable_clock);
+    nodes.program = Box::new(faults::with_movable_clock);
     nodes.start_founders().await;
-    let (stage, history, ledger) =
-        (Stage::new(&nodes), History::new(), Ledger::open(&nodes.at(1)).await);
+    let stage = Stage::new(&nodes);
+    let history = History::new();
+    let ledger = Ledger::open(&nodes.at(1)).await;
 
     let faults = async {
         let mut random = random(0);
@@ -166,8 +169,8 @@ async fn under_faults_histories_are_linearizable_and_the_ledger_balances() {
 async fn the_checker_finds_fault_with_local_reads() {
     let nodes = Nodes::three(&[]).await;
     let (leader, followers) = nodes.settle().await;
-    let (history, behind) =
-        (History::new(), nodes.at(followers[0]).with_header("fourfold-read", "local"));
+    let history = History::new();
+    let behind = nodes.at(followers[0]).with_header("fourfold-read", "local");
     nodes.isolate(followers[0]);
     for (client, is_write) in [(nodes.at(leader), true), (nodes.at(leader), false), (behind, false)]
     {

@@ -99,7 +99,9 @@ impl Disk {
     }
 
     fn write_out(&self, inode: usize, path: &Path, is_kept: &mut impl FnMut() -> bool) {
-        let (inode, mut contents, mut names) = (&self.inodes[inode], Vec::new(), BTreeMap::new());
+        let inode = &self.inodes[inode];
+        let mut contents = Vec::new();
+        let mut names = BTreeMap::new();
         for (at, change) in inode.changes.iter().enumerate() {
             let mut is_kept = || at < inode.synced || is_kept();
             match change {

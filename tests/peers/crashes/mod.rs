@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::Command;
 
 use fourfold::api::*;
-use fourfold::node::{Caller, OpenNode, Settings};
+use fourfold::node::{Caller, Node, Settings};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::process::Signal;
@@ -58,8 +58,9 @@ fn transaction(writer: usize, number: u64) -> String {
 
 /// How many transactions of each writer the directory holds, if all families agree on that.
 async fn stored(directory: &Path) -> anyhow::Result<Vec<u64>> {
-    let node = OpenNode::open(Settings::new(directory.into(), Some(16 << 20)))?;
-    let (caller, mut counts) = (Caller::new(node.node().clone(), 1 << 30), Vec::new());
+    let node = Node::open(Settings::new(directory.into(), Some(16 << 20)))?;
+    let caller = Caller::new(node.clone(), 1 << 30);
+    let mut counts = Vec::new();
     for writer in 0..WRITERS {
         let key = |family: char| format!("{family}{writer}");
         let count = caller
@@ -96,9 +97,10 @@ async fn stored(directory: &Path) -> anyhow::Result<Vec<u64>> {
 
 /// Creation, writes through checkpoints, a kill, a recovery and a clean shutdown.
 async fn record(flags: &[&str], writes: u64) -> Vec<Event> {
-    let (work, mut events) = (TempDir::new().unwrap(), Vec::new());
-    let (root, output) =
-        (work.path().canonicalize().unwrap().join("disk"), work.path().join("trace"));
+    let work = TempDir::new().unwrap();
+    let mut events = Vec::new();
+    let root = work.path().canonicalize().unwrap().join("disk");
+    let output = work.path().join("trace");
     std::fs::create_dir(&root).unwrap();
     for (life, signal) in (0..).zip([Signal::KILL, Signal::TERM]) {
         let server = under_strace(
@@ -107,12 +109,14 @@ async fn record(flags: &[&str], writes: u64) -> Vec<Event> {
             flags,
         )
         .unwrap();
-        let (client, address) = (server.client().await, server.address("resp"));
+        let client = server.client().await;
+        let address = server.address("resp");
         let write = async |writer: usize| {
             let mut resp = Resp::connect(address);
             for number in life * writes + 1..=(life + 1) * writes {
                 resp = tokio::task::spawn_blocking(move || {
-                    (resp.pipeline(&transaction(writer, number)), resp).1
+                    resp.pipeline(&transaction(writer, number));
+                    resp
                 })
                 .await
                 .unwrap();
@@ -131,8 +135,10 @@ async fn record(flags: &[&str], writes: u64) -> Vec<Event> {
 
 /// Returns how many crash points there were, or the first that lost something.
 async fn crash_everywhere(events: &[Event], seed: u64) -> Result<u64, String> {
-    let (mut disk, mut random, mut acknowledged, mut points) =
-        (Disk::new(), ChaCha8Rng::seed_from_u64(seed), [0; WRITERS], 0);
+    let mut disk = Disk::new();
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let mut acknowledged = [0; WRITERS];
+    let mut points = 0;
     for event in events {
         if let Event::Send(bytes) = event {
             let Some((_, ack)) = str::from_utf8(bytes).ok().and_then(|it| it.rsplit_once("ack:"))
@@ -144,7 +150,8 @@ async fn crash_everywhere(events: &[Event], seed: u64) -> Result<u64, String> {
             acknowledged[writer] = numbers.next().unwrap();
         }
         if disk.apply(event) {
-            let (left, chance) = (quick_directory(), [0.0, 0.5, 0.95][random.random_range(0..3)]);
+            let left = quick_directory();
+            let chance = [0.0, 0.5, 0.95][random.random_range(0..3)];
             disk.cut_power(left.path(), chance, &mut random);
             let point = format!("after {:.200} with seed {seed}", format!("{event:?}"));
             let found = stored(&left.path().join("data"))
@@ -182,10 +189,12 @@ async fn a_failed_sync_or_a_full_disk_stops_the_server_and_loses_nothing() {
         ("fsync:error=EIO:when=30", "Input/output"),
         ("pwrite64:error=ENOSPC:when=20+", "No space"),
     ] {
-        let (directory, inject) = (TempDir::new().unwrap(), format!("inject={fault}"));
+        let directory = TempDir::new().unwrap();
+        let inject = format!("inject={fault}");
         let server =
             under_strace(directory.path(), &["-e", &inject, "-o", "/dev/null"], &[]).unwrap();
-        let (client, mut acknowledged) = (server.client().await, 0);
+        let client = server.client().await;
+        let mut acknowledged = 0;
         let set = |offset: u64| {
             client
                 .try_call("Bitmap/SetBit", json!({"key": "bits", "offset": offset, "value": true}))

@@ -59,10 +59,12 @@ fn number(argument: &str) -> u64 {
 }
 
 pub fn events(trace: &str, root: &Path) -> Vec<Event> {
-    let (mut events, mut unfinished) = (Vec::new(), HashMap::new());
+    let mut events = Vec::new();
+    let mut unfinished = HashMap::new();
     for line in trace.lines() {
         let (thread, call) = line.split_once(' ').unwrap();
-        let (thread, call) = (thread.parse().unwrap(), call.trim_start());
+        let thread = thread.parse().unwrap();
+        let call = call.trim_start();
         if let Some((_, rest)) = call.split_once(" resumed>") {
             events.extend(ended(
                 thread,

@@ -21,14 +21,18 @@ fn shown(command: &Command) -> String {
 
 #[tokio::test]
 async fn random_commands_get_the_replies_that_redis_gives() {
-    let (redis, mut server) = (Redis::start(), Standalone::start(&["--fsync", "1s"]));
+    let redis = Redis::start();
+    let mut server = Standalone::start(&["--fsync", "1s"]);
     let first_seed = setting("DIFFERENTIAL_SEED", 0);
     let episodes = setting("DIFFERENTIAL_COMMANDS", 120_000).div_ceil(EPISODE_COMMANDS);
-    let (mut faults, mut successes) = (Vec::new(), 0);
+    let mut faults = Vec::new();
+    let mut successes = 0;
     for seed in first_seed..first_seed + episodes {
-        let (mut script, mut history) = (Script::new(seed), Vec::new());
+        let mut script = Script::new(seed);
+        let mut history = Vec::new();
         let hello = format!("HELLO {}", 2 + seed % 2);
-        let (mut theirs, mut ours) = (redis.resp(), server.resp());
+        let mut theirs = redis.resp();
+        let mut ours = server.resp();
         for resp in [&mut theirs, &mut ours] {
             resp.pipeline(&format!("{hello}\nFLUSHALL"));
         }
@@ -47,7 +51,8 @@ async fn random_commands_get_the_replies_that_redis_gives() {
                 resp.send_all(commands.iter().map(|command| &command.words));
             }
             for command in commands {
-                let (expected, found) = (theirs.read(), ours.read());
+                let expected = theirs.read();
+                let found = ours.read();
                 history.push(shown(&command));
                 successes += u64::from(!matches!(expected, Frame::Line('-', _)));
                 if !compare::agree(&command, expected.clone(), found.clone()) {
@@ -85,8 +90,10 @@ fn every_data_command_is_in_the_scripts() {
 
 #[test]
 fn every_command_has_the_arity_and_keys_that_redis_gives_it() {
-    let (redis, server) = (Redis::start(), Standalone::start(&[]));
-    let (mut theirs, mut ours) = (redis.resp(), server.resp());
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
+    let mut theirs = redis.resp();
+    let mut ours = server.resp();
     for family in ["bitmap", "hyperloglog", "geo", "stream"] {
         let names = theirs.ask(&format!("COMMAND LIST FILTERBY ACLCAT {family}"));
         for name in names.as_array().unwrap().iter().map(|name| name.as_str().unwrap()) {
@@ -100,7 +107,8 @@ fn every_command_has_the_arity_and_keys_that_redis_gives_it() {
     }
     for spec in COMMANDS {
         let ask = format!("COMMAND INFO {}", spec.parent());
-        let (expected, found) = (theirs.ask(&ask), ours.ask(&ask));
+        let expected = theirs.ask(&ask);
+        let found = ours.ask(&ask);
         for field in [0, 1, 3, 4, 5] {
             assert_eq!(found[0][field], expected[0][field], "{} {field}", spec.name);
         }
@@ -112,7 +120,8 @@ fn every_command_has_the_arity_and_keys_that_redis_gives_it() {
 fn rare_sequences_get_the_replies_that_redis_gives() {
     let script = "XADD s 1 a b\nXADD s 3 a b\nXGROUP CREATE s g 2 ENTRIESREAD 2\nXREADGROUP GROUP g c STREAMS s >
         XCLAIM s g c 0 3 LASTID 9\nXSETID s 10\nXNACK s g FATAL IDS 1 3\nXNACK s g SILENT IDS 1 3";
-    let (redis, server) = (Redis::start(), Standalone::start(&[]));
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
     let [theirs, ours] = [redis.resp(), server.resp()].map(|mut resp| {
         resp.pipeline(script);
         let claimed = resp.ask("XREADGROUP GROUP g c CLAIM 0 STREAMS s >");

@@ -242,10 +242,8 @@ impl Script {
     fn fill(&mut self, token: &'static str) -> Vec<Vec<u8>> {
         let word = match token {
             "<bytes>" => {
-                let (len, filler) = (
-                    *[0, 1, 2, 9, 40].choose(&mut self.random).unwrap(),
-                    self.random.random_range(0..3),
-                );
+                let len = *[0, 1, 2, 9, 40].choose(&mut self.random).unwrap();
+                let filler = self.random.random_range(0..3);
                 return vec![(0..len).map(|_| [0, 0xff, self.random.random()][filler]).collect()];
             }
             "<place>" => {

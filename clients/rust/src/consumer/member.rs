@@ -121,7 +121,8 @@ impl Member {
     }
 
     async fn pending(&self) -> Result<Vec<String>> {
-        let (mut ids, mut start) = (Vec::new(), String::new());
+        let mut ids = Vec::new();
+        let mut start = String::new();
         loop {
             let request = ListPendingRequest {
                 key: self.key.clone(),

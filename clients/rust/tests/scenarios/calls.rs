@@ -71,7 +71,8 @@ fn a_write_whose_reply_is_lost_is_stored_once() {
     scenario(async {
         let server = Server::start();
         let proxy = Proxy::to(&server).await;
-        let (client, direct) = (proxy.builder().build().unwrap(), server.client());
+        let client = proxy.builder().build().unwrap();
+        let direct = server.client();
         add(&client, "orders", 0..1).await;
         proxy.mute();
         let (ids, ()) = tokio::join!(add(&client, "orders", 1..2), async {

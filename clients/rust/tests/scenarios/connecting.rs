@@ -22,8 +22,9 @@ fn dead_address() -> (TcpSocket, String) {
 #[test]
 fn every_part_passes_over_a_node_with_no_majority_and_a_dead_one() {
     scenario(async {
-        let (server, minority, (_socket, dead)) =
-            (Server::start(), Minority::start().await, dead_address());
+        let server = Server::start();
+        let minority = Minority::start().await;
+        let (_socket, dead) = dead_address();
         let builder = Client::builder([&minority.address, &dead, &server.address]);
         let fresh = |local| builder.clone().local_reads(local).build().unwrap();
 
@@ -37,7 +38,9 @@ fn every_part_passes_over_a_node_with_no_majority_and_a_dead_one() {
         let mut reader = Reader::open(&fresh(true), [("orders", "0")]).await.unwrap();
         assert_eq!(next_entry(&mut reader).await.id, id);
 
-        let (key, group, start) = ("orders".into(), "workers".into(), "0".into());
+        let key = "orders".into();
+        let group = "workers".into();
+        let start = "0".into();
         let request = CreateGroupRequest { key, group, start, ..Default::default() };
         server.client().stream().create_group(request).await.unwrap();
         let handled = CancellationToken::new();
@@ -55,7 +58,8 @@ fn every_part_passes_over_a_node_with_no_majority_and_a_dead_one() {
 #[test]
 fn a_client_stays_with_an_address_until_it_fails() {
     scenario(async {
-        let (mut first, second) = (Server::start(), Server::start());
+        let mut first = Server::start();
+        let second = Server::start();
         let client = Client::builder([&first.address, &second.address]).build().unwrap();
         add(&client, "orders", 0..1).await;
         add(&client, "orders", 1..2).await;
@@ -68,7 +72,8 @@ fn a_client_stays_with_an_address_until_it_fails() {
 #[test]
 fn retries_end_with_the_budget() {
     scenario(async {
-        let ((_socket, dead), budget) = (dead_address(), Duration::from_millis(200));
+        let (_socket, dead) = dead_address();
+        let budget = Duration::from_millis(200);
         let client = Client::builder([dead]).retry_budget(budget).build().unwrap();
         let start = Instant::now();
         let error = client.admin().status(StatusRequest {}).await.unwrap_err();

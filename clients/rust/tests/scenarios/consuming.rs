@@ -30,9 +30,11 @@ struct Running {
 
 impl Running {
     fn start(consumer: Consumer, permits: usize, work: fn(&Entry) -> Result<(), Failure>) -> Self {
-        let (started, permits) =
-            (Arc::new(Mutex::new(Vec::new())), Arc::new(Semaphore::new(permits)));
-        let (log, gate, shutdown) = (started.clone(), permits.clone(), CancellationToken::new());
+        let started = Arc::new(Mutex::new(Vec::new()));
+        let permits = Arc::new(Semaphore::new(permits));
+        let log = started.clone();
+        let gate = permits.clone();
+        let shutdown = CancellationToken::new();
         let task =
             tokio::spawn(consumer.run_until(shutdown.clone().cancelled_owned(), move |entry| {
                 log.lock().unwrap().push((number(&entry), entry.deliveries));
@@ -177,7 +179,8 @@ fn an_entry_that_is_resent_while_it_runs_does_not_start_again() {
     scenario(async {
         let server = Server::start();
         let proxy = Proxy::to(&server).await;
-        let (client, direct) = (proxy.builder().build().unwrap(), server.client());
+        let client = proxy.builder().build().unwrap();
+        let direct = server.client();
         add(&direct, "orders", 0..1).await;
         let consumer = consumer(&client, "c1", GroupPolicy::default()).concurrency(4);
         let running = Running::start(consumer, 0, |_| Ok(()));

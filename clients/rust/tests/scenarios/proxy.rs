@@ -26,7 +26,8 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let proxy =
             Self { address: listener.local_addr().unwrap().to_string(), links: Arc::default() };
-        let (links, target) = (proxy.links.clone(), server.address.clone());
+        let links = proxy.links.clone();
+        let target = server.address.clone();
         tokio::spawn(async move {
             loop {
                 let client = listener.accept().await.unwrap().0;

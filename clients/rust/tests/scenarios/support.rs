@@ -38,7 +38,8 @@ pub async fn add(client: &Client, key: &str, numbers: Range<usize>) -> Vec<Strin
 }
 
 pub async fn stored(client: &Client, key: &str) -> Vec<Entry> {
-    let (mut entries, mut start) = (Vec::new(), String::new());
+    let mut entries = Vec::new();
+    let mut start = String::new();
     loop {
         let request = RangeRequest { key: key.into(), start, ..Default::default() };
         let page = client.stream().range(request).await.unwrap();

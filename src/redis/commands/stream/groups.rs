@@ -16,7 +16,9 @@ fn entries_read(words: &mut Words) -> Result<Option<u64>> {
 }
 
 pub fn create(words: &mut Words) -> Result<Plan> {
-    let (key, group, start) = (words.name()?, words.name()?, id_or(words, &["$"])?);
+    let key = words.name()?;
+    let group = words.name()?;
+    let start = id_or(words, &["$"])?;
     if words.len() > 3 {
         return Err(Fault::arity("XGROUP CREATE"));
     }
@@ -33,7 +35,8 @@ pub fn create(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn setid(words: &mut Words) -> Result<Plan> {
-    let (key, group) = (words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
     let start = match words.try_choice(&[("-", EntryId::MIN), ("+", EntryId::MAX)]) {
         Some(end) => end.into(),
         None => id_or(words, &["$"])?,
@@ -44,18 +47,23 @@ pub fn setid(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn destroy(words: &mut Words) -> Result<Plan> {
-    let (key, group) = (words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
     xgroup(plan(DeleteGroupRequest { key, group, ..Default::default() }, |it| it.deleted))
 }
 
 pub fn createconsumer(words: &mut Words) -> Result<Plan> {
-    let (key, group, consumer) = (words.name()?, words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
+    let consumer = words.name()?;
     let request = CreateConsumerRequest { key, group, consumer, ..Default::default() };
     xgroup(plan(request, |it| it.created))
 }
 
 pub fn delconsumer(words: &mut Words) -> Result<Plan> {
-    let (key, group, consumer) = (words.name()?, words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
+    let consumer = words.name()?;
     let request = DeleteConsumerRequest { key, group, consumer, ..Default::default() };
     xgroup(plan(request, |it| it.pending))
 }

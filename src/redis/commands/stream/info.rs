@@ -28,7 +28,8 @@ fn consumer_detail(detail: ConsumerDetail) -> Value {
 fn group_detail(detail: GroupDetail) -> Value {
     let group = detail.group.unwrap_or_default();
     let pending = |it: PendingEntry| {
-        let (owner, time) = (it.consumer.unwrap_or_default(), time_ms(it.delivery_time, 0));
+        let owner = it.consumer.unwrap_or_default();
+        let time = time_ms(it.delivery_time, 0);
         Value::array([it.id.into(), owner.into(), time, it.deliveries.into()])
     };
     Value::map([
@@ -73,7 +74,8 @@ fn stream_info(info: InfoResponse, is_full: bool) -> Value {
 }
 
 pub fn stream(words: &mut Words) -> Result<Plan> {
-    let (key, full) = (words.name()?, words.has("FULL"));
+    let key = words.name()?;
+    let full = words.has("FULL");
     let limit = if full && words.has("COUNT") { words.integer()?.try_into().ok() } else { None };
     plan(InfoRequest { key, full, limit }, move |it| stream_info(it, full))
 }
@@ -103,7 +105,8 @@ pub fn consumers(words: &mut Words) -> Result<Plan> {
             ("inactive", span_ms(consumer.inactive)),
         ])
     };
-    let (key, group) = (words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
     plan(ListConsumersRequest { key, group, ..Default::default() }, move |it| {
         unless_cut(it.next_name.is_some(), Value::array(it.consumers.into_iter().map(describe)))
     })

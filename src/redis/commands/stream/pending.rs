@@ -9,19 +9,23 @@ use crate::redis::fault::Result;
 use crate::redis::words::Words;
 
 pub fn xack(words: &mut Words) -> Result<Plan> {
-    let (key, group, ids) = (words.name()?, words.name()?, words.all(id)?);
+    let key = words.name()?;
+    let group = words.name()?;
+    let ids = words.all(id)?;
     plan(AckRequest { key, group, ids, ..Default::default() }, |it| it.acknowledged)
 }
 
 pub fn xackdel(words: &mut Words) -> Result<Plan> {
-    let (key, group) = (words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
     let (references, ids) = references_and_ids(words)?;
     let request = AckDeleteRequest { key, group, ids, references, ..Default::default() };
     plan(request, |it| deletion_codes(it.results()))
 }
 
 pub fn xnack(words: &mut Words) -> Result<Plan> {
-    let (key, group) = (words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
     let modes =
         [("SILENT", NackMode::Silent), ("FAIL", NackMode::Fail), ("FATAL", NackMode::Fatal)];
     let mode = words.choice(&modes)?.into();
@@ -47,7 +51,9 @@ fn claimed(entries: Vec<Entry>, ids_only: bool) -> Value {
 }
 
 pub fn xclaim(words: &mut Words) -> Result<Plan> {
-    let (key, group, consumer) = (words.name()?, words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
+    let consumer = words.name()?;
     let min_idle = words.clamped_ms()?;
     let mut request = ClaimRequest { key, group, consumer, min_idle, ..Default::default() };
     while words.peek().is_some_and(is_id) {
@@ -75,8 +81,11 @@ pub fn xclaim(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn xautoclaim(words: &mut Words) -> Result<Plan> {
-    let (key, group, consumer) = (words.name()?, words.name()?, words.name()?);
-    let (min_idle, start) = (words.clamped_ms()?, bound(words)?);
+    let key = words.name()?;
+    let group = words.name()?;
+    let consumer = words.name()?;
+    let min_idle = words.clamped_ms()?;
+    let start = bound(words)?;
     let mut request =
         AutoClaimRequest { key, group, consumer, min_idle, start, ..Default::default() };
     words.options(|option, words| {
@@ -106,13 +115,17 @@ fn summary(summary: PendingSummaryResponse) -> Value {
 }
 
 pub fn xpending(words: &mut Words) -> Result<Plan> {
-    let (key, group) = (words.name()?, words.name()?);
+    let key = words.name()?;
+    let group = words.name()?;
     if words.is_empty() {
         return plan(PendingSummaryRequest { key, group }, summary);
     }
     let min_idle = if words.has("IDLE") { words.clamped_ms()? } else { None };
-    let (start, end, count) = (bound(words)?, bound(words)?, words.clamped()?);
-    let (consumer, limit) = (words.optional(Words::name)?, count.max(1));
+    let start = bound(words)?;
+    let end = bound(words)?;
+    let count = words.clamped()?;
+    let consumer = words.optional(Words::name)?;
+    let limit = count.max(1);
     plan(ListPendingRequest { key, group, start, end, limit, consumer, min_idle }, move |it| {
         let is_cut = !it.next_id.is_empty() && is_short(&it.entries, limit);
         let describe = |it: PendingEntry| {

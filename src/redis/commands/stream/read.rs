@@ -12,7 +12,9 @@ pub fn xlen(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn xrange(words: &mut Words, reverse: bool) -> Result<Plan> {
-    let (key, first, second) = (words.name()?, bound(words)?, bound(words)?);
+    let key = words.name()?;
+    let first = bound(words)?;
+    let second = bound(words)?;
     let (start, end) = if reverse { (second, first) } else { (first, second) };
     let mut count = None;
     while words.has("COUNT") {
@@ -79,7 +81,8 @@ fn claimed_value(entry: Entry) -> Value {
 }
 
 pub fn xreadgroup(words: &mut Words) -> Result<Plan> {
-    let (mut request, mut has_group) = (FetchGroupRequest::default(), false);
+    let mut request = FetchGroupRequest::default();
+    let mut has_group = false;
     words.options(|option, words| {
         match option {
             "GROUP" => (request.group, request.consumer) = (words.name()?, words.name()?),

@@ -41,7 +41,8 @@ impl Trim {
         if self.limit.is_some() && !self.is_approximate {
             return Err(Fault::syntax("LIMIT needs MAXLEN or MINID with ~"));
         }
-        let (limit, references) = (self.limit.unwrap_or(0), self.references.unwrap_or_default());
+        let limit = self.limit.unwrap_or(0);
+        let references = self.references.unwrap_or_default();
         let rule = |it| TrimRule { threshold: Some(it), limit, references: references.into() };
         Ok(self.threshold.map(rule))
     }
@@ -69,7 +70,8 @@ fn new_entry(words: &mut Words) -> Result<NewEntry> {
     }
     let mut fields = Fields::default();
     while !words.is_empty() {
-        let (name, value) = (words::text(words.bytes()?)?, FieldValue::of(words.bytes()?));
+        let name = words::text(words.bytes()?)?;
+        let value = FieldValue::of(words.bytes()?);
         fields.push(Field { name, value });
     }
     Ok(NewEntry { id: id.into(), fields })
@@ -88,12 +90,14 @@ pub fn xadd(words: &mut Words) -> Result<Plan> {
         }
         Ok(true)
     })?;
-    (request.trim, request.entries) = (trim.rule()?, vec![new_entry(words)?]);
+    request.trim = trim.rule()?;
+    request.entries = vec![new_entry(words)?];
     Ok(plan(request, |mut it| it.ids.pop())?.on_error(|error| Fault::of_xadd(error).into()))
 }
 
 pub fn xtrim(words: &mut Words) -> Result<Plan> {
-    let (key, mut trim) = (words.name()?, Trim::default());
+    let key = words.name()?;
+    let mut trim = Trim::default();
     words.options(|option, words| trim.take(option, words))?;
     words.end()?;
     let trim = Some(trim.rule()?.ok_or_else(|| Fault::syntax("give MAXLEN or MINID"))?);
@@ -101,18 +105,21 @@ pub fn xtrim(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn xdel(words: &mut Words) -> Result<Plan> {
-    let (key, ids) = (words.name()?, words.all(id)?);
+    let key = words.name()?;
+    let ids = words.all(id)?;
     plan(StreamServiceDeleteRequest { key, ids, ..Default::default() }, |it| it.deleted)
 }
 
 pub fn xdelex(words: &mut Words) -> Result<Plan> {
-    let (key, (references, ids)) = (words.name()?, references_and_ids(words)?);
+    let key = words.name()?;
+    let (references, ids) = references_and_ids(words)?;
     let request = StreamServiceDeleteRequest { key, ids, references, ..Default::default() };
     plan(request, |it| deletion_codes(it.results()))
 }
 
 pub fn xsetid(words: &mut Words) -> Result<Plan> {
-    let (key, last_id) = (words.name()?, id(words)?);
+    let key = words.name()?;
+    let last_id = id(words)?;
     let mut request = SetLastIdRequest { key, last_id, ..Default::default() };
     words.options(|option, words| {
         match option {

@@ -11,7 +11,10 @@ fn expected(operands: &[Vec<u8>]) -> [Vec<u8>; 8] {
     for at in 0..len {
         let byte = |operand: &Vec<u8>| if at < operand.len() { operand[at] } else { 0 };
         let first = byte(&operands[0]);
-        let (mut all, mut odd, mut others, mut repeated) = (first, first, 0, 0);
+        let mut all = first;
+        let mut odd = first;
+        let mut others = 0;
+        let mut repeated = 0;
         for operand in &operands[1..] {
             let byte = byte(operand);
             all &= byte;

@@ -61,7 +61,8 @@ fn a_clone_does_not_see_later_writes() {
     let rng = &mut seeded(0);
     let (mut bitmap, mut model) = <(Bitmap, Model)>::default();
     for step in 0..100 {
-        let (clone, before) = (bitmap.clone(), model.clone());
+        let clone = bitmap.clone();
+        let before = model.clone();
         edit(rng, &mut bitmap, &mut model);
         assert!(clone.read_bytes(EVERYTHING) == before.0, "step {step}");
     }

@@ -56,8 +56,10 @@ fn every_type_and_overflow_mode_matches_the_model() {
             let slot = Slot::new(signed, bits as usize, at);
             let old = slot.get(&model);
             let any = rng.random::<i64>() >> rng.random_range(0..64);
-            let (min, max) = (slot.min as i64, slot.max as i64);
-            let (to_min, to_max) = (min.wrapping_sub(old), max.wrapping_sub(old));
+            let min = slot.min as i64;
+            let max = slot.max as i64;
+            let to_min = min.wrapping_sub(old);
+            let to_max = max.wrapping_sub(old);
             let edges = [any, 0, min, max, to_min, to_max, i64::MAX];
             let value = edges.choose(rng).unwrap();
             let value = value.wrapping_add(rng.random_range(-1..=1));

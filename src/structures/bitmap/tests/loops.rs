@@ -49,11 +49,14 @@ fn folds_through_every_gate() {
 #[test]
 fn tallies_carry_over_between_calls() {
     let [a, b, c] = &blocks(1);
-    let (mut once, mut twice) = ([0; PAGE_BYTES], [0; PAGE_BYTES]);
+    let mut once = [0; PAGE_BYTES];
+    let mut twice = [0; PAGE_BYTES];
     kernels::tally(&mut once, &mut twice, &[a, b]);
     kernels::tally(&mut once, &mut twice, &[c]);
     for at in 0..PAGE_BYTES {
-        let (a, b, c) = (a[at], b[at], c[at]);
+        let a = a[at];
+        let b = b[at];
+        let c = c[at];
         assert_eq!(once[at], a | b | c);
         assert_eq!(twice[at], (a & b) | (a & c) | (b & c));
     }

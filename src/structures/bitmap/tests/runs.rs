@@ -20,7 +20,8 @@ fn range() -> impl Strategy<Value = Range<u64>> {
 }
 
 fn filled(fills: &[(Range<u64>, bool)]) -> (Bitmap, Vec<bool>) {
-    let (mut bitmap, mut model) = (Bitmap::default(), Vec::new());
+    let mut bitmap = Bitmap::default();
+    let mut model = Vec::new();
     for (bits, value) in fills {
         model.resize(model.len().max(bits.end.next_multiple_of(8) as usize), false);
         let part = &mut model[bits.start as usize..bits.end as usize];
@@ -44,7 +45,8 @@ proptest! {
     #[test]
     fn runs_and_last_bits_are_those_of_the_model(fills in vec((range(), any::<bool>()), 0..24), bits in range()) {
         let (bitmap, model) = filled(&fills);
-        let (mut longest, mut current) = (0..0, 0..0);
+        let mut longest = 0..0;
+        let mut current = 0..0;
         for offset in bits.clone() {
             current = if !bit(&model, offset) { 0..0 } else if current.is_empty() { offset..offset + 1 } else { current.start..offset + 1 };
             if current.end - current.start > longest.end - longest.start {
@@ -79,7 +81,8 @@ proptest! {
         limit in prop::sample::select(&[1, 70, usize::MAX][..]),
     ) {
         let (bitmaps, models): (Vec<_>, Vec<_>) = keys.iter().map(|fills| filled(fills)).unzip();
-        let (operands, operation) = (Vec::from_iter(&bitmaps), Operation::AtLeast(least));
+        let operands = Vec::from_iter(&bitmaps);
+        let operation = Operation::AtLeast(least);
         let expected: Vec<u64> = (0..197_000).filter(|&at| models.iter().filter(|it| bit(it, at)).count() >= least).collect();
         prop_assert_eq!(combine_count(operation, &operands), expected.len() as u64);
         let stored = combine(operation, &operands);

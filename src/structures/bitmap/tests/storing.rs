@@ -16,7 +16,8 @@ fn dirty_pages_restore_to_an_equal_bitmap() {
         let mut store = BTreeMap::new();
         for checkpoint in 0..12 {
             let context = format!("seed {seed}, checkpoint {checkpoint}");
-            let (dirty, at_cut) = (bitmap.take_dirty(), model.0.clone());
+            let dirty = bitmap.take_dirty();
+            let at_cut = model.0.clone();
             // Writes go on while a checkpoint is being saved.
             for _ in 0..rng.random_range(1..5) {
                 edit(rng, &mut bitmap, &mut model);

@@ -33,8 +33,8 @@ fn members(set: &GeoSet) -> impl Iterator<Item = (&str, Point)> {
 /// A ring that is seen whole from the origin, so it cannot cross itself.
 fn star(random: &mut impl Rng, radii: std::ops::Range<f64>) -> Vec<(f64, f64)> {
     let corner = |step: u8| {
-        let (angle, radius) =
-            (f64::from(step * 3).to_radians() * 10.0, random.random_range(radii.clone()));
+        let angle = f64::from(step * 3).to_radians() * 10.0;
+        let radius = random.random_range(radii.clone());
         (radius * angle.cos(), radius * angle.sin())
     };
     (0..12).map(corner).collect()
@@ -53,7 +53,8 @@ fn crosses_oddly(ring: &[(f64, f64)], (x, y): (f64, f64)) -> bool {
 fn a_polygon_with_a_hole_holds_what_counting_crossings_says() {
     for seed in 0..60 {
         let (mut random, center, set) = scene(seed);
-        let (outer, hole) = (star(&mut random, 2.5..4.9), star(&mut random, 0.5..2.0));
+        let outer = star(&mut random, 2.5..4.9);
+        let hole = star(&mut random, 0.5..2.0);
         let placed = |ring: &[(f64, f64)]| {
             Vec::from_iter(ring.iter().map(|it| at(center.0 + it.0, center.1 + it.1)))
         };
@@ -84,7 +85,8 @@ fn a_polygon_with_a_hole_holds_what_counting_crossings_says() {
 fn pages_on_the_ellipsoid_are_those_of_measuring_everything() {
     for seed in 0..24 {
         let (mut random, center, set) = scene(seed);
-        let (center, radius_m) = (at(center.0, center.1), random.random_range(1e5..7e5));
+        let center = at(center.0, center.1);
+        let radius_m = random.random_range(1e5..7e5);
         let mut expected: Vec<_> = members(&set)
             .map(|(name, it)| (center.geodesic_m(it), name))
             .filter(|it| it.0 <= radius_m)
@@ -118,12 +120,11 @@ fn pages_on_the_ellipsoid_are_those_of_measuring_everything() {
 fn the_fences_around_a_point_are_those_that_hold_it() {
     for seed in 0..12 {
         let (mut random, _, set) = scene(seed);
-        let (mut fences, mut circles) = (Fences::default(), std::collections::BTreeMap::new());
+        let mut fences = Fences::default();
+        let mut circles = std::collections::BTreeMap::new();
         for (_, center) in members(&set).take(150) {
-            let (name, radius_m) = (
-                random.random_range(0..60).to_string(),
-                10_f64.powf(random.random_range(3.0..7.5)),
-            );
+            let name = random.random_range(0..60).to_string();
+            let radius_m = 10_f64.powf(random.random_range(3.0..7.5));
             let area = Area::Circle { center, radius_m };
             let fence = Fence {
                 name: name.as_str().into(),

@@ -38,7 +38,8 @@ fn the_upper_limits_survive_a_round_trip() {
 
 #[test]
 fn scores_that_are_not_hashes_decode_as_in_redis() {
-    let (west, south) = (-179.99999731779099, -85.05112751263943);
+    let west = -179.99999731779099;
+    let south = -85.05112751263943;
     for (score, position) in [
         (-0.5, at(west, south)),
         (1.5, at(west, -85.05112497791825)),

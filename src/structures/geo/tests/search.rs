@@ -44,7 +44,8 @@ fn random_point(rng: &mut ChaCha8Rng, spot: Point, spread: f64) -> Point {
     let mut longitude = spot.longitude + rng.random_range(-spread..spread);
     let mut latitude = spot.latitude + rng.random_range(-spread..spread);
     if rng.random_bool(0.2) {
-        (longitude, latitude) = (longitude - 180f64.copysign(longitude), -latitude);
+        longitude = longitude - 180f64.copysign(longitude);
+        latitude = -latitude;
     }
     if longitude.abs() > 180.0 && rng.random_bool(0.8) {
         longitude -= 360f64.copysign(longitude);
@@ -75,7 +76,8 @@ fn assert_pages_match_brute_force(set: &GeoSet, search: Search, rng: &mut ChaCha
     if search.order != Order::Any && !all.is_empty() {
         let last = rng.random_range(0..all.len());
         let after = Some((all[last].distance_m, all[last].member.name()));
-        let (search, rest) = (Search { after, ..search }, &all[last + 1..]);
+        let search = Search { after, ..search };
+        let rest = &all[last + 1..];
         let page = &rest[..search.limit.min(rest.len())];
         assert_eq!(set.search(&search), page, "{search:?}");
     }
@@ -179,7 +181,8 @@ fn numbers_that_make_no_sense_do_not_panic() {
     let hashes = (0..100).map(|degrees| at(f64::from(degrees), 0.0).score());
     let set = set_of(hashes.chain(odd));
     for (a, b) in odd.into_iter().flat_map(|a| odd.map(|b| (a, b))) {
-        let (width_m, height_m) = (a, b);
+        let width_m = a;
+        let height_m = b;
         let circle = Shape::Circle { radius_m: a };
         for shape in [Shape::Everywhere, circle, Shape::Box { width_m, height_m }] {
             for order in ORDERS {

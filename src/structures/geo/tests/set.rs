@@ -44,11 +44,13 @@ fn assert_same(set: &GeoSet, model: &BTreeMap<String, f64>, rng: &mut ChaCha8Rng
     assert!(set.by_rank(0..usize::MAX).map(pair).eq(sorted.clone()));
 
     for _ in 0..10 {
-        let (start, end) = (rng.random_range(0..700), rng.random_range(0..700));
+        let start = rng.random_range(0..700);
+        let end = rng.random_range(0..700);
         let expected = sorted.iter().copied().take(end).skip(start);
         assert!(set.by_rank(start..end).rev().map(pair).eq(expected.rev()));
 
-        let (score, name) = (random_score(rng), random_name(rng));
+        let score = random_score(rng);
+        let name = random_name(rng);
         assert_eq!(set.score(&name), model.get(&name).copied());
         assert_eq!(
             set.partition_point(|member| pair(member) < (score, &name)),
@@ -60,11 +62,14 @@ fn assert_same(set: &GeoSet, model: &BTreeMap<String, f64>, rng: &mut ChaCha8Rng
 #[test]
 fn matches_a_sorted_list_through_growth_shrinkage_and_reloads() {
     let rng = &mut ChaCha8Rng::seed_from_u64(1);
-    let (mut set, mut disk, mut model) = (GeoSet::default(), Disk::new(), BTreeMap::new());
+    let mut set = GeoSet::default();
+    let mut disk = Disk::new();
+    let mut model = BTreeMap::new();
     for round in 0..80 {
         let insert_share = [0.9, 0.5, 0.0, 0.0][round / 5 % 4];
         for _ in 0..500 {
-            let (name, score) = (random_name(rng), random_score(rng));
+            let name = random_name(rng);
+            let score = random_score(rng);
             if rng.random_bool(insert_share) {
                 assert_eq!(set.insert(&name, score), model.insert(name, score));
             } else {

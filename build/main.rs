@@ -1,0 +1,50 @@
+//! Compiles the protos with protox, so that building needs no `protoc`.
+
+mod tables;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost::Message;
+use protox::Compiler;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let mut compiler = Compiler::new(["proto"])?;
+    compiler.include_source_info(true).include_imports(true);
+
+    // Reflection serves the public API alone, comments included.
+    compiler.open_files(protos_in("proto/fourfold/v1")?)?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("api.binpb"), compiler.encode_file_descriptor_set())?;
+    fs::write(out.join("tables.rs"), tables::generate(&compiler.file_descriptor_set())?)?;
+
+    compiler.open_files(protos_in("proto/fourfold/internal/v1")?)?;
+    let mut format = compiler.file_descriptor_set();
+    format.file.iter_mut().for_each(|file| file.source_code_info = None);
+    fs::write(out.join("format.binpb"), format.encode_to_vec())?;
+
+    let mut config = tonic_prost_build::Config::new();
+    config.enable_type_names();
+    config.btree_map([".fourfold.internal"]);
+    config.bytes([".fourfold.internal.v1.PeerRecord", ".fourfold.internal.v1.SubmitRequest"]);
+    tonic_prost_build::configure()
+        .codec_path("crate::api::Codec")
+        .extern_path(".fourfold.v1.Entry", "crate::api::Entry")
+        .extern_path(".fourfold.v1.NewEntry", "crate::api::NewEntry")
+        .extern_path(
+            ".fourfold.v1.HyperLogLogServiceAddRequest",
+            "crate::api::HyperLogLogServiceAddRequest",
+        )
+        .extern_path(".fourfold.v1.Field", "crate::api::Field")
+        .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
+    Ok(())
+}
+
+fn protos_in(directory: &str) -> std::io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(directory)?.map(|entry| Ok(entry?.path()));
+    let mut paths = entries.collect::<std::io::Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}

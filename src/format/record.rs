@@ -1,0 +1,155 @@
+//! Reading and making log records.
+//!
+//! A record means the same to every release that can read it. So a decision that a release, a flag
+//! or a library could make differently is made once, by the node that builds the record, and is
+//! written into it.
+
+use std::io;
+
+use prost::Message;
+
+use super::{ClusterState, Origin, Record, ReplyId, SharedSettings, Version};
+
+/// The most work that timers do before a record's proposals, and again after them. It is part of
+/// what a record means.
+pub const TIMER_ENTRIES: u64 = 8192;
+pub const TIMER_BYTES: u64 = 4 << 20;
+
+/// The replies that a record drops from the request window. Each part that is set applies.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WindowCut<'a> {
+    pub older_than_ms: Option<u64>,
+    pub through: Option<&'a ReplyId>,
+    /// The oldest go until the rest take no more than this, compressed.
+    pub over_bytes: Option<u64>,
+}
+
+impl Record {
+    /// A record of Raft's own, which every version reads.
+    pub fn of_raft() -> Self {
+        Self { version: Version::FIRST.number(), ..Self::default() }
+    }
+
+    /// Decodes a record, unless any part of it would be dropped or misread.
+    pub fn read(bytes: &[u8]) -> io::Result<Self> {
+        let record = Self::decode(bytes)?;
+        let Some(version) = Version::new(record.version) else {
+            return Err(io::Error::other(format!(
+                "a log record has version {}, and this server reads up to {}: a newer server wrote it",
+                record.version,
+                Version::CURRENT
+            )));
+        };
+        match version.find_unknown_in_record(bytes) {
+            None => Ok(record),
+            Some(unknown) => Err(io::Error::other(format!(
+                "a log record of version {version} has {unknown}, which that version lacks"
+            ))),
+        }
+    }
+
+    /// An empty record. `own` is what this node's flags ask for, and `excess` finds the last reply
+    /// that must go for the request window to fit a size.
+    pub fn start(
+        version: Version,
+        state: Option<SharedSettings>,
+        own: SharedSettings,
+        excess: impl FnOnce(u64) -> Option<ReplyId>,
+    ) -> Self {
+        let mut record = Self { version: version.number(), ..Self::default() };
+        if version.has_shared_settings() {
+            record.forget_through = state.and_then(|it| excess(it.request_window_bytes));
+        } else {
+            record.request_window_ms = own.request_window_ms;
+            record.request_window_bytes = own.request_window_bytes;
+        }
+        record
+    }
+
+    /// `settings` are those of the state, with this record's.
+    pub fn window_cut(&self, settings: Option<SharedSettings>) -> WindowCut<'_> {
+        if settings.is_none() && self.version == Version::FIRST.number() {
+            return WindowCut {
+                older_than_ms: Some(self.request_window_ms),
+                through: None,
+                over_bytes: Some(self.request_window_bytes),
+            };
+        }
+        WindowCut {
+            older_than_ms: settings.map(|it| it.request_window_ms),
+            through: self.forget_through.as_ref(),
+            over_bytes: None,
+        }
+    }
+}
+
+impl ClusterState {
+    pub fn version(&self) -> Version {
+        Version::nearest(self.version)
+    }
+
+    /// Whether this record, or a later one from its node, has been applied.
+    ///
+    /// A node sends its record again whenever it is in doubt, so the log may hold one twice. Each
+    /// node has one record on its way at a time and numbers them upwards, so one number tells.
+    pub fn has_applied(&self, origin: &Origin) -> bool {
+        let order = |origin: &Origin| (origin.incarnation, origin.sequence);
+        self.last_origins.get(&origin.disk).is_some_and(|last| order(last) >= order(origin))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{NackRequest, Reason, SetBitRequest};
+    use crate::format::Proposal;
+    use crate::format::proposal::Action;
+
+    fn proposal(command: impl Into<crate::api::Command>) -> Proposal {
+        Proposal { action: Some(Action::Command(command.into())), ..Proposal::default() }
+    }
+
+    #[test]
+    fn a_record_that_is_not_fully_understood_is_refused() {
+        let refusal = |bytes: &[u8]| Record::read(bytes).unwrap_err().to_string();
+        let record = |version| Record { version, ..Record::default() };
+        for version in [0, Version::CURRENT.number() + 1] {
+            assert!(
+                refusal(&record(version).encode_to_vec()).contains(&format!("version {version},"))
+            );
+        }
+        // A proposal, whose command has an empty field number 999.
+        let unknown_command = [0x1a, 5, 0x0a, 3, 0xba, 0x3e, 0];
+        for version in [1, 2] {
+            let bytes = [&record(version).encode_to_vec()[..], &unknown_command].concat();
+            assert!(refusal(&bytes).contains("field number 999 of Command, at proposals.command"));
+        }
+        let settings = Some(SharedSettings::default());
+        assert!(Record::read(&Record { settings, ..record(2) }.encode_to_vec()).is_ok());
+        assert!(refusal(&Record { settings, ..record(1) }.encode_to_vec()).contains("number 9"));
+    }
+
+    /// If this fails after an update of `lz4_flex`, replicas could cut the request window differently.
+    #[test]
+    fn replies_compress_to_the_sizes_that_the_first_version_counts() {
+        let reply = |ids: u64| {
+            (0..ids)
+                .map(|id| format!("{}-{}", 1_800_000_000_000 + id * id / 90, id % 7))
+                .collect::<String>()
+        };
+        let sizes = [0, 1, 10, 300, 30_000]
+            .map(|ids| lz4_flex::compress_prepend_size(reply(ids).as_bytes()).len());
+        assert_eq!(sizes, [5, 17, 50, 1386, 203_801]);
+    }
+
+    #[test]
+    fn a_write_that_the_cluster_cannot_read_yet_is_refused() {
+        assert_eq!(Version::FIRST.check_proposal(&proposal(SetBitRequest::default())), Ok(()));
+        let newer = proposal(NackRequest { mode: 40, ..NackRequest::default() });
+        let error = Version::FIRST.check_proposal(&newer).unwrap_err();
+        assert_eq!(error.reason, Reason::UpgradePending);
+        assert!(
+            error.message.contains("0.1.0, which lacks the value 40, at command.stream_nack.mode")
+        );
+    }
+}

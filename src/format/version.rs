@@ -1,0 +1,120 @@
+//! The versions of the format.
+//!
+//! One number covers records, rows and directories. A node reads every version up to its own. A
+//! cluster writes the lowest of its members', and its state holds that, so it never falls.
+//!
+//! What a released version can hold is given by that release's own descriptors, under `released`.
+//! So a field that is added to the protos belongs to the next version with no further step.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use prost::Message;
+
+use super::{HelloResponse, Proposal};
+use crate::api::schema::{Rules, Schema, Unknown, Violation};
+use crate::api::{RELEASE, Reason, Result};
+
+struct Definition {
+    /// The release that brought the version.
+    release: &'static str,
+    schema: LazyLock<Schema>,
+    /// What its descriptors call a `Record`.
+    record: &'static str,
+}
+
+static DEFINITIONS: [Definition; 2] = [
+    Definition {
+        release: "0.1.0",
+        schema: LazyLock::new(|| Schema::new(include_bytes!("released/1.binpb"))),
+        record: "Envelope",
+    },
+    Definition {
+        release: "0.2.0",
+        schema: LazyLock::new(|| {
+            Schema::new(include_bytes!(concat!(env!("OUT_DIR"), "/format.binpb")))
+        }),
+        record: "Record",
+    },
+];
+
+/// A version that this build reads.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Version(u32);
+
+impl Version {
+    pub const FIRST: Self = Self(1);
+    pub const CURRENT: Self = Self(DEFINITIONS.len() as u32);
+
+    pub fn new(number: u32) -> Option<Self> {
+        (Self::FIRST.0..=Self::CURRENT.0).contains(&number).then_some(Self(number))
+    }
+
+    /// The nearest to a number, of which the first release leaves 0 and a later one may give more.
+    pub fn nearest(number: u32) -> Self {
+        Self(number.clamp(Self::FIRST.0, Self::CURRENT.0))
+    }
+
+    pub fn number(self) -> u32 {
+        self.0
+    }
+
+    pub fn release(self) -> &'static str {
+        self.definition().release
+    }
+
+    /// Whether records can carry settings and audits.
+    pub fn has_shared_settings(self) -> bool {
+        self > Self::FIRST
+    }
+
+    /// Refuses a write that a node of this version would misread.
+    pub fn check_proposal(self, proposal: &Proposal) -> Result<()> {
+        if self == Self::CURRENT {
+            return Ok(());
+        }
+        match self.find_unknown("Proposal", &proposal.encode_to_vec(), true) {
+            None => Ok(()),
+            Some(unknown) => Err(Reason::UpgradePending.error(format!(
+                "the cluster is at version {}, which lacks {unknown}; \
+                 that can be used once every node runs {RELEASE}",
+                self.release()
+            ))),
+        }
+    }
+
+    /// The first field of an encoded record that this version lacks.
+    pub(super) fn find_unknown_in_record(self, record: &[u8]) -> Option<Unknown> {
+        self.find_unknown(self.definition().record, record, false)
+    }
+
+    fn find_unknown(self, message: &str, bytes: &[u8], checks_enums: bool) -> Option<Unknown> {
+        let rules = Rules { items_max: usize::MAX, checks_enums };
+        match self.definition().schema.scan(message, bytes, rules) {
+            Err(Violation::Unknown(unknown)) => Some(unknown),
+            Ok(()) | Err(Violation::TooManyItems) => None,
+        }
+    }
+
+    fn definition(self) -> &'static Definition {
+        &DEFINITIONS[self.0 as usize - 1]
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl HelloResponse {
+    /// Fills in what a node of the first release does not say of itself.
+    pub fn completed(self) -> Self {
+        match self.version {
+            0 => {
+                Self { version: Version::FIRST.0, release: Version::FIRST.release().into(), ..self }
+            }
+            _ => self,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! What all of a process's callers share.
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::budget::Budget;
+use super::meters::Meters;
+use super::settings::Settings;
+use crate::api::{Error, Result};
+use crate::partition::Partition;
+use crate::replication::{Replica, Replication, Resources};
+
+/// Each keeps files that would otherwise be deleted.
+pub(super) const BACKUPS_MAX: usize = 4;
+
+pub struct Node {
+    pub(super) settings: Settings,
+    replica: Replica,
+    pub requests: Budget,
+    pub replies: Budget,
+    pub meters: Meters,
+    pub(super) slots: Slots,
+    /// Ends subscriptions. Other calls go on until the node is closed.
+    draining: CancellationToken,
+}
+
+/// How many calls of each costly kind may run at once.
+pub(super) struct Slots {
+    /// Writes that can need much memory go singly, or each would be promised the same free memory.
+    pub amplifying_writes: Semaphore,
+    /// A reply with no pages can take several times its limit while it is made, and its size is not
+    /// known beforehand.
+    pub unpaged_replies: Arc<Semaphore>,
+    pub backups: Arc<Semaphore>,
+    pub subscriptions: Arc<Semaphore>,
+}
+
+impl Node {
+    /// Recovers the data, and starts threads that run until `close`. It blocks, and needs a tokio
+    /// runtime at hand.
+    pub fn open(settings: Settings) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            replica: Replica::open(settings.replica())?,
+            requests: Budget::new("requests", settings.request_bytes),
+            replies: Budget::new("replies", 2 * settings.unpaged_reply_bytes),
+            meters: Meters::default(),
+            slots: Slots {
+                amplifying_writes: Semaphore::new(1),
+                unpaged_replies: Semaphore::new(settings.unpaged_replies_max()).into(),
+                backups: Semaphore::new(BACKUPS_MAX).into(),
+                subscriptions: Semaphore::new(settings.subscriptions_max()).into(),
+            },
+            draining: CancellationToken::new(),
+            settings,
+        }))
+    }
+
+    /// Commits the writes that were admitted, and checkpoints. It blocks.
+    pub fn close(&self) -> io::Result<()> {
+        self.drain();
+        self.replica.close()
+    }
+
+    /// Ends every subscription with `UNAVAILABLE`.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn partition(&self) -> &Arc<Partition> {
+        self.replica.partition()
+    }
+
+    pub fn replication(&self) -> &dyn Replication {
+        &*self.replica.replication
+    }
+
+    pub fn resources(&self) -> &Resources {
+        &self.replica.resources
+    }
+
+    pub(super) fn subscription_count(&self) -> usize {
+        self.settings.subscriptions_max() - self.slots.subscriptions.available_permits()
+    }
+
+    pub(super) fn check_health(&self) -> Result<()> {
+        self.partition().failure().map_or(Ok(()), |_| Err(Error::shutting_down()))
+    }
+
+    pub(super) fn check_uninterrupted(&self) -> Result<()> {
+        if self.draining.is_cancelled() {
+            return Err(Error::shutting_down());
+        }
+        self.replication().quorum().check()
+    }
+
+    /// Resolves when subscriptions must end, with the reason.
+    pub(super) async fn interruption(&self) -> Error {
+        tokio::select! {
+            () = self.draining.cancelled() => Error::shutting_down(),
+            () = self.replication().quorum().lost() => Error::no_quorum(),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! A record that has been built and not yet committed, and the callers that wait for it.
+
+use parking_lot::MutexGuard;
+use tokio::sync::oneshot;
+
+use crate::api::{Error, Result};
+use crate::engine::WriteResult;
+use crate::format::Record;
+
+pub struct Draft<'a> {
+    /// It has no time yet. The node that puts it in the log gives it one.
+    pub record: Record,
+    pub(super) responders: Responders,
+    /// No other record is built until this is dropped, which keeps records in order.
+    pub(super) turn: MutexGuard<'a, ()>,
+}
+
+#[derive(Default)]
+pub(super) struct Responders {
+    /// One for each proposal.
+    pub replies: Vec<oneshot::Sender<WriteResult>>,
+    pub ticks: Vec<oneshot::Sender<Result<()>>>,
+}
+
+impl Responders {
+    pub fn answer(self, results: Vec<WriteResult>) {
+        for (reply, result) in self.replies.into_iter().zip(results) {
+            _ = reply.send(result);
+        }
+        self.ticks.into_iter().for_each(|tick| _ = tick.send(Ok(())));
+    }
+
+    pub fn refuse(self, error: &Error) {
+        self.replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone())));
+        // A tick is safe to repeat, so its caller need not know whether it was made.
+        self.ticks.into_iter().for_each(|tick| _ = tick.send(Err(Error::no_quorum())));
+    }
+}

@@ -1,0 +1,166 @@
+//! The state that records change: the engine, and the cluster's own.
+
+use std::collections::VecDeque;
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::engine::{Applied, Cut, Engine};
+use crate::format::{
+    Audit, CheckpointRow, ClusterState, Digest, DigestCursor, Record, SharedSettings,
+};
+use crate::poison::PoisonLock;
+use crate::storage::CheckpointFiles;
+use crate::storage::log::Position;
+
+/// Replicas ask each other for digests far more often than this many audits take.
+const DIGESTS_KEPT: usize = 16;
+
+pub struct Machine {
+    pub engine: Engine,
+    cluster: Mutex<ClusterState>,
+    /// The last record applied. Whoever holds this sees the state between two records.
+    applied: PoisonLock<Position>,
+    applied_index: AtomicU64,
+    audits: Mutex<Audits>,
+}
+
+/// What this replica found. It is no part of the replicated state.
+#[derive(Default)]
+struct Audits {
+    digests: VecDeque<Digest>,
+    /// `None` between two passes over the state.
+    next: Option<DigestCursor>,
+}
+
+/// What changed up to one record. Later records do not reach it.
+pub struct PendingCheckpoint {
+    summary: CheckpointRow,
+    cut: Cut,
+}
+
+impl PendingCheckpoint {
+    pub fn position(&self) -> Position {
+        self.summary.position()
+    }
+
+    pub(super) fn save(mut self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
+        files.save(self.summary, &mut |writer| self.cut.write_to(writer))
+    }
+}
+
+impl Machine {
+    pub fn load(shards: NonZeroUsize, files: &mut dyn CheckpointFiles) -> io::Result<Self> {
+        let engine = Engine::new(shards);
+        engine.load(files)?;
+        let summary = files.summary();
+        Ok(Self {
+            engine,
+            cluster: Mutex::new(summary.cluster.clone().unwrap_or_default()),
+            applied: PoisonLock::new(summary.position()),
+            applied_index: summary.index.into(),
+            audits: Mutex::default(),
+        })
+    }
+
+    /// Drops the whole state for that of `files`.
+    pub fn replace(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
+        self.applied.with(|applied| {
+            self.engine.replace(|empty| empty.load(files))?;
+            let summary = files.summary();
+            *self.cluster.lock() = summary.cluster.clone().unwrap_or_default();
+            self.advance(applied, summary.position());
+            Ok(())
+        })
+    }
+
+    /// `ordered` is called once no later record can be applied before this one.
+    pub fn apply(
+        &self,
+        position: Position,
+        record: &Record,
+        record_bytes: usize,
+        ordered: impl FnOnce(),
+    ) -> io::Result<Applied> {
+        let guard = self.applied.lock();
+        ordered();
+        guard.run(|last| {
+            let mut applied = Applied::default();
+            if self.apply_to_cluster(record) {
+                let cut = record.window_cut(self.settings());
+                applied = self.engine.apply(record, cut, record_bytes)?;
+                record.audit.iter().for_each(|audit| self.audit(position.index, audit));
+            }
+            self.advance(last, position);
+            Ok(applied)
+        })
+    }
+
+    /// `between_records` is called at the moment of the cut.
+    pub fn cut(&self, between_records: impl FnOnce()) -> io::Result<PendingCheckpoint> {
+        self.applied.with(|&mut Position { index, term }| {
+            between_records();
+            let cluster = Some(self.cluster.lock().clone());
+            let summary = CheckpointRow { index, term, time_ms: self.engine.time_ms(), cluster };
+            Ok(PendingCheckpoint { summary, cut: self.engine.cut() })
+        })
+    }
+
+    /// It waits for the record that is being applied.
+    pub fn applied(&self) -> io::Result<Position> {
+        self.applied.with(|position| Ok(*position))
+    }
+
+    pub fn applied_index(&self) -> u64 {
+        self.applied_index.load(Ordering::Relaxed)
+    }
+
+    pub fn with_cluster<T>(&self, look: impl FnOnce(&ClusterState) -> T) -> T {
+        look(&self.cluster.lock())
+    }
+
+    pub fn settings(&self) -> Option<SharedSettings> {
+        self.cluster.lock().settings
+    }
+
+    pub fn digests(&self) -> Vec<Digest> {
+        self.audits.lock().digests.iter().copied().collect()
+    }
+
+    pub fn audit_cursor(&self) -> Option<DigestCursor> {
+        self.audits.lock().next.clone()
+    }
+
+    /// Returns false if the record is Raft's own or a repeat, and so has nothing for the engine.
+    fn apply_to_cluster(&self, record: &Record) -> bool {
+        let mut cluster = self.cluster.lock();
+        if record.membership.is_some() {
+            cluster.membership.clone_from(&record.membership);
+            return false;
+        }
+        if record.is_blank || record.origin.is_some_and(|origin| cluster.has_applied(&origin)) {
+            return false;
+        }
+        cluster.last_origins.extend(record.origin.map(|origin| (origin.disk, origin)));
+        cluster.version = cluster.version.max(record.version);
+        cluster.settings = record.settings.or(cluster.settings);
+        true
+    }
+
+    fn audit(&self, index: u64, audit: &Audit) {
+        let Some(digest) = self.engine.digest(audit) else { return };
+        let mut audits = self.audits.lock();
+        if audits.digests.len() == DIGESTS_KEPT {
+            audits.digests.pop_front();
+        }
+        audits.digests.push_back(Digest { index, hash: digest.hash });
+        audits.next = digest.next;
+    }
+
+    fn advance(&self, applied: &mut Position, position: Position) {
+        *applied = position;
+        self.applied_index.store(position.index, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,39 @@
+//! One log's state machine, with no thread, socket or file of its own.
+//!
+//! ```text
+//! submit ──> queue ──> next_record ──> (replication commits it) ──> apply ──> effects
+//!              ▲                                                                │
+//!              └───────────── deliveries to waiting consumers ◄─────────────────┤
+//!                                                          replies, wake-ups ◄──┘
+//! ```
+//!
+//! Its clock and its files are arguments, and its log is whatever calls `next_record` and `apply`.
+//! In a server that is [`replication`](crate::replication), and in the simulation a seeded test.
+//!
+//! - `partition`: the steps above. `queue` and `draft`: writes on their way into a record.
+//! - `machine`: the state that records change. `outbox`: a record that may have to be sent again.
+//! - `waiters` and `wakeups`: consumers and plain readers that wait for entries.
+//! - `clock` and `alarm`: the time, and when timers are next due.
+//! - `schedule` and `checkpointer`: when to checkpoint, and the loop that does.
+
+mod alarm;
+mod checkpointer;
+mod clock;
+mod draft;
+mod machine;
+mod outbox;
+#[expect(clippy::module_inception, reason = "this file only maps the module")]
+mod partition;
+mod queue;
+mod schedule;
+mod waiters;
+mod wakeups;
+
+pub use checkpointer::{CheckpointLog, CheckpointLoop, Checkpointer};
+pub use clock::Clock;
+pub use draft::Draft;
+pub use machine::PendingCheckpoint;
+pub use outbox::{Outbox, Outgoing};
+pub use partition::{Options, Partition};
+pub use waiters::{Ticket, Waiter};
+pub use wakeups::Wakeup;

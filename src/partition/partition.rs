@@ -1,0 +1,351 @@
+//! The steps of a write, from the queue to its effects.
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use compact_str::CompactString;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::alarm::Alarm;
+use super::clock::Clock;
+use super::draft::{Draft, Responders};
+use super::machine::{Machine, PendingCheckpoint};
+use super::queue::{Batch, Queue};
+use super::schedule::Schedule;
+use super::waiters::{Ticket, Waiter, Waiters};
+use super::wakeups::{Wakeup, Wakeups};
+use crate::api::{Error, Result};
+use crate::engine::{Context, Engine, Keys, MayBlock, Touched, WriteResult};
+use crate::format::{
+    Audit, CheckpointRow, ClusterState, Digest, Proposal, Record, SharedSettings, Version,
+};
+use crate::storage::CheckpointFiles;
+use crate::storage::log::Position;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub shards: NonZeroUsize,
+    /// Writes are refused while this much waits for the log.
+    pub queue_bytes: u64,
+    /// A checkpoint starts after this much log. Writes wait if twice as much is unsaved.
+    pub checkpoint_bytes: u64,
+    /// What this node's flags ask for. The state has what is in force.
+    pub settings: SharedSettings,
+}
+
+pub struct Partition {
+    options: Options,
+    clock: Clock,
+    machine: Machine,
+    queue: Queue,
+    /// Held from the building of a record until its place in the order is sure.
+    turn: Mutex<()>,
+    /// A version that every member is known to read, which the state may not have yet.
+    agreed_version: AtomicU32,
+    pub(super) schedule: Schedule,
+    waiters: Waiters,
+    wakeups: Wakeups,
+    alarm: Alarm,
+    /// The first error after which the log or the state could not be trusted.
+    failure: OnceLock<String>,
+    failed: CancellationToken,
+}
+
+/// Loading, and looking at the state.
+impl Partition {
+    /// Loads the checkpoint. The log's later records are yet to be applied.
+    pub fn open(
+        options: Options,
+        clock: Clock,
+        files: &mut dyn CheckpointFiles,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            machine: Machine::load(options.shards, files)?,
+            queue: Queue::new(options.queue_bytes),
+            turn: Mutex::default(),
+            agreed_version: AtomicU32::default(),
+            schedule: Schedule::new(files.summary(), options.checkpoint_bytes),
+            waiters: Waiters::default(),
+            wakeups: Wakeups::default(),
+            alarm: Alarm::default(),
+            failure: OnceLock::new(),
+            failed: CancellationToken::new(),
+            options,
+            clock,
+        })
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    /// The time that a record stamped now would have.
+    pub fn now_ms(&self) -> u64 {
+        self.clock.now_ms().max(self.engine().time_ms())
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.machine.engine
+    }
+
+    pub fn cluster(&self) -> ClusterState {
+        self.machine.with_cluster(ClusterState::clone)
+    }
+
+    /// The last record applied. It waits for one that is being applied.
+    pub fn applied(&self) -> io::Result<Position> {
+        self.machine.applied()
+    }
+
+    pub fn applied_index(&self) -> u64 {
+        self.machine.applied_index()
+    }
+
+    /// From the latest audits that this replica applied, oldest first.
+    pub fn digests(&self) -> Vec<Digest> {
+        self.machine.digests()
+    }
+}
+
+/// Building and applying records.
+impl Partition {
+    /// The receiver hears once the write has been applied.
+    pub fn submit(&self, proposal: Proposal) -> Result<oneshot::Receiver<WriteResult>> {
+        self.version().check_proposal(&proposal)?;
+        self.queue.push(proposal)
+    }
+
+    /// Has a record made, even with no write. The future resolves once that has been applied.
+    pub fn tick(&self) -> impl Future<Output = Result<()>> + use<> {
+        let applied = self.queue.push_tick();
+        async { applied?.await.map_err(|_| Error::shutting_down())? }
+    }
+
+    /// The version of the records that are built now.
+    pub fn version(&self) -> Version {
+        let agreed = Version::nearest(self.agreed_version.load(Ordering::Relaxed));
+        agreed.max(self.machine.with_cluster(ClusterState::version))
+    }
+
+    /// Has the next record bring the state to a version that every member reads, and to these
+    /// settings. Returns false if there is nothing to change.
+    pub fn upgrade(&self, version: Version, settings: SharedSettings) -> bool {
+        let is_in_force =
+            |state: &ClusterState| state.version() >= version && state.settings == Some(settings);
+        if !version.has_shared_settings() || self.machine.with_cluster(is_in_force) {
+            return false;
+        }
+        self.agreed_version.fetch_max(version.number(), Ordering::Relaxed);
+        self.queue.set_control(|control| control.settings = Some(settings));
+        true
+    }
+
+    /// Has the next record ask every replica for a digest of about this many bytes of its state,
+    /// from where the last audit ended.
+    pub fn audit(&self, bytes: u64) {
+        let from = self.machine.audit_cursor();
+        self.queue.set_control(|control| control.audit = Some(Audit { from, bytes }));
+    }
+
+    /// Whether the last audit ended before the last key.
+    pub fn is_mid_audit(&self) -> bool {
+        self.machine.audit_cursor().is_some()
+    }
+
+    /// Makes a record of the writes that wait. If it may block, `None` means that the partition is
+    /// closed.
+    pub fn next_record(&self, may_block: MayBlock) -> Option<Draft<'_>> {
+        let turn = self.turn.lock();
+        if may_block == MayBlock::Yes {
+            self.wait_for_checkpoints();
+        }
+        let Batch { mut submissions, ticks, control } = self.queue.take(may_block)?;
+        self.waiters.piggyback_deliveries(&mut submissions);
+        let (proposals, replies) =
+            submissions.into_iter().map(|it| (it.proposal, it.reply)).unzip();
+        let excess = |bytes_max| self.engine().request_window_excess(bytes_max);
+        let record = Record {
+            proposals,
+            settings: control.settings,
+            audit: control.audit,
+            ..Record::start(self.version(), self.machine.settings(), self.options.settings, excess)
+        };
+        Some(Draft { record, responders: Responders { replies, ticks }, turn })
+    }
+
+    /// Applies a draft that is now in the log. The next can be built and synced meanwhile.
+    pub fn apply_draft(
+        &self,
+        position: Position,
+        draft: Draft,
+        record_bytes: usize,
+    ) -> io::Result<()> {
+        let Draft { record, responders, turn } = draft;
+        self.apply_and_respond(position, &record, record_bytes, responders, || drop(turn))
+    }
+
+    /// Applies a record for which no caller waits here.
+    pub fn apply(
+        &self,
+        position: Position,
+        record: &Record,
+        record_bytes: usize,
+    ) -> io::Result<()> {
+        self.apply_and_respond(position, record, record_bytes, Responders::default(), || {})
+    }
+
+    pub(super) fn apply_and_respond(
+        &self,
+        position: Position,
+        record: &Record,
+        record_bytes: usize,
+        responders: Responders,
+        ordered: impl FnOnce(),
+    ) -> io::Result<()> {
+        let mut started = None;
+        let applied = self.machine.apply(position, record, record_bytes, || {
+            ordered();
+            started = Some(Instant::now());
+        })?;
+        let time = started.map(|it| it.elapsed()).unwrap_or_default();
+        self.schedule.count(record_bytes as u64 + applied.moved_bytes, time);
+        // Readers come first, so that a reply implies that those it woke are being served.
+        self.wake_readers(&applied.streams);
+        self.alarm.set(self.engine().next_deadline_ms());
+        responders.answer(applied.results);
+        Ok(())
+    }
+}
+
+/// Readers that wait, and timers.
+impl Partition {
+    pub fn watch<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Wakeup {
+        self.wakeups.register(keys)
+    }
+
+    /// Puts a consumer in line. `context` must have its streams, so that no append is missed.
+    pub fn add_waiter(&self, waiter: Waiter, context: &Context) -> Result<Ticket> {
+        let (ticket, deliveries) = self.waiters.add(waiter, context, self.now_ms())?;
+        self.queue.push_deliveries(deliveries);
+        self.alarm.set(self.waiters.next_due_ms());
+        Ok(ticket)
+    }
+
+    /// Returns false if it is too late, and the waiter's delivery is on its way.
+    pub fn remove_waiter(&self, ticket: Ticket) -> bool {
+        self.waiters.withdraw(ticket)
+    }
+
+    /// Resolves when timers or waiters may be due.
+    pub async fn alarm_rings(&self) {
+        self.alarm.set(self.engine().next_deadline_ms());
+        self.alarm.set(self.waiters.next_due_ms());
+        self.alarm.rings(&self.clock, || self.now_ms()).await;
+    }
+
+    /// Whether a record would have work to do with no proposals.
+    pub fn has_due_timers(&self) -> bool {
+        self.engine().next_deadline_ms().is_some_and(|due_ms| due_ms <= self.now_ms())
+    }
+
+    pub fn has_due_waiters(&self) -> bool {
+        self.waiters.next_due_ms().is_some_and(|due_ms| due_ms <= self.now_ms())
+    }
+
+    /// Serves the waiters for which an entry has now been idle long enough to claim. It may block.
+    pub fn serve_due_waiters(&self) {
+        self.waiters.take_due(self.now_ms()).iter().for_each(|key| self.serve_waiters(key));
+    }
+
+    fn wake_readers(&self, streams: &[Touched]) {
+        if streams.is_empty() {
+            return;
+        }
+        self.wakeups.wake(streams);
+        let keys = streams.iter().map(|stream| stream.key.as_str());
+        self.waiters.awaited(keys).into_iter().for_each(|key| self.serve_waiters(key));
+    }
+
+    /// Queues the deliveries that this stream now has entries for.
+    fn serve_waiters(&self, key: &str) {
+        let review = |context: &Context| self.waiters.review(key, context, self.now_ms());
+        let deliveries = self.engine().inspect(&Keys::read(key), MayBlock::Yes, review);
+        self.queue.push_deliveries(deliveries.unwrap_or_default());
+        self.alarm.set(self.waiters.next_due_ms());
+    }
+}
+
+/// Checkpoints. `files` must be those that the partition was opened on.
+impl Partition {
+    /// What the newest checkpoint holds.
+    pub fn saved(&self) -> Arc<CheckpointRow> {
+        self.schedule.saved()
+    }
+
+    /// Waits while checkpoints are so far behind that no more should be applied.
+    pub fn wait_for_checkpoints(&self) {
+        self.schedule.wait_until_caught_up();
+    }
+
+    pub fn cut(&self, files: &mut dyn CheckpointFiles) -> io::Result<PendingCheckpoint> {
+        self.machine.cut(|| {
+            self.schedule.note_cut();
+            files.note_cut();
+        })
+    }
+
+    pub fn save(
+        &self,
+        checkpoint: PendingCheckpoint,
+        files: &mut dyn CheckpointFiles,
+    ) -> io::Result<()> {
+        checkpoint.save(files)?;
+        self.schedule.note_saved(files.summary());
+        Ok(())
+    }
+
+    /// Replaces the whole state, once `files` have adopted another node's checkpoint.
+    pub fn install(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
+        self.machine.replace(files)?;
+        self.schedule.note_saved(files.summary());
+        let keys: Vec<CompactString> = [self.wakeups.keys(), self.waiters.keys()].concat();
+        self.wake_readers(&Vec::from_iter(
+            keys.into_iter().map(|key| Touched { key, marks: None }),
+        ));
+        self.alarm.set(self.engine().next_deadline_ms());
+        Ok(())
+    }
+}
+
+/// Stopping.
+impl Partition {
+    /// Refuses further writes. Those already admitted still go into records.
+    pub fn close(&self) {
+        self.queue.close();
+    }
+
+    /// Stops all work. Nothing is tried again: after a failed sync, a second can falsely succeed.
+    pub fn fail(&self, error: &io::Error) {
+        self.failure.get_or_init(|| error.to_string());
+        self.queue.abandon();
+        self.schedule.close();
+        self.failed.cancel();
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+
+    pub async fn failed(&self) {
+        self.failed.cancelled().await;
+    }
+}

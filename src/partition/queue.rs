@@ -1,0 +1,156 @@
+//! Writes that were admitted, and wait to go into a record.
+
+use std::collections::VecDeque;
+
+use parking_lot::{Condvar, Mutex};
+use prost::Message;
+use tokio::sync::oneshot;
+
+use crate::api::{Error, Reason, Result};
+use crate::engine::{MayBlock, WriteResult};
+use crate::format::{Audit, Proposal, SharedSettings};
+
+/// What a waiting write takes besides its encoded size.
+const SUBMISSION_BYTES: u64 = 512;
+
+/// A record stops growing here, so that one sync is never long.
+const RECORD_BYTES: u64 = 4 << 20;
+
+pub struct Submission {
+    pub proposal: Proposal,
+    pub reply: oneshot::Sender<WriteResult>,
+}
+
+/// What goes into one record.
+#[derive(Default)]
+pub struct Batch {
+    pub submissions: Vec<Submission>,
+    /// Callers that only wait for the record to be applied.
+    pub ticks: Vec<oneshot::Sender<Result<()>>>,
+    pub control: Control,
+}
+
+/// What the next record is to do besides its proposals.
+#[derive(Default)]
+pub struct Control {
+    pub settings: Option<SharedSettings>,
+    pub audit: Option<Audit>,
+}
+
+pub struct Queue {
+    state: Mutex<State>,
+    has_work: Condvar,
+    bytes_max: u64,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each with the bytes that it counts for.
+    submissions: VecDeque<(Submission, u64)>,
+    bytes: u64,
+    ticks: Vec<oneshot::Sender<Result<()>>>,
+    control: Control,
+    is_closed: bool,
+}
+
+impl Queue {
+    pub fn new(bytes_max: u64) -> Self {
+        Self { state: Mutex::default(), has_work: Condvar::new(), bytes_max }
+    }
+
+    pub fn push(&self, proposal: Proposal) -> Result<oneshot::Receiver<WriteResult>> {
+        let bytes = SUBMISSION_BYTES + proposal.encoded_len() as u64;
+        let (reply, result) = oneshot::channel();
+        self.change(|state| {
+            if state.bytes >= self.bytes_max {
+                let limit = bytesize::ByteSize(self.bytes_max);
+                let message = format!("{limit} of writes are waiting for the disk; try again soon");
+                return Err(Reason::Overloaded.error(message));
+            }
+            state.bytes += bytes;
+            state.submissions.push_back((Submission { proposal, reply }, bytes));
+            Ok(result)
+        })
+    }
+
+    /// These are never refused for their size, since each subscription has at most one waiting.
+    pub fn push_deliveries(&self, deliveries: Vec<Submission>) {
+        if deliveries.is_empty() {
+            return;
+        }
+        let mut deliveries = deliveries.into_iter();
+        let pushed = self.change(|state| {
+            state.submissions.extend(deliveries.by_ref().map(|delivery| (delivery, 0)));
+            Ok(())
+        });
+        if let Err(error) = pushed {
+            deliveries.for_each(|delivery| _ = delivery.reply.send(Err(error.clone())));
+        }
+    }
+
+    /// Has a record made even if no write waits. The receiver hears when that has been applied.
+    pub fn push_tick(&self) -> Result<oneshot::Receiver<Result<()>>> {
+        let (reply, applied) = oneshot::channel();
+        self.change(|state| {
+            state.ticks.push(reply);
+            Ok(applied)
+        })
+    }
+
+    /// This causes no record by itself.
+    pub fn set_control(&self, set: impl FnOnce(&mut Control)) {
+        set(&mut self.state.lock().control);
+    }
+
+    /// A record's worth of work. `None` if there is none, and the queue is closed or the caller may
+    /// not wait.
+    pub fn take(&self, may_block: MayBlock) -> Option<Batch> {
+        let mut state = self.state.lock();
+        while state.submissions.is_empty() && state.ticks.is_empty() {
+            if state.is_closed || may_block == MayBlock::No {
+                return None;
+            }
+            self.has_work.wait(&mut state);
+        }
+        let mut submissions = Vec::new();
+        let bytes_before = state.bytes;
+        while bytes_before - state.bytes < RECORD_BYTES
+            && let Some((submission, bytes)) = state.submissions.pop_front()
+        {
+            state.bytes -= bytes;
+            // A write whose caller has gone is shed. A delivery is kept, since applying it is what
+            // has the other waiters of its stream looked at again.
+            let is_delivery = bytes == 0;
+            if is_delivery || !submission.reply.is_closed() {
+                submissions.push(submission);
+            }
+        }
+        let ticks = std::mem::take(&mut state.ticks);
+        let control = std::mem::take(&mut state.control);
+        Some(Batch { submissions, ticks, control })
+    }
+
+    /// Refuses further writes. Those already admitted are still taken.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.has_work.notify_all();
+    }
+
+    /// Closes the queue, and refuses the writes in it too.
+    pub fn abandon(&self) {
+        let closed = State { is_closed: true, ..State::default() };
+        let abandoned = std::mem::replace(&mut *self.state.lock(), closed);
+        self.has_work.notify_all();
+        for (submission, _) in abandoned.submissions {
+            _ = submission.reply.send(Err(Error::shutting_down()));
+        }
+    }
+
+    fn change<T>(&self, add: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let mut state = self.state.lock();
+        let added = if state.is_closed { Err(Error::shutting_down()) } else { add(&mut state) };
+        drop(state);
+        self.has_work.notify_one();
+        added
+    }
+}

@@ -1,0 +1,41 @@
+//! What the rest of a node needs of replication.
+
+use std::io;
+
+use tonic::service::Routes;
+
+use super::quorum::Quorum;
+use crate::api::{GetClusterResponse, Result};
+use crate::format::{ManageResponse, manage_request};
+use crate::partition::{CheckpointLog, Draft};
+
+#[tonic::async_trait]
+pub trait Replication: CheckpointLog + Send + Sync {
+    /// Commits a record, and has the partition apply it. It blocks for at least as long as the next
+    /// record must wait. An error is the partition's failure.
+    fn propose(&self, draft: Draft) -> io::Result<()>;
+
+    /// How many threads can usefully propose at once.
+    fn proposers(&self) -> usize;
+
+    /// Whether this node is up to date, and the barrier that makes its reads linearizable.
+    fn quorum(&self) -> &Quorum;
+
+    /// The leader has the records written that timers need.
+    fn is_leader(&self) -> bool;
+
+    /// Roles, lag and versions, as far as this node knows them by itself.
+    fn view(&self) -> GetClusterResponse;
+
+    /// Has the leader show or change the membership.
+    async fn manage(&self, request: manage_request::Request) -> Result<ManageResponse>;
+
+    /// What other nodes call.
+    fn peer_routes(&self) -> Routes;
+
+    /// Has another node lead, if there is one, and keeps this one from leading again.
+    async fn step_down(&self);
+
+    /// Ends the background work, once nothing more will be proposed. It blocks.
+    fn stop(&self);
+}

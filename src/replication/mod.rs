@@ -1,0 +1,20 @@
+//! How a partition's records are committed: by this node alone, or by a majority of several.
+//!
+//! - `interface`: [`Replication`], which `local` and `raft` implement. No other code knows which
+//!   of them it has.
+//! - `replica`: a partition with its threads, and the one place where that choice is made.
+//! - `resources` and `quorum`: what both implementations use.
+
+mod interface;
+mod local;
+mod quorum;
+mod raft;
+mod replica;
+mod resources;
+
+pub use interface::Replication;
+pub use local::Fsync;
+pub use quorum::Quorum;
+pub use raft::{ClusterOptions, DEFAULT_ELECTION_TIMEOUT};
+pub use replica::{Options, Replica};
+pub use resources::Resources;

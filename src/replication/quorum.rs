@@ -1,0 +1,109 @@
+//! Whether a replica is up to date, and the barrier that makes its reads linearizable.
+//!
+//! A replica of several asks the leader for a *read index*: a place in the log that a majority has
+//! just confirmed. It then waits until it has applied that much. A read waits for a read index that
+//! was asked for after the read began, so all that arrive during one share the next.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::{Notify, watch};
+
+use crate::api::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Status {
+    /// Calls wait for the first read index.
+    Starting,
+    Current,
+    /// A read index is taking too long, and calls are refused.
+    Lost,
+}
+
+pub struct Quorum {
+    /// A replica that is a majority by itself is always current, and its reads never wait.
+    is_alone: bool,
+    status: watch::Sender<Status>,
+    /// How many read indexes have been asked for, and the last one that has been reached.
+    asked: AtomicU64,
+    reached: watch::Sender<u64>,
+    wanted: Notify,
+}
+
+impl Quorum {
+    pub(super) fn of_one() -> Self {
+        Self { is_alone: true, status: watch::Sender::new(Status::Current), ..Self::of_several() }
+    }
+
+    pub(super) fn of_several() -> Self {
+        Self {
+            is_alone: false,
+            status: watch::Sender::new(Status::Starting),
+            asked: AtomicU64::default(),
+            reached: watch::Sender::default(),
+            wanted: Notify::new(),
+        }
+    }
+
+    pub fn is_current(&self) -> bool {
+        *self.status.borrow() == Status::Current
+    }
+
+    /// Resolves once `is_current` gives this answer.
+    pub async fn becomes(&self, is_current: bool) {
+        _ = self.status.subscribe().wait_for(|&it| (it == Status::Current) == is_current).await;
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if *self.status.borrow() == Status::Lost { Err(Error::no_quorum()) } else { Ok(()) }
+    }
+
+    pub async fn lost(&self) {
+        if self.is_alone {
+            return std::future::pending().await;
+        }
+        _ = self.status.subscribe().wait_for(|&it| it == Status::Lost).await;
+    }
+
+    /// Resolves once this node has every write that was acknowledged before the call.
+    pub async fn read_barrier(&self) -> Result<()> {
+        // Boxed, since every read holds this future.
+        if self.is_alone { Ok(()) } else { Box::pin(self.next_read_index()).await }
+    }
+
+    async fn next_read_index(&self) -> Result<()> {
+        let too_old = self.asked.load(Ordering::SeqCst);
+        let mut reached = self.reached.subscribe();
+        self.wanted.notify_one();
+        tokio::select! {
+            _ = reached.wait_for(|&number| number > too_old) => Ok(()),
+            () = self.lost() => Err(Error::no_quorum()),
+        }
+    }
+
+    /// Resolves when a read is waiting for a read index.
+    pub(super) async fn wanted(&self) {
+        self.wanted.notified().await;
+    }
+
+    pub(super) fn note_asked(&self) {
+        self.asked.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(super) fn note_reached(&self) {
+        self.reached.send_replace(self.asked.load(Ordering::SeqCst));
+        if self.set(Status::Current) {
+            tracing::info!("in contact with a majority");
+        }
+    }
+
+    pub(super) fn note_lost(&self) {
+        if self.set(Status::Lost) {
+            tracing::warn!("no contact with a majority, so calls are refused");
+        }
+    }
+
+    /// Returns whether that is a change.
+    fn set(&self, new: Status) -> bool {
+        self.status.send_if_modified(|status| std::mem::replace(status, new) != new)
+    }
+}

@@ -1,0 +1,114 @@
+//! What the tasks of a node in a cluster share.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Once, OnceLock};
+
+use openraft::RaftMetrics;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::identity::OwnIdentity;
+use super::link::{Dialer, Link};
+use super::machine::Raft;
+use super::timing::Timing;
+use super::types::{self, Types};
+use crate::api::{Error, RELEASE, Result};
+use crate::format::{HelloResponse, Version};
+use crate::partition::{Outbox, Partition};
+use crate::replication::{Quorum, Resources};
+
+pub type Metrics = RaftMetrics<Types>;
+
+pub struct Cluster {
+    pub resources: Arc<Resources>,
+    pub identity: OwnIdentity,
+    pub outbox: Arc<Outbox>,
+    pub quorum: Quorum,
+    pub dialer: Dialer,
+    pub timing: Timing,
+    /// Set once the node is part of a cluster.
+    pub raft: OnceLock<Raft>,
+    /// What each other member last said of itself.
+    pub reports: Mutex<BTreeMap<u64, Report>>,
+    pub installing: Semaphore,
+    pub changing_membership: tokio::sync::Mutex<()>,
+    pub first_refusal: Once,
+}
+
+pub struct Report {
+    pub hello: HelloResponse,
+    /// False once a later call has failed. The node may come back as another release.
+    pub is_fresh: bool,
+}
+
+pub enum Leader {
+    Here,
+    There(Link),
+}
+
+impl Cluster {
+    pub fn id(&self) -> u64 {
+        self.identity.get().node_id
+    }
+
+    pub fn partition(&self) -> &Partition {
+        &self.resources.partition
+    }
+
+    pub fn raft(&self) -> Result<&Raft> {
+        self.raft.get().ok_or_else(Error::no_quorum)
+    }
+
+    pub fn metrics(&self) -> Result<Metrics> {
+        Ok(self.raft()?.metrics().borrow_watched().clone())
+    }
+
+    /// What this node says of itself.
+    pub fn hello(&self) -> HelloResponse {
+        let stored = self
+            .raft
+            .get()
+            .map(|raft| raft.server_metrics().borrow_watched().membership_config.clone());
+        HelloResponse {
+            identity: Some(self.identity.get()),
+            has_data: self.has_data(),
+            membership: stored.map(|it| types::membership(*it.log_id(), it.membership())),
+            release: RELEASE.into(),
+            version: Version::CURRENT.number(),
+            settings: Some(self.partition().options().settings),
+            digests: self.partition().digests(),
+        }
+    }
+
+    pub fn has_data(&self) -> bool {
+        self.partition().applied_index() > 0
+    }
+
+    /// The node that leads as far as this one knows, which may be itself.
+    pub fn leader(&self) -> Result<Leader> {
+        let metrics = self.raft()?.server_metrics();
+        let metrics = metrics.borrow_watched();
+        let id = metrics.current_leader.ok_or_else(Error::no_quorum)?;
+        if id == self.id() {
+            return Ok(Leader::Here);
+        }
+        let member = metrics.membership_config.get_node(&id).ok_or_else(Error::no_quorum)?;
+        Ok(Leader::There(self.dialer.link(id, member)))
+    }
+
+    /// Resolves once the vote differs from what it is at this call. A call to a leader that has gone
+    /// silent is then no longer worth waiting for.
+    pub fn vote_changes(&self) -> impl Future<Output = ()> + use<> {
+        let metrics = self.raft.get().map(Raft::server_metrics);
+        let vote = metrics.as_ref().map(|it| it.borrow_watched().vote);
+        async move {
+            let Some(mut metrics) = metrics else { return };
+            while Some(metrics.borrow_watched().vote) == vote {
+                if metrics.changed().await.is_err() {
+                    return;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Replication on openraft. This is the only module that names it.
+//!
+//! - `replication`: the interface, and the tasks behind it. `cluster`: what those share.
+//! - `log_store` and `machine`: the log and the partition, as Raft's. `types`: Raft's types as ours.
+//! - `link`, `network` and `peer_service`: both ends of a call between nodes.
+//! - `proposer`: sees this node's records into the log. `read_index`: keeps it up to date.
+//! - `identity`, `founding` and `members`: who belongs, and how that changes.
+//! - `survey`: the members' versions, settings and digests, and what follows from them.
+//! - `snapshots`: catching a node up from a checkpoint, and keeping the log that it needs next.
+//! - `timing`: every timeout, from the one flag. `candidacy`: when not to stand for election.
+
+mod candidacy;
+mod cluster;
+mod founding;
+mod identity;
+mod link;
+mod log_store;
+mod machine;
+mod members;
+mod network;
+mod peer_service;
+mod proposer;
+mod read_index;
+mod replication;
+mod snapshots;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod timing;
+mod types;
+
+pub use replication::{ClusterOptions, RaftReplication};
+pub use timing::DEFAULT_ELECTION_TIMEOUT;

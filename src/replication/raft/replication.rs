@@ -1,0 +1,162 @@
+//! [`Replication`] for a node of a cluster, and the tasks that it runs.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Arc, Once, OnceLock};
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tonic::service::Routes;
+
+use super::cluster::Cluster;
+use super::identity::OwnIdentity;
+use super::link::Dialer;
+use super::log_store::LogStore;
+use super::machine::{Machine, Raft};
+use super::timing::Timing;
+use super::{founding, peer_service, proposer, read_index, snapshots, survey};
+use crate::api::{GetClusterResponse, Result};
+use crate::format::{ManageResponse, manage_request};
+use crate::net::ClientTls;
+use crate::partition::{CheckpointLog, Draft};
+use crate::replication::{Quorum, Replication, Resources};
+use crate::storage::log::Position;
+
+#[derive(Clone, Debug)]
+pub struct ClusterOptions {
+    pub node_id: u64,
+    /// The addresses of the first nodes, by ID. It counts only until the node is part of a cluster.
+    pub initial: BTreeMap<u64, String>,
+    pub tls: Option<ClientTls>,
+    pub election_timeout: Duration,
+}
+
+pub struct RaftReplication {
+    cluster: Arc<Cluster>,
+    runtime: Handle,
+    tasks: Mutex<JoinSet<()>>,
+}
+
+impl RaftReplication {
+    pub fn start(resources: Arc<Resources>, options: ClusterOptions) -> io::Result<Self> {
+        let (identity, outbox) = OwnIdentity::load(&resources, options.node_id)?;
+        let timing = Timing { election: options.election_timeout };
+        let cluster = Arc::new(Cluster {
+            dialer: Dialer::new(identity.clone(), options.tls, timing),
+            resources,
+            identity,
+            outbox: outbox.into(),
+            quorum: Quorum::of_several(),
+            timing,
+            raft: OnceLock::new(),
+            reports: Mutex::default(),
+            installing: Semaphore::new(1),
+            changing_membership: tokio::sync::Mutex::default(),
+            first_refusal: Once::new(),
+        });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(read_index::run(cluster.clone()));
+        let member = cluster.clone();
+        tasks.spawn(async move {
+            let Err(error) = run(&member, options.initial).await;
+            member.partition().fail(&io::Error::other(format!("{error:#}")));
+        });
+        Ok(Self { cluster, runtime: Handle::current(), tasks: Mutex::new(tasks) })
+    }
+}
+
+async fn run(cluster: &Arc<Cluster>, initial: BTreeMap<u64, String>) -> anyhow::Result<Infallible> {
+    founding::join(cluster, initial).await?;
+    let log = LogStore::open(cluster.resources.clone(), cluster.dialer.candidacy().clone())?;
+    let machine = Machine::start(cluster.resources.clone(), cluster.outbox.clone())?;
+    let config = cluster.timing.config().validate()?.into();
+    let raft = Raft::new(cluster.id(), config, cluster.dialer.clone(), log, machine).await?;
+    let raft = cluster.raft.get_or_init(|| raft);
+    tokio::select! {
+        stopped = snapshots::purge_log(cluster, raft) => stopped,
+        stopped = survey::run(cluster, raft) => stopped,
+        () = log_changes(raft) => {
+            anyhow::bail!("replication has stopped: {:?}", raft.metrics().borrow_watched().running_state)
+        }
+    }
+}
+
+/// Returns only if Raft has stopped.
+async fn log_changes(raft: &Raft) {
+    let mut metrics = raft.server_metrics();
+    let mut logged = None;
+    while metrics.changed().await.is_ok() {
+        let now = metrics.borrow_watched().clone();
+        let term = now.vote.leader_id.term;
+        let voters = now.membership_config.get_joint_config();
+        let state = now.current_leader.map(|leader| (term, leader, voters.clone()));
+        if state.is_some() && !voters.is_empty() && state != logged {
+            tracing::info!(term, leader = now.current_leader, ?voters, "the cluster has changed");
+            logged = state;
+        }
+    }
+}
+
+/// A majority has synced every record that was applied. `snapshots::purge_log` cuts the log, since
+/// other nodes may still need it.
+impl CheckpointLog for RaftReplication {
+    fn make_durable(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn release(&self, _: Position) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[tonic::async_trait]
+impl Replication for RaftReplication {
+    fn propose(&self, draft: Draft) -> io::Result<()> {
+        let outgoing = self.cluster.outbox.send(draft);
+        self.runtime.block_on(proposer::send_until_settled(&self.cluster, outgoing));
+        Ok(())
+    }
+
+    fn proposers(&self) -> usize {
+        1
+    }
+
+    fn quorum(&self) -> &Quorum {
+        &self.cluster.quorum
+    }
+
+    fn is_leader(&self) -> bool {
+        self.cluster.raft().is_ok_and(Raft::is_leader)
+    }
+
+    fn view(&self) -> GetClusterResponse {
+        self.cluster.view()
+    }
+
+    async fn manage(&self, request: manage_request::Request) -> Result<ManageResponse> {
+        self.cluster.manage(request).await
+    }
+
+    fn peer_routes(&self) -> Routes {
+        peer_service::routes(self.cluster.clone())
+    }
+
+    async fn step_down(&self) {
+        self.cluster.step_down().await;
+    }
+
+    fn stop(&self) {
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        self.runtime.block_on(async {
+            tasks.shutdown().await;
+            if let Ok(raft) = self.cluster.raft() {
+                _ = raft.shutdown().await;
+            }
+        });
+    }
+}

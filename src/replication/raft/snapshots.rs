@@ -1,0 +1,96 @@
+//! Catching a node up from a checkpoint, and keeping the log that it needs next.
+//!
+//! A snapshot goes from file to file a piece at a time, so its size is bounded by disk.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::{FutureExt, future};
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::timeout;
+use tonic::{Status, Streaming};
+
+use super::cluster::{Cluster, Metrics};
+use super::machine::{Raft, RaftSnapshot};
+use super::types::{self, SnapshotMeta, Vote, from_wire, vote_from_wire};
+use crate::blocking::blocking;
+use crate::format::InstallRequest;
+use crate::storage::snapshot::Receiver;
+
+const PURGE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The log is kept this many checkpoints back, so that a node that restarts needs no snapshot.
+const CHECKPOINTS_KEPT: u64 = 4;
+
+pub fn unavailable(error: impl std::fmt::Display) -> Status {
+    Status::unavailable(error.to_string())
+}
+
+/// The next message of a snapshot, from a sender that may have gone silent.
+pub async fn next_message(
+    cluster: &Cluster,
+    messages: &mut Streaming<InstallRequest>,
+) -> Result<Option<InstallRequest>, Status> {
+    timeout(cluster.timing.call(), messages.message()).await.map_err(unavailable)?
+}
+
+/// Takes in the pieces that follow `head`, and installs them. Returns this node's vote.
+pub async fn receive(
+    cluster: &Cluster,
+    head: InstallRequest,
+    mut messages: Streaming<InstallRequest>,
+) -> Result<Vote, Status> {
+    let _only_one = cluster.installing.try_acquire().map_err(unavailable)?;
+    let scratch = cluster.resources.directory.scratch();
+    let mut receiver = Receiver::create(&scratch.0)?;
+    while let Some(InstallRequest { piece: Some(piece), .. }) =
+        next_message(cluster, &mut messages).await?
+    {
+        cluster.resources.disk.check_space()?;
+        receiver = blocking(move || receiver.write(&piece).map(|()| receiver)).await?;
+    }
+    let files = blocking(|| receiver.finish_checkpoint(scratch)).await?;
+    let meta = SnapshotMeta {
+        last_log_id: from_wire(head.last),
+        last_membership: types::stored_membership(head.membership)?,
+    };
+    let snapshot = RaftSnapshot { meta, snapshot: future::ok(files).boxed() };
+    let installed =
+        cluster.raft()?.install_full_snapshot(vote_from_wire(head.vote), snapshot).await;
+    Ok(installed.map_err(unavailable)?.vote)
+}
+
+/// Tells Raft of each checkpoint, and purges behind it. Returns only if Raft has stopped.
+pub async fn purge_log(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
+    loop {
+        tokio::time::sleep(PURGE_INTERVAL).await;
+        let metrics = raft.metrics().borrow_watched().clone();
+        metrics.running_state.clone()?;
+        if types::position(metrics.snapshot).index < cluster.partition().saved().index {
+            raft.trigger().snapshot().await?;
+        }
+        let through = purgeable_through(cluster, &metrics);
+        if through > types::position(metrics.purged).index
+            && let Some(index) = types::raft_index(through)
+        {
+            raft.trigger().purge_log(index).await?;
+        }
+    }
+}
+
+/// While there is space, the log is kept for nodes that are catching up. They would otherwise need
+/// snapshot after snapshot.
+fn purgeable_through(cluster: &Cluster, metrics: &Metrics) -> u64 {
+    let saved = types::position(metrics.snapshot).index;
+    if !cluster.resources.disk.has_space_to_spare() {
+        return saved;
+    }
+    if !cluster.dialer.transfers().is_empty() {
+        return 0;
+    }
+    let followers = metrics.replication.iter().flatten();
+    let responsive = followers.filter(|(id, _)| cluster.is_responsive(metrics, **id));
+    let matched = responsive.map(|(_, &matched)| types::position(matched).index);
+    let kept_bytes = CHECKPOINTS_KEPT * cluster.partition().options().checkpoint_bytes;
+    matched.fold(saved.min(cluster.resources.segments.index_behind(kept_bytes)), u64::min)
+}

@@ -1,0 +1,61 @@
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::log_store::LogStore;
+use super::machine::Machine;
+use super::types::Types;
+use crate::node::Settings;
+use crate::partition::{CheckpointLog, Outbox};
+use crate::replication::Resources;
+use crate::replication::replica::recover;
+use crate::storage::log::Position;
+
+struct Stores;
+
+/// Raft syncs and purges the log by itself.
+struct RaftsLog;
+
+impl CheckpointLog for RaftsLog {
+    fn make_durable(&self) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    fn release(&self, _: Position) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Running {
+    resources: Arc<Resources>,
+    checkpoints: Option<JoinHandle<()>>,
+    _directory: TempDir,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.resources.checkpointer.close();
+        self.checkpoints.take().unwrap().join().unwrap();
+        assert_eq!(self.resources.partition.failure(), None);
+    }
+}
+
+impl StoreBuilder<Types, LogStore, Machine, Running> for Stores {
+    async fn build(&self) -> Result<(Running, LogStore, Machine), StorageError<Types>> {
+        let directory = TempDir::new().unwrap();
+        let (resources, checkpoints) =
+            recover(&Settings::new(directory.path().into(), None).replica()).unwrap();
+        let checkpoints = resources.spawn("checkpoint", |_| checkpoints.run(&RaftsLog, drop)).ok();
+        let log = LogStore::open(resources.clone(), Arc::default()).unwrap();
+        let machine = Machine::start(resources.clone(), Outbox::new(1, 1).into()).unwrap();
+        Ok((Running { resources, checkpoints, _directory: directory }, log, machine))
+    }
+}
+
+#[tokio::test]
+async fn the_log_and_the_engine_pass_openrafts_own_suite() {
+    Suite::test_all(Stores).await.unwrap();
+}

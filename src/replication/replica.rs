@@ -1,0 +1,164 @@
+//! A partition at work on this node: its files, its replication and its threads.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::interface::Replication;
+use super::local::{Fsync, Local};
+use super::raft::{ClusterOptions, RaftReplication};
+use super::resources::Resources;
+use crate::blocking::blocking;
+use crate::engine::MayBlock;
+use crate::format::{Identity, LogHead, Record};
+use crate::partition::{self, CheckpointLoop, Checkpointer, Clock, Partition};
+use crate::storage::log::{self, Log};
+use crate::storage::{DataDir, Disk, Store};
+
+/// The least time between two looks at the timers, so that deadlines close together share a sync.
+const TIMER_PAUSE: Duration = Duration::from_millis(5);
+
+const SEGMENT_BYTES_MIN: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub data_dir: PathBuf,
+    pub partition: partition::Options,
+    pub clock: Clock,
+    pub fsync: Fsync,
+    /// For stream blocks that were read from disk.
+    pub cache_bytes: u64,
+    pub min_free_disk: Option<u64>,
+    /// `None` for a single node.
+    pub cluster: Option<ClusterOptions>,
+}
+
+pub struct Replica {
+    pub resources: Arc<Resources>,
+    pub replication: Arc<dyn Replication>,
+    /// `None` once the replica is closed.
+    workers: Mutex<Option<Workers>>,
+}
+
+struct Workers {
+    proposers: Vec<JoinHandle<()>>,
+    checkpointer: JoinHandle<()>,
+    timers: AbortOnDropHandle<()>,
+}
+
+impl Replica {
+    /// Loads the checkpoint and replays the log. It blocks, and needs a tokio runtime at hand.
+    pub fn open(options: Options) -> io::Result<Self> {
+        let (resources, checkpoints) = recover(&options)?;
+        let replication: Arc<dyn Replication> = match options.cluster {
+            None => Arc::new(Local::start(resources.clone(), options.fsync)?),
+            Some(cluster) => Arc::new(RaftReplication::start(resources.clone(), cluster)?),
+        };
+        let workers = Workers::start(&resources, &replication, checkpoints)?;
+        Ok(Self { resources, replication, workers: Mutex::new(Some(workers)) })
+    }
+
+    pub fn partition(&self) -> &Arc<Partition> {
+        &self.resources.partition
+    }
+
+    /// Commits the writes that were admitted, checkpoints, and lets go of the directory. It blocks.
+    pub fn close(&self) -> io::Result<()> {
+        if let Some(Workers { proposers, checkpointer, timers }) = self.workers.lock().take() {
+            drop(timers);
+            self.partition().close();
+            // A thread that panics has reported it as the partition's failure.
+            proposers.into_iter().for_each(|thread| _ = thread.join());
+            self.replication.stop();
+            self.resources.checkpointer.close();
+            _ = checkpointer.join();
+            self.resources.directory.unlock()?;
+        }
+        self.partition().failure().map_or(Ok(()), |failure| Err(io::Error::other(failure)))
+    }
+}
+
+pub(super) fn recover(options: &Options) -> io::Result<(Arc<Resources>, CheckpointLoop)> {
+    let directory = DataDir::open(&options.data_dir)?;
+    let is_member = is_member(&log::read_head(&directory.log())?, options)?;
+    let mut store = Store::open(&directory, options.cache_bytes)?;
+    let partition =
+        Arc::new(Partition::open(options.partition, options.clock.clone(), &mut store)?);
+
+    // The log is cut by whole segments, so they are as long as the gap between checkpoints.
+    let segment_bytes = options.partition.checkpoint_bytes.max(SEGMENT_BYTES_MIN);
+    let log =
+        Log::open(&directory.log(), segment_bytes, partition.applied()?, |position, bytes| {
+            // A member learns from its leader which of these were committed.
+            if is_member {
+                Ok(())
+            } else {
+                partition.apply(position, &Record::read(bytes)?, bytes.len())
+            }
+        })?;
+    options.clock.keep_after(partition.engine().time_ms());
+
+    let disk = Disk::open(&options.data_dir, options.min_free_disk)?;
+    let (checkpointer, checkpoints) = Checkpointer::new(partition.clone(), store);
+    Ok((Arc::new(Resources::new(partition, checkpointer, directory, disk, log)), checkpoints))
+}
+
+/// Whether the directory is part of a cluster, whose log may hold records that were never agreed.
+fn is_member(head: &LogHead, options: &Options) -> io::Result<bool> {
+    let Some(Identity { node_id, .. }) = head.identity.filter(|it| it.cluster != 0) else {
+        return Ok(false);
+    };
+    if options.cluster.as_ref().is_some_and(|it| it.node_id == node_id) {
+        return Ok(true);
+    }
+    let directory = options.data_dir.display();
+    Err(io::Error::other(format!(
+        "{directory} belongs to a cluster, and needs --node-id {node_id}"
+    )))
+}
+
+impl Workers {
+    fn start(
+        resources: &Arc<Resources>,
+        replication: &Arc<dyn Replication>,
+        checkpoints: CheckpointLoop,
+    ) -> io::Result<Self> {
+        let start_proposer = |_| {
+            let replication = replication.clone();
+            resources.spawn("commit", move |resources| {
+                while let Some(draft) = resources.partition.next_record(MayBlock::Yes) {
+                    replication.propose(draft)?;
+                }
+                Ok(())
+            })
+        };
+        let proposers =
+            (0..replication.proposers()).map(start_proposer).collect::<io::Result<_>>()?;
+        let log = replication.clone();
+        let checkpointer = resources.spawn("checkpoint", move |resources| {
+            checkpoints.run(&*log, |time| resources.checkpoint_seconds.observe(time.as_secs_f64()))
+        })?;
+        let timers = tokio::spawn(run_timers(resources.partition.clone(), replication.clone()));
+        Ok(Self { proposers, checkpointer, timers: AbortOnDropHandle::new(timers) })
+    }
+}
+
+async fn run_timers(partition: Arc<Partition>, replication: Arc<dyn Replication>) {
+    loop {
+        partition.alarm_rings().await;
+        // The leader's record does for all. If it fails, the timers are still due.
+        if partition.has_due_timers() && replication.is_leader() {
+            _ = partition.tick().await;
+        }
+        if partition.has_due_waiters() {
+            let partition = partition.clone();
+            blocking(move || partition.serve_due_waiters()).await;
+        }
+        tokio::time::sleep(TIMER_PAUSE).await;
+    }
+}

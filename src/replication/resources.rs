@@ -1,0 +1,97 @@
+//! A partition with its files, as either kind of replication is given them.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use crate::format::Record;
+use crate::histogram;
+use crate::partition::{Checkpointer, Partition};
+use crate::poison::PoisonLock;
+use crate::storage::log::{Log, Position, Segments};
+use crate::storage::{DataDir, Disk};
+
+pub struct Resources {
+    pub partition: Arc<Partition>,
+    pub checkpointer: Checkpointer,
+    pub disk: Disk,
+    pub logged_bytes: Counter,
+    pub(super) directory: DataDir,
+    pub(super) log: PoisonLock<Log>,
+    pub(super) segments: Arc<Segments>,
+    sync_seconds: Histogram,
+    pub(super) checkpoint_seconds: Histogram,
+}
+
+impl Resources {
+    pub(super) fn new(
+        partition: Arc<Partition>,
+        checkpointer: Checkpointer,
+        directory: DataDir,
+        disk: Disk,
+        log: Log,
+    ) -> Self {
+        Self {
+            partition,
+            checkpointer,
+            disk,
+            logged_bytes: Counter::default(),
+            directory,
+            segments: log.segments(),
+            log: PoisonLock::new(log),
+            sync_seconds: histogram::seconds(),
+            checkpoint_seconds: histogram::seconds(),
+        }
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        registry.register("sync_seconds", "Time of a sync of the log", self.sync_seconds.clone());
+        registry.register(
+            "checkpoint_seconds",
+            "Time to save a checkpoint",
+            self.checkpoint_seconds.clone(),
+        );
+        registry.register("logged_bytes", "Bytes written to the log", self.logged_bytes.clone());
+    }
+
+    /// Appends a record that needs no other node's agreement. Returns its place and size.
+    pub(super) fn append(&self, record: &Record, syncs: bool) -> io::Result<(Position, usize)> {
+        self.log.with(|log| {
+            let (position, bytes) = log.append(log.last().term, record)?;
+            if syncs {
+                self.time_sync(|| log.sync())?;
+            }
+            self.logged_bytes.inc_by(bytes as u64);
+            Ok((position, bytes))
+        })
+    }
+
+    pub(super) fn time_sync<T>(&self, sync: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let synced = sync();
+        self.sync_seconds.observe(started.elapsed().as_secs_f64());
+        synced
+    }
+
+    /// A thread whose error or panic is the partition's failure.
+    pub(super) fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        work: impl FnOnce(&Self) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<JoinHandle<()>> {
+        let resources = self.clone();
+        std::thread::Builder::new().name(name.into()).spawn(move || {
+            let ended = catch_unwind(AssertUnwindSafe(|| work(&resources)));
+            if let Err(error) = ended.unwrap_or_else(|_| Err(io::Error::other("a thread panicked")))
+            {
+                resources.partition.fail(&error);
+            }
+        })
+    }
+}

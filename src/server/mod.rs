@@ -1,0 +1,18 @@
+//! A node with its ports, from start-up to shutdown.
+//!
+//! - `server`: the order of start-up and shutdown. `ports`: what to listen on.
+//! - `listener`: accepting connections, under a limit. `tls` and `reload`: certificates from files.
+//! - `metrics`: the page that Prometheus scrapes.
+
+mod listener;
+mod metrics;
+mod ports;
+mod reload;
+#[expect(clippy::module_inception, reason = "this file only maps the module")]
+mod server;
+mod tls;
+
+pub use ports::{Listen, PeerListen};
+pub use reload::watch_files;
+pub use server::Server;
+pub use tls::ServerTls;

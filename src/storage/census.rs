@@ -1,0 +1,37 @@
+//! Reading a whole checkpoint against its checksums.
+
+use std::io;
+use std::path::Path;
+
+use prost::Message;
+
+use super::{RowKey, Rows, Table, blocks};
+use crate::format::{BlockRow, CheckpointRow};
+
+/// What was found sound.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    /// The last record that the checkpoint holds.
+    pub index: u64,
+    pub keys: u64,
+    pub blocks: u64,
+    /// In the log, after the checkpoint.
+    pub records: u64,
+}
+
+pub(super) fn verify_checkpoint(checkpoint: &Path) -> io::Result<(Census, CheckpointRow)> {
+    let rows = Rows::open(&checkpoint.join("rows"))?;
+    let summary = rows.checkpoint()?;
+    let mut census = Census { index: summary.index, ..Census::default() };
+    for row in rows.scan(Table::Objects).chain(rows.scan(Table::Blocks)) {
+        match row? {
+            (RowKey::Object(_), _) => census.keys += 1,
+            (RowKey::Block(number), bytes) => {
+                blocks::verify(&checkpoint.join("blocks"), number, BlockRow::decode(&*bytes)?)?;
+                census.blocks += 1;
+            }
+            _ => {}
+        }
+    }
+    Ok((census, summary))
+}

@@ -1,0 +1,53 @@
+//! What a partition needs of its files. [`Store`](super::Store) has them on disk.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use lsm_tree::Slice;
+
+use super::row_key::{RowKey, Table};
+use crate::format::CheckpointRow;
+use crate::structures::stream::Block;
+
+pub type BlocksByNumber = HashMap<u64, Arc<Block>>;
+pub type RowScan<'a> = Box<dyn Iterator<Item = io::Result<(RowKey, Slice)>> + 'a>;
+
+/// The newest checkpoint. After an error in saving, it must not be used again.
+pub trait CheckpointFiles {
+    fn summary(&self) -> Arc<CheckpointRow>;
+
+    /// Called once for a checkpoint that is loaded. No block's contents are read.
+    fn load_blocks(&mut self) -> io::Result<BlocksByNumber>;
+
+    /// A table's rows, in order.
+    fn scan(&self, table: Table) -> RowScan<'_>;
+
+    /// The error for a row that cannot be right.
+    fn unsound(&self, key: RowKey) -> io::Error;
+
+    /// Called at the moment of a cut. The next save may drop the blocks that were freed before it.
+    fn note_cut(&mut self);
+
+    /// Makes a new checkpoint of the last one and what `write` changes: all of it, or none.
+    fn save(
+        &mut self,
+        summary: CheckpointRow,
+        write: &mut dyn FnMut(&mut dyn CheckpointWriter) -> io::Result<()>,
+    ) -> io::Result<()>;
+}
+
+/// Rows must be given in the order of their keys.
+pub trait CheckpointWriter {
+    /// `None` deletes the row.
+    fn set(&mut self, key: RowKey, value: Option<Vec<u8>>) -> io::Result<()>;
+
+    /// Deletes a row and all that belong to it.
+    fn delete_tree(&mut self, key: RowKey) -> io::Result<()>;
+
+    /// Stores the block unless it is stored already, and returns its number.
+    fn save_block(&mut self, block: &Block) -> io::Result<u64>;
+
+    /// Called once, after the last row of an object.
+    fn finish_blocks(&mut self) -> io::Result<()>;
+}

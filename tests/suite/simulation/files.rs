@@ -1,0 +1,193 @@
+//! A replica's checkpoint: in memory, or in the real store.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fourfold::format::CheckpointRow;
+use fourfold::storage::{
+    BlocksByNumber, CheckpointFiles, CheckpointWriter, DataDir, RowKey, RowScan, Store, Table,
+};
+use fourfold::structures::stream::{Block, Directory, Stored};
+use tempfile::TempDir;
+
+use crate::support::{copy_tree, quick_directory};
+
+pub trait Files: CheckpointFiles + Sized {
+    fn empty() -> Self;
+
+    /// What a process finds that starts on these files, or is sent them.
+    fn copy(&self) -> Self;
+}
+
+#[derive(Clone, Default)]
+pub struct InMemory {
+    summary: Arc<CheckpointRow>,
+    rows: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// By number.
+    blocks: Vec<Arc<StoredBlock>>,
+    /// Of the save in progress.
+    last_key: Vec<u8>,
+}
+
+#[derive(Debug)]
+struct StoredBlock {
+    number: u64,
+    directory: Arc<Directory>,
+    payload: Bytes,
+}
+
+impl Stored for StoredBlock {
+    fn number(&self) -> u64 {
+        self.number
+    }
+
+    fn directory(&self) -> io::Result<Arc<Directory>> {
+        Ok(self.directory.clone())
+    }
+
+    fn payload(&self) -> io::Result<Bytes> {
+        Ok(self.payload.clone())
+    }
+
+    fn is_directory_cached(&self) -> bool {
+        self.number.is_multiple_of(2)
+    }
+}
+
+impl Files for InMemory {
+    fn empty() -> Self {
+        Self::default()
+    }
+
+    fn copy(&self) -> Self {
+        self.clone()
+    }
+}
+
+impl CheckpointFiles for InMemory {
+    fn summary(&self) -> Arc<CheckpointRow> {
+        self.summary.clone()
+    }
+
+    fn load_blocks(&mut self) -> io::Result<BlocksByNumber> {
+        Ok(self.blocks.iter().map(|it| (it.number, Block::on_disk(it.clone()))).collect())
+    }
+
+    fn scan(&self, table: Table) -> RowScan<'_> {
+        let rows = self.rows.range(vec![table as u8]..vec![table as u8 + 1]);
+        Box::new(rows.map(|(key, value)| Ok((RowKey::decode(key).unwrap(), value[..].into()))))
+    }
+
+    fn unsound(&self, key: RowKey) -> io::Error {
+        io::Error::other(format!("the row of {key:?} is unsound"))
+    }
+
+    fn note_cut(&mut self) {}
+
+    fn save(
+        &mut self,
+        summary: CheckpointRow,
+        write: &mut dyn FnMut(&mut dyn CheckpointWriter) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.last_key.clear();
+        self.summary = summary.into();
+        write(self)
+    }
+}
+
+impl InMemory {
+    /// The real store takes rows only in order.
+    fn in_order(&mut self, key: RowKey) -> Vec<u8> {
+        let encoded = key.encode().to_vec();
+        assert!(encoded > self.last_key, "{key:?} is out of order");
+        self.last_key.clone_from(&encoded);
+        encoded
+    }
+}
+
+impl CheckpointWriter for InMemory {
+    fn set(&mut self, key: RowKey, value: Option<Vec<u8>>) -> io::Result<()> {
+        let key = self.in_order(key);
+        match value {
+            Some(value) => self.rows.insert(key, value),
+            None => self.rows.remove(&key),
+        };
+        Ok(())
+    }
+
+    fn delete_tree(&mut self, key: RowKey) -> io::Result<()> {
+        let prefix = self.in_order(key);
+        self.rows.retain(|key, _| !key.starts_with(&prefix));
+        Ok(())
+    }
+
+    fn save_block(&mut self, block: &Block) -> io::Result<u64> {
+        if let Some(number) = block.number() {
+            return Ok(number);
+        }
+        let number = self.blocks.len() as u64;
+        let stored =
+            StoredBlock { number, directory: block.directory()?, payload: block.payload()? };
+        self.blocks.push(stored.into());
+        block.move_to_disk(self.blocks[number as usize].clone());
+        Ok(number)
+    }
+
+    fn finish_blocks(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub struct OnDisk {
+    store: Store,
+    directory: TempDir,
+}
+
+impl OnDisk {
+    fn open(directory: TempDir) -> Self {
+        let data_dir = DataDir::open(directory.path()).unwrap();
+        Self { store: Store::open(&data_dir, 256 << 10).unwrap(), directory }
+    }
+}
+
+impl Files for OnDisk {
+    fn empty() -> Self {
+        Self::open(quick_directory())
+    }
+
+    fn copy(&self) -> Self {
+        Self::open(copy_tree(self.directory.path()))
+    }
+}
+
+impl CheckpointFiles for OnDisk {
+    fn summary(&self) -> Arc<CheckpointRow> {
+        self.store.summary()
+    }
+
+    fn load_blocks(&mut self) -> io::Result<BlocksByNumber> {
+        self.store.load_blocks()
+    }
+
+    fn scan(&self, table: Table) -> RowScan<'_> {
+        self.store.scan(table)
+    }
+
+    fn unsound(&self, key: RowKey) -> io::Error {
+        self.store.unsound(key)
+    }
+
+    fn note_cut(&mut self) {
+        self.store.note_cut();
+    }
+
+    fn save(
+        &mut self,
+        summary: CheckpointRow,
+        write: &mut dyn FnMut(&mut dyn CheckpointWriter) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.store.save(summary, write)
+    }
+}
