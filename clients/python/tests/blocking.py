@@ -1,6 +1,7 @@
 """Gives the asyncio client the blocking one's interface, so that each scenario tests both."""
 
 import asyncio
+import functools
 import inspect
 import threading
 from concurrent.futures import Future
@@ -18,6 +19,14 @@ def on_loop(function, *args, **kwargs):
         return await result if inspect.isawaitable(result) else result
 
     return asyncio.run_coroutine_threadsafe(call(), _loop).result()
+
+
+def on_the_loop(test):
+    @functools.wraps(test)
+    def run(**fixtures):
+        on_loop(test, **fixtures)
+
+    return run
 
 
 class Blocking:

@@ -1,6 +1,7 @@
 """Short forms of the calls that set scenarios up and check them."""
 
 import contextlib
+import queue
 import threading
 from concurrent.futures import Future
 from datetime import timedelta
@@ -8,6 +9,21 @@ from datetime import timedelta
 from fourfold import v1
 
 PATIENCE = 50
+
+
+class Gate:
+    """A handler that reports each entry, and then waits for `release`."""
+
+    def __init__(self):
+        self.entered = queue.SimpleQueue()
+        self.release = threading.Event()
+
+    def __call__(self, entry):
+        self.entered.put(entry.id)
+        self.release.wait(PATIENCE)
+
+    def next(self):
+        return self.entered.get(timeout=PATIENCE)
 
 
 def seconds(count):
@@ -27,6 +43,13 @@ def stored(client, key):
 
 def pending(client, key):
     return list(client.stream.ListPending(v1.ListPendingRequest(key=key, group="g")).entries)
+
+
+def create_group(client, key, policy=None):
+    request = v1.CreateGroupRequest(
+        key=key, group="g", start="0", policy=policy, create_stream=True
+    )
+    client.stream.CreateGroup(request)
 
 
 def fetch_as(client, key, consumer, block=None):

@@ -1,20 +1,11 @@
 """What only the asyncio client has: task order and cancellation."""
 
 import asyncio
-import functools
 
 import pytest
-from blocking import on_loop
+from blocking import on_the_loop
 
 from fourfold import FourfoldError, NewGroup, aio, v1
-
-
-def on_the_loop(test):
-    @functools.wraps(test)
-    def run(**fixtures):
-        on_loop(test, **fixtures)
-
-    return run
 
 
 @on_the_loop

@@ -1,26 +1,9 @@
 import queue
-import threading
 
 import pytest
-from helpers import PATIENCE, fetch_as, fill, pending, running, seconds
+from helpers import PATIENCE, Gate, create_group, fetch_as, fill, pending, running, seconds
 
-import fourfold
 from fourfold import FatalError, FourfoldError, NewGroup, v1
-
-
-class Gate:
-    """A handler that reports each entry, and then waits for `release`."""
-
-    def __init__(self):
-        self.entered = queue.SimpleQueue()
-        self.release = threading.Event()
-
-    def __call__(self, entry):
-        self.entered.put(entry.id)
-        self.release.wait(PATIENCE)
-
-    def next(self):
-        return self.entered.get(timeout=PATIENCE)
 
 
 def test_handlers_run_at_once_up_to_the_concurrency(api, client, key):
@@ -66,7 +49,9 @@ def test_failures_become_dead_letters(api, client, key, error, deliveries, reaso
         raise error
 
     fill(client, key, [7])
-    group = NewGroup(policy=v1.GroupPolicy(max_deliveries=3, dead_letter_key=f"{key}:dead"))
+    policy = v1.GroupPolicy(max_deliveries=3, dead_letter_key=f"{key}:dead")
+    policy.backoff.initial.FromSeconds(0)
+    group = NewGroup(policy=policy)
     with (
         running(api.Consumer(client, key, "g", handle, create=group)),
         api.Reader(client, {f"{key}:dead": "0"}) as dead_letters,
@@ -76,33 +61,71 @@ def test_failures_become_dead_letters(api, client, key, error, deliveries, reaso
     assert seen == deliveries
 
 
+def queue_behind(client, key):
+    """A busy consumer is sent no more of one stream, but is sent an entry of another."""
+    [entry_id] = fill(client, key, [1])
+    while not pending(client, key):
+        pass
+    return entry_id
+
+
 def test_deadlines_are_extended_for_running_and_queued_entries(api, client, key):
-    ids = fill(client, key, range(2))
+    other = f"{key}:other"
+    [first] = fill(client, key, [0])
     gate = Gate()
-    group = NewGroup(policy=v1.GroupPolicy(ack_deadline=seconds(1.5)))
-    with running(api.Consumer(client, key, "g", gate, create=group)):
-        assert gate.next() == ids[0]
+    deliveries = []
+
+    def handle(entry):
+        deliveries.append(entry.deliveries)
+        gate(entry)
+
+    policy = v1.GroupPolicy(ack_deadline=seconds(1.5), backoff=v1.Backoff(initial=seconds(0)))
+    with running(api.Consumer(client, [key, other], "g", handle, create=NewGroup(policy=policy))):
+        assert gate.next() == first
+        second = queue_behind(client, other)
         assert fetch_as(client, key, "rival", block=2.5) == []
-        assert [entry.deliveries for entry in pending(client, key)] == [1, 1]
         gate.release.set()
-        assert gate.next() == ids[1]
-    assert pending(client, key) == []
+        assert gate.next() == second
+    assert deliveries == [1, 1]
+    assert pending(client, key) == pending(client, other) == []
+
+
+def test_a_running_entry_is_not_claimed_in_a_group_with_no_policy(api, client, key):
+    fill(client, key, [0])
+    create_group(client, key)
+    gate = Gate()
+    claim = v1.FetchGroupRequest(
+        streams=[v1.Cursor(key=key)],
+        group="g",
+        consumer="rival",
+        claim_idle=seconds(1.5),
+        block=seconds(2.5),
+    )
+    with running(api.Consumer(client, key, "g", gate, claim_idle=1.5)):
+        gate.next()
+        assert not client.stream.FetchGroup(claim).batches
+        assert [entry.deliveries for entry in pending(client, key)] == [1]
+        gate.release.set()
 
 
 @pytest.mark.parametrize("policy", [None, v1.GroupPolicy(ack_deadline=seconds(300))], ids=bool)
 def test_a_drain_finishes_what_runs_and_gives_back_the_rest(api, client, key, policy):
-    ids = fill(client, key, range(5))
+    other = f"{key}:other"
+    [first] = fill(client, key, [0])
+    create_group(client, key, policy)
+    create_group(client, other, policy)
     gate = Gate()
-    consumer = api.Consumer(client, key, "g", gate, create=NewGroup(policy=policy))
+    consumer = api.Consumer(client, [key, other], "g", gate)
     with running(consumer) as finished:
-        assert gate.next() == ids[0]
+        assert gate.next() == first
+        queued = queue_behind(client, other)
         consumer.stop()
-        returned = fetch_as(client, key, "heir", block=PATIENCE)
+        returned = fetch_as(client, other, "heir", block=PATIENCE)
         assert not finished.done()
         gate.release.set()
-    returned += fetch_as(client, key, "heir")
-    assert sorted((entry.id, entry.deliveries) for entry in returned) == [(i, 1) for i in ids[1:]]
-    assert [entry.id for entry in pending(client, key)] == ids[1:]
+    assert [(entry.id, entry.deliveries) for entry in returned] == [(queued, 1)]
+    assert [entry.consumer for entry in pending(client, other)] == ["heir"]
+    assert pending(client, key) == []
     assert gate.entered.empty()
 
 
@@ -121,7 +144,7 @@ def test_a_drain_gives_back_entries_that_never_arrived(api, client, key):
 
 def test_deleted_entries_are_acknowledged_unseen(api, client, key):
     ids = fill(client, key, range(2))
-    client.stream.CreateGroup(v1.CreateGroupRequest(key=key, group="g", start="0"))
+    create_group(client, key)
     fetch_as(client, key, "me")
     client.stream.Delete(v1.StreamServiceDeleteRequest(key=key, ids=ids[:1]))
     gate = Gate()
@@ -152,9 +175,49 @@ def test_a_missing_group_ends_the_run(api, client, key):
         api.Consumer(client, key, "g", print).run()
 
 
-def test_the_blocking_consumer_refuses_an_async_handler(server, key):
-    async def handle(entry):
-        raise AssertionError(entry)
+def test_a_retry_delay_replaces_the_backoff(api, client, key):
+    handled = queue.SimpleQueue()
 
-    with fourfold.Client(server.address) as client, pytest.raises(TypeError, match="aio"):
-        fourfold.Consumer(client, key, "g", handle)
+    def handle(entry):
+        handled.put(entry.deliveries)
+        if entry.deliveries == 1:
+            raise ValueError("not yet")
+
+    fill(client, key, [0])
+    create_group(client, key, v1.GroupPolicy(backoff=v1.Backoff(initial=seconds(3600))))
+    with running(api.Consumer(client, key, "g", handle, retry_delay=0)):
+        assert [handled.get(timeout=PATIENCE) for _ in range(2)] == [1, 2]
+
+
+def test_an_error_cannot_forge_a_line_of_the_log(api, client, key, caplog):
+    def handle(_):
+        consumer.stop()
+        raise ValueError("one\nforged\x1b[2K") from OSError("two\rforged")
+
+    fill(client, key, [0])
+    consumer = api.Consumer(client, key, "g", handle, create=NewGroup())
+    consumer.run()
+    first, *traceback = caplog.text.splitlines()
+    assert "handler failed" in first
+    assert any("in handle" in line for line in traceback)
+    assert all(line.startswith("  | ") and line.isprintable() for line in traceback)
+
+
+def test_a_policy_is_compared_as_the_server_keeps_it(api, client, key, caplog):
+    fill(client, key, [0])
+    policy = v1.GroupPolicy(ack_deadline=seconds(9.0001), backoff=v1.Backoff(initial=seconds(2)))
+    consumer = api.Consumer(
+        client, key, "g", lambda _: consumer.stop(), create=NewGroup("0", policy)
+    )
+    consumer.run()
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("name", [None, "lasting"])
+def test_only_a_generated_name_is_deleted(api, client, key, name):
+    fill(client, key, [0])
+    create_group(client, key)
+    consumer = api.Consumer(client, key, "g", lambda _: consumer.stop(), name=name)
+    consumer.run()
+    left = client.iterate(v1.ListConsumersRequest(key=key, group="g"))
+    assert [each.name for each in left] == ([name] if name else [])

@@ -47,7 +47,10 @@ def test_a_consumer_moves_on(api, client, addresses, minority, key):
     [entry_id] = fill(client, key, [0])
     client.stream.CreateGroup(v1.CreateGroupRequest(key=key, group="g", start="0"))
     handled = queue.SimpleQueue()
-    with api.Client(addresses) as moving, running(api.Consumer(moving, key, "g", handled.put)):
+    with (
+        api.Client(addresses, local_reads=True) as moving,
+        running(api.Consumer(moving, key, "g", handled.put)),
+    ):
         assert handled.get(timeout=PATIENCE).id == entry_id
     assert pending(client, key) == []
-    assert minority.calls == [("ReadGroup", None)]
+    assert minority.calls == [("ListGroups", None)]

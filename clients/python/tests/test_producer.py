@@ -1,9 +1,9 @@
 import threading
 
 import pytest
-from helpers import PATIENCE, in_thread, stored
+from helpers import PATIENCE, in_thread, seconds, stored
 
-from fourfold import v1
+from fourfold import Entry, v1
 
 
 @pytest.fixture
@@ -40,6 +40,27 @@ def test_what_arrives_meanwhile_is_batched_up_to_the_caps(api, gated):
             producer.submit("k", {"n": value})
         release.set()
     assert [len(request.entries) for request in server.requests] == [1, 1000, 3, 1]
+
+
+def test_a_batch_holds_only_neighbours_with_like_options(api, gated):
+    server, arrived, release = gated
+    options = [{}, {"delay": 0}, {"delay": 5}, {"delay": seconds(5)}, {"delay": 6}]
+    options += [{"deduplication_id": "a"}, {"deduplication_id": "b", "delay": 0}, {}]
+    with api.Client(server.address) as client, api.Producer(client, name="till") as producer:
+        producer.submit("k", {"n": "first"})
+        assert arrived.wait(PATIENCE)
+        for each in options:
+            producer.submit("k", {"n": "x"}, **each)
+        release.set()
+    batches = [(len(r.entries), r.delay.seconds, r.deduplication.ids) for r in server.requests[1:]]
+    assert batches == [(2, 0, []), (2, 5, []), (1, 6, []), (2, 0, ["a", "b"]), (1, 0, [])]
+    assert server.requests[4].deduplication.producer == "till"
+
+
+def test_a_forwarded_entry_keeps_names_that_repeat(api, client, key):
+    with api.Producer(client) as producer:
+        producer.send(key, Entry("other", "1-0", (("n", "a"), ("n", "b"))))
+    assert [field.text for field in stored(client, key)[0].fields] == ["a", "b"]
 
 
 def test_a_full_buffer_makes_senders_wait(api, gated):

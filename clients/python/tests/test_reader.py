@@ -1,3 +1,5 @@
+from collections.abc import Mapping
+
 import pytest
 from helpers import PATIENCE, fill, in_thread, seconds
 
@@ -14,6 +16,17 @@ def test_values_and_large_ids_come_back_as_written(api, client, key):
         entry = next(reader)
     assert entry == Entry(key, f"{large}-{2**53 + 1}", fields)
     assert entry["名"] == "订单"
+
+
+def test_an_entry_is_a_mapping_of_first_values():
+    entry = Entry("k", "1-0", (("a", "1"), ("b", b"2"), ("a", "3")))
+    assert isinstance(entry, Mapping)
+    assert dict(entry) == {**entry} == {"a": "1", "b": b"2"}
+    assert (list(entry), len(entry)) == (["a", "b"], 2)
+    assert (entry.get("a"), entry.get("c", "none")) == ("1", "none")
+    assert "b" in entry and "c" not in entry
+    assert {entry} != {Entry("k", "2-0", entry.fields)}
+    assert Entry("k", "1-0", ())
 
 
 def test_a_gap_is_reported(api, client, key):
@@ -47,19 +60,21 @@ def test_a_refusal_is_raised(api, client, key):
 
 def test_a_silent_server_is_left(api, client, server, own_server, key):
     frozen = own_server()
+    no_pings = [("grpc.keepalive_time_ms", 3_600_000)]
     [entry_id] = fill(client, key, [0])
     with (
-        api.Client([frozen.address, server.address]) as both,
+        api.Client([frozen.address, server.address], options=no_pings) as both,
         api.Reader(both, {key: "0"}, silence=1) as reader,
     ):
         frozen.freeze()
-        assert in_thread(next, reader).result(20).id == entry_id  # Before keepalive would notice.
+        assert in_thread(next, reader).result(PATIENCE).id == entry_id
 
 
-def test_time_in_user_code_is_not_silence(api, client, key, caplog):
+def test_neither_user_code_nor_a_blocked_fetch_is_silence(api, client, key, caplog):
     with api.Reader(client, {key: "$"}, silence=1) as reader:
         caplog.clear()
-        client.stream.Fetch(v1.FetchRequest(streams=[v1.Cursor(key=key)], block=seconds(1.3)))
+        # This is longer than it takes to leave a frozen node.
+        client.stream.Fetch(v1.FetchRequest(streams=[v1.Cursor(key=key)], block=seconds(5)))
         [entry_id] = fill(client, key, [0])
         assert next(reader).id == entry_id
-    assert "reconnect" not in caplog.text
+    assert caplog.messages == []

@@ -1,9 +1,11 @@
 """Request IDs and retries, as a scripted server sees them."""
 
+import threading
 import uuid
 
 import pytest
 from grpc import StatusCode
+from helpers import PATIENCE, in_thread
 from servers import refuse
 
 from fourfold import FourfoldError, v1
@@ -86,3 +88,27 @@ def test_a_client_stays_with_the_address_that_works(api, scripted):
         for _ in range(3):
             client.bitmap.SetBit(v1.SetBitRequest())
     assert (len(leaving.requests), len(working.requests)) == (1, 3)
+
+
+def test_a_call_in_flight_outlives_a_new_connection(api, scripted):
+    arrived, release = threading.Event(), threading.Event()
+    peers = []
+
+    def answer(request, call):
+        peers.append(call.peer())
+        if request.key == "slow":
+            arrived.set()
+            release.wait(PATIENCE)
+        elif len(peers) == 2:
+            refuse(call, StatusCode.UNAVAILABLE)
+        return v1.SetBitResponse(previous=True)
+
+    server = scripted("Bitmap", "SetBit", answer)
+    with api.Client(server.address) as client:
+        slow = in_thread(client.bitmap.SetBit, v1.SetBitRequest(key="slow"))
+        assert arrived.wait(PATIENCE)
+        client.bitmap.SetBit(v1.SetBitRequest(key="refused once"))
+        release.set()
+        assert slow.result(PATIENCE).previous
+    first, refused, retried = peers
+    assert first == refused != retried

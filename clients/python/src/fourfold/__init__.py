@@ -3,7 +3,7 @@
 from fourfold._core.endpoints import Tls
 from fourfold._core.entries import Entry, Fields, Gap
 from fourfold._core.errors import FatalError, FourfoldError
-from fourfold._core.ledger import NewGroup
+from fourfold._core.policy import NewGroup
 from fourfold.sync.client import Client
 from fourfold.sync.consumer import Consumer
 from fourfold.sync.producer import Producer

@@ -2,16 +2,20 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Generic, TypeVar
 
 import grpc
 
 from fourfold import v1
+from fourfold._core.durations import to_duration
 from fourfold._core.entries import Fields, encode_entry
 from fourfold._core.errors import FourfoldError
 
 BUFFER_BYTES = 32 << 20
 MAX_CALLS = 32
+# The same in every process, so that deduplication holds across restarts.
+PRODUCER_NAME = "default"
 _BATCH_BYTES = 1 << 20
 _BATCH_ENTRIES = 1000
 # The objects around an entry take about this much, which the buffer must count to be a bound.
@@ -21,12 +25,34 @@ Future = TypeVar("Future")
 
 
 class Pending(Generic[Future]):
-    def __init__(self, key: str, fields: Fields, future: Future) -> None:
+    def __init__(
+        self,
+        key: str,
+        fields: Fields,
+        delay: float | timedelta | None,
+        deduplication_id: str | None,
+        future: Future,
+    ) -> None:
+        duration = to_duration("delay", 0 if delay is None else delay)
+        self.delay = duration if duration.ToNanoseconds() else None
+        if deduplication_id is not None:
+            if not isinstance(deduplication_id, str):
+                raise TypeError("deduplication_id must be a str")
+            if not deduplication_id:
+                raise ValueError("deduplication_id must not be empty")
+            if self.delay:
+                raise ValueError("an entry cannot have both a delay and a deduplication_id")
+        self.deduplication_id = deduplication_id or ""
         self.key = key
         self.entry = encode_entry(fields)
-        self.size = self.entry.ByteSize()
+        self.size = self.entry.ByteSize() + len(self.deduplication_id.encode())
         self.future = future
         self.settled = False
+
+    def can_join(self, other: "Pending[Future]") -> bool:
+        """An append has one delay, and deduplicates all of its entries or none."""
+        alike = bool(self.deduplication_id) == bool(other.deduplication_id)
+        return alike and self.delay == other.delay
 
 
 @dataclass
@@ -78,7 +104,8 @@ class Backlog(Generic[Future]):
         size = 0
         for pending in lane.entries:
             size += pending.size
-            if batch and (size > _BATCH_BYTES or len(batch) == lane.limit):
+            full = size > _BATCH_BYTES or len(batch) == lane.limit
+            if batch and (full or not pending.can_join(batch[0])):
                 break
             batch.append(pending)
         return batch
@@ -112,5 +139,11 @@ class Backlog(Generic[Future]):
         return [lane.entries[-1] for lane in self._lanes.values()]
 
 
-def add_request(batch: list[Pending[Future]]) -> v1.StreamServiceAddRequest:
-    return v1.StreamServiceAddRequest(key=batch[0].key, entries=[item.entry for item in batch])
+def add_request(batch: list[Pending[Future]], producer: str) -> v1.StreamServiceAddRequest:
+    first = batch[0]
+    entries = [pending.entry for pending in batch]
+    request = v1.StreamServiceAddRequest(key=first.key, entries=entries, delay=first.delay)
+    if first.deduplication_id:
+        request.deduplication.producer = producer
+        request.deduplication.ids.extend(pending.deduplication_id for pending in batch)
+    return request

@@ -1,22 +1,26 @@
 """A consumer's settings, and the requests that follow from them."""
 
 import os
+import secrets
 import socket
-import uuid
 from collections.abc import Callable, Sequence
-from datetime import timedelta
 from typing import Generic, TypeVar
 
 from fourfold import v1
 from fourfold._core.entries import Entry
 from fourfold._core.errors import FourfoldError, is_transient
-from fourfold._core.ledger import Ledger, NewGroup
-from fourfold._core.position import SILENCE
+from fourfold._core.group import Group
+from fourfold._core.ledger import Ledger
+from fourfold._core.log import log
+from fourfold._core.outcomes import Chore
+from fourfold._core.policy import NewGroup, create_request
+from fourfold._core.subscription import SILENCE
 
 # Well within the number of IDs that the server takes in one call.
 _MAX_IN_FLIGHT = 10_000
 # The seconds before a call that has spent its retry budget is made again.
 CHORE_PAUSE = 0.5
+OPTIONAL_CHORE_TIMEOUT = 5.0
 
 Client = TypeVar("Client")
 Result = TypeVar("Result")
@@ -35,6 +39,8 @@ class ConsumerBase(Generic[Client, Result]):
         create: NewGroup | None = None,
         max_in_flight: int | None = None,
         claim_idle: float | None = None,
+        retry_delay: float | None = None,
+        max_handling_time: float = 15 * 60,
         silence: float = SILENCE,
     ) -> None:
         """Prepares a consumer, which does nothing until it is run.
@@ -44,8 +50,12 @@ class ConsumerBase(Generic[Client, Result]):
             name: Unique by default. A consumer that returns under a name gets what it held.
             create: Creates the group if it is missing. One that exists keeps its policy.
             max_in_flight: The most entries of each stream to hold, running or not. Defaults to
-                100, or twice `concurrency` if that is more.
+                100, or twice `concurrency` if that is more. Within that, the server sends about
+                a second of work.
             claim_idle: Also takes entries that were nacked, or are pending for this many seconds.
+                Defaults to 30 if a group has no `ack_deadline`.
+            retry_delay: The seconds before a failed entry comes again, in place of the back-off.
+            max_handling_time: The seconds after which a handler's entry counts as failed.
             silence: The seconds without a frame after which the stream counts as dead.
         """
         if max_in_flight is None:
@@ -53,27 +63,25 @@ class ConsumerBase(Generic[Client, Result]):
         for setting, value in (("concurrency", concurrency), ("max_in_flight", max_in_flight)):
             if not 1 <= value <= _MAX_IN_FLIGHT:
                 raise ValueError(f"{setting} must be from 1 to {_MAX_IN_FLIGHT}")
-        keys = [keys] if isinstance(keys, str) else keys
-        self.name = name or f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+        keys = [keys] if isinstance(keys, str) else list(keys)
+        self.name = name or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self._client = client
         self._handler = handler
         self._concurrency = concurrency
         self._silence = silence
-        self._ledger = Ledger(keys, group, self.name)
+        self._group = Group(keys, group, create.policy if create else None, claim_idle, retry_delay)
+        self._ledger = Ledger(
+            self._group,
+            self.name,
+            concurrency=concurrency,
+            max_handling_time=max_handling_time,
+            temporary=not name,
+        )
+        self._jobs = self._ledger.jobs
+        self._max_in_flight = max_in_flight
         self._started = False
         self._failure: BaseException | None = None
-        self._read = v1.ReadGroupRequest(
-            keys=keys, group=group, consumer=self.name, max_in_flight=max_in_flight
-        )
-        if claim_idle is not None:
-            self._read.claim_idle.FromTimedelta(timedelta(seconds=claim_idle))
-        self._creations = [
-            v1.CreateGroupRequest(
-                key=key, group=group, start=create.start, policy=create.policy, create_stream=True
-            )
-            for key in keys
-            if create
-        ]
+        self._creations = [create_request(key, group, create) for key in keys if create]
         self._prepare()
 
     def stop(self) -> None:
@@ -82,6 +90,17 @@ class ConsumerBase(Generic[Client, Result]):
     def _prepare(self) -> None:
         """Sets up what the subclass waits with."""
         raise NotImplementedError
+
+    def _read_request(self, *, resumes: bool) -> v1.ReadGroupRequest:
+        return v1.ReadGroupRequest(
+            keys=self._group.keys,
+            group=self._group.name,
+            consumer=self.name,
+            min_in_flight=min(self._concurrency, self._max_in_flight),
+            max_in_flight=self._max_in_flight,
+            claim_idle=self._group.claim_idle(),
+            resumes=resumes,
+        )
 
     def _begin(self) -> None:
         if self._started:
@@ -92,6 +111,12 @@ class ConsumerBase(Generic[Client, Result]):
         self._failure = self._failure or error
         self.stop()
 
-    def _persists_after(self, error: FourfoldError) -> bool:
-        """An outcome that was dropped would leave its entry pending, so only a stop gives up."""
-        return is_transient(error) and not self._ledger.stopping
+    def _repeats(self, chore: Chore, error: FourfoldError) -> bool:
+        """Says whether to make a failed call again, or raises if the consumer cannot go on."""
+        if chore.optional:
+            log.warning("consumer %r could not delete itself: %r", self.name, str(error))
+            return False
+        # An outcome that was dropped would leave its entry pending, so only a stop gives up.
+        if is_transient(error) and not self._ledger.stopping:
+            return True
+        raise error

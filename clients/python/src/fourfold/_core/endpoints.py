@@ -1,33 +1,37 @@
-"""A channel for each address, and which of them is in use."""
+"""A client's addresses, and its connection to one of them."""
 
+import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any
 
 import grpc
 
-from fourfold._core.errors import closed_error
+from fourfold._core.connection import Connection
+from fourfold._core.errors import FourfoldError, closed_error
+from fourfold._core.log import log
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 
-Channel = TypeVar("Channel")
 Metadata = Iterable[tuple[str, str | bytes]]
 Options = Sequence[tuple[str, int | str]]
 Pem = bytes | str | os.PathLike[str]
 
 _OPTIONS: Options = (
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
-    ("grpc.keepalive_permit_without_calls", 1),
+    # While a call is out, a quiet node is pinged. So a frozen one is left within 5 s.
+    ("grpc.keepalive_time_ms", 1_500),
+    ("grpc.keepalive_timeout_ms", 2_500),
+    ("grpc.http2.ping_timeout_ms", 2_500),
+    ("grpc.keepalive_permit_without_calls", 0),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     # Despite its name, this is how long one attempt to connect may take.
-    ("grpc.min_reconnect_backoff_ms", 5_000),
-    # Otherwise a new client inherits the back-off of any other in the process.
+    ("grpc.min_reconnect_backoff_ms", 4_000),
+    # Otherwise a new channel shares the connection of any other in the process.
     ("grpc.use_local_subchannel_pool", 1),
 )
 
@@ -54,10 +58,11 @@ def _load(pem: Pem | None) -> bytes | None:
     return pem if pem is None or isinstance(pem, bytes) else Path(pem).read_bytes()
 
 
-class Endpoints(Generic[Channel]):
+class Endpoints:
     def __init__(
         self,
-        connect: Callable[[str, grpc.ChannelCredentials | None, Options], Channel],
+        connect: Callable[[str, grpc.ChannelCredentials | None, Options], Any],
+        disconnect: Callable[[Any], object],
         addresses: str | Sequence[str],
         tls: Tls | None,
         token: str | None,
@@ -72,25 +77,92 @@ class Endpoints(Generic[Channel]):
             raise ValueError("a token must be printable ASCII, with no line break")
         if not retry_budget >= 0:
             raise ValueError("retry_budget must not be negative")
-        credentials = tls.credentials() if tls else None
-        merged = list(dict([*_OPTIONS, *options]).items())
-        self.channels = [connect(address, credentials, merged) for address in addresses]
+        self._connect = connect
+        self._credentials = tls.credentials() if tls else None
+        self._options = list(dict([*_OPTIONS, *options]).items())
         self.retry_budget = retry_budget
         self.closed = False
-        self._headers = [("authorization", f"Bearer {token}")] if token else []
-        if local_reads:
-            self._headers.append(("fourfold-read", "local"))
-        self._current = 0
+        self._disconnect = disconnect
+        self._token = [("authorization", f"Bearer {token}")] if token else []
+        self._local = [("fourfold-read", "local")] if local_reads else []
+        self._lock = threading.Lock()
+        self._addresses = itertools.cycle(list(addresses))
+        self._current = self._dial_next()
+        # Each was left, and stays open only for the calls that are still on it.
+        self._retired: list[Connection] = []
+        self._outage = False
 
-    def current(self) -> int:
+    def check_open(self) -> None:
         if self.closed:
             raise closed_error()
-        return self._current
 
-    def leave(self, index: int) -> None:
-        """Moves on by one address, however many calls saw the same one fail."""
-        if self._current == index:
-            self._current = (index + 1) % len(self.channels)
+    def acquire(self) -> Connection:
+        with self._lock:
+            self.check_open()
+            self._current.attempts += 1
+            return self._current
 
-    def metadata(self, extra: Metadata | None = None) -> tuple[tuple[str, str | bytes], ...]:
-        return (*self._headers, *(extra or ()))
+    def keep_open(self, connection: Connection, call: Any) -> None:
+        """Makes an acquired connection last until the call is done."""
+        with self._lock:
+            connection.calls.add(call)
+
+    def release(self, connection: Connection) -> None:
+        with self._lock:
+            connection.attempts -= 1
+        self._close_unused()
+
+    def leave(self, connection: Connection, error: FourfoldError) -> None:
+        """Moves on by one address, however many calls saw the same connection fail.
+
+        It dials again even if that is the same address, since a balancer may be behind it.
+        """
+        with self._lock:
+            if self.closed or connection is not self._current:
+                return
+            self._current = self._dial_next()
+            self._retired.append(connection)
+            known = self._outage
+            self._outage = True
+        if not known:
+            log.warning(
+                "lost the connection to %r, reconnecting: %r", connection.address, str(error)
+            )
+        self._close_unused()
+
+    def answered(self, connection: Connection) -> None:
+        with self._lock:
+            if not self._outage or connection is not self._current:
+                return
+            self._outage = False
+        log.warning("reconnected to %r", connection.address)
+
+    def close(self) -> None:
+        with self._lock:
+            if self.closed:
+                return
+            self.closed = True
+            connections = [self._current, *self._retired]
+            self._retired.clear()
+        for connection in connections:
+            self._disconnect(connection.channel)
+
+    def metadata(
+        self, extra: Metadata | None = None, *, may_be_stale: bool = True
+    ) -> tuple[tuple[str, str | bytes], ...]:
+        local = self._local if may_be_stale else ()
+        return (*self._token, *local, *(extra or ()))
+
+    def _dial_next(self) -> Connection:
+        address = next(self._addresses)
+        return Connection(address, self._connect(address, self._credentials, self._options))
+
+    def _close_unused(self) -> None:
+        if not self._retired:
+            return
+        with self._lock:
+            unused = [connection for connection in self._retired if not connection.in_use()]
+            for connection in unused:
+                self._retired.remove(connection)
+        for connection in unused:
+            self._disconnect(connection.channel)

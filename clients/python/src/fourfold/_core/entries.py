@@ -1,6 +1,6 @@
 """Stream entries as Python values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fourfold import v1
@@ -10,25 +10,34 @@ Fields = Mapping[str, Value] | Sequence[tuple[str, Value]]
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    """An entry of the stream `key`. Each value is text or bytes, as it was written."""
+class Entry(Mapping[str, Value]):
+    """An entry of the stream `key`, and a read-only mapping from each name to its first value.
+
+    Each value is text or bytes, as it was written.
+    """
 
     key: str
     id: str
     fields: tuple[tuple[str, Value], ...]
-    """In order, and names may repeat. `dict(entry.fields)` makes a mapping."""
+    """In order, and names may repeat."""
     deliveries: int = 0
     """How many times a group has handed the entry out, this time included."""
 
     def __getitem__(self, name: str) -> Value:
-        """Gives the first value with this name."""
         for candidate, value in self.fields:
             if candidate == name:
                 return value
         raise KeyError(name)
 
-    def __contains__(self, name: str) -> bool:
-        return any(candidate == name for candidate, _ in self.fields)
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict(self.fields))
+
+    def __len__(self) -> int:
+        return len(dict(self.fields))
+
+    def __bool__(self) -> bool:
+        """Even an entry with no fields is an entry."""
+        return True
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +57,8 @@ def decode_entry(key: str, entry: v1.Entry) -> Entry:
 
 
 def encode_entry(fields: Fields) -> v1.NewEntry:
+    if isinstance(fields, Entry):
+        fields = fields.fields  # As a mapping, it would lose the names that repeat.
     entry = v1.NewEntry()
     for name, value in fields.items() if isinstance(fields, Mapping) else fields:
         if isinstance(value, str):

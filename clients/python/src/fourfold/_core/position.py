@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from fourfold import v1
 from fourfold._core.entries import Entry, Gap, decode_entry
 
-SILENCE = 25.0
-
 
 class Position:
     def __init__(self, streams: Mapping[str, str]) -> None:

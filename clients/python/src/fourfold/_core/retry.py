@@ -1,42 +1,61 @@
 """When, where and for how long a call is tried again."""
 
+import contextlib
 import math
 import random
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import grpc
 
+from fourfold._core.connection import Connection
 from fourfold._core.endpoints import Endpoints
 from fourfold._core.errors import FourfoldError, closed_error, is_node_failure, is_transient
 
 _FIRST_PAUSE = 0.025
 _LONGEST_PAUSE = 1.0
 # Its own generator, so that retries neither disturb nor follow a program's seeded sequence.
-_jitter = random.SystemRandom()
+randomness = random.SystemRandom()
 
 
 class Attempts:
     """The attempts of one call. The budget limits retries, and never cuts an attempt short."""
 
-    def __init__(self, endpoints: Endpoints[Any], timeout: float | None = None) -> None:
+    def __init__(self, endpoints: Endpoints, timeout: float | None = None) -> None:
         self._endpoints = endpoints
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._give_up: float | None = None
         self._pause = _FIRST_PAUSE
-        self._index = 0
+        self._connection: Connection | None = None
 
-    def begin(self) -> int:
-        """Gives the index of the channel to try."""
-        self._index = self._endpoints.current()
-        return self._index
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[Connection]:
+        """Gives the connection to try, which stays open meanwhile."""
+        connection = self._endpoints.acquire()
+        self._connection = connection
+        try:
+            yield connection
+        finally:
+            self._endpoints.release(connection)
+
+    def start_stream(self, path: str, decode: Any, payload: bytes, options: dict[str, Any]) -> Any:
+        with self.attempt() as connection:
+            method = connection.streaming(path, decode)
+            call = method(payload, timeout=self.time_left(), **options)
+            self._endpoints.keep_open(connection, call)
+        return call
 
     def time_left(self) -> float | None:
         return None if self._deadline is None else self._deadline - time.monotonic()
 
+    def answered(self) -> None:
+        if self._connection:
+            self._endpoints.answered(self._connection)
+
     def blame(self, error: FourfoldError) -> None:
-        if is_node_failure(error):
-            self._endpoints.leave(self._index)
+        if self._connection and is_node_failure(error):
+            self._endpoints.leave(self._connection, error)
 
     def pause_after(self, error: FourfoldError) -> float:
         """Gives the seconds to wait before the next attempt, or raises if there is to be none."""
@@ -48,7 +67,7 @@ class Attempts:
         if self._give_up is None:
             # Counted from here, since a blocking read may have waited for longer than the budget.
             self._give_up = time.monotonic() + self._endpoints.retry_budget
-        pause = self._pause * _jitter.uniform(0.5, 1)
+        pause = self._pause * randomness.uniform(0.5, 1)
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         resume = time.monotonic() + pause
         if resume >= (math.inf if self._deadline is None else self._deadline):
@@ -60,6 +79,7 @@ class Attempts:
 
     def renew(self) -> None:
         """Notes that a subscription works. From then on it outlasts an outage of any length."""
+        self.answered()
         self._pause = _FIRST_PAUSE
         self._give_up = math.inf
 

@@ -4,19 +4,19 @@ A gRPC interceptor is tied to one channel, so it could not move a call to anothe
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import grpc
 from google.protobuf.message import Message
 
-from fourfold._core.endpoints import Endpoints, Metadata, Options
+from fourfold._core.endpoints import Endpoints, Metadata, Options, Tls
 from fourfold._core.errors import closed_error, from_rpc
 from fourfold._core.requests import Encoder
 from fourfold._core.retry import Attempts
 
 
-def connect(
+def _connect(
     address: str, credentials: grpc.ChannelCredentials | None, options: Options
 ) -> grpc.aio.Channel:
     if credentials is None:
@@ -31,36 +31,42 @@ def task_is_cancelled() -> bool:
 
 
 class RetryingChannel:
-    def __init__(self, endpoints: Endpoints[grpc.aio.Channel]) -> None:
-        self.endpoints = endpoints
+    def __init__(
+        self,
+        addresses: str | Sequence[str],
+        tls: Tls | None,
+        token: str | None,
+        local_reads: bool,
+        retry_budget: float,
+        options: Options,
+    ) -> None:
+        self.endpoints = Endpoints(
+            _connect, self._disconnect, addresses, tls, token, local_reads, retry_budget, options
+        )
+        self._closing: set[asyncio.Task[None]] = set()
 
     def unary_unary(self, path: str, response_deserializer: Any, **_: Any) -> "_Unary":
-        channels = self.endpoints.channels
-        methods: list[Any] = [
-            channel.unary_unary(path, None, response_deserializer) for channel in channels
-        ]
-        return _Unary(self.endpoints, Encoder(path), methods)
+        return _Unary(self.endpoints, path, response_deserializer)
 
     def unary_stream(self, path: str, response_deserializer: Any, **_: Any) -> "_Streaming":
-        channels = self.endpoints.channels
-        methods: list[Any] = [
-            channel.unary_stream(path, None, response_deserializer) for channel in channels
-        ]
-        return _Streaming(self.endpoints, Encoder(path), methods)
+        return _Streaming(self.endpoints, path, response_deserializer)
 
     async def close(self) -> None:
-        self.endpoints.closed = True
-        for channel in self.endpoints.channels:
-            await channel.close(None)
+        self.endpoints.close()
+        await asyncio.gather(*self._closing)
+
+    def _disconnect(self, channel: grpc.aio.Channel) -> None:
+        task = asyncio.create_task(channel.close(None))
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
 
 
 class _Method:
-    def __init__(
-        self, endpoints: Endpoints[grpc.aio.Channel], encoder: Encoder, methods: list[Any]
-    ) -> None:
+    def __init__(self, endpoints: Endpoints, path: str, decode: Any) -> None:
         self._endpoints = endpoints
-        self._encoder = encoder
-        self._methods = methods
+        self._path = path
+        self._decode = decode
+        self._encoder = Encoder(path)
 
     def _prepare(
         self,
@@ -68,16 +74,9 @@ class _Method:
         timeout: float | None = None,
         metadata: Metadata | None = None,
         **options: Any,
-    ) -> tuple[Attempts, Callable[[], Any]]:
-        attempts = Attempts(self._endpoints, timeout)
-        payload = self._encoder.encode(request)
+    ) -> tuple[Attempts, bytes, dict[str, Any]]:
         options["metadata"] = self._endpoints.metadata(metadata)
-
-        def start() -> Any:
-            method = self._methods[attempts.begin()]
-            return method(payload, timeout=attempts.time_left(), **options)
-
-        return attempts, start
+        return Attempts(self._endpoints, timeout), self._encoder.encode(request), options
 
 
 class _Unary(_Method):
@@ -85,21 +84,31 @@ class _Unary(_Method):
         """Like gRPC's own calls, this starts at once, and can be awaited or cancelled."""
         return asyncio.create_task(self._retry(*self._prepare(request, **options)))
 
-    async def _retry(self, attempts: Attempts, start: Callable[[], Any]) -> Any:
+    async def _retry(self, attempts: Attempts, payload: bytes, options: dict[str, Any]) -> Any:
         while True:
             try:
-                return await start()
+                with attempts.attempt() as connection:
+                    method = connection.unary(self._path, self._decode)
+                    reply = await method(payload, timeout=attempts.time_left(), **options)
             except grpc.RpcError as error:
                 await asyncio.sleep(attempts.pause_after(from_rpc(error)))
             except asyncio.CancelledError:
                 if self._endpoints.closed and not task_is_cancelled():
                     raise closed_error() from None
                 raise
+            else:
+                attempts.answered()
+                return reply
 
 
 class _Streaming(_Method):
     def __call__(self, request: Message, **options: Any) -> "_Frames":
-        return _Frames(*self._prepare(request, **options))
+        attempts, payload, options = self._prepare(request, **options)
+
+        def start() -> Any:
+            return attempts.start_stream(self._path, self._decode, payload, options)
+
+        return _Frames(attempts, start)
 
 
 class _Frames:
@@ -134,6 +143,7 @@ class _Frames:
                 if not self._may_retry:
                     self._call.cancel()  # Another task cancelled during the pause.
             else:
+                self._attempts.answered()
                 self._may_retry = False
                 return frame
 

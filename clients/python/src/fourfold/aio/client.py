@@ -1,11 +1,15 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, Self, overload
 
-from fourfold._core.endpoints import DEFAULT_ADDRESS, Endpoints, Options, Tls
-from fourfold.aio.channel import RetryingChannel, connect
+from google.protobuf.message import Message
+
+from fourfold import v1
+from fourfold._core.endpoints import DEFAULT_ADDRESS, Options, Tls
+from fourfold._core.pages import Pager
+from fourfold.aio.channel import RetryingChannel
 from fourfold.v1.services import AsyncServices
 
 
@@ -32,11 +36,35 @@ class Client(AsyncServices):
             options: gRPC channel arguments, which override the defaults.
         """
         asyncio.get_running_loop()  # With none running, gRPC would bind to one that never will.
-        self._endpoints = Endpoints(
-            connect, addresses, tls, token, local_reads, retry_budget, options
-        )
-        self._channel = RetryingChannel(self._endpoints)
+        self._channel = RetryingChannel(addresses, tls, token, local_reads, retry_budget, options)
+        self._endpoints = self._channel.endpoints
         super().__init__(self._channel)
+
+    @overload
+    def iterate(self, request: v1.RangeRequest) -> AsyncIterator[v1.Entry]: ...
+    @overload
+    def iterate(self, request: v1.ListPendingRequest) -> AsyncIterator[v1.PendingEntry]: ...
+    @overload
+    def iterate(self, request: v1.ListDelayedRequest) -> AsyncIterator[v1.DelayedEntry]: ...
+    @overload
+    def iterate(self, request: v1.ListGroupsRequest) -> AsyncIterator[v1.GroupInfo]: ...
+    @overload
+    def iterate(self, request: v1.ListConsumersRequest) -> AsyncIterator[v1.ConsumerInfo]: ...
+    @overload
+    def iterate(self, request: v1.KeyServiceScanRequest) -> AsyncIterator[str]: ...
+    @overload
+    def iterate(self, request: v1.SearchRequest) -> AsyncIterator[v1.Match]: ...
+    @overload
+    def iterate(self, request: v1.ListRequest) -> AsyncIterator[v1.Member]: ...
+    @overload
+    def iterate(self, request: v1.GeoServiceScanRequest) -> AsyncIterator[v1.Member]: ...
+    @overload
+    def iterate(self, request: v1.ListFencesRequest) -> AsyncIterator[v1.Fence]: ...
+    @overload
+    def iterate(self, request: v1.ListBitsRequest) -> AsyncIterator[int]: ...
+    def iterate(self, request: Message) -> AsyncIterator[Any]:
+        """Yields the items of a paged call, and fetches each page when it is needed."""
+        return _items(Pager(self, request))
 
     async def close(self) -> None:
         """Fails the calls that are running, so close producers and stop consumers first."""
@@ -47,3 +75,10 @@ class Client(AsyncServices):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+async def _items(pager: Pager) -> AsyncIterator[Any]:
+    while pager.more:
+        reply = await pager.call(pager.request)
+        for item in pager.turn(reply):
+            yield item

@@ -2,27 +2,42 @@
 
 import asyncio
 import contextlib
+import inspect
 from collections.abc import Awaitable, Callable
 
 from fourfold import v1
-from fourfold._core.consumer import CHORE_PAUSE, ConsumerBase
-from fourfold._core.entries import Entry
+from fourfold._core.consumer import CHORE_PAUSE, OPTIONAL_CHORE_TIMEOUT, ConsumerBase
 from fourfold._core.errors import FourfoldError
-from fourfold._core.ledger import Chore
+from fourfold._core.handlers import may_be_async
+from fourfold._core.jobs import Job
+from fourfold._core.outcomes import Chore
 from fourfold.aio.channel import task_is_cancelled
 from fourfold.aio.client import Client
 from fourfold.aio.subscription import Subscription
+
+_WRONG_HANDLER = (
+    "fourfold.aio.Consumer needs an async handler: use `async def`, a functools.partial of one,"
+    " or fourfold.Consumer"
+)
+# The seconds that a cancelled handler has to clean up before it counts as stuck.
+_CANCEL_GRACE = 0.5
 
 
 class Consumer(ConsumerBase[Client, Awaitable[object]]):
     """Acknowledges an entry when its handler returns, and nacks it when the handler raises."""
 
     def _prepare(self) -> None:
+        if not may_be_async(self._handler):
+            raise TypeError(_WRONG_HANDLER)
         self._stopped = asyncio.Event()
-        self._chores = asyncio.Event()
+        self._changed = asyncio.Event()
         self._workers: set[asyncio.Task[None]] = set()
         self._subscription: Subscription[v1.ReadGroupResponse] = Subscription(
-            self._client._endpoints, "ReadGroup", lambda: self._read, self._silence
+            self._client._endpoints,
+            "ReadGroup",
+            lambda: self._read_request(resumes=self._subscription.established),
+            self._silence,
+            self._group.lookups(),
         )
 
     async def run(self) -> None:
@@ -32,14 +47,16 @@ class Consumer(ConsumerBase[Client, Awaitable[object]]):
         """
         self._begin()
         await self._create_groups()
-        reporter = self._spawn(self._do_chores)
-        receiver = self._spawn(self._receive)
+        tasks = [self._spawn(self._do_chores), self._spawn(self._receive)]
+        timekeeper = self._spawn(self._keep_time)
         try:
             await self._stopped.wait()
         finally:
             self.stop()
-            self._subscription.close()
-            await asyncio.gather(self._give_back_after(receiver), reporter, *self._workers)
+            try:
+                await self._drain(tasks)
+            finally:
+                timekeeper.cancel()
         if self._failure:
             raise self._failure
 
@@ -65,53 +82,121 @@ class Consumer(ConsumerBase[Client, Awaitable[object]]):
 
         return asyncio.create_task(guarded())
 
-    async def _give_back_after(self, receiver: asyncio.Task[None]) -> None:
-        await receiver
-        self._ledger.stop_reading(cleanly=self._subscription.established)
-        self._chores.set()
+    def _wake_all(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def _drain(self, tasks: list[asyncio.Task[None]]) -> None:
+        self._subscription.close()
+        self._wake_all()
+        try:
+            await asyncio.gather(*tasks)
+            # The chores end before the handlers if a call fails.
+            while self._jobs.running:
+                await self._changed.wait()
+        except asyncio.CancelledError:
+            for worker in self._workers:
+                worker.cancel()
+            if self._workers:
+                await asyncio.wait(self._workers, timeout=_CANCEL_GRACE)
+            raise
 
     async def _receive(self) -> None:
-        while (frame := await self._subscription.next_frame()) is not None:
-            self._ledger.receive(frame)
-            self._chores.set()
-            arrived = sum(len(batch.entries) for batch in frame.batches)
-            self._workers = {worker for worker in self._workers if not worker.done()}
-            for _ in range(min(arrived, self._concurrency - len(self._workers))):
-                self._workers.add(self._spawn(self._handle_entries))
+        while True:
+            await self._receive_until_closed()
+            while not (self._ledger.stopping or self._ledger.can_resume()):
+                await self._changed.wait()
+            if self._ledger.stopping:
+                return
+            self._ledger.resume()
+            self._subscription.reopen()
+
+    async def _receive_until_closed(self) -> None:
+        try:
+            while (frame := await self._subscription.next_frame()) is not None:
+                self._ledger.receive(frame)
+                self._start_workers()
+                self._wake_all()
+        finally:
+            self._ledger.stop_reading(established=self._subscription.established)
+            self._wake_all()
+
+    async def _keep_time(self) -> None:
+        """Apart from the chores, since an outage holds those up."""
+        while True:
+            await asyncio.sleep(self._jobs.patience())
+            self._jobs.expire()
+            self._wake_all()
+            if self._ledger.stuck():
+                await asyncio.wait(
+                    self._workers, timeout=_CANCEL_GRACE, return_when=asyncio.FIRST_COMPLETED
+                )
+            if self._ledger.stuck():
+                self._ledger.pause()
+                self._subscription.close()
+
+    def _start_workers(self) -> None:
+        free = self._concurrency - len(self._workers)
+        for _ in range(min(len(self._jobs.queued), free)):
+            self._workers.add(self._spawn(self._handle_entries))
 
     async def _handle_entries(self) -> None:
-        while self._ledger.can_start():
-            entry = self._ledger.start()
-            self._ledger.finish(entry, await self._handle(entry))
-            self._chores.set()
-            await asyncio.sleep(0)  # A handler that never waits must not hold up the chores.
-
-    async def _handle(self, entry: Entry) -> BaseException | None:
+        worker = asyncio.current_task()
+        assert worker is not None
         try:
-            await self._handler(entry)
+            while self._ledger.can_start():
+                job = self._jobs.start()
+                job.cancel = worker.cancel
+                await self._handle(job)
+                self._wake_all()
+                if job.overdue:
+                    break  # This task was cancelled, so a new one takes its slot.
+                await asyncio.sleep(0)  # A handler that never waits must not hold up the chores.
+        finally:
+            self._workers.discard(worker)
+        if self._ledger.can_start():
+            self._start_workers()
+
+    async def _handle(self, job: Job) -> None:
+        failure: BaseException | None = None
+        try:
+            result = self._handler(job.entry)
+            if not inspect.isawaitable(result):
+                self._fail(TypeError(_WRONG_HANDLER))
+                self._jobs.give_back(job)
+                return
+            await result
         except asyncio.CancelledError as error:
-            if task_is_cancelled():
+            if task_is_cancelled() and not job.overdue:
                 raise
-            return error  # Only something that the handler awaited was cancelled.
+            failure = error  # It ran out of time, or something that it awaited was cancelled.
         except Exception as error:
-            return error
-        return None
+            failure = error
+        self._jobs.finish(job, failure)
 
     async def _do_chores(self) -> None:
-        while not self._ledger.drained():
+        while True:
             if chore := self._ledger.next_chore():
-                chore.on_reply(await self._call(chore))
+                await self._do(chore)
                 continue
-            self._chores.clear()
+            if self._ledger.finished():
+                return
+            if self._ledger.can_resume():
+                self._wake_all()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._ledger.patience()):
-                    await self._chores.wait()
+                    await self._changed.wait()
 
-    async def _call(self, chore: Chore) -> object:
+    async def _do(self, chore: Chore) -> None:
+        method = getattr(self._client.stream, chore.method)
+        timeout = OPTIONAL_CHORE_TIMEOUT if chore.optional else None
         while True:
             try:
-                return await getattr(self._client.stream, chore.method)(chore.request)
+                reply = await method(chore.request, timeout=timeout)
             except FourfoldError as error:
-                if not self._persists_after(error):
-                    raise
+                if not self._repeats(chore, error):
+                    return
                 await asyncio.sleep(CHORE_PAUSE)
+            else:
+                chore.on_reply(reply)
+                return

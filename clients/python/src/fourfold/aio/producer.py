@@ -1,9 +1,10 @@
 """Appends entries in batches."""
 
 import asyncio
+from datetime import timedelta
 from typing import Self
 
-from fourfold._core.backlog import BUFFER_BYTES, Backlog, Pending, add_request
+from fourfold._core.backlog import BUFFER_BYTES, PRODUCER_NAME, Backlog, Pending, add_request
 from fourfold._core.entries import Fields
 from fourfold.aio.client import Client
 
@@ -12,9 +13,13 @@ class Producer:
     """Keeps one append in flight for each key. What arrives meanwhile is the next batch.
 
     Tasks may share it. They wait while it holds `buffer_bytes` of unconfirmed entries.
+    Producers with the same `name` share their deduplication IDs.
     """
 
-    def __init__(self, client: Client, *, buffer_bytes: int = BUFFER_BYTES) -> None:
+    def __init__(
+        self, client: Client, *, buffer_bytes: int = BUFFER_BYTES, name: str = PRODUCER_NAME
+    ) -> None:
+        self._name = name
         self._client = client
         self._backlog: Backlog[asyncio.Future[str]] = Backlog(buffer_bytes)
         self._changed = asyncio.Event()
@@ -22,16 +27,38 @@ class Producer:
         self._turnstile = asyncio.Lock()
         self._senders: set[asyncio.Task[None]] = set()
 
-    async def send(self, key: str, fields: Fields) -> str:
-        """Appends an entry, and gives its ID once it is stored."""
-        return await (await self.submit(key, fields))
+    async def send(
+        self,
+        key: str,
+        fields: Fields,
+        *,
+        delay: float | timedelta | None = None,
+        deduplication_id: str | None = None,
+    ) -> str:
+        """Appends an entry, and gives its ID once it is stored.
 
-    async def submit(self, key: str, fields: Fields) -> asyncio.Future[str]:
+        Args:
+            delay: The seconds until the entry joins the stream. It has no ID before then, so
+                the result is its handle, which CancelDelayed takes.
+            deduplication_id: If this was sent lately, nothing is added, and the result is the
+                first entry's ID. It cannot be combined with a delay.
+        """
+        future = await self.submit(key, fields, delay=delay, deduplication_id=deduplication_id)
+        return await future
+
+    async def submit(
+        self,
+        key: str,
+        fields: Fields,
+        *,
+        delay: float | timedelta | None = None,
+        deduplication_id: str | None = None,
+    ) -> asyncio.Future[str]:
         """Queues an entry, and waits only for room in the buffer.
 
-        The future has its ID or its error. Cancelling it does not take the entry back.
+        The future has the result of `send`. Cancelling it does not take the entry back.
         """
-        pending = Pending(key, fields, asyncio.Future[str]())
+        pending = Pending(key, fields, delay, deduplication_id, asyncio.Future[str]())
         async with self._turnstile:
             while self._backlog.blocks(pending):
                 await self._changed.wait()
@@ -66,8 +93,8 @@ class Producer:
     async def _send_batches(self) -> None:
         while batch := self._backlog.take():
             try:
-                ids = (await self._client.stream.Add(add_request(batch))).ids
-                stored = list(zip(batch, ids, strict=True))
+                reply = await self._client.stream.Add(add_request(batch, self._name))
+                stored = list(zip(batch, reply.handles or reply.ids, strict=True))
             except Exception as error:
                 if self._backlog.split(batch, error):
                     continue

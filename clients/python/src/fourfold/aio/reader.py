@@ -5,7 +5,8 @@ from typing import Self
 
 from fourfold import v1
 from fourfold._core.entries import Entry, Gap
-from fourfold._core.position import SILENCE, Position
+from fourfold._core.position import Position
+from fourfold._core.subscription import SILENCE
 from fourfold.aio.client import Client
 from fourfold.aio.subscription import Subscription
 

@@ -5,14 +5,14 @@ A gRPC interceptor is tied to one channel, so it could not move a call to anothe
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
 import grpc
 from google.protobuf.message import Message
 
-from fourfold._core.endpoints import Endpoints, Metadata, Options
+from fourfold._core.endpoints import Endpoints, Metadata, Options, Tls
 from fourfold._core.errors import from_rpc
 from fourfold._core.requests import Encoder
 from fourfold._core.retry import Attempts
@@ -21,7 +21,7 @@ _FUTURE_THREADS = 32
 _FUTURES_WAITING = 1024
 
 
-def connect(
+def _connect(
     address: str, credentials: grpc.ChannelCredentials | None, options: Options
 ) -> grpc.Channel:
     if credentials is None:
@@ -29,45 +29,50 @@ def connect(
     return grpc.secure_channel(address, credentials, options)
 
 
+def _disconnect(channel: grpc.Channel) -> None:
+    channel.close()
+
+
 class RetryingChannel:
-    def __init__(self, endpoints: Endpoints[grpc.Channel]) -> None:
-        self.endpoints = endpoints
+    def __init__(
+        self,
+        addresses: str | Sequence[str],
+        tls: Tls | None,
+        token: str | None,
+        local_reads: bool,
+        retry_budget: float,
+        options: Options,
+    ) -> None:
+        self.endpoints = Endpoints(
+            _connect, _disconnect, addresses, tls, token, local_reads, retry_budget, options
+        )
         self._pool = ThreadPoolExecutor(_FUTURE_THREADS, "fourfold-call")
         self._room = threading.Semaphore(_FUTURES_WAITING)
 
     def unary_unary(self, path: str, response_deserializer: Any, **_: Any) -> "_Unary":
-        channels = self.endpoints.channels
-        methods: list[Any] = [
-            channel.unary_unary(path, None, response_deserializer) for channel in channels
-        ]
-        return _Unary(self, Encoder(path), methods)
+        return _Unary(self, path, response_deserializer)
 
     def unary_stream(self, path: str, response_deserializer: Any, **_: Any) -> "_Streaming":
-        channels = self.endpoints.channels
-        methods: list[Any] = [
-            channel.unary_stream(path, None, response_deserializer) for channel in channels
-        ]
-        return _Streaming(self, Encoder(path), methods)
+        return _Streaming(self, path, response_deserializer)
 
     def in_background(self, work: Callable[[], Any]) -> Future[Any]:
-        self.endpoints.current()  # Raises our own error if the client is closed.
+        self.endpoints.check_open()
         self._room.acquire()
         future = self._pool.submit(work)
         future.add_done_callback(lambda _: self._room.release())
         return future
 
     def close(self) -> None:
-        self.endpoints.closed = True
-        for channel in self.endpoints.channels:
-            channel.close()
+        self.endpoints.close()
         self._pool.shutdown(wait=False)
 
 
 class _Method:
-    def __init__(self, channel: RetryingChannel, encoder: Encoder, methods: list[Any]) -> None:
+    def __init__(self, channel: RetryingChannel, path: str, decode: Any) -> None:
         self._channel = channel
-        self._encoder = encoder
-        self._methods = methods
+        self._path = path
+        self._decode = decode
+        self._encoder = Encoder(path)
 
     def _prepare(
         self,
@@ -94,11 +99,15 @@ class _Unary(_Method):
 
     def _retry(self, attempts: Attempts, payload: bytes, options: dict[str, Any]) -> Any:
         while True:
-            method = self._methods[attempts.begin()]
             try:
-                return method.with_call(payload, timeout=attempts.time_left(), **options)
+                with attempts.attempt() as connection:
+                    method = connection.unary(self._path, self._decode)
+                    result = method.with_call(payload, timeout=attempts.time_left(), **options)
             except grpc.RpcError as error:
                 time.sleep(attempts.pause_after(from_rpc(error)))
+            else:
+                attempts.answered()
+                return result
 
 
 class _Streaming(_Method):
@@ -106,8 +115,7 @@ class _Streaming(_Method):
         attempts, payload, options = self._prepare(request, *args, **kwargs)
 
         def start() -> Any:
-            method = self._methods[attempts.begin()]
-            return method(payload, timeout=attempts.time_left(), **options)
+            return attempts.start_stream(self._path, self._decode, payload, options)
 
         return _Frames(attempts, start)
 
@@ -139,6 +147,7 @@ class _Frames:
                 if not self._may_retry:
                     self._call.cancel()  # Another thread cancelled during the pause.
             else:
+                self._attempts.answered()
                 self._may_retry = False
                 return frame
 

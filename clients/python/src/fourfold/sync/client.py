@@ -1,10 +1,14 @@
 """The blocking client."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, overload
 
-from fourfold._core.endpoints import DEFAULT_ADDRESS, Endpoints, Options, Tls
-from fourfold.sync.channel import RetryingChannel, connect
+from google.protobuf.message import Message
+
+from fourfold import v1
+from fourfold._core.endpoints import DEFAULT_ADDRESS, Options, Tls
+from fourfold._core.pages import Pager
+from fourfold.sync.channel import RetryingChannel
 from fourfold.v1.services import Services
 
 
@@ -30,11 +34,35 @@ class Client(Services):
             retry_budget: The seconds after its first failure for which a call is tried again.
             options: gRPC channel arguments, which override the defaults.
         """
-        self._endpoints = Endpoints(
-            connect, addresses, tls, token, local_reads, retry_budget, options
-        )
-        self._channel = RetryingChannel(self._endpoints)
+        self._channel = RetryingChannel(addresses, tls, token, local_reads, retry_budget, options)
+        self._endpoints = self._channel.endpoints
         super().__init__(self._channel)
+
+    @overload
+    def iterate(self, request: v1.RangeRequest) -> Iterator[v1.Entry]: ...
+    @overload
+    def iterate(self, request: v1.ListPendingRequest) -> Iterator[v1.PendingEntry]: ...
+    @overload
+    def iterate(self, request: v1.ListDelayedRequest) -> Iterator[v1.DelayedEntry]: ...
+    @overload
+    def iterate(self, request: v1.ListGroupsRequest) -> Iterator[v1.GroupInfo]: ...
+    @overload
+    def iterate(self, request: v1.ListConsumersRequest) -> Iterator[v1.ConsumerInfo]: ...
+    @overload
+    def iterate(self, request: v1.KeyServiceScanRequest) -> Iterator[str]: ...
+    @overload
+    def iterate(self, request: v1.SearchRequest) -> Iterator[v1.Match]: ...
+    @overload
+    def iterate(self, request: v1.ListRequest) -> Iterator[v1.Member]: ...
+    @overload
+    def iterate(self, request: v1.GeoServiceScanRequest) -> Iterator[v1.Member]: ...
+    @overload
+    def iterate(self, request: v1.ListFencesRequest) -> Iterator[v1.Fence]: ...
+    @overload
+    def iterate(self, request: v1.ListBitsRequest) -> Iterator[int]: ...
+    def iterate(self, request: Message) -> Iterator[Any]:
+        """Yields the items of a paged call, and fetches each page when it is needed."""
+        return _items(Pager(self, request))
 
     def close(self) -> None:
         """Fails the calls that are running, so close producers and stop consumers first."""
@@ -45,3 +73,9 @@ class Client(Services):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _items(pager: Pager) -> Iterator[Any]:
+    while pager.more:
+        reply = pager.call(pager.request)
+        yield from pager.turn(reply)

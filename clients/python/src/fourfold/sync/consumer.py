@@ -7,48 +7,52 @@ import time
 from collections.abc import Callable
 
 from fourfold import v1
-from fourfold._core.consumer import CHORE_PAUSE, ConsumerBase
-from fourfold._core.entries import Entry
+from fourfold._core.consumer import CHORE_PAUSE, OPTIONAL_CHORE_TIMEOUT, ConsumerBase
 from fourfold._core.errors import FourfoldError
-from fourfold._core.ledger import Chore
+from fourfold._core.handlers import is_async
+from fourfold._core.jobs import Job
+from fourfold._core.outcomes import Chore
 from fourfold.sync.client import Client
 from fourfold.sync.subscription import Subscription
+
+_WRONG_HANDLER = "an async handler needs fourfold.aio.Consumer"
 
 
 class Consumer(ConsumerBase[Client, object]):
     """Acknowledges an entry when its handler returns, and nacks it when the handler raises."""
 
     def _prepare(self) -> None:
-        if inspect.iscoroutinefunction(self._handler):
-            raise TypeError("an async handler needs fourfold.aio.Consumer")
+        if not callable(self._handler):
+            raise TypeError("the handler must be callable")
+        if is_async(self._handler):
+            raise TypeError(_WRONG_HANDLER)
         lock = threading.RLock()
         self._work = threading.Condition(lock)
-        self._chores = threading.Condition(lock)
+        self._changed = threading.Condition(lock)
+        self._over = threading.Event()
         # Unlike an Event, this is safe to use from a signal handler.
         self._stops: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._subscription: Subscription[v1.ReadGroupResponse] = Subscription(
-            self._client._endpoints, "ReadGroup", lambda: self._read, self._silence
+            self._client._endpoints,
+            "ReadGroup",
+            lambda: self._read_request(resumes=self._subscription.established),
+            self._silence,
+            self._group.lookups(),
         )
 
     def run(self) -> None:
         """Consumes until `stop`, KeyboardInterrupt or an error that no retry mends. Then drains."""
         self._begin()
         self._create_groups()
-        workers = [self._spawn(self._handle_entries) for _ in range(self._concurrency)]
-        reporter = self._spawn(self._do_chores)
-        receiver = self._spawn(self._receive)
+        for _ in range(self._concurrency):
+            self._spawn(self._handle_entries)
+        threads = [self._spawn(self._do_chores), self._spawn(self._receive)]
+        self._spawn(self._keep_time)
         try:
             self._stops.get()
         finally:
             self.stop()
-            self._subscription.close()
-            receiver.join()
-            with self._work:
-                self._ledger.stop_reading(cleanly=self._subscription.established)
-                self._work.notify_all()
-                self._chores.notify()
-            for thread in (*workers, reporter):
-                thread.join()
+            self._drain(threads)
         if self._failure:
             raise self._failure
 
@@ -73,17 +77,58 @@ class Consumer(ConsumerBase[Client, object]):
             except BaseException as error:
                 self._fail(error)
 
-        # A daemon, so that a second KeyboardInterrupt ends a drain that is stuck.
+        # A daemon, so that neither a hung handler nor an interrupted drain holds up the exit.
         thread = threading.Thread(target=guarded, name="fourfold-consumer", daemon=True)
         thread.start()
         return thread
 
+    def _drain(self, threads: list[threading.Thread]) -> None:
+        try:
+            with self._changed:
+                self._subscription.close()
+                self._work.notify_all()
+                self._changed.notify_all()
+            for thread in threads:
+                thread.join()
+            with self._changed:
+                # The chores end before the handlers if a call fails.
+                self._changed.wait_for(lambda: not self._jobs.running)
+        finally:
+            self._over.set()
+
     def _receive(self) -> None:
-        while (frame := self._subscription.next_frame()) is not None:
-            with self._work:
-                self._ledger.receive(frame)
-                self._work.notify(sum(len(batch.entries) for batch in frame.batches))
-                self._chores.notify()
+        while True:
+            self._receive_until_closed()
+            with self._changed:
+                self._changed.wait_for(lambda: self._ledger.stopping or self._ledger.can_resume())
+                if self._ledger.stopping:
+                    return
+                self._ledger.resume()
+                self._subscription.reopen()
+
+    def _receive_until_closed(self) -> None:
+        try:
+            while (frame := self._subscription.next_frame()) is not None:
+                with self._changed:
+                    self._ledger.receive(frame)
+                    self._work.notify(len(self._jobs.queued))
+                    self._changed.notify_all()
+        finally:
+            with self._changed:
+                self._ledger.stop_reading(established=self._subscription.established)
+                self._changed.notify_all()
+
+    def _keep_time(self) -> None:
+        """Apart from the chores, since an outage holds those up."""
+        patience = 0.0
+        while not self._over.wait(patience):
+            with self._changed:
+                self._jobs.expire()
+                if self._ledger.stuck():
+                    self._ledger.pause()
+                    self._subscription.close()
+                patience = self._jobs.patience()
+                self._changed.notify_all()
 
     def _handle_entries(self) -> None:
         while True:
@@ -92,39 +137,49 @@ class Consumer(ConsumerBase[Client, object]):
                     if self._ledger.stopping:
                         return
                     self._work.wait()
-                entry = self._ledger.start()
-            error = self._handle(entry)
-            with self._chores:
-                self._ledger.finish(entry, error)
-                self._chores.notify()
+                job = self._jobs.start()
+            self._handle(job)
 
-    def _handle(self, entry: Entry) -> BaseException | None:
+    def _handle(self, job: Job) -> None:
+        result = None
+        failure = None
         try:
-            if inspect.iscoroutine(result := self._handler(entry)):
-                result.close()
-                raise TypeError("an async handler needs fourfold.aio.Consumer")
+            result = self._handler(job.entry)
         except BaseException as error:
+            failure = error
             if not isinstance(error, Exception):
                 self._fail(error)  # Such as SystemExit, which `run` raises once it has drained.
-            return error
-        return None
+        with self._changed:
+            if inspect.iscoroutine(result):
+                result.close()
+                self._fail(TypeError(_WRONG_HANDLER))
+                self._jobs.give_back(job)
+            else:
+                self._jobs.finish(job, failure)
+            self._changed.notify_all()
 
     def _do_chores(self) -> None:
         while True:
-            with self._chores:
+            with self._changed:
                 while not (chore := self._ledger.next_chore()):
-                    if self._ledger.drained():
+                    if self._ledger.finished():
                         return
-                    self._chores.wait(self._ledger.patience())
-            reply = self._call(chore)
-            with self._chores:
-                chore.on_reply(reply)
+                    if self._ledger.can_resume():
+                        self._changed.notify_all()
+                    self._changed.wait(self._ledger.patience())
+            self._do(chore)
 
-    def _call(self, chore: Chore) -> object:
+    def _do(self, chore: Chore) -> None:
+        method = getattr(self._client.stream, chore.method)
+        timeout = OPTIONAL_CHORE_TIMEOUT if chore.optional else None
         while True:
             try:
-                return getattr(self._client.stream, chore.method)(chore.request)
+                reply = method(chore.request, timeout=timeout)
             except FourfoldError as error:
-                if not self._persists_after(error):
-                    raise
+                if not self._repeats(chore, error):
+                    return
                 time.sleep(CHORE_PAUSE)
+            else:
+                with self._changed:
+                    chore.on_reply(reply)
+                return

@@ -2,9 +2,17 @@
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timedelta
 from typing import Self
 
-from fourfold._core.backlog import BUFFER_BYTES, MAX_CALLS, Backlog, Pending, add_request
+from fourfold._core.backlog import (
+    BUFFER_BYTES,
+    MAX_CALLS,
+    PRODUCER_NAME,
+    Backlog,
+    Pending,
+    add_request,
+)
 from fourfold._core.entries import Fields
 from fourfold.sync.client import Client
 
@@ -13,9 +21,13 @@ class Producer:
     """Keeps one append in flight for each key. What arrives meanwhile is the next batch.
 
     Threads may share it. They wait while it holds `buffer_bytes` of unconfirmed entries.
+    Producers with the same `name` share their deduplication IDs.
     """
 
-    def __init__(self, client: Client, *, buffer_bytes: int = BUFFER_BYTES) -> None:
+    def __init__(
+        self, client: Client, *, buffer_bytes: int = BUFFER_BYTES, name: str = PRODUCER_NAME
+    ) -> None:
+        self._name = name
         self._client = client
         self._backlog: Backlog[Future[str]] = Backlog(buffer_bytes)
         self._changed = threading.Condition()
@@ -23,16 +35,38 @@ class Producer:
         self._turnstile = threading.Lock()
         self._pool = ThreadPoolExecutor(MAX_CALLS, "fourfold-producer")
 
-    def send(self, key: str, fields: Fields) -> str:
-        """Appends an entry, and gives its ID once it is stored."""
-        return self.submit(key, fields).result()
+    def send(
+        self,
+        key: str,
+        fields: Fields,
+        *,
+        delay: float | timedelta | None = None,
+        deduplication_id: str | None = None,
+    ) -> str:
+        """Appends an entry, and gives its ID once it is stored.
 
-    def submit(self, key: str, fields: Fields) -> Future[str]:
+        Args:
+            delay: The seconds until the entry joins the stream. It has no ID before then, so
+                the result is its handle, which CancelDelayed takes.
+            deduplication_id: If this was sent lately, nothing is added, and the result is the
+                first entry's ID. It cannot be combined with a delay.
+        """
+        future = self.submit(key, fields, delay=delay, deduplication_id=deduplication_id)
+        return future.result()
+
+    def submit(
+        self,
+        key: str,
+        fields: Fields,
+        *,
+        delay: float | timedelta | None = None,
+        deduplication_id: str | None = None,
+    ) -> Future[str]:
         """Queues an entry, and waits only for room in the buffer.
 
-        The future has its ID or its error. It cannot be cancelled, and its callbacks must not block.
+        The future has the result of `send`. It cannot be cancelled, and its callbacks must not block.
         """
-        pending = Pending(key, fields, Future[str]())
+        pending = Pending(key, fields, delay, deduplication_id, Future[str]())
         pending.future.set_running_or_notify_cancel()
         with self._turnstile, self._changed:
             while self._backlog.blocks(pending):
@@ -69,8 +103,8 @@ class Producer:
             if not batch:
                 return
             try:
-                ids = self._client.stream.Add(add_request(batch)).ids
-                stored = list(zip(batch, ids, strict=True))
+                reply = self._client.stream.Add(add_request(batch, self._name))
+                stored = list(zip(batch, reply.handles or reply.ids, strict=True))
             except Exception as error:
                 with self._changed:
                     if self._backlog.split(batch, error):

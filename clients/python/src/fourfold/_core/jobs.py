@@ -1,0 +1,142 @@
+"""The entries that wait for a handler or are with one, and the limits on how long they may."""
+
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fourfold._core.entries import Entry
+from fourfold._core.errors import FatalError
+from fourfold._core.group import Group
+from fourfold._core.log import log
+from fourfold._core.outcomes import Outcome, Outcomes, Slot, reason_for
+
+_LONGEST_WAIT = 2.0
+_WARN_EVERY = 30.0
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    """One delivery. An entry can come again while a handler is overdue on an earlier one."""
+
+    entry: Entry
+    due: float
+    """When it must have started, and then when it must have finished."""
+    overdue: bool = False
+    cancel: Callable[[], object] | None = None
+    """Set where the handler can be cancelled."""
+
+
+class Jobs:
+    """The server's in-flight limits bound the queue. Both tables are in order of `due`."""
+
+    def __init__(self, group: Group, outcomes: Outcomes, max_handling_time: float) -> None:
+        if not max_handling_time > 0:
+            raise ValueError("max_handling_time must be positive")
+        self.queued: OrderedDict[Slot, Job] = OrderedDict()
+        self.running: OrderedDict[Slot, Job] = OrderedDict()
+        self.overdue = 0
+        """How many handlers ran out of time and have yet to return."""
+        self._group = group
+        self._outcomes = outcomes
+        self._max_handling_time = max_handling_time
+        self._finished_at = -math.inf
+        self._warned_at = -math.inf
+
+    def add(self, entry: Entry) -> None:
+        slot = (entry.key, entry.id)
+        earlier = self.queued.get(slot)
+        due = earlier.due if earlier else time.monotonic() + _LONGEST_WAIT
+        self.queued[slot] = Job(entry, due)
+
+    def start(self) -> Job:
+        slot, job = self.queued.popitem(last=False)
+        job.due = time.monotonic() + self._max_handling_time
+        self.running[slot] = job
+        return job
+
+    def finish(self, job: Job, error: BaseException | None) -> None:
+        if self._end(job):
+            outcome = Outcome(job.entry.key) if error is None else self._failure(job.entry, error)
+            self._outcomes.owe(outcome, job.entry.id)
+
+    def give_back(self, job: Job) -> None:
+        """Ends a job that was started, and counts no failure against its entry."""
+        if self._end(job):
+            self._outcomes.give_back(job.entry.key, job.entry.id)
+
+    def give_back_queued(self) -> None:
+        for slot in self.queued:
+            self._outcomes.give_back(*slot)
+        self.queued.clear()
+
+    def patience(self) -> float:
+        """Gives the seconds until `expire` can have work, even for jobs that are yet to come."""
+        now = time.monotonic()
+        waits = [_LONGEST_WAIT, self._max_handling_time]
+        waits += [_first(jobs).due - now for jobs in (self.queued, self.running) if jobs]
+        return min(waits)
+
+    def expire(self) -> None:
+        now = time.monotonic()
+        for job in _take_due(self.running, now):
+            self._abandon(job)
+        if unstarted := _take_due(self.queued, now):
+            for job in unstarted:
+                self._outcomes.give_back(job.entry.key, job.entry.id)
+            self._log_unstarted(len(unstarted), now)
+
+    def _end(self, job: Job) -> bool:
+        """Says whether the job's result still counts."""
+        self._finished_at = time.monotonic()
+        if job.overdue:
+            self.overdue -= 1
+            return False
+        del self.running[job.entry.key, job.entry.id]
+        return True
+
+    def _failure(self, entry: Entry, error: BaseException) -> Outcome:
+        reason = reason_for(error)
+        log.warning(
+            "the handler failed on %s of %r in group %r: %r",
+            entry.id,
+            entry.key,
+            self._group.name,
+            reason,
+            exc_info=error,
+        )
+        if isinstance(error, FatalError):
+            return self._group.fatal_failure(entry, reason)
+        return self._group.failure(entry, reason)
+
+    def _abandon(self, job: Job) -> None:
+        entry = job.entry
+        job.overdue = True
+        self.overdue += 1
+        reason = f"the handler ran for over {self._max_handling_time:g}s"
+        log.warning("%s on %s of %r in group %r", reason, entry.id, entry.key, self._group.name)
+        self._outcomes.owe(self._group.failure(entry, reason), entry.id)
+        if job.cancel:
+            job.cancel()
+
+    def _log_unstarted(self, count: int, now: float) -> None:
+        message = "giving back %d entries of group %r that waited %gs without starting"
+        if now - self._finished_at >= _LONGEST_WAIT and now - self._warned_at >= _WARN_EVERY:
+            self._warned_at = now
+            message += ": no handler has finished in that time"
+            log.warning(message, count, self._group.name, _LONGEST_WAIT)
+        else:
+            log.debug(message, count, self._group.name, _LONGEST_WAIT)
+
+
+def _first(jobs: OrderedDict[Slot, Job]) -> Job:
+    return next(iter(jobs.values()))
+
+
+def _take_due(jobs: OrderedDict[Slot, Job], now: float) -> list[Job]:
+    due = []
+    while jobs and _first(jobs).due <= now:
+        _, job = jobs.popitem(last=False)
+        due.append(job)
+    return due
