@@ -1,0 +1,181 @@
+"""Plays a role in the scenarios that all clients share. Usage: driver JSON"""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from datetime import timedelta
+from typing import Any
+
+from fourfold import Client, Consumer, Entry, FatalError, NewGroup, Producer, aio, v1
+
+Task = dict[str, Any]
+_output = threading.Lock()
+
+
+def emit(event: str, **details: object) -> None:
+    with _output:
+        print(json.dumps({"event": event, **details}), flush=True)
+
+
+def in_seconds(task: Task, **names: str) -> dict[str, float]:
+    """Renames the lengths of time that are present."""
+    return {name: task[given] / 1000 for name, given in names.items() if given in task}
+
+
+def pick(task: Task, *names: str) -> dict[str, Any]:
+    return {name: task[name] for name in names if name in task}
+
+
+def policy(given: Task) -> v1.GroupPolicy:
+    result = v1.GroupPolicy(**pick(given, "max_deliveries", "dead_letter_key", "order_by_field"))
+    if "ack_deadline_ms" in given:
+        result.ack_deadline.FromTimedelta(timedelta(milliseconds=given["ack_deadline_ms"]))
+    if "backoff_ms" in given:
+        result.backoff.initial.FromTimedelta(timedelta(milliseconds=given["backoff_ms"]))
+    return result
+
+
+def consumer_options(task: Task) -> dict[str, Any]:
+    options = pick(task, "name", "concurrency")
+    options |= in_seconds(task, claim_idle="claim_idle_ms", max_handling_time="max_handling_ms")
+    if "policy" in task:
+        options["create"] = NewGroup(policy=policy(task["policy"]))
+    elif task.get("create"):
+        options["create"] = NewGroup()
+    return options
+
+
+def send_options(entry: Task) -> dict[str, Any]:
+    return pick(entry, "deduplication_id") | in_seconds(entry, delay="delay_ms")
+
+
+def list_request(task: Task) -> Any:
+    key, page = task["key"], task["page"]
+    match task["call"]:
+        case "range":
+            return v1.RangeRequest(key=key, limit=page)
+        case "pending":
+            return v1.ListPendingRequest(key=key, group=task["group"], limit=page)
+        case "delayed":
+            return v1.ListDelayedRequest(key=key, limit=page)
+        case "keys":
+            return v1.KeyServiceScanRequest(limit=page)
+    raise ValueError(f"unknown call {task['call']!r}")
+
+
+def emit_item(item: Any) -> None:
+    if isinstance(item, v1.DelayedEntry):
+        emit("item", id=item.handle)
+    else:
+        emit("item", id=item if isinstance(item, str) else item.id)
+
+
+def conclude(entry: Entry) -> None:
+    action = entry.get("do")
+    if action == "fail" or (action == "fail-once" and entry.deliveries == 1):
+        raise RuntimeError("made to fail")
+    if action == "fatal":
+        raise FatalError("made to fail")
+    if action == "crash":
+        os._exit(9)
+    emit("done", id=entry.id, n=entry.get("n"))
+
+
+def handle(entry: Entry) -> None:
+    emit("start", id=entry.id, n=entry.get("n"))
+    if "ms" in entry:
+        time.sleep(int(entry["ms"]) / 1000)
+    if entry.get("do") == "hang":
+        threading.Event().wait()
+    conclude(entry)
+
+
+async def handle_async(entry: Entry) -> None:
+    emit("start", id=entry.id, n=entry.get("n"))
+    if "ms" in entry:
+        await asyncio.sleep(int(entry["ms"]) / 1000)
+    while entry.get("do") == "hang":
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            continue
+    conclude(entry)
+
+
+def play(task: Task, client: Client) -> None:
+    key = task.get("key", "")
+    match task["role"]:
+        case "consume":
+            consumer = Consumer(client, key, task["group"], handle, **consumer_options(task))
+            signal.signal(signal.SIGTERM, lambda *_: consumer.stop())
+            consumer.run()
+        case "produce":
+            with Producer(client) as producer:
+                sent = [
+                    (entry["n"], producer.submit(key, {"n": entry["n"]}, **send_options(entry)))
+                    for entry in task["entries"]
+                ]
+                for n, future in sent:
+                    emit("sent", n=n, id=future.result())
+        case "list":
+            for item in client.iterate(list_request(task)):
+                emit_item(item)
+        case "call":
+            while sys.stdin.readline():
+                reply = client.stream.Length(v1.StreamServiceLengthRequest(key=key))
+                emit("answer", length=reply.length)
+        case role:
+            raise ValueError(f"unknown role {role!r}")
+
+
+async def play_async(task: Task, client: aio.Client) -> None:
+    key = task.get("key", "")
+    match task["role"]:
+        case "consume":
+            options = consumer_options(task)
+            consumer = aio.Consumer(client, key, task["group"], handle_async, **options)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, consumer.stop)
+            await consumer.run()
+        case "produce":
+            async with aio.Producer(client) as producer:
+                sent = []
+                for entry in task["entries"]:
+                    future = await producer.submit(key, {"n": entry["n"]}, **send_options(entry))
+                    sent.append((entry["n"], future))
+                for n, future in sent:
+                    emit("sent", n=n, id=await future)
+        case "list":
+            async for item in client.iterate(list_request(task)):
+                emit_item(item)
+        case "call":
+            while await asyncio.to_thread(sys.stdin.readline):
+                reply = await client.stream.Length(v1.StreamServiceLengthRequest(key=key))
+                emit("answer", length=reply.length)
+        case role:
+            raise ValueError(f"unknown role {role!r}")
+
+
+async def connect_and_play(task: Task) -> None:
+    async with aio.Client(task["addresses"]) as client:
+        await play_async(task, client)
+
+
+def main(task: Task) -> None:
+    if task.get("asyncio"):
+        # `asyncio.run` would wait for a handler that ignores its cancellation.
+        asyncio.new_event_loop().run_until_complete(connect_and_play(task))
+    else:
+        with Client(task["addresses"]) as client:
+            play(task, client)
+
+
+if __name__ == "__main__":
+    try:
+        main(json.loads(sys.argv[1]))
+    except Exception as error:
+        emit("error", reason=getattr(error, "reason", None) or "", message=str(error))
+        sys.exit(1)
