@@ -21,8 +21,8 @@ await client.geo.add({
 });
 const nearby = await client.geo.search({
   key: "tour:cars",
-  center: { case: "fromPosition", value: { longitude: 116.05, latitude: 39.03 } },
-  shape: { case: "radius", value: 5 },
+  fromPosition: { longitude: 116.05, latitude: 39.03 },
+  radius: 5,
   unit: DistanceUnit.KILOMETERS,
 });
 for (const car of nearby.matches) console.log(`car ${car.name}: ${car.distance?.toFixed(1)} km`);
@@ -35,7 +35,6 @@ await producer.close();
 
 const stop = new AbortController();
 const policy = {
-  ackDeadline: { seconds: 30n },
   maxDeliveries: 5n,
   deadLetterKey: "tour:orders:dead",
   orderByField: "order",

@@ -1,10 +1,13 @@
-import type { DescService, MessageInitShape } from "@bufbuild/protobuf";
-import { Consumer, type ConsumeOptions, type Handler } from "./consumer.js";
-import type { ConnectOptions } from "./endpoint.js";
+import type { DescService } from "@bufbuild/protobuf";
+import type { ConnectOptions } from "./connect-options.js";
+import type { ConsumeOptions, Handler } from "./consume-options.js";
+import { Consumer } from "./consumer.js";
 import type { ReadRequestSchema } from "./gen/index.js";
 import { Services } from "./gen/services.js";
+import { iterators, type Iterators } from "./pages.js";
 import { Producer, type ProducerOptions } from "./producer.js";
 import { read, type ReadEvent } from "./reader.js";
+import type { RequestShape } from "./request.js";
 import { bind, type Service } from "./service.js";
 import type { SubscribeOptions } from "./subscription.js";
 import { Transport } from "./transport.js";
@@ -29,13 +32,18 @@ export class Client extends Services {
     return bind(service, this.#transport);
   }
 
+  /** The paged calls as iterators over their items, such as `iterate.stream.range`. */
+  get iterate(): Iterators {
+    return iterators(this);
+  }
+
   producer(options?: ProducerOptions): Producer {
     return new Producer(this.stream, options);
   }
 
   /** Follows streams, and after a break resumes with no entry skipped or repeated. */
   read(
-    request: MessageInitShape<typeof ReadRequestSchema>,
+    request: RequestShape<typeof ReadRequestSchema>,
     options: SubscribeOptions = {},
   ): AsyncGenerator<ReadEvent, void> {
     return read(this.#transport, request, options);

@@ -1,268 +1,194 @@
-import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
-import { hostname } from "node:os";
-import type { MessageInitShape } from "@bufbuild/protobuf";
-import { durationFromMs, durationMs } from "@bufbuild/protobuf/wkt";
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { onAbort } from "./abort.js";
-import { asError, FourfoldError } from "./errors.js";
-import { StreamService, type EntryBatch, type Field, type GroupPolicySchema } from "./gen/index.js";
-import { Membership } from "./membership.js";
-import { milliseconds, positiveInteger } from "./options.js";
-import { subscribe, type SubscribeOptions } from "./subscription.js";
+import { Backlog, MAX_WAIT_MS } from "./backlog.js";
+import { settingsOf, type ConsumeOptions, type Handler, type Settings } from "./consume-options.js";
+import { asError } from "./errors.js";
+import { StreamService } from "./gen/index.js";
+import { CLAIM_IDLE_MS, Holdings, type Job, type Shared } from "./holdings.js";
+import { formatMs, quote, type Logger } from "./log.js";
+import { Slots } from "./slots.js";
+import { subscribe } from "./subscription.js";
 import type { Transport } from "./transport.js";
 
-export interface Delivery {
-  readonly key: string;
-  readonly id: string;
-  readonly fields: readonly Field[];
-  /** How many times the group has handed this entry out, this time included. */
-  readonly deliveries: bigint;
-}
-
-/** Returning acknowledges the entry, and throwing nacks it. A `FatalError` dead-letters it. */
-export type Handler = (delivery: Delivery) => unknown;
-
-export interface ConsumeOptions extends SubscribeOptions {
-  keys: readonly string[];
-  group: string;
-  /** One name for each running consumer. Defaults to the host's name and a random suffix. */
-  consumer?: string;
-  /** How many handlers may run at once. Defaults to 1. */
-  concurrency?: number;
-  /** The most entries to hold in each stream. Defaults to 100, or twice `concurrency` if more. */
-  maxInFlight?: number;
-  /** Creates the streams and the group if they are missing. `start` defaults to "0". */
-  createGroup?: { start?: string; policy?: MessageInitShape<typeof GroupPolicySchema> };
-  /** How long a failed entry waits for its next delivery, in place of the policy's back-off. */
-  retryDelayMs?: number;
-  /** Also takes over entries that were nacked, or that another consumer has held this long. */
-  claimIdleMs?: number;
-}
-
-/** One stream, and the entries of it that are queued, running or being reported. */
-interface Source {
-  readonly membership: Membership;
-  readonly jobs: Map<string, Job>;
-  extender?: { periodMs: number; timer: NodeJS.Timeout };
-}
-
-interface Job {
-  readonly source: Source;
-  delivery: Delivery;
-  deleted: boolean;
-  stage: "queued" | "running" | "reporting";
-  /** How many times the server has sent the entry again since the job was made. */
-  resends: number;
-}
+const STALL_WARNING_GAP_MS = 30_000;
 
 /** One run of a handler over a group, from the subscription to the end of the drain. */
 export class Consumer {
   readonly #transport: Transport;
+  readonly #log: Logger;
   readonly #options: ConsumeOptions;
-  readonly #handler: Handler;
-  readonly #name: string;
-  readonly #concurrency: number;
-  readonly #maxInFlight: number;
-  readonly #sources = new Map<string, Source>();
-  readonly #queue = new Set<Job>();
+  readonly #settings: Settings;
+  readonly #label: string;
+  readonly #slots: Slots;
+  readonly #streams = new Map<string, Holdings>();
+  readonly #backlog = new Backlog<Job>((jobs) => this.#giveBackStale(jobs));
   readonly #tasks = new Set<Promise<void>>();
   readonly #stop = new AbortController();
-  #running = 0;
+  /** Aborts at the stop, and whenever every slot is stuck. */
+  #subscription = new AbortController();
+  #connected = false;
   #failure: Error | undefined;
-  #onRoom: (() => void) | undefined;
+  #warnedAt = -Infinity;
+  #onChange: (() => void) | undefined;
 
   constructor(transport: Transport, options: ConsumeOptions, handler: Handler) {
-    const { group, concurrency = 1, maxInFlight = Math.max(100, 2 * concurrency) } = options;
+    const settings = settingsOf(options);
     this.#transport = transport;
+    this.#log = transport.log;
     this.#options = options;
-    this.#handler = handler;
-    this.#name = options.consumer ?? `${hostname()}-${randomUUID().slice(0, 8)}`;
-    this.#concurrency = positiveInteger("concurrency", concurrency);
-    this.#maxInFlight = positiveInteger("maxInFlight", maxInFlight);
+    this.#settings = settings;
+    this.#label = `group ${quote(settings.group)}, consumer ${quote(settings.consumer)}`;
+    this.#slots = new Slots(handler, {
+      concurrency: settings.concurrency,
+      maxHandlingMs: settings.maxHandlingMs,
+      onFree: () => this.#dispatch(),
+      onStuck: () => this.#pause(),
+    });
     // Every nack that is backing off listens to it.
     setMaxListeners(0, this.#stop.signal);
-    for (const key of options.keys) {
-      const membership = new Membership(transport, {
-        key,
-        group,
-        consumer: this.#name,
-        retryDelayMs: options.retryDelayMs && milliseconds("retryDelayMs", options.retryDelayMs),
-        stopping: this.#stop.signal,
-        onError: (error) => this.#report(error),
-      });
-      this.#sources.set(key, { membership, jobs: new Map() });
-    }
+    const shared: Shared = {
+      transport,
+      settings,
+      backlog: this.#backlog,
+      stopping: this.#stop.signal,
+      dispatch: () => this.#dispatch(),
+      spawn: (work) => this.#spawn(work),
+      onError: (error) => this.#report(error),
+    };
+    for (const key of options.keys) this.#streams.set(key, new Holdings(key, shared));
   }
 
   async run(): Promise<void> {
+    const { signal } = this.#stop;
     const stopListening = onAbort(this.#options.signal, () => this.#halt());
-    let connected = false;
+    // With every slot stuck, there is no call for the client's closing to fail.
+    const stopWatching = this.#transport.onClose((error) => this.#failUnlessStopping(error));
     try {
-      await this.#createGroups();
-      for await (const { batches } of this.#subscribe()) {
-        connected = true;
-        for (const batch of batches) this.#receive(batch);
-        this.#dispatch();
-        await this.#room();
-      }
+      for (const { group } of this.#streams.values()) await group.create(signal);
     } catch (error) {
-      if (!this.#stop.signal.aborted) this.#fail(error);
+      this.#failUnlessStopping(error);
+    }
+    while (!signal.aborted) {
+      await this.#read().catch((error: unknown) => this.#failUnlessStopping(error));
+      await this.#drain();
+      await this.#until(() => !this.#slots.allStuck, signal);
+      if (!signal.aborted) this.#log.warn(`${this.#label}: a handler returned, so reading goes on`);
     }
     stopListening();
-    this.#halt();
-    await this.#drain(connected);
+    stopWatching();
+    for (const holdings of this.#streams.values()) holdings.close();
     if (this.#failure) throw this.#failure;
+    if (this.#connected && this.#options.consumer === undefined) await this.#leave();
   }
 
-  async #createGroups(): Promise<void> {
-    const { keys, group, createGroup } = this.#options;
-    if (!createGroup) return;
-    const { start = "0", policy } = createGroup;
-    for (const key of keys) {
-      const request = { key, group, start, policy, createStream: true };
-      await this.#transport
-        .unary(StreamService.method.createGroup, request, { signal: this.#stop.signal })
-        .catch((error: unknown) => {
-          if (!(error instanceof FourfoldError && error.reason === "BUSYGROUP")) throw error;
-        });
+  async #read(): Promise<void> {
+    this.#subscription = new AbortController();
+    const { signal } = this.#subscription;
+    const { readGroup } = StreamService.method;
+    const options = { ...this.#options, signal };
+    const frames = subscribe(this.#transport, readGroup, () => this.#request(signal), options);
+    // The server's limit is not enough: it sends more in place of entries that others took over.
+    const limit = this.#settings.maxInFlight * this.#streams.size;
+    for await (const { batches } of frames) {
+      this.#connected = true;
+      for (const batch of batches) this.#streams.get(batch.key)?.receive(batch);
+      this.#dispatch();
+      await this.#until(() => this.#backlog.size <= limit, signal);
     }
+    if (!signal.aborted) this.#halt();
   }
 
-  #subscribe() {
-    const { keys, group, claimIdleMs } = this.#options;
-    const request = {
-      keys: [...keys],
+  /** Reads the policies first, since they may have changed during a break. */
+  async #request(signal: AbortSignal) {
+    const streams = [...this.#streams.values()];
+    for (const { group } of streams) await group.readPolicy(signal);
+    const { group, consumer, concurrency, maxInFlight } = this.#settings;
+    const lacksDeadline = streams.some(({ group }) => group.ackDeadlineMs === undefined);
+    const claimIdleMs = this.#settings.claimIdleMs ?? (lacksDeadline ? CLAIM_IDLE_MS : undefined);
+    for (const holdings of streams) holdings.open(claimIdleMs);
+    return {
+      keys: [...this.#options.keys],
       group,
-      consumer: this.#name,
-      maxInFlight: BigInt(this.#maxInFlight),
+      consumer,
+      minInFlight: BigInt(Math.min(concurrency, maxInFlight)),
+      maxInFlight: BigInt(maxInFlight),
       claimIdle: claimIdleMs === undefined ? undefined : durationFromMs(claimIdleMs),
+      resumes: this.#connected,
     };
-    const options = { ...this.#options, signal: this.#stop.signal };
-    return subscribe(this.#transport, StreamService.method.readGroup, () => request, options);
-  }
-
-  #receive({ key, entries, ackDeadline }: EntryBatch): void {
-    const source = this.#sources.get(key);
-    if (!source) return;
-    if (ackDeadline) this.#extendEvery(source, durationMs(ackDeadline) / 3);
-    for (const { id, fields, deliveries, deleted } of entries) {
-      const delivery = { key, id, fields, deliveries };
-      const held = source.jobs.get(id);
-      if (held) {
-        Object.assign(held, { delivery, deleted, resends: held.resends + 1 });
-      } else {
-        const job: Job = { source, delivery, deleted, stage: "queued", resends: 0 };
-        source.jobs.set(id, job);
-        this.#queue.add(job);
-      }
-    }
-  }
-
-  /** The server's limit is not enough: it sends more in place of entries that others took over. */
-  async #room(): Promise<void> {
-    const limit = this.#maxInFlight * this.#sources.size;
-    while (this.#queue.size > limit && !this.#stop.signal.aborted) {
-      await new Promise<void>((wake) => (this.#onRoom = wake));
-    }
   }
 
   #dispatch(): void {
-    for (const job of this.#queue) {
-      if (this.#running >= this.#concurrency || this.#stop.signal.aborted) break;
-      this.#queue.delete(job);
+    while (!this.#slots.full && !this.#subscription.signal.aborted) {
+      const job = this.#backlog.takeFirst();
+      if (!job) break;
       this.#spawn(this.#process(job));
     }
-    this.#onRoom?.();
+    this.#onChange?.();
   }
 
   async #process(job: Job): Promise<void> {
-    const { source, delivery, deleted } = job;
     job.stage = "running";
-    this.#running++;
-    let failure: Error | undefined;
-    try {
-      // Always awaited, so that a handler that throws at once cannot re-enter `#dispatch`.
-      await (async () => (deleted ? undefined : await this.#handler(delivery)))();
-    } catch (error) {
-      failure = asError(error);
-      this.#report(failure);
-    }
-    job.stage = "reporting";
-    this.#running--;
-    this.#dispatch();
-
-    if (!failure) {
-      await source.membership.ack(delivery.id);
-      source.jobs.delete(delivery.id);
-      return;
-    }
-    // A redelivery can overtake the nack's reply, and looks like a resend from before the nack.
-    // Only the server knows which it was.
-    let checked = job.resends;
-    await source.membership.nack(delivery.id, failure);
-    while (checked !== job.resends) {
-      checked = job.resends;
-      const lost = await source.membership.extend([delivery.id]).catch(() => []);
-      if (lost.length === 0) {
-        job.stage = "queued";
-        this.#queue.add(job);
-        this.#dispatch();
-        return;
-      }
-    }
-    source.jobs.delete(delivery.id);
+    const failure = job.deleted ? undefined : await this.#slots.run(job.delivery);
+    if (!failure) return job.holdings.succeed(job);
+    this.#report(failure);
+    await job.holdings.fail(job, failure);
   }
 
-  #extendEvery(source: Source, periodMs: number): void {
-    if (source.extender?.periodMs === periodMs) return;
-    clearInterval(source.extender?.timer);
-    let busy = false;
-    const tick = () => {
-      if (busy) return;
-      busy = true;
-      this.#spawn(this.#extend(source, periodMs).finally(() => (busy = false)));
-    };
-    // Entries that came under the old deadline must not wait out a new period.
-    if (source.extender) tick();
-    source.extender = { periodMs, timer: setInterval(tick, milliseconds("ackDeadline", periodMs)) };
+  #giveBackStale(jobs: Job[]): void {
+    const wait = formatMs(MAX_WAIT_MS);
+    const line = `${this.#label}: giving back ${jobs.length} entries that waited ${wait} to start`;
+    const now = performance.now();
+    if (this.#slots.idleMs >= MAX_WAIT_MS && now - this.#warnedAt >= STALL_WARNING_GAP_MS) {
+      this.#warnedAt = now;
+      this.#log.warn(`${line}, since no handler finished in that time`);
+    } else {
+      this.#log.debug(line);
+    }
+    this.#giveBack(jobs);
+    this.#onChange?.();
   }
 
-  async #extend(source: Source, periodMs: number): Promise<void> {
-    const resends = new Map<string, number>();
-    for (const [id, job] of source.jobs) {
-      if (job.stage !== "reporting") resends.set(id, job.resends);
-    }
-    try {
-      const timeoutMs = Math.max(periodMs, 1000);
-      for (const id of await source.membership.extend([...resends.keys()], timeoutMs)) {
-        // Another consumer has it now, unless it came back to this one during the call.
-        const job = source.jobs.get(id);
-        if (job?.stage === "queued" && job.resends === resends.get(id)) this.#forget(job);
-      }
-      this.#onRoom?.();
-    } catch (error) {
-      this.#report(asError(error));
+  #giveBack(jobs: Job[]): void {
+    for (const holdings of this.#streams.values()) {
+      const own = jobs.filter((job) => job.holdings === holdings);
+      if (own.length > 0) this.#spawn(holdings.giveBack(own));
     }
   }
 
-  async #drain(connected: boolean): Promise<void> {
+  /** Leaves the consumer holding nothing, once its subscription has closed. */
+  async #drain(): Promise<void> {
     // Unstarted entries go first, so that others need not wait for this consumer's slowest handler.
-    for (const source of this.#sources.values()) {
-      const unstarted = [...source.jobs.values()].filter(({ stage }) => stage === "queued");
-      for (const job of unstarted) this.#forget(job);
-      this.#spawn(source.membership.giveBack(unstarted.map(({ delivery }) => delivery.id)));
-    }
-    await Promise.all(this.#tasks);
-    for (const { extender } of this.#sources.values()) clearInterval(extender?.timer);
-    await Promise.all(this.#tasks);
+    do {
+      this.#giveBack(this.#backlog.takeAll());
+      await Promise.all(this.#tasks);
+    } while (this.#tasks.size > 0 || this.#backlog.size > 0);
+    // Also stops the timer of an entry that came back and was lost again meanwhile.
+    this.#backlog.takeAll();
     // After a failure, what is pending may be finished work whose ack was refused.
-    if (!connected || this.#failure) return;
-    await Promise.all([...this.#sources.values()].map((s) => s.membership.giveBackUnseen()));
+    if (!this.#connected || this.#failure) return;
+    const sweeps = [...this.#streams.values()].map(({ membership }) => membership.giveBackUnseen());
+    await Promise.all(sweeps).catch((error: unknown) => this.#fail(error));
   }
 
-  #forget(job: Job): void {
-    this.#queue.delete(job);
-    job.source.jobs.delete(job.delivery.id);
+  /** No later consumer will have a generated name, so the group would only collect them. */
+  async #leave(): Promise<void> {
+    const leaving = [...this.#streams.values()].map(async ({ group, membership }) => {
+      try {
+        await membership.leave();
+      } catch (error) {
+        const name = quote(this.#settings.consumer);
+        const cause = quote(asError(error).message);
+        this.#log.warn(`${group.label}: consumer ${name} could not delete itself: ${cause}`);
+      }
+    });
+    await Promise.all(leaving);
+  }
+
+  async #until(condition: () => boolean, signal: AbortSignal): Promise<void> {
+    while (!condition() && !signal.aborted) {
+      await new Promise<void>((wake) => (this.#onChange = wake));
+    }
   }
 
   #spawn(work: Promise<void>): void {
@@ -280,13 +206,26 @@ export class Consumer {
     }
   }
 
+  #failUnlessStopping(error: unknown): void {
+    if (!this.#stop.signal.aborted) this.#fail(error);
+  }
+
   #fail(error: unknown): void {
     this.#failure ??= asError(error);
     this.#halt();
   }
 
+  #pause(): void {
+    if (this.#subscription.signal.aborted) return;
+    const state = `every handler has run for over ${formatMs(this.#settings.maxHandlingMs)}`;
+    this.#log.warn(`${this.#label}: ${state}; giving back all entries until one returns`);
+    this.#subscription.abort();
+    this.#onChange?.();
+  }
+
   #halt(): void {
     this.#stop.abort();
-    this.#onRoom?.();
+    this.#subscription.abort();
+    this.#onChange?.();
   }
 }

@@ -1,47 +1,24 @@
+import { setTimeout } from "node:timers/promises";
 import * as grpc from "@grpc/grpc-js";
 import { onAbort, unlessAborted } from "./abort.js";
-import { FourfoldError, fromStatus } from "./errors.js";
+import type { ConnectOptions, TlsOptions } from "./connect-options.js";
+import { FourfoldError, fromStatus, isConnectionFailure } from "./errors.js";
+import { Liveness } from "./liveness.js";
 import { milliseconds } from "./options.js";
-
-/** Certificates and keys are PEM contents, not paths. */
-export interface TlsOptions {
-  /** Defaults to Node's trusted roots. */
-  ca?: string | Uint8Array;
-  /** The client's certificate chain, which needs `key`. */
-  cert?: string | Uint8Array;
-  key?: string | Uint8Array;
-  /** The name to expect in the server's certificate, if it is not the address's host. */
-  serverName?: string;
-}
-
-export interface ConnectOptions {
-  /** `true` uses TLS with Node's trusted roots. The default is plain text. */
-  tls?: boolean | TlsOptions;
-  /** Sent with every call as a bearer token. */
-  token?: string;
-  /** In a cluster, reads may then be stale but need no majority. */
-  localReads?: boolean;
-  /** How long a call is retried after its first failure. Defaults to 60 s. */
-  retryBudgetMs?: number;
-  /** How long an address may take to connect before the next is tried. Defaults to 5 s. */
-  connectTimeoutMs?: number;
-  /** Overrides the grpc-js options that this client sets. */
-  channelOptions?: grpc.ChannelOptions;
-}
 
 const CHANNEL_OPTIONS: grpc.ChannelOptions = {
   "grpc.keepalive_time_ms": 30_000,
   "grpc.keepalive_timeout_ms": 10_000,
   "grpc.keepalive_permit_without_calls": 1,
-  "grpc.initial_reconnect_backoff_ms": 100,
-  "grpc.max_reconnect_backoff_ms": 1000,
-  // The shared pool would hand a dead connection back to the channel that replaces it.
+  // The shared pool would hand the old connection back to the channel that replaces it.
   "grpc.use_local_subchannel_pool": 1,
   // Retries are made above, where they can change address.
   "grpc.enable_retries": 0,
 };
 
-const { CONNECTING, IDLE, READY, SHUTDOWN } = grpc.connectivityState;
+const HEALTH_CHECK = "/grpc.health.v1.Health/Check";
+
+const { CONNECTING, IDLE, READY } = grpc.connectivityState;
 
 // Messages are coded outside grpc-js, which would report a bad one as a transport failure.
 const encode = (bytes: Uint8Array): Buffer =>
@@ -49,17 +26,35 @@ const encode = (bytes: Uint8Array): Buffer =>
 const decode = (bytes: Buffer): Uint8Array =>
   new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.byteLength);
 
-/** One address's channel. It makes single attempts, and an abort throws the signal's reason. */
+export interface Dialling {
+  /** The earliest time to dial, by `performance.now()`. */
+  dialAt: number;
+  onFrozen: (error: FourfoldError) => void;
+}
+
+/** One connection's channel. It makes single attempts, and an abort throws the signal's reason. */
 export class Endpoint {
   readonly #client: grpc.Client;
   readonly #metadata = new grpc.Metadata();
   readonly #connectTimeoutMs: number;
+  readonly #dialling: Dialling;
+  readonly #calls = new Set<grpc.ClientUnaryCall>();
+  readonly #liveness = new Liveness({
+    busy: () => this.#calls.size > 0,
+    probe: () => this.#probe(),
+    frozen: () => this.#cut(),
+  });
   #connecting: Promise<void> | undefined;
+  /** What the calls fail with, once the node is taken to be frozen. */
+  #frozen: FourfoldError | undefined;
+  #closing = false;
 
   constructor(
     readonly address: string,
-    { tls, token, localReads, connectTimeoutMs = 5000, channelOptions }: ConnectOptions,
+    { tls, token, localReads, connectTimeoutMs = 4000, channelOptions }: ConnectOptions,
+    dialling: Dialling,
   ) {
+    this.#dialling = dialling;
     this.#connectTimeoutMs = milliseconds("connectTimeoutMs", connectTimeoutMs);
     if (token !== undefined) {
       // The error from grpc-js would quote the token.
@@ -73,6 +68,10 @@ export class Endpoint {
       ...(serverName && { "grpc.ssl_target_name_override": serverName }),
       ...channelOptions,
     });
+  }
+
+  get closing(): boolean {
+    return this.#closing;
   }
 
   async unary(path: string, request: Uint8Array, bounds: Bounds): Promise<Uint8Array> {
@@ -89,10 +88,11 @@ export class Endpoint {
         { deadline },
         (error, reply) => {
           stopListening();
-          if (error) reject(signal.aborted ? (signal.reason as Error) : fromStatus(error));
+          if (error) reject(signal.aborted ? (signal.reason as Error) : this.#failure(error));
           else resolve(reply as Uint8Array);
         },
       );
+      this.#track(call);
       const stopListening = onAbort(signal, () => call.cancel());
     });
   }
@@ -105,18 +105,20 @@ export class Endpoint {
     const call = this.#client.makeServerStreamRequest(path, encode, decode, request, metadata, {
       deadline,
     });
+    this.#track(call);
     // Cancelling emits an error after the loop has gone, which would crash the process.
     call.on("error", () => undefined);
     const stopListening = onAbort(signal, () => call.cancel());
     try {
       for await (const frame of call) {
         signal.throwIfAborted();
+        this.#liveness.heard();
         yield frame as Uint8Array;
       }
     } catch (error) {
       signal.throwIfAborted();
       throw error instanceof Error && "metadata" in error
-        ? fromStatus(error as grpc.ServiceError)
+        ? this.#failure(error as grpc.ServiceError)
         : error;
     } finally {
       stopListening();
@@ -124,17 +126,45 @@ export class Endpoint {
     }
   }
 
+  /** Takes no more calls, and closes the channel once those in flight have ended. */
   close(): void {
+    this.#closing = true;
+    if (this.#calls.size > 0) return;
+    this.#liveness.stop();
     this.#client.close();
   }
 
   #assertOpen(): void {
-    if (this.#client.getChannel().getConnectivityState(false) === SHUTDOWN) {
-      throw new FourfoldError(
-        grpc.status.UNAVAILABLE,
-        `the connection to ${this.address} was lost`,
-      );
-    }
+    if (!this.#closing) return;
+    throw new FourfoldError(grpc.status.UNAVAILABLE, `the connection to ${this.address} was lost`);
+  }
+
+  #track(call: grpc.ClientUnaryCall): void {
+    this.#calls.add(call);
+    this.#liveness.start();
+    call.once("status", (status: grpc.StatusObject) => {
+      this.#calls.delete(call);
+      if (isAnswer(status)) this.#liveness.heard();
+      if (this.#closing) this.close();
+    });
+  }
+
+  #failure(status: grpc.StatusObject): FourfoldError {
+    return this.#frozen ?? fromStatus(status);
+  }
+
+  #probe(): () => void {
+    const request = new Uint8Array();
+    const call = this.#client.makeUnaryRequest(HEALTH_CHECK, encode, decode, request, (error) => {
+      if (!error || isAnswer(error)) this.#liveness.heard();
+    });
+    return () => call.cancel();
+  }
+
+  #cut(): void {
+    this.#frozen = new FourfoldError(grpc.status.UNAVAILABLE, `${this.address} stopped answering`);
+    this.#dialling.onFrozen(this.#frozen);
+    for (const call of this.#calls) call.cancel();
   }
 
   /** grpc-js has no connect timeout, so a host that drops packets would hold calls for minutes. */
@@ -147,6 +177,8 @@ export class Endpoint {
 
   /** Also returns if the connection is refused, since the call then fails with the cause. */
   async #connect(): Promise<void> {
+    const waitMs = this.#dialling.dialAt - performance.now();
+    if (waitMs > 0) await setTimeout(waitMs);
     const channel = this.#client.getChannel();
     const deadline = Date.now() + this.#connectTimeoutMs;
     for (;;) {
@@ -167,6 +199,14 @@ export class Endpoint {
 export interface Bounds {
   signal: AbortSignal;
   deadline?: number;
+}
+
+/** Whether a call's end came from the node, and not from this side or a broken connection. */
+function isAnswer(status: grpc.StatusObject): boolean {
+  if (status.code === grpc.status.OK) return true;
+  const error = fromStatus(status);
+  if (error.reason !== undefined) return true;
+  return error.code !== grpc.status.DEADLINE_EXCEEDED && !isConnectionFailure(error);
 }
 
 function credentials(tls: ConnectOptions["tls"]): grpc.ChannelCredentials {

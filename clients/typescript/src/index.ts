@@ -1,12 +1,15 @@
 export { status as Code } from "@grpc/grpc-js";
 export { Client, connect } from "./client.js";
-export type { ConsumeOptions, Delivery, Handler } from "./consumer.js";
-export type { ConnectOptions, TlsOptions } from "./endpoint.js";
+export type { ConnectOptions, TlsOptions } from "./connect-options.js";
+export type { ConsumeOptions, Delivery, Handler, HandlerContext } from "./consume-options.js";
 export { FatalError, FourfoldError } from "./errors.js";
 export { binary, text, toFields, type Fields } from "./fields.js";
 export * from "./gen/index.js";
-export { Producer, type ProducerOptions } from "./producer.js";
+export type { Logger } from "./log.js";
+export type { Iterators } from "./pages.js";
+export { Producer, type ProducerOptions, type SendOptions } from "./producer.js";
 export type { ReadEvent } from "./reader.js";
+export type { RequestShape } from "./request.js";
 export type { Service } from "./service.js";
 export type { SubscribeOptions } from "./subscription.js";
 export type { CallOptions } from "./transport.js";

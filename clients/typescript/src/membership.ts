@@ -1,24 +1,31 @@
 import { randomUUID } from "node:crypto";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { Backoff } from "./backoff.js";
-import { FatalError, isTransient } from "./errors.js";
+import { isTransient } from "./errors.js";
 import { NackMode, StreamService } from "./gen/index.js";
 import type { Transport } from "./transport.js";
 
 const MAX_IDS_PER_CALL = 10_000;
 const MAX_REASON_BYTES = 1024;
 const MAX_SWEEPS = 10;
+const LEAVE_TIMEOUT_MS = 5000;
 
-const { ack, extend, listPending, nack } = StreamService.method;
+const { ack, deleteConsumer, extend, listPending, nack } = StreamService.method;
 
 export interface MembershipOptions {
   key: string;
   group: string;
   consumer: string;
-  retryDelayMs: number | undefined;
   /** Until this aborts, acks and nacks go on past the retry budget. */
   stopping: AbortSignal;
   onError: (error: Error) => void;
+}
+
+export interface Failure {
+  reason: string;
+  fatal?: boolean;
+  /** In place of the policy's back-off. */
+  delayMs?: number;
 }
 
 /** What one consumer tells the server about the entries that it holds in one stream. */
@@ -53,15 +60,13 @@ export class Membership {
     return this.#nextAck.done;
   }
 
-  async nack(id: string, error: Error): Promise<void> {
-    const { retryDelayMs } = this.#options;
-    const fatal = error instanceof FatalError;
+  async nack(id: string, { reason, fatal, delayMs }: Failure): Promise<void> {
     const request = {
       ...this.#identity,
       ids: [id],
       mode: fatal ? NackMode.FATAL : NackMode.FAIL,
-      reason: truncate(String(error.message || error.name), MAX_REASON_BYTES),
-      delay: fatal || retryDelayMs === undefined ? undefined : durationFromMs(retryDelayMs),
+      reason: truncate(reason, MAX_REASON_BYTES),
+      delay: delayMs === undefined ? undefined : durationFromMs(delayMs),
       // Fixed here, since it must outlast one retry budget.
       requestId: randomUUID(),
     };
@@ -69,10 +74,10 @@ export class Membership {
   }
 
   /** Returns the IDs that this consumer no longer holds. */
-  async extend(ids: string[], timeoutMs?: number): Promise<string[]> {
+  async extend(ids: string[], leaseMs: number, timeoutMs?: number): Promise<string[]> {
     const lost = [];
     for (const chunk of chunks(ids)) {
-      const request = { ...this.#identity, ids: chunk };
+      const request = { ...this.#identity, ids: chunk, ackDeadline: durationFromMs(leaseMs) };
       lost.push(...(await this.#transport.unary(extend, request, { timeoutMs })).lostIds);
     }
     return lost;
@@ -81,26 +86,38 @@ export class Membership {
   async giveBack(ids: string[]): Promise<void> {
     // With no delay, a group that has no policy would leave them waiting for a claim.
     const release = { ...this.#identity, mode: NackMode.SILENT, delay: durationFromMs(0) };
-    for (const chunk of chunks(ids)) await this.#transport.unary(nack, { ...release, ids: chunk });
+    for (const chunk of chunks(ids)) {
+      const request = { ...release, ids: chunk, requestId: randomUUID() };
+      await this.#insist(() => this.#transport.unary(nack, request));
+    }
   }
 
   /** Gives back what the server sent while the subscription was closing, which never arrived. */
   async giveBackUnseen(): Promise<void> {
     for (let sweep = 0; sweep < MAX_SWEEPS; sweep++) {
-      const { entries } = await this.#transport.unary(listPending, this.#identity);
+      const { entries } = await this.#insist(() =>
+        this.#transport.unary(listPending, this.#identity),
+      );
       if (entries.length === 0) return;
       await this.giveBack(entries.map(({ id }) => id));
     }
   }
 
+  /** Deletes the consumer, unless it holds entries, which a group with no policy would drop. */
+  async leave(): Promise<void> {
+    const options = { timeoutMs: LEAVE_TIMEOUT_MS };
+    const request = { ...this.#identity, limit: 1n };
+    const { entries } = await this.#transport.unary(listPending, request, options);
+    if (entries.length === 0) await this.#transport.unary(deleteConsumer, this.#identity, options);
+  }
+
   /** An outcome that was dropped would take up one of the consumer's places on the server. */
-  async #insist(call: () => Promise<unknown>): Promise<void> {
+  async #insist<Reply>(call: () => Promise<Reply>): Promise<Reply> {
     const { stopping, onError } = this.#options;
     const backoff = new Backoff();
     for (;;) {
       try {
-        await call();
-        return;
+        return await call();
       } catch (error) {
         if (stopping.aborted || this.#transport.closed || !isTransient(error)) throw error;
         onError(error);

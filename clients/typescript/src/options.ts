@@ -13,3 +13,10 @@ export function milliseconds(name: string, value: number): number {
   if (!(value >= 0)) throw new RangeError(`${name} must be 0 or more, not ${value}`);
   return Math.min(value, MAX_TIMER_MS);
 }
+
+/** For options that go into a request, where a misspelt one would change what is stored. */
+export function refuseUnknown(name: string, options: object, known: readonly string[]): void {
+  if (typeof options !== "object") throw new TypeError(`${name} must be an object`);
+  const unknown = Object.keys(options).find((property) => !known.includes(property));
+  if (unknown !== undefined) throw new TypeError(`${name} has no property "${unknown}"`);
+}

@@ -1,13 +1,23 @@
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { status as Code } from "@grpc/grpc-js";
 import { FourfoldError } from "./errors.js";
 import { toFields, type Fields } from "./fields.js";
 import type { Field, StreamService } from "./gen/index.js";
-import { positiveInteger } from "./options.js";
+import { positiveInteger, refuseUnknown } from "./options.js";
 import type { Service } from "./service.js";
 
 export interface ProducerOptions {
   /** The most bytes that may be queued or in flight before senders wait. Defaults to 32 MiB. */
   bufferBytes?: number;
+  /** Producers of one name share their deduplication IDs, across restarts. Defaults to "default". */
+  name?: string;
+}
+
+export interface SendOptions {
+  /** Keeps the entry back for this long. It gets its ID only then. Zero is no delay. */
+  delayMs?: number;
+  /** A repeat within the stream's `deduplicationTime` gets the first entry's ID, and is not added. */
+  deduplicationId?: string;
 }
 
 const MAX_BATCH_BYTES = 1 << 20;
@@ -18,6 +28,8 @@ const FIELD_OVERHEAD_BYTES = 64;
 interface Send {
   key: string;
   fields: Field[];
+  delayMs: number;
+  deduplicationId: string | undefined;
   bytes: number;
   resolve(id: string): void;
   reject(error: unknown): void;
@@ -27,6 +39,7 @@ interface Send {
 export class Producer {
   readonly #stream: Service<typeof StreamService>;
   readonly #bufferBytes: number;
+  readonly #name: string;
   #usedBytes = 0;
   /** Senders that wait for room, in their order of arrival. */
   readonly #blocked = new Set<Send>();
@@ -39,15 +52,21 @@ export class Producer {
   constructor(stream: Service<typeof StreamService>, options: ProducerOptions = {}) {
     this.#stream = stream;
     this.#bufferBytes = positiveInteger("bufferBytes", options.bufferBytes ?? 32 << 20);
+    this.#name = options.name ?? "default";
   }
 
-  /** Resolves to the entry's ID once it is stored. Its place in the order is taken at the call. */
-  async send(key: string, entry: Fields): Promise<string> {
+  /**
+   * Resolves to the entry's ID once it is stored, or with a delay to the handle that `cancelDelayed`
+   * takes. Its place in the order is taken at the call.
+   */
+  async send(key: string, entry: Fields, options: SendOptions = {}): Promise<string> {
     if (this.#closed) throw new Error("the producer is closed");
     const fields = toFields(entry);
-    const bytes = Buffer.byteLength(key) + sizeOf(fields);
+    const { delayMs, deduplicationId } = checked(options);
+    const bytes =
+      Buffer.byteLength(key) + Buffer.byteLength(deduplicationId ?? "") + sizeOf(fields);
     const stored = new Promise<string>((resolve, reject) => {
-      const send = { key, fields, bytes, resolve, reject };
+      const send = { key, fields, delayMs, deduplicationId, bytes, resolve, reject };
       if (this.#blocked.size === 0 && this.#hasRoomFor(send)) this.#enqueue(send);
       else this.#blocked.add(send);
     });
@@ -105,9 +124,16 @@ export class Producer {
 
   async #append(key: string, batch: Send[]): Promise<void> {
     try {
-      const entries = batch.map(({ fields }) => ({ fields }));
-      const { ids } = await this.#stream.add({ key, entries });
-      batch.forEach((send, index) => send.resolve(ids[index] as string));
+      const { delayMs } = batch[0] as Send;
+      const ids = batch.flatMap(({ deduplicationId }) => deduplicationId ?? []);
+      const reply = await this.#stream.add({
+        key,
+        entries: batch.map(({ fields }) => ({ fields })),
+        due: delayMs > 0 ? { case: "delay", value: durationFromMs(delayMs) } : undefined,
+        deduplication: ids.length > 0 ? { producer: this.#name, ids } : undefined,
+      });
+      const names = reply.handles.length > 0 ? reply.handles : reply.ids;
+      batch.forEach((send, index) => send.resolve(names[index] as string));
     } catch (error) {
       if (batch.length > 1 && mayAcceptPart(error)) {
         const middle = batch.length >> 1;
@@ -130,6 +156,21 @@ export class Producer {
   }
 }
 
+function checked(options: SendOptions): Pick<Send, "delayMs" | "deduplicationId"> {
+  refuseUnknown("send's third argument", options, ["delayMs", "deduplicationId"]);
+  const { delayMs = 0, deduplicationId } = options;
+  if (!Number.isFinite(delayMs) || delayMs < 0) {
+    throw new RangeError(`delayMs must be a finite number, 0 or more, not ${delayMs}`);
+  }
+  if (deduplicationId !== undefined) {
+    if (typeof deduplicationId !== "string" || deduplicationId === "") {
+      throw new TypeError("deduplicationId must be a string that is not empty");
+    }
+    if (delayMs > 0) throw new TypeError("a delayed entry cannot have a deduplicationId");
+  }
+  return { delayMs: Math.ceil(delayMs), deduplicationId };
+}
+
 /** Whether a batch was refused whole, with nothing stored, for only some of its entries. */
 function mayAcceptPart(error: unknown): boolean {
   return (
@@ -142,11 +183,18 @@ function takeBatch(queue: Send[]): Send[] {
   let count = 0;
   let bytes = 0;
   for (const send of queue) {
+    if (!canShareCall(queue[0] as Send, send)) break;
     bytes += send.bytes;
     if (count === MAX_BATCH_ENTRIES || (count > 0 && bytes > MAX_BATCH_BYTES)) break;
     count++;
   }
   return queue.splice(0, count);
+}
+
+/** A call has one delay, and deduplicates all of its entries or none. */
+function canShareCall(first: Send, other: Send): boolean {
+  const deduplicates = ({ deduplicationId }: Send) => deduplicationId !== undefined;
+  return first.delayMs === other.delayMs && deduplicates(first) === deduplicates(other);
 }
 
 function sizeOf(fields: Field[]): number {

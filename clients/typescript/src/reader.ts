@@ -1,5 +1,5 @@
-import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { ReadRequestSchema, StreamService, type Entry } from "./gen/index.js";
+import { toMessage, type RequestShape } from "./request.js";
 import { subscribe, type SubscribeOptions } from "./subscription.js";
 import type { Transport } from "./transport.js";
 
@@ -10,10 +10,10 @@ export type ReadEvent =
 
 export async function* read(
   transport: Transport,
-  init: MessageInitShape<typeof ReadRequestSchema>,
+  init: RequestShape<typeof ReadRequestSchema>,
   options: SubscribeOptions,
 ): AsyncGenerator<ReadEvent, void> {
-  const request = { ...create(ReadRequestSchema, init) };
+  const request = { ...toMessage(ReadRequestSchema, init) };
   for await (const frame of subscribe(
     transport,
     StreamService.method.read,

@@ -1,4 +1,5 @@
-import type { DescMessage, DescService, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import type { DescMessage, DescService, MessageShape } from "@bufbuild/protobuf";
+import type { RequestShape } from "./request.js";
 import type { CallOptions, Transport } from "./transport.js";
 
 type Call<M> = M extends {
@@ -7,7 +8,7 @@ type Call<M> = M extends {
   output: infer O extends DescMessage;
 }
   ? (
-      request: MessageInitShape<I>,
+      request: RequestShape<I>,
       options?: CallOptions,
     ) => Kind extends "unary"
       ? Promise<MessageShape<O>>
@@ -24,7 +25,7 @@ export type Service<S extends DescService> = {
 export function bind<S extends DescService>(service: S, transport: Transport): Service<S> {
   const calls = service.methods.map((method) => [
     method.localName,
-    (request: MessageInitShape<DescMessage>, options?: CallOptions) => {
+    (request: RequestShape<DescMessage>, options?: CallOptions) => {
       if (method.methodKind === "unary") return transport.unary(method, request, options);
       if (method.methodKind === "server_streaming")
         return transport.retriedStream(method, request, options);

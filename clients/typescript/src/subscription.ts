@@ -1,7 +1,8 @@
-import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
 import { Backoff } from "./backoff.js";
 import { isTransient } from "./errors.js";
 import { milliseconds } from "./options.js";
+import type { RequestShape } from "./request.js";
 import type { Method, Transport } from "./transport.js";
 
 export interface SubscribeOptions {
@@ -19,7 +20,7 @@ export interface SubscribeOptions {
 export async function* subscribe<I extends DescMessage, O extends DescMessage>(
   transport: Transport,
   method: Method<I, O>,
-  request: () => MessageInitShape<I>,
+  request: () => RequestShape<I> | Promise<RequestShape<I>>,
   options: SubscribeOptions,
 ): AsyncGenerator<MessageShape<O>, void> {
   const { signal = new AbortController().signal, onConnect, onError } = options;
@@ -27,8 +28,9 @@ export async function* subscribe<I extends DescMessage, O extends DescMessage>(
   const backoff = new Backoff();
   while (!signal.aborted) {
     try {
+      const init = await request();
       let frames = 0;
-      for await (const frame of transport.stream(method, request(), { signal, stallTimeoutMs })) {
+      for await (const frame of transport.stream(method, init, { signal, stallTimeoutMs })) {
         // The first frame alone does not show health: a stream may fail right after it each time.
         if (frames++ === 0) onConnect?.();
         else backoff.reset();

@@ -1,12 +1,16 @@
-import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
-import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import { fromBinary, toBinary } from "@bufbuild/protobuf";
+import type { DescMessage, DescMethod, MessageShape } from "@bufbuild/protobuf";
 import { status as Code } from "@grpc/grpc-js";
 import { onAbort } from "./abort.js";
 import { Backoff } from "./backoff.js";
-import { Endpoint, type Bounds, type ConnectOptions } from "./endpoint.js";
+import type { ConnectOptions } from "./connect-options.js";
+import type { Bounds, Endpoint } from "./endpoint.js";
 import { FourfoldError, isConnectionFailure, isTransient } from "./errors.js";
+import { CONSOLE, guarded, type Logger } from "./log.js";
 import { milliseconds } from "./options.js";
 import { withRequestId } from "./request-id.js";
+import { toMessage, type RequestShape } from "./request.js";
+import { Route } from "./route.js";
 
 export interface CallOptions {
   /** Fails the call with CANCELLED. */
@@ -28,18 +32,16 @@ interface Scope extends Bounds {
 
 /** Makes any call from its descriptor, on whichever address works. */
 export class Transport {
-  readonly #options: ConnectOptions;
+  readonly log: Logger;
   readonly #retryBudgetMs: number;
-  /** The first is in use. One that fails goes to the back. */
-  readonly #endpoints: Endpoint[];
-  readonly #calls = new Set<AbortController>();
+  readonly #route: Route;
+  readonly #onClose = new Set<(error: FourfoldError) => void>();
   #closed = false;
 
   constructor(addresses: readonly string[], options: ConnectOptions) {
-    if (addresses.length === 0) throw new TypeError("at least one address is required");
-    this.#options = options;
+    this.log = guarded(options.logger ?? CONSOLE);
     this.#retryBudgetMs = milliseconds("retryBudgetMs", options.retryBudgetMs ?? 60_000);
-    this.#endpoints = addresses.map((address) => new Endpoint(address, options));
+    this.#route = new Route(addresses, options, this.log);
   }
 
   get closed(): boolean {
@@ -48,19 +50,22 @@ export class Transport {
 
   async unary<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
-    init: MessageInitShape<I>,
-    options: CallOptions = {},
+    init: RequestShape<I>,
+    options: CallOptions & { once?: boolean } = {},
   ): Promise<MessageShape<O>> {
-    const request = toBinary<I>(method.input, withRequestId(create<I>(method.input, init)));
+    const request = toBinary<I>(method.input, withRequestId(toMessage<I>(method.input, init)));
     const scope = this.#scope(options);
     const pauseAfter = this.#retries(scope);
     try {
       for (;;) {
-        const endpoint = this.#current();
+        const endpoint = this.#route.current;
         try {
-          return fromBinary<O>(method.output, await endpoint.unary(pathOf(method), request, scope));
+          const reply = await endpoint.unary(pathOf(method), request, scope);
+          this.#route.answered(endpoint);
+          return fromBinary<O>(method.output, reply);
         } catch (error) {
           if (!scope.signal.aborted) this.#noteFailure(endpoint, error);
+          if (options.once) throw error;
           await pauseAfter(error);
         }
       }
@@ -72,19 +77,20 @@ export class Transport {
   /** A server stream, retried only until its first frame, since a new call would repeat that. */
   async *retriedStream<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
-    init: MessageInitShape<I>,
+    init: RequestShape<I>,
     options: CallOptions = {},
   ): AsyncGenerator<MessageShape<O>, void> {
-    const request = toBinary<I>(method.input, create<I>(method.input, init));
+    const request = toBinary<I>(method.input, toMessage<I>(method.input, init));
     const scope = this.#scope(options);
     const pauseAfter = this.#retries(scope);
     let begun = false;
     try {
       for (;;) {
-        const endpoint = this.#current();
+        const endpoint = this.#route.current;
         try {
           for await (const frame of endpoint.stream(pathOf(method), request, scope)) {
             begun = true;
+            this.#route.answered(endpoint);
             yield fromBinary<O>(method.output, frame);
           }
           return;
@@ -102,24 +108,26 @@ export class Transport {
   /** One attempt at a server stream. It fails with UNAVAILABLE if a frame takes `stallTimeoutMs`. */
   async *stream<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
-    init: MessageInitShape<I>,
+    init: RequestShape<I>,
     options: CallOptions & { stallTimeoutMs?: number } = {},
   ): AsyncGenerator<MessageShape<O>, void> {
-    const request = toBinary<I>(method.input, create<I>(method.input, init));
-    const endpoint = this.#current();
+    const request = toBinary<I>(method.input, toMessage<I>(method.input, init));
+    const endpoint = this.#route.current;
     const controller = new AbortController();
     const scope = this.#scope(options, controller);
     const { stallTimeoutMs } = options;
     const watch = () =>
       watchForStall(stallTimeoutMs, () => {
-        controller.abort(new FourfoldError(Code.UNAVAILABLE, `no frame in ${stallTimeoutMs} ms`));
-        this.#replace(endpoint);
+        const error = new FourfoldError(Code.UNAVAILABLE, `no frame in ${stallTimeoutMs} ms`);
+        controller.abort(error);
+        this.#route.leave(endpoint, error);
       });
     let stopWatching = watch();
     try {
       for await (const frame of endpoint.stream(pathOf(method), request, scope)) {
         // The time that the caller spends on a frame says nothing about the server.
         stopWatching();
+        this.#route.answered(endpoint);
         yield fromBinary<O>(method.output, frame);
         stopWatching = watch();
       }
@@ -132,14 +140,16 @@ export class Transport {
     }
   }
 
-  close(): void {
-    this.#closed = true;
-    for (const call of this.#calls) call.abort(closedError());
-    for (const endpoint of this.#endpoints) endpoint.close();
+  /** Returns a way to stop listening. */
+  onClose(listener: (error: FourfoldError) => void): () => void {
+    this.#onClose.add(listener);
+    return () => this.#onClose.delete(listener);
   }
 
-  #current(): Endpoint {
-    return this.#endpoints[0] as Endpoint;
+  close(): void {
+    this.#closed = true;
+    for (const listener of this.#onClose) listener(closedError());
+    this.#route.close();
   }
 
   /** Makes a function that waits until a call's next attempt, or throws if there is to be none. */
@@ -156,20 +166,10 @@ export class Transport {
     };
   }
 
-  /** Many calls fail together, and only the first of them may move on to the next address. */
   #noteFailure(endpoint: Endpoint, error: unknown): void {
-    if (error instanceof FourfoldError && isConnectionFailure(error)) {
-      if (endpoint === this.#current()) this.#endpoints.push(...this.#endpoints.splice(0, 1));
-    }
-  }
-
-  /** A silent connection still looks ready, and keepalive is slow to say otherwise. */
-  #replace(endpoint: Endpoint): void {
-    const index = this.#endpoints.indexOf(endpoint);
-    if (index < 0 || this.#closed) return;
-    this.#endpoints.splice(index, 1);
-    this.#endpoints.push(new Endpoint(endpoint.address, this.#options));
-    endpoint.close();
+    if (!(error instanceof FourfoldError)) return;
+    if (isConnectionFailure(error)) this.#route.leave(endpoint, error);
+    else if (error.reason !== undefined) this.#route.answered(endpoint);
   }
 
   /** Joins the caller's signal, the timeout and the client's closing into one signal. */
@@ -191,14 +191,14 @@ export class Transport {
       const cause: unknown = signal?.reason;
       controller.abort(new FourfoldError(Code.CANCELLED, "the call was aborted", { cause }));
     });
-    this.#calls.add(controller);
+    const stopWatching = this.onClose((error) => controller.abort(error));
     const scope: Scope = {
       signal: controller.signal,
       deadline,
       end: () => {
         clearTimeout(timer);
         stopListening();
-        this.#calls.delete(controller);
+        stopWatching();
       },
     };
     return scope;

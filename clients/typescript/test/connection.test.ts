@@ -5,7 +5,16 @@ import { test } from "node:test";
 import { Code, connect, text, toFields } from "fourfold";
 import { startProxy } from "./proxy.js";
 import { clientOf, environment, Server, start } from "./server.js";
-import { latch, LIMIT, numbers, pending, stored, storedNumbers, until } from "./support.js";
+import {
+  latch,
+  LIMIT,
+  numbers,
+  pending,
+  recorder,
+  stored,
+  storedNumbers,
+  until,
+} from "./support.js";
 
 test("a dead address and a silent one are passed over", LIMIT, async (t) => {
   const [live, dead] = await Promise.all([Server.start(t), Server.start(t)]);
@@ -46,6 +55,31 @@ test("a write whose reply was lost is stored once", LIMIT, async (t) => {
     (await reply).ids,
     (await stored(direct, "s")).map(({ id }) => id),
   );
+});
+
+test("a blocked call outlasts the probes, even a blocked event loop", LIMIT, async (t) => {
+  const { server } = await start(t);
+  const { logger, lines } = recorder();
+  const client = clientOf(t, server.address, { logger, retryBudgetMs: 0 });
+  const request = { streams: [{ key: "s" }], block: { seconds: 11n } };
+  const blocked = client.stream.fetch(request);
+  await client.admin.status({});
+  // This is the busy program under test.
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5000);
+  assert.deepEqual((await blocked).batches, []);
+  assert.deepEqual(lines, []);
+});
+
+test("calls with short timeouts leave a silent connection too", LIMIT, async (t) => {
+  const { server } = await start(t);
+  const proxy = await startProxy(t, server.address);
+  const { logger, lines } = recorder();
+  const client = clientOf(t, proxy.address, { logger });
+  await client.admin.status({});
+  proxy.muteOpen();
+  await until(() => client.admin.status({}, { timeoutMs: 500 }).then(Boolean, () => false));
+  assert.equal(lines.length, 2);
+  assert.match(String(lines[0]), /stopped answering/);
 });
 
 test("a kill under a producer, a reader and a consumer loses nothing", LIMIT, async (t) => {

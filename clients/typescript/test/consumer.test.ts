@@ -1,12 +1,11 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { test } from "node:test";
 import { FatalError, text, toFields } from "fourfold";
 import { startProxy } from "./proxy.js";
 import { clientOf, start } from "./server.js";
-import { fill, latch, LIMIT, numbers, pending, stored, until } from "./support.js";
+import { fill, latch, LIMIT, pending, stored, until } from "./support.js";
 
-const GROUP = { keys: ["s"], group: "g", createGroup: {} };
+const GROUP = { keys: ["s"], group: "g", createGroup: true };
 
 test("handlers run up to the concurrency, and share acks", LIMIT, async (t) => {
   const { client } = await start(t);
@@ -34,7 +33,7 @@ test("failures become dead letters, with their reasons", LIMIT, async (t) => {
   const { client } = await start(t);
   await fill(client, "s", 3);
   const stop = new AbortController();
-  const policy = { maxDeliveries: 20n, deadLetterKey: "dead" };
+  const policy = { maxDeliveries: 20n, deadLetterKey: "dead", backoff: { initial: {} } };
   const runs = new Map<string, bigint>();
   const consuming = client.consume(
     { ...GROUP, createGroup: { policy }, signal: stop.signal },
@@ -56,6 +55,7 @@ test("failures become dead letters, with their reasons", LIMIT, async (t) => {
 test("with no policy, a retry delay brings a failed entry back", LIMIT, async (t) => {
   const { client } = await start(t);
   await fill(client, "s", 1);
+  await client.stream.createGroup({ key: "s", group: "g", start: "0" });
   const stop = new AbortController();
   let runs = 0;
   await client.consume({ ...GROUP, retryDelayMs: 0, signal: stop.signal }, () => {
@@ -66,48 +66,67 @@ test("with no policy, a retry delay brings a failed entry back", LIMIT, async (t
   assert.deepEqual(await pending(client, "s", "g"), []);
 });
 
+// The server's window is for each stream, so several streams make entries queue.
 test("running and queued entries outlive their deadline", LIMIT, async (t) => {
   const { client } = await start(t);
-  await fill(client, "s", 2);
+  const keys = ["a", "b"];
+  for (const key of keys) await fill(client, key, 1);
   const stop = new AbortController();
-  const createGroup = { policy: { ackDeadline: { seconds: 2n } } };
-  const rival = { streams: [{ key: "s" }], group: "g", consumer: "rival", block: { seconds: 3n } };
-  const runs: unknown[] = [];
-  await client.consume({ ...GROUP, createGroup, signal: stop.signal }, async (entry) => {
-    runs.push([entry.id, entry.deliveries]);
-    if (entry.id === "1-0") runs.push((await client.stream.fetchGroup(rival)).batches);
-    if (entry.id === "2-0" || runs.length > 2) stop.abort();
+  const policy = { ackDeadline: { seconds: 1n, nanos: 500e6 }, backoff: { initial: {} } };
+  const rival = async (key: string, seconds: bigint) => {
+    const request = { streams: [{ key }], group: "g", consumer: "rival", block: { seconds } };
+    const { batches } = await client.stream.fetchGroup(request);
+    return batches.flatMap(({ entries }) => entries.map(({ deliveries }) => deliveries));
+  };
+  const taken: bigint[][] = [];
+  const options = { ...GROUP, keys, createGroup: { policy }, signal: stop.signal };
+  await client.consume(options, async ({ key }) => {
+    const other = key === "a" ? "b" : "a";
+    await until(async () => (await pending(client, other, "g")).length === 1);
+    taken.push(...(await Promise.all([rival(key, 3n), rival(other, 0n)])));
+    stop.abort();
   });
-  assert.deepEqual(runs, [["1-0", 1n], [], ["2-0", 1n]]);
+  // The queued one was given back, uncounted. A missed deadline would have counted.
+  assert.deepEqual(taken, [[], [1n]]);
 });
 
 for (const policy of [undefined, { ackDeadline: { seconds: 600n } }]) {
   const kind = policy ? "with a policy" : "with no policy";
   test(`a drain finishes what runs and gives back the rest, ${kind}`, LIMIT, async (t) => {
     const { client } = await start(t);
-    await fill(client, "s", 10);
+    const keys = ["a", "b", "c", "d", "e"];
+    for (const key of keys) {
+      await fill(client, key, 2);
+      await client.stream.createGroup({ key, group: "g", start: "0", policy });
+    }
+    const allPending = async () =>
+      (await Promise.all(keys.map((key) => pending(client, key, "g")))).flat();
     const [stop, stopNext] = [new AbortController(), new AbortController()];
-    const finish = latch();
-    const started: string[] = [];
+    const [full, finish] = [latch(), latch()];
+    const runs: string[] = [];
     const draining = client.consume(
-      { ...GROUP, createGroup: { policy }, concurrency: 2, signal: stop.signal },
-      async ({ id }) => {
-        if (started.push(id) === 2) stop.abort();
+      { keys, group: "g", concurrency: 2, signal: stop.signal },
+      async ({ key, id }) => {
+        if (runs.push(`${key} ${id}`) === 2) full.open();
         await finish.opened;
       },
     );
-    await once(stop.signal, "abort");
+    await full.opened;
+    await until(async () => (await allPending()).length === 10);
+    stop.abort();
     finish.open();
     await draining;
-    assert.deepEqual(started, ["1-0", "2-0"]);
-    const left = (await pending(client, "s", "g")).map((e) => [e.consumer, e.deliveries]);
+    assert.equal(runs.length, 2);
+    const left = (await allPending()).map((e) => [e.consumer, e.deliveries]);
     assert.deepEqual(left, Array(8).fill([undefined, 0n]));
 
-    const rest: unknown[] = [];
-    await client.consume({ ...GROUP, signal: stopNext.signal }, (entry) => {
-      if (rest.push(text(entry, "n")) === 8) stopNext.abort();
+    await client.consume({ keys, group: "g", signal: stopNext.signal }, ({ key, id }) => {
+      if (runs.push(`${key} ${id}`) === 10) stopNext.abort();
     });
-    assert.deepEqual(rest, numbers(10).slice(2));
+    assert.deepEqual(
+      runs.sort(),
+      keys.flatMap((key) => [`${key} 1-0`, `${key} 2-0`]),
+    );
   });
 }
 

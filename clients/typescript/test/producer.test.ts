@@ -29,6 +29,34 @@ test("batches are capped, keep their order and are flushed by close", LIMIT, asy
   await assert.rejects(producer.send("small", { n: "late" }), /closed/);
 });
 
+test("a batch holds only neighbours that can share a call", LIMIT, async (t) => {
+  const { client } = await start(t);
+  const { producer, batches } = observed(client);
+  const hour = { delayMs: 3_600_000 };
+  const once = (deduplicationId: string) => ({ deduplicationId });
+  const options = [
+    {},
+    { delayMs: 0 },
+    hour,
+    hour,
+    { delayMs: 7_200_000 },
+    once("x"),
+    once("y"),
+    {},
+  ];
+  await Promise.all(options.map((each, n) => producer.send("s", { n: `${n}` }, each)));
+  assert.deepEqual(batches, [2, 2, 1, 2, 1]);
+  assert.deepEqual(await storedNumbers(client, "s"), ["0", "1", "5", "6", "7"]);
+});
+
+test("producers of different names keep their deduplication IDs apart", LIMIT, async (t) => {
+  const { client } = await start(t);
+  for (const [n, name] of ["east", "west", "east"].entries()) {
+    await client.producer({ name }).send("s", { n: `${n}` }, { deduplicationId: "x" });
+  }
+  assert.deepEqual(await storedNumbers(client, "s"), ["0", "1"]);
+});
+
 test("a full buffer makes senders wait in order", LIMIT, async (t) => {
   const { client } = await start(t);
   const { producer, batches } = observed(client, 25_000);

@@ -7,7 +7,7 @@ import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import * as grpc from "@grpc/grpc-js";
 import { BatchService, BitmapService, Code, StreamService, type ConnectOptions } from "fourfold";
 import { clientOf, Server, start } from "./server.js";
-import { LIMIT, pending } from "./support.js";
+import { latch, LIMIT, pending } from "./support.js";
 
 type Failure = Partial<grpc.StatusObject>;
 
@@ -85,7 +85,31 @@ test("every part passes over a node with no majority and a dead one", LIMIT, asy
   const stop = new AbortController();
   await fresh().consume({ keys: ["s"], group: "g", signal: stop.signal }, () => stop.abort());
   assert.deepEqual(await pending(client, "s", "g"), []);
-  assert.deepEqual(lost.calls, ["SetBit", "Export local", "Add", "Read local", "ReadGroup"]);
+  assert.deepEqual(lost.calls, ["SetBit", "Export local", "Add", "Read local", "ListGroups"]);
+});
+
+test("a new connection follows a refusal, and the old one's calls go on", LIMIT, async (t) => {
+  const [held, release] = [latch(), latch()];
+  const peers: string[] = [];
+  const server = new grpc.Server();
+  const handle: grpc.handleUnaryCall<Buffer, Buffer> = (call, reply) => {
+    const count = peers.push(call.getPeer());
+    held.open();
+    if (count === 1) void release.opened.then(() => reply(null, Buffer.alloc(0)));
+    else reply(count === 2 ? failure(Code.UNAVAILABLE, "NO_QUORUM") : null, Buffer.alloc(0));
+  };
+  server.register(`/${BitmapService.typeName}/GetBit`, handle, same, same, "unary");
+  const { bitmap } = clientOf(t, await listen(t, server));
+
+  const slow = bitmap.getBit({});
+  await held.opened;
+  await bitmap.getBit({});
+  release.open();
+  await slow;
+  assert.deepEqual(
+    peers.map((peer) => peer === peers[0]),
+    [true, true, false],
+  );
 });
 
 test("passing failures are retried under one ID", LIMIT, async (t) => {

@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { TestContext } from "node:test";
 import { connect, type Client, type ConnectOptions } from "fourfold";
+import { recorder } from "./support.js";
 
 export function environment(name: string): string {
   const value = process.env[name];
@@ -57,7 +58,7 @@ export class Server {
 }
 
 export function clientOf(t: TestContext, address: string | string[], options?: ConnectOptions) {
-  const client = connect(address, options);
+  const client = connect(address, { logger: recorder().logger, ...options });
   t.after(() => client.close());
   return client;
 }

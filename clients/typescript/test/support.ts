@@ -1,4 +1,4 @@
-import { text, toFields, type Client, type Entry } from "fourfold";
+import { text, toFields, type Client, type Entry, type Logger } from "fourfold";
 
 export const LIMIT = { timeout: 60_000 };
 
@@ -6,6 +6,19 @@ export function latch(): { opened: Promise<void>; open: () => void } {
   let open!: () => void;
   const opened = new Promise<void>((resolve) => (open = resolve));
   return { opened, open };
+}
+
+/** A logger that keeps its lines, each with its level in front. */
+export function recorder(): { logger: Logger; lines: string[] } {
+  const lines: string[] = [];
+  const at = (level: string) => (message: string) => void lines.push(`${level}: ${message}`);
+  return { logger: { debug: at("debug"), warn: at("warn"), error: at("error") }, lines };
+}
+
+export async function collect<Item>(items: AsyncIterable<Item>): Promise<Item[]> {
+  const all = [];
+  for await (const item of items) all.push(item);
+  return all;
 }
 
 export function numbers(count: number): string[] {
@@ -21,15 +34,8 @@ export async function fill(client: Client, key: string, count: number): Promise<
   await client.stream.add({ key, entries });
 }
 
-export async function stored(client: Client, key: string): Promise<Entry[]> {
-  const entries = [];
-  let start = "-";
-  while (start) {
-    const page = await client.stream.range({ key, start });
-    entries.push(...page.entries);
-    start = page.nextId;
-  }
-  return entries;
+export function stored(client: Client, key: string): Promise<Entry[]> {
+  return collect(client.iterate.stream.range({ key }));
 }
 
 export async function storedNumbers(client: Client, key: string): Promise<(string | undefined)[]> {
