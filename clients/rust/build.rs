@@ -94,7 +94,7 @@ impl ServiceGenerator for Wrappers {
         service.comments.append_with_indent(0, code);
         code.push_str(&format!(
             "#[derive(Clone, Copy, Debug)]
-            pub struct {name}<'a>(&'a crate::Client);
+            pub struct {name}<'a>(pub(crate) &'a crate::Client);
 
             impl {name}<'_> {{ {methods} }}
 

@@ -76,7 +76,7 @@ async fn orders(client: &Client) -> Result<()> {
         ..Default::default()
     };
     let shipped = Notify::new();
-    Consumer::new(client, "orders", "billing", "worker-1")
+    Consumer::in_group(client, "orders", "billing")
         .create_group("0", policy)
         .concurrency(8)
         .run_until(shipped.notified(), |entry| {

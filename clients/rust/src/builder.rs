@@ -13,9 +13,10 @@ use crate::ClientTlsConfig;
 use crate::connections::Connections;
 use crate::{Client, Error, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// A frozen node is left after 4 s: by these two while a call is open, or else while connecting.
+const PING_INTERVAL: Duration = Duration::from_millis(1500);
+const PING_TIMEOUT: Duration = Duration::from_millis(2500);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// The most that is buffered for a stream that nobody polls.
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 /// Far above a stream's window, so that stalled readers do not hold up the other calls.
@@ -104,7 +105,6 @@ impl ClientBuilder {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
-            .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
     }
@@ -115,6 +115,8 @@ impl ClientBuilder {
             return parse("http", address);
         }
         let tls = self.tls.clone().unwrap_or_else(|| ClientTlsConfig::new().with_native_roots());
+        // The endpoint's own timeout ends before the handshake, which a frozen node never answers.
+        let tls = tls.timeout(CONNECT_TIMEOUT);
         parse("https", address)?.tls_config(tls).map_err(|error| {
             let mut status = Status::invalid_argument("the TLS settings cannot be used");
             status.set_source(Arc::new(error));

@@ -75,7 +75,10 @@ impl Client {
                 let call =
                     Box::pin(send(connection.channel.clone(), self.request(message.clone())));
                 let error = match connection.attempt(call).await {
-                    Ok(response) => return Ok(response.into_inner()),
+                    Ok(response) => {
+                        connection.answered();
+                        return Ok(response.into_inner());
+                    }
                     Err(error) => error,
                 };
                 self.connections.report(&connection, &error);

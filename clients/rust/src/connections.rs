@@ -1,23 +1,33 @@
-//! One lazy connection for each address, of which one is in use.
+//! The one connection that is in use, and its replacement when it fails.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio_util::sync::CancellationToken;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Status};
 
+use crate::log::log;
 use crate::{Error, Result};
 
 pub(crate) struct Connection {
     index: usize,
+    address: Uri,
     pub(crate) channel: Channel,
     unreachable: CancellationToken,
+    /// It replaced one that failed, and has had no answer yet.
+    is_in_outage: AtomicBool,
 }
 
 impl Connection {
-    fn new(index: usize, endpoint: &Endpoint) -> Arc<Self> {
-        let unreachable = CancellationToken::new();
-        Arc::new(Self { index, channel: endpoint.connect_lazy(), unreachable })
+    fn new(endpoints: &[Endpoint], index: usize, is_in_outage: bool) -> Arc<Self> {
+        Arc::new(Self {
+            index,
+            address: endpoints[index].uri().clone(),
+            channel: endpoints[index].connect_lazy(),
+            unreachable: CancellationToken::new(),
+            is_in_outage: is_in_outage.into(),
+        })
     }
 
     /// Awaits a call on this connection, unless another call finds that it cannot be made. A
@@ -29,52 +39,57 @@ impl Connection {
         let result = self.unreachable.run_until_cancelled(call).await;
         Ok(result.unwrap_or_else(|| Err(Status::unavailable("could not connect to the server")))?)
     }
+
+    /// Ends an outage, if there is one.
+    pub(crate) fn answered(&self) {
+        if self.is_in_outage.load(Relaxed) && self.is_in_outage.swap(false, Relaxed) {
+            log!(INFO, "the connection is back, to {}", self.address);
+        }
+    }
 }
 
 pub(crate) struct Connections {
     endpoints: Vec<Endpoint>,
-    state: Mutex<State>,
-}
-
-struct State {
-    connections: Vec<Arc<Connection>>,
-    current: usize,
+    current: Mutex<Arc<Connection>>,
 }
 
 impl Connections {
     pub(crate) fn new(endpoints: Vec<Endpoint>) -> Self {
-        let connections = endpoints.iter().enumerate().map(|(at, it)| Connection::new(at, it));
-        let state = Mutex::new(State { connections: connections.collect(), current: 0 });
-        Self { endpoints, state }
+        let current = Mutex::new(Connection::new(&endpoints, 0, false));
+        Self { endpoints, current }
     }
 
     pub(crate) fn current(&self) -> Arc<Connection> {
-        let state = self.state();
-        state.connections[state.current].clone()
+        self.lock().clone()
     }
 
-    /// Moves to the next address if the error calls for it, once however many calls saw it.
+    /// Dials the next address if the error calls for it, once however many calls saw it. That may
+    /// be the same address, where a balancer can pick another node. The old connection stays open
+    /// until its last call ends.
     pub(crate) fn report(&self, failed: &Arc<Connection>, error: &Error) {
         if error.code() != Code::Unavailable && !error.is_transport() {
-            return;
+            return failed.answered();
         }
-        let index = failed.index;
-        let mut state = self.state();
-        if Arc::ptr_eq(&state.connections[index], failed) {
-            if state.current == index {
-                state.current = (index + 1) % self.endpoints.len();
-            }
-            // A channel would go on using a connection that has only fallen silent.
-            if error.is_transport() {
-                state.connections[index] = Connection::new(index, &self.endpoints[index]);
-            }
+        if self.replace(failed) && !failed.is_in_outage.swap(false, Relaxed) {
+            log!(WARN, "lost the connection to {}: {:?}", failed.address, error.to_string());
         }
         if error.is_failure_to_connect() {
             failed.unreachable.cancel();
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics under this lock")
+    /// Returns whether the connection was still in use.
+    fn replace(&self, failed: &Arc<Connection>) -> bool {
+        let mut current = self.lock();
+        let is_current = Arc::ptr_eq(&current, failed);
+        if is_current {
+            let next = (failed.index + 1) % self.endpoints.len();
+            *current = Connection::new(&self.endpoints, next, true);
+        }
+        is_current
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Arc<Connection>> {
+        self.current.lock().expect("nothing panics under this lock")
     }
 }

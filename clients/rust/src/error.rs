@@ -45,6 +45,11 @@ impl Error {
             || matches!(self.reason(), Some("OVERLOADED" | "OUTCOME_UNKNOWN"))
     }
 
+    /// Whether a call that has used up its retries or its time may yet succeed later.
+    pub(crate) fn is_outage(&self) -> bool {
+        self.is_transient() || self.code() == Code::DeadlineExceeded
+    }
+
     /// tonic gives a broken connection one of several codes, by the moment at which it broke.
     pub(crate) fn is_transport(&self) -> bool {
         use Code::{Cancelled, Internal, Unavailable, Unknown};

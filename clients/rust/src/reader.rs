@@ -5,9 +5,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use tonic::transport::Channel;
 
-use crate::proto::{Cursor, Entry, EntryBatch, ReadRequest};
-use crate::subscription::subscribe;
+use crate::proto::stream_service_client::StreamServiceClient;
+use crate::proto::{Cursor, Entry, EntryBatch, ReadRequest, ReadResponse};
+use crate::subscription::{Opened, Resumable, subscribe};
 use crate::{Client, Result};
 
 /// What a [`Reader`] finds next.
@@ -55,6 +57,18 @@ impl Reader {
     /// The next event, with no need for a `StreamExt`. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Result<Event>> {
         self.0.next().await
+    }
+}
+
+impl Resumable for ReadRequest {
+    type Frame = ReadResponse;
+
+    async fn open(&mut self, client: &Client, channel: Channel) -> Opened<ReadResponse> {
+        StreamServiceClient::new(channel).read(client.request(self.clone())).await
+    }
+
+    fn advance(&mut self, frame: &ReadResponse) {
+        self.streams.clone_from(&frame.cursors);
     }
 }
 

@@ -5,50 +5,26 @@ use std::sync::Arc;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::time::timeout;
 use tonic::transport::Channel;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Response, Status, Streaming};
 
 use crate::connections::Connection;
-use crate::proto::stream_service_client::StreamServiceClient;
-use crate::proto::{ReadGroupRequest, ReadGroupResponse, ReadRequest, ReadResponse};
 use crate::retry::Retry;
 use crate::{Client, Result};
 
-type Opened<Frame> = Result<Response<Streaming<Frame>>, Status>;
+pub(crate) type Opened<Frame> = Result<Response<Streaming<Frame>>, Status>;
 
 /// A request whose stream can be taken up again after a break.
-pub(crate) trait Resumable: Clone + Send + Sync + 'static {
+pub(crate) trait Resumable: Send + 'static {
     type Frame: Send;
 
     fn open(
+        &mut self,
+        client: &Client,
         channel: Channel,
-        request: Request<Self>,
     ) -> impl Future<Output = Opened<Self::Frame>> + Send;
 
     /// Becomes the request that goes on after this frame.
     fn advance(&mut self, frame: &Self::Frame);
-}
-
-impl Resumable for ReadRequest {
-    type Frame = ReadResponse;
-
-    async fn open(channel: Channel, request: Request<Self>) -> Opened<ReadResponse> {
-        StreamServiceClient::new(channel).read(request).await
-    }
-
-    fn advance(&mut self, frame: &ReadResponse) {
-        self.streams.clone_from(&frame.cursors);
-    }
-}
-
-impl Resumable for ReadGroupRequest {
-    type Frame = ReadGroupResponse;
-
-    async fn open(channel: Channel, request: Request<Self>) -> Opened<ReadGroupResponse> {
-        StreamServiceClient::new(channel).read_group(request).await
-    }
-
-    /// The server keeps a group's place.
-    fn advance(&mut self, _: &ReadGroupResponse) {}
 }
 
 /// The request's frames, until an error that retrying cannot cure. The first must come within the
@@ -84,11 +60,12 @@ impl<R: Resumable> Subscription<R> {
             };
             // A stream that breaks right after its first frame has not recovered.
             let is_progress = stream.is_some() || !self.has_started;
-            match Self::receive(&self.client, &self.request, &connection, stream).await {
+            match Self::receive(&self.client, &mut self.request, &connection, stream).await {
                 Ok((frame, stream)) => {
                     if is_progress {
                         self.retry = Retry::forever();
                     }
+                    connection.answered();
                     self.has_started = true;
                     self.request.advance(&frame);
                     self.open = Some((connection, stream));
@@ -105,7 +82,7 @@ impl<R: Resumable> Subscription<R> {
     /// The clock starts only when a frame is wanted, so the caller's own work does not count.
     async fn receive(
         client: &Client,
-        request: &R,
+        request: &mut R,
         connection: &Connection,
         stream: Option<Streaming<R::Frame>>,
     ) -> Result<(R::Frame, Streaming<R::Frame>)> {
@@ -113,7 +90,7 @@ impl<R: Resumable> Subscription<R> {
             let mut stream = match stream {
                 Some(stream) => stream,
                 None => {
-                    let open = R::open(connection.channel.clone(), client.request(request.clone()));
+                    let open = request.open(client, connection.channel.clone());
                     connection.attempt(Box::pin(open)).await?.into_inner()
                 }
             };

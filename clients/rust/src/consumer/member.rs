@@ -1,35 +1,52 @@
 //! The calls that a consumer makes to its group.
 
+use std::fmt;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use futures_util::stream::BoxStream;
-use tonic::Status;
-
-use super::Failure;
+use super::handlers::Attempt;
+use super::{Failure, to_proto};
+use crate::log::log;
 use crate::proto::{
-    AckRequest, CreateGroupRequest, ExtendRequest, GroupPolicy, ListPendingRequest, NackMode,
-    NackRequest, ReadGroupRequest, ReadGroupResponse,
+    AckRequest, CreateGroupRequest, ExtendRequest, GroupPolicy, NackMode, NackRequest,
 };
-use crate::subscription::subscribe;
 use crate::{Client, Result};
 
 /// Well within the server's limit on the items of a call.
 const IDS_PER_CALL: usize = 10_000;
-/// How often to look for entries that were given back and came straight to this consumer again,
-/// because the server had yet to see its stream close.
-const SWEEPS_MAX: usize = 4;
+const DEFAULT_CLAIM_IDLE: Duration = Duration::from_secs(30);
+/// How long an entry that can never succeed rests, in a group with no dead letters.
+const FATAL_DELAY: Duration = Duration::from_hours(24);
 
-#[derive(Clone, Debug)]
 pub(super) struct Member {
     pub client: Client,
     pub key: String,
     pub group: String,
     pub name: String,
+    pub is_name_generated: bool,
     pub retry_delay: Option<Duration>,
+    pub claim_idle: Option<Duration>,
+    /// The group's, as of the last subscription. It is empty if the group has none.
+    pub policy: Mutex<GroupPolicy>,
 }
 
 impl Member {
-    pub async fn create_group(&self, start: String, policy: GroupPolicy) -> Result<()> {
+    pub fn policy(&self) -> MutexGuard<'_, GroupPolicy> {
+        self.policy.lock().expect("nothing panics under this lock")
+    }
+
+    pub fn has_policy(&self) -> bool {
+        *self.policy() != GroupPolicy::default()
+    }
+
+    /// Without a deadline, only a claim recovers the entries of a consumer that has gone.
+    pub fn claim_idle(&self) -> Option<Duration> {
+        let has_deadline = self.policy().ack_deadline.is_some();
+        self.claim_idle.or((!has_deadline).then_some(DEFAULT_CLAIM_IDLE))
+    }
+
+    /// Returns whether it did, and did not find the group there.
+    pub async fn create_group(&self, start: String, policy: GroupPolicy) -> Result<bool> {
         let request = CreateGroupRequest {
             key: self.key.clone(),
             group: self.group.clone(),
@@ -39,20 +56,10 @@ impl Member {
             ..Default::default()
         };
         match self.client.stream().create_group(request).await {
-            Err(error) if error.reason() != Some("BUSYGROUP") => Err(error),
-            _ => Ok(()),
+            Ok(_) => Ok(true),
+            Err(error) if error.reason() == Some("BUSYGROUP") => Ok(false),
+            Err(error) => Err(error),
         }
-    }
-
-    pub fn read(&self, max_in_flight: usize) -> BoxStream<'static, Result<ReadGroupResponse>> {
-        let request = ReadGroupRequest {
-            keys: vec![self.key.clone()],
-            group: self.group.clone(),
-            consumer: self.name.clone(),
-            max_in_flight: max_in_flight as u64,
-            ..Default::default()
-        };
-        subscribe(&self.client, request)
     }
 
     pub async fn ack(&self, ids: &[String]) -> Result<()> {
@@ -84,60 +91,53 @@ impl Member {
         Ok(lost)
     }
 
-    pub async fn nack(&self, id: &str, failure: &Failure) -> Result<()> {
-        let delay = self.retry_delay.filter(|_| failure.mode == NackMode::Fail);
-        let delay = delay.map(TryInto::try_into).transpose();
+    pub async fn nack(&self, attempt: &Attempt, failure: &Failure) -> Result<()> {
+        let (mode, delay) = match failure.mode {
+            // A fatal nack would leave it to be claimed again at once.
+            _ if self.has_nowhere_for(failure) => (NackMode::Fail, Some(FATAL_DELAY)),
+            NackMode::Fail if self.has_policy() => (NackMode::Fail, self.retry_delay),
+            NackMode::Fail => {
+                (NackMode::Fail, self.retry_delay.or_else(|| Some(backoff(attempt.deliveries))))
+            }
+            mode => (mode, None),
+        };
         let request = NackRequest {
             reason: failure.reason.clone(),
-            delay: delay.map_err(|_| Status::invalid_argument("the retry delay is too long"))?,
-            ..self.nack_request(vec![id.to_owned()], failure.mode)
+            delay: delay.map(to_proto),
+            ..self.nack_request(vec![attempt.id.clone()], mode)
         };
         self.client.stream().nack(request).await.map(drop)
+    }
+
+    pub fn log_failure(&self, Attempt { id, .. }: &Attempt, failure: &Failure) {
+        let reason = &failure.reason;
+        if self.has_nowhere_for(failure) {
+            log!(
+                ERROR,
+                "{self}: entry {id} failed for good, but the group has no dead_letter_key, so it \
+                 is tried again in 24 h: {reason:?}"
+            );
+        } else {
+            log!(WARN, "{self}: entry {id} failed: {reason:?}");
+        }
+    }
+
+    fn has_nowhere_for(&self, failure: &Failure) -> bool {
+        failure.mode == NackMode::Fatal && self.policy().dead_letter_key.is_empty()
     }
 
     /// Hands over entries that were not tried, without counting a delivery.
     pub async fn give_back(&self, ids: &[String]) -> Result<()> {
         for ids in ids.chunks(IDS_PER_CALL) {
-            // With no delay at all, a group with no policy would keep them until a claim.
-            let delay = Some(prost_types::Duration::default());
-            let request =
-                NackRequest { delay, ..self.nack_request(ids.to_vec(), NackMode::Silent) };
-            self.client.stream().nack(request).await?;
+            self.client.stream().nack(self.silent_nack(ids.to_vec())).await?;
         }
         Ok(())
     }
 
-    /// Gives back what the server says that this consumer holds, such as entries that were still on
-    /// their way when it stopped reading.
-    pub async fn give_back_the_rest(&self) -> Result<()> {
-        for _ in 0..SWEEPS_MAX {
-            let ids = self.pending().await?;
-            if ids.is_empty() {
-                break;
-            }
-            self.give_back(&ids).await?;
-        }
-        Ok(())
-    }
-
-    async fn pending(&self) -> Result<Vec<String>> {
-        let mut ids = Vec::new();
-        let mut start = String::new();
-        loop {
-            let request = ListPendingRequest {
-                key: self.key.clone(),
-                group: self.group.clone(),
-                consumer: Some(self.name.clone()),
-                start,
-                ..Default::default()
-            };
-            let page = self.client.stream().list_pending(request).await?;
-            ids.extend(page.entries.into_iter().map(|entry| entry.id));
-            if page.next_id.is_empty() {
-                return Ok(ids);
-            }
-            start = page.next_id;
-        }
+    pub fn silent_nack(&self, ids: Vec<String>) -> NackRequest {
+        // With no delay at all, a group with no policy would keep them until a claim.
+        let delay = Some(prost_types::Duration::default());
+        NackRequest { delay, ..self.nack_request(ids, NackMode::Silent) }
     }
 
     fn nack_request(&self, ids: Vec<String>, mode: NackMode) -> NackRequest {
@@ -148,6 +148,32 @@ impl Member {
             mode: mode.into(),
             consumer: Some(self.name.clone()),
             ..Default::default()
+        }
+    }
+}
+
+/// Starts the consumer's lines in the log.
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stream {:?}, group {:?}", self.key, self.group)
+    }
+}
+
+/// What the server does under a policy: 1 s, doubling to 64 s, give or take a quarter.
+fn backoff(deliveries: u64) -> Duration {
+    let doublings = deliveries.saturating_sub(1).min(6);
+    Duration::from_secs(1 << doublings).mul_f64(0.75 + fastrand::f64() / 2.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_backoff_doubles_up_to_a_limit() {
+        for (deliveries, seconds) in [(0, 1.0), (1, 1.0), (3, 4.0), (7, 64.0), (u64::MAX, 64.0)] {
+            let share = backoff(deliveries).as_secs_f64() / seconds;
+            assert!((0.75..=1.25).contains(&share), "{share} after {deliveries}");
         }
     }
 }

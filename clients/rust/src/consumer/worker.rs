@@ -1,50 +1,39 @@
 //! The loop that owns a consumer's state. It never waits on one thing: handlers and calls are tasks.
 
-use std::collections::HashMap;
 use std::mem;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::task::{self, JoinError, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
-use tonic::Code;
 
-use super::Failure;
+use super::call::{Answer, Call};
+use super::handlers::{Attempt, Handlers, Outcome};
 use super::held::Held;
 use super::member::Member;
+use super::reading::{Frames, Reading};
+use super::stalls::Stalls;
+use crate::log::log;
 use crate::proto::{Entry, ReadGroupResponse};
 use crate::{Error, Result};
 
 /// Before a call that has used up its retries is made again, since the retry budget may be zero.
 const PAUSE_AFTER_OUTAGE: Duration = Duration::from_millis(250);
 
-type Outcome = Result<(), Failure>;
-
-enum Call {
-    Ack(Vec<String>),
-    Nack(String, Failure),
-    Extend { ids: Vec<String>, as_of: u64 },
-    GiveBack(Vec<String>),
-}
-
-/// A finished call, with the IDs that it found to be lost.
-type Answer = (Call, Result<Vec<String>>);
-
 pub(super) struct Worker {
     member: Arc<Member>,
-    concurrency: usize,
     max_in_flight: usize,
     held: Held,
-    handlers: JoinSet<Outcome>,
-    entry_by_task: HashMap<task::Id, String>,
+    handlers: Handlers,
     calls: JoinSet<Answer>,
+    stalls: Stalls,
     /// The next ack. One is in flight at a time, and what finishes meanwhile gathers here.
     finished: Vec<String>,
     is_acking: bool,
     is_extending: bool,
-    /// A third of the group's deadline, if it has one.
+    /// A third of the time after which another consumer may get an entry.
     extend_interval: Option<Duration>,
     extend_at: Option<Instant>,
     is_stopping: bool,
@@ -52,15 +41,14 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn new(member: Member, concurrency: usize, max_in_flight: usize) -> Self {
+    pub fn new(member: Arc<Member>, handlers: Handlers, max_in_flight: usize) -> Self {
         Self {
-            member: Arc::new(member),
-            concurrency,
+            member,
             max_in_flight,
             held: Held::default(),
-            handlers: JoinSet::new(),
-            entry_by_task: HashMap::new(),
+            handlers,
             calls: JoinSet::new(),
+            stalls: Stalls::default(),
             finished: Vec::new(),
             is_acking: false,
             is_extending: false,
@@ -73,41 +61,78 @@ impl Worker {
 
     pub async fn run<F>(
         mut self,
-        shutdown: impl Future,
+        reading: Reading,
+        mut shutdown: Pin<&mut impl Future>,
         mut handler: impl FnMut(Entry) -> F,
     ) -> Result<()>
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        let mut shutdown = pin!(shutdown);
-        let mut frames = self.member.read(self.max_in_flight);
+        let mut frames = reading.start();
         while !self.is_stopping {
+            if self.handlers.are_all_hung() {
+                drop(frames);
+                tokio::select! {
+                    biased;
+                    _ = &mut shutdown => self.is_stopping = true,
+                    () = self.pause() => {}
+                }
+                frames = reading.resume();
+                continue;
+            }
             self.start_handlers(&mut handler);
-            // The server keeps within this bound, except while it takes entries away.
-            let has_room = self.held.queued() <= self.max_in_flight;
             tokio::select! {
                 biased;
                 _ = &mut shutdown => self.is_stopping = true,
-                () = self.step() => {}
-                Some(frame) = frames.next(), if has_room => match frame {
-                    Ok(frame) => self.receive(frame),
-                    Err(error) => self.fail(error),
-                },
+                () = self.step_or_receive(&mut frames) => {}
             }
         }
         drop(frames);
-        self.drain().await
-    }
-
-    async fn drain(mut self) -> Result<()> {
-        let unstarted = self.held.take_queued();
-        self.call(Call::GiveBack(unstarted), Duration::ZERO);
-        while !(self.handlers.is_empty() && self.calls.is_empty() && self.finished.is_empty()) {
-            self.step().await;
-        }
+        self.drain().await;
         match self.first_error {
             Some(error) => Err(error),
-            None => self.member.give_back_the_rest().await,
+            None => self.member.leave().await,
+        }
+    }
+
+    /// Leaves all work to other consumers until a hung handler returns.
+    async fn pause(&mut self) {
+        let member = self.member.clone();
+        log!(WARN, "{member}: every handler is hung, so it takes no entries until one returns");
+        self.drain().await;
+        self.call(Call::Sweep, Duration::ZERO);
+        self.drain().await;
+        while !self.is_stopping && self.handlers.are_all_hung() {
+            self.step().await;
+        }
+        if !self.is_stopping {
+            log!(INFO, "{member}: a hung handler returned, so it takes entries again");
+        }
+    }
+
+    /// Gives back what has not started, and settles the rest. It does not wait for aborted handlers.
+    async fn drain(&mut self) {
+        loop {
+            let unstarted = self.held.take_queued();
+            self.give_back(unstarted);
+            if !self.handlers.is_any_running() && self.calls.is_empty() && self.finished.is_empty()
+            {
+                return;
+            }
+            self.step().await;
+        }
+    }
+
+    async fn step_or_receive(&mut self, frames: &mut Frames) {
+        // The server keeps within this bound, except while it takes entries away.
+        let has_room = self.held.queued() <= self.max_in_flight;
+        tokio::select! {
+            biased;
+            () = self.step() => {}
+            Some(frame) = frames.next(), if has_room => match frame {
+                Ok(frame) => self.receive(frame),
+                Err(error) => self.fail(error),
+            },
         }
     }
 
@@ -123,16 +148,27 @@ impl Worker {
             biased;
             () = reach(extend_at) => self.extend(),
             Some(answer) = self.calls.join_next() => self.finish_call(answer.expect("no call panics")),
-            Some(joined) = self.handlers.join_next_with_id() => self.finish_handler(joined),
+            () = reach(self.handlers.check_at) => self.abort_overdue(),
+            ended = self.handlers.next() => if let Some((attempt, outcome)) = ended {
+                self.stalls.handler_finished();
+                self.settle(attempt, outcome);
+            },
+            () = reach(self.held.stale_at()) => self.give_back_stale(),
         }
     }
 
     fn receive(&mut self, frame: ReadGroupResponse) {
         for batch in frame.batches {
+            if !batch.trimmed_through.is_empty() {
+                let (member, id) = (&self.member, &batch.trimmed_through);
+                log!(WARN, "{member}: retention or a trim removed unread entries, up to {id}");
+            }
             let deadline = batch.ack_deadline.and_then(|it| Duration::try_from(it).ok());
-            self.extend_interval = deadline.map(|deadline| deadline / 3);
+            let limit = deadline.into_iter().chain(self.member.claim_idle()).min();
+            self.extend_interval = limit.map(|limit| limit / 3);
             self.schedule_extension();
-            batch.entries.into_iter().for_each(|entry| self.held.receive(entry));
+            let now = Instant::now();
+            batch.entries.into_iter().for_each(|entry| self.held.receive(entry, now));
         }
     }
 
@@ -140,34 +176,48 @@ impl Worker {
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        while self.handlers.len() < self.concurrency
+        while self.handlers.has_free_slot()
             && let Some(entry) = self.held.start_next()
         {
+            let attempt = Attempt { id: entry.id.clone(), deliveries: entry.deliveries };
             if entry.deleted {
-                self.settle(entry.id, Ok(()));
+                self.settle(attempt, Ok(()));
             } else {
-                let id = entry.id.clone();
-                self.entry_by_task.insert(self.handlers.spawn(handler(entry)).id(), id);
+                self.handlers.start(attempt, handler(entry));
             }
         }
     }
 
-    fn finish_handler(&mut self, joined: Result<(task::Id, Outcome), JoinError>) {
-        let (task, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
-        let id = self.entry_by_task.remove(&task).expect("each handler has an entry");
-        self.settle(id, outcome);
+    fn abort_overdue(&mut self) {
+        for attempt in self.handlers.abort_overdue() {
+            let reason = format!("the handler ran for over {:?}", self.handlers.max_time);
+            self.settle(attempt, Err(reason.into()));
+        }
     }
 
-    fn settle(&mut self, id: String, outcome: Outcome) {
+    fn settle(&mut self, attempt: Attempt, outcome: Outcome) {
         match outcome {
             Ok(()) => {
-                self.held.acking(id.clone());
-                self.finished.push(id);
+                self.held.acking(attempt.id.clone());
+                self.finished.push(attempt.id);
             }
             Err(failure) => {
-                self.held.nacking(id.clone());
-                self.call(Call::Nack(id, failure), Duration::ZERO);
+                self.member.log_failure(&attempt, &failure);
+                self.held.nacking(attempt.id.clone());
+                self.call(Call::Nack(attempt, failure), Duration::ZERO);
             }
+        }
+    }
+
+    fn give_back_stale(&mut self) {
+        let ids = self.held.take_stale(Instant::now());
+        self.stalls.log_give_back(&self.member, ids.len());
+        self.give_back(ids);
+    }
+
+    fn give_back(&mut self, ids: Vec<String>) {
+        if !ids.is_empty() {
+            self.call(Call::GiveBack(ids), Duration::ZERO);
         }
     }
 
@@ -188,28 +238,15 @@ impl Worker {
 
     fn call(&mut self, call: Call, pause: Duration) {
         let member = self.member.clone();
-        self.calls.spawn(async move {
-            if !pause.is_zero() {
-                tokio::time::sleep(pause).await;
-            }
-            let none_lost = |()| Vec::new();
-            let result = match &call {
-                Call::Ack(ids) => member.ack(ids).await.map(none_lost),
-                Call::Nack(id, failure) => member.nack(id, failure).await.map(none_lost),
-                Call::Extend { ids, .. } => member.extend(ids).await,
-                Call::GiveBack(ids) => member.give_back(ids).await.map(none_lost),
-            };
-            (call, result)
-        });
+        self.calls.spawn(async move { call.make(&member, pause).await });
     }
 
     fn finish_call(&mut self, (call, result): Answer) {
         let lost = match result {
             Ok(lost) => lost,
-            // An extension only saves a repeat. If its failure matters, other calls fail too.
-            Err(_) if matches!(call, Call::Extend { .. }) => Vec::new(),
+            Err(_) if call.is_optional() => Vec::new(),
             // A running consumer outlasts any outage, as its stream does.
-            Err(error) if !self.is_stopping && is_outage(&error) => {
+            Err(error) if !self.is_stopping && error.is_outage() => {
                 return self.call(call, PAUSE_AFTER_OUTAGE);
             }
             Err(error) => {
@@ -220,18 +257,27 @@ impl Worker {
         match call {
             Call::Ack(ids) => {
                 self.is_acking = false;
-                ids.iter().for_each(|id| self.held.release(id));
+                self.held.acked(&ids);
             }
-            Call::Nack(id, _) => {
-                self.held.release(&id);
-                // A redelivery may have joined the queue after the timer found nothing to extend.
-                self.schedule_extension();
-            }
+            Call::Nack(attempt, _) => self.finish_nack(vec![attempt.id]),
+            Call::GiveBack(ids) => self.finish_nack(ids),
             Call::Extend { as_of, .. } => {
                 self.is_extending = false;
                 self.held.lose(&lost, as_of);
             }
-            Call::GiveBack(_) => {}
+            Call::Confirm { ids, as_of } => {
+                self.held.confirm(&ids, &lost, as_of);
+                // They may have joined the queue after the timer found nothing to extend.
+                self.schedule_extension();
+            }
+            Call::Sweep => {}
+        }
+    }
+
+    fn finish_nack(&mut self, ids: Vec<String>) {
+        let ids = self.held.nacked(ids);
+        if !ids.is_empty() {
+            self.call(Call::Confirm { ids, as_of: self.held.arrivals() }, Duration::ZERO);
         }
     }
 
@@ -239,10 +285,6 @@ impl Worker {
         self.is_stopping = true;
         self.first_error.get_or_insert(error);
     }
-}
-
-fn is_outage(error: &Error) -> bool {
-    error.is_transient() || error.code() == Code::DeadlineExceeded
 }
 
 async fn reach(time: Option<Instant>) {

@@ -3,8 +3,8 @@
 use std::process::Command;
 use std::time::Duration;
 
-use fourfold_client::Code;
 use fourfold_client::proto::{self, *};
+use fourfold_client::{Client, Code};
 
 use crate::proxy::Proxy;
 use crate::server::Server;
@@ -132,5 +132,18 @@ fn a_timeout_ends_a_blocked_call() {
         let for_ever = FetchRequest { streams, block: Some(Default::default()), limit: 0 };
         let error = client.stream().fetch(for_ever).await.unwrap_err();
         assert_eq!(error.code(), Code::DeadlineExceeded);
+    });
+}
+
+#[test]
+fn a_blocked_call_is_not_taken_for_a_frozen_node() {
+    scenario(async {
+        let server = Server::start();
+        let client =
+            Client::builder([&server.address]).retry_budget(Duration::ZERO).build().unwrap();
+        let streams = vec![Cursor { key: "orders".into(), after: "$".into() }];
+        let block = Duration::from_secs(6).try_into().ok();
+        let reply = client.stream().fetch(FetchRequest { streams, block, limit: 0 }).await;
+        assert_eq!(reply.unwrap().batches, []);
     });
 }

@@ -51,7 +51,7 @@ fn every_part_passes_over_a_node_with_no_majority_and_a_dead_one() {
         };
         consumer.run_until(handled.cancelled(), handler).await.unwrap();
         assert_eq!(pending(&server.client()).await, []);
-        assert_eq!(minority.calls(), ["SetBit", "Export local", "Add", "Read local", "ReadGroup"]);
+        assert_eq!(minority.calls(), ["SetBit", "Export local", "Add", "Read local", "ListGroups"]);
     });
 }
 
@@ -133,5 +133,19 @@ fn tls_with_a_token() {
             trusting.tls(ClientTlsConfig::new()).token("secret").retry_budget(Duration::ZERO);
         let error = wary.build().unwrap().admin().status(StatusRequest {}).await.unwrap_err();
         assert!(error.to_string().contains("certificate"), "{error}");
+    });
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn a_tls_handshake_that_is_never_answered_fails() {
+    scenario(async {
+        // The kernel accepts connections, as it does for a frozen node.
+        let frozen = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let builder = Client::builder([frozen.local_addr().unwrap().to_string()]);
+        let client = builder.tls(Default::default()).retry_budget(Duration::ZERO).build().unwrap();
+        let error = client.admin().status(StatusRequest {}).await.unwrap_err();
+        assert_eq!(error.code(), Code::Unavailable);
+        assert!(error.to_string().contains("handshake"), "{error}");
     });
 }

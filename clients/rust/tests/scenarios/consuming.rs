@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fourfold_client::proto::{
-    DeleteGroupRequest, Entry, GroupPolicy, StatusRequest, StreamServiceDeleteRequest,
+    Backoff, CreateGroupRequest, DeleteGroupRequest, Entry, GroupPolicy, PendingStage,
+    StatusRequest, StreamServiceDeleteRequest,
 };
 use fourfold_client::{Client, Consumer, Failure, Result};
 use tokio::sync::Semaphore;
@@ -86,8 +87,13 @@ fn failures_become_dead_letters_with_their_reasons() {
         let server = Server::start();
         let client = server.client();
         add(&client, "orders", 0..4).await;
-        let policy =
-            GroupPolicy { max_deliveries: 3, dead_letter_key: "dead".into(), ..Default::default() };
+        let backoff = Some(Backoff { initial: Some(Default::default()), max: None });
+        let policy = GroupPolicy {
+            max_deliveries: 3,
+            dead_letter_key: "dead".into(),
+            backoff,
+            ..Default::default()
+        };
         let running =
             Running::start(consumer(&client, "c1", policy), 100, |entry| match number(entry) {
                 0 => Err("拒".repeat(400).into()),
@@ -115,6 +121,13 @@ fn a_retry_delay_brings_a_failed_entry_back_with_no_policy() {
         let server = Server::start();
         let client = server.client();
         add(&client, "orders", 0..1).await;
+        let group = CreateGroupRequest {
+            key: "orders".into(),
+            group: "workers".into(),
+            start: "0".into(),
+            ..Default::default()
+        };
+        client.stream().create_group(group).await.unwrap();
         let patient =
             consumer(&client, "c1", GroupPolicy::default()).retry_delay(Duration::from_millis(10));
         let running = Running::start(patient, 100, |entry| match entry.deliveries {
@@ -127,23 +140,45 @@ fn a_retry_delay_brings_a_failed_entry_back_with_no_policy() {
 }
 
 #[test]
+fn a_retry_delay_replaces_the_backoff() {
+    scenario(async {
+        let server = Server::start();
+        let client = server.client();
+        let ids = add(&client, "orders", 0..1).await;
+        let patient =
+            consumer(&client, "c1", GroupPolicy::default()).retry_delay(Duration::from_hours(1));
+        let running = Running::start(patient, 1, |_| Err("not yet".into()));
+        running.until_started(1).await;
+        running.stop().await;
+        let entry = pending(&client).await.remove(0);
+        let added_ms: i64 = ids[0].split_once('-').unwrap().0.parse().unwrap();
+        assert_eq!(entry.stage(), PendingStage::Resting);
+        assert!(entry.due_time.unwrap().seconds >= added_ms / 1000 + 3600);
+    });
+}
+
+#[test]
 fn running_and_queued_entries_outlive_their_deadline() {
     scenario(async {
         let server = Server::start();
         let client = server.client();
-        add(&client, "orders", 0..2).await;
-        let deadline = Duration::from_secs(2);
+        let ids = add(&client, "orders", 0..3).await;
+        let deadline = Duration::from_millis(1500);
         let policy = GroupPolicy { ack_deadline: deadline.try_into().ok(), ..Default::default() };
-        let slow = Running::start(consumer(&client, "slow", policy.clone()), 0, |_| Ok(()));
-        slow.until_started(1).await;
+        // The first ack earns it an entry that it cannot start.
+        let slow = Running::start(consumer(&client, "slow", policy.clone()), 1, |_| Ok(()));
+        slow.until_started(2).await;
+        until(async || pending(&client).await.last().is_some_and(|it| it.id == ids[2])).await;
         let rival = Running::start(consumer(&client, "rival", policy), 100, |_| Ok(()));
 
         // The length of the slow handler's work.
         tokio::time::sleep(deadline * 2).await;
-        slow.permits.add_permits(2);
-        until(async || pending(&client).await.is_empty()).await;
-        assert_eq!(rival.stop().await, []);
+        rival.until_started(1).await;
+        slow.permits.add_permits(1);
+        // A missed deadline would have counted a delivery, and giving back does not.
+        assert_eq!(rival.stop().await, [(2, 1)]);
         assert_eq!(slow.stop().await, [(0, 1), (1, 1)]);
+        assert_eq!(pending(&client).await, []);
     });
 }
 
@@ -152,10 +187,14 @@ fn a_shutdown_finishes_what_runs_and_gives_back_the_rest() {
     scenario(async {
         let server = Server::start();
         let client = server.client();
-        add(&client, "orders", 0..6).await;
+        let ids = add(&client, "orders", 0..6).await;
         let consumer = |name| consumer(&client, name, GroupPolicy::default());
         let leaving = Running::start(consumer("c1").concurrency(2), 0, |_| Ok(()));
         leaving.until_started(2).await;
+        // Two acks earn it two more entries than it can start.
+        leaving.permits.add_permits(2);
+        leaving.until_started(4).await;
+        until(async || pending(&client).await.last().is_some_and(|it| it.id == ids[5])).await;
         leaving.shutdown.cancel();
         until(async || {
             pending(&client).await.iter().any(|it| it.consumer.is_none())
@@ -164,12 +203,12 @@ fn a_shutdown_finishes_what_runs_and_gives_back_the_rest() {
         .await;
         assert!(!leaving.task.is_finished());
         leaving.permits.add_permits(2);
-        assert_eq!(leaving.stop().await, [(0, 1), (1, 1)]);
-        assert_eq!(pending(&client).await.len(), 4);
+        assert_eq!(leaving.stop().await, [(0, 1), (1, 1), (2, 1), (3, 1)]);
+        assert_eq!(pending(&client).await.len(), 2);
 
         let next = Running::start(consumer("c2"), 100, |_| Ok(()));
-        next.until_started(4).await;
-        assert_eq!(next.stop().await, [(2, 1), (3, 1), (4, 1), (5, 1)]);
+        next.until_started(2).await;
+        assert_eq!(next.stop().await, [(4, 1), (5, 1)]);
         assert_eq!(pending(&client).await, []);
     });
 }
@@ -201,9 +240,9 @@ fn a_deleted_entry_is_acknowledged_unseen() {
         let server = Server::start();
         let client = server.client();
         let mut ids = add(&client, "orders", 0..2).await;
-        let consumer = consumer(&client, "c1", GroupPolicy::default());
+        let consumer = consumer(&client, "c1", GroupPolicy::default()).concurrency(2);
         let crashed = Running::start(consumer.clone(), 0, |_| Ok(()));
-        crashed.until_started(1).await;
+        crashed.until_started(2).await;
         crashed.task.abort();
         ids.truncate(1);
         let request =

@@ -1,7 +1,7 @@
 //! The producer.
 
 use fourfold_client::proto::{Field, StatusRequest};
-use fourfold_client::{Code, Producer};
+use fourfold_client::{Code, Producer, SendOptions};
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use tokio::task::coop::unconstrained;
@@ -76,5 +76,27 @@ fn a_full_buffer_makes_senders_wait() {
         receipts.push(enqueue(50_000).await.unwrap());
         try_join_all(receipts).await.unwrap();
         assert_eq!(stored(&client, "orders").await.len(), 3);
+    });
+}
+
+#[test]
+fn deduplication_ids_stay_with_their_entries_and_their_producer() {
+    scenario(async {
+        let server = Server::start();
+        let client = server.client();
+        let first = Producer::new(&client);
+        let second = first.clone().deduplication_producer("second");
+        let send = async |producer: &Producer, n: usize, fields| {
+            let options = SendOptions::default().deduplication_id(n.to_string());
+            producer.send_with("orders", fields, options).await.ok()
+        };
+        // The bad entry has the batch split.
+        let fields = |n| if n == 2 { Vec::new() } else { numbered(n) };
+        let ids = join_all((0..6).map(|n| send(&first, n, fields(n)))).await;
+        let (repeat, other) =
+            tokio::join!(send(&first, 4, numbered(4)), send(&second, 4, numbered(4)));
+        assert_eq!(repeat, ids[4]);
+        assert_ne!(other, ids[4]);
+        assert_eq!(stored_numbers(&client, "orders").await, [0, 1, 3, 4, 5, 4]);
     });
 }

@@ -8,7 +8,7 @@ use fourfold_client::{Event, Reader};
 
 use crate::proxy::Proxy;
 use crate::server::Server;
-use crate::support::{add, next_entry, number, scenario};
+use crate::support::{add, next_entry, number, scenario, until};
 
 #[test]
 fn a_trim_that_overtakes_the_reader_is_reported() {
@@ -38,9 +38,23 @@ fn a_silent_connection_is_replaced_and_nothing_is_skipped() {
         let mut reader = Reader::open(&client, [("orders", "$")]).await.unwrap();
         proxy.mute();
         add(&server.client(), "orders", 1..2).await;
-        // Well before the keepalive pings would notice.
-        let entry = tokio::time::timeout(Duration::from_secs(25), next_entry(&mut reader)).await;
-        assert_eq!(number(&entry.unwrap()), 1);
+        assert_eq!(number(&next_entry(&mut reader).await), 1);
+    });
+}
+
+#[test]
+fn a_connection_that_answers_pings_but_sends_no_frames_is_replaced() {
+    scenario(async {
+        let server = Server::start();
+        let proxy = Proxy::to(&server).await;
+        // The server's heartbeats are further apart than this.
+        let client = proxy.builder().heartbeat_timeout(Duration::from_secs(1)).build().unwrap();
+        let mut reader = Reader::open(&client, [("orders", "$")]).await.unwrap();
+        let (entry, _) = tokio::join!(next_entry(&mut reader), async {
+            until(async || proxy.connections() > 1).await;
+            add(&server.client(), "orders", 0..1).await
+        });
+        assert_eq!(number(&entry), 0);
     });
 }
 

@@ -7,6 +7,7 @@ use fourfold_client::proto::{
     Entry, Field, ListPendingRequest, NewEntry, PendingEntry, RangeRequest, StreamServiceAddRequest,
 };
 use fourfold_client::{Client, Event, Reader};
+use futures_util::TryStreamExt;
 
 /// Runs a scenario, and fails it if it hangs.
 pub fn scenario(body: impl Future<Output = ()>) {
@@ -38,17 +39,8 @@ pub async fn add(client: &Client, key: &str, numbers: Range<usize>) -> Vec<Strin
 }
 
 pub async fn stored(client: &Client, key: &str) -> Vec<Entry> {
-    let mut entries = Vec::new();
-    let mut start = String::new();
-    loop {
-        let request = RangeRequest { key: key.into(), start, ..Default::default() };
-        let page = client.stream().range(request).await.unwrap();
-        entries.extend(page.entries);
-        if page.next_id.is_empty() {
-            return entries;
-        }
-        start = page.next_id;
-    }
+    let request = RangeRequest { key: key.into(), ..Default::default() };
+    client.stream().range_items(request).try_collect().await.unwrap()
 }
 
 pub async fn stored_numbers(client: &Client, key: &str) -> Vec<usize> {
