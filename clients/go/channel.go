@@ -2,41 +2,22 @@ package fourfold
 
 import (
 	"context"
-	"errors"
 	"io"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 )
 
-// channel sits under every generated stub, and adds request IDs, retries and failover. It keeps a
-// connection for each address, because gRPC's own balancer stays with a node that is connected but
-// answers UNAVAILABLE.
+// channel sits under every generated stub, and adds request IDs, retries and failover.
 type channel struct {
-	nodes       []*grpc.ClientConn
+	*failover
 	retryBudget time.Duration
-	// turn only rises, so that many calls failing on one node move on by one address together.
-	turn   atomic.Uint64
-	closed atomic.Bool
 }
 
-func (c *channel) current() (*grpc.ClientConn, uint64) {
-	turn := c.turn.Load()
-	return c.nodes[turn%uint64(len(c.nodes))], turn
-}
-
-// note moves to the next address if the failure was the node's, and not the caller's doing.
-func (c *channel) note(ctx context.Context, turn uint64, failure *Error) *Error {
-	if ctx.Err() == nil && failure.blamesNode() || context.Cause(ctx) == errSilence {
-		c.turn.CompareAndSwap(turn, turn+1)
-	}
-	return failure
-}
-
-func (c *channel) canRetry(err error) bool { return !c.closed.Load() && asError(err).isTransient() }
+func (c *channel) canRetry(err error) bool { return !c.isClosed() && asError(err).isTransient() }
 
 // retries is one call's run of failures.
 type retries struct {
@@ -66,15 +47,27 @@ func (c *channel) Invoke(ctx context.Context, method string, request, reply any,
 	request = withRequestID(request)
 	retries := retries{budget: c.retryBudget}
 	for {
-		node, turn := c.current()
-		err := node.Invoke(ctx, method, request, reply, options...)
-		if err == nil {
+		failure := c.invokeOnce(ctx, method, request, reply, options)
+		if failure == nil {
 			return nil
 		}
-		if err := c.awaitRetry(ctx, &retries, c.note(ctx, turn, sendError(err, request))); err != nil {
+		if err := c.awaitRetry(ctx, &retries, failure); err != nil {
 			return err
 		}
 	}
+}
+
+func (c *channel) invokeOnce(ctx context.Context, method string, request, reply any, options []grpc.CallOption) *Error {
+	conn, err := c.beginCall()
+	if err != nil {
+		return asError(err)
+	}
+	defer conn.endCall()
+	if err := conn.Invoke(ctx, method, request, reply, options...); err != nil {
+		return c.failed(ctx, conn, sendError(err, request))
+	}
+	c.answered(conn)
+	return nil
 }
 
 // singleAttempt is a call option for a stream whose caller reconnects by itself.
@@ -83,8 +76,14 @@ type singleAttempt struct{ grpc.EmptyCallOption }
 // NewStream retries a server stream until its first frame. Resuming it later is up to its caller.
 func (c *channel) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
 	stream := &channelStream{ctx: ctx, channel: c, oneRequest: !desc.ClientStreams}
-	stream.dial = func(node *grpc.ClientConn) (grpc.ClientStream, error) {
-		return node.NewStream(ctx, desc, method, options...)
+	stream.start = func(conn *connection) (grpc.ClientStream, error) {
+		endCall := sync.OnceFunc(conn.endCall)
+		onFinish := grpc.OnFinish(func(error) { endCall() })
+		started, err := conn.NewStream(ctx, desc, method, append(slices.Clip(options), onFinish)...)
+		if err != nil {
+			endCall()
+		}
+		return started, err
 	}
 	if !slices.Contains(options, grpc.CallOption(singleAttempt{})) {
 		stream.retries.budget = c.retryBudget
@@ -95,24 +94,13 @@ func (c *channel) NewStream(ctx context.Context, desc *grpc.StreamDesc, method s
 	return stream, nil
 }
 
-func (c *channel) close() error {
-	if c.closed.Swap(true) {
-		return nil
-	}
-	var failures []error
-	for _, node := range c.nodes {
-		failures = append(failures, node.Close())
-	}
-	return errors.Join(failures...)
-}
-
 type channelStream struct {
 	grpc.ClientStream
 	// The caller's context. The stream's own ends with any failure.
 	ctx     context.Context
 	channel *channel
-	dial    func(*grpc.ClientConn) (grpc.ClientStream, error)
-	turn    uint64
+	start   func(*connection) (grpc.ClientStream, error)
+	conn    *connection
 	retries retries
 	// If the stream takes only one request, that is kept for a retry until the first frame.
 	oneRequest bool
@@ -121,13 +109,17 @@ type channelStream struct {
 
 func (s *channelStream) open() error {
 	for {
-		node, turn := s.channel.current()
-		stream, err := s.dial(node)
+		conn, err := s.channel.beginCall()
+		if err != nil {
+			return err
+		}
+		stream, err := s.start(conn)
 		if err == nil {
-			s.ClientStream, s.turn = stream, turn
+			s.ClientStream, s.conn = stream, conn
 			return nil
 		}
-		if err := s.channel.awaitRetry(s.ctx, &s.retries, s.channel.note(s.ctx, turn, asError(err))); err != nil {
+		failure := s.channel.failed(s.ctx, conn, asError(err))
+		if err := s.channel.awaitRetry(s.ctx, &s.retries, failure); err != nil {
 			return err
 		}
 	}
@@ -142,7 +134,7 @@ func (s *channelStream) SendMsg(request any) error {
 	if err == nil || err == io.EOF {
 		return err
 	}
-	return s.channel.note(s.ctx, s.turn, sendError(err, request))
+	return s.channel.failed(s.ctx, s.conn, sendError(err, request))
 }
 
 func (s *channelStream) RecvMsg(frame any) error {
@@ -150,9 +142,10 @@ func (s *channelStream) RecvMsg(frame any) error {
 		err := s.ClientStream.RecvMsg(frame)
 		if err == nil || err == io.EOF {
 			s.request = nil
+			s.channel.answered(s.conn)
 			return err
 		}
-		failure := s.channel.note(s.ctx, s.turn, asError(err))
+		failure := s.channel.failed(s.ctx, s.conn, asError(err))
 		if s.request == nil {
 			return failure
 		}

@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -43,9 +44,10 @@ type Config struct {
 	// SilenceTimeout is how long a reader or consumer waits for a frame before it reconnects. The
 	// default is 25 s. An idle server sends one every 10 s.
 	SilenceTimeout time.Duration
-	// Logger gets the failures that readers and consumers recover from. The default is slog's.
+	// Logger gets outages, handlers' failures and a consumer's other warnings. The default is slog's.
 	Logger *slog.Logger
-	// DialOptions are applied after the client's own. An interceptor sees each attempt.
+	// DialOptions are applied after the client's own. An interceptor sees each attempt, and the
+	// health checks that probe a quiet node.
 	DialOptions []grpc.DialOption
 }
 
@@ -73,14 +75,15 @@ func New(config Config) (*Client, error) {
 	if config.SilenceTimeout < 0 {
 		return nil, errors.New("fourfold: SilenceTimeout is negative")
 	}
-	channel := &channel{retryBudget: cmp.Or(config.RetryBudget, 60*time.Second)}
-	for _, address := range config.Addresses {
-		node, err := grpc.NewClient(address, config.dialOptions()...)
-		if err != nil {
-			return nil, errors.Join(fmt.Errorf("fourfold: address %q: %w", address, err), channel.close())
-		}
-		channel.nodes = append(channel.nodes, node)
+	// Both are read again at each dial.
+	config.Addresses = slices.Clone(config.Addresses)
+	config.DialOptions = slices.Clone(config.DialOptions)
+	logger := cmp.Or(config.Logger, slog.Default())
+	failover, err := newFailover(config, logger)
+	if err != nil {
+		return nil, err
 	}
+	channel := &channel{failover, cmp.Or(config.RetryBudget, 60*time.Second)}
 	return &Client{
 		Bitmap:         pb.NewBitmapServiceClient(channel),
 		HyperLogLog:    pb.NewHyperLogLogServiceClient(channel),
@@ -92,7 +95,7 @@ func New(config Config) (*Client, error) {
 		Cluster:        pb.NewClusterServiceClient(channel),
 		channel:        channel,
 		silenceTimeout: cmp.Or(config.SilenceTimeout, 25*time.Second),
-		logger:         cmp.Or(config.Logger, slog.Default()),
+		logger:         logger,
 	}, nil
 }
 
@@ -100,7 +103,10 @@ func New(config Config) (*Client, error) {
 func (c *Client) Conn() grpc.ClientConnInterface { return c.channel }
 
 // Close ends every call. Close producers and stop consumers first, so that they can flush.
-func (c *Client) Close() error { return c.channel.close() }
+func (c *Client) Close() error {
+	c.channel.close()
+	return nil
+}
 
 // LoadTLS reads PEM files. With an empty caFile it trusts the system's roots, and with an empty
 // certFile and keyFile it presents no client certificate.
@@ -126,18 +132,22 @@ func LoadTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
 	return config, nil
 }
 
-func (c Config) dialOptions() []grpc.DialOption {
-	security := insecure.NewCredentials()
-	if c.TLS != nil {
-		security = credentials.NewTLS(c.TLS)
+func (c Config) security() credentials.TransportCredentials {
+	if c.TLS == nil {
+		return insecure.NewCredentials()
 	}
+	return credentials.NewTLS(c.TLS)
+}
+
+func (c Config) dialOptions(security credentials.TransportCredentials) []grpc.DialOption {
 	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(security),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second, PermitWithoutStream: true}),
 		// gRPC's own back-off grows to two minutes, which would outlast the retry budget.
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-			MinConnectTimeout: 5 * time.Second,
+			Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			// A frozen node accepts a connection, and then says nothing.
+			MinConnectTimeout: quietBeforeProbe + probeTimeout,
 		}),
 		// The server publishes no service config, and a slow TXT lookup would delay the first call.
 		grpc.WithDisableServiceConfig(),

@@ -75,10 +75,15 @@ func sendError(err error, request any) *Error {
 	failure := asError(err)
 	if message, ok := request.(proto.Message); ok && failure.Code == codes.Internal {
 		if _, err := proto.Marshal(message); err != nil {
-			return &Error{Code: codes.InvalidArgument, Reason: "INVALID_ARGUMENT", Message: err.Error()}
+			return invalidArgument(err.Error())
 		}
 	}
 	return failure
+}
+
+// invalidArgument refuses a request as the server would.
+func invalidArgument(message string) *Error {
+	return &Error{Code: codes.InvalidArgument, Reason: "INVALID_ARGUMENT", Message: message}
 }
 
 // blamesNode says whether another address might do better.

@@ -41,7 +41,7 @@ func (s subscription[Frame]) run(ctx context.Context) error {
 		if frames > 1 {
 			pauses.ceiling = 0
 		}
-		s.client.logger.WarnContext(ctx, "fourfold: reconnecting a stream", "error", err)
+		s.client.logger.DebugContext(ctx, "fourfold: reconnecting a stream", "error", err)
 		if !sleep(ctx, pauses.next()) {
 			return asError(ctx.Err())
 		}
