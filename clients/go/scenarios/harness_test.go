@@ -4,6 +4,7 @@ package scenarios
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"fourfold"
 	pb "fourfold/gen"
@@ -78,14 +80,14 @@ func (w *world) connect(config fourfold.Config) *fourfold.Client {
 	if config.Addresses == nil {
 		config.Addresses = []string{w.address}
 	}
-	config.Logger = slog.New(slog.NewTextHandler(w.t.Output(), nil))
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.NewTextHandler(w.t.Output(), nil)))
 	client, err := fourfold.New(config)
 	w.ok(err)
 	w.t.Cleanup(func() { client.Close() })
 	return client
 }
 
-// intercepted returns a client whose every attempt at a unary call goes through around.
+// intercepted returns a client whose every attempt at a unary call, other than a probe, goes through around.
 func (w *world) intercepted(around func(request any, send func() error) error) *fourfold.Client {
 	return w.connect(fourfold.Config{DialOptions: []grpc.DialOption{interceptor(around)}})
 }
@@ -94,7 +96,11 @@ func interceptor(around func(request any, send func() error) error) grpc.DialOpt
 	return grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any,
 		conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
 	) error {
-		return around(request, func() error { return invoke(ctx, method, request, reply, conn, options...) })
+		send := func() error { return invoke(ctx, method, request, reply, conn, options...) }
+		if method == healthpb.Health_Check_FullMethodName {
+			return send()
+		}
+		return around(request, send)
 	})
 }
 
@@ -125,13 +131,9 @@ func (w *world) add(key string, numbers ...int) {
 
 func (w *world) stored(key string) (entries []fourfold.Entry) {
 	w.t.Helper()
-	for start := "-"; start != ""; {
-		page, err := w.Stream.Range(w.ctx, &pb.RangeRequest{Key: key, Start: start})
+	for entry, err := range w.Range(w.ctx, &pb.RangeRequest{Key: key}) {
 		w.ok(err)
-		for _, entry := range page.Entries {
-			entries = append(entries, fourfold.Entry{Key: key, Entry: entry})
-		}
-		start = page.NextId
+		entries = append(entries, entry)
 	}
 	return entries
 }

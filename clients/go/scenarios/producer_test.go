@@ -53,6 +53,27 @@ func TestWhatArrivesDuringACallIsTheNextBatch(t *testing.T) {
 	w.equal(err, fourfold.ErrProducerClosed)
 }
 
+func TestABatchHoldsOnlyNeighboursWithLikeOptions(t *testing.T) {
+	w := newWorld(t)
+	producer, gate, sizes := w.gatedProducer(fourfold.ProducerConfig{})
+	w.enqueue(producer, number(0))
+	receive(w, sizes)
+	for n, options := range []fourfold.SendOptions{
+		{DeduplicationID: "a"}, {DeduplicationID: "b"}, {DeduplicationID: "a"},
+		{}, {Delay: time.Hour}, {Delay: time.Hour}, {Delay: 2 * time.Hour}, {},
+	} {
+		_, err := producer.EnqueueWith(w.ctx, "log", options, number(n+1))
+		w.ok(err)
+	}
+	close(gate)
+	w.ok(producer.Close(w.ctx))
+
+	for _, size := range []int{3, 1, 2, 1, 1} {
+		w.equal(receive(w, sizes), size)
+	}
+	w.equal(numbersOf(w.stored("log")), []string{"0", "1", "2", "4", "8"})
+}
+
 func TestABadEntryFailsAlone(t *testing.T) {
 	w := newWorld(t)
 	producer, gate, sizes := w.gatedProducer(fourfold.ProducerConfig{})
