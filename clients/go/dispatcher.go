@@ -28,8 +28,9 @@ type entryRef struct{ key, id string }
 
 // holding is an entry that the server has delivered, and that is not yet settled.
 type holding struct {
-	entry Entry
-	stage stage
+	entry    Entry
+	stage    stage
+	queuedAt time.Time
 	// Whether the server has sent it again since the last call about it began.
 	resent bool
 }
@@ -47,133 +48,133 @@ type settlement struct {
 // fields: handlers and calls run elsewhere, and post what is to be done with their results.
 type dispatcher struct {
 	*consumer
-	posts chan func()
+	reader     *groupReader
+	frames     chan *pb.ReadGroupResponse
+	posts      chan func()
+	background sync.WaitGroup
+
+	// Each ends no later than the next: when shutdown begins, at DrainTimeout, and when run returns.
+	ctx, handlerCtx, callCtx context.Context
+	beginShutdown            context.CancelFunc
+	failure                  error
+
+	intake      intake
+	unsubscribe context.CancelFunc
+	terms       terms
 
 	held      map[entryRef]*holding
 	queue     []*holding
 	unsettled []settlement
-	handlers  int
 	calls     int
+
+	// The handlers that have not returned, and how many of them ignore their cancellation.
+	handlers int
+	stuck    int
+	// When a handler last returned, and when the log last warned that none does.
+	finishedAt time.Time
+	warnedAt   time.Time
 
 	// The groups' ack deadlines by key, and when the next extension is due, if one is.
 	deadlines   map[string]time.Duration
 	extensionAt time.Time
 	extending   bool
-
-	stopReading context.CancelFunc
-	reading     bool
-	failure     error
 }
 
-func newDispatcher(consumer *consumer) *dispatcher {
+func newDispatcher(consumer *consumer, reader *groupReader) *dispatcher {
 	return &dispatcher{
 		consumer:  consumer,
+		reader:    reader,
+		frames:    make(chan *pb.ReadGroupResponse),
 		posts:     make(chan func()),
 		held:      map[entryRef]*holding{},
 		deadlines: map[string]time.Duration{},
 	}
 }
 
+// run returns once shutdown has begun and every entry that arrived is settled.
 func (d *dispatcher) run(ctx context.Context) error {
-	var background sync.WaitGroup
-	defer background.Wait()
+	defer d.background.Wait()
 	callCtx, stopCalls := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopCalls()
 	handlerCtx, stopHandlers := context.WithCancel(callCtx)
 	defer stopHandlers()
-	ctx, d.stopReading = context.WithCancel(ctx)
-	defer d.stopReading()
-	if d.DrainTimeout > 0 {
-		background.Go(func() {
-			<-ctx.Done()
+	d.callCtx, d.handlerCtx = callCtx, handlerCtx
+	d.ctx, d.beginShutdown = context.WithCancel(ctx)
+	defer d.beginShutdown()
+	d.background.Go(func() {
+		<-d.ctx.Done()
+		// This wakes a consumer that has no subscription to end.
+		d.post(func() {})
+		if d.DrainTimeout > 0 {
 			sleep(callCtx, d.DrainTimeout)
 			stopHandlers()
-		})
-	}
-
-	frames := make(chan *pb.ReadGroupResponse)
-	d.reading = true
-	go func() {
-		err := d.read(ctx, frames)
-		d.posts <- func() { d.reading = false; d.stop(err) }
-	}()
+		}
+	})
 
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
-	for d.reading || len(d.held) > 0 {
+	for d.advance(); !d.isDone(); d.advance() {
 		// The server keeps to MaxInFlight, but stops counting entries that others have taken over.
-		incoming := frames
+		incoming := d.frames
 		if len(d.held) >= d.MaxInFlight*len(d.Keys)+d.Concurrency {
 			incoming = nil
 		}
 		alarm.Stop()
-		if !d.extending && !d.extensionAt.IsZero() {
-			alarm.Reset(time.Until(d.extensionAt))
+		if due := d.nextAlarm(); !due.IsZero() {
+			alarm.Reset(time.Until(due))
 		}
 		select {
 		case frame := <-incoming:
 			d.admit(frame)
-		case post := <-d.posts:
-			post()
+		case action := <-d.posts:
+			action()
 		case <-alarm.C:
-			d.startExtension(callCtx, &background)
 		}
-		if ctx.Err() == nil {
-			d.startHandlers(handlerCtx)
-		} else if !d.reading {
-			// Any sooner, and the server would hand them straight back to this consumer.
-			for _, item := range d.queue {
-				d.decide(item, givenBack)
-			}
-			d.queue = nil
-		}
-		d.startSettlements(callCtx)
 	}
-	if d.failure != nil {
-		return d.failure
+	return d.failure
+}
+
+// post has run's goroutine take the action, unless run has returned.
+func (d *dispatcher) post(action func()) {
+	select {
+	case d.posts <- action:
+	case <-d.callCtx.Done():
 	}
-	return d.giveBackUnseen(callCtx)
+}
+
+// advance starts whatever is due.
+func (d *dispatcher) advance() {
+	d.advanceIntake()
+	if d.intake == subscribed && !d.isStopping() {
+		d.startHandlers()
+		d.giveBackStale()
+	}
+	if !d.extending && !d.extensionAt.IsZero() && time.Until(d.extensionAt) <= 0 {
+		d.startExtension()
+	}
+	d.startSettlements()
+}
+
+// nextAlarm is zero if nothing waits for a time.
+func (d *dispatcher) nextAlarm() (due time.Time) {
+	if d.intake == subscribed && !d.isStopping() && len(d.queue) > 0 {
+		due = d.queue[0].queuedAt.Add(longestWait)
+	}
+	if !d.extending && !d.extensionAt.IsZero() && (due.IsZero() || d.extensionAt.Before(due)) {
+		due = d.extensionAt
+	}
+	return due
+}
+
+func (d *dispatcher) isStopping() bool { return d.ctx.Err() != nil }
+
+func (d *dispatcher) isDone() bool {
+	return d.isStopping() && len(d.held) == 0 && (d.intake == unsubscribed || d.intake == swept)
 }
 
 func (d *dispatcher) stop(err error) {
 	d.failure = cmp.Or(d.failure, err)
-	d.stopReading()
-}
-
-func (d *dispatcher) admit(frame *pb.ReadGroupResponse) {
-	for _, batch := range frame.Batches {
-		d.deadlines[batch.Key] = batch.AckDeadline.AsDuration()
-		d.scheduleExtension(batch.Key)
-		for _, entry := range batch.Entries {
-			if item, ok := d.held[entryRef{batch.Key, entry.Id}]; ok {
-				item.entry.Entry, item.resent = entry, true
-				continue
-			}
-			// It counts as resent, in case an extension that finds an earlier delivery lost is on its way.
-			item := &holding{entry: Entry{batch.Key, entry}, resent: true}
-			d.held[item.ref()] = item
-			d.queue = append(d.queue, item)
-		}
-	}
-}
-
-func (d *dispatcher) startHandlers(ctx context.Context) {
-	for len(d.queue) > 0 && d.handlers < d.Concurrency {
-		item := d.queue[0]
-		d.queue[0], d.queue = nil, d.queue[1:]
-		if item.entry.Deleted {
-			d.decide(item, acknowledged)
-			continue
-		}
-		item.stage = running
-		d.handlers++
-		// The handler owns the message from here on, and may change it.
-		entry := item.entry
-		item.entry.Entry = &pb.Entry{Id: entry.Id}
-		go d.handle(ctx, entry, func(outcome verdict) {
-			d.posts <- func() { d.handlers--; d.decide(item, outcome) }
-		})
-	}
+	d.beginShutdown()
 }
 
 func (d *dispatcher) decide(item *holding, outcome verdict) {
@@ -188,27 +189,27 @@ func (d *dispatcher) decide(item *holding, outcome verdict) {
 	d.unsettled[at].entries = append(d.unsettled[at].entries, item)
 }
 
-func (d *dispatcher) startSettlements(ctx context.Context) {
+func (d *dispatcher) startSettlements() {
 	for len(d.unsettled) > 0 && d.calls < settlingCalls {
 		batch := d.unsettled[0]
 		d.unsettled = slices.Delete(d.unsettled, 0, 1)
 		ids := idsOf(batch.entries)
 		d.calls++
 		go func() {
-			err := d.settle(ctx, batch.key, batch.verdict, ids)
-			d.posts <- func() { d.calls--; d.settled(ctx, batch, err) }
+			err := d.settle(d.callCtx, batch.key, batch.verdict, ids)
+			d.post(func() { d.calls--; d.settled(batch, err) })
 		}()
 	}
 }
 
-func (d *dispatcher) settled(ctx context.Context, batch settlement, err error) {
-	if err != nil && d.reading && d.client.channel.canRetry(err) {
+func (d *dispatcher) settled(batch settlement, err error) {
+	if err != nil && !d.isStopping() && d.client.channel.canRetry(err) {
 		// The stream outlasts any outage, so the verdicts must too, or their places stay taken.
-		d.client.logger.WarnContext(ctx, "fourfold: could not settle entries yet", "key", batch.key, "error", err)
+		d.logger.Debug("fourfold: could not settle entries yet", "key", batch.key, "error", err)
 		d.calls++
 		go func() {
-			sleep(ctx, longestPause)
-			d.posts <- func() { d.calls--; d.unsettled = append(d.unsettled, batch) }
+			sleep(d.callCtx, longestPause)
+			d.post(func() { d.calls--; d.unsettled = append(d.unsettled, batch) })
 		}()
 		return
 	}
@@ -217,34 +218,33 @@ func (d *dispatcher) settled(ctx context.Context, batch settlement, err error) {
 	}
 	var returned []*holding
 	for _, item := range batch.entries {
-		if item.resent && batch.verdict != acknowledged && d.reading {
+		if item.resent && batch.verdict != acknowledged && d.intake == subscribed {
 			returned = append(returned, item)
 		} else {
 			delete(d.held, item.ref())
 		}
 	}
 	if len(returned) > 0 {
-		d.confirm(ctx, batch.key, returned)
+		d.confirm(batch.key, returned)
 	}
 }
 
 // confirm queues entries that came again during their nack, if this consumer holds them. Each is
 // either the next delivery, which overtook the nack's reply, or a reconnect's copy of the last one.
-func (d *dispatcher) confirm(ctx context.Context, key string, items []*holding) {
+func (d *dispatcher) confirm(key string, items []*holding) {
 	for _, item := range items {
 		item.stage, item.resent = confirming, false
 	}
 	ids := idsOf(items)
 	go func() {
-		lost := d.extend(ctx, key, ids)
-		d.posts <- func() {
+		lost := d.extend(d.callCtx, key, ids)
+		d.post(func() {
 			for _, item := range items {
-				item.stage = queued
+				d.enqueue(item)
 			}
-			d.queue = append(d.queue, items...)
 			d.dropLost(key, lost)
 			d.scheduleExtension(key)
-		}
+		})
 	}()
 }
 

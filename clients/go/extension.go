@@ -1,26 +1,33 @@
 package fourfold
 
 import (
-	"context"
 	"slices"
-	"sync"
 	"time"
 )
 
-// scheduleExtension makes sure that an extension starts within a third of the key's ack deadline.
-func (d *dispatcher) scheduleExtension(key string) {
+// timeToExtend is how long an entry of the key stays this consumer's with no extension. Zero is for ever.
+func (d *dispatcher) timeToExtend(key string) time.Duration {
 	deadline := d.deadlines[key]
+	if deadline > 0 && d.terms.claimIdle > 0 {
+		return min(deadline, d.terms.claimIdle)
+	}
+	return max(deadline, d.terms.claimIdle)
+}
+
+// scheduleExtension makes sure that an extension starts within a third of that time.
+func (d *dispatcher) scheduleExtension(key string) {
+	deadline := d.timeToExtend(key)
 	if due := time.Now().Add(deadline / 3); deadline > 0 && (d.extensionAt.IsZero() || due.Before(d.extensionAt)) {
 		d.extensionAt = due
 	}
 }
 
 // startExtension extends every entry that is queued or running, with one call for each key.
-func (d *dispatcher) startExtension(ctx context.Context, background *sync.WaitGroup) {
+func (d *dispatcher) startExtension() {
 	d.extensionAt = time.Time{}
 	idsByKey := map[string][]string{}
 	for ref, item := range d.held {
-		if (item.stage == queued || item.stage == running) && d.deadlines[ref.key] > 0 {
+		if (item.stage == queued || item.stage == running) && d.timeToExtend(ref.key) > 0 {
 			item.resent = false
 			idsByKey[ref.key] = append(idsByKey[ref.key], ref.id)
 		}
@@ -29,12 +36,13 @@ func (d *dispatcher) startExtension(ctx context.Context, background *sync.WaitGr
 	d.extending = left > 0
 	for key, ids := range idsByKey {
 		d.scheduleExtension(key)
-		background.Go(func() {
-			lost := d.extend(ctx, key, ids)
-			select {
-			case d.posts <- func() { left--; d.extending = left > 0; d.dropLost(key, lost) }:
-			case <-ctx.Done():
-			}
+		d.background.Go(func() {
+			lost := d.extend(d.callCtx, key, ids)
+			d.post(func() {
+				left--
+				d.extending = left > 0
+				d.dropLost(key, lost)
+			})
 		})
 	}
 }

@@ -3,8 +3,12 @@ package fourfold
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "fourfold/gen"
 )
@@ -12,14 +16,16 @@ import (
 const (
 	reasonBytes = 1 << 10
 	idsPerCall  = 10_000
-	// How often a stopping consumer looks for entries that were on their way to it.
-	sweeps = 3
+	// How long an entry that can never succeed waits, if its group has nowhere to put it.
+	fatalDelay = 24 * time.Hour
 )
 
 // verdict is what to tell the server about an entry. With no mode, it is an acknowledgement.
 type verdict struct {
 	mode   pb.NackMode
 	reason string
+	// For a failure, zero leaves the wait to the policy.
+	delay time.Duration
 }
 
 var (
@@ -27,14 +33,47 @@ var (
 	givenBack    = verdict{mode: pb.NackMode_NACK_MODE_SILENT}
 )
 
-func failed(err error) verdict {
+func (v verdict) nackDelay() *durationpb.Duration {
+	// A zero is sent for what is given back, or a group with no policy would keep it for a claim.
+	if v.delay == 0 && v != givenBack {
+		return nil
+	}
+	return durationpb.New(v.delay)
+}
+
+// failed logs a handler's failure, and says what becomes of its entry. The policy may be nil.
+func (c *consumer) failed(entry Entry, policy *pb.GroupPolicy, err error) verdict {
+	logger := c.logger.With("key", entry.Key, "id", entry.Id, "error", err)
+	outcome := verdict{mode: pb.NackMode_NACK_MODE_FAIL, reason: reasonFor(err)}
+	_, fatal := errors.AsType[fatalError](err)
+	switch {
+	case fatal && policy.GetDeadLetterKey() == "":
+		// After a fatal nack, this consumer would claim it again at once.
+		outcome.delay = fatalDelay
+		logger.Error("fourfold: a handler failed fatally and the group has no dead_letter_key, so the entry waits for 24 h")
+		return outcome
+	case fatal:
+		outcome.mode = pb.NackMode_NACK_MODE_FATAL
+	case c.RetryDelay > 0:
+		outcome.delay = c.RetryDelay
+	case policy == nil:
+		outcome.delay = retryDelay(entry.Deliveries)
+	}
+	logger.Warn("fourfold: a handler failed")
+	return outcome
+}
+
+func reasonFor(err error) string {
 	reason := strings.ToValidUTF8(err.Error(), "\uFFFD")
 	// The cut may split a character, whose first bytes are then dropped.
-	reason = strings.ToValidUTF8(reason[:min(len(reason), reasonBytes)], "")
-	if _, fatal := errors.AsType[fatalError](err); fatal {
-		return verdict{pb.NackMode_NACK_MODE_FATAL, reason}
-	}
-	return verdict{pb.NackMode_NACK_MODE_FAIL, reason}
+	return strings.ToValidUTF8(reason[:min(len(reason), reasonBytes)], "")
+}
+
+// retryDelay doubles from 1 s to 64 s, give or take a quarter.
+func retryDelay(deliveries uint64) time.Duration {
+	doublings := min(max(deliveries, 1)-1, 6)
+	delay := time.Second << doublings
+	return delay*3/4 + rand.N(delay/2)
 }
 
 // settle acknowledges or nacks entries.
@@ -45,7 +84,7 @@ func (c *consumer) settle(ctx context.Context, key string, outcome verdict, ids 
 		} else {
 			_, err = c.client.Stream.Nack(ctx, &pb.NackRequest{
 				Key: key, Group: c.Group, Consumer: &c.Name, Ids: ids,
-				Mode: outcome.mode, Reason: outcome.reason, Delay: c.delayAfter(outcome),
+				Mode: outcome.mode, Reason: outcome.reason, Delay: outcome.nackDelay(),
 			})
 		}
 		if err != nil {
@@ -61,36 +100,13 @@ func (c *consumer) extend(ctx context.Context, key string, ids []string) (lost [
 	for ids := range slices.Chunk(ids, idsPerCall) {
 		reply, err := c.client.Stream.Extend(ctx, &pb.ExtendRequest{Key: key, Group: c.Group, Consumer: &c.Name, Ids: ids})
 		if err != nil {
-			if !errors.Is(err, context.Canceled) {
-				c.client.logger.WarnContext(ctx, "fourfold: could not extend deadlines", "key", key, "error", err)
+			// An outage has its own warning.
+			if ctx.Err() == nil && !asError(err).blamesNode() {
+				c.logger.WarnContext(ctx, "fourfold: could not extend deadlines", "key", key, "error", err)
 			}
 			break
 		}
 		lost = append(lost, reply.LostIds...)
 	}
 	return lost
-}
-
-// giveBackUnseen releases what the server assigned before it saw the stream end. Those entries never
-// arrived, so only the server can name them.
-func (c *consumer) giveBackUnseen(ctx context.Context) error {
-	for _, key := range c.Keys {
-		for range sweeps {
-			held, err := c.client.Stream.ListPending(ctx, &pb.ListPendingRequest{Key: key, Group: c.Group, Consumer: &c.Name})
-			if err != nil {
-				return err
-			}
-			if len(held.Entries) == 0 {
-				break
-			}
-			var ids []string
-			for _, entry := range held.Entries {
-				ids = append(ids, entry.Id)
-			}
-			if err := c.settle(ctx, key, givenBack, ids); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

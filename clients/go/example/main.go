@@ -10,8 +10,6 @@ import (
 	"os"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	"fourfold"
 	pb "fourfold/gen"
 )
@@ -119,10 +117,10 @@ func billOrders(ctx context.Context, client *fourfold.Client) error {
 	// A service would stop on a signal, with signal.NotifyContext.
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	policy := &pb.GroupPolicy{AckDeadline: durationpb.New(30 * time.Second), OrderByField: "order"}
+	policy := &pb.GroupPolicy{OrderByField: "order"}
 	return client.Consume(ctx, fourfold.ConsumerConfig{
-		Keys: []string{orders}, Group: "billing", Name: "worker-1", Concurrency: 8,
-		Create: &fourfold.GroupConfig{Start: "0", Policy: policy},
+		Keys: []string{orders}, Group: "billing", Concurrency: 8,
+		Create: &fourfold.GroupConfig{Policy: policy},
 	}, func(_ context.Context, event fourfold.Entry) error {
 		fmt.Println("order", event.Text("order"), "is", event.Text("state"))
 		if event.Text("state") == "shipped" {

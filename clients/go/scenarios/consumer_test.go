@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -14,60 +15,6 @@ import (
 	"fourfold"
 	pb "fourfold/gen"
 )
-
-func workers(policy *pb.GroupPolicy) fourfold.ConsumerConfig {
-	return fourfold.ConsumerConfig{
-		Keys: []string{"jobs"}, Group: "workers", Name: "first", Create: &fourfold.GroupConfig{Start: "0", Policy: policy},
-	}
-}
-
-// running is a consumer, and the "ID#delivery" of each entry that its handler has begun.
-type running struct {
-	w       *world
-	started chan string
-	cancel  context.CancelFunc
-	done    chan error
-}
-
-func (w *world) consume(client *fourfold.Client, config fourfold.ConsumerConfig, handler fourfold.Handler) running {
-	ctx, cancel := context.WithCancel(w.ctx)
-	consumer := running{w, make(chan string, 10_000), cancel, make(chan error, 1)}
-	go func() {
-		consumer.done <- client.Consume(ctx, config, func(ctx context.Context, entry fourfold.Entry) error {
-			consumer.started <- fmt.Sprintf("%s#%d", entry.Id, entry.Deliveries)
-			return handler(ctx, entry)
-		})
-	}()
-	return consumer
-}
-
-func (r running) expect(deliveries ...string) {
-	r.w.t.Helper()
-	for _, delivery := range deliveries {
-		r.w.equal(receive(r.w, r.started), delivery)
-	}
-}
-
-// stop also checks that the handler ran for nothing but what was expected.
-func (r running) stop() {
-	r.w.t.Helper()
-	r.cancel()
-	r.w.ok(receive(r.w, r.done))
-	r.w.equal(len(r.started), 0)
-}
-
-func (w *world) pending() uint64 {
-	w.t.Helper()
-	summary, err := w.Stream.PendingSummary(w.ctx, &pb.PendingSummaryRequest{Key: "jobs", Group: "workers"})
-	w.ok(err)
-	return summary.GetPending()
-}
-
-func succeed(context.Context, fourfold.Entry) error { return nil }
-
-func (w *world) after(gate <-chan struct{}) fourfold.Handler {
-	return func(ctx context.Context, _ fourfold.Entry) error { w.await(gate); return ctx.Err() }
-}
 
 func TestHandlersRunUpToTheConcurrencyAndShareAcks(t *testing.T) {
 	const total, concurrency = 96, 32
@@ -104,7 +51,7 @@ func TestHandlersRunUpToTheConcurrencyAndShareAcks(t *testing.T) {
 func TestFailuresBecomeDeadLetters(t *testing.T) {
 	w := newWorld(t)
 	w.add("jobs", 1, 2, 3, 4)
-	config := workers(&pb.GroupPolicy{MaxDeliveries: 3, DeadLetterKey: "dead"})
+	config := workers(&pb.GroupPolicy{MaxDeliveries: 3, DeadLetterKey: "dead", Backoff: &pb.Backoff{Initial: durationpb.New(0)}})
 	consumer := w.consume(w.Client, config, func(_ context.Context, entry fourfold.Entry) error {
 		switch entry.Text("n") {
 		case "1":
@@ -138,8 +85,9 @@ func TestARedeliveryThatOvertakesItsNackStillRuns(t *testing.T) {
 		}
 		return err
 	})
-	// With no policy and no deadline, nothing would bring back a delivery that was dropped.
-	config := workers(nil)
+	// With no policy and no claim, nothing would bring back a delivery that was dropped.
+	config := w.bareWorkers()
+	config.ClaimIdle = time.Hour
 	config.RetryDelay = time.Millisecond
 	consumer := w.consume(client, config, func(_ context.Context, entry fourfold.Entry) error {
 		if entry.Id == "1-0" && entry.Deliveries == 1 {
@@ -163,41 +111,45 @@ func TestARedeliveryThatOvertakesItsNackStillRuns(t *testing.T) {
 
 func TestDeadlinesAreExtendedForRunningAndQueuedEntries(t *testing.T) {
 	w := newWorld(t)
-	w.add("jobs", 1, 2)
 	var extensions atomic.Int64
 	pastTheDeadline := make(chan struct{})
 	client := w.intercepted(func(request any, send func() error) error {
-		if _, ok := request.(*pb.ExtendRequest); ok && extensions.Add(1) == 5 {
+		extend, ok := request.(*pb.ExtendRequest)
+		if ok && slices.Contains(extend.Ids, "3-0") && extensions.Add(1) == 4 {
 			close(pastTheDeadline)
 		}
 		return send()
 	})
-	config := workers(&pb.GroupPolicy{AckDeadline: durationpb.New(2 * time.Second)})
-	slow := w.consume(client, config, w.after(pastTheDeadline))
-	slow.expect("1-0#1")
+	// Four extensions outlast this deadline, and end before a queued entry is given back.
+	config := workers(&pb.GroupPolicy{AckDeadline: durationpb.New(1200 * time.Millisecond)})
+	slow := w.runOneAndQueueOne(client, config, pastTheDeadline)
 	config.Name = "rival"
 	rival := w.consume(w.Client, config, succeed)
-	slow.expect("2-0#1")
+	slow.expect("3-0#1")
 	slow.stop()
 	rival.stop()
 	w.equal(w.pending(), uint64(0))
 }
 
 func TestShutdownFinishesRunningEntriesAndGivesBackTheRest(t *testing.T) {
-	for name, policy := range map[string]*pb.GroupPolicy{"no policy": nil, "policy": {AckDeadline: durationpb.New(time.Hour)}} {
+	for name, group := range map[string]func(*world) fourfold.ConsumerConfig{
+		"no policy": (*world).bareWorkers,
+		"policy": func(*world) fourfold.ConsumerConfig {
+			return workers(&pb.GroupPolicy{AckDeadline: durationpb.New(time.Hour)})
+		},
+	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			w.add("jobs", 1, 2, 3)
-			config, gate := workers(policy), make(chan struct{})
-			first := w.consume(w.Client, config, w.after(gate))
-			first.expect("1-0#1")
+			config, gate := group(w), make(chan struct{})
+			config.ClaimIdle = time.Hour
+			first := w.runOneAndQueueOne(w.Client, config, gate)
 			first.cancel()
 
 			config.Name = "second"
 			second := w.consume(w.Client, config, succeed)
 			close(gate)
 			first.stop()
-			second.expect("2-0#1", "3-0#1")
+			second.expect("3-0#1")
 			second.stop()
 			w.equal(w.pending(), uint64(0))
 		})
@@ -207,7 +159,7 @@ func TestShutdownFinishesRunningEntriesAndGivesBackTheRest(t *testing.T) {
 func TestDrainTimeoutInterruptsAHandler(t *testing.T) {
 	w := newWorld(t)
 	w.add("jobs", 1)
-	config := workers(nil)
+	config := w.bareWorkers()
 	config.DrainTimeout = time.Millisecond
 	stuck := w.consume(w.Client, config, func(ctx context.Context, _ fourfold.Entry) error { <-ctx.Done(); return ctx.Err() })
 	stuck.expect("1-0#1")
@@ -223,7 +175,7 @@ func TestAResentEntryDoesNotRunTwiceAtOnce(t *testing.T) {
 	w := newWorld(t)
 	w.add("jobs", 1)
 	gate := make(chan struct{})
-	config := workers(nil)
+	config := w.bareWorkers()
 	config.Concurrency = 4
 	consumer := w.consume(w.Client, config, w.after(gate))
 	consumer.expect("1-0#1")
@@ -240,14 +192,13 @@ func TestAResentEntryDoesNotRunTwiceAtOnce(t *testing.T) {
 func TestADeletedEntryIsAcknowledgedUnseen(t *testing.T) {
 	w := newWorld(t)
 	w.add("jobs", 1, 2)
-	_, err := w.Stream.CreateGroup(w.ctx, &pb.CreateGroupRequest{Key: "jobs", Group: "workers", Start: "0"})
-	w.ok(err)
-	_, err = w.Stream.FetchGroup(w.ctx, &pb.FetchGroupRequest{Streams: []*pb.Cursor{{Key: "jobs"}}, Group: "workers", Consumer: "first"})
+	config := w.bareWorkers()
+	_, err := w.Stream.FetchGroup(w.ctx, &pb.FetchGroupRequest{Streams: []*pb.Cursor{{Key: "jobs"}}, Group: "workers", Consumer: "first"})
 	w.ok(err)
 	_, err = w.Stream.Delete(w.ctx, &pb.StreamServiceDeleteRequest{Key: "jobs", Ids: []string{"1-0"}})
 	w.ok(err)
 
-	consumer := w.consume(w.Client, workers(nil), succeed)
+	consumer := w.consume(w.Client, config, succeed)
 	consumer.expect("2-0#2")
 	consumer.stop()
 	w.equal(w.pending(), uint64(0))

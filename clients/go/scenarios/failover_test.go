@@ -54,16 +54,12 @@ func TestEveryPartPassesOverARefusingNodeAndADeadOne(t *testing.T) {
 			w.ok(err)
 			w.equal(w.readAll(fresh(true), &pb.ReadRequest{Streams: fromStart("jobs"), Limit: 1}), []string{id})
 
-			_, err = w.Stream.CreateGroup(w.ctx, &pb.CreateGroupRequest{Key: "jobs", Group: "workers", Start: "0"})
-			w.ok(err)
-			config := workers(nil)
-			config.Create = nil
-			consumer := w.consume(fresh(false), config, succeed)
+			consumer := w.consume(fresh(false), w.bareWorkers(), succeed)
 			consumer.expect(id + "#1")
 			consumer.stop()
 			w.equal(w.pending(), uint64(0))
 
-			for _, call := range []string{"SetBytes", "Export local", "Add", "Read local", "ReadGroup"} {
+			for _, call := range []string{"SetBytes", "Export local", "Add", "Read local", "ListGroups"} {
 				w.equal(receive(w, calls), call)
 			}
 			w.equal(len(calls), 0)
