@@ -1,5 +1,7 @@
 package io.fourfold;
 
+import java.time.Duration;
+
 /** Checks of what callers pass in. */
 final class Arguments {
   private Arguments() {}
@@ -8,5 +10,9 @@ final class Arguments {
     if (!valid) {
       throw new IllegalArgumentException(message);
     }
+  }
+
+  static void requirePositive(Duration time, String name) {
+    require(time.compareTo(Duration.ZERO) > 0, name + " must be positive");
   }
 }

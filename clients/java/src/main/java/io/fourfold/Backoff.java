@@ -21,10 +21,6 @@ final class Backoff {
     return wait;
   }
 
-  boolean isFirstWait() {
-    return ceiling == 2 * FIRST_NANOS;
-  }
-
   /** Whether a wait that {@link #nextNanos} gave would end after the budget is spent. */
   boolean exceeds(Duration budget, long waitNanos) {
     return Duration.ofNanos(System.nanoTime() - firstFailure + waitNanos).compareTo(budget) > 0;

@@ -8,12 +8,12 @@ import io.grpc.ManagedChannel;
 import io.grpc.Metadata;
 import io.grpc.TlsChannelCredentials;
 import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
-import io.grpc.netty.shaded.io.netty.channel.ChannelOption;
 import io.grpc.stub.MetadataUtils;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.function.Supplier;
 
 /** The settings of a {@link Fourfold} client. */
 public final class ClientBuilder {
@@ -21,9 +21,6 @@ public final class ClientBuilder {
       Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
   private static final Metadata.Key<String> READ =
       Metadata.Key.of("fourfold-read", Metadata.ASCII_STRING_MARSHALLER);
-
-  /** Short, so that an address that drops packets soon gives way to the next. */
-  private static final int CONNECT_TIMEOUT_MILLIS = 5_000;
 
   private final List<String> addresses;
   private TlsChannelCredentials.Builder tls;
@@ -82,7 +79,7 @@ public final class ClientBuilder {
    * server sends one at least every 10 s.
    */
   public ClientBuilder heartbeatTimeout(Duration timeout) {
-    Arguments.require(timeout.compareTo(Duration.ZERO) > 0, "heartbeatTimeout must be positive");
+    Arguments.requirePositive(timeout, "heartbeatTimeout");
     heartbeatTimeout = timeout;
     return this;
   }
@@ -91,18 +88,16 @@ public final class ClientBuilder {
   public Fourfold connect() {
     ChannelCredentials credentials =
         tls == null ? InsecureChannelCredentials.create() : tls.build();
-    var channels = addresses.stream().map(address -> open(address, credentials)).toList();
-    return new Fourfold(new Nodes(channels), retryBudget, heartbeatTimeout);
+    var dialers = addresses.stream().map(address -> dialer(address, credentials)).toList();
+    return new Fourfold(new Nodes(dialers), retryBudget, heartbeatTimeout);
   }
 
-  private ManagedChannel open(String address, ChannelCredentials credentials) {
+  private Supplier<ManagedChannel> dialer(String address, ChannelCredentials credentials) {
     NettyChannelBuilder builder =
         NettyChannelBuilder.forTarget(address, credentials)
-            .withOption(ChannelOption.CONNECT_TIMEOUT_MILLIS, CONNECT_TIMEOUT_MILLIS)
+            // For calls that outlive a GOAWAY, whose connection can carry no more probes.
             .keepAliveTime(30, SECONDS)
-            .keepAliveTimeout(10, SECONDS)
-            // Also ends a connection that was accepted but never answered.
-            .keepAliveWithoutCalls(true);
+            .keepAliveTimeout(10, SECONDS);
     Metadata headers = new Metadata();
     if (token != null) {
       headers.put(AUTHORIZATION, "Bearer " + token);
@@ -110,6 +105,6 @@ public final class ClientBuilder {
     if (localReads) {
       headers.put(READ, "local");
     }
-    return builder.intercept(MetadataUtils.newAttachHeadersInterceptor(headers)).build();
+    return builder.intercept(MetadataUtils.newAttachHeadersInterceptor(headers))::build;
   }
 }

@@ -9,32 +9,49 @@ import io.grpc.ManagedChannel;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.Status;
+import java.lang.System.Logger.Level;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.TimeoutException;
-import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Supplier;
 
 /**
- * Sends calls to one address, and moves to the next when it fails. gRPC's own pick-first policy
- * would stay with a node that is connected but answers UNAVAILABLE.
+ * Sends calls over one connection, and dials the next address when it fails. gRPC's own pick-first
+ * policy would stay with a node that is connected but answers UNAVAILABLE.
  */
 final class Nodes extends Channel {
-  private final List<ManagedChannel> channels;
-  private final AtomicInteger current = new AtomicInteger();
+  private static final System.Logger LOG = System.getLogger(Nodes.class.getName());
+
+  private final List<Supplier<ManagedChannel>> dialers;
+
+  /** One for each address. Those other than the current one have yet to connect. */
+  private final List<Connection> connections = new ArrayList<>();
+
+  /** Those that were left, and may still have calls in flight. */
+  private final List<Connection> retired = new ArrayList<>();
+
+  private int current;
+  private volatile boolean inOutage;
   private volatile boolean closed;
 
-  Nodes(List<ManagedChannel> channels) {
-    this.channels = List.copyOf(channels);
+  /** Each of {@code dialers} makes a new channel to one address. */
+  Nodes(List<Supplier<ManagedChannel>> dialers) {
+    this.dialers = List.copyOf(dialers);
+    for (int node = 0; node < dialers.size(); node++) {
+      connections.add(dial(node));
+    }
   }
 
   @Override
-  public <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {
-    int node = current.get();
-    return new WatchedCall<>(node, channels.get(node).newCall(method, options));
+  public synchronized <Q, R> ClientCall<Q, R> newCall(
+      MethodDescriptor<Q, R> method, CallOptions options) {
+    Connection connection = connections.get(current);
+    return new WatchedCall<>(connection, connection.newCall(method, options));
   }
 
   @Override
-  public String authority() {
-    return channels.get(current.get()).authority();
+  public synchronized String authority() {
+    return connections.get(current).authority();
   }
 
   boolean isClosed() {
@@ -42,23 +59,70 @@ final class Nodes extends Channel {
   }
 
   void close() {
-    closed = true;
-    channels.forEach(ManagedChannel::shutdownNow);
+    List<Connection> all = new ArrayList<>();
+    synchronized (this) {
+      closed = true;
+      all.addAll(connections);
+      all.addAll(retired);
+    }
+    // Outside the lock, since the listeners of the calls that fail may run on this thread.
+    all.forEach(Connection::close);
   }
 
-  private void leave(int node) {
+  private Connection dial(int node) {
+    return new Connection(dialers.get(node).get(), frozen -> leave(frozen, "it does not answer"));
+  }
+
+  private synchronized void leave(Connection connection, String why) {
     // Many calls fail together, and must move only one step between them.
-    current.compareAndSet(node, (node + 1) % channels.size());
-    // gRPC's wait between connections grows to two minutes, and cannot be configured.
-    channels.get(node).resetConnectBackoff();
+    if (closed || connection != connections.get(current)) {
+      return;
+    }
+    // Never the same connection again, since a balancer may put the next on a better node.
+    connections.set(current, dial(current));
+    current = (current + 1) % connections.size();
+    connection.retire();
+    retired.add(connection);
+    retired.removeIf(Connection::isClosed);
+
+    Level level = inOutage ? Level.DEBUG : Level.WARNING;
+    inOutage = true;
+    LOG.log(level, "Lost the connection to " + connection.authority() + ": " + Text.quote(why));
+  }
+
+  private void answered(Connection connection) {
+    connection.heard();
+    if (inOutage) {
+      endOutage(connection);
+    }
+  }
+
+  private synchronized void endOutage(Connection connection) {
+    if (inOutage && connection == connections.get(current)) {
+      inOutage = false;
+      LOG.log(Level.INFO, "Reconnected to " + connection.authority());
+    }
+  }
+
+  private void ended(Connection connection, Status status, Metadata trailers) {
+    // CANCELLED is nearly always the caller's doing, which says nothing of the node.
+    if (status.isOk() || status.getCode() == Status.Code.CANCELLED) {
+      return;
+    }
+    var error = new FourfoldException(status, trailers);
+    if (error.isNodeFailure()) {
+      leave(connection, error.getMessage());
+    } else if (!error.reason().isEmpty()) {
+      answered(connection);
+    }
   }
 
   private final class WatchedCall<Q, R> extends SimpleForwardingClientCall<Q, R> {
-    private final int node;
+    private final Connection connection;
 
-    WatchedCall(int node, ClientCall<Q, R> call) {
+    WatchedCall(Connection connection, ClientCall<Q, R> call) {
       super(call);
-      this.node = node;
+      this.connection = connection;
     }
 
     @Override
@@ -66,13 +130,15 @@ final class Nodes extends Channel {
       super.start(
           new SimpleForwardingClientCallListener<>(listener) {
             @Override
+            public void onMessage(R message) {
+              answered(connection);
+              super.onMessage(message);
+            }
+
+            @Override
             public void onClose(Status status, Metadata trailers) {
-              // CANCELLED is nearly always the caller's doing, which says nothing of the node.
-              if (!status.isOk()
-                  && status.getCode() != Status.Code.CANCELLED
-                  && new FourfoldException(status, trailers).isNodeFailure()) {
-                leave(node);
-              }
+              ended(connection, status, trailers);
+              connection.callEnded();
               super.onClose(status, trailers);
             }
           },
@@ -84,8 +150,7 @@ final class Nodes extends Channel {
     public void cancel(String message, Throwable cause) {
       super.cancel(message, cause);
       if (cause instanceof TimeoutException) {
-        leave(node);
-        channels.get(node).enterIdle();
+        leave(connection, message);
       }
     }
   }

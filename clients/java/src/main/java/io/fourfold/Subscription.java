@@ -8,7 +8,7 @@ import io.grpc.Context;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.Status;
-import java.lang.System.Logger.Level;
+import io.grpc.StatusRuntimeException;
 import java.util.concurrent.TimeoutException;
 import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
@@ -18,35 +18,47 @@ import java.util.function.Supplier;
  * and any may close it.
  */
 final class Subscription<Q, R> {
-  private static final System.Logger LOG = System.getLogger(Subscription.class.getName());
-
   private final Fourfold client;
   private final MethodDescriptor<Q, R> method;
   private final Supplier<Q> request;
-  private Connection connection;
-  private boolean established;
-  private boolean closed;
 
-  /** {@code request} is asked for each connection, and so can say where to resume. */
+  /** Its own, since the stream outlives whatever call the thread happens to be serving. */
+  private final Context.CancellableContext context = Context.ROOT.withCancellation();
+
+  private volatile Attempt attempt;
+  private boolean established;
+  private volatile boolean closed;
+
+  /**
+   * {@code request} is asked for each attempt, and so can say where to resume. It may make calls:
+   * their failure is the attempt's, and closing cancels them.
+   */
   Subscription(Fourfold client, MethodDescriptor<Q, R> method, Supplier<Q> request) {
     this.client = client;
     this.method = method;
     this.request = request;
   }
 
+  /** A subscription that takes over from this closed one. */
+  synchronized Subscription<Q, R> reopened() {
+    var successor = new Subscription<>(client, method, request);
+    successor.established = established;
+    return successor;
+  }
+
   /**
    * The next frame, or null once the stream has ended or been closed. The first is tried for within
    * the retry budget, so that a wrong address is reported, and later ones without end.
    */
-  synchronized R next() {
+  R next() {
     Backoff backoff = new Backoff();
     try {
       while (!closed) {
         try {
-          return pull();
-        } catch (FourfoldException error) {
-          connection = null;
-          pauseOrGiveUp(error, backoff);
+          return pull(connect());
+        } catch (StatusRuntimeException thrown) {
+          attempt = null;
+          pauseOrGiveUp(FourfoldException.from(thrown), backoff);
         }
       }
       return null;
@@ -61,22 +73,22 @@ final class Subscription<Q, R> {
 
   synchronized void close() {
     closed = true;
-    if (connection != null) {
-      connection.call.cancel("closed by the client", null);
-      connection = null;
-    }
+    context.cancel(null);
     notifyAll();
   }
 
-  private R pull() throws InterruptedException {
+  /** Takes no lock, so that closing need not wait for the request's calls. */
+  private Attempt connect() {
     if (client.isClosed()) {
       throw new FourfoldException(Status.CANCELLED.withDescription("the client is closed"), null);
     }
-    if (connection == null) {
-      // The stream outlives whatever call the thread happens to be serving.
-      Context.ROOT.run(() -> connection = new Connection());
+    if (attempt == null) {
+      context.run(() -> attempt = new Attempt(request.get()));
     }
-    Connection current = connection;
+    return attempt;
+  }
+
+  private synchronized R pull(Attempt current) throws InterruptedException {
     // Asking for one frame at a time bounds memory, and keeps the caller's time off this clock.
     current.call.request(1);
     long timeout = NANOSECONDS.convert(client.heartbeatTimeout());
@@ -101,15 +113,17 @@ final class Subscription<Q, R> {
     return null;
   }
 
-  private void pauseOrGiveUp(FourfoldException error, Backoff backoff) throws InterruptedException {
+  private synchronized void pauseOrGiveUp(FourfoldException error, Backoff backoff)
+      throws InterruptedException {
+    if (closed) {
+      return;
+    }
     long wait = backoff.nextNanos();
     boolean spent = !established && backoff.exceeds(client.retryBudget(), wait);
     if (spent || !error.isRetryable() || client.isClosed()) {
       close();
       throw error;
     }
-    Level level = backoff.isFirstWait() ? Level.WARNING : Level.DEBUG;
-    LOG.log(level, "Reconnecting {0} after {1}", method.getBareMethodName(), error.getMessage());
     await(wait, () -> false);
   }
 
@@ -126,15 +140,15 @@ final class Subscription<Q, R> {
     return true;
   }
 
-  private final class Connection extends ClientCall.Listener<R> {
+  private final class Attempt extends ClientCall.Listener<R> {
     final ClientCall<Q, R> call = client.nodes().newCall(method, CallOptions.DEFAULT);
     R frame;
     Status status;
     Metadata trailers;
 
-    Connection() {
+    Attempt(Q message) {
       call.start(this, new Metadata());
-      call.sendMessage(request.get());
+      call.sendMessage(message);
       call.halfClose();
     }
 

@@ -1,0 +1,127 @@
+package io.fourfold;
+
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import com.google.protobuf.Empty;
+import io.grpc.CallOptions;
+import io.grpc.ClientCall;
+import io.grpc.Context;
+import io.grpc.ManagedChannel;
+import io.grpc.Metadata;
+import io.grpc.MethodDescriptor;
+import io.grpc.Status;
+import io.grpc.protobuf.ProtoUtils;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+
+/**
+ * One connection to a node, which is probed while calls wait on it in silence. The probe is a
+ * health check, since gRPC allows a ping only every 10 s.
+ */
+final class Connection {
+  private static final long QUIET_NANOS = MILLISECONDS.toNanos(1_500);
+  private static final long PROBE_NANOS = MILLISECONDS.toNanos(2_500);
+  private static final MethodDescriptor.Marshaller<Empty> EMPTY =
+      ProtoUtils.marshaller(Empty.getDefaultInstance());
+  private static final MethodDescriptor<Empty, Empty> HEALTH_CHECK =
+      MethodDescriptor.newBuilder(EMPTY, EMPTY)
+          .setType(MethodDescriptor.MethodType.UNARY)
+          .setFullMethodName("grpc.health.v1.Health/Check")
+          .build();
+
+  private final ManagedChannel channel;
+  private final Consumer<Connection> onFrozen;
+  private volatile long lastHeard = System.nanoTime();
+  private int outstanding;
+  private boolean watching;
+  private boolean retired;
+
+  Connection(ManagedChannel channel, Consumer<Connection> onFrozen) {
+    this.channel = channel;
+    this.onFrozen = onFrozen;
+  }
+
+  String authority() {
+    return channel.authority();
+  }
+
+  /** The call is outstanding until {@link #callEnded}. */
+  synchronized <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {
+    outstanding++;
+    if (!watching) {
+      watching = true;
+      checkAfter(QUIET_NANOS);
+    }
+    return channel.newCall(method, options);
+  }
+
+  synchronized void callEnded() {
+    outstanding--;
+    closeIfDrained();
+  }
+
+  void heard() {
+    lastHeard = System.nanoTime();
+  }
+
+  /** Closes once the outstanding calls have ended. Until then it must still carry probes. */
+  synchronized void retire() {
+    retired = true;
+    closeIfDrained();
+  }
+
+  /** Fails the outstanding calls with UNAVAILABLE. */
+  void close() {
+    channel.shutdownNow();
+  }
+
+  boolean isClosed() {
+    return channel.isShutdown();
+  }
+
+  private void closeIfDrained() {
+    if (retired && outstanding == 0) {
+      close();
+    }
+  }
+
+  private void checkAfter(long nanos) {
+    // A check never blocks, so it can run on the timer's thread.
+    CompletableFuture.delayedExecutor(nanos, NANOSECONDS, Runnable::run).execute(this::check);
+  }
+
+  private synchronized void check() {
+    long quiet = System.nanoTime() - lastHeard;
+    if (outstanding == 0 || isClosed()) {
+      watching = false;
+    } else if (quiet < QUIET_NANOS) {
+      checkAfter(QUIET_NANOS - quiet);
+    } else {
+      Context.ROOT.run(this::probe);
+    }
+  }
+
+  private void probe() {
+    long heardBefore = lastHeard;
+    CallOptions options = CallOptions.DEFAULT.withDeadlineAfter(PROBE_NANOS, NANOSECONDS);
+    ClientCall<Empty, Empty> call = channel.newCall(HEALTH_CHECK, options);
+    call.start(
+        new ClientCall.Listener<>() {
+          @Override
+          public void onClose(Status status, Metadata trailers) {
+            // A refusal is an answer too, and a broken connection fails its calls by itself.
+            if (status.getCode() == Status.Code.DEADLINE_EXCEEDED && lastHeard == heardBefore) {
+              onFrozen.accept(Connection.this);
+              close();
+            } else {
+              checkAfter(QUIET_NANOS);
+            }
+          }
+        },
+        new Metadata());
+    call.request(1);
+    call.sendMessage(Empty.getDefaultInstance());
+    call.halfClose();
+  }
+}
