@@ -84,11 +84,7 @@ final class Tour {
         };
     var inOrder = GroupPolicy.newBuilder().setOrderByField("order").build();
     GroupConsumer consumer =
-        client
-            .consumer("orders", "billing", "worker-1")
-            .createGroup("0", inOrder)
-            .concurrency(4)
-            .start(handler);
+        client.consumer("orders", "billing").createGroup(inOrder).concurrency(4).start(handler);
     try (consumer) {
       remaining.await();
     }

@@ -3,6 +3,7 @@ package io.fourfold;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import io.fourfold.v1.EntryBatch;
+import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import java.lang.System.Logger.Level;
 import java.time.Duration;
@@ -12,12 +13,22 @@ import java.util.Map;
 import java.util.concurrent.Future;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
 
-/** Extends each stream's unfinished entries together, every third of its group's deadline. */
+/** Extends each stream's unfinished entries together, before a deadline or a claim takes them. */
 final class DeadlineKeeper {
   private static final System.Logger LOG = System.getLogger(DeadlineKeeper.class.getName());
   private static final int MAX_THREADS = 4;
 
-  private record Schedule(Duration deadline, Future<?> task) {}
+  /** The group's deadline and the consumer's {@code claim_idle}, each zero if there is none. */
+  private record Limits(Duration deadline, Duration claimIdle) {
+    Duration shortest() {
+      if (deadline.isZero() || claimIdle.isZero()) {
+        return deadline.plus(claimIdle);
+      }
+      return deadline.compareTo(claimIdle) < 0 ? deadline : claimIdle;
+    }
+  }
+
+  private record Schedule(Limits limits, Future<?> task) {}
 
   private final HeldEntries held;
   private final GroupCalls calls;
@@ -34,23 +45,22 @@ final class DeadlineKeeper {
   }
 
   /** Follows the deadline that a batch states, since the group's policy can change. */
-  void observe(EntryBatch batch) {
+  void observe(EntryBatch batch, Duration claimIdle) {
     String key = batch.getKey();
-    Duration deadline =
-        Duration.ofSeconds(batch.getAckDeadline().getSeconds(), batch.getAckDeadline().getNanos());
+    var limits = new Limits(Durations.fromProto(batch.getAckDeadline()), claimIdle);
     Schedule old = schedules.get(key);
-    if (old != null && old.deadline().equals(deadline)) {
+    if (old != null && old.limits().equals(limits)) {
       return;
     }
     if (old != null) {
       schedules.remove(key).task().cancel(false);
     }
-    if (!deadline.isZero()) {
-      long period = Math.max(1, NANOSECONDS.convert(deadline) / 3);
+    if (!limits.shortest().isZero()) {
+      long period = Math.max(1, NANOSECONDS.convert(limits.shortest()) / 3);
       // Entries held under the old deadline may not have a whole new period left.
       long first = old == null ? period : 0;
-      var task = timer.scheduleAtFixedRate(() -> extend(key, deadline), first, period, NANOSECONDS);
-      schedules.put(key, new Schedule(deadline, task));
+      var task = timer.scheduleAtFixedRate(() -> extend(key, limits), first, period, NANOSECONDS);
+      schedules.put(key, new Schedule(limits, task));
     }
   }
 
@@ -58,15 +68,18 @@ final class DeadlineKeeper {
     timer.shutdownNow();
   }
 
-  private void extend(String key, Duration deadline) {
+  private void extend(String key, Limits limits) {
     List<Delivery> entries = held.unfinished(key);
     try {
       List<String> ids = entries.stream().map(Delivery::id).toList();
-      held.dropLost(entries, calls.extend(key, ids, deadline));
-    } catch (StatusRuntimeException error) {
-      if (!timer.isShutdown()) {
-        LOG.log(Level.WARNING, "Could not extend entries of {0}: {1}", key, error.getMessage());
-      }
+      held.dropLost(entries, calls.extend(key, ids, limits.deadline(), limits.shortest()));
+    } catch (StatusRuntimeException thrown) {
+      FourfoldException error = FourfoldException.from(thrown);
+      // An outage is logged once, where the connection is lost.
+      boolean outage = error.isNodeFailure() || error.code() == Status.Code.DEADLINE_EXCEEDED;
+      LOG.log(
+          outage ? Level.DEBUG : Level.WARNING,
+          "Could not extend entries of " + Text.quote(key) + ": " + Text.quote(error.getMessage()));
     }
   }
 }

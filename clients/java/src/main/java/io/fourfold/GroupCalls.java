@@ -2,77 +2,109 @@ package io.fourfold;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
+import static java.util.stream.Collectors.groupingBy;
+import static java.util.stream.Collectors.mapping;
+import static java.util.stream.Collectors.toList;
 
 import io.fourfold.v1.AckRequest;
+import io.fourfold.v1.CreateConsumerRequest;
+import io.fourfold.v1.DeleteConsumerRequest;
 import io.fourfold.v1.ExtendRequest;
 import io.fourfold.v1.ListPendingRequest;
 import io.fourfold.v1.NackMode;
 import io.fourfold.v1.NackRequest;
 import io.fourfold.v1.PendingEntry;
 import io.fourfold.v1.StreamServiceGrpc.StreamServiceBlockingStub;
+import io.grpc.StatusRuntimeException;
 import java.nio.ByteBuffer;
 import java.nio.CharBuffer;
 import java.nio.charset.CodingErrorAction;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
+import java.util.function.Supplier;
 
 /** The unary calls with which one consumer settles and keeps its entries. */
 final class GroupCalls {
   private static final int IDS_PER_CALL = 1_000;
   private static final int REASON_BYTES = 1_024;
 
+  /** Bounded, since a successor under the same name may go on receiving entries. */
+  private static final int SWEEP_ROUNDS = 8;
+
   private final StreamServiceBlockingStub stub;
   private final String group;
   private final String consumer;
-  private final Duration retryDelay;
+  private final BooleanSupplier stopping;
 
-  /** {@code retryDelay} is null to leave the wait after a failure to the group's policy. */
-  GroupCalls(StreamServiceBlockingStub stub, String group, String consumer, Duration retryDelay) {
+  GroupCalls(StreamServiceBlockingStub stub, ConsumerSettings settings, BooleanSupplier stopping) {
     this.stub = stub;
-    this.group = group;
-    this.consumer = consumer;
-    this.retryDelay = retryDelay;
+    this.group = settings.group();
+    this.consumer = settings.name();
+    this.stopping = stopping;
   }
 
-  void ack(String key, List<String> ids) {
-    for (List<String> chunk : chunks(ids)) {
-      stub.ack(AckRequest.newBuilder().setKey(key).setGroup(group).addAllIds(chunk).build());
-    }
+  void ack(List<Delivery> deliveries) {
+    idsByKey(deliveries).forEach(this::ack);
   }
 
-  void nack(Delivery delivery, Throwable failure) {
-    NackRequest.Builder request = nackOf(delivery.key(), List.of(delivery.id()));
-    if (failure instanceof FatalEntryException) {
-      request.setMode(NackMode.NACK_MODE_FATAL).setReason(cut("" + failure.getMessage()));
-    } else {
-      request.setMode(NackMode.NACK_MODE_FAIL).setReason(cut(failure.toString()));
-      if (retryDelay != null) {
-        request.setDelay(toProto(retryDelay));
-      }
+  /** {@code delay} is null to leave the wait to the group's policy. */
+  void nack(Delivery delivery, NackMode mode, String reason, Duration delay) {
+    var request = nackOf(delivery.key(), List.of(delivery.id()), mode).setReason(cut(reason));
+    if (delay != null) {
+      request.setDelay(Durations.toProto(delay));
     }
-    stub.nack(request.build());
+    persist(() -> stub.nack(request.build()));
   }
 
   /** Gives entries to the other consumers, without counting a delivery. */
-  void giveBack(String key, List<String> ids) {
-    // With no delay at all, a group that has no policy would keep them until a claim.
-    var soon = toProto(Duration.ofMillis(1));
-    for (List<String> chunk : chunks(ids)) {
-      stub.nack(nackOf(key, chunk).setMode(NackMode.NACK_MODE_SILENT).setDelay(soon).build());
+  void giveBack(List<Delivery> deliveries) {
+    idsByKey(deliveries).forEach(this::giveBack);
+  }
+
+  /**
+   * Gives back all that the server says this consumer holds, which includes entries that were on
+   * their way when its stream closed. Returns whether it now holds nothing.
+   */
+  boolean giveBackAll(String key) {
+    var request = ListPendingRequest.newBuilder().setKey(key).setGroup(group).setConsumer(consumer);
+    for (int round = 0; round < SWEEP_ROUNDS; round++) {
+      List<PendingEntry> held = persist(() -> stub.listPending(request.build())).getEntriesList();
+      if (held.isEmpty()) {
+        return true;
+      }
+      giveBack(key, held.stream().map(PendingEntry::getId).toList());
+    }
+    return false;
+  }
+
+  /** Deletes this consumer if it holds nothing, since a group with no policy would drop that. */
+  void deleteConsumer(String key) {
+    // A read can overtake a last delivery that is still being written, but a write cannot.
+    stub.createConsumer(
+        CreateConsumerRequest.newBuilder()
+            .setKey(key)
+            .setGroup(group)
+            .setConsumer(consumer)
+            .build());
+    if (giveBackAll(key)) {
+      stub.deleteConsumer(
+          DeleteConsumerRequest.newBuilder()
+              .setKey(key)
+              .setGroup(group)
+              .setConsumer(consumer)
+              .build());
     }
   }
 
-  /** One page of the IDs that the server says this consumer holds. */
-  List<String> pending(String key) {
-    var request = ListPendingRequest.newBuilder().setKey(key).setGroup(group).setConsumer(consumer);
-    return stub.listPending(request.build()).getEntriesList().stream()
-        .map(PendingEntry::getId)
-        .toList();
-  }
-
-  /** Renews the entries' deadline, and returns the IDs that this consumer no longer holds. */
-  List<String> extend(String key, List<String> ids, Duration deadline) {
+  /**
+   * Renews the entries' idle time, and their deadline unless it is zero. Returns the IDs that this
+   * consumer no longer holds.
+   */
+  List<String> extend(String key, List<String> ids, Duration deadline, Duration timeout) {
     List<String> lost = new ArrayList<>();
     for (List<String> chunk : chunks(ids)) {
       var request =
@@ -80,20 +112,58 @@ final class GroupCalls {
               .setKey(key)
               .setGroup(group)
               .setConsumer(consumer)
-              .setAckDeadline(toProto(deadline))
               .addAllIds(chunk);
-      var timely = stub.withDeadlineAfter(NANOSECONDS.convert(deadline), NANOSECONDS);
+      if (!deadline.isZero()) {
+        request.setAckDeadline(Durations.toProto(deadline));
+      }
+      var timely = stub.withDeadlineAfter(NANOSECONDS.convert(timeout), NANOSECONDS);
       lost.addAll(timely.extend(request.build()).getLostIdsList());
     }
     return lost;
   }
 
-  private NackRequest.Builder nackOf(String key, List<String> ids) {
+  private void ack(String key, List<String> ids) {
+    for (List<String> chunk : chunks(ids)) {
+      var request = AckRequest.newBuilder().setKey(key).setGroup(group).addAllIds(chunk);
+      persist(() -> stub.ack(request.build()));
+    }
+  }
+
+  private void giveBack(String key, List<String> ids) {
+    // With the delay unset, a group that has no policy would keep them until a claim.
+    var now = Durations.toProto(Duration.ZERO);
+    for (List<String> chunk : chunks(ids)) {
+      var request = nackOf(key, chunk, NackMode.NACK_MODE_SILENT).setDelay(now);
+      persist(() -> stub.nack(request.build()));
+    }
+  }
+
+  private NackRequest.Builder nackOf(String key, List<String> ids, NackMode mode) {
     return NackRequest.newBuilder()
         .setKey(key)
         .setGroup(group)
         .setConsumer(consumer)
+        .setMode(mode)
         .addAllIds(ids);
+  }
+
+  /** Outlasts an outage of any length, as reading does, unless the consumer is stopping. */
+  private <R> R persist(Supplier<R> call) {
+    Backoff backoff = new Backoff();
+    while (true) {
+      try {
+        return call.get();
+      } catch (StatusRuntimeException thrown) {
+        if (stopping.getAsBoolean() || !FourfoldException.from(thrown).isRetryable()) {
+          throw thrown;
+        }
+        LockSupport.parkNanos(backoff.nextNanos());
+      }
+    }
+  }
+
+  private static Map<String, List<String>> idsByKey(List<Delivery> deliveries) {
+    return deliveries.stream().collect(groupingBy(Delivery::key, mapping(Delivery::id, toList())));
   }
 
   private static List<List<String>> chunks(List<String> ids) {
@@ -112,12 +182,5 @@ final class GroupCalls {
         .onMalformedInput(CodingErrorAction.REPLACE)
         .encode(CharBuffer.wrap(reason), bytes, true);
     return new String(bytes.array(), 0, bytes.position(), UTF_8);
-  }
-
-  private static com.google.protobuf.Duration toProto(Duration time) {
-    return com.google.protobuf.Duration.newBuilder()
-        .setSeconds(time.getSeconds())
-        .setNanos(time.getNano())
-        .build();
   }
 }

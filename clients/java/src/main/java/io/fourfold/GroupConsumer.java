@@ -1,19 +1,12 @@
 package io.fourfold;
 
-import static java.util.stream.Collectors.groupingBy;
-import static java.util.stream.Collectors.mapping;
-import static java.util.stream.Collectors.toList;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import io.fourfold.v1.EntryBatch;
-import io.fourfold.v1.ReadGroupRequest;
 import io.fourfold.v1.ReadGroupResponse;
-import io.fourfold.v1.StreamServiceGrpc;
 import io.grpc.StatusRuntimeException;
 import java.lang.System.Logger.Level;
 import java.time.Duration;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.atomic.AtomicReference;
@@ -21,49 +14,50 @@ import java.util.concurrent.locks.LockSupport;
 
 /**
  * Runs a handler on a group's entries, each at least once, until it is stopped or meets a failure
- * that retrying cannot mend. Its threads keep the JVM alive until then.
+ * that retrying cannot mend. It keeps the JVM alive until then.
  */
 public final class GroupConsumer implements AutoCloseable {
   private static final System.Logger LOG = System.getLogger(GroupConsumer.class.getName());
+  private static final long CHECK_NANOS = MILLISECONDS.toNanos(100);
 
-  /** Bounded, since a successor under the same name may go on receiving entries. */
-  private static final int SWEEP_ROUNDS = 8;
-
-  private final Fourfold client;
-  private final List<String> keys;
+  private final ConsumerSettings settings;
   private final Handler handler;
-  private final int concurrency;
-  private final Subscription<ReadGroupRequest, ReadGroupResponse> frames;
+  private final Policies policies;
+  private final GroupFeed feed;
   private final HeldEntries held;
   private final GroupCalls calls;
+  private final Failures failures;
   private final DeadlineKeeper deadlines;
+  private final Watchdog watchdog;
   private final ThreadLocal<Boolean> inHandler = ThreadLocal.withInitial(() -> false);
   private final AtomicReference<Throwable> failure = new AtomicReference<>();
   private final CompletableFuture<Void> drained = new CompletableFuture<>();
+  private volatile boolean settled;
 
-  GroupConsumer(
-      Fourfold client,
-      ReadGroupRequest request,
-      Duration retryDelay,
-      Handler handler,
-      int concurrency) {
-    this.client = client;
-    this.keys = request.getKeysList();
+  GroupConsumer(Fourfold client, ConsumerSettings settings, Handler handler) {
+    this.settings = settings;
     this.handler = handler;
-    this.concurrency = concurrency;
-    frames = new Subscription<>(client, StreamServiceGrpc.getReadGroupMethod(), () -> request);
-    held = new HeldEntries(2 * request.getMaxInFlight() * keys.size());
-    calls = new GroupCalls(client.stream(), request.getGroup(), request.getConsumer(), retryDelay);
-    deadlines = new DeadlineKeeper(held, calls, keys.size());
+    policies = new Policies(client, settings);
+    feed = new GroupFeed(client, settings, policies);
+    held = new HeldEntries(2 * settings.maxInFlight() * settings.keys().size());
+    calls = new GroupCalls(client.stream(), settings, () -> held.isStopping() || client.isClosed());
+    failures = new Failures(settings, policies, calls);
+    deadlines = new DeadlineKeeper(held, calls, settings.keys().size());
+    watchdog = new Watchdog(settings, held, feed, calls, failures);
+  }
+
+  /** The name that it was given, or else the one generated for it. */
+  public String name() {
+    return settings.name();
   }
 
   /**
    * Begins the drain and returns. Reading stops, unstarted entries go back to the group, and
-   * running handlers finish and are acknowledged.
+   * running handlers finish and are acknowledged. Those past {@code maxHandlingTime} are left.
    */
   public void stop() {
     held.stop();
-    frames.close();
+    feed.close();
   }
 
   /**
@@ -98,40 +92,69 @@ public final class GroupConsumer implements AutoCloseable {
   }
 
   void start() {
-    // The first frame has no entries. Waiting for it makes a refusal the caller's exception.
-    frames.next();
-    spawn("fourfold-consumer", this::run).thenRun(() -> drained.complete(null));
+    feed.start();
+    policies.warnOfDifferences();
+    spawn("fourfold-consumer", false, this::run).thenRun(() -> drained.complete(null));
   }
 
   private void run() {
-    CompletableFuture<Void> acks = spawn("fourfold-ack", this::acknowledge);
-    List<CompletableFuture<Void>> workers = new ArrayList<>();
-    guard(
-        () -> {
-          for (int i = 0; i < concurrency; i++) {
-            workers.add(spawn("fourfold-handler-" + i, this::work));
-          }
-          read();
-        });
+    spawn("fourfold-ack", true, this::acknowledge);
+    var checks =
+        CompletableFuture.allOf(
+            spawn("fourfold-watch-running", true, () -> repeat(watchdog::checkRunning)),
+            spawn("fourfold-watch-queued", true, () -> repeat(watchdog::checkQueued)));
+    guard(this::consume);
     stop();
     // These go first, so that others can work on them while our handlers finish.
-    guard(() -> idsByKey(held.takeUnstarted()).forEach(calls::giveBack));
-    workers.forEach(CompletableFuture::join);
+    guard(() -> calls.giveBack(held.takeUnstarted(Duration.ZERO)));
+    held.awaitSettled();
+    settled = true;
     deadlines.close();
-    held.markHandlersDone();
-    acks.join();
+    checks.join();
     if (failure.get() == null) {
-      keys.forEach(this::giveBackUnseen);
+      settings.keys().forEach(this::leave);
+    }
+  }
+
+  private void consume() {
+    for (int i = 0; i < settings.concurrency(); i++) {
+      // Daemons, so that a hung handler cannot keep the JVM alive.
+      spawn("fourfold-handler-" + i, true, this::work);
+    }
+    read();
+    while (!held.isStopping()) {
+      standAside();
+      read();
     }
   }
 
   private void read() {
-    for (ReadGroupResponse frame = frames.next(); frame != null; frame = frames.next()) {
-      for (EntryBatch batch : frame.getBatchesList()) {
-        deadlines.observe(batch);
-        batch.getEntriesList().forEach(entry -> held.offer(new Delivery(batch.getKey(), entry)));
-      }
+    for (ReadGroupResponse frame = feed.next(); frame != null; frame = feed.next()) {
+      frame.getBatchesList().forEach(this::receive);
       held.awaitRoom();
+    }
+  }
+
+  private void receive(EntryBatch batch) {
+    if (!batch.getTrimmedThrough().isEmpty()) {
+      LOG.log(
+          Level.WARNING,
+          "Retention overtook %s: entries up to %s were trimmed before it read them"
+              .formatted(Text.group(batch.getKey(), settings.group()), batch.getTrimmedThrough()));
+    }
+    deadlines.observe(batch, feed.claimIdle());
+    batch.getEntriesList().forEach(entry -> held.offer(new Delivery(batch.getKey(), entry)));
+  }
+
+  /** Leaves the group's work to others, for as long as every handler is hung. */
+  private void standAside() {
+    LOG.log(Level.WARNING, settings.label() + " has stopped reading, as every handler is hung");
+    calls.giveBack(held.takeUnstarted(Duration.ZERO));
+    held.awaitSettled();
+    settings.keys().forEach(calls::giveBackAll);
+    if (held.awaitFreeHandler(settings.concurrency())) {
+      LOG.log(Level.INFO, settings.label() + " is reading again, as a handler has returned");
+      feed.resume();
     }
   }
 
@@ -140,13 +163,12 @@ public final class GroupConsumer implements AutoCloseable {
     for (Delivery next = held.takeToRun(); next != null; next = held.takeToRun()) {
       Delivery delivery = next;
       Throwable thrown = delivery.entry().getDeleted() ? null : handle(delivery);
-      if (thrown == null) {
-        held.succeed(delivery);
-      } else {
-        LOG.log(Level.WARNING, "Entry {0} of {1} failed: {2}", next.id(), next.key(), thrown);
-        LOG.log(Level.DEBUG, "The handler threw", thrown);
-        held.fail(delivery);
-        persist(() -> calls.nack(delivery, thrown));
+      boolean mustNack = held.finish(delivery, thrown != null);
+      // A flag that is left set would cancel the nack, or fail the next entry.
+      Thread.interrupted();
+      if (mustNack) {
+        guard(() -> failures.threw(delivery, thrown));
+        held.nacked(1);
       }
     }
   }
@@ -158,55 +180,45 @@ public final class GroupConsumer implements AutoCloseable {
       return null;
     } catch (Throwable thrown) {
       return thrown;
-    } finally {
-      // A flag that the handler left set would cancel the nack, or fail the next entry.
-      Thread.interrupted();
     }
   }
 
   /** What succeeds during one call is the next batch. */
   private void acknowledge() {
-    for (var batch = held.awaitSucceeded(); !batch.isEmpty(); batch = held.awaitSucceeded()) {
-      idsByKey(batch).forEach((key, ids) -> persist(() -> calls.ack(key, ids)));
-      held.acknowledged(batch);
+    for (var next = held.awaitSucceeded(); !next.isEmpty(); next = held.awaitSucceeded()) {
+      var batch = next;
+      guard(() -> calls.ack(batch));
+      held.forget(batch);
     }
   }
 
-  /** Entries that were on their way when the stream closed are known only to the server. */
-  private void giveBackUnseen(String key) {
-    for (int round = 0; round < SWEEP_ROUNDS; round++) {
-      List<String> ids = calls.pending(key);
-      if (ids.isEmpty()) {
-        return;
-      }
-      calls.giveBack(key, ids);
+  /** Goes on through the drain, which would otherwise wait for a hung handler. */
+  private void repeat(Runnable check) {
+    while (!settled) {
+      guard(check);
+      LockSupport.parkNanos(CHECK_NANOS);
     }
   }
 
-  /** Outlasts an outage of any length, as reading does, unless the consumer is stopping. */
-  private void persist(Runnable call) {
-    Backoff backoff = new Backoff();
-    while (true) {
-      try {
-        call.run();
-        return;
-      } catch (StatusRuntimeException thrown) {
-        if (held.isStopping()
-            || client.isClosed()
-            || !FourfoldException.from(thrown).isRetryable()) {
-          throw thrown;
-        }
-        LockSupport.parkNanos(backoff.nextNanos());
-      }
+  private void leave(String key) {
+    calls.giveBackAll(key);
+    if (!settings.generatedName()) {
+      return;
+    }
+    try {
+      calls.deleteConsumer(key);
+    } catch (StatusRuntimeException error) {
+      LOG.log(
+          Level.WARNING, settings.label() + " was not deleted: " + Text.quote(error.getMessage()));
     }
   }
 
-  private CompletableFuture<Void> spawn(String name, Runnable task) {
+  private CompletableFuture<Void> spawn(String name, boolean daemon, Runnable task) {
     return CompletableFuture.runAsync(
         () -> guard(task),
         body -> {
           Thread thread = new Thread(body, name);
-          thread.setDaemon(false);
+          thread.setDaemon(daemon);
           thread.start();
         });
   }
@@ -217,7 +229,7 @@ public final class GroupConsumer implements AutoCloseable {
       task.run();
     } catch (RuntimeException | Error thrown) {
       if (failure.compareAndSet(null, thrown)) {
-        LOG.log(Level.ERROR, "The consumer of {0} is stopping: {1}", keys, thrown);
+        LOG.log(Level.ERROR, settings.label() + " is stopping: " + Text.quote(thrown));
       }
       stop();
     }
@@ -232,9 +244,5 @@ public final class GroupConsumer implements AutoCloseable {
     if (thrown != null) {
       throw new IllegalStateException("the consumer failed", thrown);
     }
-  }
-
-  private static Map<String, List<String>> idsByKey(List<Delivery> deliveries) {
-    return deliveries.stream().collect(groupingBy(Delivery::key, mapping(Delivery::id, toList())));
   }
 }

@@ -1,5 +1,8 @@
 package io.fourfold;
 
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashMap;
@@ -11,7 +14,7 @@ import java.util.Set;
 import java.util.function.BooleanSupplier;
 import java.util.stream.Stream;
 
-/** The entries that a consumer holds, each of them queued, running or awaiting its ack. */
+/** The entries that a consumer holds, each of them queued, running or awaiting its ack or nack. */
 final class HeldEntries {
   private record Ref(String key, String id) {
     static Ref of(Delivery delivery) {
@@ -19,12 +22,21 @@ final class HeldEntries {
     }
   }
 
+  private record Queued(Delivery delivery, long since) {}
+
+  private record Running(Delivery delivery, long since, Thread thread) {}
+
   private final long capacity;
-  private final Map<Ref, Delivery> queued = new LinkedHashMap<>();
-  private final Map<Ref, Delivery> running = new HashMap<>();
+  private final Map<Ref, Queued> queued = new LinkedHashMap<>();
+  private final Map<Ref, Running> running = new HashMap<>();
   private final Map<Ref, Delivery> succeeded = new LinkedHashMap<>();
+
+  /** The threads whose handlers ran too long and have yet to return, and since when. */
+  private final Map<Thread, Long> abandoned = new HashMap<>();
+
+  private int nacking;
+  private long lastFinish = System.nanoTime();
   private boolean stopping;
-  private boolean handlersDone;
 
   HeldEntries(long capacity) {
     this.capacity = capacity;
@@ -34,7 +46,7 @@ final class HeldEntries {
   synchronized void offer(Delivery delivery) {
     Ref ref = Ref.of(delivery);
     if (!running.containsKey(ref) && !succeeded.containsKey(ref)) {
-      queued.put(ref, delivery);
+      queued.put(ref, new Queued(delivery, System.nanoTime()));
       notifyAll();
     }
   }
@@ -44,44 +56,97 @@ final class HeldEntries {
     await(() -> stopping || queued.size() + succeeded.size() < capacity);
   }
 
-  /** Waits for an entry to run. Returns null once the consumer is stopping. */
+  /** Waits for an entry for this thread to run. Returns null once the consumer is stopping. */
   synchronized Delivery takeToRun() {
     await(() -> stopping || !queued.isEmpty());
     if (stopping) {
       return null;
     }
     Ref first = queued.keySet().iterator().next();
-    Delivery delivery = queued.remove(first);
-    running.put(first, delivery);
+    Delivery delivery = queued.remove(first).delivery();
+    running.put(first, new Running(delivery, System.nanoTime(), Thread.currentThread()));
     notifyAll();
     return delivery;
   }
 
-  synchronized void succeed(Delivery delivery) {
+  /**
+   * Ends this thread's run of an entry. Returns whether the caller must nack it, and then call
+   * {@link #nacked}. The entry is forgotten first, as its next delivery can overtake the reply.
+   */
+  synchronized boolean finish(Delivery delivery, boolean failed) {
+    notifyAll();
+    if (abandoned.remove(Thread.currentThread()) != null) {
+      return false;
+    }
+    lastFinish = System.nanoTime();
     running.remove(Ref.of(delivery));
-    succeeded.put(Ref.of(delivery), delivery);
+    if (failed) {
+      nacking++;
+    } else {
+      succeeded.put(Ref.of(delivery), delivery);
+    }
+    return failed;
+  }
+
+  /**
+   * Interrupts the handlers that have run for this long, and returns their entries. The caller must
+   * nack each, and then call {@link #nacked}.
+   */
+  synchronized List<Delivery> abandonAfter(Duration limit) {
+    List<Running> overdue =
+        running.values().stream().filter(run -> hasPassed(limit, run.since())).toList();
+    for (Running run : overdue) {
+      running.remove(Ref.of(run.delivery()));
+      abandoned.put(run.thread(), System.nanoTime());
+      nacking++;
+      // Under the lock, so that it cannot reach the thread's next entry.
+      run.thread().interrupt();
+    }
+    return overdue.stream().map(Running::delivery).toList();
+  }
+
+  synchronized void nacked(int entries) {
+    nacking -= entries;
     notifyAll();
   }
 
-  /** Comes before the nack, whose reply the next delivery can overtake. */
-  synchronized void fail(Delivery delivery) {
-    running.remove(Ref.of(delivery));
+  /** How many handlers have ignored an interrupt for this long. */
+  synchronized long abandonedFor(Duration time) {
+    return abandoned.values().stream().filter(since -> hasPassed(time, since)).count();
+  }
+
+  /** Waits until not all of the handlers are abandoned. Returns false if the consumer stops. */
+  synchronized boolean awaitFreeHandler(int handlers) {
+    await(() -> stopping || abandoned.size() < handlers);
+    return !stopping;
+  }
+
+  synchronized boolean noneFinishedFor(Duration time) {
+    return hasPassed(time, lastFinish);
   }
 
   /** Waits for entries to acknowledge. Returns none once no more can come. */
   synchronized List<Delivery> awaitSucceeded() {
-    await(() -> handlersDone || !succeeded.isEmpty());
+    await(() -> !succeeded.isEmpty() || (stopping && running.isEmpty()));
     return List.copyOf(succeeded.values());
   }
 
-  synchronized void acknowledged(Collection<Delivery> deliveries) {
+  /** Forgets entries once their acknowledgement has been made, or has failed for good. */
+  synchronized void forget(Collection<Delivery> deliveries) {
     deliveries.forEach(delivery -> succeeded.remove(Ref.of(delivery)));
     notifyAll();
   }
 
+  /** Waits until every entry that was started has been acknowledged or nacked. */
+  synchronized void awaitSettled() {
+    await(() -> running.isEmpty() && succeeded.isEmpty() && nacking == 0);
+  }
+
   /** The entries of a stream that are queued or running. */
   synchronized List<Delivery> unfinished(String key) {
-    return Stream.concat(running.values().stream(), queued.values().stream())
+    return Stream.concat(
+            running.values().stream().map(Running::delivery),
+            queued.values().stream().map(Queued::delivery))
         .filter(delivery -> delivery.key().equals(key))
         .toList();
   }
@@ -90,11 +155,25 @@ final class HeldEntries {
   synchronized void dropLost(List<Delivery> asked, Collection<String> lostIds) {
     Set<String> lost = new HashSet<>(lostIds);
     for (Delivery delivery : asked) {
-      if (lost.contains(delivery.id()) && queued.get(Ref.of(delivery)) == delivery) {
+      Queued entry = queued.get(Ref.of(delivery));
+      if (entry != null && entry.delivery() == delivery && lost.contains(delivery.id())) {
         queued.remove(Ref.of(delivery));
       }
     }
     notifyAll();
+  }
+
+  /** Unqueues the entries that have waited at least this long. */
+  synchronized List<Delivery> takeUnstarted(Duration wait) {
+    List<Delivery> taken = new ArrayList<>();
+    for (Queued entry : List.copyOf(queued.values())) {
+      if (hasPassed(wait, entry.since())) {
+        queued.remove(Ref.of(entry.delivery()));
+        taken.add(entry.delivery());
+        notifyAll();
+      }
+    }
+    return taken;
   }
 
   synchronized void stop() {
@@ -106,15 +185,8 @@ final class HeldEntries {
     return stopping;
   }
 
-  synchronized List<Delivery> takeUnstarted() {
-    List<Delivery> unstarted = new ArrayList<>(queued.values());
-    queued.clear();
-    return unstarted;
-  }
-
-  synchronized void markHandlersDone() {
-    handlersDone = true;
-    notifyAll();
+  private static boolean hasPassed(Duration time, long since) {
+    return System.nanoTime() - since >= NANOSECONDS.convert(time);
   }
 
   /** Only the consumer's own threads wait here, and {@link #stop} is what ends them. */

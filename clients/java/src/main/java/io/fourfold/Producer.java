@@ -32,6 +32,7 @@ public final class Producer implements AutoCloseable {
   private static final int ENTRY_OVERHEAD = 256;
 
   private final StreamServiceStub stub;
+  private final String name;
   private final int bufferBytes;
   private final Semaphore room;
   private final Object lock = new Object();
@@ -42,32 +43,48 @@ public final class Producer implements AutoCloseable {
   private final Set<Send> unsettled = new HashSet<>();
   private boolean closed;
 
-  Producer(StreamServiceStub stub, int bufferBytes) {
+  Producer(StreamServiceStub stub, String name, int bufferBytes) {
+    Arguments.require(!name.isEmpty(), "a producer's name must not be empty");
     Arguments.require(bufferBytes > 0, "bufferBytes must be positive");
     this.stub = stub;
+    this.name = name;
     this.bufferBytes = bufferBytes;
     // Fair, or small entries could keep a large one waiting for ever.
     this.room = new Semaphore(bufferBytes, true);
   }
 
-  /** See {@link #send(String, List)}. */
+  /** See {@link #send(String, SendOptions, List)}. */
   public CompletableFuture<String> send(String key, Field... fields) throws InterruptedException {
     return send(key, List.of(fields));
   }
 
+  /** See {@link #send(String, SendOptions, List)}. */
+  public CompletableFuture<String> send(String key, List<Field> fields)
+      throws InterruptedException {
+    return send(key, SendOptions.NONE, fields);
+  }
+
+  /** See {@link #send(String, SendOptions, List)}. */
+  public CompletableFuture<String> send(String key, SendOptions options, Field... fields)
+      throws InterruptedException {
+    return send(key, options, List.of(fields));
+  }
+
   /**
-   * Queues an entry, first waiting for room in the buffer. The future gives its ID once it is
-   * stored, or fails with a {@link FourfoldException}. Cancelling it does not withdraw the entry.
+   * Queues an entry, first waiting for room in the buffer. The future gives its ID, or if it is
+   * delayed its handle, once it is stored, or fails with a {@link FourfoldException}. Cancelling it
+   * does not withdraw the entry.
    *
    * @throws IllegalStateException if the producer is closed
    */
-  public CompletableFuture<String> send(String key, List<Field> fields)
+  public CompletableFuture<String> send(String key, SendOptions options, List<Field> fields)
       throws InterruptedException {
     Objects.requireNonNull(key, "key");
     NewEntry entry = NewEntry.newBuilder().addAllFields(fields).build();
+    long bytes = (long) entry.getSerializedSize() + options.bytes();
     // An entry larger than the buffer takes all of it.
-    int cost = (int) Math.min((long) entry.getSerializedSize() + ENTRY_OVERHEAD, bufferBytes);
-    Send send = new Send(entry, cost);
+    int cost = (int) Math.min(bytes + ENTRY_OVERHEAD, bufferBytes);
+    Send send = new Send(entry, options, bytes, cost);
     room.acquire(cost);
     boolean idle;
     synchronized (lock) {
@@ -115,21 +132,38 @@ public final class Producer implements AutoCloseable {
         return;
       }
     }
+    StreamServiceAddRequest request = requestFor(key, batch);
+    // The batch is shared, so one sender's deadline or cancellation must not reach it.
+    Context.ROOT.run(() -> stub.add(request, new Outcome(key, batch)));
+  }
+
+  private StreamServiceAddRequest requestFor(String key, List<Send> batch) {
     var request = StreamServiceAddRequest.newBuilder().setKey(key);
     batch.forEach(send -> request.addEntries(send.entry));
-    // The batch is shared, so one sender's deadline or cancellation must not reach it.
-    Context.ROOT.run(() -> stub.add(request.build(), new Outcome(key, batch)));
+    SendOptions shared = batch.get(0).options;
+    if (shared.isDelayed()) {
+      request.setDelay(Durations.toProto(shared.delay()));
+    }
+    if (shared.isDeduplicated()) {
+      var deduplication = request.getDeduplicationBuilder().setProducer(name);
+      batch.forEach(send -> deduplication.addIds(send.options.deduplicationId()));
+    }
+    return request.build();
   }
 
   /** An entry on its way. {@code settled} is apart from {@code id}, which callers can complete. */
   private static final class Send {
     final NewEntry entry;
+    final SendOptions options;
+    final long bytes;
     final int cost;
     final CompletableFuture<String> id = new CompletableFuture<>();
     final CompletableFuture<Void> settled = new CompletableFuture<>();
 
-    Send(NewEntry entry, int cost) {
+    Send(NewEntry entry, SendOptions options, long bytes, int cost) {
       this.entry = entry;
+      this.options = options;
+      this.bytes = bytes;
       this.cost = cost;
     }
   }
@@ -146,8 +180,12 @@ public final class Producer implements AutoCloseable {
       List<Send> batch = new ArrayList<>();
       long bytes = 0;
       while (!waiting.isEmpty() && batch.size() < BATCH_ENTRIES) {
-        bytes += waiting.peek().entry.getSerializedSize();
-        if (bytes > BATCH_BYTES && !batch.isEmpty()) {
+        Send next = waiting.peek();
+        bytes += next.bytes;
+        boolean joins =
+            batch.isEmpty()
+                || (bytes <= BATCH_BYTES && next.options.sharesCallWith(batch.get(0).options));
+        if (!joins) {
           break;
         }
         batch.add(waiting.pop());
@@ -168,7 +206,7 @@ public final class Producer implements AutoCloseable {
 
     @Override
     public void onNext(StreamServiceAddResponse reply) {
-      ids = reply.getIdsList();
+      ids = reply.getHandlesCount() > 0 ? reply.getHandlesList() : reply.getIdsList();
     }
 
     @Override

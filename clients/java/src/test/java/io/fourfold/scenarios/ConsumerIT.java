@@ -11,7 +11,7 @@ import io.fourfold.FourfoldException;
 import io.fourfold.GroupConsumer;
 import io.fourfold.Handler;
 import io.fourfold.StreamReader;
-import io.fourfold.v1.CreateGroupRequest;
+import io.fourfold.v1.ClaimRequest;
 import io.fourfold.v1.Cursor;
 import io.fourfold.v1.DeleteGroupRequest;
 import io.fourfold.v1.Entry;
@@ -32,8 +32,6 @@ import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 
 class ConsumerIT extends Scenario {
-  private static final GroupPolicy NO_POLICY = GroupPolicy.getDefaultInstance();
-
   private final BlockingQueue<Delivery> started = new ArrayBlockingQueue<>(100);
   private final CountDownLatch release = new CountDownLatch(1);
 
@@ -104,33 +102,54 @@ class ConsumerIT extends Scenario {
   }
 
   @Test
-  void runningAndQueuedEntriesOutlastTheDeadline() throws Exception {
+  void runningEntriesOutlastTheDeadline() throws Exception {
     add(1, 2);
-    var deadline = com.google.protobuf.Duration.newBuilder().setSeconds(2);
-    var policy = GroupPolicy.newBuilder().setAckDeadline(deadline).build();
-    GroupConsumer consumer = consumer("c1", policy).start(this::holdUp);
+    var policy = GroupPolicy.newBuilder().setAckDeadline(millis(2_000));
+    policy.getBackoffBuilder().setInitial(millis(0));
+    GroupConsumer consumer = consumer("c1", policy.build()).concurrency(2).start(this::holdUp);
     try (consumer) {
+      started.take();
       started.take();
       var rival =
           FetchGroupRequest.newBuilder()
               .addStreams(Cursor.newBuilder().setKey(KEY))
               .setGroup(GROUP)
               .setConsumer("rival")
-              .setBlock(deadline.setSeconds(3));
+              .setBlock(millis(3_000));
       var taken = client.stream().fetchGroup(rival.build()).getBatchesList();
       var deliveries = pending().stream().map(PendingEntry::getDeliveries).toList();
       release.countDown();
       assertEquals(List.of(), taken);
       assertEquals(List.of(1L, 1L), deliveries);
-      assertEquals("2-0", started.take().id());
     }
     assertEquals(List.of(), pending());
   }
 
   @Test
+  void aQueuedEntryIsExtendedAgainstClaims() throws Exception {
+    add(1, 2);
+    ConsumerBuilder builder = consumer("c1", NO_POLICY).claimIdle(Duration.ofSeconds(3));
+    assignAllTo("c1");
+    GroupConsumer consumer = builder.start(this::holdUp);
+    try (consumer) {
+      started.take();
+      PendingEntry before = pending().get(1);
+      PendingEntry after = before;
+      while (after.getDeliveryTime().equals(before.getDeliveryTime())) {
+        after = pending().get(1);
+      }
+      release.countDown();
+      assertEquals("c1", after.getConsumer());
+      assertEquals(before.getDeliveries(), after.getDeliveries());
+    }
+  }
+
+  @Test
   void aDrainFinishesRunningEntriesAndGivesBackTheRest() throws Exception {
     add(1, 5);
-    GroupConsumer first = consumer("c1", NO_POLICY).start(this::holdUp);
+    ConsumerBuilder builder = consumer("c1", NO_POLICY);
+    assignAllTo("c1");
+    GroupConsumer first = builder.start(this::holdUp);
     assertEquals("1-0", started.take().id());
     first.stop();
     release.countDown();
@@ -139,7 +158,7 @@ class ConsumerIT extends Scenario {
     assertEquals(
         List.of("2-0", "3-0", "4-0", "5-0"), pending().stream().map(PendingEntry::getId).toList());
 
-    GroupConsumer second = consumer("c2", NO_POLICY).start(started::add);
+    GroupConsumer second = client.consumer(KEY, GROUP, "c2").start(started::add);
     try (second) {
       for (int n = 2; n <= 5; n++) {
         assertEquals(1, started.take().entry().getDeliveries());
@@ -168,14 +187,12 @@ class ConsumerIT extends Scenario {
   @Test
   void aDeletedEntryIsAcknowledgedUnseen() throws Exception {
     add(1, 2);
-    var group = CreateGroupRequest.newBuilder().setKey(KEY).setGroup(GROUP).setStart("0");
-    client.stream().createGroup(group.build());
-    var fetch = FetchGroupRequest.newBuilder().setGroup(GROUP).setConsumer("c1");
-    client.stream().fetchGroup(fetch.addStreams(Cursor.newBuilder().setKey(KEY)).build());
+    createGroup(NO_POLICY);
+    assignAllTo("c1");
     var delete = StreamServiceDeleteRequest.newBuilder().setKey(KEY).addIds("1-0");
     client.stream().delete(delete.build());
 
-    GroupConsumer consumer = consumer("c1", NO_POLICY).start(started::add);
+    GroupConsumer consumer = client.consumer(KEY, GROUP, "c1").start(started::add);
     try (consumer) {
       assertEquals("2-0", started.take().id());
     }
@@ -195,7 +212,19 @@ class ConsumerIT extends Scenario {
   }
 
   private ConsumerBuilder consumer(String name, GroupPolicy policy) {
-    return client.consumer(KEY, GROUP, name).createGroup("0", policy);
+    createGroup(policy);
+    return client.consumer(KEY, GROUP, name);
+  }
+
+  /**
+   * Makes a consumer hold every entry, with no delivery counted. When it starts, it is sent them
+   * all, however few it can run.
+   */
+  private void assignAllTo(String name) {
+    List<String> ids = stored(KEY).stream().map(Entry::getId).toList();
+    var claim = ClaimRequest.newBuilder().setKey(KEY).setGroup(GROUP).setConsumer(name);
+    claim.addAllIds(ids).setForce(true).setDeliveries(0).setLastId(ids.get(ids.size() - 1));
+    client.stream().claim(claim.build());
   }
 
   private long writes() {

@@ -8,7 +8,6 @@ import io.fourfold.Fourfold;
 import io.fourfold.GroupConsumer;
 import io.fourfold.Producer;
 import io.fourfold.StreamReader;
-import io.fourfold.v1.CreateGroupRequest;
 import io.fourfold.v1.ExportRequest;
 import io.fourfold.v1.SetBitRequest;
 import java.nio.file.Path;
@@ -67,8 +66,7 @@ class FailoverIT extends Scenario {
   @Test
   void aConsumerMovesOn() throws Exception {
     add(1, 1);
-    var group = CreateGroupRequest.newBuilder().setKey(KEY).setGroup(GROUP).setStart("0");
-    client.stream().createGroup(group.build());
+    createGroup(NO_POLICY);
     var handled = new CompletableFuture<String>();
     try (Fourfold moving = builder.connect()) {
       GroupConsumer consumer =
@@ -78,6 +76,6 @@ class FailoverIT extends Scenario {
       }
     }
     assertEquals(List.of(), pending());
-    assertEquals(List.of("ReadGroup"), minority.calls);
+    assertEquals(List.of("ListGroups"), minority.calls);
   }
 }

@@ -8,10 +8,12 @@ import io.fourfold.Fields;
 import io.fourfold.Fourfold;
 import io.fourfold.FourfoldException;
 import io.fourfold.Producer;
+import io.fourfold.SendOptions;
 import io.fourfold.StreamReader;
 import io.fourfold.v1.Entry;
 import io.fourfold.v1.Field;
 import io.fourfold.v1.StatusRequest;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -103,6 +105,27 @@ class ProducerIT extends Scenario {
       assertEquals(storedId, id.get());
     }
     assertEquals(upTo(2), numbers(stored(KEY)));
+  }
+
+  @Test
+  void producersDeduplicateUnderTheirNames() throws Exception {
+    var once = SendOptions.deduplicated("a");
+    try (Producer first = client.producer();
+        Producer restarted = client.producer("default");
+        Producer other = client.producer("other")) {
+      String id = first.send(KEY, once, number(0)).get();
+      assertEquals(id, restarted.send(KEY, once, number(9)).get());
+      other.send(KEY, once, number(1));
+    }
+    assertEquals(upTo(2), numbers(stored(KEY)));
+  }
+
+  @Test
+  void impossibleOptionsAreRefusedAtOnce() {
+    Duration second = Duration.ofSeconds(1);
+    assertThrows(IllegalArgumentException.class, () -> SendOptions.delayed(second.negated()));
+    assertThrows(IllegalArgumentException.class, () -> SendOptions.deduplicated(""));
+    assertThrows(IllegalArgumentException.class, () -> new SendOptions(second, "a"));
   }
 
   private static String reasonOf(CompletableFuture<String> id) {

@@ -3,16 +3,16 @@ package io.fourfold.scenarios;
 import io.fourfold.Fields;
 import io.fourfold.Fourfold;
 import io.fourfold.StreamReader;
+import io.fourfold.v1.CreateGroupRequest;
 import io.fourfold.v1.Entry;
 import io.fourfold.v1.Field;
+import io.fourfold.v1.GroupPolicy;
 import io.fourfold.v1.ListPendingRequest;
 import io.fourfold.v1.NewEntry;
 import io.fourfold.v1.PendingEntry;
 import io.fourfold.v1.RangeRequest;
-import io.fourfold.v1.RangeResponse;
 import io.fourfold.v1.StreamServiceAddRequest;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
@@ -23,6 +23,7 @@ import org.junit.jupiter.api.io.TempDir;
 abstract class Scenario {
   static final String KEY = "orders";
   static final String GROUP = "billing";
+  static final GroupPolicy NO_POLICY = GroupPolicy.getDefaultInstance();
 
   Server server;
   Fourfold client;
@@ -48,20 +49,26 @@ abstract class Scenario {
     client.stream().add(request.build());
   }
 
+  /** Creates the group with exactly this policy, which a consumer would add defaults to. */
+  void createGroup(GroupPolicy policy) {
+    var request = CreateGroupRequest.newBuilder().setKey(KEY).setGroup(GROUP).setStart("0");
+    client.stream().createGroup(request.setCreateStream(true).setPolicy(policy).build());
+  }
+
   List<Entry> stored(String key) {
-    List<Entry> entries = new ArrayList<>();
-    var request = RangeRequest.newBuilder().setKey(key);
-    do {
-      RangeResponse page = client.stream().range(request.build());
-      entries.addAll(page.getEntriesList());
-      request.setStart(page.getNextId());
-    } while (!request.getStart().isEmpty());
-    return entries;
+    return client.pages().range(RangeRequest.newBuilder().setKey(key).build()).stream().toList();
   }
 
   List<PendingEntry> pending() {
     var request = ListPendingRequest.newBuilder().setKey(KEY).setGroup(GROUP).build();
     return client.stream().listPending(request).getEntriesList();
+  }
+
+  static com.google.protobuf.Duration millis(long millis) {
+    return com.google.protobuf.Duration.newBuilder()
+        .setSeconds(millis / 1_000)
+        .setNanos((int) (millis % 1_000) * 1_000_000)
+        .build();
   }
 
   static Field number(int n) {
