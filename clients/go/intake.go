@@ -104,13 +104,16 @@ func (d *dispatcher) giveBackStale() {
 	if len(d.queue) == 0 || time.Since(d.queue[0].queuedAt) < longestWait {
 		return
 	}
-	if time.Since(d.finishedAt) >= longestWait && time.Since(d.warnedAt) >= warningInterval {
-		d.warnedAt = time.Now()
-		d.logger.Warn("fourfold: no handler has finished for 2 s, so entries that have not started are given back", "entries", len(d.queue))
-	} else {
-		d.logger.Debug("fourfold: entries that have not started are given back", "entries", len(d.queue))
-	}
+	count, finishedAt := len(d.queue), d.finishedAt
+	d.logger.Debug("fourfold: gave back entries that had not started", "entries", count)
 	d.giveBackQueue()
+	// A handler often hangs a moment after the entries behind it arrived, so its 2 s end later than theirs.
+	d.postAfter(time.Until(finishedAt.Add(longestWait)), func() {
+		if d.finishedAt.Equal(finishedAt) && time.Since(d.warnedAt) >= warningInterval {
+			d.warnedAt = time.Now()
+			d.logger.Warn("fourfold: gave back entries that had not started, and no handler has finished for 2 s", "entries", count)
+		}
+	})
 }
 
 func (d *dispatcher) giveBackQueue() {
