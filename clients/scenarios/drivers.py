@@ -15,9 +15,15 @@ def find_drivers(work):
             continue
         language = program.parent.name
         drivers[language] = (program, {})
-        if language == "python":
+        if _is_python(program):
             drivers["asyncio"] = (program, {"asyncio": True})
     return drivers
+
+
+def _is_python(program):
+    """Told by the script's first line, since a client's own directory can have any name."""
+    with program.open("rb") as file:
+        return re.match(rb"#!.*/python[\d.]*$", file.readline(4096)) is not None
 
 
 class Driver(Process):
