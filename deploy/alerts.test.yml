@@ -3,6 +3,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'fourfold_group_dead_letters_total{key="orders",group="workers"}', values: 0x10 1x10}
+      - {series: 'fourfold_group_held_back{key="orders",group="workers"}', values: 49975x60}
       - {series: fourfold_free_disk_bytes, values: 100000-500x60}
       - {series: fourfold_min_free_disk_bytes, values: 1000x60}
     alert_rule_test:
@@ -17,3 +18,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page}
             exp_annotations: {summary: "At this rate, writes fail with DISK_FULL within four hours"}
+      - alertname: FourfoldOrderBlocked
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: ticket, key: orders, group: workers}
+            exp_annotations: {summary: Group workers of orders holds many entries back behind a few}

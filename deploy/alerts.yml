@@ -63,3 +63,12 @@ groups:
         expr: increase(fourfold_group_dead_letters_total[15m]) > 0
         labels: {severity: ticket}
         annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} gave up on entries"}
+      - alert: FourfoldOrderBlocked
+        expr: fourfold_group_held_back > 10000
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} holds many entries back behind a few"}
+      - alert: FourfoldEntriesLost
+        expr: increase(fourfold_group_lost_total[15m]) > 0
+        labels: {severity: page}
+        annotations: {summary: "Entries of {{ $labels.key }} were trimmed before group {{ $labels.group }} had them"}

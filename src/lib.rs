@@ -10,10 +10,10 @@
 //! - [`partition`]: one log's state machine. Records, apply, timers, waiters and checkpoints.
 //! - [`engine`]: the keyspace, and the commands that read and change it.
 //! - [`storage`]: the log, and the rows and blocks of a checkpoint.
-//! - [`structures`]: the four data structures, with no protobuf, files or clock.
 //! - [`access`]: tokens and their rights.
 //! - [`format`](mod@format): the messages of logs, rows and peers, and their versions.
 //! - [`api`]: the public messages, which are the one vocabulary of commands.
+//! - [`structures`]: the four data structures, with no protobuf, files or clock.
 //! - [`net`], `blocking`, `histogram` and `poison`: plumbing that knows nothing of the product.
 //!
 //! `docs/architecture.md` gives the reasons, and a glossary.

@@ -19,7 +19,8 @@ func (c *consumer) leave(ctx context.Context) error {
 		if !empty || !c.generatedName {
 			continue
 		}
-		if err := c.deleteSelf(ctx, key); err != nil {
+		request := &pb.DeleteConsumerRequest{Key: key, Group: c.Group, Consumer: c.Name, OnlyIfEmpty: true}
+		if _, err := c.client.Stream.DeleteConsumer(ctx, request); err != nil {
 			c.logger.WarnContext(ctx, "fourfold: could not delete the consumer", "key", key, "error", err)
 		}
 	}
@@ -46,18 +47,4 @@ func (c *consumer) giveBackUnseen(ctx context.Context, key string) (empty bool, 
 		}
 	}
 	return false, nil
-}
-
-// deleteSelf looks once more first, since a group with no policy drops what a deleted consumer held.
-func (c *consumer) deleteSelf(ctx context.Context, key string) error {
-	// A write is applied after any delivery that is still in the server's log, which a read may miss.
-	_, err := c.client.Stream.CreateConsumer(ctx, &pb.CreateConsumerRequest{Key: key, Group: c.Group, Consumer: c.Name})
-	if err != nil {
-		return err
-	}
-	if empty, err := c.giveBackUnseen(ctx, key); !empty {
-		return err
-	}
-	_, err = c.client.Stream.DeleteConsumer(ctx, &pb.DeleteConsumerRequest{Key: key, Group: c.Group, Consumer: c.Name})
-	return err
 }

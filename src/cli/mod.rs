@@ -5,6 +5,7 @@ mod cluster;
 mod import;
 mod serve;
 mod shell;
+mod stream;
 mod target;
 mod token;
 mod top;
@@ -26,6 +27,8 @@ enum Command {
     Import(import::Flags),
     /// Watch a server's throughput, largest keys and groups
     Top(top::Flags),
+    /// Change a group's policy, replay, redrive, and manage delayed entries
+    Stream(Box<stream::Flags>),
     /// Show or change the nodes of a cluster
     Cluster(cluster::Flags),
     /// Make a token, print it, and add its hash to a tokens file
@@ -46,6 +49,7 @@ pub fn main() -> ExitCode {
         Command::Cli(flags) => shell::run(flags),
         Command::Import(flags) => import::run(flags),
         Command::Top(flags) => top::run(flags),
+        Command::Stream(flags) => stream::run(*flags),
         Command::Cluster(flags) => cluster::run(flags),
         Command::Token(flags) => token::run(flags),
         Command::Backup(flags) => backup::backup(flags),

@@ -26,19 +26,31 @@ pub struct Target {
     cacert: Option<PathBuf>,
 
     /// Use TLS, and show this certificate
-    #[arg(long, env = "FOURFOLD_CERT", global = true, value_name = "FILE", requires = "key")]
+    #[arg(
+        long,
+        env = "FOURFOLD_CERT",
+        global = true,
+        value_name = "FILE",
+        requires = "private_key"
+    )]
     cert: Option<PathBuf>,
 
     /// The certificate's private key
-    #[arg(long, env = "FOURFOLD_KEY", global = true, value_name = "FILE", requires = "cert")]
-    key: Option<PathBuf>,
+    #[arg(
+        long = "key",
+        env = "FOURFOLD_KEY",
+        global = true,
+        value_name = "FILE",
+        requires = "cert"
+    )]
+    private_key: Option<PathBuf>,
 }
 
 impl Target {
     pub async fn connect(&self) -> anyhow::Result<Remote> {
         let tls = ClientTls {
             ca: self.cacert.clone(),
-            cert_and_key: self.cert.clone().zip(self.key.clone()),
+            cert_and_key: self.cert.clone().zip(self.private_key.clone()),
         };
         let tls = Some(tls).filter(|it| it.ca.is_some() || it.cert_and_key.is_some());
         Remote::connect(&self.addr, &Dial { tls, token: self.token.clone() }).await

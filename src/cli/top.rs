@@ -128,7 +128,7 @@ fn group_row(overview: &GroupOverview) -> [String; 7] {
     [
         name(&overview.key),
         name(&group.name),
-        group.lag().to_string(),
+        (group.lag() + group.held_back()).to_string(),
         group.pending().to_string(),
         overview.oldest_pending_age.map(|age| format!("{}s", age.seconds)).unwrap_or_default(),
         group.dead_letters().to_string(),

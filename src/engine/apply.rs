@@ -61,6 +61,10 @@ impl Engine {
         cut: WindowCut,
         record_bytes: usize,
     ) -> io::Result<Applied> {
+        self.version.fetch_max(record.version, Ordering::Relaxed);
+        if record.notes_outage {
+            self.note_outage();
+        }
         self.time_ms.fetch_max(record.time_ms, Ordering::SeqCst);
         self.requests.lock().forget(cut, self.time_ms());
 

@@ -17,7 +17,7 @@ use crate::api::{KeyType, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::Sketch;
-use crate::structures::stream::Stream;
+use crate::structures::stream::{Moment, Stream};
 
 /// Up to this many keys are searched one by one.
 const FEW_KEYS: usize = 4;
@@ -117,6 +117,10 @@ impl<'a> Context<'a> {
 
     pub fn now_ms(&self) -> u64 {
         self.now_ms
+    }
+
+    pub fn now(&self) -> Moment {
+        self.engine.moment(self.now_ms)
     }
 
     pub(super) fn reply_bytes_left(&self) -> u64 {

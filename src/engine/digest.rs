@@ -24,7 +24,7 @@ use super::{Context, Engine, MayBlock};
 use crate::format::*;
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
-use crate::structures::stream::{EntryId, Group, Stream};
+use crate::structures::stream::{EntryId, Group, Handle, Header, Stream};
 
 const ITEM_BYTES: u64 = 64;
 const PAGE_BYTES: u64 = 8192;
@@ -147,12 +147,11 @@ impl Walk {
             Value::Sketch(sketch) => object_row::Value::Sketch(sketch.as_bytes().into()),
             Value::Geo(_) => object_row::Value::Geo(GeoHeader {}),
             Value::Stream(stream) => {
-                let terms = Some(stream.receipts().terms());
-                object_row::Value::Stream(StreamHeader::of(
-                    stream.marks(),
-                    terms,
-                    stream.retention(),
-                ))
+                let receipt_terms = Some(stream.receipts().terms());
+                object_row::Value::Stream(StreamHeader::of(&Header {
+                    receipt_terms,
+                    ..stream.header()
+                }))
             }
         };
         let row = ObjectRow {
@@ -222,9 +221,9 @@ impl Walk {
             self.add_numbers([id.ms, id.seq]);
         }
         if let Some(from) = Collection::Delayed.entry(from) {
-            for (due_ms, payload) in stream.delayed().iter_from(from.number) {
-                // Entries with one time have no number that replicas share, so the rest of those are passed over.
-                self.stop_if_spent(|| Collection::Delayed.at(due_ms + 1))?;
+            let start = Handle { due_ms: from.number, sequence: from.sequence };
+            for (Handle { due_ms, sequence }, payload) in stream.delayed().iter_from(start) {
+                self.stop_if_spent(|| DigestCursor { sequence, ..Collection::Delayed.at(due_ms) })?;
                 self.add_numbers([due_ms]);
                 self.add(payload);
             }

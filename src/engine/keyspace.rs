@@ -1,7 +1,7 @@
 //! The engine's state: the shards, and the replies that are kept for repeated requests.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 use super::key_set::Keys;
 use super::requests::RequestWindow;
 use super::shard::Shard;
-use crate::format::ReplyId;
+use crate::format::{ReplyId, Version};
+use crate::structures::stream::Moment;
 
 /// Redis Cluster's number of slots.
 pub const SLOTS: usize = 16384;
@@ -19,6 +20,10 @@ pub struct Engine {
     pub(super) requests: Mutex<RequestWindow>,
     /// The time of the last record. A key is gone exactly when its deadline is not after this.
     pub(super) time_ms: AtomicU64,
+    /// The highest version of any record, which decides the rules.
+    pub(super) version: AtomicU32,
+    /// Every delivery before this time has been through an outage.
+    pub(super) outage_ms: AtomicU64,
     /// No later than the earliest deadline or timer of any key.
     pub(super) next_deadline_ms: AtomicU64,
     /// Names an object's rows. It differs between replays, and so reaches no result.
@@ -37,6 +42,8 @@ impl Engine {
             shards: (0..shards.get()).map(|_| RwLock::default()).collect(),
             requests: Mutex::default(),
             time_ms: AtomicU64::new(0),
+            version: AtomicU32::new(0),
+            outage_ms: AtomicU64::new(0),
             next_deadline_ms: AtomicU64::new(u64::MAX),
             next_object: AtomicU64::new(1),
             data_bytes: AtomicU64::new(0),
@@ -55,6 +62,8 @@ impl Engine {
             shards,
             requests,
             time_ms,
+            version,
+            outage_ms,
             next_deadline_ms,
             next_object,
             data_bytes,
@@ -64,6 +73,8 @@ impl Engine {
         *self.requests.lock() = requests.into_inner();
         self.time_ms.store(time_ms.into_inner(), Ordering::SeqCst);
         self.next_deadline_ms.store(next_deadline_ms.into_inner(), Ordering::Relaxed);
+        self.version.store(version.into_inner(), Ordering::Relaxed);
+        self.outage_ms.store(outage_ms.into_inner(), Ordering::Relaxed);
         self.next_object.store(next_object.into_inner(), Ordering::Relaxed);
         self.data_bytes.store(data_bytes.into_inner(), Ordering::Relaxed);
         self.has_fences.store(has_fences.into_inner(), Ordering::Relaxed);
@@ -76,6 +87,22 @@ impl Engine {
 
     pub fn time_ms(&self) -> u64 {
         self.time_ms.load(Ordering::SeqCst)
+    }
+
+    pub fn outage_ms(&self) -> u64 {
+        self.outage_ms.load(Ordering::Relaxed)
+    }
+
+    /// Excuses every delivery so far. Only the thread that applies records may call this.
+    pub fn note_outage(&self) {
+        if self.moment(0).is_current() {
+            self.outage_ms.store(self.time_ms() + 1, Ordering::Relaxed);
+        }
+    }
+
+    pub(super) fn moment(&self, ms: u64) -> Moment {
+        let version = Version::nearest(self.version.load(Ordering::Relaxed));
+        Moment { ms, outage_ms: self.outage_ms(), rules: version.stream_rules() }
     }
 
     /// When a record will next have work to do even if it has no proposals.

@@ -140,7 +140,8 @@ impl Engine {
             Some(GroupOverview {
                 key: key.into(),
                 group: Some(group_info(stream, (name, group)).ok()?),
-                oldest_pending_age: oldest.map(|id| time::duration(now_ms.saturating_sub(id.ms))),
+                oldest_pending_age: oldest
+                    .map(|id| time::duration(now_ms.saturating_sub(stream.timeline().time_of(id)))),
                 consumers: group
                     .consumers_from("")
                     .take(CONSUMERS)

@@ -144,9 +144,9 @@ mod tests {
 
     #[test]
     fn a_write_that_the_cluster_cannot_read_yet_is_refused() {
-        assert_eq!(Version::FIRST.check_proposal(&proposal(SetBitRequest::default())), Ok(()));
-        let newer = proposal(NackRequest { mode: 40, ..NackRequest::default() });
-        let error = Version::FIRST.check_proposal(&newer).unwrap_err();
+        assert_eq!(Version::FIRST.fit(&mut proposal(SetBitRequest::default())), Ok(()));
+        let mut newer = proposal(NackRequest { mode: 40, ..NackRequest::default() });
+        let error = Version::FIRST.fit(&mut newer).unwrap_err();
         assert_eq!(error.reason, Reason::UpgradePending);
         assert!(
             error.message.contains("0.1.0, which lacks the value 40, at command.stream_nack.mode")

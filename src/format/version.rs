@@ -11,9 +11,12 @@ use std::sync::LazyLock;
 
 use prost::Message;
 
-use super::{HelloResponse, Proposal};
-use crate::api::schema::{Rules, Schema, Unknown, Violation};
-use crate::api::{RELEASE, Reason, Result};
+use super::proposal::Action;
+use super::{Delivery, HelloResponse, Proposal};
+use crate::api::command::Request;
+use crate::api::schema::{self, Schema, Unknown, Violation};
+use crate::api::{Command, RELEASE, Reason, Result};
+use crate::structures::stream::Rules;
 
 struct Definition {
     /// The release that brought the version.
@@ -68,12 +71,32 @@ impl Version {
         self > Self::FIRST
     }
 
-    /// Refuses a write that a node of this version would misread.
-    pub fn check_proposal(self, proposal: &Proposal) -> Result<()> {
+    pub fn stream_rules(self) -> Rules {
+        if self == Self::FIRST { Rules::First } else { Rules::Current }
+    }
+
+    /// Takes out what only refines a delivery, if this version lacks it.
+    pub fn fit_delivery(self, delivery: &mut Delivery) {
+        if self == Self::FIRST {
+            delivery.min_in_flight = 0;
+            delivery.resumes = false;
+            delivery.node = 0;
+        }
+    }
+
+    /// Puts a write in this version's terms. Refuses one that a node of this version would misread.
+    pub fn fit(self, proposal: &mut Proposal) -> Result<()> {
         if self == Self::CURRENT {
             return Ok(());
         }
-        match self.find_unknown("Proposal", &proposal.encode_to_vec(), true) {
+        if let Some(Action::Delivery(delivery)) = &mut proposal.action {
+            self.fit_delivery(delivery);
+        }
+        let refused =
+            proposal.action.iter_mut().flat_map(Action::commands_mut).find_map(fit_to_first);
+        let unknown =
+            || Some(self.find_unknown("Proposal", &proposal.encode_to_vec(), true)?.to_string());
+        match refused.map(String::from).or_else(unknown) {
             None => Ok(()),
             Some(unknown) => Err(Reason::UpgradePending.error(format!(
                 "the cluster is at version {}, which lacks {unknown}; \
@@ -89,7 +112,7 @@ impl Version {
     }
 
     fn find_unknown(self, message: &str, bytes: &[u8], checks_enums: bool) -> Option<Unknown> {
-        let rules = Rules { items_max: usize::MAX, checks_enums };
+        let rules = schema::Rules { items_max: usize::MAX, checks_enums };
         match self.definition().schema.scan(message, bytes, rules) {
             Err(Violation::Unknown(unknown)) => Some(unknown),
             Ok(()) | Err(Violation::TooManyItems) => None,
@@ -99,6 +122,31 @@ impl Version {
     fn definition(self) -> &'static Definition {
         &DEFINITIONS[self.0 as usize - 1]
     }
+}
+
+impl Action {
+    pub fn commands_mut(&mut self) -> &mut [Command] {
+        match self {
+            Self::Command(command) => std::slice::from_mut(command),
+            Self::Batch(batch) => &mut batch.commands,
+            Self::Delivery(_) => &mut [],
+        }
+    }
+}
+
+/// Gives what the command needs that the first version lacks, although it has the fields.
+fn fit_to_first(command: &mut Command) -> Option<&'static str> {
+    let policy = match command.request.as_mut()? {
+        Request::StreamAdd(add) => {
+            // It always limits them.
+            add.deduplication.as_mut()?.limit_ids = false;
+            return None;
+        }
+        Request::StreamCreateGroup(request) => request.policy.as_ref(),
+        Request::StreamSetGroupPolicy(request) => request.policy.as_ref(),
+        _ => None,
+    };
+    (policy?.backoff?.initial? == Default::default()).then_some("a back-off of zero")
 }
 
 impl fmt::Display for Version {

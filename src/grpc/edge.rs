@@ -89,14 +89,18 @@ impl Edge {
         admission: api::Result<()>,
         closing: CancellationToken,
     ) -> io::Result<()> {
-        serve_http2(connection, closing, |request| self.clone().answer(request, admission.clone()))
-            .await
+        let leave = closing.child_token();
+        serve_http2(connection, leave.clone(), |request| {
+            self.clone().answer(request, admission.clone(), leave.clone())
+        })
+        .await
     }
 
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
         admission: api::Result<()>,
+        leave: CancellationToken,
     ) -> Result<Response<Reply>, Infallible> {
         let started = Instant::now();
         let rpc = schema::rpc_name(request.uri().path());
@@ -130,6 +134,10 @@ impl Edge {
                 .headers()
                 .get("grpc-status")
                 .map_or(Code::Ok, |it| Code::from_bytes(it.as_bytes()));
+            if code == Code::Unavailable {
+                // GOAWAY has the client dial again, and a balancer may then give it another node.
+                leave.cancel();
+            }
             self.node.meters.count_call(rpc, code, started.elapsed());
             tracing::debug!(parent: &log_span, rpc, ?code, time = ?started.elapsed(), "answered");
             trace.into_iter().for_each(|trace| trace.end(code));

@@ -90,6 +90,11 @@ impl Settings {
         }
     }
 
+    /// 0 for a single node.
+    pub(super) fn node_id(&self) -> u64 {
+        self.cluster.as_ref().map_or(0, |cluster| cluster.node_id)
+    }
+
     /// How many long replies with no pages may be made at once.
     pub(super) fn unpaged_replies_max(&self) -> usize {
         if self.max_memory.is_some() { 1 } else { 4 }

@@ -6,6 +6,7 @@ use tokio::sync::oneshot::error::RecvError;
 use super::caller::Caller;
 use crate::api::command::Request;
 use crate::api::{Command, Error, Reason, Result};
+use crate::engine::stream::DeadLetterKey;
 use crate::engine::{Answer, Handler, WriteResult};
 use crate::format::Proposal;
 use crate::format::proposal::Action;
@@ -14,7 +15,8 @@ const REQUEST_ID_BYTES_MAX: usize = 256;
 
 impl Caller {
     /// Runs a write that is known to be valid, and permitted on the keys that it names.
-    pub(super) async fn write(&self, action: Action, request_id: String) -> Result<Answer> {
+    pub(super) async fn write(&self, mut action: Action, request_id: String) -> Result<Answer> {
+        self.resolve_defaults(&mut action).await?;
         self.permit_indirect_keys(&action).await?;
         if self.node.settings.max_memory.is_none()
             || !action.commands().iter().any(Command::amplifies)
@@ -24,6 +26,21 @@ impl Caller {
         let _slot = self.node.slots.amplifying_writes.acquire().await;
         let growth_bytes = self.node.memory_left();
         self.propose(Proposal { growth_bytes, ..self.admit(action, request_id)? }).await
+    }
+
+    /// Fills in the keys that default to something in the state, since a record must name its keys.
+    async fn resolve_defaults(&self, action: &mut Action) -> Result<()> {
+        for command in action.commands_mut() {
+            if let Some(Request::StreamRedrive(redrive)) = &mut command.request
+                && redrive.dead_letter_key.is_empty()
+            {
+                let lookup =
+                    DeadLetterKey { key: redrive.key.clone(), group: redrive.group.clone() };
+                redrive.dead_letter_key = Box::pin(self.read(lookup)).await?;
+                self.permit(std::slice::from_ref(command))?;
+            }
+        }
+        Ok(())
     }
 
     /// The last chance to refuse a write. What passes must be applied once it is logged.

@@ -88,6 +88,10 @@ impl Machine {
         ordered();
         guard.run(|last| {
             let mut applied = Applied::default();
+            if record.is_blank {
+                // A new leader writes it.
+                self.engine.note_outage();
+            }
             if self.apply_to_cluster(record) {
                 let cut = record.window_cut(self.settings());
                 applied = self.engine.apply(record, cut, record_bytes)?;
@@ -103,7 +107,13 @@ impl Machine {
         self.applied.with(|&mut Position { index, term }| {
             between_records();
             let cluster = Some(self.cluster.lock().clone());
-            let summary = CheckpointRow { index, term, time_ms: self.engine.time_ms(), cluster };
+            let summary = CheckpointRow {
+                index,
+                term,
+                time_ms: self.engine.time_ms(),
+                cluster,
+                outage_ms: self.engine.outage_ms(),
+            };
             Ok(PendingCheckpoint { summary, cut: self.engine.cut() })
         })
     }

@@ -12,7 +12,7 @@
 //!
 //! - `partition`: the steps above. `queue` and `draft`: writes on their way into a record.
 //! - `machine`: the state that records change. `outbox`: a record that may have to be sent again.
-//! - `waiters` and `wakeups`: consumers and plain readers that wait for entries.
+//! - `waiters`, `line` and `wakeups`: consumers and plain readers that wait for entries.
 //! - `clock` and `alarm`: the time, and when timers are next due.
 //! - `schedule` and `checkpointer`: when to checkpoint, and the loop that does.
 
@@ -20,6 +20,7 @@ mod alarm;
 mod checkpointer;
 mod clock;
 mod draft;
+mod line;
 mod machine;
 mod outbox;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]
@@ -32,8 +33,8 @@ mod wakeups;
 pub use checkpointer::{CheckpointLog, CheckpointLoop, Checkpointer};
 pub use clock::Clock;
 pub use draft::Draft;
+pub use line::{Ticket, Waiter};
 pub use machine::PendingCheckpoint;
 pub use outbox::{Outbox, Outgoing};
 pub use partition::{Options, Partition};
-pub use waiters::{Ticket, Waiter};
 pub use wakeups::Wakeup;

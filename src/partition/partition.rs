@@ -14,10 +14,11 @@ use tokio_util::sync::CancellationToken;
 use super::alarm::Alarm;
 use super::clock::Clock;
 use super::draft::{Draft, Responders};
+use super::line::{Ticket, Waiter};
 use super::machine::{Machine, PendingCheckpoint};
 use super::queue::{Batch, Queue};
 use super::schedule::Schedule;
-use super::waiters::{Ticket, Waiter, Waiters};
+use super::waiters::Waiters;
 use super::wakeups::{Wakeup, Wakeups};
 use crate::api::{Error, Result};
 use crate::engine::{Context, Engine, Keys, MayBlock, Touched, WriteResult};
@@ -119,8 +120,8 @@ impl Partition {
 /// Building and applying records.
 impl Partition {
     /// The receiver hears once the write has been applied.
-    pub fn submit(&self, proposal: Proposal) -> Result<oneshot::Receiver<WriteResult>> {
-        self.version().check_proposal(&proposal)?;
+    pub fn submit(&self, mut proposal: Proposal) -> Result<oneshot::Receiver<WriteResult>> {
+        self.version().fit(&mut proposal)?;
         self.queue.push(proposal)
     }
 
@@ -156,6 +157,14 @@ impl Partition {
         self.queue.set_control(|control| control.audit = Some(Audit { from, bytes }));
     }
 
+    /// Has the next record excuse every delivery so far, since a node has started, stopped or been
+    /// cut off.
+    pub fn note_outage(&self) {
+        if self.version() > Version::FIRST {
+            self.queue.set_control(|control| control.notes_outage = true);
+        }
+    }
+
     /// Whether the last audit ended before the last key.
     pub fn is_mid_audit(&self) -> bool {
         self.machine.audit_cursor().is_some()
@@ -177,6 +186,7 @@ impl Partition {
             proposals,
             settings: control.settings,
             audit: control.audit,
+            notes_outage: control.notes_outage,
             ..Record::start(self.version(), self.machine.settings(), self.options.settings, excess)
         };
         Some(Draft { record, responders: Responders { replies, ticks }, turn })
@@ -233,7 +243,8 @@ impl Partition {
     }
 
     /// Puts a consumer in line. `context` must have its streams, so that no append is missed.
-    pub fn add_waiter(&self, waiter: Waiter, context: &Context) -> Result<Ticket> {
+    pub fn add_waiter(&self, mut waiter: Waiter, context: &Context) -> Result<Ticket> {
+        self.version().fit_delivery(&mut waiter.delivery);
         let (ticket, deliveries) = self.waiters.add(waiter, context, self.now_ms())?;
         self.queue.push_deliveries(deliveries);
         self.alarm.set(self.waiters.next_due_ms());
@@ -261,7 +272,7 @@ impl Partition {
         self.waiters.next_due_ms().is_some_and(|due_ms| due_ms <= self.now_ms())
     }
 
-    /// Serves the waiters for which an entry has now been idle long enough to claim. It may block.
+    /// Serves the waiters that were waiting for a time. It may block.
     pub fn serve_due_waiters(&self) {
         self.waiters.take_due(self.now_ms()).iter().for_each(|key| self.serve_waiters(key));
     }

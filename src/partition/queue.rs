@@ -35,6 +35,7 @@ pub struct Batch {
 pub struct Control {
     pub settings: Option<SharedSettings>,
     pub audit: Option<Audit>,
+    pub notes_outage: bool,
 }
 
 pub struct Queue {

@@ -18,116 +18,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use compact_str::CompactString;
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
+use super::line::{Line, Supply, Ticket, Waiter};
 use super::queue::Submission;
-use crate::api::{FetchGroupRequest, Result, time};
+use crate::api::Result;
+use crate::engine::Context;
 use crate::engine::stream::GroupView;
-use crate::engine::{Context, WriteResult, limit_or};
 use crate::format::proposal::Action;
-use crate::format::{Delivery, Proposal};
 
-/// A backlog is counted up to here, which is enough to share it out.
-const BACKLOG_ENTRIES: u64 = 1 << 16;
+/// How long entries are left for a consumer at another node, before it is taken to have gone.
+const DEFERRAL_MS: u64 = 250;
 
 /// The most waiters served from one line at once. Their deliveries bring on the next review.
 const SERVED_AT_ONCE: usize = 256;
-
-pub type Ticket = u64;
-
-pub struct Waiter {
-    pub fetch: FetchGroupRequest,
-    /// Its limits. The fetch is put in when it is served.
-    pub delivery: Delivery,
-    /// Likewise, without the delivery.
-    pub proposal: Proposal,
-    /// It takes all that it can, as a blocked XREADGROUP does, and not a fair share.
-    pub is_greedy: bool,
-    pub reply: oneshot::Sender<WriteResult>,
-}
-
-impl Waiter {
-    fn has_capacity(&self, view: &GroupView) -> bool {
-        view.has_capacity(&self.fetch.consumer, &self.delivery)
-    }
-
-    fn most_entries(&self) -> u64 {
-        self.delivery.total.min(limit_or(self.fetch.limit, u64::MAX))
-    }
-
-    fn claim_idle_ms(&self) -> Option<u64> {
-        time::duration_ms(self.fetch.claim_idle?)?.try_into().ok()
-    }
-
-    fn into_submission(self, share: u64, only_new: bool) -> Submission {
-        let total = self.delivery.total.min(share);
-        let delivery = Delivery { fetch: Some(self.fetch), total, only_new, ..self.delivery };
-        let proposal = Proposal { action: Some(Action::Delivery(delivery)), ..self.proposal };
-        Submission { proposal, reply: self.reply }
-    }
-}
-
-/// Entries to share out.
-#[derive(Clone, Copy)]
-enum Supply<'a> {
-    /// They are in a record that has yet to be applied.
-    Appended(u64),
-    Backlog(&'a GroupView<'a>),
-    Retries {
-        view: &'a GroupView<'a>,
-        spares_lapsed: bool,
-    },
-}
-
-impl Supply<'_> {
-    fn entries(self) -> u64 {
-        match self {
-            Self::Appended(entries) => entries,
-            Self::Backlog(view) => view.backlog(BACKLOG_ENTRIES),
-            Self::Retries { view, .. } => view.retries(),
-        }
-    }
-
-    fn is_for(self, waiter: &Waiter) -> bool {
-        !matches!(self, Self::Retries { view, spares_lapsed: true } if view.has_lapsed(&waiter.fetch.consumer))
-    }
-
-    fn fits(self, waiter: &Waiter) -> bool {
-        match self {
-            Self::Appended(_) => true,
-            Self::Backlog(view) | Self::Retries { view, .. } => waiter.has_capacity(view),
-        }
-    }
-}
-
-/// The waiters for one group of one stream.
-#[derive(Default)]
-struct Line {
-    ready: BTreeSet<Ticket>,
-    /// Their consumers held all that they may, when last looked at.
-    full: BTreeSet<Ticket>,
-    /// Those of `ready` that also claim, by how idle an entry must be.
-    claiming: BTreeSet<(u64, Ticket)>,
-}
-
-impl Line {
-    fn join(&mut self, ticket: Ticket, waiter: &Waiter, has_capacity: bool) {
-        if has_capacity {
-            self.ready.insert(ticket);
-            self.claiming.extend(waiter.claim_idle_ms().map(|idle_ms| (idle_ms, ticket)));
-        } else {
-            self.full.insert(ticket);
-        }
-    }
-
-    fn leave(&mut self, ticket: Ticket, waiter: &Waiter) {
-        self.ready.remove(&ticket);
-        self.full.remove(&ticket);
-        if let Some(idle_ms) = waiter.claim_idle_ms() {
-            self.claiming.remove(&(idle_ms, ticket));
-        }
-    }
-}
 
 #[derive(Default)]
 struct Lines {
@@ -167,11 +70,13 @@ impl Waiters {
         for (key, view) in &views {
             let lines = state.by_key.entry(key.clone()).or_default();
             let line = lines.by_group.entry(group.clone()).or_default();
+            line.node = waiter.delivery.node;
             line.join(ticket, &waiter, waiter.has_capacity(view));
         }
         state.waiters.insert(ticket, waiter);
         let mut served = Vec::new();
         for (key, view) in &views {
+            state.update(ticket, key, view, &mut served);
             state.serve(key, &group, view, now_ms, &mut served);
         }
         Ok((ticket, served))
@@ -202,6 +107,7 @@ impl Waiters {
         for group in state.groups_of(key) {
             match GroupView::new(context, key, &group) {
                 Ok(view) => {
+                    state.update_all(key, &group, &view, &mut served);
                     state.recheck_full(key, &group, &view);
                     state.serve(key, &group, &view, now_ms, &mut served);
                 }
@@ -232,7 +138,10 @@ impl Waiters {
         let mut deliveries = Vec::new();
         for (key, entries) in appended {
             for group in state.groups_of(key) {
-                state.share_out((key, &group), Supply::Appended(entries), &mut deliveries);
+                // The shares of a group with consumers at other nodes depend on what those hold.
+                if state.line(key, &group).is_some_and(|line| !line.is_shared) {
+                    state.share_out((key, &group), Supply::Appended(entries), &mut deliveries);
+                }
             }
         }
         record.append(&mut deliveries);
@@ -265,6 +174,47 @@ impl State {
         self.by_key.get(key)?.by_group.get(group)
     }
 
+    fn line_mut(&mut self, key: &str, group: &str) -> Option<&mut Line> {
+        self.by_key.get_mut(key)?.by_group.get_mut(group)
+    }
+
+    /// Tells a waiter of a new deadline. Tells the other nodes of one that they take to have gone.
+    fn update(
+        &mut self,
+        ticket: Ticket,
+        key: &str,
+        view: &GroupView,
+        served: &mut Vec<Submission>,
+    ) {
+        let Some(waiter) = self.waiters.get(&ticket) else { return };
+        if waiter.has_missed_deadline_change(key, view) {
+            self.remove(ticket).into_iter().for_each(|waiter| waiter.tell_deadline(key, view));
+        } else if waiter.delivery.node != 0 && !view.is_subscribed(&waiter.fetch.consumer) {
+            served.extend(self.remove(ticket).map(|waiter| waiter.into_submission(0, true)));
+        }
+    }
+
+    /// As `update`, for those of a line that can need it.
+    fn update_all(
+        &mut self,
+        key: &str,
+        group: &str,
+        view: &GroupView,
+        served: &mut Vec<Submission>,
+    ) {
+        let Some(line) = self.line_mut(key, group) else { return };
+        let old_ms = std::mem::replace(&mut line.ack_deadline_ms, view.ack_deadline_ms());
+        let count = match line.node {
+            _ if old_ms != line.ack_deadline_ms => usize::MAX,
+            0 => 0,
+            // Only a consumer that has waited long is left entries, and so missed.
+            _ => SERVED_AT_ONCE,
+        };
+        for ticket in Vec::from_iter(line.ready.iter().chain(&line.full).take(count).copied()) {
+            self.update(ticket, key, view, served);
+        }
+    }
+
     fn recheck_full(&mut self, key: &str, group: &str, view: &GroupView) {
         let has_capacity = |ticket: &Ticket| self.waiters[ticket].has_capacity(view);
         let full = self.line(key, group).into_iter().flat_map(|line| &line.full);
@@ -288,14 +238,16 @@ impl State {
         now_ms: u64,
         served: &mut Vec<Submission>,
     ) {
-        // Retries go first to consumers that have missed no deadline. One that has stalled would
-        // otherwise get its own entries back until they had no deliveries left.
-        let served_before = served.len();
-        self.share_out((key, group), Supply::Retries { view, spares_lapsed: true }, served);
-        if served.len() == served_before {
-            self.share_out((key, group), Supply::Retries { view, spares_lapsed: false }, served);
+        // Retries go first to consumers that have missed no deadline, since one that has may be hung.
+        for spares_stuck in [true, false] {
+            let served_before = served.len();
+            self.share_out((key, group), Supply::Suspects { view, spares_stuck }, served);
+            self.share_out((key, group), Supply::Retries { view, spares_stuck }, served);
+            if served.len() > served_before {
+                break;
+            }
         }
-        self.share_out((key, group), Supply::Backlog(view), served);
+        self.serve_backlog((key, group), view, now_ms, served);
         while let Some(&(idle_ms, ticket)) =
             self.line(key, group).and_then(|it| it.claiming.first())
             && let Some(due_ms) = view.claimable_at_ms(idle_ms)
@@ -308,6 +260,46 @@ impl State {
                     .extend(self.remove(ticket).map(|it| it.into_submission(u64::MAX, false)));
             }
             self.refile(key, group, ticket, false);
+        }
+    }
+
+    fn serve_backlog(
+        &mut self,
+        (key, group): (&str, &str),
+        view: &GroupView,
+        now_ms: u64,
+        served: &mut Vec<Submission>,
+    ) {
+        let Some(line) = self.line_mut(key, group) else { return };
+        line.ack_deadline_ms = view.ack_deadline_ms();
+        line.is_shared = line.node != 0 && view.has_subscribers_beyond(line.node);
+        let backlog = if line.is_shared && !line.ready.is_empty() {
+            Supply::Backlog(view).entries()
+        } else {
+            0
+        };
+        if backlog == 0 {
+            line.deferred_ms = None;
+            return self.share_out((key, group), Supply::Backlog(view), served);
+        }
+        let since_ms = *line.deferred_ms.get_or_insert(now_ms);
+        let (here, elsewhere): (Vec<_>, Vec<_>) =
+            view.shares(backlog).partition(|(_, share)| share.node == line.node);
+        if now_ms < since_ms + DEFERRAL_MS {
+            let quota = here.iter().map(|(_, share)| share.entries).sum();
+            self.share_out((key, group), Supply::Quota(view, quota), served);
+            return self.review_at(key, since_ms + DEFERRAL_MS);
+        }
+
+        line.deferred_ms = None;
+        let absent = elsewhere.iter().filter(|(consumer, _)| consumer.seen_ms < since_ms);
+        let absent = absent.map(|(consumer, _)| consumer.name.to_string()).collect();
+        let served_before = served.len();
+        self.share_out((key, group), Supply::Backlog(view), served);
+        if let Some(first) = served.get_mut(served_before)
+            && let Some(Action::Delivery(delivery)) = &mut first.proposal.action
+        {
+            delivery.absent = absent;
         }
     }
 
@@ -333,13 +325,11 @@ impl State {
                 self.refile(key, group, ticket, false);
                 continue;
             }
-            // With nobody behind it, a waiter takes all, and so also what arrives before its delivery.
-            let takes_all = waiter.is_greedy || ready.len() == 1;
-            let share = if takes_all { u64::MAX } else { entries.div_ceil(ready.len() as u64) };
+            let share = supply.share(entries, waiter, ready.len());
             entries = entries.saturating_sub(share.min(waiter.most_entries()));
-            let only_new = !matches!(supply, Supply::Retries { .. });
-            served
-                .extend(self.remove(ticket).map(|waiter| waiter.into_submission(share, only_new)));
+            served.extend(
+                self.remove(ticket).map(|waiter| waiter.into_submission(share, supply.is_new())),
+            );
         }
     }
 

@@ -60,6 +60,8 @@ impl Local {
         resources.directory.raise_format(Version::CURRENT)?;
         partition.upgrade(Version::CURRENT, partition.options().settings);
 
+        partition.note_outage();
+
         let mut syncer = None;
         if let Fsync::Every(interval) = fsync {
             let (stop, stopped) = mpsc::sync_channel(0);

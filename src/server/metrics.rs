@@ -170,21 +170,35 @@ fn register_cluster(registry: &mut Registry, view: GetClusterResponse) {
 
 fn register_groups(registry: &mut Registry, groups: Vec<GroupOverview>) {
     type Labels = [(&'static str, String); 2];
-    let [lag, pending, age, consumers] = [(); 4].map(|()| Family::<Labels, Gauge>::default());
+    let [lag, held_back, pending, age, consumers] =
+        [(); 5].map(|()| Family::<Labels, Gauge>::default());
     let dead_letters = Family::<Labels, Counter>::default();
+    let lost = Family::<Labels, Counter>::default();
     for GroupOverview { key, group, oldest_pending_age, .. } in groups {
         let group = group.unwrap_or_default();
         let labels = [("key", key), ("group", group.name.clone())];
-        lag.get_or_create(&labels).set(group.lag() as i64);
+        lag.get_or_create(&labels).set((group.lag() + group.held_back()) as i64);
+        held_back.get_or_create(&labels).set(group.held_back() as i64);
         pending.get_or_create(&labels).set(group.pending() as i64);
         age.get_or_create(&labels)
             .set(oldest_pending_age.and_then(time::duration_ms).unwrap_or(0) / 1000);
         consumers.get_or_create(&labels).set(group.consumers() as i64);
         dead_letters.get_or_create(&labels).inc_by(group.dead_letters());
+        lost.get_or_create(&labels).inc_by(group.lost);
     }
-    registry.register("group_lag", "Entries not yet delivered", lag);
+    registry.register("group_lag", "Entries not yet delivered, with those held back", lag);
+    registry.register(
+        "group_held_back",
+        "Entries that wait for an earlier one of their order",
+        held_back,
+    );
     registry.register("group_pending", "Entries not yet acknowledged", pending);
-    registry.register("group_oldest_pending_seconds", "Time since the lowest pending ID", age);
+    registry.register(
+        "group_oldest_pending_seconds",
+        "Time since the lowest pending entry was added",
+        age,
+    );
     registry.register("group_consumers", "Consumers", consumers);
     registry.register("group_dead_letters", "Entries given up on", dead_letters);
+    registry.register("group_lost", "Entries trimmed while the group needed them", lost);
 }

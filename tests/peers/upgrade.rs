@@ -243,7 +243,7 @@ async fn a_killed_log_and_a_backup_open_whole() {
     let client = old.client().await;
     let mut workload = Workload::new(5);
     for number in 0..1500 {
-        client.call("Batch/Execute", json!({"commands": [workload.any()]})).await;
+        client.call("Batch/Execute", json!({"commands": [workload.next()]})).await;
         if number == 700 {
             client.call("Admin/Checkpoint", json!({})).await;
         }

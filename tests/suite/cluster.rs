@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use futures_util::future::join_all;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -10,7 +11,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::support::{
     Authority, Client, Cut, Nodes, Process, Resp, files_in, fourfold, http_get, quick_directory,
-    reason_of, run, until,
+    reason_of, run, soon, until,
 };
 
 fn increment(request_id: &str) -> Value {
@@ -163,6 +164,23 @@ async fn a_node_that_is_cut_off_refuses_and_says_so() {
     nodes.mend();
     until_health(&alone, ServingStatus::Serving).await;
     assert_eq!((length(&alone, "s").await, count(&alone, "").await), (2, 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_with_no_majority_has_its_clients_dial_again() {
+    let mut nodes = Nodes::new(&[], &["--election-timeout=100ms"]);
+    nodes.start(1).await;
+    let socket = tokio::net::TcpStream::connect(nodes.running[&1].address("grpc")).await.unwrap();
+    let handshake =
+        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(socket));
+    let (mut calls, connection) = handshake.await.unwrap();
+    let connection = tokio::spawn(connection);
+    let call = http::Request::post("http://node/fourfold.v1.KeyService/Count");
+    let empty_message = http_body_util::Full::new(&[0_u8; 5][..]);
+    let answer = calls.send_request(call.body(empty_message).unwrap()).await.unwrap();
+    assert_eq!(answer.headers()["grpc-status"], "14");
+    drop(answer);
+    soon("GOAWAY", connection).await.unwrap().unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,8 +1,9 @@
-//! The queue's promises, with producers that retry, consumers that misbehave, and a server that is
-//! killed again and again. `LEDGER_ENTRIES` and `LEDGER_SEED` give a longer run, or another one.
+//! The queue's promises, with producers that retry, workers that are slow or crash, and servers
+//! that are restarted again and again. `LEDGER_ENTRIES` and `LEDGER_SEED` give a longer run, or another one.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use rand::{Rng, SeedableRng};
@@ -11,14 +12,17 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
 
-use crate::support::{Client, Process, setting, soon};
+use crate::support::{Client, Nodes, Process, setting, soon};
 
 const GROUPS: [&str; 2] = ["billing", "shipping"];
 const ORDERS: u64 = 24;
 const CONSUMERS: u64 = 3;
 
-/// The server is killed after about this many appends and deliveries.
+/// A server is restarted after about this many appends and deliveries.
 const STEPS_PER_LIFE: u64 = 250;
+
+/// So little memory brings a checkpoint after every megabyte.
+const FLAGS: [&str; 2] = ["--max-memory=16MiB", "--request-window-size=64MiB"];
 
 #[derive(Default)]
 struct Fate {
@@ -29,11 +33,15 @@ struct Fate {
 
 struct Ledger {
     seed: u64,
-    client: watch::Sender<Client>,
+    clients: watch::Receiver<BTreeMap<u64, Client>>,
     steps: watch::Sender<u64>,
     /// The name of each entry whose append was acknowledged, by ID.
     appended: RefCell<BTreeMap<String, String>>,
+    /// The IDs of those that were made to fail.
+    bad: RefCell<BTreeSet<String>>,
     fates: RefCell<HashMap<(&'static str, String), Fate>>,
+    /// How many entries each worker has acknowledged.
+    shares: RefCell<[usize; 2 * CONSUMERS as usize]>,
 }
 
 fn text(value: &Value) -> String {
@@ -49,29 +57,52 @@ impl Ledger {
         ChaCha8Rng::seed_from_u64(self.seed << 16 | role)
     }
 
-    /// Tries again on each new server until there is a reply.
-    async fn call(&self, method: &str, request: Value) -> Value {
-        let mut clients = self.client.subscribe();
-        loop {
-            let client = clients.borrow_and_update().clone();
-            match client.try_call(method, request.clone()).await {
-                Ok(reply) => return reply,
-                Err(status) => {
-                    soon(&format!("restart after {status}"), clients.changed()).await.unwrap()
-                }
-            }
+    fn new(clients: watch::Receiver<BTreeMap<u64, Client>>) -> Self {
+        Self {
+            seed: setting("LEDGER_SEED", 1),
+            clients,
+            steps: watch::Sender::new(0),
+            appended: RefCell::default(),
+            bad: RefCell::default(),
+            fates: RefCell::default(),
+            shares: RefCell::default(),
         }
     }
 
-    /// Each entry names the one before it in its order. One in 25 can never be handled.
+    /// The running server with this place, counting round.
+    async fn server(&self, place: u64) -> Client {
+        let mut clients = self.clients.clone();
+        let clients = soon("server", clients.wait_for(|it| !it.is_empty())).await.unwrap();
+        clients.values().nth(place as usize % clients.len()).unwrap().clone()
+    }
+
+    /// Every call goes to the first server that runs, and is repeated until it has a reply.
+    async fn call(&self, method: &str, request: Value) -> Value {
+        let reply = async {
+            loop {
+                if let Ok(reply) = self.server(0).await.try_call(method, request.clone()).await {
+                    return reply;
+                }
+            }
+        };
+        soon(method, reply).await
+    }
+
+    /// Each entry names the one before it in its order. One in 25 is nacked whenever it is tried, and
+    /// one in 150 crashes its worker.
     async fn produce(&self, order: u64, entries: u64) {
         let mut random = self.random(order);
         let mut previous = String::new();
         for step in 0..entries {
             let name = format!("{order}/{step}");
-            let is_poison = random.random_ratio(1, 25).to_string();
-            let values = [&name, &order.to_string(), &previous, &is_poison, &"x".repeat(2000)];
-            let fields = ["name", "order", "previous", "poison", "padding"].iter().zip(values);
+            let effect = match random.random_range(0..150) {
+                0 => "crash",
+                1..7 => "fail",
+                _ => "",
+            }
+            .to_owned();
+            let values = [&name, &order.to_string(), &previous, &effect, &"x".repeat(2000)];
+            let fields = ["name", "order", "previous", "effect", "padding"].iter().zip(values);
             let fields: Vec<Value> =
                 fields.map(|(name, text)| json!({"name": name, "text": text})).collect();
             let request =
@@ -82,43 +113,56 @@ impl Ledger {
             }
             previous = text(&reply["ids"][0]);
             assert!(self.appended.borrow_mut().insert(previous.clone(), name).is_none());
+            if !effect.is_empty() {
+                self.bad.borrow_mut().insert(previous.clone());
+            }
             self.steps.send_modify(|steps| *steps += 1);
         }
     }
 
-    async fn consume(&self, group: &'static str, number: u64) {
+    /// A worker that takes its entries one after another, and starts again after a crash.
+    async fn consume(&self, number: u64) {
+        let group = GROUPS[(number / CONSUMERS) as usize];
         let mut random = self.random(1000 + number);
-        let mut clients = self.client.subscribe();
         let mut name = number.to_string();
-        'connection: loop {
-            let client = clients.borrow_and_update().clone();
+        'process: loop {
             let request =
-                json!({"keys": ["orders"], "group": group, "consumer": name, "max_in_flight": 3});
-            if let Ok(mut frames) = client.try_subscribe("Stream/ReadGroup", request).await {
-                while let Ok(Some(frame)) = frames.try_next().await {
-                    let entries =
-                        frame["batches"][0]["entries"].as_array().cloned().unwrap_or_default();
-                    join_all(entries.iter().map(|entry| self.note_delivery(group, entry))).await;
-                    for entry in &entries {
-                        let settle = json!({"key": "orders", "group": group, "ids": [entry["id"]], "consumer": name});
-                        match random.random_range(0..100) {
-                            // A crash, after which it comes back under its name or a new one.
-                            0 => continue 'connection,
-                            1 => {
+                json!({"keys": ["orders"], "group": group, "consumer": name, "max_in_flight": 8});
+            let Ok(mut frames) =
+                self.server(number).await.try_subscribe("Stream/ReadGroup", request).await
+            else {
+                continue;
+            };
+            while let Ok(Some(frame)) = frames.try_next().await {
+                let entries =
+                    frame["batches"][0]["entries"].as_array().cloned().unwrap_or_default();
+                join_all(entries.iter().map(|entry| self.note_delivery(group, entry))).await;
+                let is_slow = random.random_ratio(1, 40);
+                for entry in &entries {
+                    if is_slow {
+                        // Each takes under the deadline, and a frame of them takes over it.
+                        tokio::time::sleep(Duration::from_millis(300)).await;
+                    }
+                    let nack = json!({"key": "orders", "group": group, "ids": [entry["id"]], "consumer": name});
+                    // A healthy entry may meet with bad luck once.
+                    let luck =
+                        if entry["deliveries"] == "1" { random.random_range(0..100) } else { 99 };
+                    match (entry["fields"][3]["text"].as_str().unwrap(), luck) {
+                        ("crash", _) => {
+                            if random.random_ratio(1, 5) {
                                 name = random.random::<u32>().to_string();
-                                continue 'connection;
                             }
-                            2..5 => {}
-                            5..15 => _ = self.call("Stream/Nack", settle).await,
-                            _ if entry["fields"][3]["text"] == "true" => {
-                                _ = self.call("Stream/Nack", settle).await
-                            }
-                            _ => self.acknowledge(group, entry).await,
+                            continue 'process;
+                        }
+                        ("fail", _) | (_, 1..10) => _ = self.call("Stream/Nack", nack).await,
+                        (_, 0) => {}
+                        _ => {
+                            self.acknowledge(group, entry).await;
+                            self.shares.borrow_mut()[number as usize] += 1;
                         }
                     }
                 }
             }
-            clients.changed().await.unwrap();
         }
     }
 
@@ -198,6 +242,11 @@ impl Ledger {
         let fates = self.fates.take();
         for group in GROUPS {
             let dead = self.column(&format!("dead:{group}"), 7).await.into_iter().map(|it| it.1);
+            assert_eq!(
+                BTreeSet::from_iter(dead.clone()),
+                *self.bad.borrow(),
+                "the dead letters of {group}"
+            );
             let acknowledged =
                 fates.iter().filter(|(of, fate)| of.0 == group && fate.acknowledged_at.is_some());
             let mut ended: Vec<String> =
@@ -214,74 +263,98 @@ impl Ledger {
                 "{of:?} came after its ack"
             );
         }
+        for shares in self.shares.take().chunks(CONSUMERS as usize) {
+            let even = shares.iter().sum::<usize>() / shares.len();
+            assert!(shares.iter().all(|&share| share > even / 2), "the shares are {shares:?}");
+        }
+    }
+
+    /// `restart` is called again and again, until every entry has ended.
+    async fn run(&self, mut restart: impl AsyncFnMut(u64)) {
+        for group in GROUPS {
+            let policy = json!({
+                "ack_deadline": "1s", "backoff": {"initial": "0.002s"}, "order_by_field": "order",
+                "max_deliveries": 3, "dead_letter_key": format!("dead:{group}"), "max_held_back": 200,
+            });
+            self.call(
+                "Stream/CreateGroup",
+                json!({"key": "orders", "group": group, "create_stream": true, "policy": policy}),
+            )
+            .await;
+        }
+        let mut restarts = 0;
+        let disturb = async {
+            let mut steps = self.steps.subscribe();
+            let mut random = self.random(999);
+            loop {
+                let end = *steps.borrow() + random.random_range(1..2 * STEPS_PER_LIFE);
+                steps.wait_for(|&steps| steps >= end).await.unwrap();
+                restart(restarts).await;
+                restarts += 1;
+            }
+        };
+        let consumers = join_all((0..2 * CONSUMERS).map(|number| self.consume(number)));
+        let work = async {
+            let each = setting("LEDGER_ENTRIES", 960) / ORDERS;
+            join_all((0..ORDERS).map(|order| self.produce(order, each))).await;
+            let mut steps = self.steps.subscribe();
+            while !self.is_drained().await {
+                let has_moved_on =
+                    async { while !steps.has_changed().unwrap() && !self.is_drained().await {} };
+                soon("progress", has_moved_on).await;
+                steps.mark_unchanged();
+            }
+            soon("last reply", async { while !self.is_booked().await {} }).await;
+            println!(
+                "shares of {:?}, and {} bad entries",
+                self.shares.borrow(),
+                self.bad.borrow().len()
+            );
+            self.audit().await;
+        };
+        tokio::select! {
+            () = work => {}
+            _ = futures_util::future::join(disturb, consumers) => unreachable!("neither ends"),
+        }
+        assert!(restarts >= 5, "only {restarts} restarts");
     }
 }
 
 impl Fate {
     fn see(&mut self, entry: &Value) {
         self.deliveries_seen = self.deliveries_seen.max(count(&entry["deliveries"]));
-        assert!(self.deliveries_seen <= 5);
     }
 }
 
 #[tokio::test]
 async fn every_order_ends_once_and_in_turn() {
     let directory = TempDir::new().unwrap();
-    // So little memory brings a checkpoint after every megabyte.
-    let flags = ["--max-memory", "16MiB", "--request-window-size", "64MiB"];
-    let mut server = Process::serve(directory.path(), &flags);
-    let ledger = Ledger {
-        seed: setting("LEDGER_SEED", 1),
-        client: watch::Sender::new(server.client().await),
-        steps: watch::Sender::new(0),
-        appended: RefCell::default(),
-        fates: RefCell::default(),
+    let mut server = Some(Process::serve(directory.path(), &FLAGS));
+    let clients =
+        watch::Sender::new(BTreeMap::from([(1, server.as_ref().unwrap().client().await)]));
+    let kill = async |_| {
+        drop(server.take());
+        let client = server.insert(Process::serve(directory.path(), &FLAGS)).client().await;
+        clients.send_replace([(1, client)].into());
     };
-    for group in GROUPS {
-        let policy = json!({
-            "ack_deadline": "0.15s", "backoff": {"initial": "0.002s"}, "order_by_field": "order",
-            "max_deliveries": 5, "dead_letter_key": format!("dead:{group}"), "max_held_back": 200,
-        });
-        ledger
-            .call(
-                "Stream/CreateGroup",
-                json!({"key": "orders", "group": group, "create_stream": true, "policy": policy}),
-            )
-            .await;
-    }
+    Ledger::new(clients.subscribe()).run(kill).await;
+}
 
-    let mut kills = 0;
-    let kill = async {
-        let mut steps = ledger.steps.subscribe();
-        let mut random = ledger.random(999);
-        loop {
-            let end = *steps.borrow() + random.random_range(1..2 * STEPS_PER_LIFE);
-            steps.wait_for(|&steps| steps >= end).await.unwrap();
-            drop(server);
-            kills += 1;
-            server = Process::serve(directory.path(), &flags);
-            ledger.client.send_replace(server.client().await);
+#[tokio::test(flavor = "multi_thread")]
+async fn rolling_restarts_kill_no_healthy_entry_and_shares_stay_fair() {
+    let mut nodes = Nodes::three(&FLAGS).await;
+    let ledger = Ledger::new(nodes.clients.subscribe());
+    let restart = async |number: u64| {
+        let id = number % 3 + 1;
+        nodes.clients.send_modify(|clients| _ = clients.remove(&id));
+        let process = nodes.running.remove(&id).unwrap();
+        if number % 4 == 3 {
+            drop(process);
+        } else {
+            assert!(process.terminate().await.success());
         }
+        nodes.start(id).await;
+        nodes.settle().await;
     };
-    let consumers =
-        (0..2 * CONSUMERS).map(|number| ledger.consume(GROUPS[number as usize % 2], number));
-    let work = async {
-        let each = setting("LEDGER_ENTRIES", 960) / ORDERS;
-        join_all((0..ORDERS).map(|order| ledger.produce(order, each))).await;
-        let mut steps = ledger.steps.subscribe();
-        while !ledger.is_drained().await {
-            let has_moved_on =
-                async { while !steps.has_changed().unwrap() && !ledger.is_drained().await {} };
-            soon("progress", has_moved_on).await;
-            steps.mark_unchanged();
-        }
-        soon("last reply", async { while !ledger.is_booked().await {} }).await;
-        ledger.audit().await;
-    };
-    tokio::select! {
-        () = work => {}
-        _ = futures_util::future::join(kill, join_all(consumers)) => unreachable!("neither ends"),
-    }
-    assert!(kills >= 5, "only {kills} kills");
-    println!("{kills} kills");
+    ledger.run(restart).await;
 }

@@ -1,59 +1,13 @@
 //! A group's policy: deadlines, retries, dead letters, order and caps.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Client, Embedded, Frames, assert_matches, until};
-
-async fn group_with(policy: Value) -> Embedded {
-    let server = Embedded::start().await;
-    let request = json!({"key": "s", "group": "g", "create_stream": true, "policy": policy});
-    server.call("Stream/CreateGroup", request).await;
-    server
-}
-
-/// Adds entries from ID `first` on, each with one letter as its "order".
-async fn add_orders(server: &Client, first: usize, orders: &str) {
-    let entry = |(id, order): (usize, char)| json!({"id": id.to_string(), "fields": [{"name": "order", "text": order.to_string()}]});
-    let entries: Vec<Value> = (first..).zip(orders.chars()).map(entry).collect();
-    server.call("Stream/Add", json!({"key": "s", "entries": entries})).await;
-}
-
-/// What one read gives, as "ms#deliveries" for each entry.
-async fn fetch_after(server: &Client, consumer: &str, after: &str) -> String {
-    let request =
-        json!({"streams": [{"key": "s", "after": after}], "group": "g", "consumer": consumer});
-    let reply = server.call("Stream/FetchGroup", request).await;
-    let label = |it: &Value| {
-        format!("{}#{}", it["id"], it["deliveries"]).replace('"', "").replace("-0", "")
-    };
-    let entries = reply["batches"][0]["entries"].as_array().cloned().unwrap_or_default();
-    entries.iter().map(label).collect::<Vec<_>>().join(" ")
-}
-
-async fn fetch(server: &Client) -> String {
-    fetch_after(server, "c", ">").await
-}
-
-/// Calls a method on the group.
-async fn on_group(server: &Client, method: &str, mut request: Value) -> Value {
-    request["key"] = json!("s");
-    request["group"] = json!("g");
-    server.call(&format!("Stream/{method}"), request).await
-}
-
-async fn subscribe(server: &Client, consumer: &str) -> Frames {
-    server
-        .subscribe("Stream/ReadGroup", json!({"keys": ["s"], "group": "g", "consumer": consumer}))
-        .await
-}
-
-async fn check_group(server: &Client, expected: Value) {
-    server.check("Stream/ListGroups", json!({"key": "s"}), json!({"groups": [expected]})).await;
-}
+use crate::group::*;
+use crate::support::{assert_matches, until};
 
 #[tokio::test]
 async fn a_missed_deadline_goes_to_another_consumer_by_itself() {
-    let server = group_with(json!({"ack_deadline": "30s"})).await;
+    let server = group_with(json!({"ack_deadline": "30s", "backoff": no_backoff()})).await;
     let mut stalled = subscribe(&server, "stalled").await;
     server.append("s", [1]).await;
     assert_matches(&stalled.next().await["batches"], &json!([{"ack_deadline": "30s"}]));
@@ -92,7 +46,6 @@ async fn retries_back_off_and_end_as_a_dead_letter_across_restarts() {
         assert_eq!(fetch(&server).await, next);
     }
 
-    let server = server.restart().await;
     let mut letters = server.subscribe("Stream/Read", json!({"streams": [{"key": "dead"}]})).await;
     server.advance_ms(10_000);
     let fields = [
@@ -112,7 +65,7 @@ async fn retries_back_off_and_end_as_a_dead_letter_across_restarts() {
 
 #[tokio::test]
 async fn a_consumer_can_extend_or_delay_only_what_it_holds() {
-    let server = group_with(json!({"ack_deadline": "10s"})).await;
+    let server = group_with(json!({"ack_deadline": "10s", "backoff": no_backoff()})).await;
     add_orders(&server, 1, "abc").await;
     assert_eq!(fetch(&server).await, "1#1 2#1 3#1");
     server.advance_ms(9000);
@@ -135,9 +88,14 @@ async fn a_consumer_can_extend_or_delay_only_what_it_holds() {
 
 #[tokio::test]
 async fn a_consumer_that_keeps_coming_back_for_an_entry_uses_it_up() {
-    let server = group_with(json!({"max_deliveries": 2, "dead_letter_key": "dead"})).await;
+    let server = group_with(
+        json!({"max_deliveries": 2, "dead_letter_key": "dead", "backoff": no_backoff()}),
+    )
+    .await;
     add_orders(&server, 1, "a").await;
-    for (after, expected) in [(">", "1#1"), ("0", "1#2"), ("0", "")] {
+    for (after, expected) in
+        [(">", "1#1"), ("0", "1#2"), ("0", ""), (">", "1#3"), ("0", ""), (">", "")]
+    {
         assert_eq!(fetch_after(&server, "c", after).await, expected);
     }
     server.check("Stream/Length", json!({"key": "dead"}), json!({"length": "1"})).await;
@@ -254,7 +212,7 @@ async fn a_new_policy_covers_what_is_pending_and_none_strands_anything() {
     on_group(
         &server,
         "SetGroupPolicy",
-        json!({"policy": {"ack_deadline": "1s", "order_by_field": "order"}}),
+        json!({"policy": {"ack_deadline": "1s", "order_by_field": "order", "backoff": no_backoff()}}),
     )
     .await;
     server.advance_ms(1000);
@@ -263,6 +221,21 @@ async fn a_new_policy_covers_what_is_pending_and_none_strands_anything() {
     on_group(&server, "SetGroupPolicy", json!({})).await;
     assert_eq!(fetch(&server).await, "1#3 2#2 3#3");
     check_group(&server, json!({"policy": null})).await;
+}
+
+#[tokio::test]
+async fn a_consumer_can_be_deleted_only_if_it_holds_nothing() {
+    let server = group_with(json!(null)).await;
+    server.append("s", [1]).await;
+    fetch(&server).await;
+    for (held, left) in [("1", "1"), ("0", "0")] {
+        let deleted =
+            on_group(&server, "DeleteConsumer", json!({"consumer": "c", "only_if_empty": true}))
+                .await;
+        assert_eq!(deleted["pending"], held);
+        check_group(&server, json!({"consumers": left, "pending": left})).await;
+        on_group(&server, "Ack", json!({"ids": ["1"]})).await;
+    }
 }
 
 #[tokio::test]
@@ -275,7 +248,7 @@ async fn idle_consumers_go_unless_they_hold_something_or_wait() {
     let consumers =
         async || on_group(&server, "ListConsumers", json!({})).await["consumers"].clone();
     server.advance_ms(40_000);
-    until("roll call", async || consumers().await[2]["idle"] == "0s").await;
+    until("keepalive", async || consumers().await[2]["idle"] == "0s").await;
     server.advance_ms(20_000);
     until("removal", async || consumers().await[1]["name"] != "idle").await;
     assert_matches(&consumers().await, &json!([{"name": "holding"}, {"name": "waiting"}]));

@@ -58,9 +58,11 @@ async fn length_and_bytes_keep_the_newest() {
 #[tokio::test]
 async fn old_entries_go_with_no_write_to_prompt_it() {
     let server = stream_with(json!({"max_age": "60s"})).await;
-    server.append("s", [START_MS, START_MS + 1000]).await;
+    server.append("s", [START_MS]).await;
+    server.advance_ms(1000);
+    server.append("s", [START_MS + 1000]).await;
     let server = server.restart().await;
-    server.advance_ms(60_000);
+    server.advance_ms(59_000);
     until("trim", async || kept(&server).await == [START_MS + 1000]).await;
 }
 

@@ -72,7 +72,17 @@ impl Workload {
         let group = self.pick(GROUPS);
         let offset = self.below(300_000);
         let name = self.below(9).to_string();
-        match self.below(10) {
+        match self.below(14) {
+            10 => {
+                json!({"stream_update_group_policy": {"key": self.pick(&STREAMS[1..]), "group": group, "policy": {"max_pending": 1 + offset % 300}, "clear": ["POLICY_FIELD_BACKOFF"]}})
+            }
+            11 => {
+                json!({"stream_cancel_delayed": {"key": "timed", "handles": self.several(40, |it| format!("{}.{}", super::START_MS + u64::from(it.below(30_000)), it.below(99)).into())}})
+            }
+            12 => {
+                json!({"stream_seek_group": {"key": stream, "group": group, "start_time": "2027-01-15T08:00:09Z"}})
+            }
+            13 => json!({"stream_configure": {"key": stream, "retention": {"max_age": "3s"}}}),
             0 => json!({"bitmap_set_bit": {"key": bitmap, "offset": offset, "value": true}}),
             1 => {
                 json!({"bitmap_fields": {"key": bitmap, "operations": [{"bits": 9, "offset": offset, "increment": 300}]}})

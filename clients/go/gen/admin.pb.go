@@ -479,7 +479,7 @@ type GroupOverview struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Group *GroupInfo             `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	// Since the time in the lowest pending ID. Unset if nothing is pending.
+	// Since the lowest pending entry was added. Unset if nothing is pending.
 	OldestPendingAge *durationpb.Duration `protobuf:"bytes,3,opt,name=oldest_pending_age,json=oldestPendingAge,proto3" json:"oldest_pending_age,omitempty"`
 	// The first eight, by name.
 	Consumers     []*ConsumerInfo `protobuf:"bytes,4,rep,name=consumers,proto3" json:"consumers,omitempty"`

@@ -197,6 +197,9 @@ type Command struct {
 	//	*Command_StreamSetGroupPolicy
 	//	*Command_StreamExtend
 	//	*Command_StreamRedrive
+	//	*Command_StreamUpdateGroupPolicy
+	//	*Command_StreamListDelayed
+	//	*Command_StreamCancelDelayed
 	Request       isCommand_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -887,6 +890,33 @@ func (x *Command) GetStreamRedrive() *RedriveRequest {
 	return nil
 }
 
+func (x *Command) GetStreamUpdateGroupPolicy() *UpdateGroupPolicyRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_StreamUpdateGroupPolicy); ok {
+			return x.StreamUpdateGroupPolicy
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetStreamListDelayed() *ListDelayedRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_StreamListDelayed); ok {
+			return x.StreamListDelayed
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetStreamCancelDelayed() *CancelDelayedRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_StreamCancelDelayed); ok {
+			return x.StreamCancelDelayed
+		}
+	}
+	return nil
+}
+
 type isCommand_Request interface {
 	isCommand_Request()
 }
@@ -1179,6 +1209,18 @@ type Command_StreamRedrive struct {
 	StreamRedrive *RedriveRequest `protobuf:"bytes,107,opt,name=stream_redrive,json=streamRedrive,proto3,oneof"`
 }
 
+type Command_StreamUpdateGroupPolicy struct {
+	StreamUpdateGroupPolicy *UpdateGroupPolicyRequest `protobuf:"bytes,108,opt,name=stream_update_group_policy,json=streamUpdateGroupPolicy,proto3,oneof"`
+}
+
+type Command_StreamListDelayed struct {
+	StreamListDelayed *ListDelayedRequest `protobuf:"bytes,109,opt,name=stream_list_delayed,json=streamListDelayed,proto3,oneof"`
+}
+
+type Command_StreamCancelDelayed struct {
+	StreamCancelDelayed *CancelDelayedRequest `protobuf:"bytes,110,opt,name=stream_cancel_delayed,json=streamCancelDelayed,proto3,oneof"`
+}
+
 func (*Command_KeyDelete) isCommand_Request() {}
 
 func (*Command_KeyExists) isCommand_Request() {}
@@ -1323,6 +1365,12 @@ func (*Command_StreamExtend) isCommand_Request() {}
 
 func (*Command_StreamRedrive) isCommand_Request() {}
 
+func (*Command_StreamUpdateGroupPolicy) isCommand_Request() {}
+
+func (*Command_StreamListDelayed) isCommand_Request() {}
+
+func (*Command_StreamCancelDelayed) isCommand_Request() {}
+
 // The response to a Command, under the same name, or its error.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1401,6 +1449,9 @@ type Reply struct {
 	//	*Reply_StreamSetGroupPolicy
 	//	*Reply_StreamExtend
 	//	*Reply_StreamRedrive
+	//	*Reply_StreamUpdateGroupPolicy
+	//	*Reply_StreamListDelayed
+	//	*Reply_StreamCancelDelayed
 	Response      isReply_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2100,6 +2151,33 @@ func (x *Reply) GetStreamRedrive() *RedriveResponse {
 	return nil
 }
 
+func (x *Reply) GetStreamUpdateGroupPolicy() *UpdateGroupPolicyResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_StreamUpdateGroupPolicy); ok {
+			return x.StreamUpdateGroupPolicy
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetStreamListDelayed() *ListDelayedResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_StreamListDelayed); ok {
+			return x.StreamListDelayed
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetStreamCancelDelayed() *CancelDelayedResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_StreamCancelDelayed); ok {
+			return x.StreamCancelDelayed
+		}
+	}
+	return nil
+}
+
 type isReply_Response interface {
 	isReply_Response()
 }
@@ -2396,6 +2474,18 @@ type Reply_StreamRedrive struct {
 	StreamRedrive *RedriveResponse `protobuf:"bytes,107,opt,name=stream_redrive,json=streamRedrive,proto3,oneof"`
 }
 
+type Reply_StreamUpdateGroupPolicy struct {
+	StreamUpdateGroupPolicy *UpdateGroupPolicyResponse `protobuf:"bytes,108,opt,name=stream_update_group_policy,json=streamUpdateGroupPolicy,proto3,oneof"`
+}
+
+type Reply_StreamListDelayed struct {
+	StreamListDelayed *ListDelayedResponse `protobuf:"bytes,109,opt,name=stream_list_delayed,json=streamListDelayed,proto3,oneof"`
+}
+
+type Reply_StreamCancelDelayed struct {
+	StreamCancelDelayed *CancelDelayedResponse `protobuf:"bytes,110,opt,name=stream_cancel_delayed,json=streamCancelDelayed,proto3,oneof"`
+}
+
 func (*Reply_Error) isReply_Response() {}
 
 func (*Reply_KeyDelete) isReply_Response() {}
@@ -2542,6 +2632,12 @@ func (*Reply_StreamExtend) isReply_Response() {}
 
 func (*Reply_StreamRedrive) isReply_Response() {}
 
+func (*Reply_StreamUpdateGroupPolicy) isReply_Response() {}
+
+func (*Reply_StreamListDelayed) isReply_Response() {}
+
+func (*Reply_StreamCancelDelayed) isReply_Response() {}
+
 // The status with which a command would have failed as a call of its own.
 type CommandError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2615,7 +2711,7 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"?\n" +
 	"\x0fExecuteResponse\x12,\n" +
-	"\aresults\x18\x01 \x03(\v2\x12.fourfold.v1.ReplyR\aresults\"\xc6(\n" +
+	"\aresults\x18\x01 \x03(\v2\x12.fourfold.v1.ReplyR\aresults\"\xd8*\n" +
 	"\aCommand\x12E\n" +
 	"\n" +
 	"key_delete\x18\n" +
@@ -2703,8 +2799,11 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x13stream_import_group\x18h \x01(\v2\x1f.fourfold.v1.ImportGroupRequestH\x00R\x11streamImportGroup\x12[\n" +
 	"\x17stream_set_group_policy\x18i \x01(\v2\".fourfold.v1.SetGroupPolicyRequestH\x00R\x14streamSetGroupPolicy\x12A\n" +
 	"\rstream_extend\x18j \x01(\v2\x1a.fourfold.v1.ExtendRequestH\x00R\fstreamExtend\x12D\n" +
-	"\x0estream_redrive\x18k \x01(\v2\x1b.fourfold.v1.RedriveRequestH\x00R\rstreamRedriveB\t\n" +
-	"\arequest\"\xc0)\n" +
+	"\x0estream_redrive\x18k \x01(\v2\x1b.fourfold.v1.RedriveRequestH\x00R\rstreamRedrive\x12d\n" +
+	"\x1astream_update_group_policy\x18l \x01(\v2%.fourfold.v1.UpdateGroupPolicyRequestH\x00R\x17streamUpdateGroupPolicy\x12Q\n" +
+	"\x13stream_list_delayed\x18m \x01(\v2\x1f.fourfold.v1.ListDelayedRequestH\x00R\x11streamListDelayed\x12W\n" +
+	"\x15stream_cancel_delayed\x18n \x01(\v2!.fourfold.v1.CancelDelayedRequestH\x00R\x13streamCancelDelayedB\t\n" +
+	"\arequest\"\xd5+\n" +
 	"\x05Reply\x121\n" +
 	"\x05error\x18\x01 \x01(\v2\x19.fourfold.v1.CommandErrorH\x00R\x05error\x12F\n" +
 	"\n" +
@@ -2793,7 +2892,10 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x13stream_import_group\x18h \x01(\v2 .fourfold.v1.ImportGroupResponseH\x00R\x11streamImportGroup\x12\\\n" +
 	"\x17stream_set_group_policy\x18i \x01(\v2#.fourfold.v1.SetGroupPolicyResponseH\x00R\x14streamSetGroupPolicy\x12B\n" +
 	"\rstream_extend\x18j \x01(\v2\x1b.fourfold.v1.ExtendResponseH\x00R\fstreamExtend\x12E\n" +
-	"\x0estream_redrive\x18k \x01(\v2\x1c.fourfold.v1.RedriveResponseH\x00R\rstreamRedriveB\n" +
+	"\x0estream_redrive\x18k \x01(\v2\x1c.fourfold.v1.RedriveResponseH\x00R\rstreamRedrive\x12e\n" +
+	"\x1astream_update_group_policy\x18l \x01(\v2&.fourfold.v1.UpdateGroupPolicyResponseH\x00R\x17streamUpdateGroupPolicy\x12R\n" +
+	"\x13stream_list_delayed\x18m \x01(\v2 .fourfold.v1.ListDelayedResponseH\x00R\x11streamListDelayed\x12X\n" +
+	"\x15stream_cancel_delayed\x18n \x01(\v2\".fourfold.v1.CancelDelayedResponseH\x00R\x13streamCancelDelayedB\n" +
 	"\n" +
 	"\bresponse\"T\n" +
 	"\fCommandError\x12\x12\n" +
@@ -2896,78 +2998,84 @@ var file_fourfold_v1_batch_proto_goTypes = []any{
 	(*SetGroupPolicyRequest)(nil),           // 74: fourfold.v1.SetGroupPolicyRequest
 	(*ExtendRequest)(nil),                   // 75: fourfold.v1.ExtendRequest
 	(*RedriveRequest)(nil),                  // 76: fourfold.v1.RedriveRequest
-	(*KeyServiceDeleteResponse)(nil),        // 77: fourfold.v1.KeyServiceDeleteResponse
-	(*ExistsResponse)(nil),                  // 78: fourfold.v1.ExistsResponse
-	(*TypeResponse)(nil),                    // 79: fourfold.v1.TypeResponse
-	(*RenameResponse)(nil),                  // 80: fourfold.v1.RenameResponse
-	(*CopyResponse)(nil),                    // 81: fourfold.v1.CopyResponse
-	(*ExpireResponse)(nil),                  // 82: fourfold.v1.ExpireResponse
-	(*TtlResponse)(nil),                     // 83: fourfold.v1.TtlResponse
-	(*PersistResponse)(nil),                 // 84: fourfold.v1.PersistResponse
-	(*KeyServiceScanResponse)(nil),          // 85: fourfold.v1.KeyServiceScanResponse
-	(*KeyServiceCountResponse)(nil),         // 86: fourfold.v1.KeyServiceCountResponse
-	(*FlushResponse)(nil),                   // 87: fourfold.v1.FlushResponse
-	(*SetBitResponse)(nil),                  // 88: fourfold.v1.SetBitResponse
-	(*SetBitsResponse)(nil),                 // 89: fourfold.v1.SetBitsResponse
-	(*GetBitResponse)(nil),                  // 90: fourfold.v1.GetBitResponse
-	(*GetBitsResponse)(nil),                 // 91: fourfold.v1.GetBitsResponse
-	(*BitmapServiceCountResponse)(nil),      // 92: fourfold.v1.BitmapServiceCountResponse
-	(*FindResponse)(nil),                    // 93: fourfold.v1.FindResponse
-	(*CombineResponse)(nil),                 // 94: fourfold.v1.CombineResponse
-	(*FieldsResponse)(nil),                  // 95: fourfold.v1.FieldsResponse
-	(*BitmapServiceLengthResponse)(nil),     // 96: fourfold.v1.BitmapServiceLengthResponse
-	(*GetBytesResponse)(nil),                // 97: fourfold.v1.GetBytesResponse
-	(*SetBytesResponse)(nil),                // 98: fourfold.v1.SetBytesResponse
-	(*WriteBytesResponse)(nil),              // 99: fourfold.v1.WriteBytesResponse
-	(*SetBitRangeResponse)(nil),             // 100: fourfold.v1.SetBitRangeResponse
-	(*ListBitsResponse)(nil),                // 101: fourfold.v1.ListBitsResponse
-	(*RunsResponse)(nil),                    // 102: fourfold.v1.RunsResponse
-	(*HyperLogLogServiceAddResponse)(nil),   // 103: fourfold.v1.HyperLogLogServiceAddResponse
-	(*HyperLogLogServiceCountResponse)(nil), // 104: fourfold.v1.HyperLogLogServiceCountResponse
-	(*MergeResponse)(nil),                   // 105: fourfold.v1.MergeResponse
-	(*CountEachResponse)(nil),               // 106: fourfold.v1.CountEachResponse
-	(*OverlapResponse)(nil),                 // 107: fourfold.v1.OverlapResponse
-	(*GeoServiceAddResponse)(nil),           // 108: fourfold.v1.GeoServiceAddResponse
-	(*SetScoresResponse)(nil),               // 109: fourfold.v1.SetScoresResponse
-	(*RemoveResponse)(nil),                  // 110: fourfold.v1.RemoveResponse
-	(*GetResponse)(nil),                     // 111: fourfold.v1.GetResponse
-	(*DistanceResponse)(nil),                // 112: fourfold.v1.DistanceResponse
-	(*SearchResponse)(nil),                  // 113: fourfold.v1.SearchResponse
-	(*SearchStoreResponse)(nil),             // 114: fourfold.v1.SearchStoreResponse
-	(*GeoServiceCountResponse)(nil),         // 115: fourfold.v1.GeoServiceCountResponse
-	(*ListResponse)(nil),                    // 116: fourfold.v1.ListResponse
-	(*GeoServiceScanResponse)(nil),          // 117: fourfold.v1.GeoServiceScanResponse
-	(*SetFencesResponse)(nil),               // 118: fourfold.v1.SetFencesResponse
-	(*DeleteFencesResponse)(nil),            // 119: fourfold.v1.DeleteFencesResponse
-	(*ListFencesResponse)(nil),              // 120: fourfold.v1.ListFencesResponse
-	(*StreamServiceAddResponse)(nil),        // 121: fourfold.v1.StreamServiceAddResponse
-	(*StreamServiceLengthResponse)(nil),     // 122: fourfold.v1.StreamServiceLengthResponse
-	(*RangeResponse)(nil),                   // 123: fourfold.v1.RangeResponse
-	(*StreamServiceDeleteResponse)(nil),     // 124: fourfold.v1.StreamServiceDeleteResponse
-	(*TrimResponse)(nil),                    // 125: fourfold.v1.TrimResponse
-	(*SetLastIdResponse)(nil),               // 126: fourfold.v1.SetLastIdResponse
-	(*FetchResponse)(nil),                   // 127: fourfold.v1.FetchResponse
-	(*FetchGroupResponse)(nil),              // 128: fourfold.v1.FetchGroupResponse
-	(*CreateGroupResponse)(nil),             // 129: fourfold.v1.CreateGroupResponse
-	(*SeekGroupResponse)(nil),               // 130: fourfold.v1.SeekGroupResponse
-	(*DeleteGroupResponse)(nil),             // 131: fourfold.v1.DeleteGroupResponse
-	(*CreateConsumerResponse)(nil),          // 132: fourfold.v1.CreateConsumerResponse
-	(*DeleteConsumerResponse)(nil),          // 133: fourfold.v1.DeleteConsumerResponse
-	(*AckResponse)(nil),                     // 134: fourfold.v1.AckResponse
-	(*AckDeleteResponse)(nil),               // 135: fourfold.v1.AckDeleteResponse
-	(*NackResponse)(nil),                    // 136: fourfold.v1.NackResponse
-	(*ClaimResponse)(nil),                   // 137: fourfold.v1.ClaimResponse
-	(*AutoClaimResponse)(nil),               // 138: fourfold.v1.AutoClaimResponse
-	(*PendingSummaryResponse)(nil),          // 139: fourfold.v1.PendingSummaryResponse
-	(*ListPendingResponse)(nil),             // 140: fourfold.v1.ListPendingResponse
-	(*InfoResponse)(nil),                    // 141: fourfold.v1.InfoResponse
-	(*ListGroupsResponse)(nil),              // 142: fourfold.v1.ListGroupsResponse
-	(*ListConsumersResponse)(nil),           // 143: fourfold.v1.ListConsumersResponse
-	(*ConfigureResponse)(nil),               // 144: fourfold.v1.ConfigureResponse
-	(*ImportGroupResponse)(nil),             // 145: fourfold.v1.ImportGroupResponse
-	(*SetGroupPolicyResponse)(nil),          // 146: fourfold.v1.SetGroupPolicyResponse
-	(*ExtendResponse)(nil),                  // 147: fourfold.v1.ExtendResponse
-	(*RedriveResponse)(nil),                 // 148: fourfold.v1.RedriveResponse
+	(*UpdateGroupPolicyRequest)(nil),        // 77: fourfold.v1.UpdateGroupPolicyRequest
+	(*ListDelayedRequest)(nil),              // 78: fourfold.v1.ListDelayedRequest
+	(*CancelDelayedRequest)(nil),            // 79: fourfold.v1.CancelDelayedRequest
+	(*KeyServiceDeleteResponse)(nil),        // 80: fourfold.v1.KeyServiceDeleteResponse
+	(*ExistsResponse)(nil),                  // 81: fourfold.v1.ExistsResponse
+	(*TypeResponse)(nil),                    // 82: fourfold.v1.TypeResponse
+	(*RenameResponse)(nil),                  // 83: fourfold.v1.RenameResponse
+	(*CopyResponse)(nil),                    // 84: fourfold.v1.CopyResponse
+	(*ExpireResponse)(nil),                  // 85: fourfold.v1.ExpireResponse
+	(*TtlResponse)(nil),                     // 86: fourfold.v1.TtlResponse
+	(*PersistResponse)(nil),                 // 87: fourfold.v1.PersistResponse
+	(*KeyServiceScanResponse)(nil),          // 88: fourfold.v1.KeyServiceScanResponse
+	(*KeyServiceCountResponse)(nil),         // 89: fourfold.v1.KeyServiceCountResponse
+	(*FlushResponse)(nil),                   // 90: fourfold.v1.FlushResponse
+	(*SetBitResponse)(nil),                  // 91: fourfold.v1.SetBitResponse
+	(*SetBitsResponse)(nil),                 // 92: fourfold.v1.SetBitsResponse
+	(*GetBitResponse)(nil),                  // 93: fourfold.v1.GetBitResponse
+	(*GetBitsResponse)(nil),                 // 94: fourfold.v1.GetBitsResponse
+	(*BitmapServiceCountResponse)(nil),      // 95: fourfold.v1.BitmapServiceCountResponse
+	(*FindResponse)(nil),                    // 96: fourfold.v1.FindResponse
+	(*CombineResponse)(nil),                 // 97: fourfold.v1.CombineResponse
+	(*FieldsResponse)(nil),                  // 98: fourfold.v1.FieldsResponse
+	(*BitmapServiceLengthResponse)(nil),     // 99: fourfold.v1.BitmapServiceLengthResponse
+	(*GetBytesResponse)(nil),                // 100: fourfold.v1.GetBytesResponse
+	(*SetBytesResponse)(nil),                // 101: fourfold.v1.SetBytesResponse
+	(*WriteBytesResponse)(nil),              // 102: fourfold.v1.WriteBytesResponse
+	(*SetBitRangeResponse)(nil),             // 103: fourfold.v1.SetBitRangeResponse
+	(*ListBitsResponse)(nil),                // 104: fourfold.v1.ListBitsResponse
+	(*RunsResponse)(nil),                    // 105: fourfold.v1.RunsResponse
+	(*HyperLogLogServiceAddResponse)(nil),   // 106: fourfold.v1.HyperLogLogServiceAddResponse
+	(*HyperLogLogServiceCountResponse)(nil), // 107: fourfold.v1.HyperLogLogServiceCountResponse
+	(*MergeResponse)(nil),                   // 108: fourfold.v1.MergeResponse
+	(*CountEachResponse)(nil),               // 109: fourfold.v1.CountEachResponse
+	(*OverlapResponse)(nil),                 // 110: fourfold.v1.OverlapResponse
+	(*GeoServiceAddResponse)(nil),           // 111: fourfold.v1.GeoServiceAddResponse
+	(*SetScoresResponse)(nil),               // 112: fourfold.v1.SetScoresResponse
+	(*RemoveResponse)(nil),                  // 113: fourfold.v1.RemoveResponse
+	(*GetResponse)(nil),                     // 114: fourfold.v1.GetResponse
+	(*DistanceResponse)(nil),                // 115: fourfold.v1.DistanceResponse
+	(*SearchResponse)(nil),                  // 116: fourfold.v1.SearchResponse
+	(*SearchStoreResponse)(nil),             // 117: fourfold.v1.SearchStoreResponse
+	(*GeoServiceCountResponse)(nil),         // 118: fourfold.v1.GeoServiceCountResponse
+	(*ListResponse)(nil),                    // 119: fourfold.v1.ListResponse
+	(*GeoServiceScanResponse)(nil),          // 120: fourfold.v1.GeoServiceScanResponse
+	(*SetFencesResponse)(nil),               // 121: fourfold.v1.SetFencesResponse
+	(*DeleteFencesResponse)(nil),            // 122: fourfold.v1.DeleteFencesResponse
+	(*ListFencesResponse)(nil),              // 123: fourfold.v1.ListFencesResponse
+	(*StreamServiceAddResponse)(nil),        // 124: fourfold.v1.StreamServiceAddResponse
+	(*StreamServiceLengthResponse)(nil),     // 125: fourfold.v1.StreamServiceLengthResponse
+	(*RangeResponse)(nil),                   // 126: fourfold.v1.RangeResponse
+	(*StreamServiceDeleteResponse)(nil),     // 127: fourfold.v1.StreamServiceDeleteResponse
+	(*TrimResponse)(nil),                    // 128: fourfold.v1.TrimResponse
+	(*SetLastIdResponse)(nil),               // 129: fourfold.v1.SetLastIdResponse
+	(*FetchResponse)(nil),                   // 130: fourfold.v1.FetchResponse
+	(*FetchGroupResponse)(nil),              // 131: fourfold.v1.FetchGroupResponse
+	(*CreateGroupResponse)(nil),             // 132: fourfold.v1.CreateGroupResponse
+	(*SeekGroupResponse)(nil),               // 133: fourfold.v1.SeekGroupResponse
+	(*DeleteGroupResponse)(nil),             // 134: fourfold.v1.DeleteGroupResponse
+	(*CreateConsumerResponse)(nil),          // 135: fourfold.v1.CreateConsumerResponse
+	(*DeleteConsumerResponse)(nil),          // 136: fourfold.v1.DeleteConsumerResponse
+	(*AckResponse)(nil),                     // 137: fourfold.v1.AckResponse
+	(*AckDeleteResponse)(nil),               // 138: fourfold.v1.AckDeleteResponse
+	(*NackResponse)(nil),                    // 139: fourfold.v1.NackResponse
+	(*ClaimResponse)(nil),                   // 140: fourfold.v1.ClaimResponse
+	(*AutoClaimResponse)(nil),               // 141: fourfold.v1.AutoClaimResponse
+	(*PendingSummaryResponse)(nil),          // 142: fourfold.v1.PendingSummaryResponse
+	(*ListPendingResponse)(nil),             // 143: fourfold.v1.ListPendingResponse
+	(*InfoResponse)(nil),                    // 144: fourfold.v1.InfoResponse
+	(*ListGroupsResponse)(nil),              // 145: fourfold.v1.ListGroupsResponse
+	(*ListConsumersResponse)(nil),           // 146: fourfold.v1.ListConsumersResponse
+	(*ConfigureResponse)(nil),               // 147: fourfold.v1.ConfigureResponse
+	(*ImportGroupResponse)(nil),             // 148: fourfold.v1.ImportGroupResponse
+	(*SetGroupPolicyResponse)(nil),          // 149: fourfold.v1.SetGroupPolicyResponse
+	(*ExtendResponse)(nil),                  // 150: fourfold.v1.ExtendResponse
+	(*RedriveResponse)(nil),                 // 151: fourfold.v1.RedriveResponse
+	(*UpdateGroupPolicyResponse)(nil),       // 152: fourfold.v1.UpdateGroupPolicyResponse
+	(*ListDelayedResponse)(nil),             // 153: fourfold.v1.ListDelayedResponse
+	(*CancelDelayedResponse)(nil),           // 154: fourfold.v1.CancelDelayedResponse
 }
 var file_fourfold_v1_batch_proto_depIdxs = []int32{
 	2,   // 0: fourfold.v1.ExecuteRequest.commands:type_name -> fourfold.v1.Command
@@ -3044,86 +3152,92 @@ var file_fourfold_v1_batch_proto_depIdxs = []int32{
 	74,  // 71: fourfold.v1.Command.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyRequest
 	75,  // 72: fourfold.v1.Command.stream_extend:type_name -> fourfold.v1.ExtendRequest
 	76,  // 73: fourfold.v1.Command.stream_redrive:type_name -> fourfold.v1.RedriveRequest
-	4,   // 74: fourfold.v1.Reply.error:type_name -> fourfold.v1.CommandError
-	77,  // 75: fourfold.v1.Reply.key_delete:type_name -> fourfold.v1.KeyServiceDeleteResponse
-	78,  // 76: fourfold.v1.Reply.key_exists:type_name -> fourfold.v1.ExistsResponse
-	79,  // 77: fourfold.v1.Reply.key_type:type_name -> fourfold.v1.TypeResponse
-	80,  // 78: fourfold.v1.Reply.key_rename:type_name -> fourfold.v1.RenameResponse
-	81,  // 79: fourfold.v1.Reply.key_copy:type_name -> fourfold.v1.CopyResponse
-	82,  // 80: fourfold.v1.Reply.key_expire:type_name -> fourfold.v1.ExpireResponse
-	83,  // 81: fourfold.v1.Reply.key_ttl:type_name -> fourfold.v1.TtlResponse
-	84,  // 82: fourfold.v1.Reply.key_persist:type_name -> fourfold.v1.PersistResponse
-	85,  // 83: fourfold.v1.Reply.key_scan:type_name -> fourfold.v1.KeyServiceScanResponse
-	86,  // 84: fourfold.v1.Reply.key_count:type_name -> fourfold.v1.KeyServiceCountResponse
-	87,  // 85: fourfold.v1.Reply.key_flush:type_name -> fourfold.v1.FlushResponse
-	88,  // 86: fourfold.v1.Reply.bitmap_set_bit:type_name -> fourfold.v1.SetBitResponse
-	89,  // 87: fourfold.v1.Reply.bitmap_set_bits:type_name -> fourfold.v1.SetBitsResponse
-	90,  // 88: fourfold.v1.Reply.bitmap_get_bit:type_name -> fourfold.v1.GetBitResponse
-	91,  // 89: fourfold.v1.Reply.bitmap_get_bits:type_name -> fourfold.v1.GetBitsResponse
-	92,  // 90: fourfold.v1.Reply.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountResponse
-	93,  // 91: fourfold.v1.Reply.bitmap_find:type_name -> fourfold.v1.FindResponse
-	94,  // 92: fourfold.v1.Reply.bitmap_combine:type_name -> fourfold.v1.CombineResponse
-	95,  // 93: fourfold.v1.Reply.bitmap_fields:type_name -> fourfold.v1.FieldsResponse
-	96,  // 94: fourfold.v1.Reply.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthResponse
-	97,  // 95: fourfold.v1.Reply.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesResponse
-	98,  // 96: fourfold.v1.Reply.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesResponse
-	99,  // 97: fourfold.v1.Reply.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesResponse
-	100, // 98: fourfold.v1.Reply.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeResponse
-	101, // 99: fourfold.v1.Reply.bitmap_list_bits:type_name -> fourfold.v1.ListBitsResponse
-	102, // 100: fourfold.v1.Reply.bitmap_runs:type_name -> fourfold.v1.RunsResponse
-	103, // 101: fourfold.v1.Reply.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddResponse
-	104, // 102: fourfold.v1.Reply.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountResponse
-	105, // 103: fourfold.v1.Reply.hyperloglog_merge:type_name -> fourfold.v1.MergeResponse
-	106, // 104: fourfold.v1.Reply.hyperloglog_count_each:type_name -> fourfold.v1.CountEachResponse
-	107, // 105: fourfold.v1.Reply.hyperloglog_overlap:type_name -> fourfold.v1.OverlapResponse
-	108, // 106: fourfold.v1.Reply.geo_add:type_name -> fourfold.v1.GeoServiceAddResponse
-	109, // 107: fourfold.v1.Reply.geo_set_scores:type_name -> fourfold.v1.SetScoresResponse
-	110, // 108: fourfold.v1.Reply.geo_remove:type_name -> fourfold.v1.RemoveResponse
-	111, // 109: fourfold.v1.Reply.geo_get:type_name -> fourfold.v1.GetResponse
-	112, // 110: fourfold.v1.Reply.geo_distance:type_name -> fourfold.v1.DistanceResponse
-	113, // 111: fourfold.v1.Reply.geo_search:type_name -> fourfold.v1.SearchResponse
-	114, // 112: fourfold.v1.Reply.geo_search_store:type_name -> fourfold.v1.SearchStoreResponse
-	115, // 113: fourfold.v1.Reply.geo_count:type_name -> fourfold.v1.GeoServiceCountResponse
-	116, // 114: fourfold.v1.Reply.geo_list:type_name -> fourfold.v1.ListResponse
-	117, // 115: fourfold.v1.Reply.geo_scan:type_name -> fourfold.v1.GeoServiceScanResponse
-	118, // 116: fourfold.v1.Reply.geo_set_fences:type_name -> fourfold.v1.SetFencesResponse
-	119, // 117: fourfold.v1.Reply.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesResponse
-	120, // 118: fourfold.v1.Reply.geo_list_fences:type_name -> fourfold.v1.ListFencesResponse
-	121, // 119: fourfold.v1.Reply.stream_add:type_name -> fourfold.v1.StreamServiceAddResponse
-	122, // 120: fourfold.v1.Reply.stream_length:type_name -> fourfold.v1.StreamServiceLengthResponse
-	123, // 121: fourfold.v1.Reply.stream_range:type_name -> fourfold.v1.RangeResponse
-	124, // 122: fourfold.v1.Reply.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteResponse
-	125, // 123: fourfold.v1.Reply.stream_trim:type_name -> fourfold.v1.TrimResponse
-	126, // 124: fourfold.v1.Reply.stream_set_last_id:type_name -> fourfold.v1.SetLastIdResponse
-	127, // 125: fourfold.v1.Reply.stream_fetch:type_name -> fourfold.v1.FetchResponse
-	128, // 126: fourfold.v1.Reply.stream_fetch_group:type_name -> fourfold.v1.FetchGroupResponse
-	129, // 127: fourfold.v1.Reply.stream_create_group:type_name -> fourfold.v1.CreateGroupResponse
-	130, // 128: fourfold.v1.Reply.stream_seek_group:type_name -> fourfold.v1.SeekGroupResponse
-	131, // 129: fourfold.v1.Reply.stream_delete_group:type_name -> fourfold.v1.DeleteGroupResponse
-	132, // 130: fourfold.v1.Reply.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerResponse
-	133, // 131: fourfold.v1.Reply.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerResponse
-	134, // 132: fourfold.v1.Reply.stream_ack:type_name -> fourfold.v1.AckResponse
-	135, // 133: fourfold.v1.Reply.stream_ack_delete:type_name -> fourfold.v1.AckDeleteResponse
-	136, // 134: fourfold.v1.Reply.stream_nack:type_name -> fourfold.v1.NackResponse
-	137, // 135: fourfold.v1.Reply.stream_claim:type_name -> fourfold.v1.ClaimResponse
-	138, // 136: fourfold.v1.Reply.stream_auto_claim:type_name -> fourfold.v1.AutoClaimResponse
-	139, // 137: fourfold.v1.Reply.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryResponse
-	140, // 138: fourfold.v1.Reply.stream_list_pending:type_name -> fourfold.v1.ListPendingResponse
-	141, // 139: fourfold.v1.Reply.stream_info:type_name -> fourfold.v1.InfoResponse
-	142, // 140: fourfold.v1.Reply.stream_list_groups:type_name -> fourfold.v1.ListGroupsResponse
-	143, // 141: fourfold.v1.Reply.stream_list_consumers:type_name -> fourfold.v1.ListConsumersResponse
-	144, // 142: fourfold.v1.Reply.stream_configure:type_name -> fourfold.v1.ConfigureResponse
-	145, // 143: fourfold.v1.Reply.stream_import_group:type_name -> fourfold.v1.ImportGroupResponse
-	146, // 144: fourfold.v1.Reply.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyResponse
-	147, // 145: fourfold.v1.Reply.stream_extend:type_name -> fourfold.v1.ExtendResponse
-	148, // 146: fourfold.v1.Reply.stream_redrive:type_name -> fourfold.v1.RedriveResponse
-	0,   // 147: fourfold.v1.BatchService.Execute:input_type -> fourfold.v1.ExecuteRequest
-	1,   // 148: fourfold.v1.BatchService.Execute:output_type -> fourfold.v1.ExecuteResponse
-	148, // [148:149] is the sub-list for method output_type
-	147, // [147:148] is the sub-list for method input_type
-	147, // [147:147] is the sub-list for extension type_name
-	147, // [147:147] is the sub-list for extension extendee
-	0,   // [0:147] is the sub-list for field type_name
+	77,  // 74: fourfold.v1.Command.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyRequest
+	78,  // 75: fourfold.v1.Command.stream_list_delayed:type_name -> fourfold.v1.ListDelayedRequest
+	79,  // 76: fourfold.v1.Command.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedRequest
+	4,   // 77: fourfold.v1.Reply.error:type_name -> fourfold.v1.CommandError
+	80,  // 78: fourfold.v1.Reply.key_delete:type_name -> fourfold.v1.KeyServiceDeleteResponse
+	81,  // 79: fourfold.v1.Reply.key_exists:type_name -> fourfold.v1.ExistsResponse
+	82,  // 80: fourfold.v1.Reply.key_type:type_name -> fourfold.v1.TypeResponse
+	83,  // 81: fourfold.v1.Reply.key_rename:type_name -> fourfold.v1.RenameResponse
+	84,  // 82: fourfold.v1.Reply.key_copy:type_name -> fourfold.v1.CopyResponse
+	85,  // 83: fourfold.v1.Reply.key_expire:type_name -> fourfold.v1.ExpireResponse
+	86,  // 84: fourfold.v1.Reply.key_ttl:type_name -> fourfold.v1.TtlResponse
+	87,  // 85: fourfold.v1.Reply.key_persist:type_name -> fourfold.v1.PersistResponse
+	88,  // 86: fourfold.v1.Reply.key_scan:type_name -> fourfold.v1.KeyServiceScanResponse
+	89,  // 87: fourfold.v1.Reply.key_count:type_name -> fourfold.v1.KeyServiceCountResponse
+	90,  // 88: fourfold.v1.Reply.key_flush:type_name -> fourfold.v1.FlushResponse
+	91,  // 89: fourfold.v1.Reply.bitmap_set_bit:type_name -> fourfold.v1.SetBitResponse
+	92,  // 90: fourfold.v1.Reply.bitmap_set_bits:type_name -> fourfold.v1.SetBitsResponse
+	93,  // 91: fourfold.v1.Reply.bitmap_get_bit:type_name -> fourfold.v1.GetBitResponse
+	94,  // 92: fourfold.v1.Reply.bitmap_get_bits:type_name -> fourfold.v1.GetBitsResponse
+	95,  // 93: fourfold.v1.Reply.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountResponse
+	96,  // 94: fourfold.v1.Reply.bitmap_find:type_name -> fourfold.v1.FindResponse
+	97,  // 95: fourfold.v1.Reply.bitmap_combine:type_name -> fourfold.v1.CombineResponse
+	98,  // 96: fourfold.v1.Reply.bitmap_fields:type_name -> fourfold.v1.FieldsResponse
+	99,  // 97: fourfold.v1.Reply.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthResponse
+	100, // 98: fourfold.v1.Reply.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesResponse
+	101, // 99: fourfold.v1.Reply.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesResponse
+	102, // 100: fourfold.v1.Reply.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesResponse
+	103, // 101: fourfold.v1.Reply.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeResponse
+	104, // 102: fourfold.v1.Reply.bitmap_list_bits:type_name -> fourfold.v1.ListBitsResponse
+	105, // 103: fourfold.v1.Reply.bitmap_runs:type_name -> fourfold.v1.RunsResponse
+	106, // 104: fourfold.v1.Reply.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddResponse
+	107, // 105: fourfold.v1.Reply.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountResponse
+	108, // 106: fourfold.v1.Reply.hyperloglog_merge:type_name -> fourfold.v1.MergeResponse
+	109, // 107: fourfold.v1.Reply.hyperloglog_count_each:type_name -> fourfold.v1.CountEachResponse
+	110, // 108: fourfold.v1.Reply.hyperloglog_overlap:type_name -> fourfold.v1.OverlapResponse
+	111, // 109: fourfold.v1.Reply.geo_add:type_name -> fourfold.v1.GeoServiceAddResponse
+	112, // 110: fourfold.v1.Reply.geo_set_scores:type_name -> fourfold.v1.SetScoresResponse
+	113, // 111: fourfold.v1.Reply.geo_remove:type_name -> fourfold.v1.RemoveResponse
+	114, // 112: fourfold.v1.Reply.geo_get:type_name -> fourfold.v1.GetResponse
+	115, // 113: fourfold.v1.Reply.geo_distance:type_name -> fourfold.v1.DistanceResponse
+	116, // 114: fourfold.v1.Reply.geo_search:type_name -> fourfold.v1.SearchResponse
+	117, // 115: fourfold.v1.Reply.geo_search_store:type_name -> fourfold.v1.SearchStoreResponse
+	118, // 116: fourfold.v1.Reply.geo_count:type_name -> fourfold.v1.GeoServiceCountResponse
+	119, // 117: fourfold.v1.Reply.geo_list:type_name -> fourfold.v1.ListResponse
+	120, // 118: fourfold.v1.Reply.geo_scan:type_name -> fourfold.v1.GeoServiceScanResponse
+	121, // 119: fourfold.v1.Reply.geo_set_fences:type_name -> fourfold.v1.SetFencesResponse
+	122, // 120: fourfold.v1.Reply.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesResponse
+	123, // 121: fourfold.v1.Reply.geo_list_fences:type_name -> fourfold.v1.ListFencesResponse
+	124, // 122: fourfold.v1.Reply.stream_add:type_name -> fourfold.v1.StreamServiceAddResponse
+	125, // 123: fourfold.v1.Reply.stream_length:type_name -> fourfold.v1.StreamServiceLengthResponse
+	126, // 124: fourfold.v1.Reply.stream_range:type_name -> fourfold.v1.RangeResponse
+	127, // 125: fourfold.v1.Reply.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteResponse
+	128, // 126: fourfold.v1.Reply.stream_trim:type_name -> fourfold.v1.TrimResponse
+	129, // 127: fourfold.v1.Reply.stream_set_last_id:type_name -> fourfold.v1.SetLastIdResponse
+	130, // 128: fourfold.v1.Reply.stream_fetch:type_name -> fourfold.v1.FetchResponse
+	131, // 129: fourfold.v1.Reply.stream_fetch_group:type_name -> fourfold.v1.FetchGroupResponse
+	132, // 130: fourfold.v1.Reply.stream_create_group:type_name -> fourfold.v1.CreateGroupResponse
+	133, // 131: fourfold.v1.Reply.stream_seek_group:type_name -> fourfold.v1.SeekGroupResponse
+	134, // 132: fourfold.v1.Reply.stream_delete_group:type_name -> fourfold.v1.DeleteGroupResponse
+	135, // 133: fourfold.v1.Reply.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerResponse
+	136, // 134: fourfold.v1.Reply.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerResponse
+	137, // 135: fourfold.v1.Reply.stream_ack:type_name -> fourfold.v1.AckResponse
+	138, // 136: fourfold.v1.Reply.stream_ack_delete:type_name -> fourfold.v1.AckDeleteResponse
+	139, // 137: fourfold.v1.Reply.stream_nack:type_name -> fourfold.v1.NackResponse
+	140, // 138: fourfold.v1.Reply.stream_claim:type_name -> fourfold.v1.ClaimResponse
+	141, // 139: fourfold.v1.Reply.stream_auto_claim:type_name -> fourfold.v1.AutoClaimResponse
+	142, // 140: fourfold.v1.Reply.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryResponse
+	143, // 141: fourfold.v1.Reply.stream_list_pending:type_name -> fourfold.v1.ListPendingResponse
+	144, // 142: fourfold.v1.Reply.stream_info:type_name -> fourfold.v1.InfoResponse
+	145, // 143: fourfold.v1.Reply.stream_list_groups:type_name -> fourfold.v1.ListGroupsResponse
+	146, // 144: fourfold.v1.Reply.stream_list_consumers:type_name -> fourfold.v1.ListConsumersResponse
+	147, // 145: fourfold.v1.Reply.stream_configure:type_name -> fourfold.v1.ConfigureResponse
+	148, // 146: fourfold.v1.Reply.stream_import_group:type_name -> fourfold.v1.ImportGroupResponse
+	149, // 147: fourfold.v1.Reply.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyResponse
+	150, // 148: fourfold.v1.Reply.stream_extend:type_name -> fourfold.v1.ExtendResponse
+	151, // 149: fourfold.v1.Reply.stream_redrive:type_name -> fourfold.v1.RedriveResponse
+	152, // 150: fourfold.v1.Reply.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyResponse
+	153, // 151: fourfold.v1.Reply.stream_list_delayed:type_name -> fourfold.v1.ListDelayedResponse
+	154, // 152: fourfold.v1.Reply.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedResponse
+	0,   // 153: fourfold.v1.BatchService.Execute:input_type -> fourfold.v1.ExecuteRequest
+	1,   // 154: fourfold.v1.BatchService.Execute:output_type -> fourfold.v1.ExecuteResponse
+	154, // [154:155] is the sub-list for method output_type
+	153, // [153:154] is the sub-list for method input_type
+	153, // [153:153] is the sub-list for extension type_name
+	153, // [153:153] is the sub-list for extension extendee
+	0,   // [0:153] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_batch_proto_init() }
@@ -3211,6 +3325,9 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_StreamSetGroupPolicy)(nil),
 		(*Command_StreamExtend)(nil),
 		(*Command_StreamRedrive)(nil),
+		(*Command_StreamUpdateGroupPolicy)(nil),
+		(*Command_StreamListDelayed)(nil),
+		(*Command_StreamCancelDelayed)(nil),
 	}
 	file_fourfold_v1_batch_proto_msgTypes[3].OneofWrappers = []any{
 		(*Reply_Error)(nil),
@@ -3286,6 +3403,9 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Reply_StreamSetGroupPolicy)(nil),
 		(*Reply_StreamExtend)(nil),
 		(*Reply_StreamRedrive)(nil),
+		(*Reply_StreamUpdateGroupPolicy)(nil),
+		(*Reply_StreamListDelayed)(nil),
+		(*Reply_StreamCancelDelayed)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

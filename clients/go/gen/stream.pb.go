@@ -24,9 +24,11 @@ var File_fourfold_v1_stream_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_stream_proto_rawDesc = "" +
 	"\n" +
-	"\x18fourfold/v1/stream.proto\x12\vfourfold.v1\x1a fourfold/v1/stream_entries.proto\x1a\x1ffourfold/v1/stream_groups.proto\x1a\x1dfourfold/v1/stream_info.proto2\xb7\x12\n" +
+	"\x18fourfold/v1/stream.proto\x12\vfourfold.v1\x1a fourfold/v1/stream_entries.proto\x1a\x1ffourfold/v1/stream_groups.proto\x1a\x1dfourfold/v1/stream_info.proto2\xca\x14\n" +
 	"\rStreamService\x12R\n" +
-	"\x03Add\x12$.fourfold.v1.StreamServiceAddRequest\x1a%.fourfold.v1.StreamServiceAddResponse\x12`\n" +
+	"\x03Add\x12$.fourfold.v1.StreamServiceAddRequest\x1a%.fourfold.v1.StreamServiceAddResponse\x12U\n" +
+	"\vListDelayed\x12\x1f.fourfold.v1.ListDelayedRequest\x1a .fourfold.v1.ListDelayedResponse\"\x03\x90\x02\x01\x12V\n" +
+	"\rCancelDelayed\x12!.fourfold.v1.CancelDelayedRequest\x1a\".fourfold.v1.CancelDelayedResponse\x12`\n" +
 	"\x06Length\x12'.fourfold.v1.StreamServiceLengthRequest\x1a(.fourfold.v1.StreamServiceLengthResponse\"\x03\x90\x02\x01\x12C\n" +
 	"\x05Range\x12\x19.fourfold.v1.RangeRequest\x1a\x1a.fourfold.v1.RangeResponse\"\x03\x90\x02\x01\x12[\n" +
 	"\x06Delete\x12'.fourfold.v1.StreamServiceDeleteRequest\x1a(.fourfold.v1.StreamServiceDeleteResponse\x12;\n" +
@@ -39,7 +41,8 @@ const file_fourfold_v1_stream_proto_rawDesc = "" +
 	"\n" +
 	"FetchGroup\x12\x1e.fourfold.v1.FetchGroupRequest\x1a\x1f.fourfold.v1.FetchGroupResponse\x12P\n" +
 	"\vCreateGroup\x12\x1f.fourfold.v1.CreateGroupRequest\x1a .fourfold.v1.CreateGroupResponse\x12Y\n" +
-	"\x0eSetGroupPolicy\x12\".fourfold.v1.SetGroupPolicyRequest\x1a#.fourfold.v1.SetGroupPolicyResponse\x12J\n" +
+	"\x0eSetGroupPolicy\x12\".fourfold.v1.SetGroupPolicyRequest\x1a#.fourfold.v1.SetGroupPolicyResponse\x12b\n" +
+	"\x11UpdateGroupPolicy\x12%.fourfold.v1.UpdateGroupPolicyRequest\x1a&.fourfold.v1.UpdateGroupPolicyResponse\x12J\n" +
 	"\tSeekGroup\x12\x1d.fourfold.v1.SeekGroupRequest\x1a\x1e.fourfold.v1.SeekGroupResponse\x12P\n" +
 	"\vDeleteGroup\x12\x1f.fourfold.v1.DeleteGroupRequest\x1a .fourfold.v1.DeleteGroupResponse\x12Y\n" +
 	"\x0eCreateConsumer\x12\".fourfold.v1.CreateConsumerRequest\x1a#.fourfold.v1.CreateConsumerResponse\x12Y\n" +
@@ -62,129 +65,141 @@ const file_fourfold_v1_stream_proto_rawDesc = "" +
 
 var file_fourfold_v1_stream_proto_goTypes = []any{
 	(*StreamServiceAddRequest)(nil),     // 0: fourfold.v1.StreamServiceAddRequest
-	(*StreamServiceLengthRequest)(nil),  // 1: fourfold.v1.StreamServiceLengthRequest
-	(*RangeRequest)(nil),                // 2: fourfold.v1.RangeRequest
-	(*StreamServiceDeleteRequest)(nil),  // 3: fourfold.v1.StreamServiceDeleteRequest
-	(*TrimRequest)(nil),                 // 4: fourfold.v1.TrimRequest
-	(*SetLastIdRequest)(nil),            // 5: fourfold.v1.SetLastIdRequest
-	(*ConfigureRequest)(nil),            // 6: fourfold.v1.ConfigureRequest
-	(*ReadRequest)(nil),                 // 7: fourfold.v1.ReadRequest
-	(*FetchRequest)(nil),                // 8: fourfold.v1.FetchRequest
-	(*ReadGroupRequest)(nil),            // 9: fourfold.v1.ReadGroupRequest
-	(*FetchGroupRequest)(nil),           // 10: fourfold.v1.FetchGroupRequest
-	(*CreateGroupRequest)(nil),          // 11: fourfold.v1.CreateGroupRequest
-	(*SetGroupPolicyRequest)(nil),       // 12: fourfold.v1.SetGroupPolicyRequest
-	(*SeekGroupRequest)(nil),            // 13: fourfold.v1.SeekGroupRequest
-	(*DeleteGroupRequest)(nil),          // 14: fourfold.v1.DeleteGroupRequest
-	(*CreateConsumerRequest)(nil),       // 15: fourfold.v1.CreateConsumerRequest
-	(*DeleteConsumerRequest)(nil),       // 16: fourfold.v1.DeleteConsumerRequest
-	(*ImportGroupRequest)(nil),          // 17: fourfold.v1.ImportGroupRequest
-	(*AckRequest)(nil),                  // 18: fourfold.v1.AckRequest
-	(*AckDeleteRequest)(nil),            // 19: fourfold.v1.AckDeleteRequest
-	(*NackRequest)(nil),                 // 20: fourfold.v1.NackRequest
-	(*ExtendRequest)(nil),               // 21: fourfold.v1.ExtendRequest
-	(*RedriveRequest)(nil),              // 22: fourfold.v1.RedriveRequest
-	(*ClaimRequest)(nil),                // 23: fourfold.v1.ClaimRequest
-	(*AutoClaimRequest)(nil),            // 24: fourfold.v1.AutoClaimRequest
-	(*PendingSummaryRequest)(nil),       // 25: fourfold.v1.PendingSummaryRequest
-	(*ListPendingRequest)(nil),          // 26: fourfold.v1.ListPendingRequest
-	(*InfoRequest)(nil),                 // 27: fourfold.v1.InfoRequest
-	(*ListGroupsRequest)(nil),           // 28: fourfold.v1.ListGroupsRequest
-	(*ListConsumersRequest)(nil),        // 29: fourfold.v1.ListConsumersRequest
-	(*StreamServiceAddResponse)(nil),    // 30: fourfold.v1.StreamServiceAddResponse
-	(*StreamServiceLengthResponse)(nil), // 31: fourfold.v1.StreamServiceLengthResponse
-	(*RangeResponse)(nil),               // 32: fourfold.v1.RangeResponse
-	(*StreamServiceDeleteResponse)(nil), // 33: fourfold.v1.StreamServiceDeleteResponse
-	(*TrimResponse)(nil),                // 34: fourfold.v1.TrimResponse
-	(*SetLastIdResponse)(nil),           // 35: fourfold.v1.SetLastIdResponse
-	(*ConfigureResponse)(nil),           // 36: fourfold.v1.ConfigureResponse
-	(*ReadResponse)(nil),                // 37: fourfold.v1.ReadResponse
-	(*FetchResponse)(nil),               // 38: fourfold.v1.FetchResponse
-	(*ReadGroupResponse)(nil),           // 39: fourfold.v1.ReadGroupResponse
-	(*FetchGroupResponse)(nil),          // 40: fourfold.v1.FetchGroupResponse
-	(*CreateGroupResponse)(nil),         // 41: fourfold.v1.CreateGroupResponse
-	(*SetGroupPolicyResponse)(nil),      // 42: fourfold.v1.SetGroupPolicyResponse
-	(*SeekGroupResponse)(nil),           // 43: fourfold.v1.SeekGroupResponse
-	(*DeleteGroupResponse)(nil),         // 44: fourfold.v1.DeleteGroupResponse
-	(*CreateConsumerResponse)(nil),      // 45: fourfold.v1.CreateConsumerResponse
-	(*DeleteConsumerResponse)(nil),      // 46: fourfold.v1.DeleteConsumerResponse
-	(*ImportGroupResponse)(nil),         // 47: fourfold.v1.ImportGroupResponse
-	(*AckResponse)(nil),                 // 48: fourfold.v1.AckResponse
-	(*AckDeleteResponse)(nil),           // 49: fourfold.v1.AckDeleteResponse
-	(*NackResponse)(nil),                // 50: fourfold.v1.NackResponse
-	(*ExtendResponse)(nil),              // 51: fourfold.v1.ExtendResponse
-	(*RedriveResponse)(nil),             // 52: fourfold.v1.RedriveResponse
-	(*ClaimResponse)(nil),               // 53: fourfold.v1.ClaimResponse
-	(*AutoClaimResponse)(nil),           // 54: fourfold.v1.AutoClaimResponse
-	(*PendingSummaryResponse)(nil),      // 55: fourfold.v1.PendingSummaryResponse
-	(*ListPendingResponse)(nil),         // 56: fourfold.v1.ListPendingResponse
-	(*InfoResponse)(nil),                // 57: fourfold.v1.InfoResponse
-	(*ListGroupsResponse)(nil),          // 58: fourfold.v1.ListGroupsResponse
-	(*ListConsumersResponse)(nil),       // 59: fourfold.v1.ListConsumersResponse
+	(*ListDelayedRequest)(nil),          // 1: fourfold.v1.ListDelayedRequest
+	(*CancelDelayedRequest)(nil),        // 2: fourfold.v1.CancelDelayedRequest
+	(*StreamServiceLengthRequest)(nil),  // 3: fourfold.v1.StreamServiceLengthRequest
+	(*RangeRequest)(nil),                // 4: fourfold.v1.RangeRequest
+	(*StreamServiceDeleteRequest)(nil),  // 5: fourfold.v1.StreamServiceDeleteRequest
+	(*TrimRequest)(nil),                 // 6: fourfold.v1.TrimRequest
+	(*SetLastIdRequest)(nil),            // 7: fourfold.v1.SetLastIdRequest
+	(*ConfigureRequest)(nil),            // 8: fourfold.v1.ConfigureRequest
+	(*ReadRequest)(nil),                 // 9: fourfold.v1.ReadRequest
+	(*FetchRequest)(nil),                // 10: fourfold.v1.FetchRequest
+	(*ReadGroupRequest)(nil),            // 11: fourfold.v1.ReadGroupRequest
+	(*FetchGroupRequest)(nil),           // 12: fourfold.v1.FetchGroupRequest
+	(*CreateGroupRequest)(nil),          // 13: fourfold.v1.CreateGroupRequest
+	(*SetGroupPolicyRequest)(nil),       // 14: fourfold.v1.SetGroupPolicyRequest
+	(*UpdateGroupPolicyRequest)(nil),    // 15: fourfold.v1.UpdateGroupPolicyRequest
+	(*SeekGroupRequest)(nil),            // 16: fourfold.v1.SeekGroupRequest
+	(*DeleteGroupRequest)(nil),          // 17: fourfold.v1.DeleteGroupRequest
+	(*CreateConsumerRequest)(nil),       // 18: fourfold.v1.CreateConsumerRequest
+	(*DeleteConsumerRequest)(nil),       // 19: fourfold.v1.DeleteConsumerRequest
+	(*ImportGroupRequest)(nil),          // 20: fourfold.v1.ImportGroupRequest
+	(*AckRequest)(nil),                  // 21: fourfold.v1.AckRequest
+	(*AckDeleteRequest)(nil),            // 22: fourfold.v1.AckDeleteRequest
+	(*NackRequest)(nil),                 // 23: fourfold.v1.NackRequest
+	(*ExtendRequest)(nil),               // 24: fourfold.v1.ExtendRequest
+	(*RedriveRequest)(nil),              // 25: fourfold.v1.RedriveRequest
+	(*ClaimRequest)(nil),                // 26: fourfold.v1.ClaimRequest
+	(*AutoClaimRequest)(nil),            // 27: fourfold.v1.AutoClaimRequest
+	(*PendingSummaryRequest)(nil),       // 28: fourfold.v1.PendingSummaryRequest
+	(*ListPendingRequest)(nil),          // 29: fourfold.v1.ListPendingRequest
+	(*InfoRequest)(nil),                 // 30: fourfold.v1.InfoRequest
+	(*ListGroupsRequest)(nil),           // 31: fourfold.v1.ListGroupsRequest
+	(*ListConsumersRequest)(nil),        // 32: fourfold.v1.ListConsumersRequest
+	(*StreamServiceAddResponse)(nil),    // 33: fourfold.v1.StreamServiceAddResponse
+	(*ListDelayedResponse)(nil),         // 34: fourfold.v1.ListDelayedResponse
+	(*CancelDelayedResponse)(nil),       // 35: fourfold.v1.CancelDelayedResponse
+	(*StreamServiceLengthResponse)(nil), // 36: fourfold.v1.StreamServiceLengthResponse
+	(*RangeResponse)(nil),               // 37: fourfold.v1.RangeResponse
+	(*StreamServiceDeleteResponse)(nil), // 38: fourfold.v1.StreamServiceDeleteResponse
+	(*TrimResponse)(nil),                // 39: fourfold.v1.TrimResponse
+	(*SetLastIdResponse)(nil),           // 40: fourfold.v1.SetLastIdResponse
+	(*ConfigureResponse)(nil),           // 41: fourfold.v1.ConfigureResponse
+	(*ReadResponse)(nil),                // 42: fourfold.v1.ReadResponse
+	(*FetchResponse)(nil),               // 43: fourfold.v1.FetchResponse
+	(*ReadGroupResponse)(nil),           // 44: fourfold.v1.ReadGroupResponse
+	(*FetchGroupResponse)(nil),          // 45: fourfold.v1.FetchGroupResponse
+	(*CreateGroupResponse)(nil),         // 46: fourfold.v1.CreateGroupResponse
+	(*SetGroupPolicyResponse)(nil),      // 47: fourfold.v1.SetGroupPolicyResponse
+	(*UpdateGroupPolicyResponse)(nil),   // 48: fourfold.v1.UpdateGroupPolicyResponse
+	(*SeekGroupResponse)(nil),           // 49: fourfold.v1.SeekGroupResponse
+	(*DeleteGroupResponse)(nil),         // 50: fourfold.v1.DeleteGroupResponse
+	(*CreateConsumerResponse)(nil),      // 51: fourfold.v1.CreateConsumerResponse
+	(*DeleteConsumerResponse)(nil),      // 52: fourfold.v1.DeleteConsumerResponse
+	(*ImportGroupResponse)(nil),         // 53: fourfold.v1.ImportGroupResponse
+	(*AckResponse)(nil),                 // 54: fourfold.v1.AckResponse
+	(*AckDeleteResponse)(nil),           // 55: fourfold.v1.AckDeleteResponse
+	(*NackResponse)(nil),                // 56: fourfold.v1.NackResponse
+	(*ExtendResponse)(nil),              // 57: fourfold.v1.ExtendResponse
+	(*RedriveResponse)(nil),             // 58: fourfold.v1.RedriveResponse
+	(*ClaimResponse)(nil),               // 59: fourfold.v1.ClaimResponse
+	(*AutoClaimResponse)(nil),           // 60: fourfold.v1.AutoClaimResponse
+	(*PendingSummaryResponse)(nil),      // 61: fourfold.v1.PendingSummaryResponse
+	(*ListPendingResponse)(nil),         // 62: fourfold.v1.ListPendingResponse
+	(*InfoResponse)(nil),                // 63: fourfold.v1.InfoResponse
+	(*ListGroupsResponse)(nil),          // 64: fourfold.v1.ListGroupsResponse
+	(*ListConsumersResponse)(nil),       // 65: fourfold.v1.ListConsumersResponse
 }
 var file_fourfold_v1_stream_proto_depIdxs = []int32{
 	0,  // 0: fourfold.v1.StreamService.Add:input_type -> fourfold.v1.StreamServiceAddRequest
-	1,  // 1: fourfold.v1.StreamService.Length:input_type -> fourfold.v1.StreamServiceLengthRequest
-	2,  // 2: fourfold.v1.StreamService.Range:input_type -> fourfold.v1.RangeRequest
-	3,  // 3: fourfold.v1.StreamService.Delete:input_type -> fourfold.v1.StreamServiceDeleteRequest
-	4,  // 4: fourfold.v1.StreamService.Trim:input_type -> fourfold.v1.TrimRequest
-	5,  // 5: fourfold.v1.StreamService.SetLastId:input_type -> fourfold.v1.SetLastIdRequest
-	6,  // 6: fourfold.v1.StreamService.Configure:input_type -> fourfold.v1.ConfigureRequest
-	7,  // 7: fourfold.v1.StreamService.Read:input_type -> fourfold.v1.ReadRequest
-	8,  // 8: fourfold.v1.StreamService.Fetch:input_type -> fourfold.v1.FetchRequest
-	9,  // 9: fourfold.v1.StreamService.ReadGroup:input_type -> fourfold.v1.ReadGroupRequest
-	10, // 10: fourfold.v1.StreamService.FetchGroup:input_type -> fourfold.v1.FetchGroupRequest
-	11, // 11: fourfold.v1.StreamService.CreateGroup:input_type -> fourfold.v1.CreateGroupRequest
-	12, // 12: fourfold.v1.StreamService.SetGroupPolicy:input_type -> fourfold.v1.SetGroupPolicyRequest
-	13, // 13: fourfold.v1.StreamService.SeekGroup:input_type -> fourfold.v1.SeekGroupRequest
-	14, // 14: fourfold.v1.StreamService.DeleteGroup:input_type -> fourfold.v1.DeleteGroupRequest
-	15, // 15: fourfold.v1.StreamService.CreateConsumer:input_type -> fourfold.v1.CreateConsumerRequest
-	16, // 16: fourfold.v1.StreamService.DeleteConsumer:input_type -> fourfold.v1.DeleteConsumerRequest
-	17, // 17: fourfold.v1.StreamService.ImportGroup:input_type -> fourfold.v1.ImportGroupRequest
-	18, // 18: fourfold.v1.StreamService.Ack:input_type -> fourfold.v1.AckRequest
-	19, // 19: fourfold.v1.StreamService.AckDelete:input_type -> fourfold.v1.AckDeleteRequest
-	20, // 20: fourfold.v1.StreamService.Nack:input_type -> fourfold.v1.NackRequest
-	21, // 21: fourfold.v1.StreamService.Extend:input_type -> fourfold.v1.ExtendRequest
-	22, // 22: fourfold.v1.StreamService.Redrive:input_type -> fourfold.v1.RedriveRequest
-	23, // 23: fourfold.v1.StreamService.Claim:input_type -> fourfold.v1.ClaimRequest
-	24, // 24: fourfold.v1.StreamService.AutoClaim:input_type -> fourfold.v1.AutoClaimRequest
-	25, // 25: fourfold.v1.StreamService.PendingSummary:input_type -> fourfold.v1.PendingSummaryRequest
-	26, // 26: fourfold.v1.StreamService.ListPending:input_type -> fourfold.v1.ListPendingRequest
-	27, // 27: fourfold.v1.StreamService.Info:input_type -> fourfold.v1.InfoRequest
-	28, // 28: fourfold.v1.StreamService.ListGroups:input_type -> fourfold.v1.ListGroupsRequest
-	29, // 29: fourfold.v1.StreamService.ListConsumers:input_type -> fourfold.v1.ListConsumersRequest
-	30, // 30: fourfold.v1.StreamService.Add:output_type -> fourfold.v1.StreamServiceAddResponse
-	31, // 31: fourfold.v1.StreamService.Length:output_type -> fourfold.v1.StreamServiceLengthResponse
-	32, // 32: fourfold.v1.StreamService.Range:output_type -> fourfold.v1.RangeResponse
-	33, // 33: fourfold.v1.StreamService.Delete:output_type -> fourfold.v1.StreamServiceDeleteResponse
-	34, // 34: fourfold.v1.StreamService.Trim:output_type -> fourfold.v1.TrimResponse
-	35, // 35: fourfold.v1.StreamService.SetLastId:output_type -> fourfold.v1.SetLastIdResponse
-	36, // 36: fourfold.v1.StreamService.Configure:output_type -> fourfold.v1.ConfigureResponse
-	37, // 37: fourfold.v1.StreamService.Read:output_type -> fourfold.v1.ReadResponse
-	38, // 38: fourfold.v1.StreamService.Fetch:output_type -> fourfold.v1.FetchResponse
-	39, // 39: fourfold.v1.StreamService.ReadGroup:output_type -> fourfold.v1.ReadGroupResponse
-	40, // 40: fourfold.v1.StreamService.FetchGroup:output_type -> fourfold.v1.FetchGroupResponse
-	41, // 41: fourfold.v1.StreamService.CreateGroup:output_type -> fourfold.v1.CreateGroupResponse
-	42, // 42: fourfold.v1.StreamService.SetGroupPolicy:output_type -> fourfold.v1.SetGroupPolicyResponse
-	43, // 43: fourfold.v1.StreamService.SeekGroup:output_type -> fourfold.v1.SeekGroupResponse
-	44, // 44: fourfold.v1.StreamService.DeleteGroup:output_type -> fourfold.v1.DeleteGroupResponse
-	45, // 45: fourfold.v1.StreamService.CreateConsumer:output_type -> fourfold.v1.CreateConsumerResponse
-	46, // 46: fourfold.v1.StreamService.DeleteConsumer:output_type -> fourfold.v1.DeleteConsumerResponse
-	47, // 47: fourfold.v1.StreamService.ImportGroup:output_type -> fourfold.v1.ImportGroupResponse
-	48, // 48: fourfold.v1.StreamService.Ack:output_type -> fourfold.v1.AckResponse
-	49, // 49: fourfold.v1.StreamService.AckDelete:output_type -> fourfold.v1.AckDeleteResponse
-	50, // 50: fourfold.v1.StreamService.Nack:output_type -> fourfold.v1.NackResponse
-	51, // 51: fourfold.v1.StreamService.Extend:output_type -> fourfold.v1.ExtendResponse
-	52, // 52: fourfold.v1.StreamService.Redrive:output_type -> fourfold.v1.RedriveResponse
-	53, // 53: fourfold.v1.StreamService.Claim:output_type -> fourfold.v1.ClaimResponse
-	54, // 54: fourfold.v1.StreamService.AutoClaim:output_type -> fourfold.v1.AutoClaimResponse
-	55, // 55: fourfold.v1.StreamService.PendingSummary:output_type -> fourfold.v1.PendingSummaryResponse
-	56, // 56: fourfold.v1.StreamService.ListPending:output_type -> fourfold.v1.ListPendingResponse
-	57, // 57: fourfold.v1.StreamService.Info:output_type -> fourfold.v1.InfoResponse
-	58, // 58: fourfold.v1.StreamService.ListGroups:output_type -> fourfold.v1.ListGroupsResponse
-	59, // 59: fourfold.v1.StreamService.ListConsumers:output_type -> fourfold.v1.ListConsumersResponse
-	30, // [30:60] is the sub-list for method output_type
-	0,  // [0:30] is the sub-list for method input_type
+	1,  // 1: fourfold.v1.StreamService.ListDelayed:input_type -> fourfold.v1.ListDelayedRequest
+	2,  // 2: fourfold.v1.StreamService.CancelDelayed:input_type -> fourfold.v1.CancelDelayedRequest
+	3,  // 3: fourfold.v1.StreamService.Length:input_type -> fourfold.v1.StreamServiceLengthRequest
+	4,  // 4: fourfold.v1.StreamService.Range:input_type -> fourfold.v1.RangeRequest
+	5,  // 5: fourfold.v1.StreamService.Delete:input_type -> fourfold.v1.StreamServiceDeleteRequest
+	6,  // 6: fourfold.v1.StreamService.Trim:input_type -> fourfold.v1.TrimRequest
+	7,  // 7: fourfold.v1.StreamService.SetLastId:input_type -> fourfold.v1.SetLastIdRequest
+	8,  // 8: fourfold.v1.StreamService.Configure:input_type -> fourfold.v1.ConfigureRequest
+	9,  // 9: fourfold.v1.StreamService.Read:input_type -> fourfold.v1.ReadRequest
+	10, // 10: fourfold.v1.StreamService.Fetch:input_type -> fourfold.v1.FetchRequest
+	11, // 11: fourfold.v1.StreamService.ReadGroup:input_type -> fourfold.v1.ReadGroupRequest
+	12, // 12: fourfold.v1.StreamService.FetchGroup:input_type -> fourfold.v1.FetchGroupRequest
+	13, // 13: fourfold.v1.StreamService.CreateGroup:input_type -> fourfold.v1.CreateGroupRequest
+	14, // 14: fourfold.v1.StreamService.SetGroupPolicy:input_type -> fourfold.v1.SetGroupPolicyRequest
+	15, // 15: fourfold.v1.StreamService.UpdateGroupPolicy:input_type -> fourfold.v1.UpdateGroupPolicyRequest
+	16, // 16: fourfold.v1.StreamService.SeekGroup:input_type -> fourfold.v1.SeekGroupRequest
+	17, // 17: fourfold.v1.StreamService.DeleteGroup:input_type -> fourfold.v1.DeleteGroupRequest
+	18, // 18: fourfold.v1.StreamService.CreateConsumer:input_type -> fourfold.v1.CreateConsumerRequest
+	19, // 19: fourfold.v1.StreamService.DeleteConsumer:input_type -> fourfold.v1.DeleteConsumerRequest
+	20, // 20: fourfold.v1.StreamService.ImportGroup:input_type -> fourfold.v1.ImportGroupRequest
+	21, // 21: fourfold.v1.StreamService.Ack:input_type -> fourfold.v1.AckRequest
+	22, // 22: fourfold.v1.StreamService.AckDelete:input_type -> fourfold.v1.AckDeleteRequest
+	23, // 23: fourfold.v1.StreamService.Nack:input_type -> fourfold.v1.NackRequest
+	24, // 24: fourfold.v1.StreamService.Extend:input_type -> fourfold.v1.ExtendRequest
+	25, // 25: fourfold.v1.StreamService.Redrive:input_type -> fourfold.v1.RedriveRequest
+	26, // 26: fourfold.v1.StreamService.Claim:input_type -> fourfold.v1.ClaimRequest
+	27, // 27: fourfold.v1.StreamService.AutoClaim:input_type -> fourfold.v1.AutoClaimRequest
+	28, // 28: fourfold.v1.StreamService.PendingSummary:input_type -> fourfold.v1.PendingSummaryRequest
+	29, // 29: fourfold.v1.StreamService.ListPending:input_type -> fourfold.v1.ListPendingRequest
+	30, // 30: fourfold.v1.StreamService.Info:input_type -> fourfold.v1.InfoRequest
+	31, // 31: fourfold.v1.StreamService.ListGroups:input_type -> fourfold.v1.ListGroupsRequest
+	32, // 32: fourfold.v1.StreamService.ListConsumers:input_type -> fourfold.v1.ListConsumersRequest
+	33, // 33: fourfold.v1.StreamService.Add:output_type -> fourfold.v1.StreamServiceAddResponse
+	34, // 34: fourfold.v1.StreamService.ListDelayed:output_type -> fourfold.v1.ListDelayedResponse
+	35, // 35: fourfold.v1.StreamService.CancelDelayed:output_type -> fourfold.v1.CancelDelayedResponse
+	36, // 36: fourfold.v1.StreamService.Length:output_type -> fourfold.v1.StreamServiceLengthResponse
+	37, // 37: fourfold.v1.StreamService.Range:output_type -> fourfold.v1.RangeResponse
+	38, // 38: fourfold.v1.StreamService.Delete:output_type -> fourfold.v1.StreamServiceDeleteResponse
+	39, // 39: fourfold.v1.StreamService.Trim:output_type -> fourfold.v1.TrimResponse
+	40, // 40: fourfold.v1.StreamService.SetLastId:output_type -> fourfold.v1.SetLastIdResponse
+	41, // 41: fourfold.v1.StreamService.Configure:output_type -> fourfold.v1.ConfigureResponse
+	42, // 42: fourfold.v1.StreamService.Read:output_type -> fourfold.v1.ReadResponse
+	43, // 43: fourfold.v1.StreamService.Fetch:output_type -> fourfold.v1.FetchResponse
+	44, // 44: fourfold.v1.StreamService.ReadGroup:output_type -> fourfold.v1.ReadGroupResponse
+	45, // 45: fourfold.v1.StreamService.FetchGroup:output_type -> fourfold.v1.FetchGroupResponse
+	46, // 46: fourfold.v1.StreamService.CreateGroup:output_type -> fourfold.v1.CreateGroupResponse
+	47, // 47: fourfold.v1.StreamService.SetGroupPolicy:output_type -> fourfold.v1.SetGroupPolicyResponse
+	48, // 48: fourfold.v1.StreamService.UpdateGroupPolicy:output_type -> fourfold.v1.UpdateGroupPolicyResponse
+	49, // 49: fourfold.v1.StreamService.SeekGroup:output_type -> fourfold.v1.SeekGroupResponse
+	50, // 50: fourfold.v1.StreamService.DeleteGroup:output_type -> fourfold.v1.DeleteGroupResponse
+	51, // 51: fourfold.v1.StreamService.CreateConsumer:output_type -> fourfold.v1.CreateConsumerResponse
+	52, // 52: fourfold.v1.StreamService.DeleteConsumer:output_type -> fourfold.v1.DeleteConsumerResponse
+	53, // 53: fourfold.v1.StreamService.ImportGroup:output_type -> fourfold.v1.ImportGroupResponse
+	54, // 54: fourfold.v1.StreamService.Ack:output_type -> fourfold.v1.AckResponse
+	55, // 55: fourfold.v1.StreamService.AckDelete:output_type -> fourfold.v1.AckDeleteResponse
+	56, // 56: fourfold.v1.StreamService.Nack:output_type -> fourfold.v1.NackResponse
+	57, // 57: fourfold.v1.StreamService.Extend:output_type -> fourfold.v1.ExtendResponse
+	58, // 58: fourfold.v1.StreamService.Redrive:output_type -> fourfold.v1.RedriveResponse
+	59, // 59: fourfold.v1.StreamService.Claim:output_type -> fourfold.v1.ClaimResponse
+	60, // 60: fourfold.v1.StreamService.AutoClaim:output_type -> fourfold.v1.AutoClaimResponse
+	61, // 61: fourfold.v1.StreamService.PendingSummary:output_type -> fourfold.v1.PendingSummaryResponse
+	62, // 62: fourfold.v1.StreamService.ListPending:output_type -> fourfold.v1.ListPendingResponse
+	63, // 63: fourfold.v1.StreamService.Info:output_type -> fourfold.v1.InfoResponse
+	64, // 64: fourfold.v1.StreamService.ListGroups:output_type -> fourfold.v1.ListGroupsResponse
+	65, // 65: fourfold.v1.StreamService.ListConsumers:output_type -> fourfold.v1.ListConsumersResponse
+	33, // [33:66] is the sub-list for method output_type
+	0,  // [0:33] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

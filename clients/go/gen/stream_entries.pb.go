@@ -473,7 +473,10 @@ type Deduplication struct {
 	Producer string `protobuf:"bytes,1,opt,name=producer,proto3" json:"producer,omitempty"`
 	// The producer's ID for each entry (IDMP). If empty, entries are told apart by their fields, in
 	// any order (IDMPAUTO).
-	Ids           []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	Ids []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	// As in Redis, forgets the producer's oldest ID once it has more than the stream's
+	// `deduplication_ids`. Otherwise each ID lasts for the whole `deduplication_time`.
+	LimitIds      bool `protobuf:"varint,3,opt,name=limit_ids,json=limitIds,proto3" json:"limit_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -520,6 +523,13 @@ func (x *Deduplication) GetIds() []string {
 		return x.Ids
 	}
 	return nil
+}
+
+func (x *Deduplication) GetLimitIds() bool {
+	if x != nil {
+		return x.LimitIds
+	}
+	return false
 }
 
 type StreamServiceAddRequest struct {
@@ -683,7 +693,9 @@ type StreamServiceAddResponse struct {
 	// One for each entry, unless they were delayed.
 	Ids []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
 	// If they were delayed, until when.
-	DueTime       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	DueTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	// If they were delayed, one for each, which CancelDelayed takes.
+	Handles       []string `protobuf:"bytes,3,rep,name=handles,proto3" json:"handles,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -732,6 +744,304 @@ func (x *StreamServiceAddResponse) GetDueTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *StreamServiceAddResponse) GetHandles() []string {
+	if x != nil {
+		return x.Handles
+	}
+	return nil
+}
+
+type ListDelayedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// The first handle to list. Defaults to the earliest.
+	Start string `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
+	// The most entries in this page. 0 means as many as fit in 1 MiB.
+	Limit         uint64 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDelayedRequest) Reset() {
+	*x = ListDelayedRequest{}
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDelayedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDelayedRequest) ProtoMessage() {}
+
+func (x *ListDelayedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDelayedRequest.ProtoReflect.Descriptor instead.
+func (*ListDelayedRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ListDelayedRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *ListDelayedRequest) GetStart() string {
+	if x != nil {
+		return x.Start
+	}
+	return ""
+}
+
+func (x *ListDelayedRequest) GetLimit() uint64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type DelayedEntry struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Handle  string                 `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	DueTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	// It has no ID yet.
+	Entry         *NewEntry `protobuf:"bytes,3,opt,name=entry,proto3" json:"entry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DelayedEntry) Reset() {
+	*x = DelayedEntry{}
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DelayedEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DelayedEntry) ProtoMessage() {}
+
+func (x *DelayedEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DelayedEntry.ProtoReflect.Descriptor instead.
+func (*DelayedEntry) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *DelayedEntry) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
+}
+
+func (x *DelayedEntry) GetDueTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DueTime
+	}
+	return nil
+}
+
+func (x *DelayedEntry) GetEntry() *NewEntry {
+	if x != nil {
+		return x.Entry
+	}
+	return nil
+}
+
+type ListDelayedResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Entries []*DelayedEntry        `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// Set if there are more: the `start` that continues the list.
+	NextHandle    string `protobuf:"bytes,2,opt,name=next_handle,json=nextHandle,proto3" json:"next_handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDelayedResponse) Reset() {
+	*x = ListDelayedResponse{}
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDelayedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDelayedResponse) ProtoMessage() {}
+
+func (x *ListDelayedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDelayedResponse.ProtoReflect.Descriptor instead.
+func (*ListDelayedResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListDelayedResponse) GetEntries() []*DelayedEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *ListDelayedResponse) GetNextHandle() string {
+	if x != nil {
+		return x.NextHandle
+	}
+	return ""
+}
+
+type CancelDelayedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// At least one.
+	Handles []string `protobuf:"bytes,2,rep,name=handles,proto3" json:"handles,omitempty"`
+	// Makes a repeat of this call return the first reply and change nothing.
+	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelDelayedRequest) Reset() {
+	*x = CancelDelayedRequest{}
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelDelayedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelDelayedRequest) ProtoMessage() {}
+
+func (x *CancelDelayedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelDelayedRequest.ProtoReflect.Descriptor instead.
+func (*CancelDelayedRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CancelDelayedRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *CancelDelayedRequest) GetHandles() []string {
+	if x != nil {
+		return x.Handles
+	}
+	return nil
+}
+
+func (x *CancelDelayedRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type CancelDelayedResponse struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Cancelled *uint64                `protobuf:"varint,1,opt,name=cancelled,proto3,oneof" json:"cancelled,omitempty"`
+	// The rest, which are due already or were cancelled before.
+	MissingHandles []string `protobuf:"bytes,2,rep,name=missing_handles,json=missingHandles,proto3" json:"missing_handles,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *CancelDelayedResponse) Reset() {
+	*x = CancelDelayedResponse{}
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelDelayedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelDelayedResponse) ProtoMessage() {}
+
+func (x *CancelDelayedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelDelayedResponse.ProtoReflect.Descriptor instead.
+func (*CancelDelayedResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CancelDelayedResponse) GetCancelled() uint64 {
+	if x != nil && x.Cancelled != nil {
+		return *x.Cancelled
+	}
+	return 0
+}
+
+func (x *CancelDelayedResponse) GetMissingHandles() []string {
+	if x != nil {
+		return x.MissingHandles
+	}
+	return nil
+}
+
 type StreamServiceLengthRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -741,7 +1051,7 @@ type StreamServiceLengthRequest struct {
 
 func (x *StreamServiceLengthRequest) Reset() {
 	*x = StreamServiceLengthRequest{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[7]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +1063,7 @@ func (x *StreamServiceLengthRequest) String() string {
 func (*StreamServiceLengthRequest) ProtoMessage() {}
 
 func (x *StreamServiceLengthRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[7]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +1076,7 @@ func (x *StreamServiceLengthRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamServiceLengthRequest.ProtoReflect.Descriptor instead.
 func (*StreamServiceLengthRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{7}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StreamServiceLengthRequest) GetKey() string {
@@ -785,7 +1095,7 @@ type StreamServiceLengthResponse struct {
 
 func (x *StreamServiceLengthResponse) Reset() {
 	*x = StreamServiceLengthResponse{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[8]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +1107,7 @@ func (x *StreamServiceLengthResponse) String() string {
 func (*StreamServiceLengthResponse) ProtoMessage() {}
 
 func (x *StreamServiceLengthResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[8]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +1120,7 @@ func (x *StreamServiceLengthResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamServiceLengthResponse.ProtoReflect.Descriptor instead.
 func (*StreamServiceLengthResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{8}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StreamServiceLengthResponse) GetLength() uint64 {
@@ -837,7 +1147,7 @@ type RangeRequest struct {
 
 func (x *RangeRequest) Reset() {
 	*x = RangeRequest{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[9]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +1159,7 @@ func (x *RangeRequest) String() string {
 func (*RangeRequest) ProtoMessage() {}
 
 func (x *RangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[9]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +1172,7 @@ func (x *RangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RangeRequest.ProtoReflect.Descriptor instead.
 func (*RangeRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{9}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RangeRequest) GetKey() string {
@@ -911,7 +1221,7 @@ type RangeResponse struct {
 
 func (x *RangeResponse) Reset() {
 	*x = RangeResponse{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[10]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1233,7 @@ func (x *RangeResponse) String() string {
 func (*RangeResponse) ProtoMessage() {}
 
 func (x *RangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[10]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1246,7 @@ func (x *RangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RangeResponse.ProtoReflect.Descriptor instead.
 func (*RangeResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{10}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RangeResponse) GetEntries() []*Entry {
@@ -967,7 +1277,7 @@ type StreamServiceDeleteRequest struct {
 
 func (x *StreamServiceDeleteRequest) Reset() {
 	*x = StreamServiceDeleteRequest{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[11]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -979,7 +1289,7 @@ func (x *StreamServiceDeleteRequest) String() string {
 func (*StreamServiceDeleteRequest) ProtoMessage() {}
 
 func (x *StreamServiceDeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[11]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -992,7 +1302,7 @@ func (x *StreamServiceDeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamServiceDeleteRequest.ProtoReflect.Descriptor instead.
 func (*StreamServiceDeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{11}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StreamServiceDeleteRequest) GetKey() string {
@@ -1034,7 +1344,7 @@ type StreamServiceDeleteResponse struct {
 
 func (x *StreamServiceDeleteResponse) Reset() {
 	*x = StreamServiceDeleteResponse{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[12]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1356,7 @@ func (x *StreamServiceDeleteResponse) String() string {
 func (*StreamServiceDeleteResponse) ProtoMessage() {}
 
 func (x *StreamServiceDeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[12]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1369,7 @@ func (x *StreamServiceDeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamServiceDeleteResponse.ProtoReflect.Descriptor instead.
 func (*StreamServiceDeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{12}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StreamServiceDeleteResponse) GetDeleted() uint64 {
@@ -1089,7 +1399,7 @@ type TrimRequest struct {
 
 func (x *TrimRequest) Reset() {
 	*x = TrimRequest{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[13]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1411,7 @@ func (x *TrimRequest) String() string {
 func (*TrimRequest) ProtoMessage() {}
 
 func (x *TrimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[13]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1424,7 @@ func (x *TrimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimRequest.ProtoReflect.Descriptor instead.
 func (*TrimRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{13}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TrimRequest) GetKey() string {
@@ -1147,7 +1457,7 @@ type TrimResponse struct {
 
 func (x *TrimResponse) Reset() {
 	*x = TrimResponse{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[14]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1159,7 +1469,7 @@ func (x *TrimResponse) String() string {
 func (*TrimResponse) ProtoMessage() {}
 
 func (x *TrimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[14]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1172,7 +1482,7 @@ func (x *TrimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimResponse.ProtoReflect.Descriptor instead.
 func (*TrimResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{14}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TrimResponse) GetRemoved() uint64 {
@@ -1198,7 +1508,7 @@ type SetLastIdRequest struct {
 
 func (x *SetLastIdRequest) Reset() {
 	*x = SetLastIdRequest{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[15]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1210,7 +1520,7 @@ func (x *SetLastIdRequest) String() string {
 func (*SetLastIdRequest) ProtoMessage() {}
 
 func (x *SetLastIdRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[15]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1223,7 +1533,7 @@ func (x *SetLastIdRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLastIdRequest.ProtoReflect.Descriptor instead.
 func (*SetLastIdRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{15}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SetLastIdRequest) GetKey() string {
@@ -1269,7 +1579,7 @@ type SetLastIdResponse struct {
 
 func (x *SetLastIdResponse) Reset() {
 	*x = SetLastIdResponse{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[16]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1591,7 @@ func (x *SetLastIdResponse) String() string {
 func (*SetLastIdResponse) ProtoMessage() {}
 
 func (x *SetLastIdResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[16]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,13 +1604,13 @@ func (x *SetLastIdResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLastIdResponse.ProtoReflect.Descriptor instead.
 func (*SetLastIdResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{16}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{21}
 }
 
 // Standing limits on a stream. The oldest entries go first, and with no limit none does.
 type Retention struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By the time in an entry's ID, to within 100 ms.
+	// Since the append, to within 100 ms. Entries that bring their own IDs may stay 2% longer.
 	MaxAge    *durationpb.Duration `protobuf:"bytes,1,opt,name=max_age,json=maxAge,proto3" json:"max_age,omitempty"`
 	MaxLength *uint64              `protobuf:"varint,2,opt,name=max_length,json=maxLength,proto3,oneof" json:"max_length,omitempty"`
 	// Of the entries' fields, before compression.
@@ -1317,7 +1627,7 @@ type Retention struct {
 
 func (x *Retention) Reset() {
 	*x = Retention{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[17]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1639,7 @@ func (x *Retention) String() string {
 func (*Retention) ProtoMessage() {}
 
 func (x *Retention) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[17]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1652,7 @@ func (x *Retention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retention.ProtoReflect.Descriptor instead.
 func (*Retention) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{17}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Retention) GetMaxAge() *durationpb.Duration {
@@ -1386,7 +1696,8 @@ type ConfigureRequest struct {
 	// How long a producer's IDs are remembered, from 1 to 86400 seconds (IDMP-DURATION). It starts at
 	// 100 s. Changing it or the next field forgets them all.
 	DeduplicationTime *durationpb.Duration `protobuf:"bytes,2,opt,name=deduplication_time,json=deduplicationTime,proto3" json:"deduplication_time,omitempty"`
-	// How many are remembered for each producer, from 1 to 10000 (IDMP-MAXSIZE). It starts at 100.
+	// How many are remembered for a producer that uses `limit_ids` or Redis's protocol, from 1 to
+	// 10000 (IDMP-MAXSIZE). It starts at 100.
 	DeduplicationIds *uint64 `protobuf:"varint,3,opt,name=deduplication_ids,json=deduplicationIds,proto3,oneof" json:"deduplication_ids,omitempty"`
 	// Replaces the retention, and applies at once. An empty message removes it.
 	Retention *Retention `protobuf:"bytes,4,opt,name=retention,proto3" json:"retention,omitempty"`
@@ -1400,7 +1711,7 @@ type ConfigureRequest struct {
 
 func (x *ConfigureRequest) Reset() {
 	*x = ConfigureRequest{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[18]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1723,7 @@ func (x *ConfigureRequest) String() string {
 func (*ConfigureRequest) ProtoMessage() {}
 
 func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[18]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1736,7 @@ func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureRequest.ProtoReflect.Descriptor instead.
 func (*ConfigureRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{18}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ConfigureRequest) GetKey() string {
@@ -1478,7 +1789,7 @@ type ConfigureResponse struct {
 
 func (x *ConfigureResponse) Reset() {
 	*x = ConfigureResponse{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[19]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1801,7 @@ func (x *ConfigureResponse) String() string {
 func (*ConfigureResponse) ProtoMessage() {}
 
 func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[19]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1814,7 @@ func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigureResponse.ProtoReflect.Descriptor instead.
 func (*ConfigureResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{19}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{24}
 }
 
 // A place in a stream.
@@ -1520,7 +1831,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[20]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1843,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[20]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1856,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{20}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Cursor) GetKey() string {
@@ -1567,7 +1878,8 @@ type EntryBatch struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Key     string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Entries []*Entry               `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
-	// Set if a trim overtook the reader: entries up to this ID were removed before it got to them.
+	// Set if a trim overtook the reader or its group: entries up to this ID were removed before it
+	// got to them. A group is told once, in its next delivery of new entries.
 	TrimmedThrough string `protobuf:"bytes,3,opt,name=trimmed_through,json=trimmedThrough,proto3" json:"trimmed_through,omitempty"`
 	// In a group's delivery: how long the consumer has to acknowledge, nack or extend each entry.
 	AckDeadline   *durationpb.Duration `protobuf:"bytes,4,opt,name=ack_deadline,json=ackDeadline,proto3" json:"ack_deadline,omitempty"`
@@ -1577,7 +1889,7 @@ type EntryBatch struct {
 
 func (x *EntryBatch) Reset() {
 	*x = EntryBatch{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[21]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1901,7 @@ func (x *EntryBatch) String() string {
 func (*EntryBatch) ProtoMessage() {}
 
 func (x *EntryBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[21]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1914,7 @@ func (x *EntryBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EntryBatch.ProtoReflect.Descriptor instead.
 func (*EntryBatch) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{21}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *EntryBatch) GetKey() string {
@@ -1649,7 +1961,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[22]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1661,7 +1973,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[22]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1674,7 +1986,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{22}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReadRequest) GetStreams() []*Cursor {
@@ -1717,7 +2029,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[23]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1729,7 +2041,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[23]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1742,7 +2054,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{23}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadResponse) GetBatches() []*EntryBatch {
@@ -1774,7 +2086,7 @@ type FetchRequest struct {
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[24]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +2098,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[24]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +2111,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{24}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FetchRequest) GetStreams() []*Cursor {
@@ -1837,7 +2149,7 @@ type FetchResponse struct {
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[25]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +2161,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[25]
+	mi := &file_fourfold_v1_stream_entries_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +2174,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{25}
+	return file_fourfold_v1_stream_entries_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *FetchResponse) GetBatches() []*EntryBatch {
@@ -1915,10 +2227,11 @@ const file_fourfold_v1_stream_entries_proto_rawDesc = "" +
 	"\n" +
 	"references\x18\x04 \x01(\x0e2\x17.fourfold.v1.ReferencesR\n" +
 	"referencesB\v\n" +
-	"\tthreshold\"=\n" +
+	"\tthreshold\"Z\n" +
 	"\rDeduplication\x12\x1a\n" +
 	"\bproducer\x18\x01 \x01(\tR\bproducer\x12\x10\n" +
-	"\x03ids\x18\x02 \x03(\tR\x03ids\"\xd9\x03\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\x12\x1b\n" +
+	"\tlimit_ids\x18\x03 \x01(\bR\blimitIds\"\xd9\x03\n" +
 	"\x17StreamServiceAddRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
 	"\aentries\x18\x02 \x03(\v2\x15.fourfold.v1.NewEntryR\aentries\x12%\n" +
@@ -1931,10 +2244,33 @@ const file_fourfold_v1_stream_entries_proto_rawDesc = "" +
 	"\x03ttl\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestIdB\x05\n" +
-	"\x03due\"c\n" +
+	"\x03due\"}\n" +
 	"\x18StreamServiceAddResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x125\n" +
-	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\".\n" +
+	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x18\n" +
+	"\ahandles\x18\x03 \x03(\tR\ahandles\"R\n" +
+	"\x12ListDelayedRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\tR\x05start\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x04R\x05limit\"\x8a\x01\n" +
+	"\fDelayedEntry\x12\x16\n" +
+	"\x06handle\x18\x01 \x01(\tR\x06handle\x125\n" +
+	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12+\n" +
+	"\x05entry\x18\x03 \x01(\v2\x15.fourfold.v1.NewEntryR\x05entry\"k\n" +
+	"\x13ListDelayedResponse\x123\n" +
+	"\aentries\x18\x01 \x03(\v2\x19.fourfold.v1.DelayedEntryR\aentries\x12\x1f\n" +
+	"\vnext_handle\x18\x02 \x01(\tR\n" +
+	"nextHandle\"a\n" +
+	"\x14CancelDelayedRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
+	"\ahandles\x18\x02 \x03(\tR\ahandles\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\"q\n" +
+	"\x15CancelDelayedResponse\x12!\n" +
+	"\tcancelled\x18\x01 \x01(\x04H\x00R\tcancelled\x88\x01\x01\x12'\n" +
+	"\x0fmissing_handles\x18\x02 \x03(\tR\x0emissingHandlesB\f\n" +
+	"\n" +
+	"_cancelled\".\n" +
 	"\x1aStreamServiceLengthRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"E\n" +
 	"\x1bStreamServiceLengthResponse\x12\x1b\n" +
@@ -2052,7 +2388,7 @@ func file_fourfold_v1_stream_entries_proto_rawDescGZIP() []byte {
 }
 
 var file_fourfold_v1_stream_entries_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_fourfold_v1_stream_entries_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_fourfold_v1_stream_entries_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_fourfold_v1_stream_entries_proto_goTypes = []any{
 	(References)(0),                     // 0: fourfold.v1.References
 	(DeleteResult)(0),                   // 1: fourfold.v1.DeleteResult
@@ -2063,62 +2399,70 @@ var file_fourfold_v1_stream_entries_proto_goTypes = []any{
 	(*Deduplication)(nil),               // 6: fourfold.v1.Deduplication
 	(*StreamServiceAddRequest)(nil),     // 7: fourfold.v1.StreamServiceAddRequest
 	(*StreamServiceAddResponse)(nil),    // 8: fourfold.v1.StreamServiceAddResponse
-	(*StreamServiceLengthRequest)(nil),  // 9: fourfold.v1.StreamServiceLengthRequest
-	(*StreamServiceLengthResponse)(nil), // 10: fourfold.v1.StreamServiceLengthResponse
-	(*RangeRequest)(nil),                // 11: fourfold.v1.RangeRequest
-	(*RangeResponse)(nil),               // 12: fourfold.v1.RangeResponse
-	(*StreamServiceDeleteRequest)(nil),  // 13: fourfold.v1.StreamServiceDeleteRequest
-	(*StreamServiceDeleteResponse)(nil), // 14: fourfold.v1.StreamServiceDeleteResponse
-	(*TrimRequest)(nil),                 // 15: fourfold.v1.TrimRequest
-	(*TrimResponse)(nil),                // 16: fourfold.v1.TrimResponse
-	(*SetLastIdRequest)(nil),            // 17: fourfold.v1.SetLastIdRequest
-	(*SetLastIdResponse)(nil),           // 18: fourfold.v1.SetLastIdResponse
-	(*Retention)(nil),                   // 19: fourfold.v1.Retention
-	(*ConfigureRequest)(nil),            // 20: fourfold.v1.ConfigureRequest
-	(*ConfigureResponse)(nil),           // 21: fourfold.v1.ConfigureResponse
-	(*Cursor)(nil),                      // 22: fourfold.v1.Cursor
-	(*EntryBatch)(nil),                  // 23: fourfold.v1.EntryBatch
-	(*ReadRequest)(nil),                 // 24: fourfold.v1.ReadRequest
-	(*ReadResponse)(nil),                // 25: fourfold.v1.ReadResponse
-	(*FetchRequest)(nil),                // 26: fourfold.v1.FetchRequest
-	(*FetchResponse)(nil),               // 27: fourfold.v1.FetchResponse
-	(*durationpb.Duration)(nil),         // 28: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 29: google.protobuf.Timestamp
+	(*ListDelayedRequest)(nil),          // 9: fourfold.v1.ListDelayedRequest
+	(*DelayedEntry)(nil),                // 10: fourfold.v1.DelayedEntry
+	(*ListDelayedResponse)(nil),         // 11: fourfold.v1.ListDelayedResponse
+	(*CancelDelayedRequest)(nil),        // 12: fourfold.v1.CancelDelayedRequest
+	(*CancelDelayedResponse)(nil),       // 13: fourfold.v1.CancelDelayedResponse
+	(*StreamServiceLengthRequest)(nil),  // 14: fourfold.v1.StreamServiceLengthRequest
+	(*StreamServiceLengthResponse)(nil), // 15: fourfold.v1.StreamServiceLengthResponse
+	(*RangeRequest)(nil),                // 16: fourfold.v1.RangeRequest
+	(*RangeResponse)(nil),               // 17: fourfold.v1.RangeResponse
+	(*StreamServiceDeleteRequest)(nil),  // 18: fourfold.v1.StreamServiceDeleteRequest
+	(*StreamServiceDeleteResponse)(nil), // 19: fourfold.v1.StreamServiceDeleteResponse
+	(*TrimRequest)(nil),                 // 20: fourfold.v1.TrimRequest
+	(*TrimResponse)(nil),                // 21: fourfold.v1.TrimResponse
+	(*SetLastIdRequest)(nil),            // 22: fourfold.v1.SetLastIdRequest
+	(*SetLastIdResponse)(nil),           // 23: fourfold.v1.SetLastIdResponse
+	(*Retention)(nil),                   // 24: fourfold.v1.Retention
+	(*ConfigureRequest)(nil),            // 25: fourfold.v1.ConfigureRequest
+	(*ConfigureResponse)(nil),           // 26: fourfold.v1.ConfigureResponse
+	(*Cursor)(nil),                      // 27: fourfold.v1.Cursor
+	(*EntryBatch)(nil),                  // 28: fourfold.v1.EntryBatch
+	(*ReadRequest)(nil),                 // 29: fourfold.v1.ReadRequest
+	(*ReadResponse)(nil),                // 30: fourfold.v1.ReadResponse
+	(*FetchRequest)(nil),                // 31: fourfold.v1.FetchRequest
+	(*FetchResponse)(nil),               // 32: fourfold.v1.FetchResponse
+	(*durationpb.Duration)(nil),         // 33: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 34: google.protobuf.Timestamp
 }
 var file_fourfold_v1_stream_entries_proto_depIdxs = []int32{
 	2,  // 0: fourfold.v1.NewEntry.fields:type_name -> fourfold.v1.Field
 	2,  // 1: fourfold.v1.Entry.fields:type_name -> fourfold.v1.Field
-	28, // 2: fourfold.v1.Entry.idle:type_name -> google.protobuf.Duration
+	33, // 2: fourfold.v1.Entry.idle:type_name -> google.protobuf.Duration
 	0,  // 3: fourfold.v1.TrimRule.references:type_name -> fourfold.v1.References
 	3,  // 4: fourfold.v1.StreamServiceAddRequest.entries:type_name -> fourfold.v1.NewEntry
 	5,  // 5: fourfold.v1.StreamServiceAddRequest.trim:type_name -> fourfold.v1.TrimRule
 	6,  // 6: fourfold.v1.StreamServiceAddRequest.deduplication:type_name -> fourfold.v1.Deduplication
-	28, // 7: fourfold.v1.StreamServiceAddRequest.delay:type_name -> google.protobuf.Duration
-	29, // 8: fourfold.v1.StreamServiceAddRequest.due_time:type_name -> google.protobuf.Timestamp
-	28, // 9: fourfold.v1.StreamServiceAddRequest.ttl:type_name -> google.protobuf.Duration
-	29, // 10: fourfold.v1.StreamServiceAddResponse.due_time:type_name -> google.protobuf.Timestamp
-	4,  // 11: fourfold.v1.RangeResponse.entries:type_name -> fourfold.v1.Entry
-	0,  // 12: fourfold.v1.StreamServiceDeleteRequest.references:type_name -> fourfold.v1.References
-	1,  // 13: fourfold.v1.StreamServiceDeleteResponse.results:type_name -> fourfold.v1.DeleteResult
-	5,  // 14: fourfold.v1.TrimRequest.trim:type_name -> fourfold.v1.TrimRule
-	28, // 15: fourfold.v1.Retention.max_age:type_name -> google.protobuf.Duration
-	28, // 16: fourfold.v1.ConfigureRequest.deduplication_time:type_name -> google.protobuf.Duration
-	19, // 17: fourfold.v1.ConfigureRequest.retention:type_name -> fourfold.v1.Retention
-	4,  // 18: fourfold.v1.EntryBatch.entries:type_name -> fourfold.v1.Entry
-	28, // 19: fourfold.v1.EntryBatch.ack_deadline:type_name -> google.protobuf.Duration
-	22, // 20: fourfold.v1.ReadRequest.streams:type_name -> fourfold.v1.Cursor
-	28, // 21: fourfold.v1.ReadRequest.idle_timeout:type_name -> google.protobuf.Duration
-	23, // 22: fourfold.v1.ReadResponse.batches:type_name -> fourfold.v1.EntryBatch
-	22, // 23: fourfold.v1.ReadResponse.cursors:type_name -> fourfold.v1.Cursor
-	22, // 24: fourfold.v1.FetchRequest.streams:type_name -> fourfold.v1.Cursor
-	28, // 25: fourfold.v1.FetchRequest.block:type_name -> google.protobuf.Duration
-	23, // 26: fourfold.v1.FetchResponse.batches:type_name -> fourfold.v1.EntryBatch
-	22, // 27: fourfold.v1.FetchResponse.cursors:type_name -> fourfold.v1.Cursor
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	33, // 7: fourfold.v1.StreamServiceAddRequest.delay:type_name -> google.protobuf.Duration
+	34, // 8: fourfold.v1.StreamServiceAddRequest.due_time:type_name -> google.protobuf.Timestamp
+	33, // 9: fourfold.v1.StreamServiceAddRequest.ttl:type_name -> google.protobuf.Duration
+	34, // 10: fourfold.v1.StreamServiceAddResponse.due_time:type_name -> google.protobuf.Timestamp
+	34, // 11: fourfold.v1.DelayedEntry.due_time:type_name -> google.protobuf.Timestamp
+	3,  // 12: fourfold.v1.DelayedEntry.entry:type_name -> fourfold.v1.NewEntry
+	10, // 13: fourfold.v1.ListDelayedResponse.entries:type_name -> fourfold.v1.DelayedEntry
+	4,  // 14: fourfold.v1.RangeResponse.entries:type_name -> fourfold.v1.Entry
+	0,  // 15: fourfold.v1.StreamServiceDeleteRequest.references:type_name -> fourfold.v1.References
+	1,  // 16: fourfold.v1.StreamServiceDeleteResponse.results:type_name -> fourfold.v1.DeleteResult
+	5,  // 17: fourfold.v1.TrimRequest.trim:type_name -> fourfold.v1.TrimRule
+	33, // 18: fourfold.v1.Retention.max_age:type_name -> google.protobuf.Duration
+	33, // 19: fourfold.v1.ConfigureRequest.deduplication_time:type_name -> google.protobuf.Duration
+	24, // 20: fourfold.v1.ConfigureRequest.retention:type_name -> fourfold.v1.Retention
+	4,  // 21: fourfold.v1.EntryBatch.entries:type_name -> fourfold.v1.Entry
+	33, // 22: fourfold.v1.EntryBatch.ack_deadline:type_name -> google.protobuf.Duration
+	27, // 23: fourfold.v1.ReadRequest.streams:type_name -> fourfold.v1.Cursor
+	33, // 24: fourfold.v1.ReadRequest.idle_timeout:type_name -> google.protobuf.Duration
+	28, // 25: fourfold.v1.ReadResponse.batches:type_name -> fourfold.v1.EntryBatch
+	27, // 26: fourfold.v1.ReadResponse.cursors:type_name -> fourfold.v1.Cursor
+	27, // 27: fourfold.v1.FetchRequest.streams:type_name -> fourfold.v1.Cursor
+	33, // 28: fourfold.v1.FetchRequest.block:type_name -> google.protobuf.Duration
+	28, // 29: fourfold.v1.FetchResponse.batches:type_name -> fourfold.v1.EntryBatch
+	27, // 30: fourfold.v1.FetchResponse.cursors:type_name -> fourfold.v1.Cursor
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_stream_entries_proto_init() }
@@ -2138,19 +2482,20 @@ func file_fourfold_v1_stream_entries_proto_init() {
 		(*StreamServiceAddRequest_Delay)(nil),
 		(*StreamServiceAddRequest_DueTime)(nil),
 	}
-	file_fourfold_v1_stream_entries_proto_msgTypes[8].OneofWrappers = []any{}
-	file_fourfold_v1_stream_entries_proto_msgTypes[12].OneofWrappers = []any{}
-	file_fourfold_v1_stream_entries_proto_msgTypes[14].OneofWrappers = []any{}
-	file_fourfold_v1_stream_entries_proto_msgTypes[15].OneofWrappers = []any{}
+	file_fourfold_v1_stream_entries_proto_msgTypes[11].OneofWrappers = []any{}
+	file_fourfold_v1_stream_entries_proto_msgTypes[13].OneofWrappers = []any{}
 	file_fourfold_v1_stream_entries_proto_msgTypes[17].OneofWrappers = []any{}
-	file_fourfold_v1_stream_entries_proto_msgTypes[18].OneofWrappers = []any{}
+	file_fourfold_v1_stream_entries_proto_msgTypes[19].OneofWrappers = []any{}
+	file_fourfold_v1_stream_entries_proto_msgTypes[20].OneofWrappers = []any{}
+	file_fourfold_v1_stream_entries_proto_msgTypes[22].OneofWrappers = []any{}
+	file_fourfold_v1_stream_entries_proto_msgTypes[23].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_stream_entries_proto_rawDesc), len(file_fourfold_v1_stream_entries_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   26,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

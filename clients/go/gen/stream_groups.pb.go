@@ -25,6 +25,75 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A field of GroupPolicy.
+type PolicyField int32
+
+const (
+	PolicyField_POLICY_FIELD_UNSPECIFIED     PolicyField = 0
+	PolicyField_POLICY_FIELD_ACK_DEADLINE    PolicyField = 1
+	PolicyField_POLICY_FIELD_MAX_DELIVERIES  PolicyField = 2
+	PolicyField_POLICY_FIELD_DEAD_LETTER_KEY PolicyField = 3
+	// Clears `max_held_back` too.
+	PolicyField_POLICY_FIELD_ORDER_BY_FIELD        PolicyField = 4
+	PolicyField_POLICY_FIELD_BACKOFF               PolicyField = 5
+	PolicyField_POLICY_FIELD_MAX_PENDING           PolicyField = 6
+	PolicyField_POLICY_FIELD_MAX_HELD_BACK         PolicyField = 7
+	PolicyField_POLICY_FIELD_IDLE_CONSUMER_TIMEOUT PolicyField = 8
+)
+
+// Enum value maps for PolicyField.
+var (
+	PolicyField_name = map[int32]string{
+		0: "POLICY_FIELD_UNSPECIFIED",
+		1: "POLICY_FIELD_ACK_DEADLINE",
+		2: "POLICY_FIELD_MAX_DELIVERIES",
+		3: "POLICY_FIELD_DEAD_LETTER_KEY",
+		4: "POLICY_FIELD_ORDER_BY_FIELD",
+		5: "POLICY_FIELD_BACKOFF",
+		6: "POLICY_FIELD_MAX_PENDING",
+		7: "POLICY_FIELD_MAX_HELD_BACK",
+		8: "POLICY_FIELD_IDLE_CONSUMER_TIMEOUT",
+	}
+	PolicyField_value = map[string]int32{
+		"POLICY_FIELD_UNSPECIFIED":           0,
+		"POLICY_FIELD_ACK_DEADLINE":          1,
+		"POLICY_FIELD_MAX_DELIVERIES":        2,
+		"POLICY_FIELD_DEAD_LETTER_KEY":       3,
+		"POLICY_FIELD_ORDER_BY_FIELD":        4,
+		"POLICY_FIELD_BACKOFF":               5,
+		"POLICY_FIELD_MAX_PENDING":           6,
+		"POLICY_FIELD_MAX_HELD_BACK":         7,
+		"POLICY_FIELD_IDLE_CONSUMER_TIMEOUT": 8,
+	}
+)
+
+func (x PolicyField) Enum() *PolicyField {
+	p := new(PolicyField)
+	*p = x
+	return p
+}
+
+func (x PolicyField) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PolicyField) Descriptor() protoreflect.EnumDescriptor {
+	return file_fourfold_v1_stream_groups_proto_enumTypes[0].Descriptor()
+}
+
+func (PolicyField) Type() protoreflect.EnumType {
+	return &file_fourfold_v1_stream_groups_proto_enumTypes[0]
+}
+
+func (x PolicyField) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PolicyField.Descriptor instead.
+func (PolicyField) EnumDescriptor() ([]byte, []int) {
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{0}
+}
+
 // What a nack does to an entry's count of deliveries.
 type NackMode int32
 
@@ -67,11 +136,11 @@ func (x NackMode) String() string {
 }
 
 func (NackMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_fourfold_v1_stream_groups_proto_enumTypes[0].Descriptor()
+	return file_fourfold_v1_stream_groups_proto_enumTypes[1].Descriptor()
 }
 
 func (NackMode) Type() protoreflect.EnumType {
-	return &file_fourfold_v1_stream_groups_proto_enumTypes[0]
+	return &file_fourfold_v1_stream_groups_proto_enumTypes[1]
 }
 
 func (x NackMode) Number() protoreflect.EnumNumber {
@@ -80,7 +149,7 @@ func (x NackMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NackMode.Descriptor instead.
 func (NackMode) EnumDescriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{0}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{1}
 }
 
 type ReadGroupRequest struct {
@@ -105,7 +174,14 @@ type ReadGroupRequest struct {
 	// Also takes over entries that were nacked, or have been pending this long (CLAIM).
 	ClaimIdle *durationpb.Duration `protobuf:"bytes,9,opt,name=claim_idle,json=claimIdle,proto3" json:"claim_idle,omitempty"`
 	// The most entries of one stream in a frame. Defaults to `max_in_flight`.
-	BatchSize     uint64 `protobuf:"varint,10,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
+	BatchSize uint64 `protobuf:"varint,10,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
+	// If set, the consumer holds this many entries and as many more as it has acknowledged or failed
+	// in the last second, up to `max_in_flight`. Set it to the number that it works on at once, and
+	// it holds about a second of work, which leaves the rest for other consumers.
+	MinInFlight uint64 `protobuf:"varint,11,opt,name=min_in_flight,json=minInFlight,proto3" json:"min_in_flight,omitempty"`
+	// The consumer has kept running since its last call, so the break counts against none of the
+	// entries that it holds. Leave it unset in a process's first call.
+	Resumes       bool `protobuf:"varint,12,opt,name=resumes,proto3" json:"resumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,6 +284,20 @@ func (x *ReadGroupRequest) GetBatchSize() uint64 {
 		return x.BatchSize
 	}
 	return 0
+}
+
+func (x *ReadGroupRequest) GetMinInFlight() uint64 {
+	if x != nil {
+		return x.MinInFlight
+	}
+	return 0
+}
+
+func (x *ReadGroupRequest) GetResumes() bool {
+	if x != nil {
+		return x.Resumes
+	}
+	return false
 }
 
 // A frame with no batches is the first one, or a heartbeat after 10 idle seconds.
@@ -440,9 +530,12 @@ func (x *FetchGroupResponse) GetTruncated() bool {
 type GroupPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An entry that is not acknowledged this long after a delivery goes to a waiting consumer, and
-	// if possible to one that has let no deadline pass.
+	// if possible to one that has let no deadline pass. The time starts again whenever the consumer
+	// settles an entry that it was given earlier.
 	AckDeadline *durationpb.Duration `protobuf:"bytes,1,opt,name=ack_deadline,json=ackDeadline,proto3" json:"ack_deadline,omitempty"`
-	// After this many deliveries, an entry goes to `dead_letter_key` in place of another.
+	// After this many deliveries that failed, an entry goes to `dead_letter_key`. A nack is a failure.
+	// A missed deadline or a break is one only if no other entry, and no outage of the server, can
+	// have caused it.
 	MaxDeliveries uint64 `protobuf:"varint,2,opt,name=max_deliveries,json=maxDeliveries,proto3" json:"max_deliveries,omitempty"`
 	// A stream, created if needed. A dead letter has the entry's fields, and then five more:
 	// "dead_letter.key", "dead_letter.group", "dead_letter.id", "dead_letter.deliveries" and
@@ -452,8 +545,9 @@ type GroupPolicy struct {
 	// are held back until it is acknowledged or dead-lettered. Entries without the field go freely.
 	OrderByField string `protobuf:"bytes,4,opt,name=order_by_field,json=orderByField,proto3" json:"order_by_field,omitempty"`
 	// The wait before an entry that was nacked, or whose deadline passed, is delivered again.
+	// Defaults to about 1 s, doubling to about 64 s, with jitter.
 	Backoff *Backoff `protobuf:"bytes,5,opt,name=backoff,proto3" json:"backoff,omitempty"`
-	// No new entry is delivered while this many are pending, not counting those held back.
+	// No entry is delivered while the consumers together hold this many.
 	MaxPending uint64 `protobuf:"varint,6,opt,name=max_pending,json=maxPending,proto3" json:"max_pending,omitempty"`
 	// With `order_by_field`, the group reads no further while this many entries are held back.
 	// Defaults to 100,000, and may be up to 1,000,000.
@@ -551,10 +645,10 @@ func (x *GroupPolicy) GetIdleConsumerTimeout() *durationpb.Duration {
 	return nil
 }
 
-// A wait that doubles with each delivery.
+// A wait that doubles with each failure.
 type Backoff struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required. The wait after the first delivery.
+	// Required. The wait after the first failure. Zero means that there is never a wait.
 	Initial *durationpb.Duration `protobuf:"bytes,1,opt,name=initial,proto3" json:"initial,omitempty"`
 	// Defaults to 64 times `initial`. Make them equal for a fixed wait.
 	Max           *durationpb.Duration `protobuf:"bytes,2,opt,name=max,proto3" json:"max,omitempty"`
@@ -853,14 +947,141 @@ func (*SetGroupPolicyResponse) Descriptor() ([]byte, []int) {
 	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{9}
 }
 
+type UpdateGroupPolicyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// Each field that is set replaces the group's.
+	Policy *GroupPolicy `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
+	// These go back to their defaults. None may also be set in `policy`.
+	Clear []PolicyField `protobuf:"varint,4,rep,packed,name=clear,proto3,enum=fourfold.v1.PolicyField" json:"clear,omitempty"`
+	// Makes a repeat of this call return the first reply and change nothing.
+	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateGroupPolicyRequest) Reset() {
+	*x = UpdateGroupPolicyRequest{}
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateGroupPolicyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateGroupPolicyRequest) ProtoMessage() {}
+
+func (x *UpdateGroupPolicyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateGroupPolicyRequest.ProtoReflect.Descriptor instead.
+func (*UpdateGroupPolicyRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *UpdateGroupPolicyRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *UpdateGroupPolicyRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *UpdateGroupPolicyRequest) GetPolicy() *GroupPolicy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *UpdateGroupPolicyRequest) GetClear() []PolicyField {
+	if x != nil {
+		return x.Clear
+	}
+	return nil
+}
+
+func (x *UpdateGroupPolicyRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type UpdateGroupPolicyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it now is. Unset if no field is left.
+	Policy        *GroupPolicy `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateGroupPolicyResponse) Reset() {
+	*x = UpdateGroupPolicyResponse{}
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateGroupPolicyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateGroupPolicyResponse) ProtoMessage() {}
+
+func (x *UpdateGroupPolicyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateGroupPolicyResponse.ProtoReflect.Descriptor instead.
+func (*UpdateGroupPolicyResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *UpdateGroupPolicyResponse) GetPolicy() *GroupPolicy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
 type SeekGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	// Required. The group next gets entries above this ID, or with "$" those added from now on.
+	// The group next gets entries above this ID, or with "$" those added from now on. Give this or
+	// `start_time`.
 	Start string `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
 	// How many entries count as read, which `lag` is worked out from (ENTRIESREAD).
 	EntriesRead *uint64 `protobuf:"varint,4,opt,name=entries_read,json=entriesRead,proto3,oneof" json:"entries_read,omitempty"`
+	// The group next gets the entries that were added at this time or later.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
 	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -869,7 +1090,7 @@ type SeekGroupRequest struct {
 
 func (x *SeekGroupRequest) Reset() {
 	*x = SeekGroupRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[10]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +1102,7 @@ func (x *SeekGroupRequest) String() string {
 func (*SeekGroupRequest) ProtoMessage() {}
 
 func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[10]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +1115,7 @@ func (x *SeekGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupRequest.ProtoReflect.Descriptor instead.
 func (*SeekGroupRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{10}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SeekGroupRequest) GetKey() string {
@@ -925,6 +1146,13 @@ func (x *SeekGroupRequest) GetEntriesRead() uint64 {
 	return 0
 }
 
+func (x *SeekGroupRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 func (x *SeekGroupRequest) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
@@ -940,7 +1168,7 @@ type SeekGroupResponse struct {
 
 func (x *SeekGroupResponse) Reset() {
 	*x = SeekGroupResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[11]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1180,7 @@ func (x *SeekGroupResponse) String() string {
 func (*SeekGroupResponse) ProtoMessage() {}
 
 func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[11]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1193,7 @@ func (x *SeekGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeekGroupResponse.ProtoReflect.Descriptor instead.
 func (*SeekGroupResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{11}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{13}
 }
 
 type DeleteGroupRequest struct {
@@ -980,7 +1208,7 @@ type DeleteGroupRequest struct {
 
 func (x *DeleteGroupRequest) Reset() {
 	*x = DeleteGroupRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[12]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1220,7 @@ func (x *DeleteGroupRequest) String() string {
 func (*DeleteGroupRequest) ProtoMessage() {}
 
 func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[12]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1233,7 @@ func (x *DeleteGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteGroupRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{12}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteGroupRequest) GetKey() string {
@@ -1038,7 +1266,7 @@ type DeleteGroupResponse struct {
 
 func (x *DeleteGroupResponse) Reset() {
 	*x = DeleteGroupResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[13]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1278,7 @@ func (x *DeleteGroupResponse) String() string {
 func (*DeleteGroupResponse) ProtoMessage() {}
 
 func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[13]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1291,7 @@ func (x *DeleteGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteGroupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteGroupResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{13}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteGroupResponse) GetDeleted() bool {
@@ -1086,7 +1314,7 @@ type CreateConsumerRequest struct {
 
 func (x *CreateConsumerRequest) Reset() {
 	*x = CreateConsumerRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[14]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1326,7 @@ func (x *CreateConsumerRequest) String() string {
 func (*CreateConsumerRequest) ProtoMessage() {}
 
 func (x *CreateConsumerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[14]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1339,7 @@ func (x *CreateConsumerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsumerRequest.ProtoReflect.Descriptor instead.
 func (*CreateConsumerRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{14}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CreateConsumerRequest) GetKey() string {
@@ -1151,7 +1379,7 @@ type CreateConsumerResponse struct {
 
 func (x *CreateConsumerResponse) Reset() {
 	*x = CreateConsumerResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[15]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1163,7 +1391,7 @@ func (x *CreateConsumerResponse) String() string {
 func (*CreateConsumerResponse) ProtoMessage() {}
 
 func (x *CreateConsumerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[15]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1176,7 +1404,7 @@ func (x *CreateConsumerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsumerResponse.ProtoReflect.Descriptor instead.
 func (*CreateConsumerResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{15}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CreateConsumerResponse) GetCreated() bool {
@@ -1191,6 +1419,8 @@ type DeleteConsumerRequest struct {
 	Key      string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Group    string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	Consumer string                 `protobuf:"bytes,3,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	// Leaves a consumer that holds any entry as it is.
+	OnlyIfEmpty bool `protobuf:"varint,4,opt,name=only_if_empty,json=onlyIfEmpty,proto3" json:"only_if_empty,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
 	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1199,7 +1429,7 @@ type DeleteConsumerRequest struct {
 
 func (x *DeleteConsumerRequest) Reset() {
 	*x = DeleteConsumerRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[16]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1441,7 @@ func (x *DeleteConsumerRequest) String() string {
 func (*DeleteConsumerRequest) ProtoMessage() {}
 
 func (x *DeleteConsumerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[16]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1454,7 @@ func (x *DeleteConsumerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteConsumerRequest.ProtoReflect.Descriptor instead.
 func (*DeleteConsumerRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{16}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DeleteConsumerRequest) GetKey() string {
@@ -1248,6 +1478,13 @@ func (x *DeleteConsumerRequest) GetConsumer() string {
 	return ""
 }
 
+func (x *DeleteConsumerRequest) GetOnlyIfEmpty() bool {
+	if x != nil {
+		return x.OnlyIfEmpty
+	}
+	return false
+}
+
 func (x *DeleteConsumerRequest) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
@@ -1265,7 +1502,7 @@ type DeleteConsumerResponse struct {
 
 func (x *DeleteConsumerResponse) Reset() {
 	*x = DeleteConsumerResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[17]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1514,7 @@ func (x *DeleteConsumerResponse) String() string {
 func (*DeleteConsumerResponse) ProtoMessage() {}
 
 func (x *DeleteConsumerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[17]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1527,7 @@ func (x *DeleteConsumerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteConsumerResponse.ProtoReflect.Descriptor instead.
 func (*DeleteConsumerResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{17}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DeleteConsumerResponse) GetPending() uint64 {
@@ -1313,7 +1550,7 @@ type ImportedConsumer struct {
 
 func (x *ImportedConsumer) Reset() {
 	*x = ImportedConsumer{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[18]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1562,7 @@ func (x *ImportedConsumer) String() string {
 func (*ImportedConsumer) ProtoMessage() {}
 
 func (x *ImportedConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[18]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1575,7 @@ func (x *ImportedConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportedConsumer.ProtoReflect.Descriptor instead.
 func (*ImportedConsumer) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{18}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ImportedConsumer) GetName() string {
@@ -1377,7 +1614,7 @@ type ImportedEntry struct {
 
 func (x *ImportedEntry) Reset() {
 	*x = ImportedEntry{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[19]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1626,7 @@ func (x *ImportedEntry) String() string {
 func (*ImportedEntry) ProtoMessage() {}
 
 func (x *ImportedEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[19]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1639,7 @@ func (x *ImportedEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportedEntry.ProtoReflect.Descriptor instead.
 func (*ImportedEntry) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{19}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ImportedEntry) GetId() string {
@@ -1448,7 +1685,7 @@ type ImportGroupRequest struct {
 
 func (x *ImportGroupRequest) Reset() {
 	*x = ImportGroupRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[20]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1697,7 @@ func (x *ImportGroupRequest) String() string {
 func (*ImportGroupRequest) ProtoMessage() {}
 
 func (x *ImportGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[20]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1710,7 @@ func (x *ImportGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportGroupRequest.ProtoReflect.Descriptor instead.
 func (*ImportGroupRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{20}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ImportGroupRequest) GetKey() string {
@@ -1519,7 +1756,7 @@ type ImportGroupResponse struct {
 
 func (x *ImportGroupResponse) Reset() {
 	*x = ImportGroupResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[21]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1531,7 +1768,7 @@ func (x *ImportGroupResponse) String() string {
 func (*ImportGroupResponse) ProtoMessage() {}
 
 func (x *ImportGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[21]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1544,7 +1781,7 @@ func (x *ImportGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportGroupResponse.ProtoReflect.Descriptor instead.
 func (*ImportGroupResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{21}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{23}
 }
 
 type AckRequest struct {
@@ -1561,7 +1798,7 @@ type AckRequest struct {
 
 func (x *AckRequest) Reset() {
 	*x = AckRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[22]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1810,7 @@ func (x *AckRequest) String() string {
 func (*AckRequest) ProtoMessage() {}
 
 func (x *AckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[22]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1823,7 @@ func (x *AckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckRequest.ProtoReflect.Descriptor instead.
 func (*AckRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{22}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AckRequest) GetKey() string {
@@ -1627,7 +1864,7 @@ type AckResponse struct {
 
 func (x *AckResponse) Reset() {
 	*x = AckResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[23]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1639,7 +1876,7 @@ func (x *AckResponse) String() string {
 func (*AckResponse) ProtoMessage() {}
 
 func (x *AckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[23]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1652,7 +1889,7 @@ func (x *AckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckResponse.ProtoReflect.Descriptor instead.
 func (*AckResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{23}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AckResponse) GetAcknowledged() uint64 {
@@ -1677,7 +1914,7 @@ type AckDeleteRequest struct {
 
 func (x *AckDeleteRequest) Reset() {
 	*x = AckDeleteRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[24]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1926,7 @@ func (x *AckDeleteRequest) String() string {
 func (*AckDeleteRequest) ProtoMessage() {}
 
 func (x *AckDeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[24]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1939,7 @@ func (x *AckDeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckDeleteRequest.ProtoReflect.Descriptor instead.
 func (*AckDeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{24}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AckDeleteRequest) GetKey() string {
@@ -1750,7 +1987,7 @@ type AckDeleteResponse struct {
 
 func (x *AckDeleteResponse) Reset() {
 	*x = AckDeleteResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[25]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1999,7 @@ func (x *AckDeleteResponse) String() string {
 func (*AckDeleteResponse) ProtoMessage() {}
 
 func (x *AckDeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[25]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +2012,7 @@ func (x *AckDeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckDeleteResponse.ProtoReflect.Descriptor instead.
 func (*AckDeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{25}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AckDeleteResponse) GetResults() []DeleteResult {
@@ -1810,7 +2047,7 @@ type NackRequest struct {
 
 func (x *NackRequest) Reset() {
 	*x = NackRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[26]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +2059,7 @@ func (x *NackRequest) String() string {
 func (*NackRequest) ProtoMessage() {}
 
 func (x *NackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[26]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1835,7 +2072,7 @@ func (x *NackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NackRequest.ProtoReflect.Descriptor instead.
 func (*NackRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{26}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *NackRequest) GetKey() string {
@@ -1917,7 +2154,7 @@ type NackResponse struct {
 
 func (x *NackResponse) Reset() {
 	*x = NackResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[27]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2166,7 @@ func (x *NackResponse) String() string {
 func (*NackResponse) ProtoMessage() {}
 
 func (x *NackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[27]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2179,7 @@ func (x *NackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NackResponse.ProtoReflect.Descriptor instead.
 func (*NackResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{27}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *NackResponse) GetReleased() uint64 {
@@ -1970,7 +2207,7 @@ type ExtendRequest struct {
 
 func (x *ExtendRequest) Reset() {
 	*x = ExtendRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[28]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2219,7 @@ func (x *ExtendRequest) String() string {
 func (*ExtendRequest) ProtoMessage() {}
 
 func (x *ExtendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[28]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2232,7 @@ func (x *ExtendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendRequest.ProtoReflect.Descriptor instead.
 func (*ExtendRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{28}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ExtendRequest) GetKey() string {
@@ -2051,7 +2288,7 @@ type ExtendResponse struct {
 
 func (x *ExtendResponse) Reset() {
 	*x = ExtendResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[29]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2063,7 +2300,7 @@ func (x *ExtendResponse) String() string {
 func (*ExtendResponse) ProtoMessage() {}
 
 func (x *ExtendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[29]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2076,7 +2313,7 @@ func (x *ExtendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendResponse.ProtoReflect.Descriptor instead.
 func (*ExtendResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{29}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExtendResponse) GetExtended() uint64 {
@@ -2098,7 +2335,7 @@ type RedriveRequest struct {
 	// The stream and group that the entries came from. Dead letters of others are left alone.
 	Key   string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	Group string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	// Required. The stream that holds the dead letters.
+	// The stream that holds the dead letters. Defaults to the policy's.
 	DeadLetterKey string `protobuf:"bytes,3,opt,name=dead_letter_key,json=deadLetterKey,proto3" json:"dead_letter_key,omitempty"`
 	// The lowest and highest IDs in that stream, as in RangeRequest.
 	Start string `protobuf:"bytes,4,opt,name=start,proto3" json:"start,omitempty"`
@@ -2113,7 +2350,7 @@ type RedriveRequest struct {
 
 func (x *RedriveRequest) Reset() {
 	*x = RedriveRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[30]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +2362,7 @@ func (x *RedriveRequest) String() string {
 func (*RedriveRequest) ProtoMessage() {}
 
 func (x *RedriveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[30]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +2375,7 @@ func (x *RedriveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveRequest.ProtoReflect.Descriptor instead.
 func (*RedriveRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{30}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RedriveRequest) GetKey() string {
@@ -2201,7 +2438,7 @@ type RedriveResponse struct {
 
 func (x *RedriveResponse) Reset() {
 	*x = RedriveResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[31]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2450,7 @@ func (x *RedriveResponse) String() string {
 func (*RedriveResponse) ProtoMessage() {}
 
 func (x *RedriveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[31]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2463,7 @@ func (x *RedriveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedriveResponse.ProtoReflect.Descriptor instead.
 func (*RedriveResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{31}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RedriveResponse) GetRedriven() uint64 {
@@ -2276,7 +2513,7 @@ type ClaimRequest struct {
 
 func (x *ClaimRequest) Reset() {
 	*x = ClaimRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[32]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2288,7 +2525,7 @@ func (x *ClaimRequest) String() string {
 func (*ClaimRequest) ProtoMessage() {}
 
 func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[32]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2538,7 @@ func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
 func (*ClaimRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{32}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ClaimRequest) GetKey() string {
@@ -2426,7 +2663,7 @@ type ClaimResponse struct {
 
 func (x *ClaimResponse) Reset() {
 	*x = ClaimResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[33]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2438,7 +2675,7 @@ func (x *ClaimResponse) String() string {
 func (*ClaimResponse) ProtoMessage() {}
 
 func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[33]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2451,7 +2688,7 @@ func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimResponse.ProtoReflect.Descriptor instead.
 func (*ClaimResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{33}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ClaimResponse) GetEntries() []*Entry {
@@ -2490,7 +2727,7 @@ type AutoClaimRequest struct {
 
 func (x *AutoClaimRequest) Reset() {
 	*x = AutoClaimRequest{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[34]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2502,7 +2739,7 @@ func (x *AutoClaimRequest) String() string {
 func (*AutoClaimRequest) ProtoMessage() {}
 
 func (x *AutoClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[34]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2515,7 +2752,7 @@ func (x *AutoClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutoClaimRequest.ProtoReflect.Descriptor instead.
 func (*AutoClaimRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{34}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *AutoClaimRequest) GetKey() string {
@@ -2587,7 +2824,7 @@ type AutoClaimResponse struct {
 
 func (x *AutoClaimResponse) Reset() {
 	*x = AutoClaimResponse{}
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[35]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2599,7 +2836,7 @@ func (x *AutoClaimResponse) String() string {
 func (*AutoClaimResponse) ProtoMessage() {}
 
 func (x *AutoClaimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[35]
+	mi := &file_fourfold_v1_stream_groups_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2612,7 +2849,7 @@ func (x *AutoClaimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutoClaimResponse.ProtoReflect.Descriptor instead.
 func (*AutoClaimResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{35}
+	return file_fourfold_v1_stream_groups_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *AutoClaimResponse) GetEntries() []*Entry {
@@ -2640,7 +2877,7 @@ var File_fourfold_v1_stream_groups_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"\n" +
-	"\x1ffourfold/v1/stream_groups.proto\x12\vfourfold.v1\x1a fourfold/v1/stream_entries.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xef\x02\n" +
+	"\x1ffourfold/v1/stream_groups.proto\x12\vfourfold.v1\x1a fourfold/v1/stream_entries.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x03\n" +
 	"\x10ReadGroupRequest\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
@@ -2654,7 +2891,9 @@ const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"claim_idle\x18\t \x01(\v2\x19.google.protobuf.DurationR\tclaimIdle\x12\x1d\n" +
 	"\n" +
 	"batch_size\x18\n" +
-	" \x01(\x04R\tbatchSize\"u\n" +
+	" \x01(\x04R\tbatchSize\x12\"\n" +
+	"\rmin_in_flight\x18\v \x01(\x04R\vminInFlight\x12\x18\n" +
+	"\aresumes\x18\f \x01(\bR\aresumes\"u\n" +
 	"\x11ReadGroupResponse\x121\n" +
 	"\abatches\x18\x01 \x03(\v2\x17.fourfold.v1.EntryBatchR\abatches\x12-\n" +
 	"\acursors\x18\x02 \x03(\v2\x13.fourfold.v1.CursorR\acursors\"\xab\x02\n" +
@@ -2704,12 +2943,23 @@ const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"\x06policy\x18\x03 \x01(\v2\x18.fourfold.v1.GroupPolicyR\x06policy\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"\x18\n" +
-	"\x16SetGroupPolicyResponse\"\xa8\x01\n" +
+	"\x16SetGroupPolicyResponse\"\xc3\x01\n" +
+	"\x18UpdateGroupPolicyRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x120\n" +
+	"\x06policy\x18\x03 \x01(\v2\x18.fourfold.v1.GroupPolicyR\x06policy\x12.\n" +
+	"\x05clear\x18\x04 \x03(\x0e2\x18.fourfold.v1.PolicyFieldR\x05clear\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\"M\n" +
+	"\x19UpdateGroupPolicyResponse\x120\n" +
+	"\x06policy\x18\x01 \x01(\v2\x18.fourfold.v1.GroupPolicyR\x06policy\"\xe3\x01\n" +
 	"\x10SeekGroupRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x14\n" +
 	"\x05start\x18\x03 \x01(\tR\x05start\x12&\n" +
-	"\fentries_read\x18\x04 \x01(\x04H\x00R\ventriesRead\x88\x01\x01\x12\x1d\n" +
+	"\fentries_read\x18\x04 \x01(\x04H\x00R\ventriesRead\x88\x01\x01\x129\n" +
+	"\n" +
+	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestIdB\x0f\n" +
 	"\r_entries_read\"\x13\n" +
@@ -2732,11 +2982,12 @@ const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"\x16CreateConsumerResponse\x12\x1d\n" +
 	"\acreated\x18\x01 \x01(\bH\x00R\acreated\x88\x01\x01B\n" +
 	"\n" +
-	"\b_created\"z\n" +
+	"\b_created\"\x9e\x01\n" +
 	"\x15DeleteConsumerRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
-	"\bconsumer\x18\x03 \x01(\tR\bconsumer\x12\x1d\n" +
+	"\bconsumer\x18\x03 \x01(\tR\bconsumer\x12\"\n" +
+	"\ronly_if_empty\x18\x04 \x01(\bR\vonlyIfEmpty\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"C\n" +
 	"\x16DeleteConsumerResponse\x12\x1d\n" +
@@ -2865,7 +3116,17 @@ const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"\aentries\x18\x01 \x03(\v2\x12.fourfold.v1.EntryR\aentries\x12\x1f\n" +
 	"\vdeleted_ids\x18\x02 \x03(\tR\n" +
 	"deletedIds\x12\x17\n" +
-	"\anext_id\x18\x03 \x01(\tR\x06nextId*d\n" +
+	"\anext_id\x18\x03 \x01(\tR\x06nextId*\xae\x02\n" +
+	"\vPolicyField\x12\x1c\n" +
+	"\x18POLICY_FIELD_UNSPECIFIED\x10\x00\x12\x1d\n" +
+	"\x19POLICY_FIELD_ACK_DEADLINE\x10\x01\x12\x1f\n" +
+	"\x1bPOLICY_FIELD_MAX_DELIVERIES\x10\x02\x12 \n" +
+	"\x1cPOLICY_FIELD_DEAD_LETTER_KEY\x10\x03\x12\x1f\n" +
+	"\x1bPOLICY_FIELD_ORDER_BY_FIELD\x10\x04\x12\x18\n" +
+	"\x14POLICY_FIELD_BACKOFF\x10\x05\x12\x1c\n" +
+	"\x18POLICY_FIELD_MAX_PENDING\x10\x06\x12\x1e\n" +
+	"\x1aPOLICY_FIELD_MAX_HELD_BACK\x10\a\x12&\n" +
+	"\"POLICY_FIELD_IDLE_CONSUMER_TIMEOUT\x10\b*d\n" +
 	"\bNackMode\x12\x19\n" +
 	"\x15NACK_MODE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eNACK_MODE_FAIL\x10\x01\x12\x14\n" +
@@ -2885,93 +3146,100 @@ func file_fourfold_v1_stream_groups_proto_rawDescGZIP() []byte {
 	return file_fourfold_v1_stream_groups_proto_rawDescData
 }
 
-var file_fourfold_v1_stream_groups_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fourfold_v1_stream_groups_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_fourfold_v1_stream_groups_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_fourfold_v1_stream_groups_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_fourfold_v1_stream_groups_proto_goTypes = []any{
-	(NackMode)(0),                  // 0: fourfold.v1.NackMode
-	(*ReadGroupRequest)(nil),       // 1: fourfold.v1.ReadGroupRequest
-	(*ReadGroupResponse)(nil),      // 2: fourfold.v1.ReadGroupResponse
-	(*FetchGroupRequest)(nil),      // 3: fourfold.v1.FetchGroupRequest
-	(*FetchGroupResponse)(nil),     // 4: fourfold.v1.FetchGroupResponse
-	(*GroupPolicy)(nil),            // 5: fourfold.v1.GroupPolicy
-	(*Backoff)(nil),                // 6: fourfold.v1.Backoff
-	(*CreateGroupRequest)(nil),     // 7: fourfold.v1.CreateGroupRequest
-	(*CreateGroupResponse)(nil),    // 8: fourfold.v1.CreateGroupResponse
-	(*SetGroupPolicyRequest)(nil),  // 9: fourfold.v1.SetGroupPolicyRequest
-	(*SetGroupPolicyResponse)(nil), // 10: fourfold.v1.SetGroupPolicyResponse
-	(*SeekGroupRequest)(nil),       // 11: fourfold.v1.SeekGroupRequest
-	(*SeekGroupResponse)(nil),      // 12: fourfold.v1.SeekGroupResponse
-	(*DeleteGroupRequest)(nil),     // 13: fourfold.v1.DeleteGroupRequest
-	(*DeleteGroupResponse)(nil),    // 14: fourfold.v1.DeleteGroupResponse
-	(*CreateConsumerRequest)(nil),  // 15: fourfold.v1.CreateConsumerRequest
-	(*CreateConsumerResponse)(nil), // 16: fourfold.v1.CreateConsumerResponse
-	(*DeleteConsumerRequest)(nil),  // 17: fourfold.v1.DeleteConsumerRequest
-	(*DeleteConsumerResponse)(nil), // 18: fourfold.v1.DeleteConsumerResponse
-	(*ImportedConsumer)(nil),       // 19: fourfold.v1.ImportedConsumer
-	(*ImportedEntry)(nil),          // 20: fourfold.v1.ImportedEntry
-	(*ImportGroupRequest)(nil),     // 21: fourfold.v1.ImportGroupRequest
-	(*ImportGroupResponse)(nil),    // 22: fourfold.v1.ImportGroupResponse
-	(*AckRequest)(nil),             // 23: fourfold.v1.AckRequest
-	(*AckResponse)(nil),            // 24: fourfold.v1.AckResponse
-	(*AckDeleteRequest)(nil),       // 25: fourfold.v1.AckDeleteRequest
-	(*AckDeleteResponse)(nil),      // 26: fourfold.v1.AckDeleteResponse
-	(*NackRequest)(nil),            // 27: fourfold.v1.NackRequest
-	(*NackResponse)(nil),           // 28: fourfold.v1.NackResponse
-	(*ExtendRequest)(nil),          // 29: fourfold.v1.ExtendRequest
-	(*ExtendResponse)(nil),         // 30: fourfold.v1.ExtendResponse
-	(*RedriveRequest)(nil),         // 31: fourfold.v1.RedriveRequest
-	(*RedriveResponse)(nil),        // 32: fourfold.v1.RedriveResponse
-	(*ClaimRequest)(nil),           // 33: fourfold.v1.ClaimRequest
-	(*ClaimResponse)(nil),          // 34: fourfold.v1.ClaimResponse
-	(*AutoClaimRequest)(nil),       // 35: fourfold.v1.AutoClaimRequest
-	(*AutoClaimResponse)(nil),      // 36: fourfold.v1.AutoClaimResponse
-	(*durationpb.Duration)(nil),    // 37: google.protobuf.Duration
-	(*EntryBatch)(nil),             // 38: fourfold.v1.EntryBatch
-	(*Cursor)(nil),                 // 39: fourfold.v1.Cursor
-	(References)(0),                // 40: fourfold.v1.References
-	(DeleteResult)(0),              // 41: fourfold.v1.DeleteResult
-	(*timestamppb.Timestamp)(nil),  // 42: google.protobuf.Timestamp
-	(*Entry)(nil),                  // 43: fourfold.v1.Entry
+	(PolicyField)(0),                  // 0: fourfold.v1.PolicyField
+	(NackMode)(0),                     // 1: fourfold.v1.NackMode
+	(*ReadGroupRequest)(nil),          // 2: fourfold.v1.ReadGroupRequest
+	(*ReadGroupResponse)(nil),         // 3: fourfold.v1.ReadGroupResponse
+	(*FetchGroupRequest)(nil),         // 4: fourfold.v1.FetchGroupRequest
+	(*FetchGroupResponse)(nil),        // 5: fourfold.v1.FetchGroupResponse
+	(*GroupPolicy)(nil),               // 6: fourfold.v1.GroupPolicy
+	(*Backoff)(nil),                   // 7: fourfold.v1.Backoff
+	(*CreateGroupRequest)(nil),        // 8: fourfold.v1.CreateGroupRequest
+	(*CreateGroupResponse)(nil),       // 9: fourfold.v1.CreateGroupResponse
+	(*SetGroupPolicyRequest)(nil),     // 10: fourfold.v1.SetGroupPolicyRequest
+	(*SetGroupPolicyResponse)(nil),    // 11: fourfold.v1.SetGroupPolicyResponse
+	(*UpdateGroupPolicyRequest)(nil),  // 12: fourfold.v1.UpdateGroupPolicyRequest
+	(*UpdateGroupPolicyResponse)(nil), // 13: fourfold.v1.UpdateGroupPolicyResponse
+	(*SeekGroupRequest)(nil),          // 14: fourfold.v1.SeekGroupRequest
+	(*SeekGroupResponse)(nil),         // 15: fourfold.v1.SeekGroupResponse
+	(*DeleteGroupRequest)(nil),        // 16: fourfold.v1.DeleteGroupRequest
+	(*DeleteGroupResponse)(nil),       // 17: fourfold.v1.DeleteGroupResponse
+	(*CreateConsumerRequest)(nil),     // 18: fourfold.v1.CreateConsumerRequest
+	(*CreateConsumerResponse)(nil),    // 19: fourfold.v1.CreateConsumerResponse
+	(*DeleteConsumerRequest)(nil),     // 20: fourfold.v1.DeleteConsumerRequest
+	(*DeleteConsumerResponse)(nil),    // 21: fourfold.v1.DeleteConsumerResponse
+	(*ImportedConsumer)(nil),          // 22: fourfold.v1.ImportedConsumer
+	(*ImportedEntry)(nil),             // 23: fourfold.v1.ImportedEntry
+	(*ImportGroupRequest)(nil),        // 24: fourfold.v1.ImportGroupRequest
+	(*ImportGroupResponse)(nil),       // 25: fourfold.v1.ImportGroupResponse
+	(*AckRequest)(nil),                // 26: fourfold.v1.AckRequest
+	(*AckResponse)(nil),               // 27: fourfold.v1.AckResponse
+	(*AckDeleteRequest)(nil),          // 28: fourfold.v1.AckDeleteRequest
+	(*AckDeleteResponse)(nil),         // 29: fourfold.v1.AckDeleteResponse
+	(*NackRequest)(nil),               // 30: fourfold.v1.NackRequest
+	(*NackResponse)(nil),              // 31: fourfold.v1.NackResponse
+	(*ExtendRequest)(nil),             // 32: fourfold.v1.ExtendRequest
+	(*ExtendResponse)(nil),            // 33: fourfold.v1.ExtendResponse
+	(*RedriveRequest)(nil),            // 34: fourfold.v1.RedriveRequest
+	(*RedriveResponse)(nil),           // 35: fourfold.v1.RedriveResponse
+	(*ClaimRequest)(nil),              // 36: fourfold.v1.ClaimRequest
+	(*ClaimResponse)(nil),             // 37: fourfold.v1.ClaimResponse
+	(*AutoClaimRequest)(nil),          // 38: fourfold.v1.AutoClaimRequest
+	(*AutoClaimResponse)(nil),         // 39: fourfold.v1.AutoClaimResponse
+	(*durationpb.Duration)(nil),       // 40: google.protobuf.Duration
+	(*EntryBatch)(nil),                // 41: fourfold.v1.EntryBatch
+	(*Cursor)(nil),                    // 42: fourfold.v1.Cursor
+	(*timestamppb.Timestamp)(nil),     // 43: google.protobuf.Timestamp
+	(References)(0),                   // 44: fourfold.v1.References
+	(DeleteResult)(0),                 // 45: fourfold.v1.DeleteResult
+	(*Entry)(nil),                     // 46: fourfold.v1.Entry
 }
 var file_fourfold_v1_stream_groups_proto_depIdxs = []int32{
-	37, // 0: fourfold.v1.ReadGroupRequest.idle_timeout:type_name -> google.protobuf.Duration
-	37, // 1: fourfold.v1.ReadGroupRequest.claim_idle:type_name -> google.protobuf.Duration
-	38, // 2: fourfold.v1.ReadGroupResponse.batches:type_name -> fourfold.v1.EntryBatch
-	39, // 3: fourfold.v1.ReadGroupResponse.cursors:type_name -> fourfold.v1.Cursor
-	39, // 4: fourfold.v1.FetchGroupRequest.streams:type_name -> fourfold.v1.Cursor
-	37, // 5: fourfold.v1.FetchGroupRequest.block:type_name -> google.protobuf.Duration
-	37, // 6: fourfold.v1.FetchGroupRequest.claim_idle:type_name -> google.protobuf.Duration
-	38, // 7: fourfold.v1.FetchGroupResponse.batches:type_name -> fourfold.v1.EntryBatch
-	39, // 8: fourfold.v1.FetchGroupResponse.cursors:type_name -> fourfold.v1.Cursor
-	37, // 9: fourfold.v1.GroupPolicy.ack_deadline:type_name -> google.protobuf.Duration
-	6,  // 10: fourfold.v1.GroupPolicy.backoff:type_name -> fourfold.v1.Backoff
-	37, // 11: fourfold.v1.GroupPolicy.idle_consumer_timeout:type_name -> google.protobuf.Duration
-	37, // 12: fourfold.v1.Backoff.initial:type_name -> google.protobuf.Duration
-	37, // 13: fourfold.v1.Backoff.max:type_name -> google.protobuf.Duration
-	5,  // 14: fourfold.v1.CreateGroupRequest.policy:type_name -> fourfold.v1.GroupPolicy
-	37, // 15: fourfold.v1.CreateGroupRequest.ttl:type_name -> google.protobuf.Duration
-	5,  // 16: fourfold.v1.SetGroupPolicyRequest.policy:type_name -> fourfold.v1.GroupPolicy
-	37, // 17: fourfold.v1.ImportedConsumer.idle:type_name -> google.protobuf.Duration
-	37, // 18: fourfold.v1.ImportedConsumer.inactive:type_name -> google.protobuf.Duration
-	37, // 19: fourfold.v1.ImportedEntry.idle:type_name -> google.protobuf.Duration
-	19, // 20: fourfold.v1.ImportGroupRequest.consumers:type_name -> fourfold.v1.ImportedConsumer
-	20, // 21: fourfold.v1.ImportGroupRequest.pending:type_name -> fourfold.v1.ImportedEntry
-	40, // 22: fourfold.v1.AckDeleteRequest.references:type_name -> fourfold.v1.References
-	41, // 23: fourfold.v1.AckDeleteResponse.results:type_name -> fourfold.v1.DeleteResult
-	0,  // 24: fourfold.v1.NackRequest.mode:type_name -> fourfold.v1.NackMode
-	37, // 25: fourfold.v1.NackRequest.delay:type_name -> google.protobuf.Duration
-	37, // 26: fourfold.v1.ExtendRequest.ack_deadline:type_name -> google.protobuf.Duration
-	37, // 27: fourfold.v1.ClaimRequest.min_idle:type_name -> google.protobuf.Duration
-	37, // 28: fourfold.v1.ClaimRequest.idle:type_name -> google.protobuf.Duration
-	42, // 29: fourfold.v1.ClaimRequest.delivery_time:type_name -> google.protobuf.Timestamp
-	43, // 30: fourfold.v1.ClaimResponse.entries:type_name -> fourfold.v1.Entry
-	37, // 31: fourfold.v1.AutoClaimRequest.min_idle:type_name -> google.protobuf.Duration
-	43, // 32: fourfold.v1.AutoClaimResponse.entries:type_name -> fourfold.v1.Entry
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	40, // 0: fourfold.v1.ReadGroupRequest.idle_timeout:type_name -> google.protobuf.Duration
+	40, // 1: fourfold.v1.ReadGroupRequest.claim_idle:type_name -> google.protobuf.Duration
+	41, // 2: fourfold.v1.ReadGroupResponse.batches:type_name -> fourfold.v1.EntryBatch
+	42, // 3: fourfold.v1.ReadGroupResponse.cursors:type_name -> fourfold.v1.Cursor
+	42, // 4: fourfold.v1.FetchGroupRequest.streams:type_name -> fourfold.v1.Cursor
+	40, // 5: fourfold.v1.FetchGroupRequest.block:type_name -> google.protobuf.Duration
+	40, // 6: fourfold.v1.FetchGroupRequest.claim_idle:type_name -> google.protobuf.Duration
+	41, // 7: fourfold.v1.FetchGroupResponse.batches:type_name -> fourfold.v1.EntryBatch
+	42, // 8: fourfold.v1.FetchGroupResponse.cursors:type_name -> fourfold.v1.Cursor
+	40, // 9: fourfold.v1.GroupPolicy.ack_deadline:type_name -> google.protobuf.Duration
+	7,  // 10: fourfold.v1.GroupPolicy.backoff:type_name -> fourfold.v1.Backoff
+	40, // 11: fourfold.v1.GroupPolicy.idle_consumer_timeout:type_name -> google.protobuf.Duration
+	40, // 12: fourfold.v1.Backoff.initial:type_name -> google.protobuf.Duration
+	40, // 13: fourfold.v1.Backoff.max:type_name -> google.protobuf.Duration
+	6,  // 14: fourfold.v1.CreateGroupRequest.policy:type_name -> fourfold.v1.GroupPolicy
+	40, // 15: fourfold.v1.CreateGroupRequest.ttl:type_name -> google.protobuf.Duration
+	6,  // 16: fourfold.v1.SetGroupPolicyRequest.policy:type_name -> fourfold.v1.GroupPolicy
+	6,  // 17: fourfold.v1.UpdateGroupPolicyRequest.policy:type_name -> fourfold.v1.GroupPolicy
+	0,  // 18: fourfold.v1.UpdateGroupPolicyRequest.clear:type_name -> fourfold.v1.PolicyField
+	6,  // 19: fourfold.v1.UpdateGroupPolicyResponse.policy:type_name -> fourfold.v1.GroupPolicy
+	43, // 20: fourfold.v1.SeekGroupRequest.start_time:type_name -> google.protobuf.Timestamp
+	40, // 21: fourfold.v1.ImportedConsumer.idle:type_name -> google.protobuf.Duration
+	40, // 22: fourfold.v1.ImportedConsumer.inactive:type_name -> google.protobuf.Duration
+	40, // 23: fourfold.v1.ImportedEntry.idle:type_name -> google.protobuf.Duration
+	22, // 24: fourfold.v1.ImportGroupRequest.consumers:type_name -> fourfold.v1.ImportedConsumer
+	23, // 25: fourfold.v1.ImportGroupRequest.pending:type_name -> fourfold.v1.ImportedEntry
+	44, // 26: fourfold.v1.AckDeleteRequest.references:type_name -> fourfold.v1.References
+	45, // 27: fourfold.v1.AckDeleteResponse.results:type_name -> fourfold.v1.DeleteResult
+	1,  // 28: fourfold.v1.NackRequest.mode:type_name -> fourfold.v1.NackMode
+	40, // 29: fourfold.v1.NackRequest.delay:type_name -> google.protobuf.Duration
+	40, // 30: fourfold.v1.ExtendRequest.ack_deadline:type_name -> google.protobuf.Duration
+	40, // 31: fourfold.v1.ClaimRequest.min_idle:type_name -> google.protobuf.Duration
+	40, // 32: fourfold.v1.ClaimRequest.idle:type_name -> google.protobuf.Duration
+	43, // 33: fourfold.v1.ClaimRequest.delivery_time:type_name -> google.protobuf.Timestamp
+	46, // 34: fourfold.v1.ClaimResponse.entries:type_name -> fourfold.v1.Entry
+	40, // 35: fourfold.v1.AutoClaimRequest.min_idle:type_name -> google.protobuf.Duration
+	46, // 36: fourfold.v1.AutoClaimResponse.entries:type_name -> fourfold.v1.Entry
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_stream_groups_proto_init() }
@@ -2981,18 +3249,18 @@ func file_fourfold_v1_stream_groups_proto_init() {
 	}
 	file_fourfold_v1_stream_entries_proto_init()
 	file_fourfold_v1_stream_groups_proto_msgTypes[6].OneofWrappers = []any{}
-	file_fourfold_v1_stream_groups_proto_msgTypes[10].OneofWrappers = []any{}
-	file_fourfold_v1_stream_groups_proto_msgTypes[13].OneofWrappers = []any{}
+	file_fourfold_v1_stream_groups_proto_msgTypes[12].OneofWrappers = []any{}
 	file_fourfold_v1_stream_groups_proto_msgTypes[15].OneofWrappers = []any{}
 	file_fourfold_v1_stream_groups_proto_msgTypes[17].OneofWrappers = []any{}
 	file_fourfold_v1_stream_groups_proto_msgTypes[19].OneofWrappers = []any{}
-	file_fourfold_v1_stream_groups_proto_msgTypes[23].OneofWrappers = []any{}
-	file_fourfold_v1_stream_groups_proto_msgTypes[26].OneofWrappers = []any{}
-	file_fourfold_v1_stream_groups_proto_msgTypes[27].OneofWrappers = []any{}
+	file_fourfold_v1_stream_groups_proto_msgTypes[21].OneofWrappers = []any{}
+	file_fourfold_v1_stream_groups_proto_msgTypes[25].OneofWrappers = []any{}
 	file_fourfold_v1_stream_groups_proto_msgTypes[28].OneofWrappers = []any{}
 	file_fourfold_v1_stream_groups_proto_msgTypes[29].OneofWrappers = []any{}
+	file_fourfold_v1_stream_groups_proto_msgTypes[30].OneofWrappers = []any{}
 	file_fourfold_v1_stream_groups_proto_msgTypes[31].OneofWrappers = []any{}
-	file_fourfold_v1_stream_groups_proto_msgTypes[32].OneofWrappers = []any{
+	file_fourfold_v1_stream_groups_proto_msgTypes[33].OneofWrappers = []any{}
+	file_fourfold_v1_stream_groups_proto_msgTypes[34].OneofWrappers = []any{
 		(*ClaimRequest_Idle)(nil),
 		(*ClaimRequest_DeliveryTime)(nil),
 	}
@@ -3001,8 +3269,8 @@ func file_fourfold_v1_stream_groups_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_stream_groups_proto_rawDesc), len(file_fourfold_v1_stream_groups_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   36,
+			NumEnums:      2,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -19,36 +19,39 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	StreamService_Add_FullMethodName            = "/fourfold.v1.StreamService/Add"
-	StreamService_Length_FullMethodName         = "/fourfold.v1.StreamService/Length"
-	StreamService_Range_FullMethodName          = "/fourfold.v1.StreamService/Range"
-	StreamService_Delete_FullMethodName         = "/fourfold.v1.StreamService/Delete"
-	StreamService_Trim_FullMethodName           = "/fourfold.v1.StreamService/Trim"
-	StreamService_SetLastId_FullMethodName      = "/fourfold.v1.StreamService/SetLastId"
-	StreamService_Configure_FullMethodName      = "/fourfold.v1.StreamService/Configure"
-	StreamService_Read_FullMethodName           = "/fourfold.v1.StreamService/Read"
-	StreamService_Fetch_FullMethodName          = "/fourfold.v1.StreamService/Fetch"
-	StreamService_ReadGroup_FullMethodName      = "/fourfold.v1.StreamService/ReadGroup"
-	StreamService_FetchGroup_FullMethodName     = "/fourfold.v1.StreamService/FetchGroup"
-	StreamService_CreateGroup_FullMethodName    = "/fourfold.v1.StreamService/CreateGroup"
-	StreamService_SetGroupPolicy_FullMethodName = "/fourfold.v1.StreamService/SetGroupPolicy"
-	StreamService_SeekGroup_FullMethodName      = "/fourfold.v1.StreamService/SeekGroup"
-	StreamService_DeleteGroup_FullMethodName    = "/fourfold.v1.StreamService/DeleteGroup"
-	StreamService_CreateConsumer_FullMethodName = "/fourfold.v1.StreamService/CreateConsumer"
-	StreamService_DeleteConsumer_FullMethodName = "/fourfold.v1.StreamService/DeleteConsumer"
-	StreamService_ImportGroup_FullMethodName    = "/fourfold.v1.StreamService/ImportGroup"
-	StreamService_Ack_FullMethodName            = "/fourfold.v1.StreamService/Ack"
-	StreamService_AckDelete_FullMethodName      = "/fourfold.v1.StreamService/AckDelete"
-	StreamService_Nack_FullMethodName           = "/fourfold.v1.StreamService/Nack"
-	StreamService_Extend_FullMethodName         = "/fourfold.v1.StreamService/Extend"
-	StreamService_Redrive_FullMethodName        = "/fourfold.v1.StreamService/Redrive"
-	StreamService_Claim_FullMethodName          = "/fourfold.v1.StreamService/Claim"
-	StreamService_AutoClaim_FullMethodName      = "/fourfold.v1.StreamService/AutoClaim"
-	StreamService_PendingSummary_FullMethodName = "/fourfold.v1.StreamService/PendingSummary"
-	StreamService_ListPending_FullMethodName    = "/fourfold.v1.StreamService/ListPending"
-	StreamService_Info_FullMethodName           = "/fourfold.v1.StreamService/Info"
-	StreamService_ListGroups_FullMethodName     = "/fourfold.v1.StreamService/ListGroups"
-	StreamService_ListConsumers_FullMethodName  = "/fourfold.v1.StreamService/ListConsumers"
+	StreamService_Add_FullMethodName               = "/fourfold.v1.StreamService/Add"
+	StreamService_ListDelayed_FullMethodName       = "/fourfold.v1.StreamService/ListDelayed"
+	StreamService_CancelDelayed_FullMethodName     = "/fourfold.v1.StreamService/CancelDelayed"
+	StreamService_Length_FullMethodName            = "/fourfold.v1.StreamService/Length"
+	StreamService_Range_FullMethodName             = "/fourfold.v1.StreamService/Range"
+	StreamService_Delete_FullMethodName            = "/fourfold.v1.StreamService/Delete"
+	StreamService_Trim_FullMethodName              = "/fourfold.v1.StreamService/Trim"
+	StreamService_SetLastId_FullMethodName         = "/fourfold.v1.StreamService/SetLastId"
+	StreamService_Configure_FullMethodName         = "/fourfold.v1.StreamService/Configure"
+	StreamService_Read_FullMethodName              = "/fourfold.v1.StreamService/Read"
+	StreamService_Fetch_FullMethodName             = "/fourfold.v1.StreamService/Fetch"
+	StreamService_ReadGroup_FullMethodName         = "/fourfold.v1.StreamService/ReadGroup"
+	StreamService_FetchGroup_FullMethodName        = "/fourfold.v1.StreamService/FetchGroup"
+	StreamService_CreateGroup_FullMethodName       = "/fourfold.v1.StreamService/CreateGroup"
+	StreamService_SetGroupPolicy_FullMethodName    = "/fourfold.v1.StreamService/SetGroupPolicy"
+	StreamService_UpdateGroupPolicy_FullMethodName = "/fourfold.v1.StreamService/UpdateGroupPolicy"
+	StreamService_SeekGroup_FullMethodName         = "/fourfold.v1.StreamService/SeekGroup"
+	StreamService_DeleteGroup_FullMethodName       = "/fourfold.v1.StreamService/DeleteGroup"
+	StreamService_CreateConsumer_FullMethodName    = "/fourfold.v1.StreamService/CreateConsumer"
+	StreamService_DeleteConsumer_FullMethodName    = "/fourfold.v1.StreamService/DeleteConsumer"
+	StreamService_ImportGroup_FullMethodName       = "/fourfold.v1.StreamService/ImportGroup"
+	StreamService_Ack_FullMethodName               = "/fourfold.v1.StreamService/Ack"
+	StreamService_AckDelete_FullMethodName         = "/fourfold.v1.StreamService/AckDelete"
+	StreamService_Nack_FullMethodName              = "/fourfold.v1.StreamService/Nack"
+	StreamService_Extend_FullMethodName            = "/fourfold.v1.StreamService/Extend"
+	StreamService_Redrive_FullMethodName           = "/fourfold.v1.StreamService/Redrive"
+	StreamService_Claim_FullMethodName             = "/fourfold.v1.StreamService/Claim"
+	StreamService_AutoClaim_FullMethodName         = "/fourfold.v1.StreamService/AutoClaim"
+	StreamService_PendingSummary_FullMethodName    = "/fourfold.v1.StreamService/PendingSummary"
+	StreamService_ListPending_FullMethodName       = "/fourfold.v1.StreamService/ListPending"
+	StreamService_Info_FullMethodName              = "/fourfold.v1.StreamService/Info"
+	StreamService_ListGroups_FullMethodName        = "/fourfold.v1.StreamService/ListGroups"
+	StreamService_ListConsumers_FullMethodName     = "/fourfold.v1.StreamService/ListConsumers"
 )
 
 // StreamServiceClient is the client API for StreamService service.
@@ -66,6 +69,12 @@ type StreamServiceClient interface {
 	// (ID_TOO_SMALL or LAST_ID_MISMATCH), or with RESOURCE_EXHAUSTED (STREAM_FULL). A retry without
 	// request_id adds them again.
 	Add(ctx context.Context, in *StreamServiceAddRequest, opts ...grpc.CallOption) (*StreamServiceAddResponse, error)
+	// The entries that wait for their `delay` or `due_time`, in the order in which they will be added,
+	// in pages. Redis has no equivalent. A missing stream has none.
+	ListDelayed(ctx context.Context, in *ListDelayedRequest, opts ...grpc.CallOption) (*ListDelayedResponse, error)
+	// Drops delayed entries that are not yet due. Redis has no equivalent. A retry is harmless, but
+	// without request_id it finds them missing.
+	CancelDelayed(ctx context.Context, in *CancelDelayedRequest, opts ...grpc.CallOption) (*CancelDelayedResponse, error)
 	// XLEN. A missing stream has length 0.
 	Length(ctx context.Context, in *StreamServiceLengthRequest, opts ...grpc.CallOption) (*StreamServiceLengthResponse, error)
 	// XRANGE and XREVRANGE, in pages.
@@ -89,7 +98,8 @@ type StreamServiceClient interface {
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
 	// Blocking XREADGROUP, as a stream. The first frame has no entries. Then come the entries that
 	// this consumer already holds, and then new ones as its acknowledgements make room, so calling
-	// again after a break loses nothing. Deleting a stream or the group ends it with NOT_FOUND
+	// again after a break loses nothing. Under a policy, entries that have come back twice with no
+	// explanation are sent one at a time. Deleting a stream or the group ends it with NOT_FOUND
 	// (NOGROUP), and shutdown or the loss of a cluster's majority with UNAVAILABLE.
 	ReadGroup(ctx context.Context, in *ReadGroupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadGroupResponse], error)
 	// XREADGROUP with one reply. A retry without request_id takes further entries, and those of the
@@ -98,10 +108,16 @@ type StreamServiceClient interface {
 	// XGROUP CREATE. Fails with NOT_FOUND (NO_SUCH_KEY), or with ALREADY_EXISTS (BUSYGROUP), as a
 	// retry without request_id does.
 	CreateGroup(ctx context.Context, in *CreateGroupRequest, opts ...grpc.CallOption) (*CreateGroupResponse, error)
-	// Replaces a group's policy. Redis has no equivalent. A new deadline or order also applies to
-	// the entries that are pending. Safe to retry.
+	// Replaces a group's whole policy. Redis has no equivalent. A new deadline or order also applies
+	// to the entries that are pending, except that a subscriber keeps those it is working on. Safe
+	// to retry.
 	SetGroupPolicy(ctx context.Context, in *SetGroupPolicyRequest, opts ...grpc.CallOption) (*SetGroupPolicyResponse, error)
-	// XGROUP SETID. Moves the group's cursor. A retry without request_id moves it back again.
+	// Changes some fields of a group's policy, and leaves the rest. Fails with INVALID_ARGUMENT if the
+	// result would be no valid policy. Safe to retry.
+	UpdateGroupPolicy(ctx context.Context, in *UpdateGroupPolicyRequest, opts ...grpc.CallOption) (*UpdateGroupPolicyResponse, error)
+	// XGROUP SETID. Moves the group's cursor. Under `order_by_field`, a replay waits for the entries
+	// that consumers hold, and a move forward also skips those held back. A retry without request_id
+	// moves it back again.
 	SeekGroup(ctx context.Context, in *SeekGroupRequest, opts ...grpc.CallOption) (*SeekGroupResponse, error)
 	// XGROUP DESTROY. A missing stream fails with NOT_FOUND (NO_SUCH_KEY). A retry is harmless.
 	DeleteGroup(ctx context.Context, in *DeleteGroupRequest, opts ...grpc.CallOption) (*DeleteGroupResponse, error)
@@ -127,7 +143,8 @@ type StreamServiceClient interface {
 	Extend(ctx context.Context, in *ExtendRequest, opts ...grpc.CallOption) (*ExtendResponse, error)
 	// Gives dead letters back to the group that failed them, and to no other, under their first IDs
 	// and with no deliveries counted. They leave the dead-letter stream in the same step. Redis has
-	// no equivalent. A retry without request_id takes further ones.
+	// no equivalent. A key that is not the policy's, and has no dead letter of this group, fails with
+	// INVALID_ARGUMENT. A retry without request_id takes further ones.
 	Redrive(ctx context.Context, in *RedriveRequest, opts ...grpc.CallOption) (*RedriveResponse, error)
 	// XCLAIM. Takes over pending entries by ID. A retry without request_id counts another delivery.
 	Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error)
@@ -157,6 +174,26 @@ func (c *streamServiceClient) Add(ctx context.Context, in *StreamServiceAddReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StreamServiceAddResponse)
 	err := c.cc.Invoke(ctx, StreamService_Add_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *streamServiceClient) ListDelayed(ctx context.Context, in *ListDelayedRequest, opts ...grpc.CallOption) (*ListDelayedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDelayedResponse)
+	err := c.cc.Invoke(ctx, StreamService_ListDelayed_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *streamServiceClient) CancelDelayed(ctx context.Context, in *CancelDelayedRequest, opts ...grpc.CallOption) (*CancelDelayedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CancelDelayedResponse)
+	err := c.cc.Invoke(ctx, StreamService_CancelDelayed_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -295,6 +332,16 @@ func (c *streamServiceClient) SetGroupPolicy(ctx context.Context, in *SetGroupPo
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SetGroupPolicyResponse)
 	err := c.cc.Invoke(ctx, StreamService_SetGroupPolicy_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *streamServiceClient) UpdateGroupPolicy(ctx context.Context, in *UpdateGroupPolicyRequest, opts ...grpc.CallOption) (*UpdateGroupPolicyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UpdateGroupPolicyResponse)
+	err := c.cc.Invoke(ctx, StreamService_UpdateGroupPolicy_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -486,6 +533,12 @@ type StreamServiceServer interface {
 	// (ID_TOO_SMALL or LAST_ID_MISMATCH), or with RESOURCE_EXHAUSTED (STREAM_FULL). A retry without
 	// request_id adds them again.
 	Add(context.Context, *StreamServiceAddRequest) (*StreamServiceAddResponse, error)
+	// The entries that wait for their `delay` or `due_time`, in the order in which they will be added,
+	// in pages. Redis has no equivalent. A missing stream has none.
+	ListDelayed(context.Context, *ListDelayedRequest) (*ListDelayedResponse, error)
+	// Drops delayed entries that are not yet due. Redis has no equivalent. A retry is harmless, but
+	// without request_id it finds them missing.
+	CancelDelayed(context.Context, *CancelDelayedRequest) (*CancelDelayedResponse, error)
 	// XLEN. A missing stream has length 0.
 	Length(context.Context, *StreamServiceLengthRequest) (*StreamServiceLengthResponse, error)
 	// XRANGE and XREVRANGE, in pages.
@@ -509,7 +562,8 @@ type StreamServiceServer interface {
 	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
 	// Blocking XREADGROUP, as a stream. The first frame has no entries. Then come the entries that
 	// this consumer already holds, and then new ones as its acknowledgements make room, so calling
-	// again after a break loses nothing. Deleting a stream or the group ends it with NOT_FOUND
+	// again after a break loses nothing. Under a policy, entries that have come back twice with no
+	// explanation are sent one at a time. Deleting a stream or the group ends it with NOT_FOUND
 	// (NOGROUP), and shutdown or the loss of a cluster's majority with UNAVAILABLE.
 	ReadGroup(*ReadGroupRequest, grpc.ServerStreamingServer[ReadGroupResponse]) error
 	// XREADGROUP with one reply. A retry without request_id takes further entries, and those of the
@@ -518,10 +572,16 @@ type StreamServiceServer interface {
 	// XGROUP CREATE. Fails with NOT_FOUND (NO_SUCH_KEY), or with ALREADY_EXISTS (BUSYGROUP), as a
 	// retry without request_id does.
 	CreateGroup(context.Context, *CreateGroupRequest) (*CreateGroupResponse, error)
-	// Replaces a group's policy. Redis has no equivalent. A new deadline or order also applies to
-	// the entries that are pending. Safe to retry.
+	// Replaces a group's whole policy. Redis has no equivalent. A new deadline or order also applies
+	// to the entries that are pending, except that a subscriber keeps those it is working on. Safe
+	// to retry.
 	SetGroupPolicy(context.Context, *SetGroupPolicyRequest) (*SetGroupPolicyResponse, error)
-	// XGROUP SETID. Moves the group's cursor. A retry without request_id moves it back again.
+	// Changes some fields of a group's policy, and leaves the rest. Fails with INVALID_ARGUMENT if the
+	// result would be no valid policy. Safe to retry.
+	UpdateGroupPolicy(context.Context, *UpdateGroupPolicyRequest) (*UpdateGroupPolicyResponse, error)
+	// XGROUP SETID. Moves the group's cursor. Under `order_by_field`, a replay waits for the entries
+	// that consumers hold, and a move forward also skips those held back. A retry without request_id
+	// moves it back again.
 	SeekGroup(context.Context, *SeekGroupRequest) (*SeekGroupResponse, error)
 	// XGROUP DESTROY. A missing stream fails with NOT_FOUND (NO_SUCH_KEY). A retry is harmless.
 	DeleteGroup(context.Context, *DeleteGroupRequest) (*DeleteGroupResponse, error)
@@ -547,7 +607,8 @@ type StreamServiceServer interface {
 	Extend(context.Context, *ExtendRequest) (*ExtendResponse, error)
 	// Gives dead letters back to the group that failed them, and to no other, under their first IDs
 	// and with no deliveries counted. They leave the dead-letter stream in the same step. Redis has
-	// no equivalent. A retry without request_id takes further ones.
+	// no equivalent. A key that is not the policy's, and has no dead letter of this group, fails with
+	// INVALID_ARGUMENT. A retry without request_id takes further ones.
 	Redrive(context.Context, *RedriveRequest) (*RedriveResponse, error)
 	// XCLAIM. Takes over pending entries by ID. A retry without request_id counts another delivery.
 	Claim(context.Context, *ClaimRequest) (*ClaimResponse, error)
@@ -575,6 +636,12 @@ type UnimplementedStreamServiceServer struct{}
 
 func (UnimplementedStreamServiceServer) Add(context.Context, *StreamServiceAddRequest) (*StreamServiceAddResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Add not implemented")
+}
+func (UnimplementedStreamServiceServer) ListDelayed(context.Context, *ListDelayedRequest) (*ListDelayedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDelayed not implemented")
+}
+func (UnimplementedStreamServiceServer) CancelDelayed(context.Context, *CancelDelayedRequest) (*CancelDelayedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelDelayed not implemented")
 }
 func (UnimplementedStreamServiceServer) Length(context.Context, *StreamServiceLengthRequest) (*StreamServiceLengthResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Length not implemented")
@@ -611,6 +678,9 @@ func (UnimplementedStreamServiceServer) CreateGroup(context.Context, *CreateGrou
 }
 func (UnimplementedStreamServiceServer) SetGroupPolicy(context.Context, *SetGroupPolicyRequest) (*SetGroupPolicyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetGroupPolicy not implemented")
+}
+func (UnimplementedStreamServiceServer) UpdateGroupPolicy(context.Context, *UpdateGroupPolicyRequest) (*UpdateGroupPolicyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateGroupPolicy not implemented")
 }
 func (UnimplementedStreamServiceServer) SeekGroup(context.Context, *SeekGroupRequest) (*SeekGroupResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SeekGroup not implemented")
@@ -698,6 +768,42 @@ func _StreamService_Add_Handler(srv interface{}, ctx context.Context, dec func(i
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(StreamServiceServer).Add(ctx, req.(*StreamServiceAddRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StreamService_ListDelayed_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDelayedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StreamServiceServer).ListDelayed(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StreamService_ListDelayed_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StreamServiceServer).ListDelayed(ctx, req.(*ListDelayedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StreamService_CancelDelayed_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelDelayedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StreamServiceServer).CancelDelayed(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StreamService_CancelDelayed_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StreamServiceServer).CancelDelayed(ctx, req.(*CancelDelayedRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -900,6 +1006,24 @@ func _StreamService_SetGroupPolicy_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(StreamServiceServer).SetGroupPolicy(ctx, req.(*SetGroupPolicyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StreamService_UpdateGroupPolicy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateGroupPolicyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StreamServiceServer).UpdateGroupPolicy(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StreamService_UpdateGroupPolicy_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StreamServiceServer).UpdateGroupPolicy(ctx, req.(*UpdateGroupPolicyRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1222,6 +1346,14 @@ var StreamService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _StreamService_Add_Handler,
 		},
 		{
+			MethodName: "ListDelayed",
+			Handler:    _StreamService_ListDelayed_Handler,
+		},
+		{
+			MethodName: "CancelDelayed",
+			Handler:    _StreamService_CancelDelayed_Handler,
+		},
+		{
 			MethodName: "Length",
 			Handler:    _StreamService_Length_Handler,
 		},
@@ -1260,6 +1392,10 @@ var StreamService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetGroupPolicy",
 			Handler:    _StreamService_SetGroupPolicy_Handler,
+		},
+		{
+			MethodName: "UpdateGroupPolicy",
+			Handler:    _StreamService_UpdateGroupPolicy_Handler,
 		},
 		{
 			MethodName: "SeekGroup",

@@ -383,7 +383,9 @@ type PendingEntry struct {
 	// When its deadline or its wait ends.
 	DueTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
 	// The last that a nack gave.
-	Reason        string `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How many of its deliveries count towards the policy's `max_deliveries`.
+	Failures      uint64 `protobuf:"varint,9,opt,name=failures,proto3" json:"failures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -472,6 +474,13 @@ func (x *PendingEntry) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *PendingEntry) GetFailures() uint64 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
 }
 
 type ListPendingResponse struct {
@@ -854,7 +863,7 @@ type GroupInfo struct {
 	LastDeliveredId string                 `protobuf:"bytes,4,opt,name=last_delivered_id,json=lastDeliveredId,proto3" json:"last_delivered_id,omitempty"`
 	// Unset when deletions or a seek have made it unknown.
 	EntriesRead *uint64 `protobuf:"varint,5,opt,name=entries_read,json=entriesRead,proto3,oneof" json:"entries_read,omitempty"`
-	// How many entries are still to be delivered.
+	// How many entries are still to be delivered, not counting `held_back`.
 	Lag *uint64 `protobuf:"varint,6,opt,name=lag,proto3,oneof" json:"lag,omitempty"`
 	// How many of the pending entries have no owner, other than those held back.
 	Nacked *uint64      `protobuf:"varint,7,opt,name=nacked,proto3,oneof" json:"nacked,omitempty"`
@@ -862,7 +871,9 @@ type GroupInfo struct {
 	// How many of the pending entries wait their turn under `order_by_field`.
 	HeldBack *uint64 `protobuf:"varint,9,opt,name=held_back,json=heldBack,proto3,oneof" json:"held_back,omitempty"`
 	// How many entries the group has ever sent to a dead-letter stream.
-	DeadLetters   *uint64 `protobuf:"varint,10,opt,name=dead_letters,json=deadLetters,proto3,oneof" json:"dead_letters,omitempty"`
+	DeadLetters *uint64 `protobuf:"varint,10,opt,name=dead_letters,json=deadLetters,proto3,oneof" json:"dead_letters,omitempty"`
+	// How many entries retention or a trim has removed while the group still needed them.
+	Lost          uint64 `protobuf:"varint,11,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -963,6 +974,13 @@ func (x *GroupInfo) GetHeldBack() uint64 {
 func (x *GroupInfo) GetDeadLetters() uint64 {
 	if x != nil && x.DeadLetters != nil {
 		return *x.DeadLetters
+	}
+	return 0
+}
+
+func (x *GroupInfo) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
 	}
 	return 0
 }
@@ -1414,7 +1432,7 @@ const file_fourfold_v1_stream_info_proto_rawDesc = "" +
 	"\x05limit\x18\x05 \x01(\x04R\x05limit\x12\x1f\n" +
 	"\bconsumer\x18\x06 \x01(\tH\x00R\bconsumer\x88\x01\x01\x124\n" +
 	"\bmin_idle\x18\a \x01(\v2\x19.google.protobuf.DurationR\aminIdleB\v\n" +
-	"\t_consumer\"\xf0\x02\n" +
+	"\t_consumer\"\x8c\x03\n" +
 	"\fPendingEntry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1f\n" +
 	"\bconsumer\x18\x02 \x01(\tH\x00R\bconsumer\x88\x01\x01\x12-\n" +
@@ -1425,7 +1443,8 @@ const file_fourfold_v1_stream_info_proto_rawDesc = "" +
 	"deliveries\x88\x01\x01\x12/\n" +
 	"\x05stage\x18\x06 \x01(\x0e2\x19.fourfold.v1.PendingStageR\x05stage\x125\n" +
 	"\bdue_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x16\n" +
-	"\x06reason\x18\b \x01(\tR\x06reasonB\v\n" +
+	"\x06reason\x18\b \x01(\tR\x06reason\x12\x1a\n" +
+	"\bfailures\x18\t \x01(\x04R\bfailuresB\v\n" +
 	"\t_consumerB\r\n" +
 	"\v_deliveries\"c\n" +
 	"\x13ListPendingResponse\x123\n" +
@@ -1476,7 +1495,7 @@ const file_fourfold_v1_stream_info_proto_rawDesc = "" +
 	"\x12_tracked_producersB\x0e\n" +
 	"\f_tracked_idsB\b\n" +
 	"\x06_addedB\r\n" +
-	"\v_duplicates\"\xc2\x03\n" +
+	"\v_duplicates\"\xd6\x03\n" +
 	"\tGroupInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\tconsumers\x18\x02 \x01(\x04H\x00R\tconsumers\x88\x01\x01\x12\x1d\n" +
@@ -1488,7 +1507,8 @@ const file_fourfold_v1_stream_info_proto_rawDesc = "" +
 	"\x06policy\x18\b \x01(\v2\x18.fourfold.v1.GroupPolicyR\x06policy\x12 \n" +
 	"\theld_back\x18\t \x01(\x04H\x05R\bheldBack\x88\x01\x01\x12&\n" +
 	"\fdead_letters\x18\n" +
-	" \x01(\x04H\x06R\vdeadLetters\x88\x01\x01B\f\n" +
+	" \x01(\x04H\x06R\vdeadLetters\x88\x01\x01\x12\x12\n" +
+	"\x04lost\x18\v \x01(\x04R\x04lostB\f\n" +
 	"\n" +
 	"_consumersB\n" +
 	"\n" +

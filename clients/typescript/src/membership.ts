@@ -106,9 +106,7 @@ export class Membership {
   /** Deletes the consumer, unless it holds entries, which a group with no policy would drop. */
   async leave(): Promise<void> {
     const options = { timeoutMs: LEAVE_TIMEOUT_MS };
-    const request = { ...this.#identity, limit: 1n };
-    const { entries } = await this.#transport.unary(listPending, request, options);
-    if (entries.length === 0) await this.#transport.unary(deleteConsumer, this.#identity, options);
+    await this.#transport.unary(deleteConsumer, { ...this.#identity, onlyIfEmpty: true }, options);
   }
 
   /** An outcome that was dropped would take up one of the consumer's places on the server. */

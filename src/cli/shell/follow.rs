@@ -52,6 +52,8 @@ async fn read_group(remote: &Remote, fetch: FetchGroupRequest) -> Result<Frames>
         no_ack: fetch.no_ack,
         claim_idle: fetch.claim_idle,
         limit: 0,
+        min_in_flight: 0,
+        resumes: false,
     };
     let as_fetched = |ReadGroupResponse { batches, .. }| {
         Response::StreamFetchGroup(FetchGroupResponse { batches, ..Default::default() })

@@ -30,7 +30,10 @@ impl Engine {
                 _ => return Err(files.unsound(key)),
             }
         }
-        self.time_ms.store(files.summary().time_ms, Ordering::SeqCst);
+        let summary = files.summary();
+        self.time_ms.store(summary.time_ms, Ordering::SeqCst);
+        self.version.store(summary.version().number(), Ordering::Relaxed);
+        self.outage_ms.store(summary.outage_ms, Ordering::Relaxed);
         Ok(())
     }
 

@@ -27,6 +27,7 @@ impl StreamBuilder {
     pub fn new(header: StreamHeader) -> Option<Box<Self>> {
         let mut stream = Box::<Stream>::default();
         stream.set_marks(header.marks()?);
+        stream.restore_timeline(header.timeline()?);
         stream.set_retention(header.retention.and_then(Retention::built));
         Some(Box::new(Self { header, stream, groups: Vec::new(), receipts: Slab::default() }))
     }
@@ -54,8 +55,8 @@ impl StreamBuilder {
                 self.receipts.restore_chunk(chunk, ReceiptsRow::decode(bytes).ok()?.into_slots()?);
             }
             RowKey::Delayed { number, .. } => {
-                let DelayedRow { due_ms, payload } = DelayedRow::decode(bytes).ok()?;
-                self.stream.delayed_mut().restore(number, due_ms, payload.into());
+                let DelayedRow { due_ms, payload, sequence } = DelayedRow::decode(bytes).ok()?;
+                self.stream.delayed_mut().restore(number, due_ms, sequence, payload.into());
             }
             _ => return None,
         }
@@ -70,6 +71,9 @@ impl StreamBuilder {
                 &row.name,
                 Group::restored(row.progress()?, row.policy_state(), consumers, pending),
             );
+        }
+        if header.next_delayed > 0 {
+            stream.delayed_mut().next_sequence = header.next_delayed;
         }
         if let Some(terms) = header.receipt_terms {
             *stream.receipts_mut() = Receipts::restored(terms.into(), receipts);

@@ -7,8 +7,8 @@ use crate::format::*;
 use crate::structures::geo::{Member, Times, TimesChunk};
 use crate::structures::slab::{CHUNK_SLOTS, Chunk};
 use crate::structures::stream::{
-    self, Consumer, EntryId, Lane, Marks, Notes, Pending, PolicyState, Progress, Receipt, Stage,
-    Summary,
+    self, Consumer, EntryId, Lane, Marks, Notes, Pending, PolicyState, Progress, Receipt,
+    Settlement, Span, Stage, Subscription, Summary, Timeline, Window,
 };
 
 fn id(id: EntryId) -> Option<Id> {
@@ -66,14 +66,16 @@ impl MembersRow {
 }
 
 impl StreamHeader {
-    pub fn of(
-        marks: Marks,
-        receipt_terms: Option<stream::ReceiptTerms>,
-        retention: Option<stream::Retention>,
-    ) -> Self {
+    pub fn of(header: &stream::Header) -> Self {
+        let marks = header.marks;
+        let span = |&Span { through, time_ms, is_by_id }: &Span| AppendSpan {
+            through: id(through),
+            time_ms,
+            is_by_id,
+        };
         Self {
-            retention: retention.map(Into::into),
-            receipt_terms: receipt_terms.map(|terms| {
+            retention: header.retention.map(Into::into),
+            receipt_terms: header.receipt_terms.map(|terms| {
                 let stream::ReceiptTerms { keep_ms, keep_count, given, repeats } = terms;
                 ReceiptTerms { keep_ms, keep_count, given, repeats }
             }),
@@ -81,7 +83,16 @@ impl StreamHeader {
             max_deleted_id: id(marks.max_deleted_id),
             trimmed_through: id(marks.trimmed_through),
             entries_added: marks.entries_added,
+            timeline: header.timeline.0.iter().map(span).collect(),
+            next_delayed: header.next_delayed,
         }
+    }
+
+    pub(super) fn timeline(&self) -> Option<Timeline> {
+        let span = |&AppendSpan { through, time_ms, is_by_id }: &AppendSpan| {
+            Some(Span { through: entry_id(through)?, time_ms, is_by_id })
+        };
+        self.timeline.iter().map(span).collect::<Option<_>>().map(Timeline)
     }
 
     pub(super) fn marks(&self) -> Option<Marks> {
@@ -164,6 +175,8 @@ impl GroupRow {
             policy: policy_state.policy.as_deref().map(Into::into),
             dead_letters: policy_state.dead_letters,
             consumer_review_ms: policy_state.consumer_review_ms,
+            lost: policy_state.lost,
+            untold_loss: policy_state.untold_loss.and_then(id),
         }
     }
 
@@ -172,6 +185,8 @@ impl GroupRow {
             policy: self.policy.as_ref().and_then(GroupPolicy::built).map(Arc::new),
             dead_letters: self.dead_letters,
             consumer_review_ms: self.consumer_review_ms,
+            lost: self.lost,
+            untold_loss: entry_id(self.untold_loss),
         }
     }
 
@@ -188,6 +203,49 @@ impl consumers_row::Item {
             name: consumer.name.to_string(),
             seen_ms: consumer.seen_ms,
             active_ms: consumer.active_ms,
+            holds_lone_entry: consumer.holds_lone_entry,
+            stuck_on: consumer.stuck_on.and_then(id),
+            last_settled: consumer.last_settled.map(|it| consumers_row::Settlement {
+                id: id(it.id),
+                delivered_ms: it.delivered_ms,
+                time_ms: it.time_ms,
+            }),
+            settled_this_second: consumer.settled_counts[0],
+            settled_last_second: consumer.settled_counts[1],
+            subscription: consumer.subscription.map(|it| consumers_row::Subscription {
+                node: it.node,
+                min_in_flight: it.window.entries_min,
+                max_in_flight: it.window.entries_max,
+                max_in_flight_bytes: it.window.bytes_max,
+                sequence: it.sequence,
+            }),
+        }
+    }
+
+    fn into_consumer(self) -> Consumer {
+        Consumer {
+            name: self.name.into(),
+            seen_ms: self.seen_ms,
+            active_ms: self.active_ms,
+            holds_lone_entry: self.holds_lone_entry,
+            stuck_on: entry_id(self.stuck_on),
+            last_settled: self.last_settled.and_then(|it| {
+                Some(Settlement {
+                    id: entry_id(it.id)?,
+                    delivered_ms: it.delivered_ms,
+                    time_ms: it.time_ms,
+                })
+            }),
+            settled_counts: [self.settled_this_second, self.settled_last_second],
+            subscription: self.subscription.map(|it| Subscription {
+                node: it.node,
+                window: Window {
+                    entries_min: it.min_in_flight,
+                    entries_max: it.max_in_flight,
+                    bytes_max: it.max_in_flight_bytes,
+                },
+                sequence: it.sequence,
+            }),
         }
     }
 }
@@ -198,10 +256,7 @@ impl ConsumersRow {
     }
 
     pub(super) fn into_slots(self) -> Option<Vec<Option<Consumer>>> {
-        slots(self.items.into_iter().map(|item| {
-            let consumers_row::Item { slot, name, seen_ms, active_ms } = item;
-            Some((slot, Consumer { name: name.into(), seen_ms, active_ms, has_lapsed: false }))
-        }))
+        slots(self.items.into_iter().map(|item| Some((item.slot, item.into_consumer()))))
     }
 }
 
@@ -218,6 +273,9 @@ impl pending_row::Item {
             payload: pending.notes.as_ref().and_then(|it| it.payload.as_deref()).map(Vec::from),
             delivered_ms: pending.delivered_ms,
             deliveries: pending.deliveries,
+            failures: pending.failures,
+            returns: pending.returns.into(),
+            is_superseded: pending.is_superseded,
             sequence: pending.sequence,
             weight: pending.weight,
             is_deleted: pending.is_deleted,
@@ -250,6 +308,9 @@ impl PendingRow {
                 notes: (notes != Notes::default()).then(|| Arc::new(notes)),
                 delivered_ms: item.delivered_ms,
                 deliveries: item.deliveries,
+                failures: item.failures,
+                returns: item.returns.try_into().ok()?,
+                is_superseded: item.is_superseded,
                 sequence: item.sequence,
                 weight: item.weight,
                 is_deleted: item.is_deleted,

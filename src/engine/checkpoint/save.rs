@@ -35,9 +35,7 @@ fn save_object(writer: &mut dyn CheckpointWriter, object: u64, changed: Changed)
         Changes::Bitmap { len, .. } => Value::Bitmap(*len),
         Changes::Sketch(sketch) => Value::Sketch(sketch.as_bytes().into()),
         Changes::Geo(_) => Value::Geo(GeoHeader {}),
-        Changes::Stream(stream) => {
-            Value::Stream(StreamHeader::of(stream.marks, stream.receipt_terms, stream.retention))
-        }
+        Changes::Stream(stream) => Value::Stream(StreamHeader::of(&stream.header)),
     };
     let row =
         ObjectRow { key: changed.key.into(), deadline_ms: changed.deadline_ms, value: Some(value) };
@@ -96,7 +94,11 @@ fn save_stream(
         ReceiptsRow::of,
     )?;
     stream.delayed.into_iter().try_for_each(|(number, entry)| {
-        let row = entry.map(|(due_ms, payload)| DelayedRow { due_ms, payload: payload.into() });
+        let row = entry.map(|(handle, payload)| DelayedRow {
+            due_ms: handle.due_ms,
+            sequence: Some(handle.sequence),
+            payload: payload.into(),
+        });
         writer.set(RowKey::Delayed { object, number }, row.map(|row| row.encode_to_vec()))
     })
 }

@@ -78,12 +78,10 @@ impl<'a> Events<'a> {
 
     /// Call `check` first. Only an expiry cannot be refused, and then loses what has no stream.
     pub fn publish(self, context: &mut Context) {
-        let now_ms = context.now_ms();
+        let now = context.now();
         for (key, events) in self.by_stream() {
             match check_stream(context, key).and_then(|()| context.stream_or_new(key)) {
-                Ok(stream) => {
-                    events.iter().for_each(|it| stream.append_next(it.1.as_bytes(), now_ms))
-                }
+                Ok(stream) => events.iter().for_each(|it| stream.append_next(it.1.as_bytes(), now)),
                 Err(error) => tracing::warn!(%error, "a fence's events for an expiry were dropped"),
             }
         }

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use prost_types::Duration;
 
-use super::ids;
 use super::remove::trim;
+use super::{delayed, ids};
 use crate::api::stream_service_add_request::Due;
 use crate::api::*;
 use crate::engine::handler::{Handler, Outcome, ready};
@@ -114,7 +114,8 @@ impl Handler for StreamServiceAddRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let stream = context.stream(&self.key)?;
-        let now_ms = context.now_ms();
+        let now = context.now();
+        let now_ms = now.ms;
         if stream.is_none() && self.require_stream {
             return ready(StreamServiceAddResponse::default());
         }
@@ -125,25 +126,32 @@ impl Handler for StreamServiceAddRequest {
 
         let stream = context.stream_or_new(&self.key)?;
         let payloads = self.entries.iter().map(|entry| entry.fields.as_bytes());
+        let mut handles = Vec::new();
         match (due_ms, &self.deduplication) {
             (Some(due_ms), _) => {
-                payloads
-                    .for_each(|it| stream.delayed_mut().push(due_ms, Bytes::copy_from_slice(it)));
+                let delayed = stream.delayed_mut();
+                handles.extend(
+                    payloads.map(|it| delayed.push(due_ms, Bytes::copy_from_slice(it), now)),
+                );
+                handles.retain(|_| now.is_current());
                 ids.clear();
             }
-            (None, Some(deduplication)) => ids = deduplication.append(stream, self, ids, now_ms),
-            (None, None) => ids.iter().zip(payloads).for_each(|(&id, it)| stream.append(id, it)),
+            (None, Some(deduplication)) => ids = deduplication.append(stream, self, ids, now),
+            (None, None) => {
+                ids.iter().zip(payloads).for_each(|(&id, it)| stream.append(id, it, now))
+            }
         }
         let were_all_repeats = due_ms.is_none() && stream.marks().last_id == last_id;
         if let Some(rule) = self.trim.as_ref().filter(|_| !were_all_repeats) {
-            stream.trim(trim(rule)?)?;
+            stream.trim(trim(rule)?, now)?;
         }
-        stream.enforce_retention(now_ms)?;
+        stream.enforce_retention(now)?;
         // Spelling the IDs is left to the caller's thread.
         Ok(Outcome::deferred(false, move || {
             let ids = ids.into_iter().map(String::from).collect();
             let due_time = due_ms.map(time::timestamp);
-            Ok(StreamServiceAddResponse { ids, due_time })
+            let handles = handles.into_iter().map(delayed::handle_text).collect();
+            Ok(StreamServiceAddResponse { ids, due_time, handles })
         }))
     }
 }

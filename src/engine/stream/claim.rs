@@ -77,6 +77,7 @@ impl Handler for ClaimRequest {
             delivered_ms,
             deliveries: self.deliveries.map_or(recount(self.ids_only), Recount::Set),
             force: self.force,
+            isolates: false,
         };
         dispatcher.skip_to(ids::optional("last_id", &self.last_id)?.unwrap_or_default());
 
@@ -123,6 +124,7 @@ impl Handler for AutoClaimRequest {
             delivered_ms,
             deliveries: recount(self.ids_only),
             force: false,
+            isolates: true,
         };
 
         let mut taken = Vec::new();

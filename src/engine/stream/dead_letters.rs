@@ -65,15 +65,48 @@ pub(super) fn run_due(
         *it != key && context.stream(it).is_ok_and(|it| it.is_none_or(Stream::has_ids_left))
     };
     let dead_letter_key = dead_letter_key.filter(is_usable);
-    let now_ms = context.now_ms();
+    let now = context.now();
     let letters = context.dispatcher(key, group)?.run_due(dead_letter_key.is_some(), allowance)?;
     if let Some(dead_letter_key) = dead_letter_key.filter(|_| !letters.is_empty()) {
         let dead_letter_key = context.stream_or_new(dead_letter_key)?;
         for letter in letters {
-            dead_letter_key.append_next(labelled(letter, key, group).as_bytes(), now_ms);
+            dead_letter_key.append_next(labelled(letter, key, group).as_bytes(), now);
         }
     }
     Ok(())
+}
+
+fn wrong_key(given: &str, policys_key: Option<&str>) -> Error {
+    let fault = match policys_key {
+        _ if given.is_empty() => "is required, since the group's policy has none".into(),
+        None => format!("is {}, which has no dead letter of this group", Quoted(given)),
+        Some(key) => format!(
+            "is {}, which has no dead letter of this group; the policy's is {}",
+            Quoted(given),
+            Quoted(key)
+        ),
+    };
+    Error::invalid("dead_letter_key", fault)
+}
+
+/// A read of the key that a redrive defaults to, which must be known before it is logged.
+pub struct DeadLetterKey {
+    pub key: String,
+    pub group: String,
+}
+
+impl Handler for DeadLetterKey {
+    type Response = String;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::read(&self.key)
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<String>> {
+        let policy = context.group(&self.key, &self.group)?.1.policy();
+        let key = policy.and_then(|policy| policy.dead_letter_key.as_deref());
+        ready(key.ok_or_else(|| wrong_key("", None))?.into())
+    }
 }
 
 impl Handler for RedriveRequest {
@@ -82,7 +115,7 @@ impl Handler for RedriveRequest {
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None).and(
             "dead_letter_key",
-            [&self.dead_letter_key],
+            Some(&self.dead_letter_key).filter(|key| !key.is_empty()),
             Access::Write,
             Indirect::None,
         )
@@ -90,29 +123,40 @@ impl Handler for RedriveRequest {
 
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)?;
-        check::require(!self.dead_letter_key.is_empty(), "dead_letter_key", "is required")?;
         ids::range(&self.start, &self.end).map(drop)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        context.group(&self.key, &self.group)?;
+        let policy = context.group(&self.key, &self.group)?.1.policy();
+        let policys_key = policy.and_then(|policy| policy.dead_letter_key.clone());
         let ids = ids::range(&self.start, &self.end)?;
         let letters = context.stream(&self.dead_letter_key)?;
+        let is_stream = letters.is_some();
         let letters = letters.map(|it| select(context, it, ids, Direction::Forward, self.limit));
         let letters = letters.transpose()?.unwrap_or_default();
         let mut loader = Loader::default();
         let mut redriven = 0;
+        let mut has_own_letters = false;
         for letter in letters.entries {
             let letter_id = letter.id;
             let fields = Fields::from_bytes(loader.load(letter)?);
-            if let Some((id, payload)) = unlabelled(&fields, &self.key, &self.group)
-                && context.dispatcher(&self.key, &self.group)?.redrive(id, payload)?
-            {
+            let Some((id, payload)) = unlabelled(&fields, &self.key, &self.group) else { continue };
+            has_own_letters = true;
+            if context.dispatcher(&self.key, &self.group)?.redrive(id, payload)? {
                 context
                     .stream_or_new(&self.dead_letter_key)?
                     .delete(letter_id, stream::References::Delete)?;
                 redriven += 1;
             }
+        }
+        // A key that the policy had earlier is right for as long as it has letters.
+        let may_be_right =
+            has_own_letters || letters.next.is_some() || !self.start.is_empty() && is_stream;
+        if context.now().is_current()
+            && !may_be_right
+            && policys_key.as_deref() != Some(&self.dead_letter_key)
+        {
+            return Err(wrong_key(&self.dead_letter_key, policys_key.as_deref()));
         }
         let next_id = letters.next.map(String::from).unwrap_or_default();
         ready(RedriveResponse { redriven: Some(redriven), next_id })

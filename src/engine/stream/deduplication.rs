@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use crate::api::*;
 use crate::engine::check;
-use crate::structures::stream::{EntryId, Receipts, Stream};
+use crate::structures::stream::{EntryId, Moment, Receipts, Stream};
 
 impl Deduplication {
     pub(super) fn check(&self, add: &StreamServiceAddRequest) -> Result<()> {
@@ -33,19 +33,20 @@ impl Deduplication {
         stream: &mut Stream,
         add: &StreamServiceAddRequest,
         fresh: Vec<EntryId>,
-        now_ms: u64,
+        now: Moment,
     ) -> Vec<EntryId> {
-        stream.receipts_mut().expire(now_ms);
+        stream.receipts_mut().expire(now.ms);
+        let is_limited = self.limit_ids || !now.is_current();
         let mut fresh = fresh.into_iter();
         let append = |(at, entry): (usize, &NewEntry)| {
             let token = self.token(add, at);
-            if let Some(first) = stream.receipts().find(&self.producer, token, now_ms) {
+            if let Some(first) = stream.receipts().find(&self.producer, token, now.ms) {
                 stream.receipts_mut().count_repeat();
                 return first;
             }
             let id = fresh.next().expect("there is an ID for each entry");
-            stream.append(id, entry.fields.as_bytes());
-            stream.receipts_mut().give(&self.producer, token, id, now_ms);
+            stream.append(id, entry.fields.as_bytes(), now);
+            stream.receipts_mut().give(&self.producer, token, id, now.ms, is_limited);
             id
         };
         add.entries.iter().enumerate().map(append).collect()

@@ -8,7 +8,7 @@ use crate::engine::handler::{Handler, Outcome};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::format::Delivery;
-use crate::structures::stream::{Allowance, EntryId, Group};
+use crate::structures::stream::{Allowance, ConsumerSlot, Dispatcher, EntryId, Window};
 
 const UNLIMITED: Allowance = Allowance { entries: u64::MAX, bytes: u64::MAX };
 
@@ -21,17 +21,6 @@ fn held_after(cursor: &Cursor) -> Result<Option<EntryId>> {
     }
 }
 
-/// What is left of `in_flight` after what the consumer holds.
-pub(super) fn capacity(group: &Group, consumer: &str, in_flight: Allowance) -> Allowance {
-    let Some(held) = group.slot_of(consumer).map(|slot| group.pending().held_by(slot)) else {
-        return in_flight;
-    };
-    Allowance {
-        entries: in_flight.entries.saturating_sub(held.count()),
-        bytes: in_flight.bytes.saturating_sub(held.weight()),
-    }
-}
-
 impl FetchGroupRequest {
     /// Delivers within a subscriber's limits. Their own `fetch` is not looked at.
     fn deliver(
@@ -40,7 +29,7 @@ impl FetchGroupRequest {
         limits: &Delivery,
     ) -> Result<Outcome<FetchGroupResponse>> {
         let mut total = limits.total;
-        let in_flight = limits.in_flight();
+        let window = limits.window();
         let claim_idle_ms = check::duration_ms("claim_idle", self.claim_idle)?;
         for cursor in &self.streams {
             let policy = context.group(&cursor.key, &self.group)?.1.policy();
@@ -60,13 +49,19 @@ impl FetchGroupRequest {
             let mut dispatcher = context.dispatcher(&cursor.key, &self.group)?;
             let consumer = dispatcher.see(&self.consumer);
             if held_after.is_none() {
-                granted = granted.min(capacity(&dispatcher.group, &self.consumer, in_flight));
+                granted =
+                    granted.min(dispatcher.group.capacity(Some(consumer), window, dispatcher.now));
+            }
+            // A subscriber is sent entries whether or not it is hung, but any other read is its own doing.
+            if held_after.is_some() || window == Window::UNLIMITED {
+                dispatcher.note_alive(consumer);
             }
 
             let mut left = granted;
             let mut delivered = Vec::new();
+            let mut trimmed_through = None;
             if let Some(after) = held_after {
-                delivered = dispatcher.deliver_held(consumer, after, &mut left)?;
+                delivered = dispatcher.deliver_held(consumer, after, limits.resumes, &mut left)?;
             } else {
                 // Claims come first, or with no minimum they would take the others again.
                 if let Some(idle_ms) = claim_idle_ms {
@@ -75,8 +70,13 @@ impl FetchGroupRequest {
                 if !limits.only_new {
                     delivered.append(&mut dispatcher.deliver_ready(consumer, &mut left)?);
                 }
-                delivered.append(&mut dispatcher.deliver_new(consumer, self.no_ack, &mut left)?);
+                let mut new = dispatcher.deliver_new(consumer, self.no_ack, &mut left)?;
+                if !new.is_empty() {
+                    trimmed_through = dispatcher.group.take_untold_loss();
+                }
+                delivered.append(&mut new);
             }
+            limits.note_subscriptions(&mut dispatcher, consumer, !delivered.is_empty());
             let ack_deadline =
                 dispatcher.group.policy().and_then(|it| it.ack_deadline_ms).map(time::duration);
             let after = dispatcher.group.progress().last_delivered.into();
@@ -90,6 +90,7 @@ impl FetchGroupRequest {
                 response.batches.push(EntryBatch {
                     key: cursor.key.clone(),
                     ack_deadline,
+                    trimmed_through: trimmed_through.map(String::from).unwrap_or_default(),
                     ..EntryBatch::default()
                 });
                 pinned.push(PinnedEntries::from(delivered));
@@ -137,8 +138,42 @@ impl Delivery {
         Self { total, max_in_flight, max_in_flight_bytes, ..Self::default() }
     }
 
-    pub(super) fn in_flight(&self) -> Allowance {
-        Allowance { entries: self.max_in_flight, bytes: self.max_in_flight_bytes }
+    pub fn window(&self) -> Window {
+        Window {
+            entries_min: self.min_in_flight,
+            entries_max: self.max_in_flight,
+            bytes_max: self.max_in_flight_bytes,
+        }
+    }
+
+    /// Tells the other nodes where the consumer now waits, and which of theirs seem to have gone.
+    fn note_subscriptions(
+        &self,
+        dispatcher: &mut Dispatcher,
+        consumer: ConsumerSlot,
+        was_served: bool,
+    ) {
+        let group = &mut dispatcher.group;
+        match self.window() {
+            _ if self.node == 0 => {}
+            // A blocked read waits until it is served, and for any one entry.
+            Window::UNLIMITED if was_served => _ = group.unsubscribe(consumer),
+            Window::UNLIMITED => {
+                let entries_max = group.pending().held_by(consumer).count() + 1;
+                group.subscribe(
+                    consumer,
+                    self.node,
+                    Window { entries_max, ..Window::UNLIMITED },
+                    false,
+                );
+            }
+            window => group.subscribe(consumer, self.node, window, was_served),
+        }
+        for name in &self.absent {
+            if let Some(absent) = group.slot_of(name) {
+                group.unsubscribe(absent);
+            }
+        }
     }
 
     fn checked_fetch(&self) -> Result<&FetchGroupRequest> {

@@ -3,49 +3,84 @@
 //! The answers take no I/O and may be too high. But none is above zero unless a delivery would
 //! make progress, or a waiting subscriber would spin.
 
-use super::delivery::capacity;
 use crate::api::Result;
 use crate::engine::Context;
 use crate::format::Delivery;
-use crate::structures::stream::{Group, Stream};
+use crate::structures::stream::{Consumer, Group, Moment, Share, Stream};
 
 /// One group of one stream.
 pub struct GroupView<'a> {
     stream: &'a Stream,
     group: &'a Group,
+    now: Moment,
 }
 
 impl<'a> GroupView<'a> {
     pub fn new(context: &'a Context, key: &str, group: &str) -> Result<Self> {
-        context.group(key, group).map(|(stream, group)| Self { stream, group })
+        context.group(key, group).map(|(stream, group)| Self { stream, group, now: context.now() })
     }
 
     /// How many new entries any consumer could be given. Counting stops once past `enough`.
     pub fn backlog(&self, enough: u64) -> u64 {
         let after = self.group.progress().last_delivered;
-        let intake = self.group.intake();
+        let intake = self.group.intake(self.now);
         self.stream.entries().estimate_after(after, enough.min(intake)).min(intake)
     }
 
     /// How many pending entries wait for any consumer.
     pub fn retries(&self) -> u64 {
-        self.group.pending().ready()
+        self.group.pending().ready().min(self.group.openings(self.now))
     }
 
-    pub fn has_lapsed(&self, consumer: &str) -> bool {
-        self.group.slot_of(consumer).is_some_and(|slot| self.group.consumer(slot).has_lapsed)
+    /// How many wait for a consumer that holds nothing.
+    pub fn suspects(&self) -> u64 {
+        self.group.pending().suspects().min(self.group.openings(self.now))
+    }
+
+    pub fn ack_deadline_ms(&self) -> Option<u64> {
+        self.group.policy()?.ack_deadline_ms
+    }
+
+    pub fn is_stuck(&self, consumer: &str) -> bool {
+        self.consumer(consumer).is_some_and(|it| it.stuck_on.is_some())
+    }
+
+    pub fn holds_nothing(&self, consumer: &str) -> bool {
+        self.group
+            .slot_of(consumer)
+            .is_none_or(|slot| self.group.pending().held_by(slot).count() == 0)
+    }
+
+    /// Whether other nodes know that the consumer waits.
+    pub fn is_subscribed(&self, consumer: &str) -> bool {
+        self.consumer(consumer).is_some_and(|it| it.subscription.is_some())
+    }
+
+    pub fn has_subscribers_beyond(&self, node: u64) -> bool {
+        self.group.has_subscribers_beyond(node)
+    }
+
+    /// What the subscribers at all nodes should be given of this many entries.
+    pub fn shares(&self, backlog: u64) -> impl Iterator<Item = (&Consumer, Share)> {
+        self.group
+            .shares(backlog, self.now)
+            .into_iter()
+            .map(|share| (self.group.consumer(share.consumer), share))
+    }
+
+    fn consumer(&self, name: &str) -> Option<&Consumer> {
+        self.group.slot_of(name).map(|slot| self.group.consumer(slot))
     }
 
     /// When a waiting consumer must next be seen, so that it is not removed as idle.
     pub fn keepalive_ms(&self, consumer: &str) -> Option<u64> {
         let timeout_ms = self.group.policy()?.consumer_timeout_ms?;
-        let seen_ms = self.group.slot_of(consumer).map(|slot| self.group.consumer(slot).seen_ms);
-        Some(seen_ms.map_or(0, |ms| ms + timeout_ms / 2))
+        Some(self.consumer(consumer).map_or(0, |it| it.seen_ms + timeout_ms / 2))
     }
 
     /// Whether the consumer holds less than the delivery's limits.
     pub fn has_capacity(&self, consumer: &str, delivery: &Delivery) -> bool {
-        !capacity(self.group, consumer, delivery.in_flight()).is_spent()
+        !self.group.capacity(self.group.slot_of(consumer), delivery.window(), self.now).is_spent()
     }
 
     /// When the first pending entry will have been idle this long.

@@ -66,14 +66,29 @@ impl Handler for SeekGroupRequest {
 
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)?;
-        check::require(!self.start.is_empty(), "start", "is required")?;
+        check::require(
+            !self.start.is_empty() || self.start_time.is_some(),
+            "start",
+            "or start_time is required",
+        )?;
+        check::require(
+            self.start.is_empty() || self.start_time.is_none(),
+            "start",
+            "cannot go with start_time",
+        )?;
+        self.start_time.map(|time| check::timestamp_ms("start_time", time)).transpose()?;
         check_progress(&self.start, self.entries_read)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let progress =
-            progress(context.existing_stream(&self.key)?, &self.start, self.entries_read)?;
-        context.dispatcher(&self.key, &self.group)?.seek(progress);
+        let stream = context.existing_stream(&self.key)?;
+        let mut progress = progress(stream, &self.start, self.entries_read)?;
+        if let Some(time) = self.start_time {
+            let before_ms = check::timestamp_ms("start_time", time)?.checked_sub(1);
+            let before = before_ms.map(|ms| stream.timeline().added_by(ms)).unwrap_or_default();
+            progress.last_delivered = before.min(stream.marks().last_id);
+        }
+        context.dispatcher(&self.key, &self.group)?.seek(progress)?;
         ready(SeekGroupResponse {})
     }
 }
@@ -134,7 +149,13 @@ impl Handler for DeleteConsumerRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         context.existing_stream(&self.key)?;
-        let held = context.dispatcher(&self.key, &self.group)?.remove_consumer(&self.consumer);
-        ready(DeleteConsumerResponse { pending: Some(held.unwrap_or(0)) })
+        let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
+        let group = &dispatcher.group;
+        let held =
+            group.slot_of(&self.consumer).map_or(0, |slot| group.pending().held_by(slot).count());
+        if held == 0 || !self.only_if_empty {
+            dispatcher.remove_consumer(&self.consumer);
+        }
+        ready(DeleteConsumerResponse { pending: Some(held) })
     }
 }

@@ -29,6 +29,7 @@ pub(in crate::engine) fn group_info(
         policy: group.policy().map(GroupPolicy::from),
         held_back: Some(group.pending().held_back()),
         dead_letters: Some(group.dead_letters()),
+        lost: group.policy_state().lost,
     })
 }
 

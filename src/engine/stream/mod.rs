@@ -7,6 +7,7 @@ mod add;
 mod claim;
 mod dead_letters;
 mod deduplication;
+mod delayed;
 mod delivery;
 mod group_view;
 mod groups;
@@ -21,6 +22,7 @@ mod remove;
 mod settings;
 mod settle;
 
+pub use dead_letters::DeadLetterKey;
 pub use group_view::GroupView;
 pub use read::Resolve;
 
@@ -54,12 +56,12 @@ pub(super) fn run_timers(
     key: &str,
     allowance: &mut Allowance,
 ) -> Result<()> {
-    let now_ms = context.now_ms();
-    for (group, dead_letter_key) in dead_letters::due_groups(context.existing_stream(key)?, now_ms)
+    let now = context.now();
+    for (group, dead_letter_key) in dead_letters::due_groups(context.existing_stream(key)?, now.ms)
     {
         dead_letters::run_due(context, (key, &group), dead_letter_key.as_deref(), allowance)?;
     }
-    Ok(context.stream_or_new(key)?.run_due(now_ms, allowance)?)
+    Ok(context.stream_or_new(key)?.run_due(now, allowance)?)
 }
 
 impl Context<'_> {
@@ -73,8 +75,8 @@ impl Context<'_> {
     }
 
     fn dispatcher(&mut self, key: &str, group: &str) -> Result<Dispatcher<'_>> {
-        let now_ms = self.now_ms();
-        let found = self.stream_mut(key)?.and_then(|stream| stream.dispatcher(group, now_ms));
+        let now = self.now();
+        let found = self.stream_mut(key)?.and_then(|stream| stream.dispatcher(group, now));
         found.ok_or_else(|| no_group(key, group))
     }
 

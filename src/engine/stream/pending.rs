@@ -45,6 +45,7 @@ pub(super) fn page<'a>(
         stage: PendingStage::from(item.stage).into(),
         due_time: item.due_ms.map(time::timestamp),
         reason: item.reason().into(),
+        failures: item.failures,
     };
     (page.into_iter().map(describe).collect(), next.map(|item| item.id))
 }

@@ -23,6 +23,10 @@ fn lane_of(payload: Bytes, name: &str) -> Option<Lane> {
 
 impl Backoff {
     fn check(self) -> Result<()> {
+        if self.initial == Some(Default::default()) {
+            let is_zero = self.max.is_none_or(|max| max == Default::default());
+            return check::require(is_zero, "backoff.max", "needs an initial above zero");
+        }
         let initial_ms = check::span_ms("backoff.initial", self.initial)?;
         check::required("backoff.initial", initial_ms)?;
         let max_ms = check::span_ms("backoff.max", self.max)?;
@@ -41,13 +45,24 @@ impl Backoff {
 
 impl GroupPolicy {
     /// `key` is the group's stream.
-    fn check(&self, key: &str) -> Result<()> {
+    fn check_fields(&self, key: &str) -> Result<()> {
         let is_own = !key.is_empty() && self.dead_letter_key == key;
         check::require(!is_own, "dead_letter_key", "is the group's own stream")?;
         check::span_ms("ack_deadline", self.ack_deadline)?;
         self.backoff.map(Backoff::check).transpose()?;
         let timeout_ms = check::span_ms("idle_consumer_timeout", self.idle_consumer_timeout)?;
         check::name("order_by_field", &self.order_by_field)?;
+        check::require(
+            self.max_held_back <= HELD_BACK_MAX,
+            "max_held_back",
+            format_args!("is above {HELD_BACK_MAX}"),
+        )?;
+        let is_too_short = timeout_ms.is_some_and(|ms| ms < 1000);
+        check::require(!is_too_short, "idle_consumer_timeout", "must be at least a second")
+    }
+
+    /// The fields that need one another.
+    fn check_whole(&self) -> Result<()> {
         check::require(
             self.max_deliveries == 0 || !self.dead_letter_key.is_empty(),
             "max_deliveries",
@@ -57,14 +72,7 @@ impl GroupPolicy {
             self.max_held_back == 0 || !self.order_by_field.is_empty(),
             "max_held_back",
             "needs order_by_field",
-        )?;
-        check::require(
-            self.max_held_back <= HELD_BACK_MAX,
-            "max_held_back",
-            format_args!("is above {HELD_BACK_MAX}"),
-        )?;
-        let is_too_short = timeout_ms.is_some_and(|ms| ms < 1000);
-        check::require(!is_too_short, "idle_consumer_timeout", "must be at least a second")
+        )
     }
 
     /// `None` for an empty one.
@@ -105,7 +113,9 @@ impl From<&Policy> for GroupPolicy {
 
 /// Checks the policy that a request gives for a group of `key`.
 pub(super) fn check(key: &str, policy: Option<&GroupPolicy>) -> Result<()> {
-    policy.map_or(Ok(()), |it| it.check(key)).map_err(|error| error.within("policy"))
+    policy
+        .map_or(Ok(()), |it| it.check_fields(key).and(it.check_whole()))
+        .map_err(|error| error.within("policy"))
 }
 
 pub(super) fn keys<'a>(key: &'a str, policy: Option<&'a GroupPolicy>) -> Keys<'a> {
@@ -144,5 +154,82 @@ impl Handler for SetGroupPolicyRequest {
         check_dead_letter_key(context, policy.as_ref())?;
         context.dispatcher(&self.key, &self.group)?.set_policy(policy)?;
         ready(SetGroupPolicyResponse {})
+    }
+}
+
+impl UpdateGroupPolicyRequest {
+    fn cleared_fields(&self) -> Result<Vec<PolicyField>> {
+        check::each("clear", &self.clear, |&field| {
+            let field = check::known("field", field)?;
+            check::require(field != PolicyField::Unspecified, "field", "is required")
+                .map(|()| field)
+        })
+    }
+}
+
+impl GroupPolicy {
+    fn clear_field(&mut self, field: PolicyField) {
+        match field {
+            PolicyField::Unspecified => {}
+            PolicyField::AckDeadline => self.ack_deadline = None,
+            PolicyField::MaxDeliveries => self.max_deliveries = 0,
+            PolicyField::DeadLetterKey => self.dead_letter_key.clear(),
+            PolicyField::OrderByField => {
+                self.order_by_field.clear();
+                self.max_held_back = 0;
+            }
+            PolicyField::Backoff => self.backoff = None,
+            PolicyField::MaxPending => self.max_pending = 0,
+            PolicyField::MaxHeldBack => self.max_held_back = 0,
+            PolicyField::IdleConsumerTimeout => self.idle_consumer_timeout = None,
+        }
+    }
+
+    /// This policy, with each field that is unset taken from `old`.
+    fn over(self, old: Self) -> Self {
+        let text = |new: String, old: String| if new.is_empty() { old } else { new };
+        Self {
+            ack_deadline: self.ack_deadline.or(old.ack_deadline),
+            max_deliveries: check::limit_or(self.max_deliveries, old.max_deliveries),
+            dead_letter_key: text(self.dead_letter_key, old.dead_letter_key),
+            order_by_field: text(self.order_by_field, old.order_by_field),
+            backoff: self.backoff.or(old.backoff),
+            max_pending: check::limit_or(self.max_pending, old.max_pending),
+            max_held_back: check::limit_or(self.max_held_back, old.max_held_back),
+            idle_consumer_timeout: self.idle_consumer_timeout.or(old.idle_consumer_timeout),
+        }
+    }
+}
+
+impl Handler for UpdateGroupPolicyRequest {
+    type Response = UpdateGroupPolicyResponse;
+
+    const IS_UPKEEP: bool = true;
+
+    fn keys(&self) -> Keys<'_> {
+        keys(&self.key, self.policy.as_ref())
+    }
+
+    fn check(&self) -> Result<()> {
+        check::name("group", &self.group)?;
+        let changes = self.policy.clone().unwrap_or_default();
+        let mut kept = changes.clone();
+        self.cleared_fields()?.into_iter().for_each(|field| kept.clear_field(field));
+        check::require(kept == changes, "clear", "has a field that policy sets")?;
+        changes.check_fields(&self.key).map_err(|error| error.within("policy"))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let changes = self.policy.clone().unwrap_or_default();
+        check_dead_letter_key(context, changes.built().as_ref())?;
+        let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
+        let mut old = dispatcher.group.policy().map(GroupPolicy::from).unwrap_or_default();
+        self.cleared_fields()?.into_iter().for_each(|field| old.clear_field(field));
+        let new = changes.over(old);
+        new.check_whole().map_err(|error| error.within("policy"))?;
+        dispatcher.set_policy(new.built())?;
+        ready(UpdateGroupPolicyResponse {
+            policy: dispatcher.group.policy().map(GroupPolicy::from),
+        })
     }
 }

@@ -87,7 +87,9 @@ impl Handler for TrimRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let trim = trim(check::required("trim", self.trim.as_ref())?)?;
-        let removed = context.stream_mut(&self.key)?.map_or(Ok(0), |stream| stream.trim(trim))?;
+        let now = context.now();
+        let removed =
+            context.stream_mut(&self.key)?.map_or(Ok(0), |stream| stream.trim(trim, now))?;
         ready(TrimResponse { removed: Some(removed) })
     }
 }

@@ -73,11 +73,11 @@ impl Handler for ConfigureRequest {
         if !self.create_stream {
             context.existing_stream(&self.key)?;
         }
-        let now_ms = context.now_ms();
+        let now = context.now();
         let stream = context.stream_or_new(&self.key)?;
         if let Some(retention) = self.retention {
             stream.set_retention(retention.built());
-            stream.enforce_retention(now_ms)?;
+            stream.enforce_retention(now)?;
         }
         let old = stream.receipts().terms();
         let keep_ms = check::admitted_ms(self.deduplication_time).unwrap_or(old.keep_ms);

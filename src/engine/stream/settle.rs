@@ -26,11 +26,11 @@ impl Handler for AckRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let ids = ids::list(&self.ids)?;
-        let now_ms = context.now_ms();
+        let now = context.now();
         let dispatcher =
-            context.stream_mut(&self.key)?.and_then(|it| it.dispatcher(&self.group, now_ms));
+            context.stream_mut(&self.key)?.and_then(|it| it.dispatcher(&self.group, now));
         let acknowledged = dispatcher.map_or(0, |mut dispatcher| {
-            ids.into_iter().filter(|&id| dispatcher.group.acknowledge(id)).count()
+            ids.into_iter().filter(|&id| dispatcher.acknowledge(id)).count()
         });
         ready(AckResponse { acknowledged: Some(acknowledged as u64) })
     }
@@ -57,14 +57,13 @@ impl Handler for AckDeleteRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let references = references(self.references)?;
-        let now_ms = context.now_ms();
+        let now = context.now();
         let mut results = vec![DeleteResult::Missing.into(); self.ids.len()];
         let Some(stream) = context.stream_mut(&self.key)? else {
             return ready(AckDeleteResponse { results });
         };
         for (id, result) in ids::list(&self.ids)?.into_iter().zip(&mut results) {
-            if stream.dispatcher(&self.group, now_ms).is_some_and(|mut it| it.group.acknowledge(id))
-            {
+            if stream.dispatcher(&self.group, now).is_some_and(|mut it| it.acknowledge(id)) {
                 // A pending entry that was deleted earlier has ended as it was asked to.
                 *result = match stream.delete(id, references)? {
                     Deletion::Deleted | Deletion::Missing => DeleteResult::Deleted.into(),

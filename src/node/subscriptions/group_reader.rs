@@ -1,7 +1,10 @@
 //! Blocking XREADGROUP, as a stream and as one reply.
 
+use std::collections::BTreeMap;
+
 use futures_util::stream::{self, Stream, StreamExt};
 
+use super::grace::Grace;
 use super::pace::{Lull, Pace};
 use super::waiting::Waiting;
 use crate::api::*;
@@ -31,6 +34,10 @@ struct GroupReader {
     history: Vec<Cursor>,
     /// Delivered, but not yet sent.
     ready: Vec<EntryBatch>,
+    /// Each stream's deadline, as the consumer was last told.
+    ack_deadlines_ms: BTreeMap<String, Option<u64>>,
+    /// By stream.
+    graces: BTreeMap<String, Grace>,
 }
 
 impl Caller {
@@ -47,6 +54,12 @@ impl Caller {
             keys.iter().map(|key| Cursor { key: key.clone(), after: after.into() }).collect()
         };
         let limit = limit_or(request.max_in_flight, MAX_IN_FLIGHT);
+        if request.min_in_flight > limit {
+            return Err(Error::invalid(
+                "min_in_flight",
+                format!("is above max_in_flight, {limit}"),
+            ));
+        }
         let fetch = FetchGroupRequest {
             streams: from(">"),
             group,
@@ -62,6 +75,9 @@ impl Caller {
 
         let pace = Pace::of_stream(&self.node, request.limit, request.idle_timeout)?;
         let mut reader = GroupReader { history: from("0"), ..GroupReader::new(self, fetch, pace) };
+        reader.limits.resumes = request.resumes;
+        // With no_ack nothing is ever held or settled, and the limit only bounds a frame.
+        reader.limits.min_in_flight = if no_ack { 0 } else { request.min_in_flight };
         reader.limits.max_in_flight = limit;
         reader.limits.max_in_flight_bytes =
             limit_or(request.max_in_flight_bytes, MAX_IN_FLIGHT_BYTES);
@@ -106,7 +122,7 @@ impl GroupReader {
         Self {
             caller: caller.clone(),
             fetch,
-            limits: Delivery::unlimited(),
+            limits: Delivery { node: caller.node.settings.node_id(), ..Delivery::unlimited() },
             proposal: Proposal::default(),
             is_greedy: false,
             pace,
@@ -114,6 +130,8 @@ impl GroupReader {
             waiting: None,
             history: Vec::new(),
             ready: Vec::new(),
+            ack_deadlines_ms: BTreeMap::new(),
+            graces: BTreeMap::new(),
         }
     }
 
@@ -131,8 +149,25 @@ impl GroupReader {
             };
             batches = fetched.batches;
         }
+        self.note_deadlines(&batches);
+        batches.retain(|batch| !batch.entries.is_empty());
         self.pace.count(&batches);
         Ok(Some(ReadGroupResponse { batches, cursors: self.cursors.clone() }))
+    }
+
+    fn note_deadlines(&mut self, batches: &[EntryBatch]) {
+        for batch in batches {
+            let new_ms = batch.ack_deadline.and_then(time::duration_ms).map(|ms| ms as u64);
+            if let Some(old_ms) = self.ack_deadlines_ms.insert(batch.key.clone(), new_ms)
+                && let Some(new_ms) = new_ms
+                && old_ms.is_none_or(|old_ms| new_ms < old_ms)
+            {
+                self.graces.insert(
+                    batch.key.clone(),
+                    Grace::start(&self.caller, &self.fetch, batch, new_ms),
+                );
+            }
+        }
     }
 
     /// The next of the entries that the consumer held at the start. None means that they are done.
@@ -182,7 +217,9 @@ impl GroupReader {
                 },
             };
             let fetched = fetched(self.caller.answer(result).await?);
-            self.cursors.clone_from(&fetched.cursors);
+            if !fetched.cursors.is_empty() {
+                self.cursors.clone_from(&fetched.cursors);
+            }
             if !self.is_greedy {
                 // Otherwise a busy first stream would take every share.
                 self.fetch.streams.rotate_left(1);
@@ -210,6 +247,7 @@ impl GroupReader {
             delivery: self.next_limits(),
             proposal: self.next_proposal(),
             is_greedy: self.is_greedy,
+            ack_deadlines_ms: self.ack_deadlines_ms.clone(),
             reply,
         };
         Waiting::start(node.partition(), &self.fetch, waiter).await

@@ -6,8 +6,9 @@
 //! - `reader`: a plain reader is woken by a change, and looks for itself.
 //! - `group_reader` and `waiting`: a delivery is a write, so a consumer joins the partition's
 //!   waiters, and sleeps until one has been made for it.
-//! - `pace`: limits, timeouts and heartbeats.
+//! - `pace`: limits, timeouts and heartbeats. `grace`: work that was running when a deadline was set.
 
+mod grace;
 mod group_reader;
 mod pace;
 mod reader;

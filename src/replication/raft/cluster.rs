@@ -81,6 +81,12 @@ impl Cluster {
         }
     }
 
+    /// Has a record say that some node's consumers may have been cut off.
+    pub fn note_outage(&self) {
+        self.partition().note_outage();
+        drop(self.partition().tick());
+    }
+
     pub fn has_data(&self) -> bool {
         self.partition().applied_index() > 0
     }

@@ -33,6 +33,9 @@ pub async fn run(cluster: Arc<Cluster>) {
             quorum.note_lost();
             reached.await;
         }
+        if !quorum.is_current() {
+            cluster.note_outage();
+        }
         quorum.note_reached();
         allowed = cluster.timing.quorum();
         _ = timeout(INTERVAL, quorum.wanted()).await;

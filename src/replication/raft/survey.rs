@@ -93,20 +93,27 @@ pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
     let mut interval = tokio::time::interval(INTERVAL);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut changes = raft.server_metrics();
+    let mut members = changes.borrow_watched().membership_config.clone();
     // A member that is slow to answer holds up no other.
     let mut calls = FuturesUnordered::new();
     let mut asked = BTreeSet::new();
     loop {
         let is_tick = tokio::select! {
             _ = interval.tick() => true,
-            Ok(()) = changes.changed() => false,
+            Ok(()) = changes.changed() => {
+                // These metrics change with every record.
+                if members.log_id() == changes.borrow_watched().membership_config.log_id() {
+                    continue;
+                }
+                false
+            }
             Some((id, answer)) = calls.next() => {
                 asked.remove(&id);
                 note_answer(cluster, id, answer);
                 continue;
             }
         };
-        let members = changes.borrow_watched().membership_config.clone();
+        members = changes.borrow_watched().membership_config.clone();
         let is_member = |id: u64| members.get_node(&id).is_some();
         cluster.reports.lock().retain(|&id, _| is_member(id));
         cluster.dialer.keep_links(is_member);
@@ -135,7 +142,11 @@ fn note_answer(cluster: &Cluster, id: u64, answer: Option<HelloResponse>) {
     let mut reports = cluster.reports.lock();
     match answer {
         Some(hello) => _ = reports.insert(id, Report { hello, is_fresh: true }),
-        None => _ = reports.entry(id).and_modify(|report| report.is_fresh = false),
+        None => {
+            if reports.get_mut(&id).is_some_and(|report| std::mem::take(&mut report.is_fresh)) {
+                cluster.note_outage();
+            }
+        }
     }
 }
 

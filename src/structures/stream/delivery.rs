@@ -2,10 +2,11 @@
 
 use std::io;
 
-use super::group::GroupMut;
+use super::blame::{BROKE_OFF, OVER_LIMIT, WAS_CLAIMED};
+use super::groups::GroupMut;
 use super::lag::Counts;
 use super::pending::{ConsumerSlot, Pending, Stage};
-use super::{Allowance, Direction, ENTRY_OVERHEAD, EntryId, Lane, Loader, Pinned};
+use super::{Allowance, Direction, ENTRY_OVERHEAD, EntryId, Lane, Loader, Moment, Pinned};
 
 /// Counts of deliveries stop here, the most that Redis's protocol can carry.
 pub const DELIVERIES_MAX: u64 = i64::MAX as u64;
@@ -36,6 +37,8 @@ pub struct Claim {
     pub deliveries: Recount,
     /// Also takes an entry that is not pending.
     pub force: bool,
+    /// Passes over an entry if the consumer would then hold a suspect beside another.
+    pub isolates: bool,
 }
 
 #[derive(Debug)]
@@ -68,13 +71,13 @@ impl Recount {
 pub struct Dispatcher<'a> {
     pub group: GroupMut<'a>,
     pub(super) counts: Counts<'a>,
-    pub(super) now_ms: u64,
+    pub now: Moment,
 }
 
 impl Dispatcher<'_> {
     /// Notes that a consumer is here, creating it if needed.
     pub fn see(&mut self, consumer: &str) -> ConsumerSlot {
-        self.group.see(consumer, self.now_ms)
+        self.group.see(consumer, self.now.ms)
     }
 
     /// Delivers entries that the group has not seen. With `no_ack` they do not become pending.
@@ -88,7 +91,8 @@ impl Dispatcher<'_> {
         let mut loader = Loader::default();
         // Entries that are held back spend nothing, so one page may not be enough.
         while let Some(start) = self.group.progress.last_delivered.next() {
-            let mut page = allowance.min(Allowance { entries: self.group.intake(), ..*allowance });
+            let mut page =
+                allowance.min(Allowance { entries: self.group.intake(self.now), ..*allowance });
             let selection =
                 self.counts.entries.select(start..=EntryId::MAX, Direction::Forward, &mut page)?;
             let is_last_page = selection.entries.is_empty() || selection.next.is_none();
@@ -99,6 +103,9 @@ impl Dispatcher<'_> {
                 let item = Pending { lane, ..Pending::new(entry.id, entry.weight()) };
                 if self.group.policy().is_some() {
                     // After a seek it may be pending still, and must not wait for itself.
+                    if self.group.pending.get(entry.id).is_some_and(|it| it.is_superseded) {
+                        continue;
+                    }
                     self.group.pending.remove(entry.id);
                 }
                 if self.group.pending.is_in_use(lane) {
@@ -108,7 +115,7 @@ impl Dispatcher<'_> {
                 allowance.spend(entry.weight());
                 delivered.push(match no_ack {
                     true => Delivered::new(entry, 1),
-                    false => self.assign(item, entry, consumer, self.now_ms, 1),
+                    false => self.assign(item, entry, consumer, self.now.ms, 1),
                 });
             }
             if is_last_page || allowance.is_spent() {
@@ -116,12 +123,13 @@ impl Dispatcher<'_> {
             }
         }
         if !no_ack && !delivered.is_empty() {
-            self.group.mark_active(consumer, self.now_ms);
+            self.group.mark_active(consumer, self.now.ms);
         }
         Ok(delivered)
     }
 
-    /// Delivers the entries that wait for any consumer, oldest first. Deleted ones are dropped.
+    /// Delivers the entries that wait for any consumer, oldest first. Deleted ones are dropped. A
+    /// consumer that holds nothing is given a suspect if there is one, and that spends the allowance.
     pub fn deliver_ready(
         &mut self,
         consumer: ConsumerSlot,
@@ -129,27 +137,32 @@ impl Dispatcher<'_> {
     ) -> io::Result<Vec<Delivered>> {
         let mut delivered = Vec::new();
         while !allowance.is_spent()
-            && let Some(item) = self.group.pending.first_ready().cloned()
+            && self.group.openings(self.now) > 0
+            && let Some(item) = self.next_ready(consumer).cloned()
         {
             let Some(entry) = self.entry_of(&item)? else {
-                self.group.pending.remove(item.id);
+                self.drop_missing(item.id);
                 continue;
             };
+            let is_suspect = item.is_suspect();
             let weight = entry.weight();
             if let Some(again) = self.deliver_again(item, entry, consumer) {
-                self.group.mark_active(consumer, self.now_ms);
+                self.group.mark_active(consumer, self.now.ms);
                 allowance.spend(weight);
+                allowance.entries = if is_suspect { 0 } else { allowance.entries };
                 delivered.push(again);
             }
         }
         Ok(delivered)
     }
 
-    /// Delivers again the entries above `after` that the consumer holds.
+    /// Delivers again the entries above `after` that the consumer holds. Unless it `resumes` its work
+    /// on them, suspects are taken from it instead.
     pub fn deliver_held(
         &mut self,
         consumer: ConsumerSlot,
         mut after: EntryId,
+        resumes: bool,
         allowance: &mut Allowance,
     ) -> io::Result<Vec<Delivered>> {
         let mut held = Vec::new();
@@ -158,7 +171,10 @@ impl Dispatcher<'_> {
         {
             after = item.id;
             let again = match self.entry_of(&item)? {
-                Some(entry) => self.deliver_again(item, entry, consumer),
+                Some(entry) if resumes => self.deliver_again(item, entry, consumer),
+                Some(entry) => self
+                    .take_back(item, BROKE_OFF)
+                    .and_then(|item| self.deliver_again(item, entry, consumer)),
                 None => Some(Delivered {
                     id: item.id,
                     entry: None,
@@ -184,7 +200,7 @@ impl Dispatcher<'_> {
         // Nothing is assigned until the walk is over, or with no minimum it would go round.
         let mut idle = Vec::new();
         for item in self.group.pending.by_idleness() {
-            if allowance.is_spent() || !item.is_idle_for(min_idle_ms, self.now_ms) {
+            if allowance.is_spent() || !item.is_idle_for(min_idle_ms, self.now.ms) {
                 break;
             }
             let entry = self.entry_of(item)?;
@@ -194,14 +210,16 @@ impl Dispatcher<'_> {
         let mut taken = Vec::new();
         for (item, entry) in idle {
             // Redis's reply has the count before this delivery, so here it does not saturate.
-            let idle_ms = Some(item.idle_ms(self.now_ms));
+            let idle_ms = Some(item.idle_ms(self.now.ms));
             let deliveries = item.deliveries + 1;
             let Some(entry) = entry else {
                 self.group.pending.put(Pending { is_deleted: true, ..item });
                 continue;
             };
-            if let Some(again) = self.deliver_again(item, entry, consumer) {
-                self.group.mark_active(consumer, self.now_ms);
+            if let Some(item) = self.take_back(item, WAS_CLAIMED)
+                && let Some(again) = self.deliver_again(item, entry, consumer)
+            {
+                self.group.mark_active(consumer, self.now.ms);
                 taken.push(Delivered { idle_ms, deliveries, ..again });
             }
         }
@@ -219,17 +237,30 @@ impl Dispatcher<'_> {
                 .remove(id)
                 .map_or(Claimed::Skipped, |_| Claimed::Dropped));
         };
-        let item = match known {
-            Some(item) if item.is_in_play() && item.is_idle_for(claim.min_idle_ms, self.now_ms) => {
+        let mut item = match known {
+            Some(item) if item.is_in_play() && item.is_idle_for(claim.min_idle_ms, self.now.ms) => {
                 item
             }
             None if claim.force => Pending { deliveries: 1, ..Pending::new(id, entry.weight()) },
             _ => return Ok(Claimed::Skipped),
         };
-        if matches!(claim.deliveries, Recount::Add(_)) && self.doom_if_exhausted(&item) {
-            return Ok(Claimed::Skipped);
+        match claim.deliveries {
+            Recount::Add(_) => {
+                self.note_break(&mut item);
+                if claim.isolates && self.would_share_with_suspect(&item, claim.consumer) {
+                    if item.is_suspect() && item.owner().is_some() {
+                        self.retry(item, Some(0), WAS_CLAIMED);
+                    }
+                    return Ok(Claimed::Skipped);
+                }
+                if self.doom_if_exhausted(&item, WAS_CLAIMED) {
+                    return Ok(Claimed::Skipped);
+                }
+            }
+            Recount::Set(count) => item.failures = item.failures.min(count),
+            Recount::Keep => {}
         }
-        self.group.mark_active(claim.consumer, self.now_ms);
+        self.group.mark_active(claim.consumer, self.now.ms);
         let deliveries = claim.deliveries.apply(item.deliveries);
         Ok(Claimed::Taken(self.assign(item, entry, claim.consumer, claim.delivered_ms, deliveries)))
     }
@@ -252,11 +283,6 @@ impl Dispatcher<'_> {
         self.bring_under_policy(vec![item])
     }
 
-    /// Moves the cursor, leaving the pending list as it is.
-    pub fn seek(&mut self, progress: super::Progress) {
-        self.group.progress = self.counts.marks.clamp(progress);
-    }
-
     /// Moves the cursor up to this ID, if it is not past it. The count of entries read stays.
     pub fn skip_to(&mut self, id: EntryId) {
         self.group.progress.last_delivered = self.group.progress.last_delivered.max(id);
@@ -269,7 +295,7 @@ impl Dispatcher<'_> {
     }
 
     pub(super) fn entry_of(&self, item: &Pending) -> io::Result<Option<Pinned>> {
-        match item.notes.as_ref().and_then(|notes| notes.payload.clone()) {
+        match item.own_payload().cloned() {
             Some(payload) => Ok(Some(Pinned::loose(item.id, payload))),
             None => self.counts.entries.find(item.id),
         }
@@ -285,10 +311,22 @@ impl Dispatcher<'_> {
 
     /// When an entry that is delivered now must be acknowledged.
     pub(super) fn deadline_ms(&self) -> Option<u64> {
-        Some(self.now_ms.saturating_add(self.group.policy()?.ack_deadline_ms?))
+        Some(self.now.ms.saturating_add(self.group.policy()?.ack_deadline_ms?))
     }
 
-    /// `None` if the entry has had all its deliveries.
+    fn next_ready(&self, consumer: ConsumerSlot) -> Option<&Pending> {
+        let pending = &self.group.pending;
+        let suspect = pending.first_suspect().filter(|_| pending.held_by(consumer).count() == 0);
+        suspect.or_else(|| pending.first_ready())
+    }
+
+    fn would_share_with_suspect(&self, item: &Pending, consumer: ConsumerSlot) -> bool {
+        let is_own = item.owner() == Some(consumer);
+        let holds_others = self.group.pending.held_by(consumer).count() > u64::from(is_own);
+        holds_others && (self.group.is_trying_suspect(consumer) || item.is_suspect())
+    }
+
+    /// `None` if the entry has failed too often.
     fn deliver_again(
         &mut self,
         item: Pending,
@@ -296,8 +334,8 @@ impl Dispatcher<'_> {
         consumer: ConsumerSlot,
     ) -> Option<Delivered> {
         let deliveries = Recount::Add(1).apply(item.deliveries);
-        (!self.doom_if_exhausted(&item))
-            .then(|| self.assign(item, entry, consumer, self.now_ms, deliveries))
+        (!self.doom_if_exhausted(&item, OVER_LIMIT))
+            .then(|| self.assign(item, entry, consumer, self.now.ms, deliveries))
     }
 
     fn assign(
@@ -309,7 +347,7 @@ impl Dispatcher<'_> {
         deliveries: u64,
     ) -> Delivered {
         let stage = Stage::Delivered(owner);
-        let due_ms = self.deadline_ms();
+        let due_ms = self.deadline_ms().or_else(|| self.trial_end_ms(&item));
         self.group.pending.put(Pending {
             stage,
             delivered_ms,
@@ -318,6 +356,7 @@ impl Dispatcher<'_> {
             is_deleted: false,
             ..item
         });
+        self.note_company(owner);
         Delivered::new(entry, deliveries)
     }
 }

@@ -48,6 +48,8 @@ pub(super) trait TrimFilter {
     /// Whether any of these IDs may need a decision. If not, they go without being read.
     fn cares_about(&self, ids: RangeInclusive<EntryId>) -> bool;
     fn allows_removal(&mut self, id: EntryId) -> bool;
+    /// Follows the removal, with no decision, of so many entries from this ID on.
+    fn note_removal(&mut self, first: EntryId, count: u64);
 }
 
 impl Entries {
@@ -144,10 +146,8 @@ impl Entries {
     /// Like `count_after` but with no I/O, so it may count too many. Stops once past `enough`.
     pub fn estimate_after(&self, id: EntryId, enough: u64) -> u64 {
         let mut count = 0;
-        for Segment { summary, .. } in self.overlapping(&(id..=EntryId::MAX)) {
-            // Within one millisecond, the gap between sequence numbers bounds the count.
-            let gap = (summary.last.ms == id.ms).then(|| summary.last.seq - id.seq);
-            count += gap.unwrap_or(u64::MAX).min(summary.len.into());
+        for segment in self.overlapping(&(id..=EntryId::MAX)) {
+            count += segment.estimate_after(id);
             if count >= enough {
                 break;
             }
@@ -228,6 +228,7 @@ impl Entries {
                 && !filter.cares_about(summary.first..=summary.last);
             let removed = self.shrink(index, |segment| {
                 if goes_whole {
+                    filter.note_removal(segment.summary.first, segment.summary.len.into());
                     segment.summary.len = 0;
                     segment.summary.bytes = 0;
                     return Ok(Some(segment.summary.last));

@@ -1,43 +1,36 @@
-//! Consumer groups and their consumers.
+//! A consumer group.
 //!
-//! **Layout.** A group is a cursor, a slab of consumers with an index by name, and a pending list.
-//! Groups are kept by name, and known to a checkpoint by a number that is never reused.
+//! **Layout.** A cursor, a pending list, and a slab of consumers. Those are indexed by name, and the
+//! ones with a subscription by how long they have waited.
 //!
-//! **Invariants.** Every pending item's owner is a consumer of its group. A group is changed only
-//! through [`GroupMut`], which marks it as dirty and keeps the memory estimate current.
+//! **Invariants.** Every pending item's owner is a consumer of its group.
 
-use std::collections::BTreeMap;
-use std::ops::{Bound, Deref, DerefMut};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use compact_str::CompactString;
 
+use super::consumer::{Consumer, Subscription, Window};
 use super::pending::{ConsumerSlot, Pending, PendingList};
 use super::{EntryId, Policy};
 use crate::structures::slab::{Chunk, Slab};
 
 /// What a group takes with the first nodes of its indexes, and what each consumer adds.
 const GROUP_BYTES: usize = 1400;
-const CONSUMER_BYTES: usize = 200;
+const CONSUMER_BYTES: usize = 350;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Consumer {
-    pub name: CompactString,
-    /// When it last tried to read or claim.
-    pub seen_ms: u64,
-    /// When it last got an entry.
-    pub active_ms: Option<u64>,
-    /// It let a deadline pass, and has acknowledged nothing since. A hint, which is not saved.
-    pub has_lapsed: bool,
-}
-
-/// A group's policy, and what carrying it out has to remember.
+/// A group's policy, and what it has to remember that Redis does not.
 #[derive(Clone, Debug, Default)]
 pub struct PolicyState {
     pub policy: Option<Arc<Policy>>,
     pub dead_letters: u64,
     /// No consumer will have been idle for too long before this.
     pub consumer_review_ms: Option<u64>,
+    /// Entries that were trimmed while the group still needed them.
+    pub lost: u64,
+    /// The last unread one of those, until a consumer has been told.
+    pub untold_loss: Option<EntryId>,
 }
 
 /// How far a group has read.
@@ -52,11 +45,12 @@ pub struct Group {
     pub(super) progress: Progress,
     pub(super) pending: PendingList,
     pub(super) policy_state: PolicyState,
-    consumers: Slab<Consumer>,
+    pub(super) consumers: Slab<Consumer>,
+    by_wait: BTreeSet<(u64, ConsumerSlot)>,
     by_name: BTreeMap<CompactString, ConsumerSlot>,
     name_bytes: usize,
-    number: u32,
-    is_dirty: bool,
+    pub(super) number: u32,
+    pub(super) is_dirty: bool,
 }
 
 /// What changed in a group since the last checkpoint.
@@ -82,6 +76,10 @@ impl Group {
             progress,
             policy_state,
             pending: PendingList::from_slab(pending),
+            by_wait: consumers
+                .iter_from(0)
+                .filter_map(|(slot, it)| Some((it.subscription?.sequence, slot)))
+                .collect(),
             by_name: named().collect(),
             name_bytes: named().map(|(name, _)| name.len()).sum(),
             consumers,
@@ -107,16 +105,6 @@ impl Group {
 
     pub fn dead_letters(&self) -> u64 {
         self.policy_state.dead_letters
-    }
-
-    /// How many more entries the policy lets the cursor pass, whatever becomes of them.
-    pub fn intake(&self) -> u64 {
-        let Some(policy) = self.policy() else { return u64::MAX };
-        let held_back = self.pending.held_back();
-        let left =
-            |most: Option<u64>, used: u64| most.map_or(u64::MAX, |it| it.saturating_sub(used));
-        let to_deliver = left(policy.max_pending, self.pending.len() - held_back);
-        to_deliver.min(left(policy.order.as_ref().map(|order| order.max_held_back), held_back))
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
@@ -148,8 +136,7 @@ impl Group {
             self.consumers.get_mut(slot).seen_ms = now_ms;
             return slot;
         }
-        let consumer =
-            Consumer { name: name.into(), seen_ms: now_ms, active_ms: None, has_lapsed: false };
+        let consumer = Consumer { name: name.into(), seen_ms: now_ms, ..Consumer::default() };
         let slot = self.consumers.insert(consumer);
         self.by_name.insert(name.into(), slot);
         self.name_bytes += name.len();
@@ -160,13 +147,37 @@ impl Group {
         slot
     }
 
-    /// Returns whether the entry was pending.
-    pub fn acknowledge(&mut self, id: EntryId) -> bool {
-        let Some(item) = self.pending.remove(id) else { return false };
-        if let Some(owner) = item.owner().filter(|&owner| self.consumers[owner].has_lapsed) {
-            self.consumers.get_mut(owner).has_lapsed = false;
-        }
-        true
+    /// Longest waiting first.
+    pub(super) fn subscribers(&self) -> impl Iterator<Item = (ConsumerSlot, Subscription)> {
+        self.by_wait
+            .iter()
+            .filter_map(|&(_, slot)| Some((slot, self.consumers[slot].subscription?)))
+    }
+
+    /// Notes where a consumer waits. It keeps its place in line unless it `was_served`.
+    pub fn subscribe(&mut self, slot: ConsumerSlot, node: u64, window: Window, was_served: bool) {
+        let last = self.by_wait.last().map_or(0, |&(sequence, _)| sequence);
+        let kept = self.unsubscribe(slot).filter(|_| !was_served);
+        let sequence = kept.map_or(last + 1, |it| it.sequence);
+        self.consumers.get_mut(slot).subscription = Some(Subscription { node, window, sequence });
+        self.by_wait.insert((sequence, slot));
+    }
+
+    pub fn unsubscribe(&mut self, slot: ConsumerSlot) -> Option<Subscription> {
+        let subscription = self.consumers.get_mut(slot).subscription.take()?;
+        self.by_wait.remove(&(subscription.sequence, slot));
+        Some(subscription)
+    }
+
+    /// The last unread entry that was trimmed, if no consumer has been told of it.
+    pub fn take_untold_loss(&mut self) -> Option<EntryId> {
+        self.policy_state.untold_loss.take()
+    }
+
+    /// Whether the consumer holds a suspect, and has held nothing else since it got that.
+    pub(super) fn is_trying_suspect(&self, slot: ConsumerSlot) -> bool {
+        let mut held = self.pending.range_of(slot, EntryId::MIN..=EntryId::MAX);
+        self.consumers[slot].holds_lone_entry && held.next().is_some_and(Pending::is_suspect)
     }
 
     /// Every entry up to this ID has been read and acknowledged.
@@ -178,13 +189,24 @@ impl Group {
 
     /// The consumer must hold nothing.
     pub(super) fn forget_consumer(&mut self, slot: ConsumerSlot) {
+        self.unsubscribe(slot);
         let name = self.consumers.remove(slot).name;
         self.by_name.remove(&name);
         self.name_bytes -= name.len();
     }
 
-    pub(super) fn note_lapse(&mut self, slot: ConsumerSlot) {
-        self.consumers.get_mut(slot).has_lapsed = true;
+    /// Its name and subscription must stay as they are.
+    pub(super) fn consumer_mut(&mut self, slot: ConsumerSlot) -> &mut Consumer {
+        self.consumers.get_mut(slot)
+    }
+
+    /// What consumers did under other deadlines is held against none of them.
+    pub(super) fn forget_conduct(&mut self) {
+        for slot in Vec::from_iter(self.by_name.values().copied()) {
+            let consumer = self.consumers.get_mut(slot);
+            consumer.stuck_on = None;
+            consumer.holds_lone_entry = false;
+        }
     }
 
     pub(super) fn replace_policy(
@@ -228,149 +250,8 @@ impl Group {
         self.consumers.get_mut(slot).active_ms = Some(now_ms);
     }
 
-    fn heap_bytes(&self) -> usize {
+    pub(super) fn heap_bytes(&self) -> usize {
         let consumers = self.consumers.len() * CONSUMER_BYTES + 2 * self.name_bytes;
         GROUP_BYTES + consumers + self.pending.heap_bytes()
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Groups {
-    by_name: BTreeMap<CompactString, Box<Group>>,
-    next_number: u32,
-    /// The numbers of the groups removed since the last checkpoint.
-    removed: Vec<u32>,
-    heap_bytes: usize,
-}
-
-impl Groups {
-    pub fn count(&self) -> u64 {
-        self.by_name.len() as u64
-    }
-
-    pub fn get(&self, name: &str) -> Option<&Group> {
-        self.by_name.get(name).map(Box::as_ref)
-    }
-
-    /// The groups from this name on, by name.
-    pub fn iter_from(&self, name: &str) -> impl Iterator<Item = (&str, &Group)> {
-        let groups = self.by_name.range::<str, _>((Bound::Included(name), Bound::Unbounded));
-        groups.map(|(name, group)| (name.as_str(), group.as_ref()))
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Group> {
-        self.by_name.values().map(Box::as_ref)
-    }
-
-    pub(super) fn get_mut(&mut self, name: &str) -> Option<GroupMut<'_>> {
-        Some(GroupMut::new(self.by_name.get_mut(name)?, &mut self.heap_bytes))
-    }
-
-    /// Returns false if the name is taken.
-    pub(super) fn create(&mut self, name: &str, progress: Progress) -> bool {
-        if self.by_name.contains_key(name) {
-            return false;
-        }
-        let group = Group { progress, is_dirty: true, ..Group::default() };
-        self.restore(self.next_number, name, group);
-        true
-    }
-
-    pub(super) fn remove(&mut self, name: &str) -> bool {
-        let Some(group) = self.by_name.remove(name) else {
-            return false;
-        };
-        self.heap_bytes -= group.heap_bytes() + name.len();
-        self.removed.push(group.number);
-        true
-    }
-
-    /// Whether any group has yet to read this entry, or to acknowledge it.
-    pub(super) fn need(&self, id: EntryId) -> bool {
-        let needs = |it: &Group| it.progress.last_delivered < id || it.pending.get(id).is_some();
-        self.iter().any(needs)
-    }
-
-    /// Lets `change` alter each group that `is_affected`.
-    pub(super) fn change_where(
-        &mut self,
-        is_affected: impl Fn(&Group) -> bool,
-        change: impl Fn(&mut Group),
-    ) {
-        for group in self.by_name.values_mut().filter(|it| is_affected(it)) {
-            change(&mut GroupMut::new(group, &mut self.heap_bytes));
-        }
-    }
-
-    /// The groups changed since the last call, by number. `None` is one that was removed.
-    pub(super) fn take_dirty(&mut self) -> Vec<(u32, Option<GroupChanges>)> {
-        let mut changed: Vec<_> = self.removed.drain(..).map(|it| (it, None)).collect();
-        for (name, group) in &mut self.by_name {
-            if std::mem::take(&mut group.is_dirty) {
-                let changes = GroupChanges {
-                    name: name.clone(),
-                    progress: group.progress,
-                    policy_state: group.policy_state.clone(),
-                    consumers: group.consumers.take_dirty(),
-                    pending: group.pending.take_dirty(),
-                };
-                changed.push((group.number, Some(changes)));
-            }
-        }
-        changed.sort_unstable_by_key(|&(number, _)| number);
-        changed
-    }
-
-    pub(super) fn mark_all_dirty(&mut self) {
-        for group in self.by_name.values_mut() {
-            group.is_dirty = true;
-            group.consumers.mark_all_dirty();
-            group.pending.mark_all_dirty();
-        }
-    }
-
-    /// Puts back a saved group. They must come in order of number.
-    pub(super) fn restore(&mut self, number: u32, name: &str, group: Group) {
-        self.next_number = number + 1;
-        self.heap_bytes += group.heap_bytes() + name.len();
-        self.by_name.insert(name.into(), Box::new(Group { number, ..group }));
-    }
-
-    pub(super) fn heap_bytes(&self) -> usize {
-        self.heap_bytes
-    }
-}
-
-/// A group that is being changed. Its memory is out of the total until this is dropped.
-pub struct GroupMut<'a> {
-    group: &'a mut Group,
-    total_bytes: &'a mut usize,
-}
-
-impl<'a> GroupMut<'a> {
-    fn new(group: &'a mut Group, total_bytes: &'a mut usize) -> Self {
-        group.is_dirty = true;
-        *total_bytes -= group.heap_bytes();
-        Self { group, total_bytes }
-    }
-}
-
-impl Drop for GroupMut<'_> {
-    fn drop(&mut self) {
-        *self.total_bytes += self.group.heap_bytes();
-    }
-}
-
-impl Deref for GroupMut<'_> {
-    type Target = Group;
-
-    fn deref(&self) -> &Group {
-        self.group
-    }
-}
-
-impl DerefMut for GroupMut<'_> {
-    fn deref_mut(&mut self) -> &mut Group {
-        self.group
     }
 }

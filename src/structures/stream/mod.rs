@@ -2,18 +2,24 @@
 //!
 //! - `entries`, `segment` and `block`: the entries, most of which are on disk. A payload is opaque
 //!   here. Disk access goes through the [`Stored`] trait, which is why methods return `io::Result`.
-//! - `group` and `pending`: what each group has read, and what it has yet to acknowledge.
-//! - `receipts`: what producers added lately, to tell their repeats.
-//! - `delivery`, `removal` and `lag`: Redis's rules, which involve both.
+//! - `groups`, `group`, `consumer` and `pending`: what each group has read, and has yet to acknowledge.
+//! - `receipts`: what producers added lately, to tell their repeats. `timeline`: when they did.
+//! - `delivery`, `seek`, `removal` and `lag`: Redis's rules, which involve both entries and groups.
 //! - `policy`, `retry`, `retention` and `delayed`: what a stream does by itself, as time passes.
+//! - `blame`: which returns of an entry count as its failures. `flow`: who is given how much.
 
+mod blame;
 mod block;
+mod consumer;
 mod delayed;
 mod delivery;
 mod entries;
+mod flow;
 mod group;
+mod groups;
 mod id;
 mod lag;
+mod moment;
 mod paging;
 mod pending;
 mod policy;
@@ -21,21 +27,27 @@ mod receipts;
 mod removal;
 mod retention;
 mod retry;
+mod seek;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::io;
 use std::sync::{Arc, LazyLock};
 
 pub use block::{BLOCK_ENTRIES, Block, Directory, Loader, Pinned, Stored};
-pub use delayed::{Delayed, DelayedChange};
+pub use consumer::{Consumer, Settlement, Subscription, Window};
+pub use delayed::{Delayed, DelayedChange, Handle};
 pub use delivery::{Claim, Claimed, DELIVERIES_MAX, Delivered, Dispatcher, Recount};
 pub use entries::{Entries, SegmentChange, Selection};
-pub use group::{Consumer, Group, GroupChanges, Groups, PolicyState, Progress};
+pub use flow::Share;
+pub use group::{Group, GroupChanges, PolicyState, Progress};
+pub use groups::Groups;
 pub use id::{EntryId, IdChoice};
 use lag::Counts;
 pub use lag::Marks;
+pub use moment::{Moment, Rules};
 pub use paging::{Allowance, Direction, ENTRY_OVERHEAD};
 pub use pending::{ConsumerSlot, Notes, Pending, Stage};
 pub use policy::{Backoff, Lane, Order, Policy};
@@ -44,6 +56,7 @@ pub use removal::{Deletion, References, Threshold, Trim};
 pub use retention::Retention;
 pub use retry::{DeadLetter, Failure, Nack};
 pub use segment::{Mask, Summary};
+pub use timeline::{Span, Timeline};
 
 use super::slab::Chunk;
 
@@ -51,6 +64,7 @@ use super::slab::Chunk;
 pub struct Stream {
     marks: Marks,
     entries: Entries,
+    timeline: Timeline,
     groups: Groups,
     /// Most streams never need these.
     receipts: Option<Box<Receipts>>,
@@ -58,21 +72,43 @@ pub struct Stream {
     delayed: Option<Box<Delayed>>,
 }
 
+/// What a stream has besides its collections.
+#[derive(Debug)]
+pub struct Header {
+    pub marks: Marks,
+    pub timeline: Timeline,
+    pub retention: Option<Retention>,
+    pub receipt_terms: Option<ReceiptTerms>,
+    pub next_delayed: u64,
+}
+
 /// What changed in a stream since the last checkpoint. `None` is a part that is gone.
 #[derive(Debug)]
 pub struct StreamChanges {
-    pub marks: Marks,
+    pub header: Header,
     pub segments: Vec<SegmentChange>,
     pub groups: Vec<(u32, Option<GroupChanges>)>,
-    pub retention: Option<Retention>,
     pub delayed: Vec<DelayedChange>,
-    pub receipt_terms: Option<ReceiptTerms>,
     pub receipts: Vec<(u32, Option<Chunk<Receipt>>)>,
 }
 
 impl Stream {
     pub fn marks(&self) -> Marks {
         self.marks
+    }
+
+    pub fn header(&self) -> Header {
+        Header {
+            marks: self.marks,
+            timeline: self.timeline.clone(),
+            retention: self.retention(),
+            receipt_terms: self.receipts.as_deref().map(Receipts::terms),
+            next_delayed: self.delayed().next_sequence,
+        }
+    }
+
+    pub fn timeline(&self) -> &Timeline {
+        &self.timeline
     }
 
     pub fn entries(&self) -> &Entries {
@@ -121,27 +157,30 @@ impl Stream {
     }
 
     /// Adds an entry under an ID from the clock.
-    pub fn append_next(&mut self, payload: &[u8], now_ms: u64) {
-        let id = IdChoice::Automatic.after(self.marks.last_id, now_ms);
-        self.append(id.expect("the stream has IDs left"), payload);
+    pub fn append_next(&mut self, payload: &[u8], now: Moment) {
+        let id = IdChoice::Automatic.after(self.marks.last_id, now.ms);
+        self.append(id.expect("the stream has IDs left"), payload, now);
     }
 
     /// Does what is due, but for the work of groups, while the allowance lasts.
-    pub fn run_due(&mut self, now_ms: u64, allowance: &mut Allowance) -> io::Result<()> {
-        self.receipts.iter_mut().for_each(|receipts| receipts.expire(now_ms));
+    pub fn run_due(&mut self, now: Moment, allowance: &mut Allowance) -> io::Result<()> {
+        self.receipts.iter_mut().for_each(|receipts| receipts.expire(now.ms));
         while !allowance.is_spent()
             && self.has_ids_left()
-            && let Some(payload) = self.delayed.as_mut().and_then(|it| it.pop_due(now_ms))
+            && let Some(payload) = self.delayed.as_mut().and_then(|it| it.pop_due(now.ms))
         {
             allowance.spend(payload.len() as u32);
-            self.append_next(&payload, now_ms);
+            self.append_next(&payload, now);
         }
-        self.enforce_retention(now_ms)
+        self.enforce_retention(now)
     }
 
     /// Adds an entry, whose ID must be above `marks().last_id`.
-    pub fn append(&mut self, id: EntryId, payload: &[u8]) {
+    pub fn append(&mut self, id: EntryId, payload: &[u8], now: Moment) {
         debug_assert!(id > self.marks.last_id);
+        if now.is_current() {
+            self.timeline.note(self.marks.last_id, id, now.ms);
+        }
         self.entries.push(id, payload);
         self.marks.last_id = id;
         self.marks.entries_added += 1;
@@ -167,13 +206,13 @@ impl Stream {
         self.groups.remove(name)
     }
 
-    pub fn dispatcher(&mut self, group: &str, now_ms: u64) -> Option<Dispatcher<'_>> {
+    pub fn dispatcher(&mut self, group: &str, now: Moment) -> Option<Dispatcher<'_>> {
         let marks = &self.marks;
         let entries = &self.entries;
         Some(Dispatcher {
             group: self.groups.get_mut(group)?,
             counts: Counts { marks, entries },
-            now_ms,
+            now,
         })
     }
 
@@ -186,12 +225,10 @@ impl Stream {
 
     pub fn take_dirty(&mut self) -> StreamChanges {
         StreamChanges {
-            marks: self.marks,
+            header: self.header(),
             segments: self.entries.take_dirty(),
             groups: self.groups.take_dirty(),
-            retention: self.retention(),
             delayed: self.delayed.as_deref_mut().map(Delayed::take_dirty).unwrap_or_default(),
-            receipt_terms: self.receipts.as_deref().map(Receipts::terms),
             receipts: self.receipts.as_deref_mut().map(Receipts::take_dirty).unwrap_or_default(),
         }
     }
@@ -201,6 +238,10 @@ impl Stream {
         self.groups.mark_all_dirty();
         self.receipts.iter_mut().for_each(|receipts| receipts.mark_all_dirty());
         self.delayed.iter_mut().for_each(|delayed| delayed.mark_all_dirty());
+    }
+
+    pub fn restore_timeline(&mut self, timeline: Timeline) {
+        self.timeline = timeline;
     }
 
     /// Puts back a saved segment. They must come in order of number.
@@ -217,6 +258,10 @@ impl Stream {
     pub fn heap_bytes(&self) -> usize {
         let rare = self.receipts.as_deref().map_or(0, Receipts::heap_bytes)
             + self.delayed.as_deref().map_or(0, Delayed::heap_bytes);
-        size_of::<Self>() + self.entries.heap_bytes() + self.groups.heap_bytes() + rare
+        size_of::<Self>()
+            + self.entries.heap_bytes()
+            + self.timeline.heap_bytes()
+            + self.groups.heap_bytes()
+            + rare
     }
 }

@@ -53,6 +53,12 @@ pub struct Pending {
     pub stage: Stage,
     pub delivered_ms: u64,
     pub deliveries: u64,
+    /// The deliveries that count towards the policy's limit.
+    pub failures: u64,
+    /// How often it came back with no sign of whose fault that was.
+    pub returns: u8,
+    /// The cursor was moved back over it while a consumer held it, so it is to be delivered again.
+    pub is_superseded: bool,
     /// When the stage ends by itself.
     pub due_ms: Option<u64>,
     pub lane: Option<Lane>,
@@ -81,6 +87,9 @@ impl Pending {
             stage: Stage::Ready,
             delivered_ms: 0,
             deliveries: 0,
+            failures: 0,
+            returns: 0,
+            is_superseded: false,
             due_ms: None,
             lane: None,
             notes: None,
@@ -96,6 +105,20 @@ impl Pending {
 
     pub fn reason(&self) -> &str {
         self.notes.as_ref().map_or("", |notes| &notes.reason)
+    }
+
+    pub(super) fn own_payload(&self) -> Option<&Bytes> {
+        self.notes.as_ref()?.payload.as_ref()
+    }
+
+    /// Whether it is to be delivered alone.
+    pub fn is_suspect(&self) -> bool {
+        self.returns >= 2
+    }
+
+    pub(super) fn clear_suspicion(&mut self) {
+        self.returns = 0;
+        self.due_ms.take_if(|_| self.stage == Stage::Ready);
     }
 
     pub fn idle_ms(&self, now_ms: u64) -> u64 {
@@ -168,7 +191,9 @@ pub struct PendingList {
     by_due: BTreeSet<(u64, EntryId)>,
     /// Within a lane, those that are held back come last.
     by_lane: BTreeSet<(Lane, bool, EntryId)>,
+    /// Those that are ready, apart from the suspects among them.
     ready: BTreeSet<EntryId>,
+    suspects: BTreeSet<EntryId>,
     held_back: u64,
     given_up: u64,
     note_bytes: usize,
@@ -186,7 +211,16 @@ impl PendingList {
 
     /// How many items have no owner, other than those held back.
     pub fn unowned(&self) -> u64 {
-        self.given_up + self.ready()
+        self.given_up + self.ready() + self.suspects()
+    }
+
+    /// How many items have an owner.
+    pub fn delivered(&self) -> u64 {
+        self.len() - self.unowned() - self.held_back
+    }
+
+    pub fn suspects(&self) -> u64 {
+        self.suspects.len() as u64
     }
 
     pub fn held_back(&self) -> u64 {
@@ -235,6 +269,10 @@ impl PendingList {
         self.get(*self.ready.first()?)
     }
 
+    pub(super) fn first_suspect(&self) -> Option<&Pending> {
+        self.get(*self.suspects.first()?)
+    }
+
     pub(super) fn first_due(&self) -> Option<(u64, EntryId)> {
         self.by_due.first().copied()
     }
@@ -262,10 +300,15 @@ impl PendingList {
     pub(super) fn remove(&mut self, id: EntryId) -> Option<Pending> {
         let slot = self.by_id.remove(&id)?;
         let item = self.release(slot);
-        if let Some(next) = self.head_of(item.lane).filter(|it| it.stage == Stage::HeldBack) {
-            self.put(next.clone().unowned(Stage::Ready, None));
-        }
+        self.advance_lane(item.lane);
         Some(item)
+    }
+
+    /// Replaces an item, and puts it in its lane's order among those that are held back.
+    pub(super) fn requeue(&mut self, item: Pending) {
+        let lane = item.lane;
+        self.put(item.unowned(if lane.is_some() { Stage::HeldBack } else { Stage::Ready }, None));
+        self.advance_lane(lane);
     }
 
     /// Empties the list, and returns the items in ID order.
@@ -293,6 +336,12 @@ impl PendingList {
         self.items.len() * ITEM_BYTES + indexed * INDEX_BYTES + self.note_bytes
     }
 
+    fn advance_lane(&mut self, lane: Option<Lane>) {
+        if let Some(next) = self.head_of(lane).filter(|it| it.stage == Stage::HeldBack) {
+            self.put(Pending { returns: 0, ..next.clone().unowned(Stage::Ready, None) });
+        }
+    }
+
     fn head_of(&self, lane: Option<Lane>) -> Option<&Pending> {
         let &(found, _, id) = self.by_lane.range((lane?, false, EntryId::MIN)..).next()?;
         self.get(id).filter(|_| Some(found) == lane)
@@ -314,6 +363,7 @@ impl PendingList {
                 self.by_owner[owner].ids.insert(item.id);
                 self.by_owner[owner].weight += u64::from(item.weight);
             }
+            Stage::Ready if item.is_suspect() => _ = self.suspects.insert(item.id),
             Stage::Ready => _ = self.ready.insert(item.id),
             Stage::HeldBack => self.held_back += 1,
             Stage::Nacked | Stage::Resting | Stage::Doomed => self.given_up += 1,
@@ -333,6 +383,7 @@ impl PendingList {
                 holding.ids.remove(&item.id);
                 holding.weight -= u64::from(item.weight);
             }
+            Stage::Ready if item.is_suspect() => _ = self.suspects.remove(&item.id),
             Stage::Ready => _ = self.ready.remove(&item.id),
             Stage::HeldBack => self.held_back -= 1,
             Stage::Nacked | Stage::Resting | Stage::Doomed => self.given_up -= 1,

@@ -4,6 +4,11 @@ use std::num::NonZeroU64;
 
 use bytes::Bytes;
 use compact_str::CompactString;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::EntryId;
+
+const DEFAULT_BACKOFF: Backoff = Backoff { initial_ms: 1000, max_ms: 64_000 };
 
 /// A hash of the value that entries are ordered by. Two values that collide only wait for each other.
 pub type Lane = NonZeroU64;
@@ -12,11 +17,11 @@ pub type Lane = NonZeroU64;
 pub struct Policy {
     pub ack_deadline_ms: Option<u64>,
     pub backoff: Option<Backoff>,
-    /// Set only with `dead_letter_key`.
+    /// The most that may fail. Set only with `dead_letter_key`.
     pub max_deliveries: Option<u64>,
     pub dead_letter_key: Option<CompactString>,
     pub order: Option<Order>,
-    /// Does not count entries that are held back.
+    /// The most that the consumers may hold together.
     pub max_pending: Option<u64>,
     pub consumer_timeout_ms: Option<u64>,
 }
@@ -35,18 +40,23 @@ pub struct Order {
     pub lane_of: fn(Bytes, &str) -> Option<Lane>,
 }
 
+impl Backoff {
+    /// The wait after this many failures, which doubles each time.
+    pub(super) fn after(self, failures: u64) -> u64 {
+        self.initial_ms.saturating_mul(1 << failures.saturating_sub(1).min(63)).min(self.max_ms)
+    }
+
+    /// For a policy that gives none. It is moved by up to a quarter either way, so that entries which
+    /// failed together come back apart. That goes by a hash, so every replica moves it alike.
+    pub(super) fn default_after(failures: u64, id: EntryId) -> u64 {
+        let wait_ms = DEFAULT_BACKOFF.after(failures);
+        let hash =
+            xxh3_64_with_seed([id.ms, id.seq].map(u64::to_le_bytes).as_flattened(), failures);
+        wait_ms * 3 / 4 + hash % (wait_ms / 2)
+    }
+}
+
 impl Policy {
-    pub(super) fn is_exhausted(&self, deliveries: u64) -> bool {
-        self.max_deliveries.is_some_and(|most| deliveries >= most)
-    }
-
-    /// The wait after this many failed deliveries, which doubles each time.
-    pub(super) fn backoff_ms(&self, deliveries: u64) -> u64 {
-        self.backoff.map_or(0, |Backoff { initial_ms, max_ms }| {
-            initial_ms.saturating_mul(1 << deliveries.saturating_sub(1).min(63)).min(max_ms)
-        })
-    }
-
     pub(super) fn order_field(&self) -> Option<&str> {
         Some(&self.order.as_ref()?.field)
     }

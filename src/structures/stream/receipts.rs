@@ -33,7 +33,7 @@ pub struct Receipt {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ReceiptTerms {
     pub keep_ms: u64,
-    /// The most receipts for one producer.
+    /// The most receipts for a producer that asks for a limit.
     pub keep_count: u64,
     pub given: u64,
     pub repeats: u64,
@@ -101,7 +101,14 @@ impl Receipts {
     }
 
     /// The token must be one that `find` does not know after `expire`.
-    pub fn give(&mut self, producer: &str, token: u128, entry: EntryId, time_ms: u64) {
+    pub fn give(
+        &mut self,
+        producer: &str,
+        token: u128,
+        entry: EntryId,
+        time_ms: u64,
+        is_limited: bool,
+    ) {
         let sequence = self.terms.given;
         self.terms.given += 1;
         let slot = self.items.insert(Receipt {
@@ -113,7 +120,7 @@ impl Receipts {
         });
         self.index(slot);
         let own = &self.producers[producer].by_age;
-        if own.len() as u64 > self.terms.keep_count {
+        if is_limited && own.len() as u64 > self.terms.keep_count {
             self.forget(own[0]);
         }
     }

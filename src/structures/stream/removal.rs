@@ -3,8 +3,10 @@
 use std::io;
 use std::ops::RangeInclusive;
 
+use smallvec::SmallVec;
+
 use super::entries::TrimFilter;
-use super::{EntryId, Group, Groups, Stream};
+use super::{EntryId, Group, Groups, Moment, Stream};
 
 /// What removing an entry does about the groups that have it pending or have yet to read it.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -39,7 +41,7 @@ pub enum Deletion {
 impl Stream {
     pub fn delete(&mut self, id: EntryId, references: References) -> io::Result<Deletion> {
         let groups = &mut self.groups;
-        if !(GroupFilter { groups, references }).allows_removal(id) {
+        if !(GroupFilter { groups, references, unread: SmallVec::new() }).allows_removal(id) {
             return Ok(Deletion::Referenced);
         }
         if !self.entries.remove(id)? {
@@ -50,7 +52,7 @@ impl Stream {
     }
 
     /// Returns how many entries were removed.
-    pub fn trim(&mut self, trim: Trim) -> io::Result<u64> {
+    pub fn trim(&mut self, trim: Trim, now: Moment) -> io::Result<u64> {
         let len_before = self.entries.len();
         let (mut through, excess) = match trim.threshold {
             Threshold::MaxLength(len) => (EntryId::MAX, len_before.saturating_sub(len)),
@@ -62,9 +64,14 @@ impl Stream {
             let cursors = groups.iter().map(|group| group.progress.last_delivered);
             through = cursors.fold(through, EntryId::min);
         }
-        let filter = &mut GroupFilter { groups, references };
-        if let Some(last) = self.entries.trim(through, excess.min(trim.limit), filter)? {
+        let cursors =
+            groups.iter().filter(|_| now.is_current()).map(|group| group.progress.last_delivered);
+        let unread = cursors.filter(|&cursor| cursor < through).map(|cursor| (cursor, 0)).collect();
+        let mut filter = GroupFilter { groups, references, unread };
+        if let Some(last) = self.entries.trim(through, excess.min(trim.limit), &mut filter)? {
             self.marks.trimmed_through = self.marks.trimmed_through.max(last);
+            filter.count_losses(last);
+            self.timeline.forget_below(self.entries.first_id().unwrap_or(EntryId::MAX));
         }
         Ok(len_before - self.entries.len())
     }
@@ -73,19 +80,49 @@ impl Stream {
 struct GroupFilter<'a> {
     groups: &'a mut Groups,
     references: References,
+    /// Groups' cursors, each with how many entries above it have been removed.
+    unread: SmallVec<[(EntryId, u64); 4]>,
+}
+
+impl GroupFilter<'_> {
+    fn count_losses(self, last_removed: EntryId) {
+        let lost_by = |group: &Group| {
+            let found =
+                self.unread.iter().find(|(cursor, _)| *cursor == group.progress.last_delivered);
+            found.map_or(0, |&(_, count)| count)
+        };
+        self.groups.change_where(
+            |group| lost_by(group) > 0,
+            |group| {
+                group.policy_state.lost += lost_by(group);
+                group.policy_state.untold_loss = Some(last_removed);
+            },
+        );
+    }
 }
 
 impl TrimFilter for GroupFilter<'_> {
     fn cares_about(&self, ids: RangeInclusive<EntryId>) -> bool {
         let has_pending = |group: &Group| group.pending.range(ids.clone()).next().is_some();
-        self.references != References::Keep && self.groups.iter().any(has_pending)
+        let has_cursor =
+            self.unread.iter().any(|(cursor, _)| (ids.start()..ids.end()).contains(&cursor));
+        has_cursor || self.references != References::Keep && self.groups.iter().any(has_pending)
     }
 
     fn allows_removal(&mut self, id: EntryId) -> bool {
         if self.references == References::Delete {
             let has_it = |group: &Group| group.pending.get(id).is_some();
-            self.groups.change_where(has_it, |group| _ = group.acknowledge(id));
+            self.groups.change_where(has_it, |group| _ = group.pending.remove(id));
         }
-        self.references != References::Respect || !self.groups.need(id)
+        let is_allowed = self.references != References::Respect || !self.groups.need(id);
+        self.note_removal(id, is_allowed.into());
+        is_allowed
+    }
+
+    fn note_removal(&mut self, first: EntryId, count: u64) {
+        self.unread
+            .iter_mut()
+            .filter(|(cursor, _)| *cursor < first)
+            .for_each(|(_, removed)| *removed += count);
     }
 }

@@ -5,14 +5,14 @@
 
 use std::io;
 
-use super::{EntryId, References, Stream, Threshold, Trim};
+use super::{EntryId, Moment, References, Stream, Threshold, Trim};
 
 /// Entries age out in steps of this, so that a steady stream does not need a sync for each.
 const AGE_STEP_MS: u64 = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Retention {
-    /// By the time in an entry's ID.
+    /// Since the append.
     pub max_age_ms: Option<u64>,
     pub max_length: Option<u64>,
     pub max_bytes: Option<u64>,
@@ -61,18 +61,18 @@ impl Stream {
         })
     }
 
-    pub fn enforce_retention(&mut self, now_ms: u64) -> io::Result<()> {
+    pub fn enforce_retention(&mut self, now: Moment) -> io::Result<()> {
         let Some(retention) = self.retention() else { return Ok(()) };
         let removable = self.removable_through();
-        let old_ms = retention.max_age_ms.and_then(|age_ms| now_ms.checked_sub(age_ms));
-        let mut through = old_ms.map_or(EntryId::MIN, |ms| EntryId::new(ms, u64::MAX));
+        let old_ms = retention.max_age_ms.and_then(|age_ms| now.ms.checked_sub(age_ms));
+        let mut through = old_ms.map_or(EntryId::MIN, |ms| self.timeline.added_by(ms));
         if let Some((length, bytes)) = self.excess(retention) {
             through = through
                 .max(self.entries.end_of_oldest(length, bytes, removable)?.unwrap_or(removable));
         }
         let threshold =
             through.min(removable).next().map_or(Threshold::MaxLength(0), Threshold::MinId);
-        self.trim(Trim { threshold, limit: u64::MAX, references: References::Keep }).map(drop)
+        self.trim(Trim { threshold, limit: u64::MAX, references: References::Keep }, now).map(drop)
     }
 
     /// When `enforce_retention` will next remove something.
@@ -82,7 +82,10 @@ impl Stream {
         if self.excess(retention).is_some() {
             return Some(0);
         }
-        oldest.ms.checked_add(retention.max_age_ms?)?.checked_next_multiple_of(AGE_STEP_MS)
+        self.timeline
+            .time_of(oldest)
+            .checked_add(retention.max_age_ms?)?
+            .checked_next_multiple_of(AGE_STEP_MS)
     }
 
     fn excess(&self, retention: Retention) -> Option<(u64, u64)> {

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::blame::{BROKE_OFF, OVER_LIMIT, WAS_NACKED};
 use super::pending::{ConsumerSlot, Notes, Pending, Stage};
-use super::{Allowance, DELIVERIES_MAX, Dispatcher, EntryId, Loader, Pinned, Policy, Recount};
+use super::{
+    Allowance, Backoff, DELIVERIES_MAX, Dispatcher, EntryId, Loader, Pinned, Policy, Recount,
+};
 
 /// How long a dead letter waits when its stream cannot take it.
 const DEAD_LETTER_RETRY_MS: u64 = 5000;
@@ -41,6 +44,15 @@ pub struct DeadLetter {
 }
 
 impl Dispatcher<'_> {
+    /// Returns whether the entry was pending.
+    pub fn acknowledge(&mut self, id: EntryId) -> bool {
+        let is_ordered = self.group.policy().is_some_and(|policy| policy.order.is_some());
+        let known = is_ordered.then(|| self.group.pending.get(id).cloned()).flatten();
+        let replayed = known.filter(|item| self.yield_to_replay(item));
+        let item = replayed.or_else(|| self.group.pending.remove(id));
+        item.inspect(|item| self.note_settled(item)).is_some()
+    }
+
     /// Takes a pending entry from its owner. Returns false if there is none to take.
     pub fn nack(&mut self, id: EntryId, nack: Nack) -> io::Result<bool> {
         let mut item = match self.group.pending.get(id) {
@@ -55,6 +67,19 @@ impl Dispatcher<'_> {
         if !nack.reason.is_empty() {
             Arc::make_mut(item.notes.get_or_insert_default()).reason = nack.reason.into();
         }
+        if nack.failure != Failure::Excused {
+            self.note_settled(&item);
+        } else if let Some(owner) = item.owner() {
+            self.note_alive(owner);
+        }
+        if self.assigns_blame() {
+            let has_failed = nack.failure != Failure::Excused;
+            item.failures = nack.deliveries.unwrap_or(item.failures + u64::from(has_failed));
+            item.returns = if has_failed { 0 } else { item.returns };
+        }
+        if self.yield_to_replay(&item) {
+            return Ok(true);
+        }
         let policy = self.group.policy();
         let has_dead_letter_key = policy.is_some_and(|policy| policy.dead_letter_key.is_some());
         let recount = match nack.failure {
@@ -64,42 +89,45 @@ impl Dispatcher<'_> {
         };
         item.deliveries = nack.deliveries.map_or(recount, Recount::Set).apply(item.deliveries);
         match (nack.failure, nack.delay_ms) {
-            (Failure::Fatal, _) if has_dead_letter_key => self.doom(item),
+            (Failure::Fatal, _) if has_dead_letter_key => self.doom(item, WAS_NACKED),
             (Failure::Fatal, _) => self.group.pending.put(item.unowned(Stage::Nacked, None)),
             (_, None) if policy.is_none() => {
                 self.group.pending.put(item.unowned(Stage::Nacked, None))
             }
-            (Failure::Excused, delay_ms) => self.retry(item, delay_ms.or(Some(0))),
-            (Failure::Counted, delay_ms) => self.retry(item, delay_ms),
+            (Failure::Excused, delay_ms) => self.retry(item, delay_ms.or(Some(0)), OVER_LIMIT),
+            (Failure::Counted, delay_ms) => self.retry(item, delay_ms, WAS_NACKED),
         }
         Ok(true)
     }
 
     /// Gives a delivered entry more time, by default the policy's. Returns false for any other.
     pub fn extend(&mut self, id: EntryId, time_ms: Option<u64>) -> bool {
-        let Some(item) = self.group.pending.get(id).filter(|item| item.owner().is_some()).cloned()
-        else {
-            return false;
-        };
-        let due_ms = time_ms.map(|ms| self.now_ms.saturating_add(ms)).or(self.deadline_ms());
-        self.group.pending.put(Pending { due_ms, delivered_ms: self.now_ms, ..item });
+        let Some(mut item) = self.group.pending.get(id).cloned() else { return false };
+        let Some(owner) = item.owner() else { return false };
+        self.note_alive(owner);
+        if self.deadline_ms().is_none() {
+            // Its time would be taken for the end of a trial.
+            item.returns = 0;
+        }
+        let due_ms = time_ms.map(|ms| self.now.ms.saturating_add(ms)).or(self.deadline_ms());
+        self.group.pending.put(Pending { due_ms, delivered_ms: self.now.ms, ..item });
         true
     }
 
-    /// Returns how many entries the consumer held. Under a policy, they go to other consumers.
-    pub fn remove_consumer(&mut self, name: &str) -> Option<u64> {
-        let slot = self.group.slot_of(name)?;
+    /// Under a policy, the entries that it held go to other consumers.
+    pub fn remove_consumer(&mut self, name: &str) {
+        let Some(slot) = self.group.slot_of(name) else { return };
         let held: Vec<Pending> =
             self.group.pending.range_of(slot, EntryId::MIN..=EntryId::MAX).cloned().collect();
-        let count = held.len() as u64;
-        for item in held {
-            match self.group.policy() {
-                Some(_) => self.retry(item, Some(0)),
-                None => _ = self.group.pending.remove(item.id),
+        for mut item in held {
+            if self.group.policy().is_some() {
+                self.note_break(&mut item);
+                self.retry(item, Some(0), BROKE_OFF);
+            } else {
+                self.group.pending.remove(item.id);
             }
         }
         self.group.forget_consumer(slot);
-        Some(count)
     }
 
     /// Takes a dead letter back, with its count of deliveries at zero. Returns false if the group
@@ -115,14 +143,18 @@ impl Dispatcher<'_> {
 
     /// A new deadline or order applies to the entries that are pending too, which takes O(n).
     pub fn set_policy(&mut self, policy: Option<Policy>) -> io::Result<()> {
-        let old = self.group.replace_policy(policy.map(Arc::new), self.now_ms);
+        let old = self.group.replace_policy(policy.map(Arc::new), self.now.ms);
         let terms = |policy: Option<&Policy>| {
             policy.map(|it| (it.ack_deadline_ms, it.order_field().map(String::from)))
         };
         if terms(old.as_deref()) == terms(self.group.policy()) {
             return Ok(());
         }
-        let items = self.group.pending.take_all();
+        let mut items = self.group.pending.take_all();
+        if self.now.is_current() {
+            self.group.forget_conduct();
+            items.iter_mut().for_each(Pending::clear_suspicion);
+        }
         self.bring_under_policy(items)
     }
 
@@ -135,34 +167,34 @@ impl Dispatcher<'_> {
         let mut letters = Vec::new();
         let mut loader = Loader::default();
         while !allowance.is_spent()
-            && let Some((_, id)) = self.group.pending.first_due().filter(|due| due.0 <= self.now_ms)
+            && let Some((_, id)) = self.group.pending.first_due().filter(|due| due.0 <= self.now.ms)
             && let Some(item) = self.group.pending.get(id).cloned()
         {
             allowance.spend(0);
             let has_dead_letter_key =
                 self.group.policy().is_some_and(|it| it.dead_letter_key.is_some());
             match item.stage {
-                Stage::Delivered(owner) => {
-                    self.group.note_lapse(owner);
-                    self.retry(item, None);
-                }
+                Stage::Delivered(owner) => self.lapse(item, owner),
+                Stage::Ready => self.end_wait_for_trial(item),
                 Stage::Doomed if can_dead_letter => {
                     let entry = self.entry_of(&item)?;
+                    let Some(entry) = entry else {
+                        self.drop_missing(id);
+                        continue;
+                    };
                     self.group.pending.remove(id);
-                    if let Some(entry) = entry {
-                        allowance.spend(entry.weight());
-                        self.group.policy_state.dead_letters += 1;
-                        letters.push(DeadLetter { item, payload: loader.load(entry)? });
-                    }
+                    allowance.spend(entry.weight());
+                    self.group.policy_state.dead_letters += 1;
+                    letters.push(DeadLetter { item, payload: loader.load(entry)? });
                 }
                 Stage::Doomed if has_dead_letter_key => {
-                    let due_ms = Some(self.now_ms + DEAD_LETTER_RETRY_MS);
+                    let due_ms = Some(self.now.ms + DEAD_LETTER_RETRY_MS);
                     self.group.pending.put(Pending { due_ms, ..item });
                 }
-                _ => self.group.pending.put(item.unowned(Stage::Ready, None)),
+                _ => self.make_ready(item),
             }
         }
-        self.group.review_consumers(self.now_ms);
+        self.group.review_consumers(self.now.ms);
         Ok(letters)
     }
 
@@ -179,7 +211,11 @@ impl Dispatcher<'_> {
         let (delivered, unowned): (Vec<_>, Vec<_>) =
             items.into_iter().partition(|it| it.owner().is_some());
         let due_ms = self.deadline_ms();
-        delivered.into_iter().for_each(|item| self.group.pending.put(Pending { due_ms, ..item }));
+        for item in delivered {
+            // Its consumer may be counting on the time that it was given.
+            let promised_ms = item.due_ms.filter(|_| self.now.is_current());
+            self.group.pending.put(Pending { due_ms: due_ms.and(due_ms.max(promised_ms)), ..item });
+        }
         for item in unowned {
             let is_retried = self.group.policy().is_some() && item.deliveries < DELIVERIES_MAX;
             let is_ready =
@@ -193,30 +229,60 @@ impl Dispatcher<'_> {
         Ok(())
     }
 
-    pub(super) fn doom_if_exhausted(&mut self, item: &Pending) -> bool {
-        let is_exhausted = self.group.policy().is_some_and(|it| it.is_exhausted(item.deliveries));
+    /// `cause` is the dead letter's reason, unless a nack gave one.
+    pub(super) fn doom_if_exhausted(&mut self, item: &Pending, cause: &str) -> bool {
+        let most = self.group.policy().and_then(|policy| policy.max_deliveries);
+        let is_exhausted = most.is_some_and(|most| self.failures(item) >= most);
         if is_exhausted {
-            self.doom(item.clone());
+            self.doom(item.clone(), cause);
         }
         is_exhausted
     }
 
-    /// The move needs another key, so it is left to the timers that end this same log record.
-    fn doom(&mut self, item: Pending) {
-        self.group.pending.put(item.unowned(Stage::Doomed, Some(self.now_ms)));
-    }
-
     /// With no `delay_ms`, the wait is the policy's back-off.
-    fn retry(&mut self, item: Pending, delay_ms: Option<u64>) {
-        if self.doom_if_exhausted(&item) {
+    pub(super) fn retry(&mut self, item: Pending, delay_ms: Option<u64>, cause: &str) {
+        if self.yield_to_replay(&item) || self.doom_if_exhausted(&item, cause) {
             return;
         }
-        let backoff_ms = || self.group.policy().map_or(0, |it| it.backoff_ms(item.deliveries));
-        let item = match delay_ms.unwrap_or_else(backoff_ms) {
-            0 => item.unowned(Stage::Ready, None),
-            ms => item.unowned(Stage::Resting, Some(self.now_ms.saturating_add(ms))),
-        };
-        self.group.pending.put(item);
+        match delay_ms.unwrap_or_else(|| self.backoff_ms(&item)) {
+            0 => self.make_ready(item),
+            ms => self
+                .group
+                .pending
+                .put(item.unowned(Stage::Resting, Some(self.now.ms.saturating_add(ms)))),
+        }
+    }
+
+    /// Forgets an item that waits for a delivery, and whose entry is gone.
+    pub(super) fn drop_missing(&mut self, id: EntryId) {
+        self.group.pending.remove(id);
+        let was_trimmed = self.now.is_current() && id <= self.counts.marks.trimmed_through;
+        self.group.policy_state.lost += u64::from(was_trimmed);
+    }
+
+    fn failures(&self, item: &Pending) -> u64 {
+        if self.now.is_current() { item.failures } else { item.deliveries }
+    }
+
+    fn backoff_ms(&self, item: &Pending) -> u64 {
+        match self.group.policy().and_then(|policy| policy.backoff) {
+            Some(backoff) => backoff.after(self.failures(item)),
+            None if self.assigns_blame() => Backoff::default_after(item.failures, item.id),
+            None => 0,
+        }
+    }
+
+    fn make_ready(&mut self, item: Pending) {
+        let due_ms = self.trial_end_ms(&item);
+        self.group.pending.put(item.unowned(Stage::Ready, due_ms));
+    }
+
+    /// The move needs another key, so it is left to the timers that end this same log record.
+    fn doom(&mut self, mut item: Pending, cause: &str) {
+        if self.now.is_current() && item.reason().is_empty() {
+            Arc::make_mut(item.notes.get_or_insert_default()).reason = cause.into();
+        }
+        self.group.pending.put(item.unowned(Stage::Doomed, Some(self.now.ms)));
     }
 
     /// Whether this consumer holds the entry.

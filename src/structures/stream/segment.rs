@@ -123,6 +123,15 @@ impl Segment {
         }
     }
 
+    /// How many entries it has above `id`, or more if telling would take I/O. 0 is always exact.
+    pub(super) fn estimate_after(&self, id: EntryId) -> u64 {
+        let Summary { first, last, len, .. } = self.summary;
+        let Some(next) = id.next().filter(|&next| next <= last) else { return 0 };
+        let directory =
+            (first < next && self.cold_block().is_none()).then(|| self.directory().ok()).flatten();
+        directory.map_or(len, |it| len.min(it.positions(&(next..=last)).len() as u32)).into()
+    }
+
     /// Offers `visit` the entries within `ids` until it returns false, and returns its last answer.
     pub(super) fn visit(
         &self,

@@ -98,7 +98,7 @@ fn entries_match_an_ordered_map() {
                     for _ in 0..random.random_range(1..=(60_000 / longest).min(600)) {
                         let id = EntryId::new(stream.marks().last_id.ms + 1, 0);
                         let payload = vec![id.ms as u8; random.random_range(1..=longest)];
-                        stream.append(id, &payload);
+                        stream.append(id, &payload, Moment::default());
                         model.insert(id, payload.into());
                     }
                 }
@@ -110,7 +110,7 @@ fn entries_match_an_ordered_map() {
                 }
                 6 => {
                     let len = random.random_range(model.len() / 2..=model.len());
-                    let removed = stream.trim(keep_newest(len as u64)).unwrap();
+                    let removed = stream.trim(keep_newest(len as u64), Moment::default()).unwrap();
                     assert_eq!(removed as usize, model.len() - len);
                     (0..removed).for_each(|_| _ = model.pop_first());
                 }
@@ -149,7 +149,7 @@ fn a_slow_stream_keeps_few_blocks() {
     let mut stream = Stream::default();
     let mut saved = Saved::default();
     for ms in 1..=2000 {
-        stream.append(EntryId::new(ms, 0), &[0; 100]);
+        stream.append(EntryId::new(ms, 0), &[0; 100], Moment::default());
         saved.checkpoint(&mut stream);
     }
     assert!(saved.segments.len() <= 12, "{}", saved.segments.len());
@@ -159,9 +159,9 @@ fn a_slow_stream_keeps_few_blocks() {
 fn a_mostly_trimmed_block_is_rewritten() {
     let mut stream = Stream::default();
     let mut saved = Saved::default();
-    (1..=500).for_each(|ms| stream.append(EntryId::new(ms, 0), &[0; 100]));
+    (1..=500).for_each(|ms| stream.append(EntryId::new(ms, 0), &[0; 100], Moment::default()));
     saved.checkpoint(&mut stream);
-    stream.trim(keep_newest(3)).unwrap();
+    stream.trim(keep_newest(3), Moment::default()).unwrap();
     saved.checkpoint(&mut stream);
     let payloads = saved.segments.values().map(|it| it.1.payload().unwrap().len());
     assert_eq!(payloads.collect::<Vec<_>>(), [300]);
@@ -171,11 +171,11 @@ fn a_mostly_trimmed_block_is_rewritten() {
 fn pinned_entries_outlive_a_trim() {
     let mut stream = Stream::default();
     let mut saved = Saved::default();
-    stream.append(EntryId::new(1, 0), b"saved");
+    stream.append(EntryId::new(1, 0), b"saved", Moment::default());
     saved.checkpoint(&mut stream);
-    stream.append(EntryId::new(2, 0), b"open");
+    stream.append(EntryId::new(2, 0), b"open", Moment::default());
     let pinned = pin_all(&stream);
-    stream.trim(keep_newest(0)).unwrap();
+    stream.trim(keep_newest(0), Moment::default()).unwrap();
     saved.checkpoint(&mut stream);
     let payloads: Vec<Bytes> = load(pinned).into_iter().map(|it| it.1).collect();
     assert_eq!(payloads, ["saved", "open"]);

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use fourfold::api::{FetchGroupRequest, Reason};
 use fourfold::engine::{Handler, MayBlock, WriteResult};
-use fourfold::format::{Delivery, Proposal, Record, SharedSettings};
+use fourfold::format::{Delivery, Proposal, Record, SharedSettings, Version};
 use fourfold::partition::{Clock, Options, Outbox, Outgoing, Partition, PendingCheckpoint, Waiter};
 use fourfold::storage::log::Position;
 use tokio::sync::oneshot::{self, error::TryRecvError};
@@ -55,18 +55,38 @@ impl<F: Files> Replica<F> {
     pub fn crash(&mut self) {
         let clock = self.partition.clock().clone();
         *self = Self::start(self.id, self.incarnation + 1, self.files.copy(), clock);
+        self.partition.note_outage();
     }
 
     pub fn submit(&mut self, proposal: Proposal) {
-        self.callers.push((proposal.reply_bytes, self.partition.submit(proposal).unwrap()));
+        let reply_bytes = proposal.reply_bytes;
+        match self.partition.submit(proposal) {
+            Ok(result) => self.callers.push((reply_bytes, result)),
+            Err(error) => assert_eq!(
+                (error.reason, self.partition.version()),
+                (Reason::UpgradePending, Version::FIRST)
+            ),
+        }
     }
 
     /// Has a consumer wait for entries, if its group exists.
     pub fn add_waiter(&mut self, fetch: FetchGroupRequest, proposal: Proposal) {
         let (reply, result) = oneshot::channel();
         let reply_bytes = proposal.reply_bytes;
-        let delivery = Delivery { max_in_flight: 50, ..Delivery::unlimited() };
-        let waiter = Waiter { fetch: fetch.clone(), delivery, proposal, is_greedy: false, reply };
+        let delivery = Delivery {
+            min_in_flight: 9,
+            max_in_flight: 50,
+            node: self.id + 1,
+            ..Delivery::unlimited()
+        };
+        let waiter = Waiter {
+            fetch: fetch.clone(),
+            delivery,
+            proposal,
+            is_greedy: false,
+            ack_deadlines_ms: Default::default(),
+            reply,
+        };
         let added = self.partition.engine().inspect(&fetch.keys(), MayBlock::Yes, |context| {
             self.partition.add_waiter(waiter, context)
         });

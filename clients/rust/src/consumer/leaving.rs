@@ -5,11 +5,7 @@ use futures_util::TryStreamExt;
 use super::member::Member;
 use crate::Result;
 use crate::log::log;
-use crate::proto::command::Request;
-use crate::proto::reply::Response;
-use crate::proto::{
-    Command, DeleteConsumerRequest, ExecuteRequest, ListPendingRequest, NackRequest,
-};
+use crate::proto::{DeleteConsumerRequest, ListPendingRequest};
 
 /// How often to look for entries that were given back and came straight to this consumer again,
 /// because the server had yet to see its stream close.
@@ -47,32 +43,16 @@ impl Member {
         Ok(false)
     }
 
-    /// A group with no policy drops a deleted consumer's entries, and one may have come since the
-    /// last sweep. So they are listed in the same step, and made pending again.
     async fn delete(&self) -> Result<()> {
-        let delete = DeleteConsumerRequest {
+        let request = DeleteConsumerRequest {
             key: self.key.clone(),
             group: self.group.clone(),
             consumer: self.name.clone(),
+            // An entry may have come since the last sweep.
+            only_if_empty: true,
             ..Default::default()
         };
-        if self.has_policy() {
-            return self.client.stream().delete_consumer(delete).await.map(drop);
-        }
-        let list = Request::StreamListPending(self.pending_request());
-        let requests = [list, Request::StreamDeleteConsumer(delete)];
-        let commands = requests.map(|request| Command { request: Some(request) }).into();
-        let batch = ExecuteRequest { commands, ..Default::default() };
-        let replies = self.client.batch().execute(batch).await?.results;
-        if let Some(Response::StreamListPending(page)) =
-            replies.first().and_then(|it| it.response.as_ref())
-            && !page.entries.is_empty()
-        {
-            let ids = page.entries.iter().map(|entry| entry.id.clone()).collect();
-            let restore = NackRequest { force: true, consumer: None, ..self.silent_nack(ids) };
-            self.client.stream().nack(restore).await?;
-        }
-        Ok(())
+        self.client.stream().delete_consumer(request).await.map(drop)
     }
 
     fn pending_request(&self) -> ListPendingRequest {

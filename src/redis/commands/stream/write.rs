@@ -56,7 +56,11 @@ fn deduplication(words: &mut Words, has_id: bool) -> Result<Deduplication> {
             str::from_utf8(word).map_or_else(|_| word.escape_ascii().to_string(), Into::into),
         )
     };
-    Ok(Deduplication { producer: text()?, ids: if has_id { vec![text()?] } else { Vec::new() } })
+    Ok(Deduplication {
+        producer: text()?,
+        ids: if has_id { vec![text()?] } else { Vec::new() },
+        limit_ids: true,
+    })
 }
 
 fn new_entry(words: &mut Words) -> Result<NewEntry> {

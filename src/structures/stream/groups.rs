@@ -1,0 +1,158 @@
+//! A stream's consumer groups.
+//!
+//! **Layout.** Groups are kept by name, and known to a checkpoint by a number that is never reused.
+//!
+//! **Invariants.** A group is changed only through [`GroupMut`], which marks it as dirty and keeps the
+//! memory estimate current.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Deref, DerefMut};
+
+use compact_str::CompactString;
+
+use super::EntryId;
+use super::group::{Group, GroupChanges, Progress};
+
+#[derive(Clone, Debug, Default)]
+pub struct Groups {
+    by_name: BTreeMap<CompactString, Box<Group>>,
+    next_number: u32,
+    /// The numbers of the groups removed since the last checkpoint.
+    removed: Vec<u32>,
+    heap_bytes: usize,
+}
+
+impl Groups {
+    pub fn count(&self) -> u64 {
+        self.by_name.len() as u64
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Group> {
+        self.by_name.get(name).map(Box::as_ref)
+    }
+
+    /// The groups from this name on, by name.
+    pub fn iter_from(&self, name: &str) -> impl Iterator<Item = (&str, &Group)> {
+        let groups = self.by_name.range::<str, _>((Bound::Included(name), Bound::Unbounded));
+        groups.map(|(name, group)| (name.as_str(), group.as_ref()))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.by_name.values().map(Box::as_ref)
+    }
+
+    pub(super) fn get_mut(&mut self, name: &str) -> Option<GroupMut<'_>> {
+        Some(GroupMut::new(self.by_name.get_mut(name)?, &mut self.heap_bytes))
+    }
+
+    /// Returns false if the name is taken.
+    pub(super) fn create(&mut self, name: &str, progress: Progress) -> bool {
+        if self.by_name.contains_key(name) {
+            return false;
+        }
+        let mut group = Group::default();
+        group.progress = progress;
+        group.is_dirty = true;
+        self.restore(self.next_number, name, group);
+        true
+    }
+
+    pub(super) fn remove(&mut self, name: &str) -> bool {
+        let Some(group) = self.by_name.remove(name) else {
+            return false;
+        };
+        self.heap_bytes -= group.heap_bytes() + name.len();
+        self.removed.push(group.number);
+        true
+    }
+
+    /// Whether any group has yet to read this entry, or to acknowledge it.
+    pub(super) fn need(&self, id: EntryId) -> bool {
+        let needs = |it: &Group| it.progress.last_delivered < id || it.pending.get(id).is_some();
+        self.iter().any(needs)
+    }
+
+    /// Lets `change` alter each group that `is_affected`.
+    pub(super) fn change_where(
+        &mut self,
+        is_affected: impl Fn(&Group) -> bool,
+        change: impl Fn(&mut Group),
+    ) {
+        for group in self.by_name.values_mut().filter(|it| is_affected(it)) {
+            change(&mut GroupMut::new(group, &mut self.heap_bytes));
+        }
+    }
+
+    /// The groups changed since the last call, by number. `None` is one that was removed.
+    pub(super) fn take_dirty(&mut self) -> Vec<(u32, Option<GroupChanges>)> {
+        let mut changed: Vec<_> = self.removed.drain(..).map(|it| (it, None)).collect();
+        for (name, group) in &mut self.by_name {
+            if std::mem::take(&mut group.is_dirty) {
+                let changes = GroupChanges {
+                    name: name.clone(),
+                    progress: group.progress,
+                    policy_state: group.policy_state.clone(),
+                    consumers: group.consumers.take_dirty(),
+                    pending: group.pending.take_dirty(),
+                };
+                changed.push((group.number, Some(changes)));
+            }
+        }
+        changed.sort_unstable_by_key(|&(number, _)| number);
+        changed
+    }
+
+    pub(super) fn mark_all_dirty(&mut self) {
+        for group in self.by_name.values_mut() {
+            group.is_dirty = true;
+            group.consumers.mark_all_dirty();
+            group.pending.mark_all_dirty();
+        }
+    }
+
+    /// Puts back a saved group. They must come in order of number.
+    pub(super) fn restore(&mut self, number: u32, name: &str, mut group: Group) {
+        group.number = number;
+        self.next_number = number + 1;
+        self.heap_bytes += group.heap_bytes() + name.len();
+        self.by_name.insert(name.into(), Box::new(group));
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.heap_bytes
+    }
+}
+
+/// A group that is being changed. Its memory is out of the total until this is dropped.
+pub struct GroupMut<'a> {
+    group: &'a mut Group,
+    total_bytes: &'a mut usize,
+}
+
+impl<'a> GroupMut<'a> {
+    fn new(group: &'a mut Group, total_bytes: &'a mut usize) -> Self {
+        group.is_dirty = true;
+        *total_bytes -= group.heap_bytes();
+        Self { group, total_bytes }
+    }
+}
+
+impl Drop for GroupMut<'_> {
+    fn drop(&mut self) {
+        *self.total_bytes += self.group.heap_bytes();
+    }
+}
+
+impl Deref for GroupMut<'_> {
+    type Target = Group;
+
+    fn deref(&self) -> &Group {
+        self.group
+    }
+}
+
+impl DerefMut for GroupMut<'_> {
+    fn deref_mut(&mut self) -> &mut Group {
+        self.group
+    }
+}
