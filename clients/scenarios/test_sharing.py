@@ -66,7 +66,7 @@ def test_entries_behind_a_hung_handler_go_to_another_consumer(client, queue):
     queue.add(*names(20))
     # The hang begins after the entries behind it have arrived. So they are given back before the
     # handlers have been still for 2 s, and the warning must follow all the same.
-    queue.add("last", ms=300)
+    queue.add("last", ms=800)
     [id] = queue.add("stuck", do="hang")
     queue.add(*behind)
     hung = client.consume(name="hung", concurrency=1)
