@@ -64,9 +64,10 @@ def test_entries_behind_a_hung_handler_go_to_another_consumer(client, queue):
     queue.create_group(ack_deadline="30s")
     # Quick entries first, so that the consumer is sent more than it can start.
     queue.add(*names(20))
-    # The hang begins after the entries behind it have arrived. So they are given back before the
-    # handlers have been still for 2 s, and the warning must follow all the same.
-    queue.add("last", ms=800)
+    # The hang begins just after the entries behind it arrive. So they are given back before the
+    # handlers have been still for 2 s, and the warning must follow all the same. After a longer
+    # job the server would send them again, which gives the client a second chance to warn.
+    queue.add("last", ms=50)
     [id] = queue.add("stuck", do="hang")
     queue.add(*behind)
     hung = client.consume(name="hung", concurrency=1)
