@@ -35,6 +35,7 @@ final class HeldEntries {
   private final Map<Thread, Long> abandoned = new HashMap<>();
 
   private int nacking;
+  private long finishes;
   private long lastFinish = System.nanoTime();
   private boolean stopping;
 
@@ -78,6 +79,7 @@ final class HeldEntries {
     if (abandoned.remove(Thread.currentThread()) != null) {
       return false;
     }
+    finishes++;
     lastFinish = System.nanoTime();
     running.remove(Ref.of(delivery));
     if (failed) {
@@ -119,6 +121,10 @@ final class HeldEntries {
   synchronized boolean awaitFreeHandler(int handlers) {
     await(() -> stopping || abandoned.size() < handlers);
     return !stopping;
+  }
+
+  synchronized long finishes() {
+    return finishes;
   }
 
   synchronized boolean noneFinishedFor(Duration time) {

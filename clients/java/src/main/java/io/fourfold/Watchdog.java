@@ -9,6 +9,7 @@ final class Watchdog {
   private static final System.Logger LOG = System.getLogger(Watchdog.class.getName());
   private static final Duration MAX_WAIT = Duration.ofSeconds(2);
   private static final long WARNING_GAP_NANOS = Duration.ofSeconds(30).toNanos();
+  private static final long NONE = -1;
 
   /** How long a handler has to heed its interrupt, before it counts as hung. */
   private static final Duration GRACE = Duration.ofMillis(500);
@@ -19,6 +20,9 @@ final class Watchdog {
   private final GroupCalls calls;
   private final Failures failures;
   private long lastWarning = System.nanoTime() - WARNING_GAP_NANOS;
+
+  /** How many handlers had finished at the last give-back that no warning has told of. */
+  private long finishesAtGiveBack = NONE;
 
   Watchdog(
       ConsumerSettings settings,
@@ -51,19 +55,25 @@ final class Watchdog {
   /** Gives back the entries that have waited too long to start. */
   void checkQueued() {
     List<Delivery> stale = held.takeUnstarted(MAX_WAIT);
-    if (stale.isEmpty()) {
-      return;
+    if (!stale.isEmpty()) {
+      finishesAtGiveBack = held.finishes();
+      LOG.log(Level.DEBUG, settings.label() + " is giving back unstarted entries: " + stale.size());
+      calls.giveBack(stale);
     }
-    String message =
-        "%s is giving back entries that waited %s to start (%s in all)"
-            .formatted(settings.label(), Text.of(MAX_WAIT), stale.size());
+    warnIfStalled();
+  }
+
+  /** This can follow the give-back, since entries may have queued before the last handler began. */
+  private void warnIfStalled() {
     long now = System.nanoTime();
-    if (held.noneFinishedFor(MAX_WAIT) && now - lastWarning >= WARNING_GAP_NANOS) {
+    boolean stalled = held.noneFinishedFor(MAX_WAIT) && held.finishes() == finishesAtGiveBack;
+    if (stalled && now - lastWarning >= WARNING_GAP_NANOS) {
       lastWarning = now;
-      LOG.log(Level.WARNING, message + ", since no handler has finished in that time");
-    } else {
-      LOG.log(Level.DEBUG, message);
+      finishesAtGiveBack = NONE;
+      LOG.log(
+          Level.WARNING,
+          "%s gave back entries that it could not start, and no handler has finished for %s"
+              .formatted(settings.label(), Text.of(MAX_WAIT)));
     }
-    calls.giveBack(stale);
   }
 }
