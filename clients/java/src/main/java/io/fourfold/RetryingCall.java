@@ -37,8 +37,10 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
   private Q request;
   private ClientCall<Q, R> inFlight;
   private int framesWanted;
-  private boolean cancelled;
   private boolean finished;
+
+  /** Null unless the call was cancelled. */
+  private volatile Status cancellation;
 
   private RetryingCall(
       Supplier<ClientCall<Q, R>> attempts,
@@ -96,10 +98,10 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
   public void cancel(String message, Throwable cause) {
     ClientCall<Q, R> call;
     synchronized (this) {
-      if (finished || cancelled || listener == null) {
+      if (finished || cancellation != null || listener == null) {
         return;
       }
-      cancelled = true;
+      cancellation = Status.CANCELLED.withDescription(message).withCause(cause);
       call = inFlight;
     }
     if (call != null) {
@@ -109,12 +111,11 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
     // A blocking stub wakes only for a task on the executor that it put in the options.
     Executor executor =
         options.getExecutor() == null ? ForkJoinPool.commonPool() : options.getExecutor();
-    Status status = Status.CANCELLED.withDescription(message).withCause(cause);
-    executor.execute(() -> listener.onClose(status, new Metadata()));
+    executor.execute(() -> listener.onClose(cancellation, new Metadata()));
   }
 
   private synchronized void attempt() {
-    if (cancelled) {
+    if (cancellation != null) {
       return;
     }
     if (clientClosed.getAsBoolean()) {
@@ -139,7 +140,8 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
   /** Arranges another attempt, or returns false if this outcome is the call's. */
   private synchronized boolean retry(Status status, Metadata trailers, boolean begun) {
     inFlight = null;
-    boolean wanted = !begun && !cancelled && !context.isCancelled() && !clientClosed.getAsBoolean();
+    boolean wanted =
+        !begun && cancellation == null && !context.isCancelled() && !clientClosed.getAsBoolean();
     if (wanted && !status.isOk() && new FourfoldException(status, trailers).isRetryable()) {
       long wait = backoff.nextNanos();
       if (!backoff.exceeds(budget, wait)
@@ -184,6 +186,11 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
     @Override
     public void onClose(Status status, Metadata trailers) {
       if (retry(status, trailers, begun)) {
+        return;
+      }
+      if (cancellation != null && !status.isOk()) {
+        // The attempt may have failed just before, with an error that would have been retried.
+        listener.onClose(cancellation, new Metadata());
         return;
       }
       Status outcome = status;
