@@ -32,7 +32,7 @@ pub struct NodeFlags {
     #[arg(long, env = "FOURFOLD_INITIAL_CLUSTER", value_name = "NODES", requires = "node_id", value_parser = nodes)]
     initial_cluster: Option<BTreeMap<u64, String>>,
 
-    /// A silent leader is replaced after 1.5 to 2 times this. Keep it over three round trips, and over two syncs [default: 1s]
+    /// A silent leader is replaced after 1.5 to 2 times this. The default suits round trips up to 300ms, and syncs up to 500ms [default: 750ms]
     #[arg(long, env = "FOURFOLD_ELECTION_TIMEOUT", value_name = "TIME", requires = "node_id", value_parser = election_timeout)]
     election_timeout: Option<Duration>,
 

@@ -183,7 +183,7 @@ impl Engine {
         }
     }
 
-    /// They are already invisible, so how many go now reaches no result.
+    /// Expired keys are already invisible, so the number that is freed now affects no result.
     fn free_expired_keys(&self, touched: &mut Vec<Touched>) {
         if self.has_due_work() {
             self.next_deadline_ms.store(u64::MAX, Ordering::Relaxed);
@@ -196,8 +196,8 @@ impl Engine {
     }
 }
 
-/// Whether the write may give a key fences that it does not have now. They come with a stream's key,
-/// or from another key, so it then names two keys or more.
+/// Whether the write may give a key fences that it does not have now. Such a write names two keys or
+/// more: the new fence's stream, or the key that the fences come from.
 fn may_move_fences(keys: &Keys) -> bool {
     let declared = keys.declared();
     let has_another = |key: &str| declared.iter().any(|other| other.key != key);

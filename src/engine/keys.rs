@@ -121,8 +121,8 @@ impl Handler for CopyRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let has_room = self.replace || context.object(&self.destination).is_none();
-        let Some(source) = context.object(&self.key).filter(|_| has_room) else {
+        let may_copy = self.replace || context.object(&self.destination).is_none();
+        let Some(source) = context.object(&self.key).filter(|_| may_copy) else {
             return ready(CopyResponse { copied: Some(false) });
         };
         context.grow(|| source.value.nominal_bytes())?;

@@ -4,7 +4,8 @@
 //! are compressed, since most of their bytes are entry IDs that differ in a digit or two.
 //!
 //! **Invariants.** Replies are forgotten only between records, oldest first, as the record says.
-//! Their size only guides the node that builds a record. Errors are not remembered: they changed nothing, so a repeat may try again.
+//! Their size only guides the node that builds a record. Errors are not remembered: they changed
+//! nothing, so a repeat may try again.
 //!
 //! **Costs.** O(1) for a request, which takes about 160 bytes besides its ID and reply.
 
@@ -66,7 +67,7 @@ impl RequestWindow {
             request_id: proposal.request_id.clone(),
             fingerprint: proposal.fingerprint,
             time_ms,
-            // A copy drops the room that was reserved for the worst case.
+            // A copy drops the capacity that was reserved for the worst case.
             reply: compressed.as_slice().into(),
         });
         Answer::Many(reply)

@@ -53,7 +53,8 @@ impl Version {
         (Self::FIRST.0..=Self::CURRENT.0).contains(&number).then_some(Self(number))
     }
 
-    /// The nearest to a number, of which the first release leaves 0 and a later one may give more.
+    /// Clamps a number to the versions that this build reads. The first release stores 0, and a
+    /// later release may report a higher one.
     pub fn nearest(number: u32) -> Self {
         Self(number.clamp(Self::FIRST.0, Self::CURRENT.0))
     }
@@ -134,11 +135,12 @@ impl Action {
     }
 }
 
-/// Gives what the command needs that the first version lacks, although it has the fields.
+/// Adapts a command to the first version. Returns the name of any feature that it needs, which
+/// that version has the fields for but treats differently.
 fn fit_to_first(command: &mut Command) -> Option<&'static str> {
     let policy = match command.request.as_mut()? {
         Request::StreamAdd(add) => {
-            // It always limits them.
+            // The first version always limits a producer's IDs, and has no field for it.
             add.deduplication.as_mut()?.limit_ids = false;
             return None;
         }

@@ -70,7 +70,7 @@ impl Caller {
         self.build_reply(slot, || outcome.finish()).await
     }
 
-    /// Only a reply with no pages needs one.
+    /// Only a reply with no pages needs a slot.
     async fn slot_for_reply(&self) -> Option<OwnedSemaphorePermit> {
         if self.reply_bytes <= PAGE_BYTES {
             return None;

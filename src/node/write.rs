@@ -8,8 +8,8 @@ use crate::api::command::Request;
 use crate::api::{Command, Error, Reason, Result};
 use crate::engine::stream::DeadLetterKey;
 use crate::engine::{Answer, Handler, WriteResult};
-use crate::format::Proposal;
 use crate::format::proposal::Action;
+use crate::format::{Proposal, Version};
 
 const REQUEST_ID_BYTES_MAX: usize = 256;
 
@@ -64,6 +64,11 @@ impl Caller {
     }
 
     pub(super) async fn propose(&self, proposal: Proposal) -> Result<Answer> {
+        let quorum = self.node.replication().quorum();
+        if !quorum.is_current() && self.node.partition().version() < Version::CURRENT {
+            // The cluster's version may be higher than this node has learnt yet.
+            quorum.read_barrier().await?;
+        }
         let applied = self.node.partition().submit(proposal)?;
         self.answer(applied.await).await
     }

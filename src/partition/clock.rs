@@ -61,6 +61,7 @@ impl Clock {
         self.at_least(time_ms, self.started.elapsed());
     }
 
+    /// Shows the leader's time from now on.
     pub fn follow(&self, leaders_ms: u64) {
         let uptime_ms = self.started.elapsed().as_millis() as u64;
         self.followed_ms.store(leaders_ms.saturating_sub(uptime_ms).max(1), Ordering::Relaxed);

@@ -55,6 +55,11 @@ impl Waiter {
     pub(super) fn tell_deadline(self, key: &str, view: &GroupView) {
         let ack_deadline = view.ack_deadline_ms().map(time::duration);
         let batches = vec![EntryBatch { key: key.into(), ack_deadline, ..EntryBatch::default() }];
+        self.answer(batches);
+    }
+
+    /// With no delivery, and so no record. The consumer then waits again.
+    pub(super) fn answer(self, batches: Vec<EntryBatch>) {
         let response =
             Response::StreamFetchGroup(FetchGroupResponse { batches, ..Default::default() });
         _ = self.reply.send(Ok(Outcome::Ready(Answer::One(response.into()))));
@@ -142,6 +147,9 @@ pub struct Line {
     pub ready: BTreeSet<Ticket>,
     /// Their consumers held all that they may, when last looked at.
     pub full: BTreeSet<Ticket>,
+    /// They wait to hold nothing in any of their streams, which one review cannot see. So any change
+    /// sends them back to look.
+    pub running_dry: BTreeSet<Ticket>,
     /// Those of `ready` that also claim, by how idle an entry must be.
     pub claiming: BTreeSet<(u64, Ticket)>,
     /// The node that they wait at. 0 on a single node.
@@ -155,6 +163,10 @@ pub struct Line {
 }
 
 impl Line {
+    pub(super) fn tickets(&self) -> impl Iterator<Item = Ticket> {
+        self.ready.iter().chain(&self.full).chain(&self.running_dry).copied()
+    }
+
     pub(super) fn join(&mut self, ticket: Ticket, waiter: &Waiter, has_capacity: bool) {
         if has_capacity {
             self.ready.insert(ticket);
@@ -167,6 +179,7 @@ impl Line {
     pub(super) fn leave(&mut self, ticket: Ticket, waiter: &Waiter) {
         self.ready.remove(&ticket);
         self.full.remove(&ticket);
+        self.running_dry.remove(&ticket);
         if let Some(idle_ms) = waiter.claim_idle_ms() {
             self.claiming.remove(&(idle_ms, ticket));
         }

@@ -35,7 +35,7 @@ struct Audits {
     next: Option<DigestCursor>,
 }
 
-/// What changed up to one record. Later records do not reach it.
+/// What changed up to one record. Later records do not alter it.
 pub struct PendingCheckpoint {
     summary: CheckpointRow,
     cut: Cut,

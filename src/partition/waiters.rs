@@ -25,6 +25,7 @@ use crate::api::Result;
 use crate::engine::Context;
 use crate::engine::stream::GroupView;
 use crate::format::proposal::Action;
+use crate::structures::stream::Window;
 
 /// How long entries are left for a consumer at another node, before it is taken to have gone.
 const DEFERRAL_MS: u64 = 250;
@@ -64,6 +65,11 @@ impl Waiters {
         let views = waiter.fetch.streams.iter().map(|cursor| look(&cursor.key));
         let views: Vec<(CompactString, GroupView)> = views.collect::<Result<_>>()?;
 
+        let is_pushed = waiter.delivery.window() != Window::UNLIMITED;
+        let must_run_dry = is_pushed
+            && views.len() > 1
+            && GroupView::must_run_dry(views.iter().map(|(_, view)| view), &waiter.fetch.consumer);
+
         let mut state = self.0.lock();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
@@ -71,7 +77,11 @@ impl Waiters {
             let lines = state.by_key.entry(key.clone()).or_default();
             let line = lines.by_group.entry(group.clone()).or_default();
             line.node = waiter.delivery.node;
-            line.join(ticket, &waiter, waiter.has_capacity(view));
+            if must_run_dry {
+                line.running_dry.insert(ticket);
+            } else {
+                line.join(ticket, &waiter, waiter.has_capacity(view));
+            }
         }
         state.waiters.insert(ticket, waiter);
         let mut served = Vec::new();
@@ -112,8 +122,8 @@ impl Waiters {
                     state.serve(key, &group, &view, now_ms, &mut served);
                 }
                 Err(error) => {
-                    while let Some(line) = state.line(key, &group)
-                        && let Some(&ticket) = line.ready.first().or(line.full.first())
+                    while let Some(ticket) =
+                        state.line(key, &group).and_then(|line| line.tickets().next())
                         && let Some(waiter) = state.remove(ticket)
                     {
                         _ = waiter.reply.send(Err(error.clone()));
@@ -210,8 +220,13 @@ impl State {
             // Only a consumer that has waited long is left entries, and so missed.
             _ => SERVED_AT_ONCE,
         };
-        for ticket in Vec::from_iter(line.ready.iter().chain(&line.full).take(count).copied()) {
+        for ticket in Vec::from_iter(line.tickets().take(count)) {
             self.update(ticket, key, view, served);
+        }
+        while let Some(&ticket) = self.line(key, group).and_then(|line| line.running_dry.first())
+            && let Some(waiter) = self.remove(ticket)
+        {
+            waiter.answer(Vec::new());
         }
     }
 
@@ -352,7 +367,7 @@ impl State {
             let Some(lines) = self.by_key.get_mut(key) else { continue };
             let Some(line) = lines.by_group.get_mut(group) else { continue };
             line.leave(ticket, &waiter);
-            if line.ready.is_empty() && line.full.is_empty() {
+            if line.tickets().next().is_none() {
                 lines.by_group.remove(group);
             }
             if lines.by_group.is_empty()

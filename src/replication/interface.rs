@@ -36,6 +36,10 @@ pub trait Replication: CheckpointLog + Send + Sync {
     /// Has another node lead, if there is one, and keeps this one from leading again.
     async fn step_down(&self);
 
+    /// Tells any other nodes that this one's consumers are about to come to them, through no fault of
+    /// the entries that they hold.
+    async fn announce_departure(&self);
+
     /// Ends the background work, once nothing more will be proposed. It blocks.
     fn stop(&self);
 }

@@ -146,6 +146,8 @@ impl Replication for Local {
 
     async fn step_down(&self) {}
 
+    async fn announce_departure(&self) {}
+
     fn stop(&self) {
         if let Some((stop, thread)) = self.syncer.lock().take() {
             drop(stop);

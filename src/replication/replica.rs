@@ -151,7 +151,7 @@ impl Workers {
 async fn run_timers(partition: Arc<Partition>, replication: Arc<dyn Replication>) {
     loop {
         partition.alarm_rings().await;
-        // The leader's record does for all. If it fails, the timers are still due.
+        // The leader's record runs the timers on every replica. If it fails, the timers are still due.
         if partition.has_due_timers() && replication.is_leader() {
             _ = partition.tick().await;
         }

@@ -100,11 +100,7 @@ impl Server {
         let handover = timeout(GRACE, node.replication().step_down());
         let drain_time = timeout(listen.drain_time, node.partition().failed());
         _ = tokio::join!(handover, drain_time);
-        if quorum.is_current() {
-            // Consumers are about to reconnect, which must not count against their entries.
-            node.partition().note_outage();
-            _ = timeout(GRACE, node.partition().tick()).await;
-        }
+        _ = timeout(GRACE, node.replication().announce_departure()).await;
         node.drain();
         closing.cancel();
         _ = timeout(GRACE, clients.join_all()).await;

@@ -203,6 +203,11 @@ async fn fence_and_dead_letter_streams_cannot_be_reached_through_another_key() {
     for (method, request) in [
         ("Geo/Add", json!({"key": "mine:cars", "members": [{"name": "a", "position": origin}]})),
         ("Stream/Nack", json!({"key": "mine:s", "group": "g", "ids": ["1"]})),
+        (
+            "Stream/UpdateGroupPolicy",
+            json!({"key": "mine:s", "group": "g", "policy": {"ack_deadline": "1s"}}),
+        ),
+        ("Stream/Redrive", json!({"key": "mine:s", "group": "g"})),
         ("Key/Copy", json!({"key": "mine:s", "destination": "mine:copy"})),
         ("Key/Rename", json!({"key": "mine:cars", "destination": "mine:moved"})),
     ] {

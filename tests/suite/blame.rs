@@ -119,16 +119,84 @@ async fn a_worker_that_is_slow_but_steady_repeats_nothing() {
 
 #[tokio::test]
 async fn a_hung_worker_kills_only_the_entry_that_it_hangs_on() {
-    let server = group_of_tries(2).await;
-    server.append("s", 1..=5).await;
-    let mut hung = subscribe(&server, "hung").await;
-    hung.entries(5).await;
-    for _ in 0..30 {
-        server.advance_ms(10_000);
-        hung.entries(1).await;
+    // If it hangs while it holds several, nothing shows which.
+    for (held, dead) in [(1, 1), (3, 0)] {
+        let server = group_of_tries(2).await;
+        server.append("s", 1..=held).await;
+        let mut hung = subscribe(&server, "hung").await;
+        hung.entries(held).await;
+        for step in 0..30 {
+            server.advance_ms(10_000);
+            hung.entries(1).await;
+            if step == 0 {
+                server.append("s", held + 1..=5).await;
+            }
+        }
+        assert_eq!(dead_letters(&server).await.len(), dead);
+        assert_eq!(failures(&server).await, vec![0; 5 - dead]);
     }
-    assert_eq!(dead_letters(&server).await.len(), 1);
-    assert_eq!(failures(&server).await, [0; 4]);
+}
+
+#[tokio::test]
+async fn a_worker_that_ignores_bad_entries_still_gets_good_ones() {
+    let server = group_with(json!({"ack_deadline": "10s", "backoff": no_backoff()})).await;
+    server.append("s", 1..=3).await;
+    let mut frames = subscribe(&server, "c").await;
+    frames.entries(3).await;
+    for _ in 0..6 {
+        server.advance_ms(10_000);
+        frames.entries(1).await;
+    }
+    server.append("s", [4]).await;
+    server.advance_ms(10_000);
+    assert_eq!(frames.ids(1).await, ["4-0"]);
+}
+
+#[tokio::test]
+async fn an_extension_is_held_against_no_entry_behind_it() {
+    let server = group_of_tries(1).await;
+    server.append("s", 1..=5).await;
+    for id in subscribe(&server, "c").await.ids(5).await {
+        server.advance_ms(6000);
+        on_group(&server, "Extend", json!({"ids": [id]})).await;
+        server.advance_ms(1000);
+        assert_eq!(on_group(&server, "Ack", json!({"ids": [id]})).await["acknowledged"], "1");
+    }
+    check_group(&server, json!({"pending": "0", "dead_letters": "0"})).await;
+}
+
+#[tokio::test]
+async fn a_crash_kills_no_entry_of_the_workers_other_streams() {
+    let server = group_of_tries(3).await;
+    let policy = json!({"max_deliveries": 1, "dead_letter_key": "dead"});
+    server
+        .call(
+            "Stream/CreateGroup",
+            json!({"key": "t", "group": "g", "create_stream": true, "policy": policy}),
+        )
+        .await;
+    server.append("s", [1]).await;
+    server.append("t", 2..=4).await;
+    let mut handled = BTreeSet::new();
+    for _ in 0..20 {
+        let request = json!({"keys": ["s", "t"], "group": "g", "consumer": "c"});
+        let mut frames = server.subscribe("Stream/ReadGroup", request).await;
+        while handled.len() < 3 || dead_letters(&server).await.is_empty() {
+            let batches = frames.next().await["batches"].as_array().cloned().unwrap_or_default();
+            if batches.iter().any(|batch| batch["key"] == "s") {
+                break;
+            }
+            for entry in batches.iter().flat_map(|batch| batch["entries"].as_array().unwrap()) {
+                server
+                    .call("Stream/Ack", json!({"key": "t", "group": "g", "ids": [entry["id"]]}))
+                    .await;
+                handled.insert(entry["id"].to_string());
+            }
+        }
+        drop(frames);
+        server.until_subscriptions(0).await;
+    }
+    assert_eq!((dead_letters(&server).await.len(), handled.len()), (1, 3));
 }
 
 #[tokio::test]

@@ -198,7 +198,8 @@ async fn a_write_that_is_sent_twice_is_made_once() {
         until("repeat", async || times_in_log(&nodes.directory(leader), "counter") > 1).await;
         nodes.mend();
     };
-    assert_eq!(tokio::join!(count(&follower, ""), mend).0, 1);
+    let (counted, ()) = tokio::join!(count(&follower, ""), mend);
+    assert_eq!(counted, 1);
     assert_eq!(count(&follower, "").await, 2);
 }
 
@@ -242,17 +243,16 @@ async fn a_single_node_grows_into_a_cluster_and_leaves_it() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_member_is_given_its_new_address() {
     let mut nodes = Nodes::three(&[]).await;
-    let (leader, followers) = nodes.settle().await;
-    let moved = followers[0];
+    let (moved, others) = nodes.settle().await;
     drop(nodes.take(moved));
     nodes.move_away(moved).await;
-    nodes.at(leader).append("s", [1]).await;
     nodes.start(moved).await;
+    nodes.at(others[0]).append("s", [1]).await;
     let entry = nodes.entry(moved).await;
-    assert_eq!(nodes.manage(followers[1], &format!("add {entry}")).err, "");
+    assert_eq!(nodes.manage(others[1], &format!("add {entry}")).err, "");
 
     // The two that are left are a majority only if the member that moved counts.
-    drop(nodes.take(leader));
+    drop(nodes.take(others[0]));
     nodes.settle().await;
     nodes.at(moved).append("s", [2]).await;
     assert_eq!(length(&nodes.at(moved), "s").await, 2);

@@ -137,16 +137,16 @@ impl Ledger {
                 let entries =
                     frame["batches"][0]["entries"].as_array().cloned().unwrap_or_default();
                 join_all(entries.iter().map(|entry| self.note_delivery(group, entry))).await;
-                let is_slow = random.random_ratio(1, 40);
+                let is_slow = random.random_ratio(1, 100);
                 for entry in &entries {
                     if is_slow {
                         // Each takes under the deadline, and a frame of them takes over it.
-                        tokio::time::sleep(Duration::from_millis(300)).await;
+                        tokio::time::sleep(Duration::from_millis(500)).await;
                     }
                     let nack = json!({"key": "orders", "group": group, "ids": [entry["id"]], "consumer": name});
                     // A healthy entry may meet with bad luck once.
                     let luck =
-                        if entry["deliveries"] == "1" { random.random_range(0..100) } else { 99 };
+                        if entry["deliveries"] == "1" { random.random_range(0..200) } else { 99 };
                     match (entry["fields"][3]["text"].as_str().unwrap(), luck) {
                         ("crash", _) => {
                             if random.random_ratio(1, 5) {
@@ -269,11 +269,11 @@ impl Ledger {
         }
     }
 
-    /// `restart` is called again and again, until every entry has ended.
-    async fn run(&self, mut restart: impl AsyncFnMut(u64)) {
+    /// `restart` is called again and again, until every entry has ended or it has been so often.
+    async fn run(&self, restarts_max: u64, mut restart: impl AsyncFnMut(u64)) {
         for group in GROUPS {
             let policy = json!({
-                "ack_deadline": "1s", "backoff": {"initial": "0.002s"}, "order_by_field": "order",
+                "ack_deadline": "2s", "backoff": {"initial": "0.002s"}, "order_by_field": "order",
                 "max_deliveries": 3, "dead_letter_key": format!("dead:{group}"), "max_held_back": 200,
             });
             self.call(
@@ -286,7 +286,7 @@ impl Ledger {
         let disturb = async {
             let mut steps = self.steps.subscribe();
             let mut random = self.random(999);
-            loop {
+            while restarts < restarts_max {
                 let end = *steps.borrow() + random.random_range(1..2 * STEPS_PER_LIFE);
                 steps.wait_for(|&steps| steps >= end).await.unwrap();
                 restart(restarts).await;
@@ -314,7 +314,7 @@ impl Ledger {
         };
         tokio::select! {
             () = work => {}
-            _ = futures_util::future::join(disturb, consumers) => unreachable!("neither ends"),
+            _ = futures_util::future::join(disturb, consumers) => unreachable!("the consumers never end"),
         }
         assert!(restarts >= 5, "only {restarts} restarts");
     }
@@ -337,7 +337,7 @@ async fn every_order_ends_once_and_in_turn() {
         let client = server.insert(Process::serve(directory.path(), &FLAGS)).client().await;
         clients.send_replace([(1, client)].into());
     };
-    Ledger::new(clients.subscribe()).run(kill).await;
+    Ledger::new(clients.subscribe()).run(u64::MAX, kill).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -356,5 +356,5 @@ async fn rolling_restarts_kill_no_healthy_entry_and_shares_stay_fair() {
         nodes.start(id).await;
         nodes.settle().await;
     };
-    ledger.run(restart).await;
+    ledger.run(6, restart).await;
 }

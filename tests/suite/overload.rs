@@ -71,7 +71,7 @@ async fn connections_and_subscriptions_have_limits() {
         format!("{:?}", server.resp().read()).starts_with("-ERR max number of clients reached")
     );
     drop(resp);
-    until("seat", async || server.client().await.try_call("Key/Count", json!({})).await.is_ok())
+    until("slot", async || server.client().await.try_call("Key/Count", json!({})).await.is_ok())
         .await;
 }
 

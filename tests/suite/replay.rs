@@ -61,9 +61,10 @@ async fn a_seek_keeps_the_order_and_skips_only_what_was_asked() {
 #[tokio::test]
 async fn a_seek_back_keeps_what_is_held_back_below_it() {
     let server = group_with(json!({"order_by_field": "order"})).await;
-    add_orders(&server, 1, "aabb").await;
+    add_orders(&server, 1, "aabba").await;
     assert_eq!(fetch(&server).await, "1#1 3#1");
     on_group(&server, "Ack", json!({"ids": ["3"]})).await;
+    server.call("Stream/Delete", json!({"key": "s", "ids": ["5"]})).await;
     on_group(&server, "SeekGroup", json!({"start": "2"})).await;
     on_group(&server, "Ack", json!({"ids": ["1"]})).await;
     assert_eq!(drain(&server).await, "2 3 4");

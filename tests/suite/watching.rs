@@ -45,10 +45,13 @@ async fn metrics_follow_calls_and_groups_with_a_bounded_number_of_series() {
         &format!("group_lag{group} 6\n"),
         &format!("group_pending{group} 2\n"),
         &format!("group_dead_letters_total{group} 1\n"),
-        &format!("group_oldest_pending_seconds{group} 1"),
     ] {
         assert!(page.contains(&format!("\nfourfold_{line}")), "no {line} in {page}");
     }
+    // Age goes by the append, and not by the IDs, which are from 1970.
+    let (_, age) =
+        page.split_once(&format!("\nfourfold_group_oldest_pending_seconds{group} ")).unwrap();
+    assert!(age.lines().next().unwrap().parse::<u64>().unwrap() < 600);
 
     server.resp().pipeline(
         &(0..1500).map(|it| format!("XGROUP CREATE s{it} g 0 MKSTREAM\n")).collect::<String>(),

@@ -159,7 +159,7 @@ impl Nodes {
         let has_one_leader = async || {
             leaders.clear();
             for &id in &ids {
-                until("contact", async || {
+                until("quorum", async || {
                     self.at(id).try_call("Key/Count", json!({})).await.is_ok()
                 })
                 .await;

@@ -61,8 +61,8 @@ impl Workload {
     }
 
     fn id(&mut self) -> Value {
-        let reach = [20, 300, 5000][self.below(3) as usize];
-        self.last_id.saturating_sub(self.below(reach)).to_string().into()
+        let back_max = [20, 300, 5000][self.below(3) as usize];
+        self.last_id.saturating_sub(self.below(back_max)).to_string().into()
     }
 
     fn rare_command(&mut self) -> Value {

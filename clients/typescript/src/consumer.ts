@@ -139,9 +139,10 @@ export class Consumer {
     const wait = formatMs(MAX_WAIT_MS);
     const line = `${this.#label}: giving back ${jobs.length} entries that waited ${wait} to start`;
     const now = performance.now();
-    if (this.#slots.idleMs >= MAX_WAIT_MS && now - this.#warnedAt >= STALL_WARNING_GAP_MS) {
+    // It may be the only sign of a hung handler.
+    if (now - this.#warnedAt >= STALL_WARNING_GAP_MS) {
       this.#warnedAt = now;
-      this.#log.warn(`${line}, since no handler finished in that time`);
+      this.#log.warn(`${line}, since every handler is busy`);
     } else {
       this.#log.debug(line);
     }

@@ -18,7 +18,6 @@ export class Slots {
   readonly #options: SlotOptions;
   #taken = 0;
   #stuck = 0;
-  #freedAt = -Infinity;
 
   constructor(handler: Handler, options: SlotOptions) {
     this.#handler = handler;
@@ -31,11 +30,6 @@ export class Slots {
 
   get allStuck(): boolean {
     return this.#stuck === this.#options.concurrency;
-  }
-
-  /** How long ago a handler last returned. */
-  get idleMs(): number {
-    return performance.now() - this.#freedAt;
   }
 
   /** Resolves to the failure, if any. At the time limit it does, though the slot stays taken. */
@@ -65,7 +59,6 @@ export class Slots {
         if (state === "stuck") this.#stuck--;
         state = "returned";
         this.#taken--;
-        this.#freedAt = performance.now();
         this.#options.onFree();
       });
     });

@@ -71,9 +71,9 @@ impl SetBytesRequest {
             return Ok(None);
         };
         let len = bitmap.len();
-        let room = context.reply_bytes_left();
-        if len > room {
-            return Err(Error::too_large("the previous value", format!("{len} bytes"), room));
+        let left = context.reply_bytes_left();
+        if len > left {
+            return Err(Error::too_large("the previous value", format!("{len} bytes"), left));
         }
         context.reserve(len as usize);
         Ok(Some(bitmap.read_bytes(0..len)))
@@ -137,7 +137,7 @@ impl Handler for WriteBytesRequest {
     }
 }
 
-/// The frames of an export. It shares the string's pages, so later writes do not reach it.
+/// The frames of an export. It shares the string's pages, so later writes do not alter it.
 pub struct BitmapSnapshot {
     /// `None` once there is nothing more to send.
     bitmap: Option<Bitmap>,

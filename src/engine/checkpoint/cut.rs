@@ -13,7 +13,7 @@ use crate::structures::geo::GeoChanges;
 use crate::structures::hyperloglog::Sketch;
 use crate::structures::stream::StreamChanges;
 
-/// The changes of all shards up to one record. Later writes do not reach it.
+/// The changes of all shards up to one record. Later writes do not alter it.
 pub struct Cut {
     /// By ID. `None` is an object that was removed.
     pub(super) objects: BTreeMap<u64, Option<Changed>>,

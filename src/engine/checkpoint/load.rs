@@ -93,8 +93,8 @@ impl Builder {
                 bitmap.restore_page(number.try_into().ok()?, Page::decode(bytes)?);
             }
             (Self::Geo(members, times, _), RowKey::Part { number, .. }) => {
-                let (number, row): (u32, _) =
-                    (number.try_into().ok()?, MembersRow::decode(bytes).ok()?);
+                let number: u32 = number.try_into().ok()?;
+                let row = MembersRow::decode(bytes).ok()?;
                 for (offset, own) in row.times() {
                     times
                         .get_or_insert_default()

@@ -1,5 +1,8 @@
 //! Group reads, asked for by a client or made on a subscriber's behalf.
 
+use std::collections::BTreeSet;
+
+use super::group_view::GroupView;
 use super::pinned::PinnedEntries;
 use super::read::{filled, items_of};
 use super::{check_names, ids};
@@ -21,7 +24,56 @@ fn held_after(cursor: &Cursor) -> Result<Option<EntryId>> {
     }
 }
 
+/// Which streams of a read may give new entries, so that a suspect has no company.
+#[derive(PartialEq)]
+enum Open {
+    All,
+    Only(usize),
+    None,
+}
+
 impl FetchGroupRequest {
+    fn views<'a>(&self, context: &'a Context) -> Result<Vec<GroupView<'a>>> {
+        self.streams
+            .iter()
+            .map(|cursor| GroupView::new(context, &cursor.key, &self.group))
+            .collect()
+    }
+
+    fn open_streams(&self, context: &Context, limits: &Delivery) -> Result<Open> {
+        if self.streams.len() == 1 {
+            return Ok(Open::All);
+        }
+        let views = self.views(context)?;
+        if limits.window() != Window::UNLIMITED
+            && GroupView::must_run_dry(views.iter(), &self.consumer)
+        {
+            return Ok(Open::None);
+        }
+        let is_free =
+            !limits.only_new && views.iter().all(|view| view.holds_nothing(&self.consumer));
+        let with_suspect = views.iter().position(|view| is_free && view.suspects() > 0);
+        Ok(with_suspect.map_or(Open::All, Open::Only))
+    }
+
+    /// Each group sees only its own entries, and would take one for alone that is not.
+    fn note_company(&self, context: &mut Context) -> Result<()> {
+        if self.streams.len() == 1 || !context.now().is_current() {
+            return Ok(());
+        }
+        let holds = Vec::from_iter(
+            self.views(context)?.iter().map(|view| view.held_by(&self.consumer) > 0),
+        );
+        let holding = self.streams.iter().zip(holds).filter(|&(_, holds)| holds);
+        let keys = BTreeSet::from_iter(holding.map(|(cursor, _)| &cursor.key));
+        for key in keys.iter().filter(|_| keys.len() > 1) {
+            let mut dispatcher = context.dispatcher(key, &self.group)?;
+            let consumer = dispatcher.see(&self.consumer);
+            dispatcher.note_company_elsewhere(consumer);
+        }
+        Ok(())
+    }
+
     /// Delivers within a subscriber's limits. Their own `fetch` is not looked at.
     fn deliver(
         &self,
@@ -42,7 +94,8 @@ impl FetchGroupRequest {
         }
         let mut response = FetchGroupResponse::default();
         let mut pinned = Vec::new();
-        for cursor in &self.streams {
+        let open = self.open_streams(context, limits)?;
+        for (at, cursor) in self.streams.iter().enumerate() {
             let held_after = held_after(cursor)?;
             let mut granted =
                 context.allowance(self.limit).min(Allowance { entries: total, ..UNLIMITED });
@@ -51,6 +104,9 @@ impl FetchGroupRequest {
             if held_after.is_none() {
                 granted =
                     granted.min(dispatcher.group.capacity(Some(consumer), window, dispatcher.now));
+                if ![Open::All, Open::Only(at)].contains(&open) {
+                    granted.entries = 0;
+                }
             }
             // A subscriber is sent entries whether or not it is hung, but any other read is its own doing.
             if held_after.is_some() || window == Window::UNLIMITED {
@@ -67,7 +123,9 @@ impl FetchGroupRequest {
                 if let Some(idle_ms) = claim_idle_ms {
                     delivered = dispatcher.deliver_idle(consumer, idle_ms, &mut left)?;
                 }
-                if !limits.only_new {
+                // A consumer that seems stuck may only be ignoring the retries, which a new entry would show.
+                let is_stuck = dispatcher.group.consumer(consumer).stuck_on.is_some();
+                if !limits.only_new && !is_stuck {
                     delivered.append(&mut dispatcher.deliver_ready(consumer, &mut left)?);
                 }
                 let mut new = dispatcher.deliver_new(consumer, self.no_ack, &mut left)?;
@@ -75,6 +133,9 @@ impl FetchGroupRequest {
                     trimmed_through = dispatcher.group.take_untold_loss();
                 }
                 delivered.append(&mut new);
+                if !limits.only_new && is_stuck {
+                    delivered.append(&mut dispatcher.deliver_ready(consumer, &mut left)?);
+                }
             }
             limits.note_subscriptions(&mut dispatcher, consumer, !delivered.is_empty());
             let ack_deadline =
@@ -96,6 +157,7 @@ impl FetchGroupRequest {
                 pinned.push(PinnedEntries::from(delivered));
             }
         }
+        self.note_company(context)?;
         Ok(PinnedEntries::defer_all(pinned, move |lists| FetchGroupResponse {
             batches: filled(response.batches, lists),
             ..response

@@ -46,9 +46,27 @@ impl<'a> GroupView<'a> {
     }
 
     pub fn holds_nothing(&self, consumer: &str) -> bool {
-        self.group
-            .slot_of(consumer)
-            .is_none_or(|slot| self.group.pending().held_by(slot).count() == 0)
+        self.held_by(consumer) == 0
+    }
+
+    pub fn held_by(&self, consumer: &str) -> u64 {
+        self.group.slot_of(consumer).map_or(0, |slot| self.group.pending().held_by(slot).count())
+    }
+
+    /// Whether a subscriber to all of these must be given nothing until it holds nothing, so that a
+    /// suspect of one stream has no company from another.
+    pub fn must_run_dry<'b>(views: impl Iterator<Item = &'b Self> + Clone, consumer: &str) -> bool
+    where
+        Self: 'b,
+    {
+        let has_suspect = |view: &Self| {
+            view.group.pending().suspects() > 0
+                || view
+                    .group
+                    .slot_of(consumer)
+                    .is_some_and(|slot| view.group.is_trying_suspect(slot))
+        };
+        views.clone().any(has_suspect) && views.clone().any(|view| !view.holds_nothing(consumer))
     }
 
     /// Whether other nodes know that the consumer waits.

@@ -24,7 +24,7 @@ impl Handler for CreateGroupRequest {
     type Response = CreateGroupResponse;
 
     fn keys(&self) -> Keys<'_> {
-        policy::keys(&self.key, self.policy.as_ref())
+        policy::keys(&self.key, Indirect::None, self.policy.as_ref())
     }
 
     fn check(&self) -> Result<()> {

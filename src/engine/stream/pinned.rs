@@ -32,7 +32,7 @@ impl PinnedEntries {
         Outcome::deferred(self.needs_disk(), move || self.open().map(respond))
     }
 
-    /// As `defer`, for a response with a list of entries for each pinned.
+    /// As `defer`, for a response with a list of entries for each item of `pinned`.
     pub fn defer_all<T: Send + 'static>(
         pinned: Vec<Self>,
         respond: impl FnOnce(Vec<Vec<Entry>>) -> T + Send + 'static,

@@ -118,9 +118,13 @@ pub(super) fn check(key: &str, policy: Option<&GroupPolicy>) -> Result<()> {
         .map_err(|error| error.within("policy"))
 }
 
-pub(super) fn keys<'a>(key: &'a str, policy: Option<&'a GroupPolicy>) -> Keys<'a> {
+pub(super) fn keys<'a>(
+    key: &'a str,
+    indirect: Indirect<'a>,
+    policy: Option<&'a GroupPolicy>,
+) -> Keys<'a> {
     let dead_letter_key = policy.map(|it| &it.dead_letter_key).filter(|key| !key.is_empty());
-    Keys::write(key, Indirect::None).and(
+    Keys::write(key, indirect).and(
         "policy.dead_letter_key",
         dead_letter_key,
         Access::Write,
@@ -141,7 +145,7 @@ impl Handler for SetGroupPolicyRequest {
     const IS_UPKEEP: bool = true;
 
     fn keys(&self) -> Keys<'_> {
-        keys(&self.key, self.policy.as_ref())
+        keys(&self.key, Indirect::None, self.policy.as_ref())
     }
 
     fn check(&self) -> Result<()> {
@@ -207,7 +211,7 @@ impl Handler for UpdateGroupPolicyRequest {
     const IS_UPKEEP: bool = true;
 
     fn keys(&self) -> Keys<'_> {
-        keys(&self.key, self.policy.as_ref())
+        keys(&self.key, Indirect::DeadLetters(&self.group), self.policy.as_ref())
     }
 
     fn check(&self) -> Result<()> {

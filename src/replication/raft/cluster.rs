@@ -87,6 +87,17 @@ impl Cluster {
         drop(self.partition().tick());
     }
 
+    /// Whether this member cannot be called, and a majority can. One that has moved can still call
+    /// out, and would make a leader to which no other node could send a write.
+    pub fn can_elect_without(&self, id: u64) -> bool {
+        let voters = Vec::from_iter(self.raft.get().into_iter().flat_map(Raft::voter_ids));
+        let reports = self.reports.lock();
+        let answers = |id: u64| reports.get(&id).map(|report| report.is_fresh);
+        let answering =
+            voters.iter().filter(|&&voter| voter == self.id() || answers(voter) == Some(true));
+        answers(id) == Some(false) && answering.count() > voters.len() / 2
+    }
+
     pub fn has_data(&self) -> bool {
         self.partition().applied_index() > 0
     }

@@ -3,7 +3,7 @@
 //! - `replication`: the interface, and the tasks behind it. `cluster`: what those share.
 //! - `log_store` and `machine`: the log and the partition, as Raft's. `types`: Raft's types as ours.
 //! - `link`, `network` and `peer_service`: both ends of a call between nodes.
-//! - `proposer`: sees this node's records into the log. `read_index`: keeps it up to date.
+//! - `proposer`: sends this node's records to the leader. `read_index`: the barrier for reads.
 //! - `identity`, `founding` and `members`: who belongs, and how that changes.
 //! - `survey`: the members' versions, settings and digests, and what follows from them.
 //! - `snapshots`: catching a node up from a checkpoint, and keeping the log that it needs next.

@@ -101,6 +101,9 @@ impl PeerService for Peer {
         if self.0.dialer.candidacy().lacks_commits(last_log_id) {
             return Err(unavailable("the candidate lacks records that are committed"));
         }
+        if is_pre_vote && self.0.can_elect_without(vote.leader_id.voted_for) {
+            return Err(unavailable("the candidate does not answer at its address"));
+        }
         // A term has one leader, so the one that handed over is the one of the term before.
         let followed = raft.server_metrics().borrow_watched().vote;
         let has_handed_over = is_transfer && followed.leader_id.term + 1 == vote.leader_id.term;

@@ -1,4 +1,4 @@
-//! Seeing this node's record into the log.
+//! Sending this node's record to the leader.
 //!
 //! It is sent until this node has seen it committed, to whichever node leads by then. Apply ignores
 //! a repeat, so a caller gets a plain answer across a change of leader, with or without a
@@ -41,7 +41,7 @@ async fn keep_sending(cluster: &Arc<Cluster>, record: Bytes, was_sent: &mut bool
         let vote_changes = cluster.vote_changes();
         if let Ok(leader) = cluster.leader() {
             *was_sent = true;
-            // It is left to finish by itself, since cancelled calls count against a connection.
+            // The call runs to its end in a task, since cancelled calls count against a connection.
             let submitted = tokio::spawn(submit(cluster.clone(), leader, record.clone()));
             let submitted = tokio::select! {
                 submitted = submitted => submitted,

@@ -150,6 +150,13 @@ impl Replication for RaftReplication {
         self.cluster.step_down().await;
     }
 
+    async fn announce_departure(&self) {
+        if self.cluster.quorum.is_current() {
+            self.cluster.partition().note_outage();
+            _ = self.cluster.partition().tick().await;
+        }
+    }
+
     fn stop(&self) {
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         self.runtime.block_on(async {

@@ -38,7 +38,8 @@ pub fn verify(directory: &Path, checkpoint: Position) -> io::Result<Position> {
     Ok(read_segments(&segments, checkpoint, |_, _| Ok(()))?.1)
 }
 
-/// Shows `keep` the records after the checkpoint, as far as they can be read. Only its errors are returned.
+/// Calls `keep` with each record after the checkpoint, as far as they can be read. Only the errors
+/// of `keep` are returned.
 pub fn salvage(
     directory: &Path,
     checkpoint: Position,

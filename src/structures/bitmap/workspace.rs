@@ -178,9 +178,10 @@ fn decide_by_form<'a>(
     let is_mixed = |page: &Page| !page.is_absent() && !page.is_full();
     let all = std::iter::once(first).chain(others.iter().copied());
     let mut mixed = all.filter(|page| is_mixed(page));
-    let (only_mixed, None) = (mixed.next(), mixed.next()) else {
+    let only_mixed = mixed.next();
+    if mixed.next().is_some() {
         return None;
-    };
+    }
     let result_when = |bit: bool| {
         let is_set = |page: &Page| page.is_full() || (bit && is_mixed(page));
         let others_set = others.iter().filter(|page| is_set(page)).count();

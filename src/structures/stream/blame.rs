@@ -4,6 +4,8 @@
 //! entry, or never have got to this one. Such a *return* counts as a failure only with evidence.
 //! An entry that returns twice without any is a *suspect*, and is delivered alone, to get some.
 
+use super::EntryId;
+use super::cause::MISSED_DEADLINE;
 use super::consumer::Settlement;
 use super::delivery::Dispatcher;
 use super::pending::{ConsumerSlot, Pending, Stage};
@@ -12,12 +14,6 @@ use super::pending::{ConsumerSlot, Pending, Stage};
 /// it can hold up. It doubles with each delivery, so that in the end a consumer does run dry.
 const TRIAL_WAIT_MS: u64 = 10_000;
 const TRIAL_WAIT_DOUBLINGS_MAX: u64 = 8;
-
-pub(super) const MISSED_DEADLINE: &str = "the ack_deadline passed";
-pub(super) const BROKE_OFF: &str = "its consumer stopped or started again without settling it";
-pub(super) const WAS_CLAIMED: &str = "it was claimed from a consumer that left it idle";
-pub(super) const WAS_NACKED: &str = "it was nacked, with no reason given";
-pub(super) const OVER_LIMIT: &str = "it had failed as often as max_deliveries allows";
 
 impl Dispatcher<'_> {
     /// Whether the group counts failures apart from deliveries.
@@ -35,7 +31,14 @@ impl Dispatcher<'_> {
     pub(super) fn note_settled(&mut self, item: &Pending) {
         if let Some(owner) = item.owner().filter(|_| self.now.is_current()) {
             let settlement =
-                Settlement { id: item.id, delivered_ms: item.delivered_ms, time_ms: self.now.ms };
+                Settlement { id: item.id, delivered_ms: item.assigned_ms(), time_ms: self.now.ms };
+            // The entry that it seemed stuck on has neither hung nor crashed it, so need not go alone.
+            let stuck_on =
+                self.group.consumer(owner).stuck_on.and_then(|id| self.group.pending.get(id));
+            if let Some(mut harmless) = stuck_on.filter(|it| it.owner().is_none()).cloned() {
+                harmless.clear_suspicion();
+                self.group.pending.put(harmless);
+            }
             self.group.consumer_mut(owner).note_settled(settlement);
         }
     }
@@ -46,6 +49,11 @@ impl Dispatcher<'_> {
         if self.group.consumer(owner).holds_lone_entry != is_alone {
             self.group.consumer_mut(owner).holds_lone_entry = is_alone;
         }
+    }
+
+    /// For a consumer that holds entries of other streams too.
+    pub fn note_company_elsewhere(&mut self, owner: ConsumerSlot) {
+        self.group.consumer_mut(owner).holds_lone_entry = false;
     }
 
     /// Deals with a delivered entry whose deadline has come.
@@ -62,7 +70,7 @@ impl Dispatcher<'_> {
         if let Some((settled, deadline_ms)) =
             self.group.consumer(owner).last_settled.zip(deadline_ms)
         {
-            let was_behind = (settled.delivered_ms, settled.id) < (item.delivered_ms, item.id);
+            let was_behind = (settled.delivered_ms, settled.id) < (item.assigned_ms(), item.id);
             let due_ms = settled.time_ms + deadline_ms;
             if was_behind && settled.time_ms > item.delivered_ms && due_ms > self.now.ms {
                 // Its consumer is still working through the entries before it.
@@ -72,10 +80,11 @@ impl Dispatcher<'_> {
             was_passed_over =
                 !was_behind && Some(settled.delivered_ms + deadline_ms / 2) > item.due_ms;
         }
-        // A hung consumer misses every deadline, which says something only of the first.
+        // A hung consumer misses every deadline. That says something only of the first, if it was alone.
         let consumer = self.group.consumer_mut(owner);
-        let is_cause = *consumer.stuck_on.get_or_insert(item.id) == item.id;
-        let is_lone_cause = is_cause && consumer.holds_lone_entry;
+        let cause = if consumer.holds_lone_entry { item.id } else { EntryId::MIN };
+        let is_lone_cause =
+            *consumer.stuck_on.get_or_insert(cause) == item.id && consumer.holds_lone_entry;
         self.note_return(&mut item, was_passed_over || is_lone_cause);
         if was_passed_over {
             item.returns = 0;

@@ -13,7 +13,8 @@ pub struct Consumer {
     pub active_ms: Option<u64>,
     /// It has held nothing else since it was given the entry that it holds.
     pub holds_lone_entry: bool,
-    /// The first entry whose deadline it let pass, if it has shown no sign of life since.
+    /// The first entry whose deadline it let pass, if it has shown no sign of life since. 0-0 if it
+    /// held several, and so may hang on any.
     pub stuck_on: Option<EntryId>,
     /// The last entry that it acknowledged or failed.
     pub last_settled: Option<Settlement>,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::blame::{BROKE_OFF, OVER_LIMIT, WAS_CLAIMED};
+use super::cause::{BROKE_OFF, OVER_LIMIT, WAS_CLAIMED};
 use super::groups::GroupMut;
 use super::lag::Counts;
 use super::pending::{ConsumerSlot, Pending, Stage};
@@ -351,6 +351,7 @@ impl Dispatcher<'_> {
         self.group.pending.put(Pending {
             stage,
             delivered_ms,
+            extended_ms: 0,
             deliveries,
             due_ms,
             is_deleted: false,

@@ -88,9 +88,7 @@ impl Group {
             let most = held + self.capacity(Some(consumer), window, now).entries.min(backlog);
             Sharer { share: Share { consumer, node, entries: 0 }, held, most }
         };
-        let subscribers = self.subscribers().take(SHARERS_MAX);
-        let working = subscribers.filter(|&(slot, _)| self.consumer(slot).stuck_on.is_none());
-        let mut sharers = Vec::from_iter(working.map(sharer));
+        let mut sharers = Vec::from_iter(self.subscribers().take(SHARERS_MAX).map(sharer));
 
         // Find the highest level to which the backlog can bring them all.
         let to_reach = |it: &Sharer, level: u64| level.clamp(it.held, it.most) - it.held;

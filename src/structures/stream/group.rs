@@ -29,7 +29,7 @@ pub struct PolicyState {
     pub consumer_review_ms: Option<u64>,
     /// Entries that were trimmed while the group still needed them.
     pub lost: u64,
-    /// The last unread one of those, until a consumer has been told.
+    /// The last of those, until a consumer has been told.
     pub untold_loss: Option<EntryId>,
 }
 
@@ -169,13 +169,13 @@ impl Group {
         Some(subscription)
     }
 
-    /// The last unread entry that was trimmed, if no consumer has been told of it.
+    /// The last entry that was lost to a trim, if no consumer has been told of it.
     pub fn take_untold_loss(&mut self) -> Option<EntryId> {
         self.policy_state.untold_loss.take()
     }
 
     /// Whether the consumer holds a suspect, and has held nothing else since it got that.
-    pub(super) fn is_trying_suspect(&self, slot: ConsumerSlot) -> bool {
+    pub fn is_trying_suspect(&self, slot: ConsumerSlot) -> bool {
         let mut held = self.pending.range_of(slot, EntryId::MIN..=EntryId::MAX);
         self.consumers[slot].holds_lone_entry && held.next().is_some_and(Pending::is_suspect)
     }

@@ -6,10 +6,11 @@
 //! - `receipts`: what producers added lately, to tell their repeats. `timeline`: when they did.
 //! - `delivery`, `seek`, `removal` and `lag`: Redis's rules, which involve both entries and groups.
 //! - `policy`, `retry`, `retention` and `delayed`: what a stream does by itself, as time passes.
-//! - `blame`: which returns of an entry count as its failures. `flow`: who is given how much.
+//! - `blame` and `cause`: which returns of an entry count as its failures. `flow`: who is given how much.
 
 mod blame;
 mod block;
+mod cause;
 mod consumer;
 mod delayed;
 mod delivery;

@@ -52,6 +52,8 @@ pub struct Pending {
     pub id: EntryId,
     pub stage: Stage,
     pub delivered_ms: u64,
+    /// How far extensions have moved `delivered_ms`.
+    pub extended_ms: u64,
     pub deliveries: u64,
     /// The deliveries that count towards the policy's limit.
     pub failures: u64,
@@ -86,6 +88,7 @@ impl Pending {
             id,
             stage: Stage::Ready,
             delivered_ms: 0,
+            extended_ms: 0,
             deliveries: 0,
             failures: 0,
             returns: 0,
@@ -121,6 +124,11 @@ impl Pending {
         self.due_ms.take_if(|_| self.stage == Stage::Ready);
     }
 
+    /// When its owner was given it.
+    pub(super) fn assigned_ms(&self) -> u64 {
+        self.delivered_ms - self.extended_ms
+    }
+
     pub fn idle_ms(&self, now_ms: u64) -> u64 {
         now_ms.saturating_sub(self.delivered_ms)
     }
@@ -137,7 +145,7 @@ impl Pending {
 
     /// The item in a stage that has no owner.
     pub(super) fn unowned(self, stage: Stage, due_ms: Option<u64>) -> Self {
-        Self { stage, due_ms, delivered_ms: 0, ..self }
+        Self { stage, due_ms, delivered_ms: 0, extended_ms: 0, ..self }
     }
 
     /// Nacked items come first, in the order of their nacks.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::blame::{BROKE_OFF, OVER_LIMIT, WAS_NACKED};
+use super::cause::{BROKE_OFF, OVER_LIMIT, WAS_NACKED};
 use super::pending::{ConsumerSlot, Notes, Pending, Stage};
 use super::{
     Allowance, Backoff, DELIVERIES_MAX, Dispatcher, EntryId, Loader, Pinned, Policy, Recount,
@@ -106,10 +106,13 @@ impl Dispatcher<'_> {
         let Some(owner) = item.owner() else { return false };
         self.note_alive(owner);
         if self.deadline_ms().is_none() {
-            // Its time would be taken for the end of a trial.
+            // Otherwise the new due time would be read as the end of the entry's time as a suspect.
             item.returns = 0;
         }
         let due_ms = time_ms.map(|ms| self.now.ms.saturating_add(ms)).or(self.deadline_ms());
+        if self.now.is_current() {
+            item.extended_ms = self.now.ms.saturating_sub(item.assigned_ms());
+        }
         self.group.pending.put(Pending { due_ms, delivered_ms: self.now.ms, ..item });
         true
     }
@@ -256,8 +259,11 @@ impl Dispatcher<'_> {
     /// Forgets an item that waits for a delivery, and whose entry is gone.
     pub(super) fn drop_missing(&mut self, id: EntryId) {
         self.group.pending.remove(id);
-        let was_trimmed = self.now.is_current() && id <= self.counts.marks.trimmed_through;
-        self.group.policy_state.lost += u64::from(was_trimmed);
+        if self.now.is_current() && id <= self.counts.marks.trimmed_through {
+            let state = &mut self.group.policy_state;
+            state.lost += 1;
+            state.untold_loss = state.untold_loss.max(Some(id));
+        }
     }
 
     fn failures(&self, item: &Pending) -> u64 {

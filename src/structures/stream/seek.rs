@@ -55,8 +55,11 @@ impl Dispatcher<'_> {
         let Some(next) = id.next().filter(|&next| next <= cursor) else { return Ok(true) };
         let passed =
             self.counts.entries.count_after(id)? - self.counts.entries.count_after(cursor)?;
-        let unread = self.group.pending.range(next..=cursor).filter(|item| is_unread(item)).count();
-        Ok(unread as u64 >= passed)
+        let mut unread = 0;
+        for item in self.group.pending.range(next..=cursor).filter(|item| is_unread(item)) {
+            unread += u64::from(self.counts.entries.find(item.id)?.is_some());
+        }
+        Ok(unread == passed)
     }
 
     fn will_read_again(&self, item: &Pending, cursor: EntryId) -> io::Result<bool> {

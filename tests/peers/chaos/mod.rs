@@ -68,8 +68,8 @@ impl Stage {
             .choose(random)
             .unwrap()
             .clone();
-        let patience = Duration::from_millis([200, 200, 200, 4000][random.random_range(0..4)]);
-        tokio::time::timeout(patience, client.try_call(method, request))
+        let time_limit = Duration::from_millis([200, 200, 200, 4000][random.random_range(0..4)]);
+        tokio::time::timeout(time_limit, client.try_call(method, request))
             .await
             .unwrap_or_else(|_| Err(Status::deadline_exceeded("")))
     }

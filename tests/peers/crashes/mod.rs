@@ -102,7 +102,7 @@ async fn record(flags: &[&str], writes: u64) -> Vec<Event> {
     let root = work.path().canonicalize().unwrap().join("disk");
     let output = work.path().join("trace");
     std::fs::create_dir(&root).unwrap();
-    for (life, signal) in (0..).zip([Signal::KILL, Signal::TERM]) {
+    for (incarnation, signal) in (0..).zip([Signal::KILL, Signal::TERM]) {
         let server = under_strace(
             &root.join("data"),
             &["-e", trace::CALLS, "-o", output.to_str().unwrap()],
@@ -113,7 +113,7 @@ async fn record(flags: &[&str], writes: u64) -> Vec<Event> {
         let address = server.address("resp");
         let write = async |writer: usize| {
             let mut resp = Resp::connect(address);
-            for number in life * writes + 1..=(life + 1) * writes {
+            for number in incarnation * writes + 1..=(incarnation + 1) * writes {
                 resp = tokio::task::spawn_blocking(move || {
                     resp.pipeline(&transaction(writer, number));
                     resp

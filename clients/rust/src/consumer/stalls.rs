@@ -12,23 +12,17 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Stalls {
-    last_finish: Option<Instant>,
     last_warning: Option<Instant>,
 }
 
 impl Stalls {
-    pub fn handler_finished(&mut self) {
-        self.last_finish = Some(Instant::now());
-    }
-
-    /// It is routine while handlers finish, and otherwise worth a warning now and then.
+    /// It may be the only sign of a hung handler, so it is a warning now and then.
     pub fn log_give_back(&mut self, member: &Member, count: usize) {
-        let is_stalled = self.last_finish.is_none_or(|it| it.elapsed() >= WAIT_MAX);
         let may_warn = self.last_warning.is_none_or(|it| it.elapsed() >= WARNING_INTERVAL);
         let message = format!("{member}: giving back entries ({count}) that waited {WAIT_MAX:?}");
-        if is_stalled && may_warn {
+        if may_warn {
             self.last_warning = Some(Instant::now());
-            log!(WARN, "{message}, in which no handler has finished");
+            log!(WARN, "{message}, since every handler is busy");
         } else {
             log!(DEBUG, "{message}");
         }

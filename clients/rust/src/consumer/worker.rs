@@ -150,7 +150,6 @@ impl Worker {
             Some(answer) = self.calls.join_next() => self.finish_call(answer.expect("no call panics")),
             () = reach(self.handlers.check_at) => self.abort_overdue(),
             ended = self.handlers.next() => if let Some((attempt, outcome)) = ended {
-                self.stalls.handler_finished();
                 self.settle(attempt, outcome);
             },
             () = reach(self.held.stale_at()) => self.give_back_stale(),

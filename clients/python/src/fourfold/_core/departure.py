@@ -26,7 +26,11 @@ class Departure:
 
     def delete_consumer(self) -> None:
         for key in self._group.keys:
-            self._delete_if_empty(key)
+            # An entry may have come since the sweep, which a group with no policy would drop.
+            request = v1.DeleteConsumerRequest(
+                key=key, group=self._group.name, consumer=self._consumer, only_if_empty=True
+            )
+            self._chores.append(Chore("DeleteConsumer", request, optional=True))
 
     def _sweep(self, key: str, start: str) -> None:
         def on_reply(reply: v1.ListPendingResponse) -> None:
@@ -39,15 +43,3 @@ class Departure:
             key=key, group=self._group.name, consumer=self._consumer, start=start
         )
         self._chores.append(Chore("ListPending", request, on_reply))
-
-    def _delete_if_empty(self, key: str) -> None:
-        """In a group with no policy, a deletion would drop whatever the consumer holds."""
-        group = self._group.name
-
-        def on_reply(reply: v1.ListPendingResponse) -> None:
-            if not reply.entries:
-                delete = v1.DeleteConsumerRequest(key=key, group=group, consumer=self._consumer)
-                self._chores.append(Chore("DeleteConsumer", delete, optional=True))
-
-        request = v1.ListPendingRequest(key=key, group=group, consumer=self._consumer, limit=1)
-        self._chores.append(Chore("ListPending", request, on_reply, optional=True))

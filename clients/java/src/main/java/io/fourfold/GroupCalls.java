@@ -7,7 +7,6 @@ import static java.util.stream.Collectors.mapping;
 import static java.util.stream.Collectors.toList;
 
 import io.fourfold.v1.AckRequest;
-import io.fourfold.v1.CreateConsumerRequest;
 import io.fourfold.v1.DeleteConsumerRequest;
 import io.fourfold.v1.ExtendRequest;
 import io.fourfold.v1.ListPendingRequest;
@@ -83,21 +82,13 @@ final class GroupCalls {
 
   /** Deletes this consumer if it holds nothing, since a group with no policy would drop that. */
   void deleteConsumer(String key) {
-    // A read can overtake a last delivery that is still being written, but a write cannot.
-    stub.createConsumer(
-        CreateConsumerRequest.newBuilder()
+    stub.deleteConsumer(
+        DeleteConsumerRequest.newBuilder()
             .setKey(key)
             .setGroup(group)
             .setConsumer(consumer)
+            .setOnlyIfEmpty(true)
             .build());
-    if (giveBackAll(key)) {
-      stub.deleteConsumer(
-          DeleteConsumerRequest.newBuilder()
-              .setKey(key)
-              .setGroup(group)
-              .setConsumer(consumer)
-              .build());
-    }
   }
 
   /**
