@@ -2,18 +2,18 @@ package io.fourfold;
 
 import static java.util.concurrent.TimeUnit.SECONDS;
 
+import io.grpc.Attributes;
 import io.grpc.ChannelCredentials;
 import io.grpc.InsecureChannelCredentials;
-import io.grpc.ManagedChannel;
 import io.grpc.Metadata;
 import io.grpc.TlsChannelCredentials;
 import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
 import io.grpc.stub.MetadataUtils;
 import java.io.IOException;
+import java.net.SocketAddress;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
-import java.util.function.Supplier;
 
 /** The settings of a {@link Fourfold} client. */
 public final class ClientBuilder {
@@ -92,7 +92,7 @@ public final class ClientBuilder {
     return new Fourfold(new Nodes(dialers), retryBudget, heartbeatTimeout);
   }
 
-  private Supplier<ManagedChannel> dialer(String address, ChannelCredentials credentials) {
+  private Connection.Dialer dialer(String address, ChannelCredentials credentials) {
     NettyChannelBuilder builder =
         NettyChannelBuilder.forTarget(address, credentials)
             // For calls that outlive a GOAWAY, whose connection can carry no more probes.
@@ -105,6 +105,18 @@ public final class ClientBuilder {
     if (localReads) {
       headers.put(READ, "local");
     }
-    return builder.intercept(MetadataUtils.newAttachHeadersInterceptor(headers))::build;
+    builder.intercept(MetadataUtils.newAttachHeadersInterceptor(headers));
+    return onDial -> builder.localSocketPicker(announcing(onDial)).build();
+  }
+
+  /** Leaves the local address to the system. This is gRPC's last hook before a socket connects. */
+  private static NettyChannelBuilder.LocalSocketPicker announcing(Runnable onDial) {
+    return new NettyChannelBuilder.LocalSocketPicker() {
+      @Override
+      public SocketAddress createSocketAddress(SocketAddress remote, Attributes attributes) {
+        onDial.run();
+        return null;
+      }
+    };
   }
 }

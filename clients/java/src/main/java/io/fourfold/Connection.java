@@ -20,6 +20,12 @@ import java.util.function.Consumer;
  * health check, since gRPC allows a ping only every 10 s.
  */
 final class Connection {
+  /** Makes new channels to one address. */
+  interface Dialer {
+    /** The channel runs {@code onDial} just before it opens a socket. */
+    ManagedChannel open(Runnable onDial);
+  }
+
   private static final long QUIET_NANOS = MILLISECONDS.toNanos(1_500);
   private static final long PROBE_NANOS = MILLISECONDS.toNanos(2_500);
   private static final MethodDescriptor.Marshaller<Empty> EMPTY =
@@ -33,12 +39,13 @@ final class Connection {
   private final ManagedChannel channel;
   private final Consumer<Connection> onFrozen;
   private volatile long lastHeard = System.nanoTime();
+  private volatile boolean dialed;
   private int outstanding;
   private boolean watching;
   private boolean retired;
 
-  Connection(ManagedChannel channel, Consumer<Connection> onFrozen) {
-    this.channel = channel;
+  Connection(Dialer dialer, Consumer<Connection> onFrozen) {
+    this.channel = dialer.open(this::startClock);
     this.onFrozen = onFrozen;
   }
 
@@ -80,6 +87,14 @@ final class Connection {
     return channel.isShutdown();
   }
 
+  /** The time before this is no fault of the node: a cold JVM can take seconds to load gRPC. */
+  private void startClock() {
+    if (!dialed) {
+      heard();
+      dialed = true;
+    }
+  }
+
   private void closeIfDrained() {
     if (retired && outstanding == 0) {
       close();
@@ -92,7 +107,7 @@ final class Connection {
   }
 
   private synchronized void check() {
-    long quiet = System.nanoTime() - lastHeard;
+    long quiet = dialed ? System.nanoTime() - lastHeard : 0;
     if (outstanding == 0 || isClosed()) {
       watching = false;
     } else if (quiet < QUIET_NANOS) {

@@ -5,7 +5,6 @@ import io.grpc.Channel;
 import io.grpc.ClientCall;
 import io.grpc.ForwardingClientCall.SimpleForwardingClientCall;
 import io.grpc.ForwardingClientCallListener.SimpleForwardingClientCallListener;
-import io.grpc.ManagedChannel;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.Status;
@@ -13,7 +12,6 @@ import java.lang.System.Logger.Level;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.TimeoutException;
-import java.util.function.Supplier;
 
 /**
  * Sends calls over one connection, and dials the next address when it fails. gRPC's own pick-first
@@ -22,7 +20,7 @@ import java.util.function.Supplier;
 final class Nodes extends Channel {
   private static final System.Logger LOG = System.getLogger(Nodes.class.getName());
 
-  private final List<Supplier<ManagedChannel>> dialers;
+  private final List<Connection.Dialer> dialers;
 
   /** One for each address. Those other than the current one have yet to connect. */
   private final List<Connection> connections = new ArrayList<>();
@@ -34,8 +32,7 @@ final class Nodes extends Channel {
   private volatile boolean inOutage;
   private volatile boolean closed;
 
-  /** Each of {@code dialers} makes a new channel to one address. */
-  Nodes(List<Supplier<ManagedChannel>> dialers) {
+  Nodes(List<Connection.Dialer> dialers) {
     this.dialers = List.copyOf(dialers);
     for (int node = 0; node < dialers.size(); node++) {
       connections.add(dial(node));
@@ -70,7 +67,7 @@ final class Nodes extends Channel {
   }
 
   private Connection dial(int node) {
-    return new Connection(dialers.get(node).get(), frozen -> leave(frozen, "it does not answer"));
+    return new Connection(dialers.get(node), frozen -> leave(frozen, "it does not answer"));
   }
 
   private synchronized void leave(Connection connection, String why) {
