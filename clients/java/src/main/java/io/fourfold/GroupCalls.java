@@ -66,18 +66,17 @@ final class GroupCalls {
 
   /**
    * Gives back all that the server says this consumer holds, which includes entries that were on
-   * their way when its stream closed. Returns whether it now holds nothing.
+   * their way when its stream closed.
    */
-  boolean giveBackAll(String key) {
+  void giveBackAll(String key) {
     var request = ListPendingRequest.newBuilder().setKey(key).setGroup(group).setConsumer(consumer);
     for (int round = 0; round < SWEEP_ROUNDS; round++) {
       List<PendingEntry> held = persist(() -> stub.listPending(request.build())).getEntriesList();
       if (held.isEmpty()) {
-        return true;
+        return;
       }
       giveBack(key, held.stream().map(PendingEntry::getId).toList());
     }
-    return false;
   }
 
   /** Deletes this consumer if it holds nothing, since a group with no policy would drop that. */
