@@ -29,8 +29,11 @@ def test_a_crashing_entry_is_the_only_dead_letter(client, queue, naming):
     letters = queue.dead_letters()
     assert [letter["n"] for letter in letters] == ["poison"]
     assert letters[0]["dead_letter.reason"]
+    # The last worker may still be starting, when a signal would end it at once.
+    queue.add("last")
+    worker.wait_done("last")
     assert worker.stop() == 0
-    assert {name for it in client.drivers for name in it.done()} == set(good)
+    assert {name for it in client.drivers for name in it.done()} == {*good, "last"}
 
 
 def test_a_rolling_restart_makes_no_dead_letters(client, queue, cluster):

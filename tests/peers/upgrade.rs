@@ -244,7 +244,8 @@ async fn a_killed_log_and_a_backup_open_whole() {
     let mut workload = Workload::new(5);
     for number in 0..1500 {
         client.call("Batch/Execute", json!({"commands": [workload.next()]})).await;
-        if number == 700 {
+        // Much more work after this would bring on another checkpoint.
+        if number == 1400 {
             client.call("Admin/Checkpoint", json!({})).await;
         }
     }

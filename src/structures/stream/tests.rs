@@ -42,7 +42,7 @@ struct Saved {
 impl Saved {
     fn checkpoint(&mut self, stream: &mut Stream) {
         let changes = stream.take_dirty();
-        self.marks = changes.marks;
+        self.marks = changes.header.marks;
         for (number, segment) in changes.segments {
             self.segments.remove(&number);
             if let Some((summary, block)) = segment {
