@@ -33,6 +33,15 @@ static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
     let renamed = "[[bin]]\nname = \"released\"\npath = \"src/main.rs\"\n";
     fs::write(&manifest, fs::read_to_string(&manifest).unwrap() + renamed).unwrap();
     let mut cargo = Command::new(env!("CARGO"));
+    // Build scripts that watch these would run again, and then again for the next build of this source.
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_")
+            || name.starts_with("CARGO_MANIFEST_")
+            || name == "OUT_DIR"
+        {
+            cargo.env_remove(name);
+        }
+    }
     cargo.args(["build", "--quiet", "--locked", "--bin=released", "--target-dir"]).arg(target);
     succeed(cargo.current_dir(source).env("CARGO_INCREMENTAL", "0"));
     target.join("debug/released")
@@ -238,20 +247,26 @@ async fn fail_entries(client: &Client) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_killed_log_and_a_backup_open_whole() {
+    // A server with blocks on disk checkpoints again by itself, to give back their space. So only a
+    // short run with no checkpoint is sure to leave its deliveries in the log.
+    let checkpoint_index = check_stored_by_release(0, 100).await;
+    assert_eq!(checkpoint_index, "0", "the deliveries must be only in the log");
+    check_stored_by_release(7, 200).await;
+}
+
+/// Runs `commands` commands after each checkpoint and before the first. Gives the last checkpoint's
+/// index at the moment of the kill.
+async fn check_stored_by_release(checkpoints: u32, commands: u32) -> Value {
     let directory = quick_directory();
     let old = Process::launch(released(), directory.path(), &[]).unwrap();
     let client = old.client().await;
     let mut workload = Workload::new(5);
-    for number in 0..1500 {
+    for number in 1..=(checkpoints + 1) * commands {
         client.call("Batch/Execute", json!({"commands": [workload.next()]})).await;
-        // Much more work after this would bring on another checkpoint.
-        if number == 1400 {
+        if number % commands == 0 && number / commands <= checkpoints {
             client.call("Admin/Checkpoint", json!({})).await;
         }
     }
-    let checkpoint =
-        async || client.call("Admin/Status", json!({})).await["checkpoint_index"].clone();
-    let before = checkpoint().await;
     fail_entries(&client).await;
     // This key outlasts every timer that the workload has set.
     client.call("Bitmap/SetBit", json!({"key": "last", "ttl": "3s"})).await;
@@ -260,7 +275,7 @@ async fn a_killed_log_and_a_backup_open_whole() {
     })
     .await;
     let expected = contents(&client).await;
-    assert_eq!(checkpoint().await, before, "the deliveries must be only in the log");
+    let status = client.call("Admin/Status", json!({})).await;
     drop(old);
 
     let killed = copy_tree(directory.path());
@@ -287,4 +302,5 @@ async fn a_killed_log_and_a_backup_open_whole() {
         let said = Process::launch(released(), stored.path(), &[]).err().unwrap();
         assert!(said.contains("a newer server wrote it"), "{said}");
     }
+    status["checkpoint_index"].clone()
 }
