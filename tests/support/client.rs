@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
-use tonic::{Status, Streaming};
+use tonic::{Request, Status, Streaming};
 use tonic_types::StatusExt;
 
 use super::{soon, until};
@@ -145,11 +145,26 @@ impl Client {
         let method = describe(method);
         let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
         let mut grpc = tonic::client::Grpc::new(self.channel.clone());
-        grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
-        let request = tonic::Request::from_parts(self.headers.clone(), Default::default(), request);
-        let call = grpc.server_streaming(request, path.parse().unwrap(), Raw);
+        let call = async {
+            loop {
+                grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+                let headers = self.headers.clone();
+                let request = Request::from_parts(headers, Default::default(), request.clone());
+                match grpc.server_streaming(request, path.parse().unwrap(), Raw).await {
+                    Err(status) if was_never_sent(&status) => {}
+                    response => return response,
+                }
+            }
+        };
         Ok(Frames { stream: soon("response", call).await?.into_inner(), message: method.output() })
     }
+}
+
+/// A node with no majority sends GOAWAY, and hyper cancels a call that was still in its queue.
+/// Other gRPC libraries send such a call again by themselves.
+fn was_never_sent(status: &Status) -> bool {
+    let mut causes = anyhow::Chain::new(status);
+    causes.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_canceled))
 }
 
 fn describe(method: &str) -> MethodDescriptor {
