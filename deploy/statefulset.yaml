@@ -62,7 +62,6 @@ spec:
             - --peer-tls-ca=/etc/fourfold-peers/ca.crt
             - --tokens=/etc/fourfold/tokens
             - --metrics-listen=0.0.0.0:9090
-            - --max-memory=1GiB
             - --drain-time=5s
             - --log-format=json
           resources: {requests: {cpu: "2", memory: 2Gi}, limits: {memory: 2Gi}}

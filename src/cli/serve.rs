@@ -1,5 +1,6 @@
 //! `fourfold serve`.
 
+use std::fmt::Display;
 use std::io::IsTerminal;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
@@ -16,13 +17,14 @@ use super::cluster::NodeFlags;
 use crate::access::{Gate, Tokens};
 use crate::engine::SLOTS;
 use crate::grpc::Traces;
-use crate::node::Settings;
+use crate::node::{Memory, Settings};
 use crate::replication::Fsync;
-use crate::server::{Listen, Server, ServerTls, watch_files};
+use crate::server::{Listen, Server, ServerTls, allocator, watch_files};
 
 /// Threads for long reads. More than a few for each core would only hold more memory.
 const BLOCKING_THREADS_PER_CORE: usize = 4;
 
+const CONNECTIONS: u64 = 10_000;
 const RESERVED_FILES: u64 = 1024;
 
 #[derive(clap::Args)]
@@ -52,6 +54,7 @@ pub struct Flags {
     fsync: Fsync,
 
     /// Refuse growth once keys and values hold this much, such as "512MiB". Stream entries are on disk
+    /// [default: half of the cgroup's or the machine's memory, less 48MiB]
     #[arg(long, env = "FOURFOLD_MAX_MEMORY", value_name = "SIZE")]
     max_memory: Option<ByteSize>,
 
@@ -59,13 +62,13 @@ pub struct Flags {
     #[arg(long, env = "FOURFOLD_MIN_FREE_DISK", value_name = "SIZE")]
     min_free_disk: Option<ByteSize>,
 
-    /// The most gRPC and RESP connections together
-    #[arg(long, env = "FOURFOLD_MAX_CONNECTIONS", value_name = "N", default_value = "10000")]
-    max_connections: NonZeroU32,
+    /// The most gRPC and RESP connections together [default: 10000, or 4 for each MiB of memory]
+    #[arg(long, env = "FOURFOLD_MAX_CONNECTIONS", value_name = "N")]
+    max_connections: Option<NonZeroU32>,
 
-    /// The most subscriptions and blocked reads together
-    #[arg(long, env = "FOURFOLD_MAX_SUBSCRIPTIONS", value_name = "N", default_value = "100000")]
-    max_subscriptions: u64,
+    /// The most subscriptions and blocked reads together [default: 100000, or 4 for each MiB of memory]
+    #[arg(long, env = "FOURFOLD_MAX_SUBSCRIPTIONS", value_name = "N")]
+    max_subscriptions: Option<u64>,
 
     /// How long a subscription may stay silent, at most 10s. Keep it under a proxy's idle timeout
     #[arg(long, env = "FOURFOLD_HEARTBEAT", value_name = "TIME", default_value = "10s", value_parser = heartbeat)]
@@ -157,15 +160,48 @@ fn connections_allowed(wanted: u64) -> usize {
     allowed as usize
 }
 
+/// A flag's value, lowered with a warning if it does not fit in the memory that there is.
+fn fitted<T: Ord + Display>(flag: &str, wanted: T, most: T, memory: Memory) -> T {
+    if wanted > most {
+        let memory = ByteSize(memory.0);
+        tracing::warn!(
+            "{flag} {wanted} does not fit in {memory} of memory, and is lowered to {most}"
+        );
+    }
+    wanted.min(most)
+}
+
+fn log_sizes(settings: &Settings, listen: &Listen) {
+    tracing::info!(
+        memory = %ByteSize(settings.memory.0),
+        max_memory = %ByteSize(settings.max_memory),
+        largest_request = %ByteSize(settings.largest_request_bytes as u64),
+        requests_in_flight = %ByteSize(settings.request_bytes),
+        replies_in_flight = %ByteSize(settings.reply_bytes),
+        max_connections = listen.max_connections,
+        max_subscriptions = settings.max_subscriptions,
+        "sized"
+    );
+}
+
 fn shard_count() -> impl TypedValueParser<Value = NonZeroUsize> {
     RangedU64ValueParser::<usize>::new().range(1..=SLOTS as u64).try_map(NonZeroUsize::try_from)
 }
 
 impl Flags {
-    fn settings(&self) -> anyhow::Result<Settings> {
-        // As in Redis, a limit of 0 is none.
-        let max_memory = self.max_memory.map(|size| size.0).filter(|&bytes| bytes > 0);
-        let defaults = Settings::new(self.data_dir.clone(), max_memory);
+    fn settings(&self, memory: Memory) -> anyhow::Result<Settings> {
+        let max_memory = self.max_memory.map(|wanted| match wanted.0 {
+            // In Redis, 0 is no limit. Here it is as much as fits.
+            0 => memory.data_bytes_max(),
+            _ => fitted("--max-memory", wanted, ByteSize(memory.data_bytes_max()), memory).0,
+        });
+        let defaults = Settings::within(memory, self.data_dir.clone(), max_memory);
+        let max_subscriptions = self
+            .max_subscriptions
+            .map(|wanted| fitted("--max-subscriptions", wanted, memory.clients_max(), memory));
+        let request_window_bytes = self.request_window_size.map(|wanted| {
+            fitted("--request-window-size", wanted, ByteSize(memory.buffer_bytes()), memory).0
+        });
         let tokens = self
             .access
             .tokens
@@ -180,19 +216,23 @@ impl Flags {
             cluster,
             gate: tokens.transpose()?.map_or_else(Gate::default, Gate::new),
             min_free_disk: self.min_free_disk.map(|size| size.0),
-            max_subscriptions: self.max_subscriptions,
+            max_subscriptions: max_subscriptions.unwrap_or(defaults.max_subscriptions),
             heartbeat: self.heartbeat,
             shards: self.shards,
             fsync: self.fsync,
             request_window: self.request_window,
-            request_window_bytes: self
-                .request_window_size
-                .map_or(defaults.request_window_bytes, |it| it.0),
+            request_window_bytes: request_window_bytes.unwrap_or(defaults.request_window_bytes),
             ..defaults
         })
     }
 
-    fn listen(&self) -> anyhow::Result<Listen> {
+    fn listen(&self, memory: Memory) -> anyhow::Result<Listen> {
+        let max_connections = match self.max_connections {
+            Some(wanted) => {
+                fitted("--max-connections", wanted.get().into(), memory.clients_max(), memory)
+            }
+            None => memory.clients_max().min(CONNECTIONS),
+        };
         let AccessFlags { tls_cert, tls_key, tls_client_ca, allow_unauthenticated, .. } =
             &self.access;
         let tls = tls_cert.clone().zip(tls_key.clone());
@@ -205,7 +245,7 @@ impl Flags {
                 .map(|(cert, key)| ServerTls::watch(cert, key, tls_client_ca.clone()))
                 .transpose()?,
             allow_unauthenticated: *allow_unauthenticated,
-            max_connections: connections_allowed(self.max_connections.get().into()),
+            max_connections: connections_allowed(max_connections),
             drain_time: self.drain_time,
             traces: self
                 .otlp_endpoint
@@ -258,7 +298,12 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 async fn serve(flags: Flags) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let server = Server::start(flags.settings()?, flags.listen()?).await?;
+    let memory = Memory::available();
+    allocator::keep_within(memory);
+    let settings = flags.settings(memory)?;
+    let listen = flags.listen(memory)?;
+    log_sizes(&settings, &listen);
+    let server = Server::start(settings, listen).await?;
     let [resp, metrics, peer] =
         [server.resp_address()?, server.metrics_address()?, server.peer_address()?]
             .map(|it| it.map(tracing::field::display));

@@ -24,7 +24,7 @@ use super::router::{Health, routes};
 use super::services::LocalReads;
 use super::traces::Traces;
 use crate::access::Credential;
-use crate::api::{self, Error, REQUEST_BYTES_MAX, schema};
+use crate::api::{self, Error, schema};
 use crate::net::{Connection, serve_http2};
 use crate::node::{Charge, Node};
 
@@ -166,6 +166,7 @@ impl Edge {
     /// Every RPC of ours takes one message.
     async fn receive(&self, mut body: Incoming) -> Result<(Vec<Bytes>, Charge), Status> {
         let budget = &self.node.requests;
+        let bytes_max = self.node.settings().largest_request_bytes;
         let mut pieces = Vec::new();
         let mut len = 0;
         let mut charge = budget.charge(CALL_BYTES);
@@ -177,11 +178,11 @@ impl Edge {
                 Some(&[_, length @ ..]) if len == 0 => u32::from_be_bytes(length) as usize,
                 _ => (len + piece.len()).saturating_sub(PREFIX_BYTES),
             };
-            if announced > REQUEST_BYTES_MAX {
+            if announced > bytes_max {
                 return Err(Error::too_large(
                     "the request",
                     format!("{announced} bytes"),
-                    REQUEST_BYTES_MAX,
+                    bytes_max,
                 )
                 .into());
             }

@@ -20,7 +20,7 @@ impl Caller {
             applied_index: Some(partition.applied_index()),
             checkpoint_index: Some(partition.saved().index),
             data_bytes: Some(node.data_bytes()),
-            max_memory_bytes: node.settings.max_memory,
+            max_memory_bytes: Some(node.settings.max_memory),
             subscriptions: Some(node.subscription_count() as u64),
             calls: Some(node.meters.calls()),
             logged_bytes: Some(resources.logged_bytes.get()),

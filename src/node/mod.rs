@@ -2,7 +2,7 @@
 //!
 //! Every protocol comes in through a [`Caller`], which passes what it admits to the partition.
 //!
-//! - `node` and `settings`: what all callers share. `caller`: one of them, and its calls.
+//! - `node`, `settings` and `memory`: what all callers share. `caller`: one of them, and its calls.
 //! - `read` and `write`: the way of each to the partition. `subscriptions`: readers that wait.
 //! - `permits`, `quota` and `budget`: refusals for want of rights, of space and of buffers.
 //! - `admin`, `cluster` and `meters`: the node about itself.
@@ -11,6 +11,7 @@ mod admin;
 mod budget;
 mod caller;
 mod cluster;
+mod memory;
 mod meters;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]
 mod node;
@@ -23,5 +24,6 @@ mod write;
 
 pub use budget::{Budget, Charge, SMALL_BYTES};
 pub use caller::Caller;
+pub use memory::Memory;
 pub use node::Node;
 pub use settings::Settings;

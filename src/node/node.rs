@@ -21,6 +21,7 @@ pub struct Node {
     replica: Replica,
     pub requests: Budget,
     pub replies: Budget,
+    pub(super) subscribed_names: Budget,
     pub meters: Meters,
     pub(super) slots: Slots,
     /// Ends subscriptions. Other calls go on until the node is closed.
@@ -45,7 +46,11 @@ impl Node {
         Ok(Arc::new(Self {
             replica: Replica::open(settings.replica())?,
             requests: Budget::new("requests", settings.request_bytes),
-            replies: Budget::new("replies", 2 * settings.unpaged_reply_bytes),
+            replies: Budget::new("replies", settings.reply_bytes),
+            subscribed_names: Budget::new(
+                "the names of subscribed streams",
+                settings.subscription_bytes,
+            ),
             meters: Meters::default(),
             slots: Slots {
                 amplifying_writes: Semaphore::new(1),

@@ -14,9 +14,8 @@ impl Node {
         if effect != Effect::Write {
             return Ok(());
         }
-        if let Some(limit) = self.settings.max_memory
-            && self.data_bytes() >= limit
-        {
+        let limit = self.settings.max_memory;
+        if self.data_bytes() >= limit {
             let limit = ByteSize(limit);
             return Err(Reason::OutOfMemory.error(format!(
                 "keys and values have reached --max-memory, {limit}; delete some, or raise it"
@@ -27,9 +26,8 @@ impl Node {
 
     /// Deliveries go on past the limit, but pending lists must not grow without end.
     pub(super) fn check_delivery_quota(&self) -> Result<()> {
-        if let Some(limit) = self.settings.max_memory
-            && self.data_bytes() >= limit + (limit / 4).max(OVERDRAFT_BYTES_MIN)
-        {
+        let limit = self.settings.max_memory;
+        if self.data_bytes() >= limit + (limit / 4).max(OVERDRAFT_BYTES_MIN) {
             let limit = ByteSize(limit);
             return Err(Reason::OutOfMemory.error(format!(
                 "keys and values are far over --max-memory, {limit}; acknowledge or delete some"
@@ -38,8 +36,8 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn memory_left(&self) -> Option<u64> {
-        Some(self.settings.max_memory?.saturating_sub(self.data_bytes()))
+    pub(super) fn memory_left(&self) -> u64 {
+        self.settings.max_memory.saturating_sub(self.data_bytes())
     }
 
     pub(super) fn data_bytes(&self) -> u64 {

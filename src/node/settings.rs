@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use super::memory::Memory;
 use crate::access::Gate;
+use crate::api::REQUEST_BYTES_MAX;
 use crate::format::SharedSettings;
 use crate::partition::{self, Clock};
 use crate::replication::{self, ClusterOptions, Fsync};
@@ -20,8 +22,10 @@ pub struct Settings {
     pub cluster: Option<ClusterOptions>,
     pub shards: NonZeroUsize,
     pub fsync: Fsync,
+    /// What the whole process must stay within. The sizes below are shares of it.
+    pub memory: Memory,
     /// Writes that need memory are refused while keys and values hold this much.
-    pub max_memory: Option<u64>,
+    pub max_memory: u64,
     /// For stream blocks that were read from disk.
     pub cache_bytes: u64,
     /// A checkpoint starts after this much log. Writes wait if twice as much is unsaved.
@@ -35,9 +39,15 @@ pub struct Settings {
     pub unpaged_reply_bytes: u64,
     /// Calls are refused while this much of requests is being served.
     pub request_bytes: u64,
+    /// One request, or one transaction.
+    pub largest_request_bytes: usize,
+    /// For replies that have not been sent.
+    pub reply_bytes: u64,
     /// Writes that need space are refused below this. `None` goes by the size of the disk.
     pub min_free_disk: Option<u64>,
     pub max_subscriptions: u64,
+    /// For the names that subscriptions to many streams keep.
+    pub subscription_bytes: u64,
     /// How long a subscription may stay silent. Proxies do not forward pings, and cut silent streams.
     pub heartbeat: Duration,
     pub gate: Gate,
@@ -45,24 +55,35 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The defaults. Under a memory limit, the standing buffers take at most a quarter more.
+    /// The defaults for the memory that this process has.
     pub fn new(data_dir: PathBuf, max_memory: Option<u64>) -> Self {
-        let sixteenth = |most: u64| max_memory.map_or(most, |max| (max / 16).clamp(MIB, most));
+        Self::within(Memory::available(), data_dir, max_memory)
+    }
+
+    /// A `max_memory` that does not fit is lowered. A low one shrinks the buffers too.
+    pub fn within(memory: Memory, data_dir: PathBuf, max_memory: Option<u64>) -> Self {
+        let max_memory = max_memory.unwrap_or(memory.data_bytes()).min(memory.data_bytes_max());
+        let sixteenth = |most: u64| (max_memory / 16).clamp(MIB, most);
+        let fitted = |bytes: u64| bytes.min(memory.buffer_bytes());
         Self {
             data_dir,
             cluster: None,
             shards: const { NonZeroUsize::new(16).unwrap() },
             fsync: Fsync::Always,
+            memory,
             max_memory,
             cache_bytes: sixteenth(64 * MIB),
             checkpoint_bytes: sixteenth(32 * MIB),
-            queue_bytes: (4 * sixteenth(32 * MIB)).max(32 * MIB),
+            queue_bytes: fitted((4 * sixteenth(32 * MIB)).max(32 * MIB)),
             request_window: Duration::from_secs(600),
             request_window_bytes: sixteenth(64 * MIB),
-            unpaged_reply_bytes: (2 * sixteenth(128 * MIB)).max(32 * MIB),
-            request_bytes: (4 * sixteenth(64 * MIB)).max(40 * MIB),
+            unpaged_reply_bytes: fitted((2 * sixteenth(128 * MIB)).max(32 * MIB)),
+            request_bytes: fitted((4 * sixteenth(64 * MIB)).max(40 * MIB)) + MIB,
+            largest_request_bytes: fitted(REQUEST_BYTES_MAX as u64) as usize,
+            reply_bytes: fitted((4 * sixteenth(128 * MIB)).max(64 * MIB)),
             min_free_disk: None,
-            max_subscriptions: 100_000,
+            max_subscriptions: memory.clients_max().min(100_000),
+            subscription_bytes: memory.buffer_bytes().min(2048 * MIB) / 2,
             heartbeat: Duration::from_secs(10),
             gate: Gate::default(),
             clock: Clock::default(),
@@ -97,7 +118,7 @@ impl Settings {
 
     /// How many long replies with no pages may be made at once.
     pub(super) fn unpaged_replies_max(&self) -> usize {
-        if self.max_memory.is_some() { 1 } else { 4 }
+        if self.max_memory < 4096 * MIB { 1 } else { 4 }
     }
 
     pub(super) fn subscriptions_max(&self) -> usize {

@@ -18,13 +18,11 @@ impl Caller {
     pub(super) async fn write(&self, mut action: Action, request_id: String) -> Result<Answer> {
         self.resolve_defaults(&mut action).await?;
         self.permit_indirect_keys(&action).await?;
-        if self.node.settings.max_memory.is_none()
-            || !action.commands().iter().any(Command::amplifies)
-        {
+        if !action.commands().iter().any(Command::amplifies) {
             return self.propose(self.admit(action, request_id)?).await;
         }
         let _slot = self.node.slots.amplifying_writes.acquire().await;
-        let growth_bytes = self.node.memory_left();
+        let growth_bytes = Some(self.node.memory_left());
         self.propose(Proposal { growth_bytes, ..self.admit(action, request_id)? }).await
     }
 

@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
-use crate::api::{self, REQUEST_BYTES_MAX};
+use crate::api;
 use crate::net::Connection;
 use crate::node::{Budget, Charge, Node};
 
@@ -23,6 +23,7 @@ pub struct Link {
     pub input: BytesMut,
     pub output: BytesMut,
     pub has_hung_up: bool,
+    pub frame_bytes_max: usize,
     requests: (Budget, Charge),
     replies: (Budget, Charge),
 }
@@ -36,6 +37,7 @@ impl Link {
             input: BytesMut::new(),
             output: BytesMut::new(),
             has_hung_up: false,
+            frame_bytes_max: node.settings().largest_request_bytes,
             requests,
             replies,
         }
@@ -66,7 +68,7 @@ impl Link {
         self.input.reserve(READ_BYTES);
         // Input that nobody is parsing yet waits in the socket while the budget is spent.
         let can_take_more = !self.has_hung_up
-            && self.input.len() < REQUEST_BYTES_MAX + READ_BYTES
+            && self.input.len() < self.frame_bytes_max + READ_BYTES
             && (self.output.is_empty() || self.check_budget().is_ok());
         poll_fn(|context| {
             if self.poll_send(context)?.is_ready() {

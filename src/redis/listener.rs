@@ -12,9 +12,7 @@ use super::link::Link;
 use super::{Backend, Fault, FrameParser, Session};
 use crate::access::Credential;
 use crate::api::reply::Response;
-use crate::api::{
-    self, Command, ExecuteRequest, ExecuteResponse, REQUEST_BYTES_MAX, StatusResponse,
-};
+use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, StatusResponse};
 use crate::net::Connection;
 use crate::node::{Caller, Node};
 
@@ -81,7 +79,7 @@ async fn converse(
     output_bytes_max: usize,
     closing: CancellationToken,
 ) -> io::Result<()> {
-    let mut parser = FrameParser::new(REQUEST_BYTES_MAX);
+    let mut parser = FrameParser::new(link.frame_bytes_max);
     loop {
         if session.is_idle() && !closing.is_cancelled() {
             take_requests(&mut link, &mut parser, &mut session);

@@ -4,6 +4,7 @@
 //! - `listener`: accepting connections, under a limit. `tls` and `reload`: certificates from files.
 //! - `metrics`: the page that Prometheus scrapes.
 
+pub mod allocator;
 mod listener;
 mod metrics;
 mod ports;

@@ -72,7 +72,7 @@ async fn the_largest_entries_come_back_in_pages() {
 
 #[tokio::test]
 async fn at_the_memory_limit_only_growth_is_refused() {
-    let server = Embedded::with(|settings| settings.max_memory = Some(64 << 10)).await;
+    let server = Embedded::with(|settings| settings.max_memory = 64 << 10).await;
     server.append("s", 1..=2).await;
     server.call("Stream/CreateGroup", json!({"key": "s", "group": "g", "start": "0"})).await;
     let offsets: Vec<u32> = (0..2000).map(|it| it << 16).collect();

@@ -1,6 +1,7 @@
 //! Past a limit the refusal names it, other work goes on, and the server recovers by itself.
 
 use fourfold::api::{Command, ExecuteRequest, SetBitsRequest, SetBytesRequest};
+use fourfold::node::{Memory, Settings};
 use futures_util::future::join_all;
 use prost::Message;
 use serde_json::json;
@@ -102,7 +103,7 @@ async fn on_a_low_disk_only_growth_is_refused() {
 
 #[tokio::test]
 async fn small_requests_cannot_take_memory_past_the_limit() {
-    let server = Embedded::with(|settings| settings.max_memory = Some(32 << 20)).await;
+    let server = Embedded::with(|settings| settings.max_memory = 32 << 20).await;
     let sparse = |pages: u64| json!({"key": "sparse", "offsets": Vec::from_iter((0..pages).map(|it| it << 16)), "value": true});
     let not = |to: u32| json!({"operation": "BIT_OPERATION_NOT", "keys": ["sparse"], "destination": to.to_string()});
     // The source does not exist yet when this is admitted.
@@ -123,7 +124,7 @@ async fn small_requests_cannot_take_memory_past_the_limit() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn replies_that_nobody_reads_shrink_pages_and_then_shed_reads() {
-    let server = Embedded::with(|settings| settings.unpaged_reply_bytes = 2 << 20).await;
+    let server = Embedded::with(|settings| settings.reply_bytes = 4 << 20).await;
     let entry = json!({"fields": [{"text": "v".repeat(4000)}]});
     server.call("Stream/Add", json!({"key": "s", "entries": vec![entry; 600]})).await;
     let page = async || {
@@ -167,9 +168,7 @@ async fn large_requests_are_shed_while_small_ones_go_on() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn long_resp_replies_that_are_asked_for_together_stay_within_the_budget() {
-    let server =
-        Embedded::with(|it| (it.max_memory, it.unpaged_reply_bytes) = (Some(1 << 30), 12 << 20))
-            .await;
+    let server = Embedded::with(|it| (it.max_memory, it.reply_bytes) = (1 << 30, 24 << 20)).await;
     let entry = json!({"fields": [{"text": "v".repeat(1_000_000)}]});
     server.call("Stream/Add", json!({"key": "s", "entries": vec![entry; 11]})).await;
     let server = server.restart().await;
@@ -178,4 +177,30 @@ async fn long_resp_replies_that_are_asked_for_together_stay_within_the_budget() 
     // Each takes its first byte only, so the replies stay with the server.
     let answered = readers.iter_mut().map(Resp::peek).filter(|&kind| kind == b'*').count();
     assert!((1..12).contains(&answered), "{answered}");
+}
+
+#[tokio::test]
+async fn a_flag_that_does_not_fit_in_memory_is_lowered() {
+    let server = Standalone::start(&["--max-memory", "1000TiB"]);
+    let status = server.client().await.call("Admin/Status", json!({})).await;
+    assert_eq!(status["max_memory_bytes"], Memory::available().data_bytes_max().to_string());
+}
+
+#[tokio::test]
+async fn in_little_memory_the_limits_are_lower_with_no_flag() {
+    let server = Embedded::with(|it| {
+        let small = Settings::within(Memory(128 << 20), it.data_dir.clone(), None);
+        *it = Settings { clock: it.clock.clone(), ..small };
+    })
+    .await;
+    server.check("Admin/Status", json!({}), json!({"max_memory_bytes": "16777216"})).await;
+    let set = SetBytesRequest { data: vec![1; 9 << 20], ..Default::default() };
+    let status = server.try_raw("Bitmap/SetBytes", set.encode_to_vec().into()).await.unwrap_err();
+    assert!(reason_of(&status) == "TOO_LARGE" && status.message().contains("8388608"), "{status}");
+
+    // Subscriptions to many long names use up their own budget, and shut out no others.
+    let streams = Vec::from_iter((0..100).map(|it| json!({"key": format!("{it:4000}")})));
+    let _first = server.subscribe("Stream/Read", json!({"streams": streams})).await;
+    server.refused("Stream/Read", json!({"streams": streams}), "OVERLOADED").await;
+    server.subscribe("Stream/Read", json!({"streams": [{"key": "s"}]})).await;
 }

@@ -73,7 +73,8 @@ impl Caller {
         self.permit(&equivalent)?;
         validate(&fetch, self.reply_bytes)?;
 
-        let pace = Pace::of_stream(&self.node, request.limit, request.idle_timeout)?;
+        let pace =
+            Pace::of_stream(&self.node, &fetch.streams, request.limit, request.idle_timeout)?;
         let mut reader = GroupReader { history: from("0"), ..GroupReader::new(self, fetch, pace) };
         reader.limits.resumes = request.resumes;
         // With no_ack nothing is ever held or settled, and the limit only bounds a frame.
@@ -99,7 +100,7 @@ impl Caller {
         request_id: String,
     ) -> Result<FetchGroupResponse> {
         validate(&fetch, self.reply_bytes)?;
-        let pace = Pace::of_one_reply(&self.node, fetch.block)?;
+        let pace = Pace::of_one_reply(&self.node, &fetch.streams, fetch.block)?;
         let first_try = self.admit(Action::Command(fetch.clone().into()), request_id)?;
         let proposal =
             Proposal { action: None, request_id: first_try.request_id.clone(), ..first_try };

@@ -5,9 +5,16 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{EntryBatch, Error, Reason, Result};
+use crate::api::{Cursor, EntryBatch, Error, Reason, Result};
 use crate::engine::{duration_ms, limit_or};
+use crate::node::budget::Charge;
 use crate::node::node::Node;
+
+/// A subscription keeps each stream's name about this many times, each with this much around it.
+const NAME_COPIES: u64 = 8;
+const NAME_OVERHEAD_BYTES: u64 = 64;
+/// What its slot allows a subscription for names. Only those with more can be refused for them.
+const FREE_NAME_BYTES: u64 = 4096;
 
 /// Why a wait ended with no entries.
 pub enum Lull {
@@ -24,11 +31,13 @@ pub struct Pace {
     last_entry: Instant,
     last_frame: Instant,
     _slot: OwnedSemaphorePermit,
+    _names: Charge,
 }
 
 impl Pace {
     pub fn of_stream(
         node: &Node,
+        streams: &[Cursor],
         limit: u64,
         idle_timeout: Option<prost_types::Duration>,
     ) -> Result<Self> {
@@ -37,14 +46,18 @@ impl Pace {
         Ok(Self {
             remaining: limit_or(limit, u64::MAX),
             heartbeat: node.settings.heartbeat,
-            ..Self::new(node, timeout)?
+            ..Self::new(node, streams, timeout)?
         })
     }
 
     /// As in Redis, a `block` of zero has no end.
-    pub fn of_one_reply(node: &Node, block: Option<prost_types::Duration>) -> Result<Self> {
+    pub fn of_one_reply(
+        node: &Node,
+        streams: &[Cursor],
+        block: Option<prost_types::Duration>,
+    ) -> Result<Self> {
         let block_ms = duration_ms("block", block)?.filter(|&ms| ms > 0);
-        Self::new(node, block_ms.map_or(Duration::MAX, Duration::from_millis))
+        Self::new(node, streams, block_ms.map_or(Duration::MAX, Duration::from_millis))
     }
 
     /// Notes a frame that is about to be sent.
@@ -70,7 +83,7 @@ impl Pace {
         }
     }
 
-    fn new(node: &Node, timeout: Duration) -> Result<Self> {
+    fn new(node: &Node, streams: &[Cursor], timeout: Duration) -> Result<Self> {
         let now = Instant::now();
         let Ok(slot) = node.slots.subscriptions.clone().try_acquire_owned() else {
             let limit = node.settings.max_subscriptions;
@@ -78,6 +91,13 @@ impl Pace {
                 "the server has {limit} subscriptions and blocked reads, which is its --max-subscriptions"
             )));
         };
+        let name_bytes: u64 =
+            streams.iter().map(|it| it.key.len() as u64 + NAME_OVERHEAD_BYTES).sum();
+        let excess_bytes = (NAME_COPIES * name_bytes).saturating_sub(FREE_NAME_BYTES);
+        let names = node.subscribed_names.charge(excess_bytes);
+        if excess_bytes > 0 {
+            node.subscribed_names.check(u64::MAX)?;
+        }
         Ok(Self {
             remaining: u64::MAX,
             timeout,
@@ -85,6 +105,7 @@ impl Pace {
             last_entry: now,
             last_frame: now,
             _slot: slot,
+            _names: names,
         })
     }
 }

@@ -23,7 +23,8 @@ impl Caller {
         request: ReadRequest,
     ) -> Result<impl Stream<Item = Result<ReadResponse>> + use<>> {
         distinct("streams", request.streams.iter().map(|cursor| &cursor.key))?;
-        let pace = Pace::of_stream(&self.node, request.limit, request.idle_timeout)?;
+        let pace =
+            Pace::of_stream(&self.node, &request.streams, request.limit, request.idle_timeout)?;
         let fetch =
             FetchRequest { streams: request.streams, limit: request.batch_size, block: None };
         let equivalent = [fetch.clone().into()];
@@ -43,7 +44,7 @@ impl Caller {
         &self,
         fetch: FetchRequest,
     ) -> Result<FetchResponse> {
-        let pace = Pace::of_one_reply(&self.node, fetch.block)?;
+        let pace = Pace::of_one_reply(&self.node, &fetch.streams, fetch.block)?;
         let reader = Reader::start(self, fetch, pace).await?;
         loop {
             let fetched = reader.caller.read(reader.fetch.clone()).await?;
