@@ -12,10 +12,10 @@ use crate::api::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Status {
-    /// Calls wait for the first read index.
-    Starting,
+    /// Calls wait until a read index has been applied, after a start or a loss of contact.
+    CatchingUp,
     Current,
-    /// A read index is taking too long, and calls are refused.
+    /// A read index or its records are taking too long to arrive, and calls are refused.
     Lost,
 }
 
@@ -37,7 +37,7 @@ impl Quorum {
     pub(super) fn of_several() -> Self {
         Self {
             is_alone: false,
-            status: watch::Sender::new(Status::Starting),
+            status: watch::Sender::new(Status::CatchingUp),
             asked: AtomicU64::default(),
             reached: watch::Sender::default(),
             wanted: Notify::new(),
@@ -85,25 +85,42 @@ impl Quorum {
         self.wanted.notified().await;
     }
 
-    pub(super) fn note_asked(&self) {
-        self.asked.fetch_add(1, Ordering::SeqCst);
+    pub(super) fn is_catching_up(&self) -> bool {
+        *self.status.borrow() == Status::CatchingUp
     }
 
-    pub(super) fn note_reached(&self) {
-        self.reached.send_replace(self.asked.load(Ordering::SeqCst));
-        if self.set(Status::Current) {
+    /// Returns the number of the read index.
+    pub(super) fn note_asked(&self) -> u64 {
+        self.asked.fetch_add(1, Ordering::SeqCst) + 1
+    }
+
+    /// The records of a read index have arrived.
+    pub(super) fn note_contact(&self) {
+        self.change(Status::Lost, Status::CatchingUp);
+    }
+
+    /// The records of this read index have been applied.
+    pub(super) fn note_reached(&self, number: u64) {
+        self.reached.send_replace(number);
+        if self.change(Status::CatchingUp, Status::Current) {
             tracing::info!("in contact with a majority");
         }
     }
 
     pub(super) fn note_lost(&self) {
-        if self.set(Status::Lost) {
+        if self.status.send_replace(Status::Lost) != Status::Lost {
             tracing::warn!("no contact with a majority, so calls are refused");
         }
     }
 
-    /// Returns whether that is a change.
-    fn set(&self, new: Status) -> bool {
-        self.status.send_if_modified(|status| std::mem::replace(status, new) != new)
+    /// Returns false if the status was another.
+    fn change(&self, from: Status, to: Status) -> bool {
+        self.status.send_if_modified(|status| {
+            let applies = *status == from;
+            if applies {
+                *status = to;
+            }
+            applies
+        })
     }
 }

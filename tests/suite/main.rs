@@ -23,6 +23,7 @@ mod limits;
 mod mesh;
 mod overload;
 mod policies;
+mod quorum;
 mod recovery;
 mod replay;
 mod resp;

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use tonic::transport::Channel;
@@ -14,9 +15,19 @@ use tonic::{Code, Response, Status};
 use super::candidacy::Candidacy;
 use super::identity::OwnIdentity;
 use super::timing::Timing;
+use crate::api::Error;
 use crate::format::peer_service_client::PeerServiceClient;
 use crate::format::{HelloRequest, HelloResponse, Member, Route};
 use crate::net::{self, ClientTls};
+
+/// What the nodes of every release take.
+pub const MESSAGE_BYTES_MAX: usize = 64 << 20;
+
+/// A batch for a follower or for apply ends with the record that crosses this.
+pub const BATCH_BYTES: usize = 1 << 20;
+
+/// The largest record that fits a message, at the end of a batch of smaller ones.
+const RECORD_BYTES_MAX: usize = MESSAGE_BYTES_MAX - 2 * BATCH_BYTES;
 
 type Client = PeerServiceClient<Channel>;
 
@@ -50,6 +61,15 @@ struct Peer {
 pub struct Link {
     pub dialer: Dialer,
     peer: Arc<Peer>,
+}
+
+/// Refuses a record that no other node would take. In the log, it would hold up all after it.
+pub fn check_size(record: &[u8]) -> Result<(), Error> {
+    if record.len() <= RECORD_BYTES_MAX {
+        return Ok(());
+    }
+    let [found, limit] = [record.len(), RECORD_BYTES_MAX].map(|bytes| ByteSize(bytes as u64));
+    Err(Error::too_large("the log record with this write", found, limit))
 }
 
 impl Peer {

@@ -23,13 +23,13 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::candidacy::Candidacy;
+use super::link::BATCH_BYTES;
 use super::types::{self, Entry, LogId, Types, Vote};
 use crate::replication::Resources;
 use crate::storage::log::{Log, Position, Segments};
 
 const TAIL_BYTES: usize = 8 << 20;
-/// A batch for a follower or for apply ends with the entry that crosses this.
-const BATCH_BYTES: usize = 1 << 20;
+
 const COMMANDS_MAX: usize = 8;
 
 pub struct LogStore {

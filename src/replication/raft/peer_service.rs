@@ -8,6 +8,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::cluster::Cluster;
+use super::link::{MESSAGE_BYTES_MAX, check_size};
 use super::machine::Raft;
 use super::snapshots::{self, unavailable};
 use super::types::{self, from_wire, to_wire, vote_from_wire, vote_to_wire};
@@ -15,9 +16,6 @@ use super::{founding, proposer, read_index};
 use crate::api::{Error, Reason, Result};
 use crate::format::peer_service_server::{PeerService, PeerServiceServer};
 use crate::format::*;
-
-/// A batch of records that ends with the largest, which ends with the largest request.
-const MESSAGE_BYTES_MAX: usize = 64 << 20;
 
 type Answered<T> = Result<Response<T>, Status>;
 
@@ -144,6 +142,7 @@ impl PeerService for Peer {
     async fn submit(&self, request: Request<SubmitRequest>) -> Answered<SubmitResponse> {
         let SubmitRequest { route, payload } = request.into_inner();
         self.check_member(route).await?;
+        check_size(&payload)?;
         proposer::submit_as_leader(&self.0, payload).await?;
         Ok(Response::new(SubmitResponse {}))
     }

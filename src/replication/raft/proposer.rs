@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use prost::Message;
 
 use super::cluster::{Cluster, Leader};
-use super::link::Traffic;
+use super::link::{Traffic, check_size};
 use super::timing::RETRY_PAUSE;
 use super::types::Payload;
 use crate::api::{Error, Result};
@@ -20,6 +20,10 @@ use crate::partition::Outgoing;
 
 pub async fn send_until_settled(cluster: &Arc<Cluster>, mut outgoing: Outgoing<'_>) {
     let record = Bytes::from(std::mem::take(&mut outgoing.record).encode_to_vec());
+    if let Err(error) = check_size(&record) {
+        tracing::error!(%error, "refusing the writes of a record");
+        return cluster.outbox.give_up(&error);
+    }
     let mut was_sent = false;
     tokio::select! {
         biased;

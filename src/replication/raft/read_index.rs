@@ -1,12 +1,15 @@
 //! The loop that asks for read indexes, which [`Quorum`](crate::replication::Quorum) explains.
 //!
-//! It uses no lease, so no read depends on a clock.
+//! It uses no lease, so no read depends on a clock. A node is in contact with a majority while it
+//! gets read indexes, and its log receives their records. How long those take to apply is no part of
+//! that: reads wait for it, and nothing is refused.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::raft::linearizable_read::LinearizerOption;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::cluster::{Cluster, Leader};
@@ -19,37 +22,71 @@ use crate::format::{ConfirmRequest, ConfirmResponse};
 /// The time between read indexes that no read asks for. Those decide the node's health.
 const INTERVAL: Duration = Duration::from_millis(250);
 
+/// A read index whose records are in this node's log.
+#[derive(Clone, Copy, Default)]
+struct Received {
+    /// How many had been asked for, with this one.
+    number: u64,
+    raft_index: Option<u64>,
+}
+
 pub async fn run(cluster: Arc<Cluster>) {
+    let (sender, received) = watch::channel(Received::default());
+    tokio::join!(keep_contact(&cluster, sender), release_reads(&cluster, received));
+}
+
+async fn keep_contact(cluster: &Cluster, received: watch::Sender<Received>) {
     let quorum = &cluster.quorum;
     let mut allowed = cluster.timing.first_quorum();
     loop {
-        quorum.note_asked();
-        let mut reached = pin!(async {
-            while reach_read_index(&cluster).await.is_err() {
-                sleep(RETRY_PAUSE).await;
+        let number = quorum.note_asked();
+        let mut receiving = pin!(async {
+            loop {
+                match receive_read_index(cluster).await {
+                    Ok(raft_index) => break raft_index,
+                    Err(_) => sleep(RETRY_PAUSE).await,
+                }
             }
         });
-        if timeout(allowed, &mut reached).await.is_err() {
-            quorum.note_lost();
-            reached.await;
-        }
-        if !quorum.is_current() {
-            cluster.note_outage();
-        }
-        quorum.note_reached();
+        let raft_index = match timeout(allowed, &mut receiving).await {
+            Ok(raft_index) => raft_index,
+            Err(_) => {
+                quorum.note_lost();
+                receiving.await
+            }
+        };
+        quorum.note_contact();
+        received.send_replace(Received { number, raft_index });
         allowed = cluster.timing.quorum();
         _ = timeout(INTERVAL, quorum.wanted()).await;
     }
 }
 
-async fn reach_read_index(cluster: &Cluster) -> Result<()> {
+/// Returns only if Raft has stopped.
+async fn release_reads(cluster: &Cluster, mut received: watch::Receiver<Received>) {
+    while received.changed().await.is_ok()
+        && let Ok(raft) = cluster.raft()
+    {
+        let Received { number, raft_index } = *received.borrow_and_update();
+        if raft.wait(None).applied_index_at_least(raft_index, "a read").await.is_err() {
+            return;
+        }
+        if cluster.quorum.is_catching_up() {
+            cluster.note_outage();
+        }
+        cluster.quorum.note_reached(number);
+    }
+}
+
+async fn receive_read_index(cluster: &Cluster) -> Result<Option<u64>> {
     let vote_changes = cluster.vote_changes();
     let index = tokio::select! {
         index = ask(cluster, cluster.leader()?) => types::raft_index(index?),
         () = vote_changes => return Err(Error::no_quorum()),
     };
     let waiting = cluster.raft()?.wait(None);
-    waiting.applied_index_at_least(index, "a read").await.map(drop).map_err(|_| Error::no_quorum())
+    waiting.committed_index_at_least(index, "a read").await.map_err(|_| Error::no_quorum())?;
+    Ok(index)
 }
 
 /// A follower also takes the leader's time, by which the log will judge what has expired.
