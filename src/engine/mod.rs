@@ -8,6 +8,7 @@
 //! - `keyspace`, `shard`, `value` and `requests`: the state. `context`: a command's view of it.
 //! - `read`, `write` and `apply`: running a read, a write and a whole record.
 //! - `timers`: what happens as time passes. `indirect`: the streams that a write reaches unnamed.
+//! - `rewind`: taking the time back, after clocks that were ahead.
 //! - `checkpoint`, `digest` and `overview`: the state as rows, as a hash, and as a summary.
 
 mod answer;
@@ -29,6 +30,7 @@ mod keyspace;
 mod overview;
 mod read;
 mod requests;
+mod rewind;
 mod shard;
 pub mod stream;
 mod timers;

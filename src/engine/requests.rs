@@ -93,7 +93,9 @@ impl RequestWindow {
         });
         while let Some(oldest) = self.rows.front()
             && (last_to_go >= Some(self.first_sequence)
-                || cut.older_than_ms.is_some_and(|age_ms| time_ms - oldest.time_ms > age_ms)
+                || cut
+                    .older_than_ms
+                    .is_some_and(|age_ms| time_ms.saturating_sub(oldest.time_ms) > age_ms)
                 || cut.over_bytes.is_some_and(|bytes| self.bytes > bytes))
         {
             self.bytes -= weight(oldest);

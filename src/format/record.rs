@@ -4,6 +4,7 @@
 //! or a library could make differently is made once, by the node that builds the record, and is
 //! written into it.
 
+use std::borrow::Cow;
 use std::io;
 
 use prost::Message;
@@ -64,6 +65,15 @@ impl Record {
             record.request_window_bytes = own.request_window_bytes;
         }
         record
+    }
+
+    /// The record as it counts in a log that has had so many rewinds. One that was stamped before the
+    /// last of them has lost its time, which would undo that.
+    pub fn after_rewinds(&self, rewinds: u64) -> Cow<'_, Self> {
+        if self.rewinds >= rewinds {
+            return Cow::Borrowed(self);
+        }
+        Cow::Owned(Self { time_ms: 0, ..self.clone() })
     }
 
     /// `settings` are those of the state, with this record's.
@@ -127,6 +137,12 @@ mod tests {
         let settings = Some(SharedSettings::default());
         assert!(Record::read(&Record { settings, ..record(2) }.encode_to_vec()).is_ok());
         assert!(refusal(&Record { settings, ..record(1) }.encode_to_vec()).contains("number 9"));
+    }
+
+    #[test]
+    fn a_time_from_before_a_rewind_does_not_undo_it() {
+        let record = Record { time_ms: 9, rewinds: 1, ..Record::default() };
+        assert_eq!([0, 1, 2].map(|rewinds| record.after_rewinds(rewinds).time_ms), [9, 9, 0]);
     }
 
     /// If this fails after an update of `lz4_flex`, replicas could cut the request window differently.

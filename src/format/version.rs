@@ -72,6 +72,11 @@ impl Version {
         self > Self::FIRST
     }
 
+    /// Whether records can take the log's time back.
+    pub fn has_rewinds(self) -> bool {
+        self > Self::FIRST
+    }
+
     pub fn stream_rules(self) -> Rules {
         if self == Self::FIRST { Rules::First } else { Rules::Current }
     }

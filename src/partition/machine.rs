@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::engine::{Applied, Cut, Engine};
+use super::clock::Clock;
+use crate::engine::{Applied, Cut, Engine, Touched};
 use crate::format::{
     Audit, CheckpointRow, ClusterState, Digest, DigestCursor, Record, SharedSettings,
 };
@@ -20,6 +21,7 @@ const DIGESTS_KEPT: usize = 16;
 
 pub struct Machine {
     pub engine: Engine,
+    clock: Clock,
     cluster: Mutex<ClusterState>,
     /// The last record applied. Whoever holds this sees the state between two records.
     applied: PoisonLock<Position>,
@@ -52,17 +54,24 @@ impl PendingCheckpoint {
 }
 
 impl Machine {
-    pub fn load(shards: NonZeroUsize, files: &mut dyn CheckpointFiles) -> io::Result<Self> {
+    pub fn load(
+        shards: NonZeroUsize,
+        clock: Clock,
+        files: &mut dyn CheckpointFiles,
+    ) -> io::Result<Self> {
         let engine = Engine::new(shards);
         engine.load(files)?;
         let summary = files.summary();
-        Ok(Self {
+        let machine = Self {
             engine,
+            clock,
             cluster: Mutex::new(summary.cluster.clone().unwrap_or_default()),
             applied: PoisonLock::new(summary.position()),
             applied_index: summary.index.into(),
             audits: Mutex::default(),
-        })
+        };
+        machine.tell_clock();
+        Ok(machine)
     }
 
     /// Drops the whole state for that of `files`.
@@ -94,7 +103,10 @@ impl Machine {
             }
             if self.apply_to_cluster(record) {
                 let cut = record.window_cut(self.settings());
-                applied = self.engine.apply(record, cut, record_bytes)?;
+                let rewound = record.rewind_to_ms.map(|to_ms| self.rewind(to_ms));
+                applied =
+                    self.engine.apply(&record.after_rewinds(self.rewinds()), cut, record_bytes)?;
+                applied.streams.splice(..0, rewound.into_iter().flatten());
                 record.audit.iter().for_each(|audit| self.audit(position.index, audit));
             }
             self.advance(last, position);
@@ -155,8 +167,24 @@ impl Machine {
         }
         cluster.last_origins.extend(record.origin.map(|origin| (origin.disk, origin)));
         cluster.version = cluster.version.max(record.version);
+        cluster.rewinds = cluster.rewinds.max(record.rewinds);
         cluster.settings = record.settings.or(cluster.settings);
         true
+    }
+
+    fn rewind(&self, to_ms: u64) -> Vec<Touched> {
+        let seconds = self.engine.time_ms().saturating_sub(to_ms) / 1000;
+        tracing::warn!(seconds, "the log's time was ahead of the clocks, and is taken back");
+        self.cluster.lock().rewinds += 1;
+        self.engine.rewind(to_ms)
+    }
+
+    fn rewinds(&self) -> u64 {
+        self.cluster.lock().rewinds
+    }
+
+    fn tell_clock(&self) {
+        self.clock.note_log(self.engine.time_ms(), self.rewinds());
     }
 
     fn audit(&self, index: u64, audit: &Audit) {
@@ -171,6 +199,7 @@ impl Machine {
 
     fn advance(&self, applied: &mut Position, position: Position) {
         *applied = position;
+        self.tell_clock();
         self.applied_index.store(position.index, Ordering::Relaxed);
     }
 }

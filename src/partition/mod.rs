@@ -13,7 +13,7 @@
 //! - `partition`: the steps above. `queue` and `draft`: writes on their way into a record.
 //! - `machine`: the state that records change. `outbox`: a record that may have to be sent again.
 //! - `waiters`, `line` and `wakeups`: consumers and plain readers that wait for entries.
-//! - `clock` and `alarm`: the time, and when timers are next due.
+//! - `clock`, `wall_clock` and `alarm`: the time, and when timers are next due.
 //! - `schedule` and `checkpointer`: when to checkpoint, and the loop that does.
 
 mod alarm;
@@ -29,9 +29,10 @@ mod queue;
 mod schedule;
 mod waiters;
 mod wakeups;
+mod wall_clock;
 
 pub use checkpointer::{CheckpointLog, CheckpointLoop, Checkpointer};
-pub use clock::Clock;
+pub use clock::{Clock, Reading};
 pub use draft::Draft;
 pub use line::{Ticket, Waiter};
 pub use machine::PendingCheckpoint;

@@ -66,7 +66,7 @@ impl Partition {
         files: &mut dyn CheckpointFiles,
     ) -> io::Result<Self> {
         Ok(Self {
-            machine: Machine::load(options.shards, files)?,
+            machine: Machine::load(options.shards, clock.clone(), files)?,
             queue: Queue::new(options.queue_bytes),
             turn: Mutex::default(),
             agreed_version: AtomicU32::default(),
@@ -92,6 +92,14 @@ impl Partition {
     /// The time that a record stamped now would have.
     pub fn now_ms(&self) -> u64 {
         self.clock.now_ms().max(self.engine().time_ms())
+    }
+
+    /// Gives a record its time, just before it goes into the log.
+    pub fn stamp(&self, record: &mut Record) {
+        if Version::nearest(record.version).has_rewinds() {
+            record.rewinds = self.clock.rewinds();
+        }
+        record.time_ms = self.now_ms();
     }
 
     pub fn engine(&self) -> &Engine {
@@ -165,6 +173,15 @@ impl Partition {
         }
     }
 
+    /// Has the next record take the log's time back. Returns false if the version cannot.
+    pub fn rewind(&self, to_ms: u64) -> bool {
+        let is_possible = self.version().has_rewinds();
+        if is_possible {
+            self.queue.set_control(|control| control.rewind_to_ms = Some(to_ms));
+        }
+        is_possible
+    }
+
     /// Whether the last audit ended before the last key.
     pub fn is_mid_audit(&self) -> bool {
         self.machine.audit_cursor().is_some()
@@ -187,6 +204,7 @@ impl Partition {
             settings: control.settings,
             audit: control.audit,
             notes_outage: control.notes_outage,
+            rewind_to_ms: control.rewind_to_ms,
             ..Record::start(self.version(), self.machine.settings(), self.options.settings, excess)
         };
         Some(Draft { record, responders: Responders { replies, ticks }, turn })

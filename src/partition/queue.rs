@@ -36,6 +36,7 @@ pub struct Control {
     pub settings: Option<SharedSettings>,
     pub audit: Option<Audit>,
     pub notes_outage: bool,
+    pub rewind_to_ms: Option<u64>,
 }
 
 pub struct Queue {

@@ -297,7 +297,9 @@ impl State {
             line.deferred_ms = None;
             return self.share_out((key, group), Supply::Backlog(view), served);
         }
-        let since_ms = *line.deferred_ms.get_or_insert(now_ms);
+        // The time can have been taken back since.
+        let since_ms =
+            *line.deferred_ms.insert(line.deferred_ms.map_or(now_ms, |ms| ms.min(now_ms)));
         let (here, elsewhere): (Vec<_>, Vec<_>) =
             view.shares(backlog).partition(|(_, share)| share.node == line.node);
         if now_ms < since_ms + DEFERRAL_MS {

@@ -7,7 +7,7 @@ use tonic::service::Routes;
 use super::quorum::Quorum;
 use crate::api::{GetClusterResponse, Result};
 use crate::format::{ManageResponse, manage_request};
-use crate::partition::{CheckpointLog, Draft};
+use crate::partition::{CheckpointLog, Draft, Reading};
 
 #[tonic::async_trait]
 pub trait Replication: CheckpointLog + Send + Sync {
@@ -23,6 +23,10 @@ pub trait Replication: CheckpointLog + Send + Sync {
 
     /// The leader has the records written that timers need.
     fn is_leader(&self) -> bool;
+
+    /// Sets the partition's clock by the clocks that count, and returns the latest time that they
+    /// bear out. `None` if that is not for this node to do.
+    fn set_clock(&self) -> Option<Reading>;
 
     /// Roles, lag and versions, as far as this node knows them by itself.
     fn view(&self) -> GetClusterResponse;

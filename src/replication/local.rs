@@ -20,7 +20,7 @@ use super::resources::Resources;
 use crate::api::{GetClusterResponse, NodeRole, Reason, Result};
 use crate::format::manage_request::Request;
 use crate::format::{ManageResponse, Version};
-use crate::partition::{CheckpointLog, Draft};
+use crate::partition::{CheckpointLog, Draft, Reading};
 use crate::storage::log::Position;
 
 /// When the log is made durable.
@@ -61,6 +61,7 @@ impl Local {
         partition.upgrade(Version::CURRENT, partition.options().settings);
 
         partition.note_outage();
+        partition.clock().show(partition.clock().own());
 
         let mut syncer = None;
         if let Fsync::Every(interval) = fsync {
@@ -100,7 +101,7 @@ impl CheckpointLog for Local {
 impl Replication for Local {
     fn propose(&self, mut draft: Draft) -> io::Result<()> {
         let partition = &self.resources.partition;
-        draft.record.time_ms = partition.now_ms();
+        partition.stamp(&mut draft.record);
         let (position, bytes) =
             self.resources.append(&draft.record, self.fsync == Fsync::Always)?;
         partition.apply_draft(position, draft, bytes)
@@ -116,6 +117,13 @@ impl Replication for Local {
 
     fn is_leader(&self) -> bool {
         true
+    }
+
+    fn set_clock(&self) -> Option<Reading> {
+        let clock = self.resources.partition.clock();
+        let own = clock.own();
+        clock.show(own);
+        Some(own)
     }
 
     fn view(&self) -> GetClusterResponse {

@@ -4,6 +4,7 @@
 //!   of them it has.
 //! - `replica`: a partition with its threads, and the one place where that choice is made.
 //! - `resources` and `quorum`: what both implementations use.
+//! - `timekeeper`: keeps the clock set, and has a time that went wrong put right.
 
 mod interface;
 mod local;
@@ -11,6 +12,7 @@ mod quorum;
 mod raft;
 mod replica;
 mod resources;
+mod timekeeper;
 
 pub use interface::Replication;
 pub use local::Fsync;

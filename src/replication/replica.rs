@@ -7,12 +7,13 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinSet;
 
 use super::interface::Replication;
 use super::local::{Fsync, Local};
 use super::raft::{ClusterOptions, RaftReplication};
 use super::resources::Resources;
+use super::timekeeper;
 use crate::blocking::blocking;
 use crate::engine::MayBlock;
 use crate::format::{Identity, LogHead, Record};
@@ -48,7 +49,7 @@ pub struct Replica {
 struct Workers {
     proposers: Vec<JoinHandle<()>>,
     checkpointer: JoinHandle<()>,
-    timers: AbortOnDropHandle<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Replica {
@@ -69,8 +70,8 @@ impl Replica {
 
     /// Commits the writes that were admitted, checkpoints, and lets go of the directory. It blocks.
     pub fn close(&self) -> io::Result<()> {
-        if let Some(Workers { proposers, checkpointer, timers }) = self.workers.lock().take() {
-            drop(timers);
+        if let Some(Workers { proposers, checkpointer, tasks }) = self.workers.lock().take() {
+            drop(tasks);
             self.partition().close();
             // A thread that panics has reported it as the partition's failure.
             proposers.into_iter().for_each(|thread| _ = thread.join());
@@ -101,7 +102,7 @@ pub(super) fn recover(options: &Options) -> io::Result<(Arc<Resources>, Checkpoi
                 partition.apply(position, &Record::read(bytes)?, bytes.len())
             }
         })?;
-    options.clock.keep_after(partition.engine().time_ms());
+    timekeeper::settle(&partition);
 
     let disk = Disk::open(&options.data_dir, options.min_free_disk)?;
     let (checkpointer, checkpoints) = Checkpointer::new(partition.clone(), store);
@@ -143,8 +144,10 @@ impl Workers {
         let checkpointer = resources.spawn("checkpoint", move |resources| {
             checkpoints.run(&*log, |time| resources.checkpoint_seconds.observe(time.as_secs_f64()))
         })?;
-        let timers = tokio::spawn(run_timers(resources.partition.clone(), replication.clone()));
-        Ok(Self { proposers, checkpointer, timers: AbortOnDropHandle::new(timers) })
+        let mut tasks = JoinSet::new();
+        tasks.spawn(run_timers(resources.partition.clone(), replication.clone()));
+        tasks.spawn(timekeeper::run(resources.clone(), replication.clone()));
+        Ok(Self { proposers, checkpointer, tasks })
     }
 }
 

@@ -3,10 +3,12 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
@@ -27,6 +29,7 @@ pub struct Resources {
     pub(super) segments: Arc<Segments>,
     sync_seconds: Histogram,
     pub(super) checkpoint_seconds: Histogram,
+    pub(super) clock_offset_seconds: Gauge<f64, AtomicU64>,
 }
 
 impl Resources {
@@ -47,6 +50,7 @@ impl Resources {
             log: PoisonLock::new(log),
             sync_seconds: histogram::seconds(),
             checkpoint_seconds: histogram::seconds(),
+            clock_offset_seconds: Gauge::default(),
         }
     }
 
@@ -58,6 +62,11 @@ impl Resources {
             self.checkpoint_seconds.clone(),
         );
         registry.register("logged_bytes", "Bytes written to the log", self.logged_bytes.clone());
+        registry.register(
+            "clock_offset_seconds",
+            "How far this node's clock is ahead of the time in use",
+            self.clock_offset_seconds.clone(),
+        );
     }
 
     /// Appends a record that needs no other node's agreement. Returns its place and size.

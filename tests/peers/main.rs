@@ -5,6 +5,7 @@ mod support;
 
 mod alerts;
 mod chaos;
+mod clocks;
 mod crashes;
 mod differential;
 mod docs;

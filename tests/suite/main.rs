@@ -29,6 +29,7 @@ mod replay;
 mod resp;
 mod retention;
 mod retries;
+mod rewind;
 mod scenarios;
 mod sharing;
 mod simulation;

@@ -15,7 +15,7 @@ use super::timing::Timing;
 use super::types::{self, Types};
 use crate::api::{Error, RELEASE, Result};
 use crate::format::{HelloResponse, Version};
-use crate::partition::{Outbox, Partition};
+use crate::partition::{Outbox, Partition, Reading};
 use crate::replication::{Quorum, Resources};
 
 pub type Metrics = RaftMetrics<Types>;
@@ -38,6 +38,8 @@ pub struct Cluster {
 
 pub struct Report {
     pub hello: HelloResponse,
+    /// `None` from a release that reports none.
+    pub clock: Option<Reading>,
     /// False once a later call has failed. The node may come back as another release.
     pub is_fresh: bool,
 }
@@ -70,6 +72,7 @@ impl Cluster {
             .raft
             .get()
             .map(|raft| raft.server_metrics().borrow_watched().membership_config.clone());
+        let clock = self.partition().clock();
         HelloResponse {
             identity: Some(self.identity.get()),
             has_data: self.has_data(),
@@ -78,6 +81,7 @@ impl Cluster {
             version: Version::CURRENT.number(),
             settings: Some(self.partition().options().settings),
             digests: self.partition().digests(),
+            clock_ms: Some(clock.time_ms(clock.own())),
         }
     }
 

@@ -12,10 +12,11 @@ use prost::Message;
 
 use super::cluster::{Cluster, Leader};
 use super::link::{Traffic, check_size};
+use super::time;
 use super::timing::RETRY_PAUSE;
 use super::types::Payload;
 use crate::api::{Error, Result};
-use crate::format::{Record, SubmitRequest};
+use crate::format::{Record, RecordKind, SubmitRequest};
 use crate::partition::Outgoing;
 
 pub async fn send_until_settled(cluster: &Arc<Cluster>, mut outgoing: Outgoing<'_>) {
@@ -68,10 +69,14 @@ async fn submit(cluster: Arc<Cluster>, leader: Leader, payload: Bytes) -> Result
     Ok(())
 }
 
-/// Gives the record its time, so that only the leader's clock reaches the log.
+/// Gives the record its time, so that only the leader's reaches the log.
 pub async fn submit_as_leader(cluster: &Cluster, payload: Bytes) -> Result<()> {
+    time::set_as_leader(cluster)?;
     // Two encoded messages, end to end, decode as one.
-    let stamp = Record { time_ms: cluster.partition().now_ms(), ..Record::default() };
+    let kind =
+        RecordKind::decode(&payload[..]).map_err(|error| Error::invalid("payload", error))?;
+    let mut stamp = Record { version: kind.version, ..Record::default() };
+    cluster.partition().stamp(&mut stamp);
     let mut record = BytesMut::with_capacity(payload.len() + stamp.encoded_len());
     record.extend_from_slice(&payload);
     stamp.encode(&mut record).expect("the buffer grows");

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::cluster::{Cluster, Leader};
 use super::link::Traffic;
 use super::timing::RETRY_PAUSE;
-use super::types;
+use super::{time, types};
 use crate::api::{Error, Result};
 use crate::format::{ConfirmRequest, ConfirmResponse};
 
@@ -91,16 +91,14 @@ async fn receive_read_index(cluster: &Cluster) -> Result<Option<u64>> {
 
 /// A follower also takes the leader's time, by which the log will judge what has expired.
 async fn ask(cluster: &Cluster, leader: Leader) -> Result<u64> {
-    let clock = cluster.partition().clock();
     let Leader::There(link) = leader else {
-        let confirmed = confirm_as_leader(cluster).await?;
-        clock.lead_from(confirmed.time_ms);
-        return Ok(confirmed.index);
+        return Ok(confirm_as_leader(cluster).await?.index);
     };
     let request = ConfirmRequest { route: link.route() };
     let confirmed =
         link.call(Traffic::Control, |mut it| async move { it.confirm(request).await }).await?;
-    clock.follow(confirmed.time_ms);
+    let clock = cluster.partition().clock();
+    clock.show(clock.reading(confirmed.time_ms));
     Ok(confirmed.index)
 }
 
@@ -111,6 +109,7 @@ pub async fn confirm_as_leader(cluster: &Cluster) -> Result<ConfirmResponse> {
         .with_wait_timeout(cluster.timing.quorum());
     let confirmed =
         cluster.raft()?.get_read_linearizer(option).await.map_err(|_| Error::no_quorum())?;
+    time::set_as_leader(cluster)?;
     let index = types::our_index(confirmed.read_log_id().index());
     Ok(ConfirmResponse { index, time_ms: cluster.partition().now_ms() })
 }

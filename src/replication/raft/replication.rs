@@ -19,11 +19,11 @@ use super::link::Dialer;
 use super::log_store::LogStore;
 use super::machine::{Machine, Raft};
 use super::timing::Timing;
-use super::{founding, peer_service, proposer, read_index, snapshots, survey};
+use super::{founding, peer_service, proposer, read_index, snapshots, survey, time};
 use crate::api::{GetClusterResponse, Result};
 use crate::format::{ManageResponse, manage_request};
 use crate::net::ClientTls;
-use crate::partition::{CheckpointLog, Draft};
+use crate::partition::{CheckpointLog, Draft, Reading};
 use crate::replication::{Quorum, Replication, Resources};
 use crate::storage::log::Position;
 
@@ -132,6 +132,11 @@ impl Replication for RaftReplication {
 
     fn is_leader(&self) -> bool {
         self.cluster.raft().is_ok_and(Raft::is_leader)
+    }
+
+    fn set_clock(&self) -> Option<Reading> {
+        let leads = self.is_leader() && self.cluster.quorum.is_current();
+        leads.then(|| time::set_as_leader(&self.cluster).ok()).flatten()
     }
 
     fn view(&self) -> GetClusterResponse {

@@ -141,7 +141,10 @@ pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
 fn note_answer(cluster: &Cluster, id: u64, answer: Option<HelloResponse>) {
     let mut reports = cluster.reports.lock();
     match answer {
-        Some(hello) => _ = reports.insert(id, Report { hello, is_fresh: true }),
+        Some(hello) => {
+            let clock = hello.clock_ms.map(|ms| cluster.partition().clock().reading(ms));
+            reports.insert(id, Report { hello, clock, is_fresh: true });
+        }
         None => {
             if reports.get_mut(&id).is_some_and(|report| std::mem::take(&mut report.is_fresh)) {
                 cluster.note_outage();

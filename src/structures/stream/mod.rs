@@ -7,6 +7,7 @@
 //! - `delivery`, `seek`, `removal` and `lag`: Redis's rules, which involve both entries and groups.
 //! - `policy`, `retry`, `retention` and `delayed`: what a stream does by itself, as time passes.
 //! - `blame` and `cause`: which returns of an entry count as its failures. `flow`: who is given how much.
+//! - `rewind`: bringing all of those times back, when the log's was ahead.
 
 mod blame;
 mod block;
@@ -28,6 +29,7 @@ mod receipts;
 mod removal;
 mod retention;
 mod retry;
+mod rewind;
 mod seek;
 mod segment;
 #[cfg(test)]
@@ -56,6 +58,7 @@ pub use receipts::{Receipt, ReceiptTerms, Receipts};
 pub use removal::{Deletion, References, Threshold, Trim};
 pub use retention::Retention;
 pub use retry::{DeadLetter, Failure, Nack};
+pub use rewind::Rewind;
 pub use segment::{Mask, Summary};
 pub use timeline::{Span, Timeline};
 

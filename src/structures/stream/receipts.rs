@@ -137,6 +137,15 @@ impl Receipts {
         }
     }
 
+    /// Takes no receipt to have been given after this time.
+    pub(super) fn rewind(&mut self, to_ms: u64) {
+        for &slot in self.by_sequence.values() {
+            if self.items[slot].time_ms > to_ms {
+                self.items.get_mut(slot).time_ms = to_ms;
+            }
+        }
+    }
+
     pub(super) fn take_dirty(&mut self) -> Vec<(u32, Option<Chunk<Receipt>>)> {
         self.items.take_dirty()
     }

@@ -70,6 +70,14 @@ impl Timeline {
         }
     }
 
+    /// Takes no entry up to `last` to have been added after this time.
+    pub(super) fn rewind(&mut self, last: EntryId, to_ms: u64) {
+        if self.0.is_empty() && last.ms > to_ms {
+            self.end_at(last, to_ms);
+        }
+        self.0.iter_mut().for_each(|span| span.time_ms = span.time_ms.min(to_ms));
+    }
+
     pub(super) fn heap_bytes(&self) -> usize {
         self.0.len() * size_of::<Span>()
     }

@@ -1,15 +1,13 @@
 //! Each fault lasts until the rest of the cluster has made progress, and is then undone.
 
-use std::path::Path;
-use std::process::Command;
-
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::Stage;
-use crate::support::{Cut, Nodes, fourfold, soon, until};
+use crate::clocks::set_clock;
+use crate::support::{Cut, Nodes, soon, until};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -28,24 +26,6 @@ pub enum Fault {
     Replace,
     /// It is cut off until the log that it needs is gone.
     Outrun,
-}
-
-/// The wall clock is ahead by the seconds in a file beside the node's directory.
-pub fn with_movable_clock(directory: &Path) -> Command {
-    let file = directory.with_extension("clock");
-    if !file.exists() {
-        std::fs::write(&file, "+0").unwrap();
-    }
-    let library = std::env::var("LIBFAKETIME")
-        .expect("LIBFAKETIME must name that library; .ci/run installs it");
-    let mut command = fourfold();
-    command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", file);
-    command.envs([
-        ("FAKETIME_NO_CACHE", "1"),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-        ("NO_FAKE_STAT", "1"),
-    ]);
-    command
 }
 
 async fn progress(stage: &Stage, writes: u64) {
@@ -106,10 +86,7 @@ impl Fault {
             }
             Self::Skew => {
                 // Less than the request window, which a longer jump would empty.
-                let file = nodes.directory(victim).with_extension("clock");
-                let draft = nodes.directory(victim).with_extension("draft");
-                std::fs::write(&draft, format!("{:+}", random.random_range(-120..120))).unwrap();
-                std::fs::rename(draft, file).unwrap();
+                set_clock(&nodes.directory(victim), random.random_range(-120..120));
             }
             Self::Transfer => {
                 manage(stage, random, "TransferLeadership", json!({"node_id": follower})).await

@@ -133,7 +133,7 @@ async fn under_faults_histories_are_linearizable_and_the_ledger_balances() {
         &(1..=setting("CHAOS_NODES", 3)).collect_vec(),
         &["--max-memory=16MiB", "--request-window-size=64MiB"],
     );
-    nodes.program = Box::new(faults::with_movable_clock);
+    nodes.program = Box::new(crate::clocks::with_movable_clock);
     nodes.start_founders().await;
     let stage = Stage::new(&nodes);
     let history = History::new();

@@ -1,0 +1,48 @@
+//! Taking the log's time back, after clocks that were ahead.
+//!
+//! What has expired stays gone. Times that the server noted for itself come back with the log's.
+//! Deadlines of keys and members, and the times of delayed entries, stay as they are: a caller may
+//! have named them, and nothing must go or come early.
+//!
+//! It looks at every key, one shard at a time.
+
+use std::sync::atomic::Ordering;
+
+use compact_str::CompactString;
+
+use super::keyspace::{Engine, ShardSet};
+use super::shard::{Shard, Touched};
+use super::value::Value;
+use crate::structures::stream::Rewind;
+
+impl Engine {
+    /// Returns the streams that changed. No write may be in progress.
+    pub fn rewind(&self, to_ms: u64) -> Vec<Touched> {
+        let rewind = Rewind { from_ms: self.time_ms(), to_ms };
+        let mut touched = Vec::new();
+        if to_ms >= rewind.from_ms {
+            return touched;
+        }
+        for number in 0..self.shards.len() {
+            self.with_locked(ShardSet::from_slice(&[number]), &mut touched, |mut shards| {
+                rewind_shard(shards[0].1, rewind);
+            });
+        }
+
+        // Only now, since a reader would otherwise see keys that had expired.
+        self.time_ms.store(to_ms, Ordering::SeqCst);
+        // A delivery whose deadline was cut short is not its entry's fault.
+        self.note_outage();
+        touched
+    }
+}
+
+fn rewind_shard(shard: &mut Shard, rewind: Rewind) {
+    shard.sweep(rewind.from_ms, usize::MAX);
+    let streams = shard.scan_from(0).filter(|(_, object)| matches!(object.value, Value::Stream(_)));
+    for key in Vec::from_iter(streams.map(|(_, object)| CompactString::from(object.key()))) {
+        if let Some(Value::Stream(stream)) = shard.get_mut(&key).map(|object| &mut object.value) {
+            stream.rewind(rewind);
+        }
+    }
+}
