@@ -11,7 +11,7 @@ use crate::access::Gate;
 use crate::api::REQUEST_BYTES_MAX;
 use crate::format::SharedSettings;
 use crate::partition::{self, Clock};
-use crate::replication::{self, ClusterOptions, Fsync};
+use crate::replication::{self, ClusterOptions, Fsync, Limits};
 
 const MIB: u64 = 1 << 20;
 
@@ -107,6 +107,7 @@ impl Settings {
             fsync: self.fsync,
             cache_bytes: self.cache_bytes,
             min_free_disk: self.min_free_disk,
+            limits: Limits::own(self.max_memory, self.largest_request_bytes as u64),
             cluster: self.cluster.clone(),
         }
     }

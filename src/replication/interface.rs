@@ -4,6 +4,7 @@ use std::io;
 
 use tonic::service::Routes;
 
+use super::limits::Limits;
 use super::quorum::Quorum;
 use crate::api::{GetClusterResponse, Result};
 use crate::format::{ManageResponse, manage_request};
@@ -20,6 +21,9 @@ pub trait Replication: CheckpointLog + Send + Sync {
 
     /// Whether this node is up to date, and the barrier that makes its reads linearizable.
     fn quorum(&self) -> &Quorum;
+
+    /// The least memory and disk of any member, which admission goes by.
+    fn limits(&self) -> Limits;
 
     /// The leader has the records written that timers need.
     fn is_leader(&self) -> bool;

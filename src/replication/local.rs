@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tonic::service::Routes;
 
 use super::interface::Replication;
+use super::limits::Limits;
 use super::quorum::Quorum;
 use super::resources::Resources;
 use crate::api::{GetClusterResponse, NodeRole, Reason, Result};
@@ -113,6 +114,10 @@ impl Replication for Local {
 
     fn quorum(&self) -> &Quorum {
         &self.quorum
+    }
+
+    fn limits(&self) -> Limits {
+        self.resources.own_limits
     }
 
     fn is_leader(&self) -> bool {

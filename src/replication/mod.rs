@@ -3,10 +3,11 @@
 //! - `interface`: [`Replication`], which `local` and `raft` implement. No other code knows which
 //!   of them it has.
 //! - `replica`: a partition with its threads, and the one place where that choice is made.
-//! - `resources` and `quorum`: what both implementations use.
+//! - `resources`, `quorum` and `limits`: what both implementations use.
 //! - `timekeeper`: keeps the clock set, and has a time that went wrong put right.
 
 mod interface;
+mod limits;
 mod local;
 mod quorum;
 mod raft;
@@ -15,6 +16,7 @@ mod resources;
 mod timekeeper;
 
 pub use interface::Replication;
+pub use limits::{Limit, Limits, Owner};
 pub use local::Fsync;
 pub use quorum::Quorum;
 pub use raft::{ClusterOptions, DEFAULT_ELECTION_TIMEOUT};

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::interface::Replication;
+use super::limits::Limits;
 use super::local::{Fsync, Local};
 use super::raft::{ClusterOptions, RaftReplication};
 use super::resources::Resources;
@@ -35,6 +36,8 @@ pub struct Options {
     /// For stream blocks that were read from disk.
     pub cache_bytes: u64,
     pub min_free_disk: Option<u64>,
+    /// This node's own.
+    pub limits: Limits,
     /// `None` for a single node.
     pub cluster: Option<ClusterOptions>,
 }
@@ -106,7 +109,8 @@ pub(super) fn recover(options: &Options) -> io::Result<(Arc<Resources>, Checkpoi
 
     let disk = Disk::open(&options.data_dir, options.min_free_disk)?;
     let (checkpointer, checkpoints) = Checkpointer::new(partition.clone(), store);
-    Ok((Arc::new(Resources::new(partition, checkpointer, directory, disk, log)), checkpoints))
+    let resources = Resources::new(partition, checkpointer, directory, disk, log, options.limits);
+    Ok((Arc::new(resources), checkpoints))
 }
 
 /// Whether the directory is part of a cluster, whose log may hold records that were never agreed.

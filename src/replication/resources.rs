@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use super::limits::Limits;
 use crate::format::Record;
 use crate::histogram;
 use crate::partition::{Checkpointer, Partition};
@@ -24,6 +25,7 @@ pub struct Resources {
     pub checkpointer: Checkpointer,
     pub disk: Disk,
     pub logged_bytes: Counter,
+    pub(super) own_limits: Limits,
     pub(super) directory: DataDir,
     pub(super) log: PoisonLock<Log>,
     pub(super) segments: Arc<Segments>,
@@ -39,12 +41,14 @@ impl Resources {
         directory: DataDir,
         disk: Disk,
         log: Log,
+        own_limits: Limits,
     ) -> Self {
         Self {
             partition,
             checkpointer,
             disk,
             logged_bytes: Counter::default(),
+            own_limits,
             directory,
             segments: log.segments(),
             log: PoisonLock::new(log),

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Once, OnceLock};
+use std::time::Instant;
 
 use openraft::RaftMetrics;
 use openraft::async_runtime::WatchReceiver;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 use super::identity::OwnIdentity;
@@ -16,7 +17,7 @@ use super::types::{self, Types};
 use crate::api::{Error, RELEASE, Result};
 use crate::format::{HelloResponse, Version};
 use crate::partition::{Outbox, Partition, Reading};
-use crate::replication::{Quorum, Resources};
+use crate::replication::{Limits, Quorum, Resources};
 
 pub type Metrics = RaftMetrics<Types>;
 
@@ -31,6 +32,8 @@ pub struct Cluster {
     pub raft: OnceLock<Raft>,
     /// What each other member last said of itself.
     pub reports: Mutex<BTreeMap<u64, Report>>,
+    /// The least of the limits in those, which every write looks at.
+    pub tightest: RwLock<Limits>,
     pub installing: Semaphore,
     pub changing_membership: tokio::sync::Mutex<()>,
     pub first_refusal: Once,
@@ -40,8 +43,17 @@ pub struct Report {
     pub hello: HelloResponse,
     /// `None` from a release that reports none.
     pub clock: Option<Reading>,
+    pub disk: Option<DiskRoom>,
     /// False once a later call has failed. The node may come back as another release.
     pub is_fresh: bool,
+}
+
+/// A member's room on disk, as it last reported while it had contact.
+#[derive(Clone, Copy)]
+pub struct DiskRoom {
+    /// What this node's count of logged bytes will be, when that room is gone.
+    pub full_at_bytes: u64,
+    pub reported: Instant,
 }
 
 pub enum Leader {
@@ -73,6 +85,7 @@ impl Cluster {
             .get()
             .map(|raft| raft.server_metrics().borrow_watched().membership_config.clone());
         let clock = self.partition().clock();
+        let Resources { own_limits, disk, .. } = &*self.resources;
         HelloResponse {
             identity: Some(self.identity.get()),
             has_data: self.has_data(),
@@ -82,6 +95,13 @@ impl Cluster {
             settings: Some(self.partition().options().settings),
             digests: self.partition().digests(),
             clock_ms: Some(clock.time_ms(clock.own())),
+            max_memory: Some(own_limits.memory.bytes),
+            largest_request_bytes: Some(own_limits.request.bytes),
+            disk_room_bytes: self
+                .quorum
+                .check()
+                .is_ok()
+                .then(|| disk.free_bytes().saturating_sub(disk.min_free_bytes)),
         }
     }
 

@@ -6,7 +6,7 @@
 //! - `proposer`: sends this node's records to the leader. `read_index`: the barrier for reads.
 //! - `identity`, `founding` and `members`: who belongs, and how that changes.
 //! - `survey`: the members' versions, settings and digests, and what follows from them.
-//! - `time`: the time that a majority's clocks bear out.
+//! - `time`: the time that a majority's clocks bear out. `tightest`: the least room of any member.
 //! - `snapshots`: catching a node up from a checkpoint, and keeping the log that it needs next.
 //! - `timing`: every timeout, from the one flag. `candidacy`: when not to stand for election.
 
@@ -27,6 +27,7 @@ mod snapshots;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod tightest;
 mod time;
 mod timing;
 mod types;

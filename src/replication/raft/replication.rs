@@ -19,12 +19,12 @@ use super::link::Dialer;
 use super::log_store::LogStore;
 use super::machine::{Machine, Raft};
 use super::timing::Timing;
-use super::{founding, peer_service, proposer, read_index, snapshots, survey, time};
+use super::{founding, peer_service, proposer, read_index, snapshots, survey, tightest, time};
 use crate::api::{GetClusterResponse, Result};
 use crate::format::{ManageResponse, manage_request};
 use crate::net::ClientTls;
 use crate::partition::{CheckpointLog, Draft, Reading};
-use crate::replication::{Quorum, Replication, Resources};
+use crate::replication::{Limits, Quorum, Replication, Resources};
 use crate::storage::log::Position;
 
 #[derive(Clone, Debug)]
@@ -48,6 +48,7 @@ impl RaftReplication {
         let timing = Timing { election: options.election_timeout };
         let cluster = Arc::new(Cluster {
             dialer: Dialer::new(identity.clone(), options.tls, timing),
+            tightest: resources.own_limits.into(),
             resources,
             identity,
             outbox: outbox.into(),
@@ -128,6 +129,10 @@ impl Replication for RaftReplication {
 
     fn quorum(&self) -> &Quorum {
         &self.cluster.quorum
+    }
+
+    fn limits(&self) -> Limits {
+        tightest::limits(&self.cluster)
     }
 
     fn is_leader(&self) -> bool {

@@ -13,8 +13,9 @@ use itertools::Itertools;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::MissedTickBehavior;
 
-use super::cluster::{Cluster, Report};
+use super::cluster::{Cluster, DiskRoom, Report};
 use super::machine::Raft;
+use super::tightest;
 use super::types::StoredMembership;
 use crate::api::RELEASE;
 use crate::blocking::blocking;
@@ -107,9 +108,10 @@ pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
                 }
                 false
             }
-            Some((id, answer)) = calls.next() => {
+            Some((id, logged_bytes, answer)) = calls.next() => {
                 asked.remove(&id);
-                note_answer(cluster, id, answer);
+                note_answer(cluster, id, logged_bytes, answer);
+                tightest::update(cluster);
                 continue;
             }
         };
@@ -117,14 +119,16 @@ pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
         let is_member = |id: u64| members.get_node(&id).is_some();
         cluster.reports.lock().retain(|&id, _| is_member(id));
         cluster.dialer.keep_links(is_member);
+        tightest::update(cluster);
         for (&id, member) in members.nodes() {
             if id != cluster.id() && asked.insert(id) {
                 let link = cluster.dialer.link(id, member);
+                let logged_bytes = cluster.resources.logged_bytes.get();
                 calls.push(async move {
                     let is_that_node = |it: &HelloResponse| {
                         it.identity.is_some_and(|it| it.disk == link.member().disk)
                     };
-                    (id, link.hello().await.ok().filter(is_that_node))
+                    (id, logged_bytes, link.hello().await.ok().filter(is_that_node))
                 });
             }
         }
@@ -138,12 +142,18 @@ pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
     }
 }
 
-fn note_answer(cluster: &Cluster, id: u64, answer: Option<HelloResponse>) {
+/// `logged_bytes` is this node's count from when it asked.
+fn note_answer(cluster: &Cluster, id: u64, logged_bytes: u64, answer: Option<HelloResponse>) {
     let mut reports = cluster.reports.lock();
     match answer {
         Some(hello) => {
             let clock = hello.clock_ms.map(|ms| cluster.partition().clock().reading(ms));
-            reports.insert(id, Report { hello, clock, is_fresh: true });
+            let disk = hello.disk_room_bytes.map(|bytes| DiskRoom {
+                full_at_bytes: logged_bytes.saturating_add(bytes),
+                reported: Instant::now(),
+            });
+            let disk = disk.or_else(|| reports.get(&id)?.disk);
+            reports.insert(id, Report { hello, clock, disk, is_fresh: true });
         }
         None => {
             if reports.get_mut(&id).is_some_and(|report| std::mem::take(&mut report.is_fresh)) {

@@ -28,6 +28,11 @@ impl Timing {
         7 * self.election
     }
 
+    /// How long the disk of a member that is away still limits writes. It covers a restart.
+    pub fn absence(self) -> Duration {
+        20 * self.election
+    }
+
     /// For a lookup, and the handshakes of TCP and TLS.
     pub fn connect(self) -> Duration {
         4 * self.election
