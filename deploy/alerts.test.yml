@@ -6,7 +6,14 @@ tests:
       - {series: 'fourfold_group_held_back{key="orders",group="workers"}', values: 49975x60}
       - {series: fourfold_free_disk_bytes, values: 100000-500x60}
       - {series: fourfold_min_free_disk_bytes, values: 1000x60}
+      - {series: 'fourfold_calls_total{rpc="StreamService/Read",code="DATA_LOSS"}', values: _x10 1x10}
     alert_rule_test:
+      - {alertname: FourfoldUnreadable, eval_time: 9m, exp_alerts: []}
+      - alertname: FourfoldUnreadable
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: page, rpc: StreamService/Read, code: DATA_LOSS}
+            exp_annotations: {summary: A file is damaged. Run fourfold verify}
       - {alertname: FourfoldDeadLetters, eval_time: 9m, exp_alerts: []}
       - alertname: FourfoldDeadLetters
         eval_time: 12m

@@ -61,6 +61,26 @@ macro_rules! conversions {
 with_commands!(conversions);
 
 impl Command {
+    /// Whether it is a read whose work and reply are small, whatever its keys hold.
+    pub fn is_lookup(&self) -> bool {
+        const FEW: usize = 64;
+        match &self.request {
+            Some(Request::KeyExists(it)) => it.keys.len() <= FEW,
+            Some(Request::BitmapGetBits(it)) => it.offsets.len() <= FEW,
+            Some(Request::GeoGet(it)) => it.names.len() <= FEW,
+            Some(
+                Request::KeyType(_)
+                | Request::KeyTtl(_)
+                | Request::BitmapGetBit(_)
+                | Request::BitmapLength(_)
+                | Request::GeoDistance(_)
+                | Request::GeoCount(_)
+                | Request::StreamLength(_),
+            ) => true,
+            _ => false,
+        }
+    }
+
     /// Whether it may wait for entries.
     pub fn blocks(&self) -> bool {
         match &self.request {

@@ -2,7 +2,10 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,21 +22,21 @@ use tonic::{Code, Status};
 use tower::Service;
 use tracing::Instrument;
 
-use super::reply::{Reply, past_deadline};
+use super::backlog::Backlog;
+use super::frames::{self, PREFIX_BYTES};
+use super::reply::{Reply, count_call, past_deadline};
 use super::router::{Health, routes};
 use super::services::LocalReads;
 use super::traces::Traces;
 use crate::access::Credential;
-use crate::api::{self, Error, schema};
+use crate::api::{self, Error, Reason, schema};
+use crate::blocking::steps_in_place;
 use crate::net::{Connection, serve_http2};
-use crate::node::{Charge, Node};
+use crate::node::{Charge, Node, STALL_TIME};
 
 /// About what a call takes besides its message, and a piece of a message besides its bytes.
 const CALL_BYTES: u64 = 4096;
 const PIECE_BYTES: u64 = 64;
-/// A flag and a length come before a message.
-const PREFIX_BYTES: usize = 5;
-
 pub struct Edge {
     node: Arc<Node>,
     routes: Routes,
@@ -90,16 +93,22 @@ impl Edge {
         closing: CancellationToken,
     ) -> io::Result<()> {
         let leave = closing.child_token();
-        serve_http2(connection, leave.clone(), |request| {
-            self.clone().answer(request, admission.clone(), leave.clone())
-        })
-        .await
+        let backlog = Backlog::new(self.node.clone());
+        let served = serve_http2(connection, leave.clone(), |request| {
+            self.clone().answer(request, admission.clone(), backlog.clone(), leave.clone())
+        });
+        tokio::select! {
+            biased;
+            ended = served => ended,
+            () = backlog.eviction() => Err(io::Error::other("it left replies unread while others waited")),
+        }
     }
 
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
         admission: api::Result<()>,
+        backlog: Arc<Backlog>,
         leave: CancellationToken,
     ) -> Result<Response<Reply>, Infallible> {
         let started = Instant::now();
@@ -110,8 +119,9 @@ impl Edge {
 
         let answered = async {
             admission?;
+            let _call = backlog.open_call()?;
             match rpc {
-                Some(_) => self.dispatch(request).await,
+                Some(_) => self.dispatch(request, &backlog).await,
                 // Health and reflection are open to all, and show no data.
                 None => Ok(self
                     .routes
@@ -126,26 +136,29 @@ impl Edge {
             answered = answered.instrument(log_span.clone()) => answered,
             () = async { tokio::time::sleep_until(deadline.unwrap_or(started)).await }, if deadline.is_some() => Err(past_deadline()),
         };
-        let response = answered.unwrap_or_else(Status::into_http);
+        let mut response = answered.unwrap_or_else(Status::into_http);
+        let is_stream = frames::restore(&mut response);
 
         if let Some(rpc) = rpc {
-            // A call that fails before its first message has its status among the headers.
-            let code = response
-                .headers()
-                .get("grpc-status")
-                .map_or(Code::Ok, |it| Code::from_bytes(it.as_bytes()));
+            // A stream is counted when it ends. Any other call that fails has its status among the headers.
+            let code =
+                if is_stream { Code::Ok } else { count_call(&self.node, rpc, response.headers()) };
             if code == Code::Unavailable {
                 // GOAWAY has the client dial again, and a balancer may then give it another node.
                 leave.cancel();
             }
-            self.node.meters.count_call(rpc, code, started.elapsed());
+            self.node.meters.time_call(rpc, started.elapsed());
             tracing::debug!(parent: &log_span, rpc, ?code, time = ?started.elapsed(), "answered");
             trace.into_iter().for_each(|trace| trace.end(code));
         }
-        Ok(response.map(|body| Reply::new(body, deadline, self.node.replies.clone())))
+        Ok(response.map(|body| Reply::new(body, rpc.filter(|_| is_stream), deadline, backlog)))
     }
 
-    async fn dispatch(&self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
+    async fn dispatch(
+        &self,
+        request: Request<Incoming>,
+        backlog: &Backlog,
+    ) -> Result<Response<Body>, Status> {
         let (mut head, body) = request.into_parts();
         // A caller with no valid token is refused before any of the message is kept.
         let gate = &self.node.settings().gate;
@@ -157,21 +170,37 @@ impl Edge {
         if reads_locally(&head.headers)? {
             head.extensions.insert(LocalReads);
         }
-        let (pieces, _charge) = self.receive(body).await?;
+        let (pieces, charge) = self.receive(body, backlog).await?;
         let frames = pieces.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
         let request = Request::from_parts(head, StreamBody::new(stream::iter(frames)));
-        Ok(self.routes.clone().call(request).await.unwrap_or_else(|never| match never {}))
+        let call = pin!(self.routes.clone().call(request));
+        let response = steps_in_place(charge.bytes() as usize, call).await;
+        Ok(response.unwrap_or_else(|never| match never {}))
     }
 
     /// Every RPC of ours takes one message.
-    async fn receive(&self, mut body: Incoming) -> Result<(Vec<Bytes>, Charge), Status> {
+    async fn receive(
+        &self,
+        mut body: Incoming,
+        backlog: &Backlog,
+    ) -> Result<(Vec<Bytes>, Charge), Status> {
         let budget = &self.node.requests;
         let bytes_max = self.node.settings().largest_request_bytes;
         let mut pieces = Vec::new();
         let mut len = 0;
         let mut charge = budget.charge(CALL_BYTES);
-        budget.check(0)?;
-        while let Some(frame) = body.frame().await {
+        backlog.check_request(0)?;
+        let received = AtomicU64::new(0);
+        let mut stalled = pin!(budget.watch(STALL_TIME, || Some(received.load(Relaxed))));
+        loop {
+            let frame = tokio::select! {
+                biased;
+                frame = body.frame() => frame,
+                _ = &mut stalled => {
+                    return Err(Reason::Overloaded.error("the request stalled while others needed its room").into());
+                }
+            };
+            let Some(frame) = frame else { return Ok((pieces, charge)) };
             let frame = frame.map_err(|error| Status::cancelled(error.to_string()))?;
             let Ok(piece) = frame.into_data() else { continue };
             let announced = match piece.first_chunk::<PREFIX_BYTES>() {
@@ -190,8 +219,8 @@ impl Edge {
             pieces.push(piece);
             let bytes = len as u64 + PIECE_BYTES * pieces.len() as u64;
             charge.set(CALL_BYTES + bytes);
-            budget.check(bytes)?;
+            received.store(len as u64, Relaxed);
+            backlog.check_request(bytes)?;
         }
-        Ok((pieces, charge))
     }
 }

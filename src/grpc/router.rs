@@ -12,7 +12,7 @@ use crate::api::*;
 use crate::node::{Caller, Node};
 
 /// Where pages are cut. The item that crosses it still leaves a reply far below 4 MiB.
-pub const REPLY_BYTES: u64 = 1 << 20;
+pub const REPLY_BYTES: u64 = crate::node::PAGE_BYTES;
 
 pub struct Health {
     reporter: HealthReporter,

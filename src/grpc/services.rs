@@ -1,13 +1,12 @@
 //! Each RPC hands its request to the node. The protos document them.
 
-use futures_util::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
+use super::frames::{Frames, respond};
 use crate::api::*;
 use crate::node::Caller;
 
 type Answered<T> = Result<Response<T>, Status>;
-type Frames<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Marks a call that has opted out of linearizable reads.
 #[derive(Clone)]
@@ -27,12 +26,6 @@ impl Services {
     }
 }
 
-fn frames<T: 'static>(
-    frames: impl Stream<Item = Result<T>> + Send + 'static,
-) -> Answered<Frames<T>> {
-    Ok(Response::new(frames.err_into().boxed()))
-}
-
 /// A request that is answered with a stream.
 pub trait Subscription {
     type Frame;
@@ -44,7 +37,7 @@ impl Subscription for ExportRequest {
     type Frame = ExportResponse;
 
     async fn start(self, caller: Caller) -> Answered<Frames<Self::Frame>> {
-        frames(caller.export(self).await?)
+        Ok(respond(caller.export(self).await?))
     }
 }
 
@@ -52,7 +45,7 @@ impl Subscription for ReadRequest {
     type Frame = ReadResponse;
 
     async fn start(self, caller: Caller) -> Answered<Frames<Self::Frame>> {
-        frames(caller.subscribe(self).await?)
+        Ok(respond(caller.subscribe(self).await?))
     }
 }
 
@@ -60,7 +53,7 @@ impl Subscription for ReadGroupRequest {
     type Frame = ReadGroupResponse;
 
     async fn start(self, caller: Caller) -> Answered<Frames<Self::Frame>> {
-        frames(caller.subscribe_group(self).await?)
+        Ok(respond(caller.subscribe_group(self).await?))
     }
 }
 
@@ -120,7 +113,7 @@ impl admin_service_server::AdminService for Services {
 
     async fn backup(&self, request: Request<BackupRequest>) -> Answered<Self::BackupStream> {
         let (caller, _) = self.open(request);
-        frames(caller.backup().await?)
+        Ok(respond(caller.backup().await?))
     }
 }
 

@@ -9,5 +9,5 @@ mod resolver;
 mod tls;
 
 pub use dial::{connect, connect_lazily, endpoint};
-pub use http2::{Connection, serve_http2};
+pub use http2::{Connection, reset_call_if, serve_http2};
 pub use tls::{ClientTls, without_bom};

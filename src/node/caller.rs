@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, Stream};
 
+use super::budget::PAGE_BYTES;
 use super::node::Node;
 use crate::access::Credential;
 use crate::api::command::Request;
@@ -16,7 +17,7 @@ use crate::format::proposal::Action;
 #[derive(Clone)]
 pub struct Caller {
     pub(super) node: Arc<Node>,
-    /// Where this caller's pages are cut, unless too many replies are in flight.
+    /// Where this caller's pages are cut.
     pub(super) reply_bytes: u64,
     pub credential: Credential,
     /// In a cluster, its reads take this node's state as it is, which may be behind.
@@ -26,6 +27,11 @@ pub struct Caller {
 impl Caller {
     pub fn new(node: Arc<Node>, reply_bytes: u64) -> Self {
         Self { node, reply_bytes, credential: Credential::default(), reads_locally: false }
+    }
+
+    /// The same caller, with replies of a page at most.
+    pub fn paged(&self) -> Self {
+        Self { reply_bytes: PAGE_BYTES, ..self.clone() }
     }
 
     pub fn node(&self) -> &Node {
@@ -59,7 +65,9 @@ impl Caller {
             return Err(Error::invalid(field, "is set; give the batch one in its place"));
         }
         let request_id = std::mem::take(&mut batch.request_id);
-        Ok(self.run(Action::Batch(batch), request_id).await?.into_many())
+        let answer = self.run(Action::Batch(batch), request_id).await?.into_many();
+        self.node.meters.note_batch(&answer);
+        Ok(answer)
     }
 
     pub async fn export(
@@ -70,8 +78,11 @@ impl Caller {
             [GetBytesRequest { key: request.key.clone(), ..Default::default() }.into()];
         self.permit(&equivalent)?;
         validate(&request, self.reply_bytes)?;
-        self.node.replies.check(self.reply_bytes)?;
-        let frames = stream::iter(self.read(request).await?.map(Ok));
+        let state = (self.read(request).await?, self.node.replies.clone());
+        let frames = stream::unfold(state, async |(mut frames, budget)| {
+            let _room = budget.reserve(PAGE_BYTES).await;
+            Some((Ok(frames.next()?), (frames, budget)))
+        });
         Ok(self.guard(move |caller| caller.permit(&equivalent), frames))
     }
 
@@ -100,15 +111,10 @@ impl Caller {
         validate(&action, self.reply_bytes)?;
         // Even a read is logged if it has an ID, since its reply has to be remembered.
         let answer = if action.effect() == Effect::Read && request_id.is_empty() {
-            self.node.replies.check(0)?;
-            self.read(action).await?
+            self.read_with_room(action).await?
         } else {
             self.write(action, request_id).await?
         };
         Ok(self.hide_unreadable_keys(answer))
-    }
-
-    pub(super) fn page_bytes(&self) -> u64 {
-        self.node.replies.page_bytes(self.reply_bytes)
     }
 }

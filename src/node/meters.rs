@@ -1,13 +1,16 @@
 //! What the node counts and times as it works. Every label comes from a fixed list.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tonic::Code;
 
+use crate::api::reply::Response;
+use crate::api::{ExecuteResponse, Reason};
 use crate::histogram;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -32,7 +35,11 @@ const CODES: [&str; 17] = [
     "UNAUTHENTICATED",
 ];
 
+/// A client that tries a damaged key again and again must not flood the log.
+const DAMAGE_LOG_INTERVAL: Duration = Duration::from_secs(1);
+
 pub struct Meters {
+    damage_logged: Mutex<Option<Instant>>,
     all_calls: Counter,
     calls: Family<Labels<2>, Counter>,
     call_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
@@ -41,6 +48,7 @@ pub struct Meters {
 impl Default for Meters {
     fn default() -> Self {
         Self {
+            damage_logged: Mutex::default(),
             all_calls: Counter::default(),
             calls: Family::default(),
             call_seconds: Family::new_with_constructor(histogram::seconds),
@@ -49,10 +57,32 @@ impl Default for Meters {
 }
 
 impl Meters {
-    pub fn count_call(&self, rpc: &'static str, code: Code, time: Duration) {
+    pub fn time_call(&self, rpc: &'static str, time: Duration) {
         self.all_calls.inc();
-        self.calls.get_or_create(&[("rpc", rpc), ("code", CODES[code as usize])]).inc();
         self.call_seconds.get_or_create(&[("rpc", rpc)]).observe(time.as_secs_f64());
+    }
+
+    /// Counts how a call ended. `message` is asked for only if it met damage, which is logged too.
+    pub fn count_call(&self, rpc: &'static str, code: Code, message: impl FnOnce() -> String) {
+        self.calls.get_or_create(&[("rpc", rpc), ("code", CODES[code as usize])]).inc();
+        if code == Code::DataLoss {
+            let mut logged = self.damage_logged.lock();
+            if logged.is_none_or(|it| it.elapsed() >= DAMAGE_LOG_INTERVAL) {
+                *logged = Some(Instant::now());
+                tracing::error!(rpc, error = message(), "a call met damaged data");
+            }
+        }
+    }
+
+    /// A batch ends with OK even if one of its commands met damage, so that one is counted apart.
+    pub(super) fn note_batch(&self, batch: &ExecuteResponse) {
+        for reply in &batch.results {
+            if let Some(Response::Error(error)) = &reply.response
+                && error.reason == Reason::Unreadable.name()
+            {
+                self.count_call("batched", Code::DataLoss, || error.message.clone());
+            }
+        }
     }
 
     pub(super) fn calls(&self) -> u64 {

@@ -5,6 +5,7 @@
 //! - `node`, `settings` and `memory`: what all callers share. `caller`: one of them, and its calls.
 //! - `read` and `write`: the way of each to the partition. `subscriptions`: readers that wait.
 //! - `permits`, `quota` and `budget`: refusals for want of rights, of space and of buffers.
+//! - `replies`: how a large reply waits for room.
 //! - `admin`, `cluster` and `meters`: the node about itself.
 
 mod admin;
@@ -18,12 +19,14 @@ mod node;
 mod permits;
 mod quota;
 mod read;
+mod replies;
 mod settings;
 mod subscriptions;
 mod write;
 
-pub use budget::{Budget, Charge, SMALL_BYTES};
+pub use budget::{Budget, Charge, PAGE_BYTES, SMALL_BYTES, STALL_TIME};
 pub use caller::Caller;
 pub use memory::Memory;
 pub use node::Node;
+
 pub use settings::Settings;

@@ -58,7 +58,7 @@ impl Caller {
         if !request_id.is_empty() {
             proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());
         }
-        Ok(Proposal { request_id, reply_bytes: self.page_bytes(), ..proposal })
+        Ok(Proposal { request_id, reply_bytes: self.reply_bytes, ..proposal })
     }
 
     pub(super) async fn propose(&self, proposal: Proposal) -> Result<Answer> {

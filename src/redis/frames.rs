@@ -4,14 +4,17 @@
 //! lengths on trust. A request is flat, so this one resumes where it stopped, and refuses a length
 //! as soon as it is declared.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use smallvec::SmallVec;
 
 use super::fault::{Fault, Result, Shown};
 use super::{split_line, words};
+use crate::blocking::in_place;
 
-const WORDS_MAX: usize = 1 << 20;
+/// A word takes this much to keep track of, so a lower limit on bytes allows fewer.
+const WORD_BYTES: usize = 32;
+const WORDS_MAX: RangeInclusive<usize> = 1 << 10..=1 << 20;
 const INLINE_BYTES_MAX: usize = 64 << 10;
 
 /// A type byte, a 64-bit number and a line ending fit in this.
@@ -52,8 +55,10 @@ impl FrameParser {
                 let Some((count, end)) = header(input, 0, b'*')? else { return Ok(None) };
                 // As in Redis, a negative count is an empty request.
                 let count = usize::try_from(count).unwrap_or(0);
-                if count > WORDS_MAX {
-                    return Err(malformed(format_args!("a request has at most {WORDS_MAX} words")));
+                let limit =
+                    (self.frame_bytes_max / WORD_BYTES).clamp(*WORDS_MAX.start(), *WORDS_MAX.end());
+                if count > limit {
+                    return Err(malformed(format_args!("a request has at most {limit} words")));
                 }
                 self.position = end;
                 *self.expected.insert(count)
@@ -74,8 +79,10 @@ impl FrameParser {
             }
             self.position = end + 2;
         }
-        take(&self.spans.drain(..).map(|span| &input[span]).collect::<SmallVec<[_; 16]>>());
-        self.spans.shrink_to(1024);
+        in_place(self.position, || {
+            take(&self.spans.drain(..).map(|span| &input[span]).collect::<SmallVec<[_; 16]>>());
+        });
+        self.spans.shrink_to(128);
         self.expected = None;
         Ok(Some(std::mem::take(&mut self.position)))
     }

@@ -1,6 +1,7 @@
 //! RESP connections.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -8,18 +9,23 @@ use std::time::{Duration, Instant};
 use bytes::Buf;
 use tokio_util::sync::CancellationToken;
 
-use super::link::Link;
+use super::link::{Link, Traffic};
+use super::session::check_transaction_size;
 use super::{Backend, Fault, FrameParser, Session};
 use crate::access::Credential;
 use crate::api::reply::Response;
 use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, StatusResponse};
+use crate::blocking::steps_in_place;
 use crate::net::Connection;
-use crate::node::{Caller, Node};
+use crate::node::{Caller, Node, SMALL_BYTES};
 
 /// The longest frame from a client that has yet to show a token.
 const UNAUTHENTICATED_BYTES_MAX: usize = 16 << 10;
 /// Closing a socket with unread input resets it, which can take the last reply with it.
 const LINGER: Duration = Duration::from_secs(1);
+
+/// A pipeline lets other tasks have its thread this often.
+const TURN: Duration = Duration::from_millis(1);
 
 impl Backend for Caller {
     fn check(&self, command: &Command) -> api::Result<()> {
@@ -38,6 +44,11 @@ impl Backend for Caller {
         Self::status(self)
     }
 
+    fn check_transaction(&self, bytes: usize) -> api::Result<()> {
+        check_transaction_size(bytes, self.node().settings().largest_request_bytes)?;
+        if bytes as u64 <= SMALL_BYTES { Ok(()) } else { self.node().requests.check(u64::MAX) }
+    }
+
     fn act_as(&mut self, credential: Credential) {
         self.credential = credential;
     }
@@ -48,7 +59,11 @@ async fn counted<T>(caller: &Caller, call: impl Future<Output = api::Result<T>>)
     let started = Instant::now();
     let answer = call.await;
     let code = answer.as_ref().map_or_else(|error| error.reason.code(), |_| tonic::Code::Ok);
-    caller.node().meters.count_call("RESP", code, started.elapsed());
+    let meters = &caller.node().meters;
+    meters.time_call("RESP", started.elapsed());
+    meters.count_call("RESP", code, || {
+        answer.as_ref().err().map(|it| it.message.clone()).unwrap_or_default()
+    });
     answer
 }
 
@@ -68,46 +83,65 @@ pub async fn serve(
     if let Err(error) = admission {
         session.end_with(Fault::too_many_clients(&error));
     }
-    converse(Link::new(connection, &node), session, reply_bytes as usize, closing).await
+    let traffic = Traffic::default();
+    let link = Link::new(connection, &node, &traffic);
+    tokio::select! {
+        biased;
+        ended = converse(link, session, reply_bytes as usize, closing) => ended,
+        () = traffic.eviction(&node) => Err(io::Error::other("it stalled while others needed its room")),
+    }
 }
 
 /// Commands go on running while up to `output_bytes_max` is unsent, since many clients send a whole
 /// pipeline before they read anything.
 async fn converse(
-    mut link: Link,
+    mut link: Link<'_>,
     mut session: Session<Caller>,
     output_bytes_max: usize,
     closing: CancellationToken,
 ) -> io::Result<()> {
     let mut parser = FrameParser::new(link.frame_bytes_max);
+    let mut turn_began = Instant::now();
     loop {
         if session.is_idle() && !closing.is_cancelled() {
             take_requests(&mut link, &mut parser, &mut session);
         }
+        link.account_commands(session.bytes());
         if !session.is_idle() && link.has_room_for_output(output_bytes_max) {
             let may_block = session.may_block();
-            let replies = tokio::select! {
-                biased;
-                replies = session.advance() => replies,
-                ended = link.exchange_until_hung_up(), if may_block => return ended,
+            let long_bytes = session.next_bytes();
+            let replies = {
+                let advance = pin!(session.advance());
+                tokio::select! {
+                    biased;
+                    replies = steps_in_place(long_bytes, advance) => replies,
+                    ended = link.exchange_until_hung_up(), if may_block => return ended,
+                }
             };
-            replies
-                .into_iter()
-                .for_each(|(value, protocol)| value.encode(protocol, &mut link.output));
-            link.account();
-            if session.is_idle() {
+            link.write(replies.bytes, |output| {
+                replies.for_each(|(value, protocol)| value.encode(protocol, output));
+            });
+            let has_more = !session.is_idle() || !link.input.is_empty();
+            let must_yield = has_more && turn_began.elapsed() > TURN;
+            if session.is_idle() || must_yield {
                 link.send_without_waiting()?;
+            }
+            if must_yield {
+                tokio::task::yield_now().await;
+                turn_began = Instant::now();
             }
         } else if session.is_idle() && (session.has_ended() || link.has_hung_up) {
             return link.finish(LINGER).await;
         } else if closing.run_until_cancelled(link.exchange()).await.transpose()?.is_none() {
             return link.finish(Duration::ZERO).await;
+        } else {
+            turn_began = Instant::now();
         }
     }
 }
 
 fn take_requests(link: &mut Link, parser: &mut FrameParser, session: &mut Session<Caller>) {
-    while session.has_room() {
+    while session.has_room() && (session.is_idle() || link.has_room_for_commands(session.bytes())) {
         match parser.parse(&link.input, |words| session.accept(words)) {
             Ok(Some(len)) => link.input.advance(len),
             Ok(None) if link.input.len() > UNAUTHENTICATED_BYTES_MAX => {
@@ -121,4 +155,5 @@ fn take_requests(link: &mut Link, parser: &mut FrameParser, session: &mut Sessio
             Err(fault) => session.end_with(fault),
         }
     }
+    link.account();
 }

@@ -1,7 +1,8 @@
 //! One client's commands, from words to replies, in order.
 //!
-//! Commands that arrive together are run together. From the first write on, they go as one batch,
-//! so a pipeline shares a sync. A transaction is always within one batch, and so is isolated.
+//! Commands that arrive together are run together. Writes that have only lookups between them go
+//! as one batch, so a pipeline shares a sync. Any other read runs alone, since every node would run
+//! it if it were logged. A transaction is always within one batch, and so is isolated.
 
 use std::collections::VecDeque;
 
@@ -21,9 +22,10 @@ use crate::engine::{Effect, Handler};
 /// What a waiting command takes besides its words.
 const COMMAND_BYTES: usize = 256;
 
-/// No more is read while this much waits, and a transaction may be as large as a gRPC request.
+/// No more is read while this much waits.
 const PIPELINE_BYTES: usize = 1 << 20;
-const TRANSACTION_BYTES_MAX: usize = 32 << 20;
+/// How many commands an idle session keeps room for.
+const IDLE_COMMANDS: usize = 16;
 
 /// Refusals that abort a transaction, as in Redis.
 const ABORTING: [Reason; 3] = [Reason::OutOfMemory, Reason::DiskFull, Reason::PermissionDenied];
@@ -36,6 +38,11 @@ pub trait Backend {
     async fn execute(&self, command: Command) -> api::Result<Response>;
     async fn execute_all(&self, commands: Vec<Command>) -> api::Result<api::ExecuteResponse>;
     async fn status(&self) -> api::Result<StatusResponse>;
+
+    /// Whether a transaction may grow to this size.
+    fn check_transaction(&self, bytes: usize) -> api::Result<()> {
+        check_transaction_size(bytes, api::REQUEST_BYTES_MAX)
+    }
 
     /// Follows AUTH, for a backend that has a gate.
     fn act_as(&mut self, _: Credential) {}
@@ -65,6 +72,30 @@ enum Work {
     /// Its sections, and whether it counts the keys.
     Info(Vec<String>, bool),
     Exec(Vec<Work>),
+}
+
+/// The replies to commands that ran together. Each is put into Redis's shape as it is taken.
+pub struct Replies {
+    works: std::vec::IntoIter<(Work, Protocol)>,
+    outcomes: Outcomes,
+    /// Of the responses, as protobuf.
+    pub bytes: usize,
+}
+
+impl Iterator for Replies {
+    type Item = (Value, Protocol);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (work, protocol) = self.works.next()?;
+        Some((self.outcomes.reply_to(work), protocol))
+    }
+}
+
+pub fn check_transaction_size(bytes: usize, limit: usize) -> api::Result<()> {
+    if bytes > limit {
+        return Err(api::Error::too_large("the transaction", format!("{bytes} bytes"), limit));
+    }
+    Ok(())
 }
 
 /// The request that these words ask for.
@@ -102,6 +133,11 @@ impl<B: Backend> Session<B> {
         self.waiting_bytes < PIPELINE_BYTES && !self.has_ended
     }
 
+    /// About what the commands that have not run take, with those of an open transaction.
+    pub fn bytes(&self) -> usize {
+        self.waiting_bytes + self.transaction.as_ref().map_or(0, |it| it.bytes)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
@@ -113,6 +149,15 @@ impl<B: Backend> Session<B> {
     /// Whether the next `advance` may wait without end.
     pub fn may_block(&self) -> bool {
         self.waiting.front().is_some_and(|(work, _)| work.blocks())
+    }
+
+    /// At least the size of the write that the next `advance` makes. 0 if it makes none.
+    pub fn next_bytes(&self) -> usize {
+        if self.waiting.front().is_some_and(|(work, _)| work.writes()) {
+            self.waiting_bytes
+        } else {
+            0
+        }
     }
 
     /// Takes a command. Its reply comes from `advance`, after those of earlier ones.
@@ -130,7 +175,9 @@ impl<B: Backend> Session<B> {
 
     /// Answers a command that could not be taken. A transaction must not run without it.
     pub fn refuse(&mut self, fault: Fault) {
-        self.transaction.iter_mut().for_each(|it| it.is_aborted = true);
+        if let Some(transaction) = &mut self.transaction {
+            *transaction = Transaction { is_aborted: true, ..Transaction::default() };
+        }
         self.waiting.push_back((Work::Done(fault.into()), self.connection.protocol));
     }
 
@@ -141,30 +188,36 @@ impl<B: Backend> Session<B> {
     }
 
     /// Runs the next command, with as many as can go with it.
-    pub async fn advance(&mut self) -> Vec<(Value, Protocol)> {
-        let joins = |(work, _): &&(Work, _)| !work.blocks();
-        let count = match self.waiting.front() {
-            Some((work, _)) if work.writes() => {
-                self.waiting.iter().take_while(joins).count().max(1)
-            }
-            first => usize::from(first.is_some()),
-        };
-        let (mut works, protocols): (Vec<_>, Vec<_>) = self.waiting.drain(..count).unzip();
-        if self.waiting.is_empty() {
-            self.waiting_bytes = 0;
-        }
-
+    pub async fn advance(&mut self) -> Replies {
+        let mut works: Vec<_> = self.waiting.drain(..self.batch_len()).collect();
         let mut commands = Vec::with_capacity(works.len());
         let mut needs_info = false;
-        works.iter_mut().for_each(|work| work.gather(&mut commands, &mut needs_info));
+        works.iter_mut().for_each(|(work, _)| work.gather(&mut commands, &mut needs_info));
         let responses = match commands.len() {
             0 => Ok(Vec::new()),
             1 => Ok(vec![self.backend.execute(commands.swap_remove(0)).await]),
             _ => self.backend.execute_all(commands).await.map(api::ExecuteResponse::into_outcomes),
         };
         let status = if needs_info { Some(self.backend.status().await) } else { None };
-        let mut outcomes = Outcomes { responses: responses.map(Vec::into_iter), status };
-        works.into_iter().map(|work| outcomes.reply_to(work)).zip(protocols).collect()
+        if self.waiting.is_empty() {
+            self.waiting.shrink_to(IDLE_COMMANDS);
+            self.waiting_bytes = 0;
+        }
+        let bytes = responses.iter().flatten().flatten().map(Response::encoded_len).sum();
+        let outcomes = Outcomes { responses: responses.map(Vec::into_iter), status };
+        Replies { works: works.into_iter(), outcomes, bytes }
+    }
+
+    /// A batch starts and ends with a write.
+    fn batch_len(&self) -> usize {
+        let mut works = self.waiting.iter().map(|(work, _)| work);
+        match works.next() {
+            Some(first) if first.writes() && !first.blocks() => {
+                let joining = works.take_while(|it| !it.blocks() && (it.writes() || it.is_light()));
+                joining.zip(2..).filter(|(it, _)| it.writes()).last().map_or(1, |(_, len)| len)
+            }
+            first => usize::from(first.is_some()),
+        }
     }
 
     /// An error is one that aborts a transaction. Any other is a reply.
@@ -181,10 +234,11 @@ impl<B: Backend> Session<B> {
                 return Ok(Work::Done(Value::OK));
             }
             Action::Exec => {
-                return self
-                    .transaction
-                    .take()
-                    .map_or(refused("EXEC without MULTI"), Transaction::run);
+                let Some(transaction) = self.transaction.take() else {
+                    return refused("EXEC without MULTI");
+                };
+                self.waiting_bytes += transaction.bytes;
+                return transaction.run();
             }
             Action::Discard if self.transaction.take().is_some() => {
                 return Ok(Work::Done(Value::OK));
@@ -222,19 +276,22 @@ impl<B: Backend> Session<B> {
             other => other.unwrap_or_else(|fault| Work::Done(fault.into())),
         };
         match &mut self.transaction {
-            Some(transaction) => transaction.queue(work, bytes),
+            Some(transaction) => {
+                self.backend.check_transaction(transaction.bytes + bytes)?;
+                transaction.queue(work, bytes);
+                Ok(Work::Done(Value::Status("QUEUED")))
+            }
             None => Ok(work),
         }
     }
 }
 
 impl Transaction {
-    fn queue(&mut self, mut work: Work, bytes: usize) -> Result<Work> {
-        self.bytes += bytes;
-        if self.bytes > TRANSACTION_BYTES_MAX {
-            let limit = TRANSACTION_BYTES_MAX;
-            return Err(Fault::err(format_args!("a transaction has at most {limit} bytes")));
+    fn queue(&mut self, mut work: Work, bytes: usize) {
+        if self.is_aborted {
+            return;
         }
+        self.bytes += bytes;
         // As in Redis, nothing waits within a transaction.
         match &mut work {
             Work::Run(Plan { command: Command { request: Some(request) }, .. }) => match request {
@@ -245,7 +302,6 @@ impl Transaction {
             Work::Run(_) | Work::Done(_) | Work::Info(..) | Work::Exec(_) => {}
         }
         self.queued.push(work);
-        Ok(Work::Done(Value::Status("QUEUED")))
     }
 
     fn run(self) -> Result<Work> {
@@ -269,6 +325,16 @@ impl Work {
             Self::Run(plan) => plan.command.effect() != Effect::Read,
             Self::Exec(works) => works.iter().any(Self::writes),
             Self::Done(_) | Self::Info(..) => false,
+        }
+    }
+
+    /// Whether it costs next to nothing to log and to apply.
+    fn is_light(&self) -> bool {
+        match self {
+            Self::Run(plan) => plan.command.is_lookup(),
+            Self::Exec(works) => works.iter().all(Self::is_light),
+            Self::Done(_) => true,
+            Self::Info(..) => false,
         }
     }
 

@@ -34,6 +34,7 @@ mod scenarios;
 mod sharing;
 mod simulation;
 mod soak;
+mod stalls;
 mod subscriptions;
 mod tls;
 mod tracking;

@@ -4,10 +4,10 @@ use fourfold::api::{Command, ExecuteRequest, SetBitsRequest, SetBytesRequest};
 use fourfold::node::{Memory, Settings};
 use futures_util::future::join_all;
 use prost::Message;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::json;
-use tonic::transport::Channel;
 
-use crate::support::{Client, Embedded, Resp, Standalone, reason_of, until};
+use crate::support::{Embedded, Standalone, reason_of, until};
 
 #[tokio::test]
 async fn a_request_with_too_many_bytes_or_items_is_refused_before_it_is_decoded() {
@@ -122,37 +122,6 @@ async fn small_requests_cannot_take_memory_past_the_limit() {
     server.call("Bitmap/Combine", not(100)).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn replies_that_nobody_reads_shrink_pages_and_then_shed_reads() {
-    let server = Embedded::with(|settings| settings.reply_bytes = 4 << 20).await;
-    let entry = json!({"fields": [{"text": "v".repeat(4000)}]});
-    server.call("Stream/Add", json!({"key": "s", "entries": vec![entry; 600]})).await;
-    let page = async || {
-        server
-            .try_call("Stream/Range", json!({"key": "s"}))
-            .await
-            .map(|it| it["entries"].as_array().unwrap().len())
-    };
-    assert!(page().await.unwrap() > 250);
-
-    let endpoint = Channel::from_shared(format!("http://{}", server.grpc))
-        .unwrap()
-        .initial_stream_window_size(1);
-    let deaf = Client::over(endpoint.connect().await.unwrap());
-    let mut unread = Vec::new();
-    let mut smallest = usize::MAX;
-    while let Ok(frames) = deaf.try_subscribe("Stream/Range", json!({"key": "s"})).await {
-        unread.push(frames);
-        smallest = page().await.unwrap_or(usize::MAX).min(smallest);
-        assert!(unread.len() < 200);
-    }
-    assert!(smallest < 10);
-    assert!(page().await.unwrap_err().message().contains("replies in flight"));
-    server.append("other", [1]).await;
-    drop(unread);
-    until("recovery", async || page().await.is_ok_and(|entries| entries > 250)).await;
-}
-
 #[tokio::test]
 async fn large_requests_are_shed_while_small_ones_go_on() {
     let server = Embedded::with(|settings| settings.request_bytes = 1 << 20).await;
@@ -164,19 +133,6 @@ async fn large_requests_are_shed_while_small_ones_go_on() {
         "{status}"
     );
     server.try_raw("Bitmap/SetBytes", set(500_000)).await.unwrap();
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn long_resp_replies_that_are_asked_for_together_stay_within_the_budget() {
-    let server = Embedded::with(|it| (it.max_memory, it.reply_bytes) = (1 << 30, 24 << 20)).await;
-    let entry = json!({"fields": [{"text": "v".repeat(1_000_000)}]});
-    server.call("Stream/Add", json!({"key": "s", "entries": vec![entry; 11]})).await;
-    let server = server.restart().await;
-    let mut readers = Vec::from_iter((0..40).map(|_| Resp::connect(server.resp)));
-    readers.iter_mut().for_each(|reader| _ = reader.send("XRANGE s - +"));
-    // Each takes its first byte only, so the replies stay with the server.
-    let answered = readers.iter_mut().map(Resp::peek).filter(|&kind| kind == b'*').count();
-    assert!((1..12).contains(&answered), "{answered}");
 }
 
 #[tokio::test]
@@ -203,4 +159,17 @@ async fn in_little_memory_the_limits_are_lower_with_no_flag() {
     let _first = server.subscribe("Stream/Read", json!({"streams": streams})).await;
     server.refused("Stream/Read", json!({"streams": streams}), "OVERLOADED").await;
     server.subscribe("Stream/Read", json!({"streams": [{"key": "s"}]})).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn listeners_outlast_a_moment_with_no_descriptors() {
+    let server = Standalone::start(&[]);
+    server.client().await.call("Admin/Checkpoint", json!({})).await;
+    let pid = Pid::from_raw(server.id() as i32);
+    let none = Rlimit { current: Some(0), ..getrlimit(Resource::Nofile) };
+    let usual = prlimit(pid, Resource::Nofile, none).unwrap();
+    let mut resp = server.resp();
+    server.logged("cannot accept", 1).await;
+    prlimit(pid, Resource::Nofile, usual).unwrap();
+    assert_eq!(resp.ask("SETBIT b 0 1"), 0);
 }

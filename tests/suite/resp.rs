@@ -3,7 +3,7 @@
 use fourfold::redis::COMMANDS;
 use serde_json::{Value, json};
 
-use crate::support::Standalone;
+use crate::support::{Embedded, Resp, Standalone};
 
 fn error(reply: &Value) -> &str {
     reply["error"].as_str().unwrap_or_else(|| panic!("{reply} is not an error"))
@@ -185,4 +185,31 @@ fn the_docs_list_every_command() {
     for spec in COMMANDS.iter().filter(|spec| spec.subcommand() != Some("HELP")) {
         assert!(page.contains(&format!("`{}`", spec.name)), "{}", spec.name);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reads_that_follow_or_part_a_pipelines_writes_are_not_logged() {
+    let server = Standalone::start(&[]);
+    let mut resp = server.resp();
+    resp.ask("GEOADD cars 13 52 a");
+    let logged = async || {
+        let status = server.client().await.call("Admin/Status", json!({})).await;
+        status["logged_bytes"].as_str().unwrap().parse::<u64>().unwrap()
+    };
+    let before = logged().await;
+    let searches = "GEOSEARCH cars FROMLONLAT 13 52 BYRADIUS 1 km\n".repeat(1000);
+    let lookups = "GETBIT b 0\n".repeat(1000);
+    let replies = resp.pipeline(&format!("SETBIT b 0 1\n{searches}SETBIT b 0 0\n{lookups}"));
+    assert!(replies[1..1001].iter().all(|it| *it == json!(["a"])));
+    assert!(replies[1001] == 1 && replies[1002..].iter().all(|it| *it == 0));
+    assert!(logged().await - before < 1000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transaction_may_be_only_as_large_as_a_request() {
+    let server = Embedded::with(|it| it.largest_request_bytes = 100_000).await;
+    let mut resp = Resp::connect(server.resp);
+    let replies = resp.pipeline(&format!("MULTI\n{}EXEC\nEXISTS b", "SETBIT b 0 1\n".repeat(500)));
+    assert!(replies.iter().any(|it| it["error"].as_str().is_some_and(|it| it.contains("100000"))));
+    assert!(error(&replies[501]).starts_with("EXECABORT") && replies[502] == 0);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Standalone, http_get, run};
+use crate::support::{Standalone, files_in, http_get, run, until};
 
 /// A key that would break a label, or clear a terminal.
 const KEY: &str = "订单\"}\n\u{1b}[2J";
@@ -71,4 +71,36 @@ async fn top_shows_the_largest_keys_and_each_group() {
         panic!("{view}")
     };
     assert!(key == KEY.escape_debug().to_string() && view.contains("calls/s"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn damage_is_counted_and_logged_however_a_call_meets_it() {
+    let server = Standalone::start(&["--metrics-listen", "127.0.0.1:0"]);
+    let entries = vec![json!({"fields": [{"text": "v".repeat(10_000)}]}); 100];
+    server.client().await.call("Stream/Add", json!({"key": "s", "entries": entries})).await;
+    let server = server.restart_cleanly().await;
+    let directory = server.directory.path();
+    for file in files_in(directory).iter().filter(|it| it.to_str().unwrap().contains("blocks")) {
+        let mut bytes = std::fs::read(directory.join(file)).unwrap();
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        std::fs::write(directory.join(file), bytes).unwrap();
+    }
+
+    let client = server.client().await;
+    let read = json!({"streams": [{"key": "s", "after": "0"}]});
+    assert_eq!(client.subscribe("Stream/Read", read).await.end().await, "DataLoss UNREADABLE");
+    server.logged("a call met damaged data", 1).await;
+    client.call("Batch/Execute", json!({"commands": [{"stream_range": {"key": "s"}}]})).await;
+    server.resp().ask("XRANGE s - +");
+    drop(client.subscribe("Stream/Read", json!({"streams": [{"key": "other"}]})).await);
+
+    let scrape = || http_get(server.address("metrics"), "/metrics", "");
+    let count = |rpc, code| format!("fourfold_calls_total{{rpc=\"{rpc}\",code=\"{code}\"}} 1\n");
+    until("count", async || scrape().contains(&count("StreamService/Read", "CANCELLED"))).await;
+    let page = scrape();
+    for rpc in ["StreamService/Read", "batched", "RESP"] {
+        assert!(page.contains(&count(rpc, "DATA_LOSS")), "{rpc} in {page}");
+    }
+    assert!(!page.contains(&count("StreamService/Read", "OK")), "{page}");
 }

@@ -127,7 +127,7 @@ impl Shell {
     }
 
     async fn show_replies(&mut self) -> io::Result<()> {
-        self.session.advance().await.into_iter().try_for_each(|(value, _)| self.show(value))
+        self.session.advance().await.try_for_each(|(value, _)| self.show(value))
     }
 
     fn show(&mut self, value: Value) -> io::Result<()> {

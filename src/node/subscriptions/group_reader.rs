@@ -255,7 +255,7 @@ impl GroupReader {
     }
 
     fn next_proposal(&self) -> Proposal {
-        Proposal { reply_bytes: self.caller.page_bytes(), ..self.proposal.clone() }
+        Proposal { reply_bytes: self.caller.reply_bytes, ..self.proposal.clone() }
     }
 
     fn next_limits(&self) -> Delivery {

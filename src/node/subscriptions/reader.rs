@@ -6,6 +6,7 @@ use super::pace::{Lull, Pace};
 use crate::api::*;
 use crate::engine::stream::Resolve;
 use crate::engine::{Handler, distinct, limit_or, validate};
+use crate::format::proposal::Action;
 use crate::node::caller::Caller;
 use crate::partition::Wakeup;
 
@@ -47,7 +48,7 @@ impl Caller {
         let pace = Pace::of_one_reply(&self.node, &fetch.streams, fetch.block)?;
         let reader = Reader::start(self, fetch, pace).await?;
         loop {
-            let fetched = reader.caller.read(reader.fetch.clone()).await?;
+            let fetched = reader.look(reader.fetch.limit).await?;
             if fetched.batches.iter().any(|batch| !batch.entries.is_empty()) {
                 return Ok(fetched);
             }
@@ -96,7 +97,7 @@ impl Reader {
     async fn advance(&mut self) -> Result<Vec<EntryBatch>> {
         let mut wanted = self.pace.remaining;
         let limit = limit_or(self.fetch.limit, u64::MAX).min(wanted);
-        let mut fetched = self.caller.read(FetchRequest { limit, ..self.fetch.clone() }).await?;
+        let mut fetched = self.look(limit).await?;
 
         // The limit holds for each stream, so several together can give more than is wanted.
         let mut batches = fetched.batches.iter_mut().peekable();
@@ -116,6 +117,13 @@ impl Reader {
         }
         fetched.batches.retain(|it| !it.entries.is_empty() || !it.trimmed_through.is_empty());
         Ok(fetched.batches)
+    }
+
+    async fn look(&self, limit: u64) -> Result<FetchResponse> {
+        let fetch = FetchRequest { limit, ..self.fetch.clone() };
+        let answer = self.caller.read_with_room(Action::Command(fetch.into())).await?;
+        Ok(FetchRequest::response(answer.into_one())
+            .expect("a command has its own kind of response"))
     }
 
     /// `None` if a stream has changed.

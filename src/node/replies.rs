@@ -1,0 +1,80 @@
+//! Room for replies. A small one never waits, and a large one waits while the budget is spent.
+//!
+//! A reply's size is known only once it is made. So a read is simply made, and if it proves large
+//! with no room for it, it is dropped and made again later. A caller that waits thus holds nothing.
+
+use prost::Message;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::budget::{PAGE_BYTES, SMALL_BYTES};
+use super::caller::Caller;
+use crate::api::Result;
+use crate::blocking::blocking;
+use crate::engine::{Answer, Outcome};
+use crate::format::proposal::Action;
+
+impl Caller {
+    /// Runs a read that is known to be valid, once there is room for its reply.
+    pub(super) async fn read_with_room(&self, action: Action) -> Result<Answer> {
+        if matches!(&action, Action::Command(command) if command.is_lookup()) {
+            return self.read(action).await;
+        }
+        let budget = &self.node.replies;
+        let answer = self.read(action.clone()).await?;
+        let Some(bytes) = self.room_needed(&answer) else { return Ok(answer) };
+        drop(answer);
+        let _room = budget.reserve(bytes).await;
+        self.read(action).await
+    }
+
+    /// Builds the reply to a write, which cannot be made again.
+    pub(super) async fn finish(&self, outcome: Outcome<Answer>) -> Result<Answer> {
+        let budget = &self.node.replies;
+        if outcome.is_slow() {
+            // Its entries stay on disk meanwhile.
+            let _room = budget.reserve(SMALL_BYTES).await;
+            let slot = self.slot_for_reply().await;
+            return self.build_reply(slot, || outcome.finish()).await;
+        }
+        // Until they are encoded, entries in memory are shared with their stream.
+        let is_shared = matches!(outcome, Outcome::Deferred { .. });
+        let answer = outcome.finish()?;
+        if is_shared && let Some(bytes) = self.room_needed(&answer) {
+            budget.reserve(bytes).await;
+        }
+        Ok(answer)
+    }
+
+    /// `None` if the reply can go out now.
+    fn room_needed(&self, answer: &Answer) -> Option<u64> {
+        if !self.node.replies.is_spent() {
+            return None;
+        }
+        let bytes = match answer {
+            Answer::One(response) => response.encoded_len(),
+            Answer::Many(batch) => batch.encoded_len(),
+        };
+        Some(bytes as u64).filter(|&bytes| bytes > SMALL_BYTES)
+    }
+
+    /// Only a reply with no pages needs a slot.
+    pub(super) async fn slot_for_reply(&self) -> Option<OwnedSemaphorePermit> {
+        if self.reply_bytes <= PAGE_BYTES {
+            return None;
+        }
+        self.node.slots.unpaged_replies.clone().acquire_owned().await.ok()
+    }
+
+    pub(super) async fn build_reply<T: Send + 'static>(
+        &self,
+        slot: Option<OwnedSemaphorePermit>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        blocking(move || {
+            // The slot is held until the work ends, even if the caller has gone by then.
+            let _slot = slot;
+            work()
+        })
+        .await
+    }
+}
