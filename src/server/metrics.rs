@@ -95,7 +95,7 @@ async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
         ("applied_index", "The last log record applied", status.applied_index),
         ("checkpoint_index", "The last log record in a checkpoint", status.checkpoint_index),
         ("data_bytes", "Memory that keys and values hold", status.data_bytes),
-        ("max_memory_bytes", "The --max-memory setting", status.max_memory_bytes),
+        ("max_memory_bytes", "The --max-memory in force", status.max_memory_bytes),
         ("resident_bytes", "Resident memory of the process", resident_kib.map(|kib| kib << 10)),
         (
             "in_flight_bytes",

@@ -1,0 +1,228 @@
+"""The worst legal requests that we know. Each case builds its keys, and deletes them at its end."""
+
+import math
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from random import Random
+
+from .nodes import Node
+from .wire import Command, Resp, Word, stalled_subscribers
+
+EVERYWHERE: Command = ["FROMLONLAT", 13, 52, "BYRADIUS", 500, "km"]
+
+
+@dataclass
+class Day:
+    """One case's turn, at one node."""
+
+    random: Random
+    node: Node
+    memory: int
+    disk: int
+    stack: ExitStack
+    # When each step began, and its name.
+    steps: list[tuple[float, str]] = field(default_factory=list)
+    refusals: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.client = self.connect()
+        # As many small things as take about half of --max-memory.
+        self.many = self.memory // 512
+
+    def connect(self) -> Resp:
+        return self.stack.enter_context(closing(Resp(self.node.resp)))
+
+    def step(self, name: str) -> None:
+        self.steps.append((time.monotonic(), name))
+
+    def ask(self, name: str, *commands: Command) -> bool:
+        """Whether all of the pipeline was carried out."""
+        return self.load(name, commands, len(commands))
+
+    def load(self, name: str, commands: Iterable[Command], depth: int = 1) -> bool:
+        self.step(name)
+        errors = self.client.load(commands, depth)
+        self.refusals.update(f"{name}: {error[:70]}" for error in errors[:1])
+        return not errors
+
+    def delete(self, *keys: str) -> None:
+        self.ask("DEL", ["DEL", *keys])
+
+    def add_cars(self) -> None:
+        def cars(first: int) -> Command:
+            words: list[Word] = ["GEOADD", "cars"]
+            for car in range(first, first + 5000):
+                words += [12.5 + self.random.random(), 51.5 + self.random.random(), car]
+            return words
+
+        self.load("GEOADD", map(cars, range(0, self.many, 5000)))
+
+    def add_entries(self, count: int, size: int) -> None:
+        entries = (["XADD", "s", "*", "f", self.random.randbytes(size)] for _ in range(count))
+        self.load("XADD", entries, depth=min(1000, max(1, (1 << 20) // size)))
+
+
+def stored_searches(day: Day) -> None:
+    day.add_cars()
+    copies = [f"copy{it}" for it in range(10)]
+    stores = [["GEOSEARCHSTORE", copy, "cars", *EVERYWHERE] for copy in copies]
+    day.ask("GEOSEARCHSTORE", stores[0])
+    day.delete(*copies)
+    day.ask("MULTI of GEOSEARCHSTOREs", ["MULTI"], *stores, ["EXEC"])
+    day.delete(*copies)
+    day.ask("COPY", ["COPY", "cars", "copy0"])
+    day.delete("cars", *copies)
+
+
+def long_searches(day: Day) -> None:
+    day.add_cars()
+    near = ["GEOSEARCH", "cars", "FROMLONLAT", 13, 52, "BYRADIUS", 2, "km"]
+    day.ask("SETBIT and 1,000 GEOSEARCHes", ["SETBIT", "head", 0, 1], *[near] * 1000)
+    day.ask("GEOSEARCH of all", ["GEOSEARCH", "cars", *EVERYWHERE, "WITHCOORD", "WITHDIST"])
+    day.ask("ZRANGE of all", ["ZRANGE", "cars", 0, -1, "WITHSCORES"])
+    star: list[Word] = []
+    for corner in range(4000):
+        angle, radius = math.tau * corner / 4000, 0.15 if corner % 2 else 0.01
+        star += [13 + radius * math.cos(angle), 52 + radius * math.sin(angle)]
+    searcher = day.connect()
+    searcher.send(["GEOSEARCH", "cars", "BYPOLYGON", 4000, *star])
+    moves = (["GEOADD", "cars", 13, 52 + it / 1e4, 0] for it in range(100))
+    day.load("a polygon, and a car that moves", moves)
+    day.refusals.update(searcher.read())
+    day.delete("cars", "head")
+
+
+def bitmaps(day: Day) -> None:
+    size = day.memory // 20
+    day.load("SET", (["SET", key, day.random.randbytes(size)] for key in "ab"))
+    day.ask("BITOP XOR", ["BITOP", "XOR", "c", *"ab" * 2048])
+    day.ask("GET", ["GET", "a"])
+    day.ask("1,000 BITCOUNTs", *[["BITCOUNT", "a", 1, -2]] * 1000)
+    day.ask("SETBIT", ["SETBIT", "sparse", 2**32 - 1, 1])
+    day.ask("BITOP NOT", ["BITOP", "NOT", "c", "sparse"])
+    fields = (["SET", "u8", day.random.randrange(2**32 - 8), 255] for _ in range(30_000))
+    day.ask("BITFIELD", ["BITFIELD", "sparse", *(word for it in fields for word in it)])
+    day.delete(*"abc", "sparse")
+
+
+def sketches(day: Day) -> None:
+    day.ask("PFADD", ["PFADD", "h", *range(day.many // 2)])
+    keys = [f"h{it}" for it in range(day.many // 256)]
+    day.load("PFMERGE", (["PFMERGE", key, "h"] for key in keys), depth=1000)
+    day.ask("PFMERGE of all", ["PFMERGE", "h", *keys * 10])
+    day.ask("PFCOUNT of all", ["PFCOUNT", *keys * 10])
+    day.delete("h", *keys)
+
+
+def flush(day: Day) -> None:
+    day.load("SETBIT", (["SETBIT", f"k{it}", 0, 1] for it in range(day.many)), depth=2000)
+    day.ask("SCAN", ["SCAN", 0, "MATCH", "*k*k*k", "COUNT", day.many])
+    day.ask("FLUSHALL", ["FLUSHALL"])
+
+
+def mass_expiry(day: Day) -> None:
+    count = day.many // 3
+    started = time.time()
+    day.load("SET", (["SET", f"k{it}", 1, "EX", 600] for it in range(count)), depth=2000)
+    # Setting the deadlines takes about as long as making the keys did.
+    deadline = time.time() + 1.5 * (time.time() - started)
+    deadlines = (["PEXPIREAT", f"k{it}", int(1000 * deadline)] for it in range(count))
+    day.load("PEXPIREAT", deadlines, depth=2000)
+    day.step("keys that expire together")
+    time.sleep(max(0, deadline - time.time()) + 2)
+
+
+def long_streams(day: Day) -> None:
+    day.add_entries(day.many, 100)
+    day.ask("XRANGE of all", ["XRANGE", "s", "-", "+"])
+    day.ask("XINFO STREAM FULL", ["XINFO", "STREAM", "s", "FULL", "COUNT", 0])
+    day.ask("XGROUP CREATE", ["XGROUP", "CREATE", "s", "g", 0])
+    day.load("XREADGROUP of all", [["XREADGROUP", "GROUP", "g", "c", "STREAMS", "s", ">"]] * 3)
+    day.ask("XPENDING of all", ["XPENDING", "s", "g", "-", "+", day.many])
+    day.ask("XAUTOCLAIM of all", ["XAUTOCLAIM", "s", "g", "d", 0, 0, "COUNT", day.many, "JUSTID"])
+    day.ask("XTRIM", ["XTRIM", "s", "MAXLEN", 1, "DELREF"])
+    day.delete("s")
+
+
+def new_consumers(day: Day) -> None:
+    day.add_entries(1, 1)
+    day.ask("XGROUP CREATE", ["XGROUP", "CREATE", "s", "g", 0])
+    names = (f"{it:4000}" for it in range(day.memory // 4000))
+    day.load("XAUTOCLAIM by new names", (["XAUTOCLAIM", "s", "g", it, 0, 0] for it in names), 200)
+    day.ask("XINFO CONSUMERS", ["XINFO", "CONSUMERS", "s", "g"])
+    day.delete("s")
+
+
+def wide_waiters(day: Day) -> None:
+    keys = [f"{it:900}" for it in range(1000)]
+    day.ask("XGROUP CREATE", *(["XGROUP", "CREATE", key, "g", 0, "MKSTREAM"] for key in keys))
+    day.step("80 XREADGROUPs of 1,000 long names")
+    streams = ["STREAMS", *keys, *">" * len(keys)]
+    for consumer in range(80):
+        with suppress(ConnectionError):
+            day.connect().send(["XREADGROUP", "GROUP", "g", consumer, "BLOCK", 0, *streams])
+    time.sleep(1)
+    day.ask("80 XADDs to those", *(["XADD", key, "*", "f", "v"] for key in keys[:80]))
+    day.delete(*keys)
+
+
+def stalled_clients(day: Day) -> None:
+    day.add_entries(10, 900_000)
+    day.step("clients that stall")
+    for _ in range(25):
+        day.stack.enter_context(stalled_subscribers(day.node.grpc, b"s", 20))
+        day.connect().send(*[["XRANGE", "s", "-", "+"]] * 10)
+        with suppress(ConnectionError):
+            upload = day.stack.enter_context(socket.create_connection(("127.0.0.1", day.node.resp)))
+            upload.sendall(b"*2\r\n$4\r\nECHO\r\n$2000001\r\n" + bytes(2_000_000))
+    time.sleep(2)
+    day.ask("XRANGE beside those", ["XRANGE", "s", "-", "+", "COUNT", 1])
+    day.delete("s")
+
+
+def full_disk(day: Day) -> None:
+    day.add_entries(day.disk // 500_000, 500_000)
+    day.delete("s")
+    deadline = time.monotonic() + 60
+    while not day.ask("writes after a full disk", ["SET", "s", 1]):
+        if time.monotonic() > deadline:
+            raise TimeoutError("the room did not come back")
+        time.sleep(0.2)
+    day.delete("s")
+
+
+def rewritten_bitmaps(day: Day) -> None:
+    size = day.memory // 20
+    keys = [f"b{it}" for it in range(4)]
+    day.load("SET", (["SET", key, day.random.randbytes(size)] for key in keys))
+    for flip in range(4):
+        flips = (["SETBIT", key, at + flip, 1] for key in keys for at in range(0, 8 * size, 65536))
+        day.load("a bit in every page", flips, depth=2000)
+        day.load("SET", (["SET", "filler", day.random.randbytes(size // 2)] for _ in range(2)))
+    day.delete("filler", *keys)
+
+
+def quiet(day: Day) -> None:
+    day.step("nothing")
+    time.sleep(3)
+
+
+CASES: list[Callable[[Day], None]] = [
+    stored_searches,
+    long_searches,
+    bitmaps,
+    sketches,
+    flush,
+    mass_expiry,
+    long_streams,
+    new_consumers,
+    wide_waiters,
+    stalled_clients,
+    full_disk,
+    rewritten_bitmaps,
+    quiet,
+]
