@@ -4,14 +4,14 @@ use std::num::NonZeroUsize;
 
 use fourfold::api::reply::Response;
 use fourfold::api::{Command, Result};
-use fourfold::engine::{Engine, validate};
+use fourfold::engine::{Effort, Engine, validate};
 use fourfold::format::proposal::Action;
-use fourfold::format::{Proposal, Record, Version, WindowCut};
+use fourfold::format::{Proposal, Record, Version};
 
 const REPLY_BYTES: u64 = 1 << 16;
 
 pub fn new() -> Engine {
-    Engine::new(NonZeroUsize::new(2).unwrap())
+    Engine::new(NonZeroUsize::new(2).unwrap(), Effort(64))
 }
 
 /// Nothing that passes admission may make apply fail or panic.
@@ -20,8 +20,9 @@ pub fn run(engine: &Engine, command: Command) -> Result<Response> {
     let action = Some(Action::Command(command));
     let proposals = vec![Proposal { action, reply_bytes: REPLY_BYTES, ..Default::default() }];
     let time_ms = engine.time_ms() + 1000;
-    let record =
-        Record { version: Version::CURRENT.number(), time_ms, proposals, ..Default::default() };
-    let mut applied = engine.apply(&record, WindowCut::default(), 0).unwrap();
-    Ok(applied.results.remove(0)?.finish()?.into_one())
+    let version = Version::CURRENT.number();
+    let timers = engine.due_timers(time_ms);
+    let record = Record { version, time_ms, timers, proposals, ..Default::default() };
+    let mut results = engine.apply_to_the_end(record, None).unwrap();
+    Ok(results.remove(0)?.finish()?.into_one())
 }

@@ -1,16 +1,17 @@
 //! Many commands under one set of locks.
 
-use super::handler::{Effect, Effort, Handler, Outcome};
+use super::effort::Effort;
+use super::handler::{Effect, Handler, Outcome};
 use super::key_set::Keys;
 use super::{Context, check};
 use crate::api::reply::Response;
-use crate::api::{Command, ExecuteResponse, Reason, Reply, Result};
+use crate::api::{Command, ExecuteResponse, Reply, Result};
 
 /// A command's result, or its error, can take as much of the reply as this many items.
 const ITEMS_PER_COMMAND: usize = 4;
 
-/// More reads than this add up to long work, however short each is.
-const SHORT_BATCH_COMMANDS: usize = 256;
+/// What a command takes at the least.
+const COMMAND_EFFORT: Effort = Effort(2);
 
 pub struct Batch<'a>(pub &'a [Command]);
 
@@ -30,15 +31,13 @@ impl<'a> Batch<'a> {
     pub fn run(&self, context: &mut Context) -> Result<Outcome<ExecuteResponse>> {
         let mut outcomes = Vec::with_capacity(self.0.len());
         for command in self.0 {
-            match command.run(context) {
-                // A write that the disk stopped halfway must stop the node, not just itself.
-                Err(error)
-                    if error.reason == Reason::Unreadable && command.effect() != Effect::Read =>
-                {
-                    return Err(error);
-                }
-                outcome => outcomes.push(outcome),
+            let outcome = command.run(context);
+            if let Err(error) = &outcome
+                && command.effect() != Effect::Read
+            {
+                context.note_if_unreadable(error);
             }
+            outcomes.push(outcome);
         }
         let is_slow = outcomes.iter().flatten().any(Outcome::is_slow);
         Ok(Outcome::deferred(is_slow, move || {
@@ -57,7 +56,24 @@ impl<'a> Batch<'a> {
     }
 
     pub fn effort(&self, context: &Context) -> Effort {
-        let is_long = |command: &Command| !matches!(command.effort(context), Effort::Short);
-        Effort::long_if(self.0.len() > SHORT_BATCH_COMMANDS || self.0.iter().any(is_long))
+        // What one command stores, the next may read, and the state does not show that yet.
+        if self.0.iter().rev().skip(1).any(Command::amplifies) {
+            return Effort::LONG;
+        }
+        let mut total = Effort::NONE;
+        for command in self.0 {
+            total = total + COMMAND_EFFORT + command.effort(context);
+            if total > Effort::SHORT_WRITE {
+                return Effort::LONG;
+            }
+        }
+        total
+    }
+
+    /// One command may use another's result, so each is taken to need as much as the largest.
+    pub fn growth(&self, context: &Context) -> u64 {
+        let each =
+            Vec::from_iter(self.0.iter().filter(|it| it.amplifies()).map(|it| it.growth(context)));
+        each.iter().max().map_or(0, |most| most.saturating_mul(each.len() as u64))
     }
 }

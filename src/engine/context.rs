@@ -2,18 +2,20 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use bytesize::ByteSize;
 use compact_str::CompactString;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::growth::Room;
 use super::key_set::{Access, Keys};
-use super::keyspace::Engine;
-use super::shard::{Object, Shard};
+use super::keyspace::Keyspace;
+use super::object::Object;
+use super::shard::Shard;
 use super::value::Value;
-use crate::api::{KeyType, Reason, Result};
+use crate::api::{Error, KeyType, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::Sketch;
@@ -70,22 +72,28 @@ impl<'a> Permits<'a> {
 /// Using a key in a way that the command did not declare is a bug. It panics in every build, since
 /// that use has passed no check of rights, and may hold no lock.
 pub struct Context<'a> {
-    engine: &'a Engine,
+    keyspace: &'a Keyspace,
     /// By rising shard number.
     shards: SmallVec<[(usize, Locked<'a>); 2]>,
     permits: Permits<'a>,
     everything: Option<Access>,
     now_ms: u64,
     reply_bytes_left: Cell<u64>,
-    pub(super) growth_bytes_left: Cell<Option<u64>>,
-    /// See `bitmap::work_ahead`.
-    pub(super) worked_ahead: Cell<Option<Bitmap>>,
+    /// How many more keys scans may look at.
+    looks_left: Cell<u64>,
+    /// See [`Self::grow`] and [`Self::take_slack`].
+    pub(super) growth: Cell<Room>,
+    pub(super) slack: Cell<Room>,
+    /// These go into the write's [`Effects`](super::Effects).
+    pub(super) has_cleared: bool,
+    pub(super) unsaved_bytes: u64,
+    pub(super) unreadable: Option<Error>,
 }
 
 impl<'a> Context<'a> {
     /// `fence_streams` are those that `keys` reach indirectly. `shards` has the shards of both.
     pub(super) fn new(
-        engine: &'a Engine,
+        keyspace: &'a Keyspace,
         shards: impl Iterator<Item = (usize, Locked<'a>)>,
         keys: &'a Keys,
         fence_streams: &'a [CompactString],
@@ -96,7 +104,7 @@ impl<'a> Context<'a> {
         let place_of = |key: &str| match shards.len() {
             1 => 0,
             _ => {
-                let number = engine.shard_of(key);
+                let number = keyspace.shard_of(key);
                 shards.binary_search_by_key(&number, |it| it.0).expect("the key's shard is locked")
             }
         };
@@ -106,12 +114,16 @@ impl<'a> Context<'a> {
         Self {
             permits: Permits::new(count, named.chain(indirect), place_of),
             everything: keys.access_to_everything(),
-            engine,
+            keyspace,
             shards,
             now_ms,
             reply_bytes_left: Cell::new(reply_bytes),
-            growth_bytes_left: Cell::new(None),
-            worked_ahead: Cell::new(None),
+            looks_left: Cell::new(keyspace.version().scan_looks()),
+            growth: Cell::default(),
+            slack: Cell::default(),
+            has_cleared: false,
+            unsaved_bytes: 0,
+            unreadable: None,
         }
     }
 
@@ -120,7 +132,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn now(&self) -> Moment {
-        self.engine.moment(self.now_ms)
+        self.keyspace.moment(self.now_ms)
     }
 
     pub(super) fn reply_bytes_left(&self) -> u64 {
@@ -134,18 +146,32 @@ impl<'a> Context<'a> {
         left > 0
     }
 
-    /// Asks for memory. The estimate decides a result, so it must not depend on a value's history.
+    /// As `reserve`, for looking at a key with every shard locked.
+    pub(super) fn look(&self, looks: u64) -> bool {
+        let left = self.looks_left.get();
+        self.looks_left.set(left.saturating_sub(looks));
+        left > 0
+    }
+
+    /// Asks for the memory that was set aside for a write that amplifies.
     pub(super) fn grow(&self, estimate: impl FnOnce() -> u64) -> Result<()> {
-        let Some(left) = self.growth_bytes_left.get() else { return Ok(()) };
-        let bytes = estimate();
-        if bytes > left {
-            let bytes = ByteSize(bytes);
-            let left = ByteSize(left);
-            let message = format!("the result can take {bytes}, and --max-memory leaves {left}");
-            return Err(Reason::OutOfMemory.error(message));
+        Room::take(&self.growth, estimate)
+    }
+
+    /// Asks for memory that a write seldom needs, and so had none set aside for.
+    pub(super) fn take_slack(&self, estimate: impl FnOnce() -> u64) -> Result<()> {
+        Room::take(&self.slack, estimate)
+    }
+
+    /// A write that the disk stopped may be half made.
+    pub(super) fn note_if_unreadable(&mut self, error: &Error) {
+        if error.reason == Reason::Unreadable {
+            self.unreadable = Some(error.clone());
         }
-        self.growth_bytes_left.set(Some(left - bytes));
-        Ok(())
+    }
+
+    pub(super) fn is_lent(&self, key: &str) -> bool {
+        self.shard(self.place(key, Access::Read)).get(key).is_some_and(|it| it.is_stand_in)
     }
 
     /// Takes up to `limit` items while the reply has room, and also returns the first one left out.
@@ -201,7 +227,7 @@ impl<'a> Context<'a> {
     pub(super) fn geo_mut(&mut self, key: &str) -> Result<Option<&mut GeoSet>> {
         match self.value_mut(key) {
             None => Ok(None),
-            Some(Value::Geo(set)) => Ok(Some(set)),
+            Some(Value::Geo(set)) => Ok(Some(Arc::make_mut(set))),
             Some(other) => Err(other.is_not(KeyType::Geo, key)),
         }
     }
@@ -209,7 +235,7 @@ impl<'a> Context<'a> {
     pub(super) fn stream_mut(&mut self, key: &str) -> Result<Option<&mut Stream>> {
         match self.value_mut(key) {
             None => Ok(None),
-            Some(Value::Stream(stream)) => Ok(Some(stream)),
+            Some(Value::Stream(stream)) => Ok(Some(Arc::make_mut(stream))),
             Some(other) => Err(other.is_not(KeyType::Stream, key)),
         }
     }
@@ -236,21 +262,21 @@ impl<'a> Context<'a> {
 
     pub(super) fn geo_or_new(&mut self, key: &str) -> Result<&mut GeoSet> {
         if self.object(key).is_none() {
-            self.put(key, Value::Geo(Box::default()));
+            self.put(key, Value::Geo(Arc::default()));
         }
         Ok(self.geo_mut(key)?.expect("the key exists"))
     }
 
     pub(super) fn stream_or_new(&mut self, key: &str) -> Result<&mut Stream> {
         if self.object(key).is_none() {
-            self.put(key, Value::Stream(Box::default()));
+            self.put(key, Value::Stream(Arc::default()));
         }
         Ok(self.stream_mut(key)?.expect("the key exists"))
     }
 
     /// Replaces whatever the key held, and its deadline.
     pub(super) fn put(&mut self, key: &str, value: Value) {
-        let id = self.engine.next_object.fetch_add(1, Ordering::Relaxed);
+        let id = self.keyspace.common.last_object.fetch_add(1, Ordering::Relaxed) + 1;
         self.shard_mut(key).insert(key, Object::new(id, value));
     }
 
@@ -278,7 +304,7 @@ impl<'a> Context<'a> {
 
     /// Says that some key has fences, so that later writes look for their streams.
     pub(super) fn note_fences(&self) {
-        self.engine.has_fences.store(true, Ordering::Relaxed);
+        self.keyspace.common.has_fences.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn shards(&self) -> impl Iterator<Item = &Shard> {
@@ -289,11 +315,12 @@ impl<'a> Context<'a> {
     pub(super) fn clear(&mut self) {
         self.check_everything(Access::Write);
         (0..self.shards.len()).for_each(|place| self.exclusive(place).clear());
+        self.has_cleared = true;
     }
 
     /// Gives a key a value of another form, and keeps its deadline.
     fn reshape(&mut self, key: &str, value: Value) {
-        let deadline_ms = self.object(key).and_then(Object::deadline_ms);
+        let deadline_ms = self.object(key).and_then(|it| it.deadline_ms);
         self.put(key, value);
         self.set_deadline(key, deadline_ms);
     }
@@ -344,15 +371,17 @@ mod tests {
 
     #[test]
     fn a_use_that_was_not_declared_panics_although_its_shard_is_locked() {
-        let engine = Engine::new(std::num::NonZeroUsize::MIN);
+        let keyspace = Keyspace::new(std::num::NonZeroUsize::MIN);
         let others = ["1", "2", "3", "4", "5"];
         for others in [&others[..0], &others] {
             let keys = Keys::write("written", Indirect::None)
                 .and("keys", ["read"], Access::Read, Indirect::None)
                 .and("keys", others, Access::Read, Indirect::None);
             let passes = |work: fn(&mut Context)| {
-                catch_unwind(AssertUnwindSafe(|| engine.write(&keys, 0, &mut Vec::new(), work)))
-                    .is_ok()
+                catch_unwind(AssertUnwindSafe(|| {
+                    keyspace.write(&keys, 0, &mut <_>::default(), work)
+                }))
+                .is_ok()
             };
             assert!(passes(|it| _ = it.remove("written")));
             assert!(passes(|it| _ = it.value("read")));

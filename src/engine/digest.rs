@@ -18,7 +18,7 @@ use prost::Message;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::key_set::{Access, Keys};
-use super::shard::Object;
+use super::object::{Object, key_hash};
 use super::value::Value;
 use super::{Context, Engine, MayBlock};
 use crate::format::*;
@@ -82,15 +82,19 @@ struct Walk {
 }
 
 impl Engine {
-    /// No record may be applied meanwhile. `None` if the work could not be bounded.
+    /// No record may be applied meanwhile. `None` if the work could not be bounded, or a job holds
+    /// a key of this part, or this replica is known to differ.
     pub fn digest(&self, audit: &Audit) -> Option<PartDigest> {
         let mut walk = Walk { hasher: Xxh3::new(), bytes_left: audit.bytes };
         let from = audit.from.clone().unwrap_or_default();
+        let held = Vec::from_iter(self.holds.lines().held_keys().map(|key| key_hash(key)));
         let walked = self.inspect(&Keys::everything(Access::Read), MayBlock::Yes, |context| {
             walk.keys(context, &from)
         });
         let next = walked.ok()??.break_value();
-        Some(PartDigest { hash: walk.hasher.digest(), next })
+        let part = from.key_hash..=next.as_ref().map_or(u64::MAX, |next| next.key_hash);
+        let is_sure = !held.iter().any(|hash| part.contains(hash)) && !self.damage.has_diverged();
+        is_sure.then(|| PartDigest { hash: walk.hasher.digest(), next })
     }
 }
 
@@ -115,7 +119,7 @@ impl Walk {
         let by_hash = by_shard.kmerge_by(|a, b| a.0 < b.0).chunk_by(|&(hash, _)| hash);
         let mut expired = 0;
         for (key_hash, colliding) in &by_hash {
-            for object in colliding.map(|(_, object)| object).sorted_by_key(|it| it.key()) {
+            for object in colliding.map(|(_, object)| object).sorted_by_key(|it| it.key.as_str()) {
                 if !object.is_alive_at(context.now_ms()) {
                     expired += 1;
                     if expired > EXPIRED_KEYS_MAX {
@@ -123,7 +127,8 @@ impl Walk {
                     }
                     continue;
                 }
-                let walked = match (key_hash, object.key()).cmp(&(from.key_hash, &from.key)) {
+                let walked = match (key_hash, object.key.as_str()).cmp(&(from.key_hash, &from.key))
+                {
                     Ordering::Less => continue,
                     Ordering::Equal => self.object(object, from),
                     Ordering::Greater => self.object(object, &DigestCursor::default()),
@@ -131,7 +136,7 @@ impl Walk {
                 if let Break(within) = walked {
                     return Some(Break(DigestCursor {
                         key_hash,
-                        key: object.key().into(),
+                        key: object.key.as_str().into(),
                         ..within
                     }));
                 }
@@ -155,8 +160,8 @@ impl Walk {
             }
         };
         let row = ObjectRow {
-            key: object.key().into(),
-            deadline_ms: object.deadline_ms(),
+            key: object.key.as_str().into(),
+            deadline_ms: object.deadline_ms,
             value: Some(header),
         };
         self.add(&row.encode_to_vec());

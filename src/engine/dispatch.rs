@@ -2,7 +2,8 @@
 
 use super::answer::Answer;
 use super::batch::Batch;
-use super::handler::{Effect, Effort, Handler, Outcome, check_fully, run_fully};
+use super::effort::Effort;
+use super::handler::{Effect, Handler, Outcome, check_fully, run_fully};
 use super::key_set::Keys;
 use super::{Context, check};
 use crate::api::command::Request;
@@ -50,10 +51,17 @@ macro_rules! dispatch {
                 }
             }
 
+            fn growth(&self, context: &Context) -> u64 {
+                match &self.request {
+                    $(Some(Request::$variant(request)) => request.growth(context),)*
+                    None => 0,
+                }
+            }
+
             fn effort(&self, context: &Context) -> Effort {
                 match &self.request {
                     $(Some(Request::$variant(request)) => request.effort(context),)*
-                    None => Effort::Short,
+                    None => Effort::NONE,
                 }
             }
 
@@ -106,11 +114,19 @@ impl Handler for Action {
         }
     }
 
+    fn amplifies(&self) -> bool {
+        self.commands().iter().any(Command::amplifies)
+    }
+
+    fn growth(&self, context: &Context) -> u64 {
+        Batch(self.commands()).growth(context)
+    }
+
     fn effort(&self, context: &Context) -> Effort {
         match self {
             Self::Command(command) => command.effort(context),
             Self::Batch(batch) => Batch(&batch.commands).effort(context),
-            Self::Delivery(_) => Effort::Long,
+            Self::Delivery(delivery) => delivery.effort(context),
         }
     }
 

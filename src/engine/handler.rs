@@ -1,13 +1,11 @@
 //! What the engine needs of a command.
 
-use std::sync::Arc;
-
 use prost_types::Duration;
 
+use super::effort::Effort;
 use super::key_set::{DeclaredKey, Keys};
 use super::{Context, check};
 use crate::api::{Error, Result};
-use crate::structures::stream::Block;
 
 /// At least what a reply spends on each item of a request that it answers one by one.
 const ITEM_BYTES: u64 = 32;
@@ -15,8 +13,8 @@ const ITEM_BYTES: u64 = 32;
 pub trait Handler {
     type Response: Send + 'static;
 
-    /// For a write that frees space or lets consumers drain a stream. It is admitted at a quota too.
-    const IS_UPKEEP: bool = false;
+    /// For a write, how short of memory or disk a node may be and still admit it.
+    const EFFECT: Effect = Effect::Write;
 
     /// Every key that `run` may touch. The request is a write exactly if it writes to one.
     fn keys(&self) -> Keys<'_>;
@@ -43,11 +41,7 @@ pub trait Handler {
     }
 
     fn effect(&self) -> Effect {
-        match self.keys().has_writes() {
-            false => Effect::Read,
-            true if Self::IS_UPKEEP => Effect::Upkeep,
-            true => Effect::Write,
-        }
+        if self.keys().has_writes() { Self::EFFECT } else { Effect::Read }
     }
 
     /// Whether a small request can need much memory. Such a write must ask [`Context::grow`] first.
@@ -55,9 +49,14 @@ pub trait Handler {
         false
     }
 
-    /// For a read, whether `run` would hold up other calls on its thread.
+    /// For a write that amplifies, about the most that it would ask for now. It must be quick.
+    fn growth(&self, _: &Context) -> u64 {
+        0
+    }
+
+    /// What `run` takes, if that is not in proportion to the request's size. It must be quick.
     fn effort(&self, _: &Context) -> Effort {
-        Effort::Short
+        Effort::NONE
     }
 }
 
@@ -100,32 +99,11 @@ pub(super) fn run_fully<H: Handler>(
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Effect {
     Read,
-    /// A write that is admitted even when memory is short.
+    /// A write that gives space back, or takes next to none. It is admitted for as long as it can be logged.
+    Frees,
+    /// A write that consumers need in order to drain a stream. It may overdraw a limit somewhat.
     Upkeep,
     Write,
-}
-
-pub enum Effort {
-    Short,
-    Long,
-    /// It needs these blocks' directories, which are best read before any lock is taken.
-    Cold(Vec<Arc<Block>>),
-}
-
-impl Effort {
-    pub(super) fn long_if(is_long: bool) -> Self {
-        if is_long { Self::Long } else { Self::Short }
-    }
-
-    /// For a read that finds this many things in memory, each in well under a microsecond.
-    pub(super) fn for_lookups(count: usize) -> Self {
-        Self::long_if(count > 512)
-    }
-
-    pub(super) fn reading(blocks: impl Iterator<Item = Arc<Block>>) -> Self {
-        let blocks: Vec<_> = blocks.collect();
-        if blocks.is_empty() { Self::Short } else { Self::Cold(blocks) }
-    }
 }
 
 /// A response, or the work that gives it. That work needs no lock, and falls to the caller.

@@ -4,14 +4,19 @@ use std::borrow::Cow;
 
 use prost_types::Duration;
 
+use super::effort::Effort;
 use super::handler::{Handler, Outcome, ready};
 use super::key_set::{Access, Indirect, Keys};
 use super::{Context, check};
 use crate::api::*;
+use crate::structures::hyperloglog::MAX_BYTES;
 use crate::structures::hyperloglog::{Estimate, Sketch, overlap, union_count};
 
 /// A union of more sketches than this is long work.
 const SHORT_UNION_SKETCHES: usize = 32;
+
+/// For a pass over one sketch.
+const SKETCH_EFFORT: Effort = Effort(32);
 
 /// The sketches of those keys that exist. They are shared, not copied.
 fn sketches(context: &Context, keys: &[String]) -> Result<Vec<Sketch>> {
@@ -28,6 +33,11 @@ impl Handler for HyperLogLogServiceAddRequest {
 
     fn ttl(&self) -> Option<(&str, Duration)> {
         Some((&self.key, self.ttl?))
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        // The sparse form is searched for each element.
+        Effort::of(self.elements.iter().take(2048).count())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -141,8 +151,13 @@ impl Handler for MergeRequest {
         Some((&self.destination, self.ttl?))
     }
 
+    fn effort(&self, _: &Context) -> Effort {
+        SKETCH_EFFORT * (self.keys.len() as u64 + 1)
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let sources = sketches(context, &self.keys)?;
+        context.take_slack(|| MAX_BYTES as u64)?;
         let destination = context.sketch_or_new(&self.destination)?;
         destination.merge(&sources.iter().collect::<Vec<_>>());
         ready(MergeResponse {})

@@ -32,7 +32,7 @@ impl IndirectKeys {
     pub fn of(keys: &Keys) -> Option<Self> {
         let sources = keys.declared().iter().filter_map(|declared| {
             let groups = match declared.indirect {
-                Indirect::None => return None,
+                Indirect::None | Indirect::Target => return None,
                 Indirect::Fences => Groups::None,
                 Indirect::DeadLetters(group) => Groups::One(group.into()),
                 Indirect::All => Groups::All,

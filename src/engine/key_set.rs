@@ -3,6 +3,7 @@
 //! This one declaration decides whether the command writes, which rights it needs, which shards it
 //! locks, and which keys its [`Context`](super::Context) lets it touch.
 
+use compact_str::CompactString;
 use smallvec::SmallVec;
 
 /// The streams that a command reaches through a key, although its request does not name them. The
@@ -16,6 +17,8 @@ pub enum Indirect<'a> {
     DeadLetters(&'a str),
     /// Those of all its fences and groups, for a command that gives the value another key.
     All,
+    /// None, but the command has its other keys reach this one from now on.
+    Target,
 }
 
 impl Indirect<'_> {
@@ -89,6 +92,10 @@ impl<'a> Keys<'a> {
 
     pub fn iter(&self) -> impl Iterator<Item = &'a str> {
         self.declared.iter().map(|declared| declared.key)
+    }
+
+    pub fn owned(&self) -> Vec<CompactString> {
+        self.iter().map(CompactString::from).collect()
     }
 
     pub fn access_to_everything(&self) -> Option<Access> {

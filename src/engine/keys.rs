@@ -2,9 +2,11 @@
 
 use itertools::Itertools;
 
-use super::handler::{Effort, Handler, Outcome, ready};
+use super::effort::Effort;
+use super::handler::{Effect, Handler, Outcome, ready};
 use super::key_set::{Access, Indirect, Keys};
-use super::shard::Object;
+use super::object::Object;
+use super::shard::Shard;
 use super::value::Value;
 use super::{Context, check};
 use crate::api::expire_request::Expiry;
@@ -19,8 +21,14 @@ pub(super) fn scan_limit(limit: u64) -> u64 {
     check::limit_or(limit, SCAN_ITEMS).min(SCAN_ITEMS_MAX)
 }
 
-pub(super) fn scan_effort(limit: u64) -> Effort {
-    Effort::long_if(limit > SCAN_ITEMS)
+/// What a look at one name takes, in steps.
+fn match_steps(pattern: Option<&String>, name_bytes: usize) -> u64 {
+    1 + pattern.map_or(0, |pattern| pattern.len() * name_bytes / 1024) as u64
+}
+
+/// Items lie side by side, so several take one step.
+pub(super) fn scan_effort(limit: u64, pattern: Option<&String>) -> Effort {
+    Effort(scan_limit(limit) / 4) * match_steps(pattern, 64)
 }
 
 pub(super) fn no_such_key(key: &str) -> Error {
@@ -30,7 +38,7 @@ pub(super) fn no_such_key(key: &str) -> Error {
 impl Handler for KeyServiceDeleteRequest {
     type Response = KeyServiceDeleteResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::default().and("keys", &self.keys, Access::Write, Indirect::Fences)
@@ -79,7 +87,7 @@ impl Handler for TypeRequest {
 impl Handler for RenameRequest {
     type Response = RenameResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::All).and(
@@ -120,6 +128,14 @@ impl Handler for CopyRequest {
         check::require(self.key != self.destination, "destination", "is the same as key")
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        Effort::of(context.value(&self.key).map_or(0, Value::heap_bytes) / 256)
+    }
+
+    fn growth(&self, context: &Context) -> u64 {
+        context.value(&self.key).map_or(0, Value::nominal_bytes)
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let may_copy = self.replace || context.object(&self.destination).is_none();
         let Some(source) = context.object(&self.key).filter(|_| may_copy) else {
@@ -127,7 +143,7 @@ impl Handler for CopyRequest {
         };
         context.grow(|| source.value.nominal_bytes())?;
         let value = source.value.duplicate();
-        let deadline_ms = source.deadline_ms();
+        let deadline_ms = source.deadline_ms;
         context.put(&self.destination, value);
         context.set_deadline(&self.destination, deadline_ms);
         ready(CopyResponse { copied: Some(true) })
@@ -146,7 +162,7 @@ impl ExpireRequest {
 impl Handler for ExpireRequest {
     type Response = ExpireResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::Fences)
@@ -159,7 +175,7 @@ impl Handler for ExpireRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let new_ms = self.deadline_ms(context.now_ms())?;
-        let changes = context.object(&self.key).map(Object::deadline_ms).is_some_and(|old_ms| {
+        let changes = context.object(&self.key).map(|it| it.deadline_ms).is_some_and(|old_ms| {
             check::allows(self.only_if(), old_ms.is_some())
                 && check::compares(self.only_when(), new_ms, old_ms.unwrap_or(u64::MAX))
         });
@@ -179,7 +195,7 @@ impl Handler for TtlRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let object = context.object(&self.key);
-        let deadline_ms = object.and_then(Object::deadline_ms);
+        let deadline_ms = object.and_then(|it| it.deadline_ms);
         ready(TtlResponse {
             exists: Some(object.is_some()),
             ttl: deadline_ms.map(|ms| time::duration(ms - context.now_ms())),
@@ -191,14 +207,14 @@ impl Handler for TtlRequest {
 impl Handler for PersistRequest {
     type Response = PersistResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::Fences)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let expires = context.object(&self.key).and_then(Object::deadline_ms).is_some();
+        let expires = context.object(&self.key).and_then(|it| it.deadline_ms).is_some();
         if expires {
             context.set_deadline(&self.key, None);
         }
@@ -219,7 +235,7 @@ impl Handler for KeyServiceScanRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        scan_effort(self.limit)
+        scan_effort(self.limit, self.pattern.as_ref())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -228,16 +244,20 @@ impl Handler for KeyServiceScanRequest {
         let alive = objects.filter(|(_, object)| object.is_alive_at(context.now_ms()));
         let is_wanted = |object: &&Object| {
             [KeyType::Unspecified, object.value.key_type()].contains(&self.r#type())
-                && self.pattern.as_ref().is_none_or(|it| glob::matches(it, object.key()))
+                && self.pattern.as_ref().is_none_or(|it| glob::matches(it, object.key.as_str()))
         };
 
         // A cursor is a hash, so the keys that share one go in the same page.
         let mut response = KeyServiceScanResponse::default();
         for (seen, (hash, colliding)) in (0..).zip(&alive.chunk_by(|&(hash, _)| hash)) {
-            let wanted = colliding.map(|(_, object)| object).filter(is_wanted);
-            let keys: Vec<&str> = wanted.map(Object::key).sorted().collect();
+            let colliding = Vec::from_iter(colliding.map(|(_, object)| object));
+            let looks = colliding.iter().map(|it| match_steps(self.pattern.as_ref(), it.key.len()));
+            // A request that has no looks left still gets a cursor.
+            let may_look = context.look(looks.sum());
+            let wanted = colliding.into_iter().filter(|it| may_look && is_wanted(it));
+            let keys: Vec<&str> = wanted.map(|it| it.key.as_str()).sorted().collect();
             let bytes = keys.iter().map(|key| key.len() + 4).sum();
-            if seen == scan_limit(self.limit) || !context.reserve(bytes) {
+            if seen == scan_limit(self.limit) || !may_look || !context.reserve(bytes) {
                 response.cursor = Some(hash);
                 break;
             }
@@ -254,6 +274,13 @@ impl Handler for KeyServiceCountRequest {
         Keys::everything(Access::Read)
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        // It counts past the keys that have expired and are yet to be freed.
+        let has_expired =
+            |shard: &Shard| shard.deadline_from(0).is_some_and(|ms| ms <= context.now_ms());
+        Effort::long_if(context.shards().any(has_expired))
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let counts = context.shards().map(|shard| shard.count_at(context.now_ms()));
         let (count, expiring) = counts.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
@@ -267,7 +294,7 @@ impl Handler for KeyServiceCountRequest {
 impl Handler for FlushRequest {
     type Response = FlushResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::everything(Access::Write)

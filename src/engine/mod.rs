@@ -3,49 +3,68 @@
 //! Writes come only from [`Engine::apply`], one log record at a time, and depend on nothing but the
 //! state and the record. Reads come from any thread, and lock only the shards of their keys.
 //!
-//! - `handler` and `key_set`: what every command implements and declares.
+//! - `handler`, `key_set` and `effort`: what every command implements and declares.
 //! - `keys`, `bitmap`, `hyperloglog`, `geo` and `stream`: the commands. `dispatch` and `batch` call them.
-//! - `keyspace`, `shard`, `value` and `requests`: the state. `context`: a command's view of it.
-//! - `read`, `write` and `apply`: running a read, a write and a whole record.
+//! - `engine`, `keyspace`, `shard`, `object`, `value` and `requests`: the state. `context`: a command's
+//!   view of it.
+//! - `read`, `write`, `step` and `apply`: running a read, a write, a part of a record and a whole one.
+//! - `holds`, `job` and `jobs`: long writes, and the steps that wait behind them.
 //! - `timers`: what happens as time passes. `indirect`: the streams that a write reaches unnamed.
 //! - `rewind`: taking the time back, after clocks that were ahead.
-//! - `checkpoint`, `digest` and `overview`: the state as rows, as a hash, and as a summary.
+//! - `growth` and `damage`: writes that may not fit in memory, and writes that cannot read the disk.
+//! - `changes`, `checkpoint`, `digest` and `overview`: the state as rows, as a hash, and as a summary.
 
 mod answer;
 mod apply;
 mod batch;
 mod bitmap;
+mod changes;
 mod check;
 mod checkpoint;
 mod context;
+mod damage;
 mod digest;
 mod dispatch;
+mod effort;
+#[expect(clippy::module_inception, reason = "the type has a file of its own")]
+mod engine;
 mod geo;
+mod growth;
 mod handler;
+mod holds;
 mod hyperloglog;
 mod indirect;
+mod job;
+mod jobs;
 mod key_set;
 mod keys;
 mod keyspace;
+mod object;
 mod overview;
 mod read;
 mod requests;
 mod rewind;
 mod shard;
+mod step;
 pub mod stream;
 mod timers;
 mod value;
 mod write;
 
 pub use answer::Answer;
-pub use apply::{Applied, WriteResult};
+pub use apply::Applied;
 pub use check::{NAME_BYTES_MAX, distinct, duration_ms, limit_or};
-pub use checkpoint::Cut;
+pub use checkpoint::{Cut, EndedEpoch};
 pub use context::Context;
 pub use digest::PartDigest;
+pub use effort::Effort;
+pub use engine::Engine;
 pub use handler::{Effect, Handler, Outcome, validate};
 pub use indirect::IndirectKeys;
+pub use job::WriteResult;
+pub use jobs::Report;
 pub use key_set::{Access, DeclaredKey, Indirect, Keys};
-pub use keyspace::{Engine, SLOTS, slot};
-pub use read::{MayBlock, Unready};
+pub use keyspace::{SLOTS, slot};
+pub use read::{Attempt, MayBlock, Pinned, Pinning, Unready};
 pub use shard::Touched;
+pub use write::Effects;

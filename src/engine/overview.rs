@@ -5,11 +5,13 @@ use std::collections::BinaryHeap;
 
 use compact_str::CompactString;
 use prost::Message;
+use tokio::runtime::Handle;
 
-use super::shard::{Object, Shard};
+use super::object::Object;
+use super::shard::Shard;
 use super::stream::info::{consumer_info, group_info};
 use super::value::Value;
-use super::{Engine, Keys, MayBlock};
+use super::{Engine, Keys, MayBlock, Pinned};
 use crate::api::*;
 
 const KEYS_MAX: u32 = 100;
@@ -40,7 +42,7 @@ impl<T: Ord> Top<T> {
 }
 
 impl Engine {
-    /// It blocks.
+    /// It blocks, and needs a tokio runtime at hand.
     pub fn overview(
         &self,
         request: OverviewRequest,
@@ -69,7 +71,7 @@ impl Engine {
         shows: &impl Fn(&str) -> bool,
     ) {
         let mut largest = Top(BinaryHeap::new(), count);
-        let per_shard = KEYS_LOOKED_AT / self.shards.len();
+        let per_shard = KEYS_LOOKED_AT / self.keyspace.shards.len();
         response.keys_sampled = !self.walk(
             |it, from| Box::new(it.scan_from(from)),
             per_shard,
@@ -80,9 +82,14 @@ impl Engine {
                 } else {
                     None
                 };
-                if shows(object.key()) {
+                if shows(object.key.as_str()) {
                     let item = || {
-                        (object.key().to_owned(), object.value.key_type().into(), memory, entries)
+                        (
+                            object.key.as_str().to_owned(),
+                            object.value.key_type().into(),
+                            memory,
+                            entries,
+                        )
                     };
                     largest.offer(memory + entries.unwrap_or(0), item);
                 }
@@ -111,12 +118,15 @@ impl Engine {
             usize::MAX,
             |object| {
                 let Value::Stream(stream) = &object.value else { return };
-                for (name, group) in stream.groups().iter_from("").filter(|_| shows(object.key())) {
+                for (name, group) in
+                    stream.groups().iter_from("").filter(|_| shows(object.key.as_str()))
+                {
                     // An exact lag can read the disk, so only the chosen groups get one.
                     let lag =
                         stream.entries().estimate_after(group.progress().last_delivered, u64::MAX);
-                    slowest
-                        .offer(lag + group.pending().len(), || [object.key().into(), name.into()]);
+                    slowest.offer(lag + group.pending().len(), || {
+                        [object.key.as_str().into(), name.into()]
+                    });
                     seen += 1;
                 }
             },
@@ -133,7 +143,7 @@ impl Engine {
     }
 
     fn group_overview(&self, key: &str, name: &str, now_ms: u64) -> Option<GroupOverview> {
-        let overview = self.inspect(&Keys::read(key), MayBlock::Yes, |context| {
+        self.pin_blocking(key)?.inspect(&Keys::read(key), |context| {
             let stream = context.stream(key).ok()??;
             let group = stream.groups().get(name)?;
             let oldest = group.pending().first_from(Default::default());
@@ -148,8 +158,12 @@ impl Engine {
                     .map(|it| consumer_info(group, it, now_ms))
                     .collect(),
             })
-        });
-        overview.ok()?
+        })
+    }
+
+    fn pin_blocking(&self, key: &str) -> Option<Pinned> {
+        let pinning = self.pin(&[key.into()], MayBlock::Yes).ok()?;
+        Handle::current().block_on(pinning.finish()).ok()
     }
 
     /// Returns false if a shard had more than `per_shard` objects, and some were left out.
@@ -160,17 +174,23 @@ impl Engine {
         mut visit: impl FnMut(&Object),
     ) -> bool {
         let mut is_whole = true;
-        for shard in &self.shards {
+        let mut lent = Vec::new();
+        for shard in &self.keyspace.shards {
             let mut next = Some(0);
             for _ in 0..per_shard.div_ceil(KEYS_PER_LOCK) {
                 let Some(from) = next else { break };
                 let shard = shard.read();
                 let mut objects = objects_from(&shard, from);
                 let chunk = objects.by_ref().take(KEYS_PER_LOCK).map(|(_, object)| object);
-                chunk.filter(|object| object.is_alive_at(self.time_ms())).for_each(&mut visit);
+                for object in chunk.filter(|object| object.is_alive_at(self.time_ms())) {
+                    if object.is_stand_in { lent.push(object.key.clone()) } else { visit(object) }
+                }
                 next = objects.next().map(|(hash, _)| hash);
             }
             is_whole &= next.is_none();
+        }
+        for (key, pinned) in lent.iter().filter_map(|key| Some((key, self.pin_blocking(key)?))) {
+            pinned.inspect(&Keys::read(key), |context| context.object(key).map(&mut visit));
         }
         is_whole
     }

@@ -6,11 +6,11 @@
 //!
 //! It looks at every key, one shard at a time.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use compact_str::CompactString;
-
-use super::keyspace::{Engine, ShardSet};
+use super::engine::Engine;
+use super::keyspace::ShardSet;
 use super::shard::{Shard, Touched};
 use super::value::Value;
 use crate::structures::stream::Rewind;
@@ -23,14 +23,18 @@ impl Engine {
         if to_ms >= rewind.from_ms {
             return touched;
         }
-        for number in 0..self.shards.len() {
-            self.with_locked(ShardSet::from_slice(&[number]), &mut touched, |mut shards| {
-                rewind_shard(shards[0].1, rewind);
-            });
+        for number in 0..self.keyspace.shards.len() {
+            self.keyspace.with_locked(
+                ShardSet::from_slice(&[number]),
+                &mut touched,
+                |mut shards| {
+                    rewind_shard(shards[0].1, rewind);
+                },
+            );
         }
 
         // Only now, since a reader would otherwise see keys that had expired.
-        self.time_ms.store(to_ms, Ordering::SeqCst);
+        self.keyspace.time_ms.store(to_ms, Ordering::SeqCst);
         // A delivery whose deadline was cut short is not its entry's fault.
         self.note_outage();
         touched
@@ -38,11 +42,11 @@ impl Engine {
 }
 
 fn rewind_shard(shard: &mut Shard, rewind: Rewind) {
-    shard.sweep(rewind.from_ms, usize::MAX);
+    shard.sweep(rewind.from_ms, usize::MAX, |_| false);
     let streams = shard.scan_from(0).filter(|(_, object)| matches!(object.value, Value::Stream(_)));
-    for key in Vec::from_iter(streams.map(|(_, object)| CompactString::from(object.key()))) {
+    for key in Vec::from_iter(streams.map(|(_, object)| object.key.clone())) {
         if let Some(Value::Stream(stream)) = shard.get_mut(&key).map(|object| &mut object.value) {
-            stream.rewind(rewind);
+            Arc::make_mut(stream).rewind(rewind);
         }
     }
 }

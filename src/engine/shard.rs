@@ -5,94 +5,24 @@
 //! B-tree orders the keys that expire by their deadlines, and a third those that have timers.
 //!
 //! **Invariants.** An object that has expired may still be here; callers look at its deadline.
-//! Every object changed since the last checkpoint is in `dirty`, and every saved one that has
-//! since been removed is in `removed`.
+//! Every change that no checkpoint has collected is in the `unsaved` of its epoch. An object holds
+//! the changes of one epoch only, since a write first takes out those of the epoch before.
 //!
 //! **Costs.** O(log n) for a key, which takes about 200 bytes besides its value.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use compact_str::CompactString;
 
+use super::changes::{Epoch, Taken};
+use super::object::{Handle, Object, key_hash};
 use super::value::Value;
 use crate::structures::stream::Marks;
 
-const OBJECT_BYTES: usize = size_of::<Object>() + 56;
-
 /// Values above this size are freed on another thread.
-const QUICK_DROP_BYTES: usize = 1 << 20;
-
-/// The key's hash, and the object's ID to tell colliding keys apart.
-type Handle = (u64, u64);
-
-/// Has 48 bits, so that a cursor survives clients that keep numbers as doubles.
-pub fn key_hash(key: &str) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(key.as_bytes()) >> 16
-}
-
-#[derive(Debug)]
-pub struct Object {
-    pub value: Value,
-    key: CompactString,
-    deadline_ms: Option<u64>,
-    /// Where the object stands in `timers`.
-    timer_ms: Option<u64>,
-    id: u64,
-    /// What the object last added to the engine's memory estimate.
-    counted_bytes: usize,
-    is_touched: bool,
-    is_dirty: bool,
-    is_saved: bool,
-    /// Whether the object stands in `grouped`.
-    has_groups: bool,
-}
-
-impl Object {
-    pub fn new(id: u64, value: Value) -> Box<Self> {
-        Box::new(Self {
-            value,
-            key: CompactString::default(),
-            deadline_ms: None,
-            timer_ms: None,
-            id,
-            counted_bytes: 0,
-            is_touched: false,
-            is_dirty: false,
-            is_saved: false,
-            has_groups: false,
-        })
-    }
-
-    pub fn id(&self) -> u64 {
-        self.id
-    }
-
-    pub fn key(&self) -> &str {
-        &self.key
-    }
-
-    pub fn deadline_ms(&self) -> Option<u64> {
-        self.deadline_ms
-    }
-
-    pub fn is_alive_at(&self, time_ms: u64) -> bool {
-        self.deadline_ms.is_none_or(|deadline| deadline > time_ms)
-    }
-
-    fn index_groups(&mut self, handle: Handle, grouped: &mut BTreeSet<Handle>) {
-        if !self.has_groups && matches!(&self.value, Value::Stream(it) if it.groups().count() > 0) {
-            self.has_groups = grouped.insert(handle);
-        }
-    }
-
-    fn index_timer(&mut self, due_ms: Option<u64>, timers: &mut BTreeSet<(u64, CompactString)>) {
-        if self.timer_ms != due_ms {
-            std::mem::replace(&mut self.timer_ms, due_ms)
-                .map(|ms| timers.remove(&(ms, self.key.clone())));
-            timers.extend(due_ms.map(|ms| (ms, self.key.clone())));
-        }
-    }
-}
+const QUICK_DROP_BYTES: usize = 64 << 10;
 
 /// A stream that a write changed or removed, which its subscribers may need to know.
 #[derive(Debug)]
@@ -102,81 +32,56 @@ pub struct Touched {
     pub marks: Option<Marks>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Shard {
     objects: BTreeMap<Handle, Box<Object>>,
     deadlines: BTreeSet<(u64, Handle)>,
     timers: BTreeSet<(u64, CompactString)>,
     /// The streams that have had a group, so that metrics need not look at every key.
     grouped: BTreeSet<Handle>,
-    dirty: BTreeSet<Handle>,
-    removed: Vec<u64>,
+    /// The epoch of the writes that come now.
+    pub epoch: Epoch,
+    unsaved: [Unsaved; 2],
+    /// The sum of the objects' `counted_bytes`, and what that was at the last `settle`.
+    bytes: usize,
+    settled_bytes: usize,
     /// What `settle` has yet to account for.
     touched: Vec<Handle>,
     vanished_streams: Vec<CompactString>,
-    freed_bytes: usize,
 }
 
+/// The changes of one epoch.
+#[derive(Default)]
+pub struct Unsaved {
+    /// The objects that still hold theirs.
+    dirty: BTreeSet<Handle>,
+    pub taken: Taken,
+    /// Those that other threads are taking. A lock is needed only to share the shard between threads.
+    pub promised: Vec<parking_lot::Mutex<Receiver<Taken>>>,
+}
+
+impl Unsaved {
+    fn promise(&mut self) -> SyncSender<Taken> {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        self.promised.push(receiver.into());
+        sender
+    }
+}
+
+/// An object on its way to a job.
+pub struct Loan {
+    pub object: Box<Object>,
+    /// Set if a checkpoint waits for the changes that the object holds.
+    pub promise: Option<SyncSender<Taken>>,
+}
+
+/// Looking.
 impl Shard {
     pub fn get(&self, key: &str) -> Option<&Object> {
         let hash = key_hash(key);
         let candidates = self.objects.range((hash, 0)..);
         let mut colliding = candidates.take_while(|(handle, _)| handle.0 == hash);
         colliding.find_map(|(_, object)| (object.key == key).then_some(&**object))
-    }
-
-    /// Marks the object as changed.
-    pub fn get_mut(&mut self, key: &str) -> Option<&mut Object> {
-        let hash = key_hash(key);
-        let candidates = self.objects.range_mut((hash, 0)..);
-        let mut colliding = candidates.take_while(|(handle, _)| handle.0 == hash);
-        let (&handle, object) = colliding.find(|(_, object)| object.key == key)?;
-        if !std::mem::replace(&mut object.is_touched, true) {
-            self.touched.push(handle);
-        }
-        Some(object)
-    }
-
-    /// Puts an object under a key, in place of any that is there.
-    pub fn insert(&mut self, key: &str, mut object: Box<Object>) {
-        self.remove(key);
-        let handle = (key_hash(key), object.id);
-        self.deadlines.extend(object.deadline_ms.map(|ms| (ms, handle)));
-        self.touched.push(handle);
-        object.key = key.into();
-        object.is_touched = true;
-        object.is_dirty = false;
-        self.objects.insert(handle, object);
-    }
-
-    /// Takes an object out to put it under another key. Its rows stay its own.
-    pub fn take(&mut self, key: &str) -> Option<Box<Object>> {
-        let handle = (key_hash(key), self.get(key)?.id);
-        Some(self.detach(handle))
-    }
-
-    pub fn remove(&mut self, key: &str) {
-        if let Some(object) = self.take(key) {
-            self.discard(object);
-        }
-    }
-
-    pub fn clear(&mut self) {
-        while let Some((&handle, _)) = self.objects.last_key_value() {
-            let object = self.detach(handle);
-            self.discard(object);
-        }
-    }
-
-    pub fn set_deadline(&mut self, key: &str, deadline_ms: Option<u64>) {
-        let Some(object) = self.get_mut(key) else {
-            return;
-        };
-        let handle = (key_hash(key), object.id);
-        if let Some(old) = std::mem::replace(&mut object.deadline_ms, deadline_ms) {
-            self.deadlines.remove(&(old, handle));
-        }
-        self.deadlines.extend(deadline_ms.map(|ms| (ms, handle)));
     }
 
     /// The objects from this hash on, with their hashes.
@@ -201,21 +106,112 @@ impl Shard {
         Some(self.deadlines.range((time_ms, (0, 0))..).next()?.0)
     }
 
-    pub fn first_timer(&self) -> Option<(u64, CompactString)> {
-        self.timers.first().cloned()
+    pub fn expired(&self, time_ms: u64) -> impl Iterator<Item = &Object> {
+        self.deadlines.range(..(time_ms + 1, (0, 0))).map(|(_, handle)| &*self.objects[handle])
+    }
+
+    /// The keys whose timers are due at this time, earliest first.
+    pub fn due_timers(&self, time_ms: u64) -> impl Iterator<Item = &(u64, CompactString)> {
+        self.timers.iter().take_while(move |timer| timer.0 <= time_ms)
     }
 
     /// The earliest deadline or timer.
     pub fn next_due_ms(&self) -> Option<u64> {
         self.deadline_from(0).into_iter().chain(self.timers.first().map(|it| it.0)).min()
     }
+}
 
-    /// Frees up to `limit` of the objects that have expired.
-    pub fn sweep(&mut self, time_ms: u64, limit: usize) {
-        for _ in 0..limit {
-            let Some(&(_, handle)) = self.deadlines.first().filter(|due| due.0 <= time_ms) else {
-                return;
-            };
+/// Writing.
+impl Shard {
+    /// Marks the object as changed.
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Object> {
+        let hash = key_hash(key);
+        let candidates = self.objects.range_mut((hash, 0)..);
+        let mut colliding = candidates.take_while(|(handle, _)| handle.0 == hash);
+        let (&handle, object) = colliding.find(|(_, object)| object.key == key)?;
+        if !mem::replace(&mut object.is_touched, true) {
+            self.touched.push(handle);
+        }
+        let earlier = self.epoch.other();
+        if object.dirty_in == Some(earlier) {
+            let unsaved = &mut self.unsaved[earlier.index()];
+            unsaved.dirty.remove(&handle);
+            unsaved.taken.changed.push(object.take_changes());
+        }
+        Some(object)
+    }
+
+    /// Puts an object under a key, in place of any that is there.
+    pub fn insert(&mut self, key: &str, mut object: Box<Object>) {
+        self.remove(key);
+        object.key = key.into();
+        object.is_touched = true;
+        self.touched.push(object.handle());
+        self.link(object);
+    }
+
+    /// Takes an object out to put it under another key. Its rows stay its own.
+    pub fn take(&mut self, key: &str) -> Option<Box<Object>> {
+        Some(self.detach(self.get(key)?.handle()))
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        if let Some(object) = self.take(key) {
+            self.discard(object);
+        }
+    }
+
+    /// Removes every object in O(1). Another thread frees them, and tells the checkpoints.
+    pub fn clear(&mut self) {
+        let objects = mem::take(&mut self.objects);
+        let dirty = self.unsaved.each_mut().map(|unsaved| mem::take(&mut unsaved.dirty));
+        let by_time = (mem::take(&mut self.deadlines), mem::take(&mut self.timers));
+        let indexes = (dirty, by_time, mem::take(&mut self.grouped));
+        self.bytes = 0;
+        if objects.is_empty() {
+            return;
+        }
+        let earlier = self.epoch.other();
+        let is_awaited = !indexes.0[earlier.index()].is_empty();
+        let earlier_promise = is_awaited.then(|| self.unsaved[earlier.index()].promise());
+        let promise = self.unsaved[self.epoch.index()].promise();
+        rayon::spawn(move || {
+            let [mut before, mut now] = <[Taken; 2]>::default();
+            for mut object in objects.into_values() {
+                if object.dirty_in == Some(earlier) {
+                    before.changed.push(object.take_changes());
+                }
+                now.removed.extend(object.is_saved.then_some(object.id));
+            }
+            _ = earlier_promise.map(|promise| promise.send(before));
+            _ = promise.send(now);
+            drop(indexes);
+        });
+    }
+
+    pub fn set_deadline(&mut self, key: &str, deadline_ms: Option<u64>) {
+        let Some(object) = self.get_mut(key) else {
+            return;
+        };
+        let handle = object.handle();
+        if let Some(old) = mem::replace(&mut object.deadline_ms, deadline_ms) {
+            self.deadlines.remove(&(old, handle));
+        }
+        self.deadlines.extend(deadline_ms.map(|ms| (ms, handle)));
+    }
+
+    /// Has the key's timers left alone until this time, or until its next write.
+    pub fn put_off_timers(&mut self, key: &str, time_ms: u64) {
+        if let Some(mut object) = self.unlink_key(key) {
+            object.timer_ms = object.timer_ms.map(|ms| ms.max(time_ms));
+            self.link(object);
+        }
+    }
+
+    /// Frees up to `limit` of the objects that have expired, apart from those that are held.
+    pub fn sweep(&mut self, time_ms: u64, limit: usize, is_held: impl Fn(&str) -> bool) {
+        let free = self.expired(time_ms).filter(|object| !is_held(&object.key)).map(Object::handle);
+        for handle in Vec::from_iter(free.take(limit)) {
             let object = self.detach(handle);
             self.discard(object);
         }
@@ -223,7 +219,6 @@ impl Shard {
 
     /// Ends a spell of changes. Lists the streams among them, and returns the growth in bytes.
     pub fn settle(&mut self, streams: &mut Vec<Touched>) -> i64 {
-        let mut growth = -(std::mem::take(&mut self.freed_bytes) as i64);
         let vanished = self.vanished_streams.drain(..);
         streams.extend(vanished.map(|key| Touched { key, marks: None }));
         for handle in self.touched.drain(..) {
@@ -231,64 +226,33 @@ impl Shard {
                 continue;
             };
             object.is_touched = false;
-            object.index_groups(handle, &mut self.grouped);
-            object.index_timer(object.value.next_due_ms(), &mut self.timers);
-            if !std::mem::replace(&mut object.is_dirty, true) {
-                self.dirty.insert(handle);
+            let timer_ms = object.value.next_due_ms();
+            if object.timer_ms != timer_ms {
+                let old_ms = mem::replace(&mut object.timer_ms, timer_ms);
+                old_ms.map(|ms| self.timers.remove(&(ms, object.key.clone())));
+                self.timers.extend(timer_ms.map(|ms| (ms, object.key.clone())));
             }
-            let bytes = OBJECT_BYTES + object.key.len() + object.value.heap_bytes();
-            growth += bytes as i64 - std::mem::replace(&mut object.counted_bytes, bytes) as i64;
+            if object.dirty_in.replace(self.epoch).is_none() {
+                self.unsaved[self.epoch.index()].dirty.insert(handle);
+            }
+            let bytes = object.bytes();
+            self.bytes = self.bytes + bytes - mem::replace(&mut object.counted_bytes, bytes);
             if let Value::Stream(stream) = &object.value {
-                let key = object.key.clone();
-                let marks = Some(stream.marks());
-                streams.push(Touched { key, marks });
+                if !object.has_had_groups && stream.groups().count() > 0 {
+                    object.has_had_groups = self.grouped.insert(handle);
+                }
+                streams.push(Touched { key: object.key.clone(), marks: Some(stream.marks()) });
             }
         }
-        growth
-    }
-
-    /// Shows `save` each changed object, and returns the IDs of the removed ones.
-    pub fn take_dirty(&mut self, mut save: impl FnMut(&mut Object)) -> Vec<u64> {
-        for handle in std::mem::take(&mut self.dirty) {
-            let object = self.objects.get_mut(&handle).expect("removal clears `dirty`");
-            object.is_dirty = false;
-            object.is_saved = true;
-            save(object);
-        }
-        std::mem::take(&mut self.removed)
-    }
-
-    /// Puts back a saved object, and returns its size.
-    pub fn restore(
-        &mut self,
-        key: &str,
-        deadline_ms: Option<u64>,
-        mut object: Box<Object>,
-    ) -> usize {
-        let handle = (key_hash(key), object.id);
-        let bytes = OBJECT_BYTES + key.len() + object.value.heap_bytes();
-        object.key = key.into();
-        object.deadline_ms = deadline_ms;
-        object.counted_bytes = bytes;
-        object.is_saved = true;
-        object.index_groups(handle, &mut self.grouped);
-        object.index_timer(object.value.next_due_ms(), &mut self.timers);
-        self.deadlines.extend(deadline_ms.map(|ms| (ms, handle)));
-        self.objects.insert(handle, object);
-        bytes
+        self.bytes as i64 - mem::replace(&mut self.settled_bytes, self.bytes) as i64
     }
 
     fn detach(&mut self, handle: Handle) -> Box<Object> {
-        let mut object = self.objects.remove(&handle).expect("the handle is current");
-        if let Some(deadline_ms) = object.deadline_ms {
-            self.deadlines.remove(&(deadline_ms, handle));
+        let mut object = self.unlink(handle);
+        let earlier = self.epoch.other();
+        if object.dirty_in == Some(earlier) {
+            self.unsaved[earlier.index()].taken.changed.push(object.take_changes());
         }
-        self.dirty.remove(&handle);
-        if std::mem::take(&mut object.has_groups) {
-            self.grouped.remove(&handle);
-        }
-        object.index_timer(None, &mut self.timers);
-        self.freed_bytes += std::mem::take(&mut object.counted_bytes);
         if matches!(object.value, Value::Stream(_)) {
             self.vanished_streams.push(object.key.clone());
         }
@@ -297,10 +261,80 @@ impl Shard {
 
     fn discard(&mut self, object: Box<Object>) {
         if object.is_saved {
-            self.removed.push(object.id);
+            self.unsaved[self.epoch.index()].taken.removed.push(object.id);
         }
         if object.value.heap_bytes() > QUICK_DROP_BYTES {
             rayon::spawn(move || drop(object));
+        }
+    }
+}
+
+/// Moving objects as they are, which is no change to them.
+impl Shard {
+    /// Puts back a saved object.
+    pub fn restore(&mut self, mut object: Box<Object>) {
+        object.counted_bytes = object.bytes();
+        object.timer_ms = object.value.next_due_ms();
+        object.has_had_groups =
+            matches!(&object.value, Value::Stream(it) if it.groups().count() > 0);
+        object.is_saved = true;
+        self.link(object);
+    }
+
+    /// Gives up an object to a job of this epoch, and keeps a stand-in.
+    pub fn lend(&mut self, key: &str, epoch: Epoch) -> Option<Loan> {
+        let object = self.unlink_key(key)?;
+        let mut stand_in = object.stand_in();
+        stand_in.timer_ms = None;
+        self.link(stand_in);
+        let earlier = object.dirty_in.filter(|&dirty_in| dirty_in != epoch);
+        Some(Loan { object, promise: earlier.map(|it| self.unsaved[it.index()].promise()) })
+    }
+
+    /// Enters an object in every index. Its key must be free.
+    pub fn link(&mut self, object: Box<Object>) {
+        let handle = object.handle();
+        self.deadlines.extend(object.deadline_ms.map(|ms| (ms, handle)));
+        self.timers.extend(object.timer_ms.map(|ms| (ms, object.key.clone())));
+        self.grouped.extend(object.has_had_groups.then_some(handle));
+        object.dirty_in.map(|epoch| self.unsaved[epoch.index()].dirty.insert(handle));
+        self.bytes += object.counted_bytes;
+        self.objects.insert(handle, object);
+    }
+
+    pub fn unlink_key(&mut self, key: &str) -> Option<Box<Object>> {
+        Some(self.unlink(self.get(key)?.handle()))
+    }
+
+    fn unlink(&mut self, handle: Handle) -> Box<Object> {
+        let object = self.objects.remove(&handle).expect("the handle is current");
+        object.deadline_ms.map(|ms| self.deadlines.remove(&(ms, handle)));
+        object.timer_ms.map(|ms| self.timers.remove(&(ms, object.key.clone())));
+        object.has_had_groups.then(|| self.grouped.remove(&handle));
+        object.dirty_in.map(|epoch| self.unsaved[epoch.index()].dirty.remove(&handle));
+        self.bytes -= object.counted_bytes;
+        object
+    }
+}
+
+/// Collecting an epoch's changes.
+impl Shard {
+    pub fn unsaved(&mut self, epoch: Epoch) -> &mut Unsaved {
+        &mut self.unsaved[epoch.index()]
+    }
+
+    /// An object that still holds changes of this epoch.
+    pub fn next_dirty(&mut self, epoch: Epoch) -> Option<&mut Object> {
+        let handle = self.unsaved[epoch.index()].dirty.first()?;
+        Some(self.objects.get_mut(handle).expect("removal clears `dirty`"))
+    }
+
+    /// Takes the changes of the object that `next_dirty` gives.
+    pub fn take_next_dirty(&mut self, epoch: Epoch) {
+        if let Some(changed) = self.next_dirty(epoch).map(Object::take_changes) {
+            let unsaved = self.unsaved(epoch);
+            unsaved.dirty.pop_first();
+            unsaved.taken.changed.push(changed);
         }
     }
 }

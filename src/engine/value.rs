@@ -1,9 +1,11 @@
 //! What a key can hold.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use compact_str::CompactString;
 
+use super::effort::Effort;
 use crate::api::{Error, KeyType, Quoted, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
@@ -11,15 +13,17 @@ use crate::structures::hyperloglog::{self, InvalidSketch, Sketch};
 use crate::structures::stream::Stream;
 
 pub const MEMBER_BYTES: u64 = 64;
-const PENDING_BYTES: u64 = 192;
+pub const PENDING_BYTES: u64 = 192;
 
 /// To users, `Bitmap` and `Sketch` are one type, the string. It keeps the form of its last write.
+///
+/// A clone takes O(1) and shares the contents, until either side is written to.
 #[derive(Clone, Debug)]
 pub enum Value {
     Bitmap(Bitmap),
     Sketch(Sketch),
-    Geo(Box<GeoSet>),
-    Stream(Box<Stream>),
+    Geo(Arc<GeoSet>),
+    Stream(Arc<Stream>),
 }
 
 impl Value {
@@ -77,10 +81,46 @@ impl Value {
         match &mut copy {
             Self::Bitmap(bitmap) => bitmap.mark_all_dirty(),
             Self::Sketch(_) => {}
-            Self::Geo(set) => set.mark_all_dirty(),
-            Self::Stream(stream) => stream.mark_all_dirty(),
+            Self::Geo(set) => Arc::make_mut(set).mark_all_dirty(),
+            Self::Stream(stream) => Arc::make_mut(stream).mark_all_dirty(),
         }
         copy
+    }
+
+    pub fn empty_like(&self) -> Self {
+        match self {
+            Self::Bitmap(_) | Self::Sketch(_) => Self::Bitmap(Bitmap::default()),
+            Self::Geo(_) => Self::Geo(Arc::default()),
+            Self::Stream(_) => Self::Stream(Arc::default()),
+        }
+    }
+
+    /// What a write must first copy, since a read has the value pinned. A string is copied by the page.
+    pub fn pinned_bytes(&self) -> usize {
+        match self {
+            Self::Geo(set) if Arc::strong_count(set) > 1 => set.heap_bytes(),
+            Self::Stream(stream) if Arc::strong_count(stream) > 1 => stream.heap_bytes(),
+            _ => 0,
+        }
+    }
+
+    /// Makes the copy that a write would.
+    pub fn unpin(&mut self) {
+        match self {
+            Self::Bitmap(_) | Self::Sketch(_) => {}
+            Self::Geo(set) => _ = Arc::make_mut(set),
+            Self::Stream(stream) => _ = Arc::make_mut(stream),
+        }
+    }
+
+    /// What any write of up to so many items may take because of the value's own size.
+    pub fn effort_to_change(&self, items: usize) -> Effort {
+        let own = match self {
+            Self::Geo(set) if set.may_rehash_within(items) => set.len(),
+            Self::Stream(stream) => stream.groups().count() as usize / 4,
+            _ => 0,
+        };
+        Effort::of(own + self.pinned_bytes() / 64)
     }
 
     /// When time alone will next change the value.
@@ -100,6 +140,12 @@ impl Value {
     pub fn fence_streams(&self) -> impl Iterator<Item = &CompactString> {
         let set = if let Self::Geo(set) = self { Some(set) } else { None };
         set.into_iter().flat_map(|set| set.fences().stream_keys())
+    }
+
+    pub fn dead_letter_keys(&self) -> impl Iterator<Item = &CompactString> {
+        let stream = if let Self::Stream(stream) = self { Some(stream) } else { None };
+        let groups = stream.into_iter().flat_map(|stream| stream.groups().iter_from(""));
+        groups.filter_map(|(_, group)| group.policy()?.dead_letter_key.as_ref())
     }
 
     /// About what a copy takes, from the contents alone, so that every replica finds the same.

@@ -1,48 +1,81 @@
 //! Locking the shards of a write, and accounting for what it changed.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use compact_str::CompactString;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::context::{Context, Locked};
+use super::job::Step;
 use super::key_set::Keys;
-use super::keyspace::{Engine, ShardSet};
+use super::keyspace::{Keyspace, ShardSet};
 use super::shard::{Shard, Touched};
+use crate::api::Error;
 
-impl Engine {
-    /// Runs `change` on these keys at the log's time, and adds the streams that it changed to
-    /// `touched`. Only the thread that applies records may call this.
-    pub(super) fn write<T>(
+/// What writes did that concerns more than their keys.
+#[derive(Default)]
+pub struct Effects {
+    pub streams: Vec<Touched>,
+    /// Keys that a job had borrowed.
+    pub returned: Vec<CompactString>,
+    /// Every key was removed, and `streams` does not list those.
+    pub has_cleared: bool,
+    /// Entries that are in no record. Like a record's own, they are in memory until a checkpoint.
+    pub unsaved_bytes: u64,
+    /// How long a job ran.
+    pub time: Duration,
+    /// What stopped the last write, if that was damage.
+    pub(super) unreadable: Option<Error>,
+    /// What the last step left for jobs.
+    pub(super) deferred: Vec<Step>,
+}
+
+impl Keyspace {
+    /// Runs `change` on these keys at the keyspace's time. One thread at a time may call this.
+    pub fn write<T>(
         &self,
         keys: &Keys,
         reply_bytes: u64,
-        touched: &mut Vec<Touched>,
+        effects: &mut Effects,
         change: impl FnOnce(&mut Context) -> T,
     ) -> T {
         let fence_streams = self.fence_streams(keys);
-        self.with_locked(self.shards_to_lock(keys, &fence_streams), touched, |shards| {
-            let shards =
-                shards.into_iter().map(|(number, shard)| (number, Locked::Exclusive(shard)));
-            change(&mut Context::new(
-                self,
-                shards,
-                keys,
-                &fence_streams,
-                self.time_ms(),
-                reply_bytes,
-            ))
-        })
+        self.with_locked(
+            self.shards_to_lock(keys, &fence_streams),
+            &mut effects.streams,
+            |shards| {
+                let shards =
+                    shards.into_iter().map(|(number, shard)| (number, Locked::Exclusive(shard)));
+                let mut context =
+                    Context::new(self, shards, keys, &fence_streams, self.time_ms(), reply_bytes);
+                let result = change(&mut context);
+                effects.has_cleared |= context.has_cleared;
+                effects.unsaved_bytes += context.unsaved_bytes;
+                effects.unreadable = context.unreadable;
+                result
+            },
+        )
     }
 
-    /// Only this thread changes fences, so they stay as they are until the shards are locked.
-    pub(super) fn fence_streams(&self, keys: &Keys) -> Vec<CompactString> {
+    /// Every stream that a write to the key, or its timers, can append to. `None` if there are none.
+    pub fn reach_of(&self, key: &str) -> Option<Arc<[CompactString]>> {
+        let shard = self.shard(key).read();
+        let value = &shard.get(key)?.value;
+        let streams =
+            Vec::from_iter(value.fence_streams().chain(value.dead_letter_keys()).cloned());
+        (!streams.is_empty()).then(|| streams.into())
+    }
+
+    /// Fences stay as they are until the shards are locked, unless a job holds their key.
+    pub fn fence_streams(&self, keys: &Keys) -> Vec<CompactString> {
         let mut streams = Vec::new();
-        if self.has_fences.load(Ordering::Relaxed) {
+        if self.common.has_fences.load(Ordering::Relaxed) {
             let fenced = keys.declared().iter().filter(|it| it.indirect.has_fences());
             for key in fenced.map(|it| it.key).unique() {
-                if let Some(object) = self.shards[self.shard_of(key)].read().get(key) {
+                if let Some(object) = self.shard(key).read().get(key) {
                     streams.extend(object.value.fence_streams().cloned());
                 }
             }
@@ -50,7 +83,7 @@ impl Engine {
         streams
     }
 
-    pub(super) fn shards_to_lock(&self, keys: &Keys, fence_streams: &[CompactString]) -> ShardSet {
+    pub fn shards_to_lock(&self, keys: &Keys, fence_streams: &[CompactString]) -> ShardSet {
         let mut numbers = self.shards_of(keys);
         if !fence_streams.is_empty() {
             numbers.extend(fence_streams.iter().map(|key| self.shard_of(key)));
@@ -60,7 +93,7 @@ impl Engine {
         numbers
     }
 
-    pub(super) fn with_locked<T>(
+    pub fn with_locked<T>(
         &self,
         numbers: ShardSet,
         touched: &mut Vec<Touched>,
@@ -72,7 +105,7 @@ impl Engine {
         let result = change(numbers.into_iter().zip(shards).collect());
         for shard in &mut guards {
             // A negative growth wraps to a subtraction.
-            self.data_bytes.fetch_add(shard.settle(touched) as u64, Ordering::Relaxed);
+            self.data_bytes.fetch_add(shard.settle(touched) as u64, Ordering::SeqCst);
             if let Some(deadline_ms) = shard.next_due_ms() {
                 self.next_deadline_ms.fetch_min(deadline_ms, Ordering::Relaxed);
             }

@@ -4,15 +4,14 @@
 //! or a library could make differently is made once, by the node that builds the record, and is
 //! written into it.
 
-use std::borrow::Cow;
 use std::io;
 
 use prost::Message;
 
 use super::{ClusterState, Origin, Record, ReplyId, SharedSettings, Version};
 
-/// The most work that timers do before a record's proposals, and again after them. It is part of
-/// what a record means.
+/// The most work that the timers which a record names do together, and those after each write. It is
+/// part of what a record means.
 pub const TIMER_ENTRIES: u64 = 8192;
 pub const TIMER_BYTES: u64 = 4 << 20;
 
@@ -69,11 +68,8 @@ impl Record {
 
     /// The record as it counts in a log that has had so many rewinds. One that was stamped before the
     /// last of them has lost its time, which would undo that.
-    pub fn after_rewinds(&self, rewinds: u64) -> Cow<'_, Self> {
-        if self.rewinds >= rewinds {
-            return Cow::Borrowed(self);
-        }
-        Cow::Owned(Self { time_ms: 0, ..self.clone() })
+    pub fn after_rewinds(self, rewinds: u64) -> Self {
+        if self.rewinds >= rewinds { self } else { Self { time_ms: 0, ..self } }
     }
 
     /// `settings` are those of the state, with this record's.
@@ -96,6 +92,10 @@ impl Record {
 impl ClusterState {
     pub fn version(&self) -> Version {
         Version::nearest(self.version)
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.membership.as_ref().is_some_and(|membership| membership.nodes.len() > 1)
     }
 
     /// Whether this record, or a later one from its node, has been applied.
@@ -142,7 +142,10 @@ mod tests {
     #[test]
     fn a_time_from_before_a_rewind_does_not_undo_it() {
         let record = Record { time_ms: 9, rewinds: 1, ..Record::default() };
-        assert_eq!([0, 1, 2].map(|rewinds| record.after_rewinds(rewinds).time_ms), [9, 9, 0]);
+        assert_eq!(
+            [0, 1, 2].map(|rewinds| record.clone().after_rewinds(rewinds).time_ms),
+            [9, 9, 0]
+        );
     }
 
     /// If this fails after an update of `lz4_flex`, replicas could cut the request window differently.

@@ -77,6 +77,16 @@ impl Version {
         self > Self::FIRST
     }
 
+    /// Whether a record names the keys whose timers it runs. Otherwise it runs all that are due.
+    pub fn names_timers(self) -> bool {
+        self > Self::FIRST
+    }
+
+    /// How many keys the scans of one request may look at, since they lock every shard.
+    pub fn scan_looks(self) -> u64 {
+        if self == Self::FIRST { u64::MAX } else { 8192 }
+    }
+
     pub fn stream_rules(self) -> Rules {
         if self == Self::FIRST { Rules::First } else { Rules::Current }
     }
@@ -95,6 +105,8 @@ impl Version {
         if self == Self::CURRENT {
             return Ok(());
         }
+        proposal.reservation = None;
+        proposal.slack_bytes = None;
         if let Some(Action::Delivery(delivery)) = &mut proposal.action {
             self.fit_delivery(delivery);
         }

@@ -20,6 +20,7 @@ mod permits;
 mod quota;
 mod read;
 mod replies;
+mod reservations;
 mod settings;
 mod subscriptions;
 mod write;

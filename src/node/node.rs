@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
 use super::meters::Meters;
+use super::reservations::Reservations;
 use super::settings::Settings;
 use crate::api::{Error, Result};
 use crate::partition::Partition;
@@ -15,6 +16,8 @@ use crate::replication::{Replica, Replication, Resources};
 
 /// Each keeps files that would otherwise be deleted.
 pub(super) const BACKUPS_MAX: usize = 4;
+
+const LONG_READ_LANES: usize = 1024;
 
 pub struct Node {
     pub(super) settings: Settings,
@@ -24,14 +27,15 @@ pub struct Node {
     pub(super) subscribed_names: Budget,
     pub meters: Meters,
     pub(super) slots: Slots,
+    pub(super) reservations: Reservations,
     /// Ends subscriptions. Other calls go on until the node is closed.
     draining: CancellationToken,
 }
 
 /// How many calls of each costly kind may run at once.
 pub(super) struct Slots {
-    /// Writes that can need much memory go singly, or each would be promised the same free memory.
-    pub amplifying_writes: Semaphore,
+    /// Long reads, by a hash of their first key, so that those of one key leave cores for the rest.
+    pub long_reads: Box<[Arc<Semaphore>]>,
     /// A reply with no pages can take several times its limit while it is made, and its size is not
     /// known beforehand.
     pub unpaged_replies: Arc<Semaphore>,
@@ -43,6 +47,7 @@ impl Node {
     /// Recovers the data, and starts threads that run until `close`. It blocks, and needs a tokio
     /// runtime at hand.
     pub fn open(settings: Settings) -> io::Result<Arc<Self>> {
+        let cores = std::thread::available_parallelism()?.get();
         Ok(Arc::new(Self {
             replica: Replica::open(settings.replica())?,
             requests: Budget::new("requests", settings.request_bytes),
@@ -52,8 +57,9 @@ impl Node {
                 settings.subscription_bytes,
             ),
             meters: Meters::default(),
+            reservations: Reservations::default(),
             slots: Slots {
-                amplifying_writes: Semaphore::new(1),
+                long_reads: (0..LONG_READ_LANES).map(|_| Semaphore::new(cores).into()).collect(),
                 unpaged_replies: Semaphore::new(settings.unpaged_replies_max()).into(),
                 backups: Semaphore::new(BACKUPS_MAX).into(),
                 subscriptions: Semaphore::new(settings.subscriptions_max()).into(),

@@ -5,29 +5,40 @@ use bytesize::ByteSize;
 use super::node::Node;
 use crate::api::{Reason, Result};
 use crate::engine::Effect;
-
 use crate::replication::Limit;
 
-/// The least by which deliveries may overdraw the memory limit.
+/// The least by which consumers may overdraw the memory limit.
 const OVERDRAFT_BYTES_MIN: u64 = 8 << 20;
+
+/// Enough for the fence events of any one removal.
+const FREEING_SLACK_BYTES: u64 = 16 << 20;
 
 impl Node {
     pub(super) fn check_quota(&self, effect: Effect) -> Result<()> {
-        if effect != Effect::Write {
+        if effect <= Effect::Frees {
             return Ok(());
         }
         let Limit { bytes: limit, owner } = self.memory_limit();
-        if self.data_bytes() >= limit {
-            let limit = ByteSize(limit);
-            return Err(Reason::OutOfMemory.error(format!(
-                "keys and values have reached --max-memory{owner}, {limit}; delete some, or raise it"
-            )));
+        let used = self.data_bytes();
+        let promised = self.partition().engine().grants.outstanding();
+        let refusal = if effect == Effect::Write && used >= limit {
+            Some(("have reached", "delete some, or raise it"))
+        } else {
+            (used + promised >= limit + overdraft(limit))
+                .then_some(("are far over", "acknowledge or delete some"))
+        };
+        if let Some((state, advice)) = refusal {
+            let message = format!(
+                "keys and values {state} --max-memory{owner}, {}; {advice}",
+                ByteSize(limit)
+            );
+            return Err(Reason::OutOfMemory.error(message));
         }
-        self.resources().disk.check_space()?;
-        self.check_peer_disks()
+        if effect == Effect::Write { self.check_disks() } else { Ok(()) }
     }
 
-    fn check_peer_disks(&self) -> Result<()> {
+    fn check_disks(&self) -> Result<()> {
+        self.resources().disk.check_space()?;
         let Some(Limit { bytes: 0, owner }) = self.replication().limits().peer_disk else {
             return Ok(());
         };
@@ -36,16 +47,12 @@ impl Node {
         )))
     }
 
-    /// Deliveries go on past the limit, but pending lists must not grow without end.
-    pub(super) fn check_delivery_quota(&self) -> Result<()> {
-        let Limit { bytes: limit, owner } = self.memory_limit();
-        if self.data_bytes() >= limit + (limit / 4).max(OVERDRAFT_BYTES_MIN) {
-            let limit = ByteSize(limit);
-            return Err(Reason::OutOfMemory.error(format!(
-                "keys and values are far over --max-memory{owner}, {limit}; acknowledge or delete some"
-            )));
-        }
-        Ok(())
+    /// What a write may take for what seldom grows. New consumers and the like get half of the
+    /// overdraft, so that they cannot stop the deliveries to those that are there.
+    pub(super) fn slack_bytes(&self, effect: Effect) -> u64 {
+        let limit = self.memory_limit().bytes;
+        let left = (limit + overdraft(limit) / 2).saturating_sub(self.data_bytes());
+        if effect == Effect::Frees { left.max(FREEING_SLACK_BYTES) } else { left }
     }
 
     /// For keys and values, on the member that has least.
@@ -60,4 +67,9 @@ impl Node {
     pub(super) fn data_bytes(&self) -> u64 {
         self.partition().engine().data_bytes()
     }
+}
+
+/// Consumers go on past the limit, since draining a stream is how memory is given back.
+fn overdraft(limit: u64) -> u64 {
+    (limit / 4).max(OVERDRAFT_BYTES_MIN)
 }

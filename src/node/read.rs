@@ -1,5 +1,7 @@
 //! The way of a read: the read barrier, the engine, and the work that was left for after the locks.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::caller::Caller;
 use crate::api::{Reason, Result};
 
@@ -25,19 +27,15 @@ impl Caller {
                 }
                 Ok(outcome) => return outcome?.finish(),
                 Err(Unready::Overdue) => {}
-                Err(Unready::WouldWait) => {
-                    let slot = self.slot_for_reply().await;
-                    let partition = partition.clone();
-                    let read = move || {
-                        let read =
-                            partition.engine().read(&handler, clock_ms, reply_bytes, MayBlock::Yes);
-                        read.map(|outcome| outcome?.finish()).map_err(|_| handler)
-                    };
-                    match self.build_reply(slot, read).await {
-                        Ok(response) => return response,
-                        Err(overdue) => handler = overdue,
+                Err(Unready::WouldWait) => match Box::pin(self.read_long(handler, clock_ms)).await?
+                {
+                    Ok(response) => return Ok(response),
+                    Err((returned, Unready::Overdue)) => handler = returned,
+                    Err((returned, Unready::WouldWait)) => {
+                        handler = returned;
+                        continue;
                     }
-                }
+                },
             }
             // Only a record expires a key. After one, the log's time is recent enough to read at.
             match partition.tick().await {
@@ -46,6 +44,43 @@ impl Caller {
             }
             clock_ms = 0;
         }
+    }
+
+    /// Reads on a thread that may block. The handler comes back if it must be tried again.
+    async fn read_long<H: Handler + Send + 'static>(
+        &self,
+        handler: H,
+        clock_ms: u64,
+    ) -> Result<Result<H::Response, (H, Unready)>> {
+        let partition = self.node.partition().clone();
+        let reply_bytes = self.reply_bytes;
+        let (keys, is_of_everything) = {
+            let keys = handler.keys();
+            (keys.owned(), keys.access_to_everything().is_some())
+        };
+        let lanes = &self.node.slots.long_reads;
+        let lane = keys.first().map_or(0, |key| xxh3_64(key.as_bytes()) as usize % lanes.len());
+        let turn = lanes[lane].clone().acquire_owned().await;
+        let pinned = if is_of_everything {
+            partition.engine().jobs_so_far().await?;
+            None
+        } else {
+            Some(partition.pin(keys).await?)
+        };
+        let slot = self.slot_for_reply().await;
+        let read = move || {
+            let engine = partition.engine();
+            let attempt = match pinned {
+                Some(pinned) => engine.read_pinned(&pinned, &handler, clock_ms, reply_bytes),
+                None => engine.read(&handler, clock_ms, reply_bytes, MayBlock::Yes),
+            };
+            let _turn = turn;
+            match attempt {
+                Ok(outcome) => outcome?.finish().map(Ok),
+                Err(unready) => Ok(Err((handler, unready))),
+            }
+        };
+        self.build_reply(slot, read).await
     }
 
     /// Waits until this node has every write that was acknowledged by any.

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use super::memory::Memory;
 use crate::access::Gate;
 use crate::api::REQUEST_BYTES_MAX;
+use crate::engine::Effort;
 use crate::format::SharedSettings;
 use crate::partition::{self, Clock};
 use crate::replication::{self, ClusterOptions, Fsync, Limits};
@@ -99,6 +100,7 @@ impl Settings {
             data_dir: self.data_dir.clone(),
             partition: partition::Options {
                 shards: self.shards,
+                short_write: Effort::SHORT_WRITE,
                 queue_bytes: self.queue_bytes,
                 checkpoint_bytes: self.checkpoint_bytes,
                 settings,

@@ -5,11 +5,11 @@ use tokio::sync::oneshot::error::RecvError;
 
 use super::caller::Caller;
 use crate::api::command::Request;
-use crate::api::{Command, Error, Reason, Result};
+use crate::api::{Error, Reason, Result};
 use crate::engine::stream::DeadLetterKey;
 use crate::engine::{Answer, Handler, WriteResult};
 use crate::format::proposal::Action;
-use crate::format::{Proposal, Version};
+use crate::format::{Proposal, Reservation, Version};
 
 const REQUEST_ID_BYTES_MAX: usize = 256;
 
@@ -18,12 +18,25 @@ impl Caller {
     pub(super) async fn write(&self, mut action: Action, request_id: String) -> Result<Answer> {
         self.resolve_defaults(&mut action).await?;
         self.permit_indirect_keys(&action).await?;
-        if !action.commands().iter().any(Command::amplifies) {
-            return self.propose(self.admit(action, request_id)?).await;
+        if action.amplifies() {
+            return Box::pin(self.write_with_reservation(action, request_id)).await;
         }
-        let _slot = self.node.slots.amplifying_writes.acquire().await;
-        let growth_bytes = Some(self.node.memory_left());
-        self.propose(Proposal { growth_bytes, ..self.admit(action, request_id)? }).await
+        self.propose(self.admit(action, request_id)?).await
+    }
+
+    async fn write_with_reservation(&self, action: Action, request_id: String) -> Result<Answer> {
+        let node = &self.node;
+        let keys = action.keys();
+        let pinned = node.partition().pin(keys.owned()).await?;
+        let bytes = pinned.inspect(&keys, |context| action.growth(context));
+        drop((pinned, keys));
+        let _reserved = node.reservations.reserve(bytes, || node.memory_left()).await;
+        // In this order, a write that ends meanwhile counts twice rather than not at all.
+        let settled = node.partition().engine().grants.settled();
+        let left = node.memory_left();
+        let reservation = Some(Reservation { bytes, ceiling: settled.saturating_add(left) });
+        let proposal = self.admit(action, request_id)?;
+        self.propose(Proposal { growth_bytes: Some(left), reservation, ..proposal }).await
     }
 
     /// Fills in the keys that default to something in the state, since a record must name its keys.
@@ -48,17 +61,14 @@ impl Caller {
             return Err(Error::too_large("request_id", found, REQUEST_ID_BYTES_MAX));
         }
         self.node.replication().quorum().check()?;
-        self.node.check_quota(action.effect())?;
-        let delivers =
-            |command: &Command| matches!(command.request, Some(Request::StreamFetchGroup(_)));
-        if action.commands().iter().any(delivers) {
-            self.node.check_delivery_quota()?;
-        }
+        let effect = action.effect();
+        self.node.check_quota(effect)?;
         let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
         if !request_id.is_empty() {
             proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());
         }
-        Ok(Proposal { request_id, reply_bytes: self.reply_bytes, ..proposal })
+        let slack_bytes = Some(self.node.slack_bytes(effect));
+        Ok(Proposal { request_id, slack_bytes, reply_bytes: self.reply_bytes, ..proposal })
     }
 
     pub(super) async fn propose(&self, proposal: Proposal) -> Result<Answer> {

@@ -23,13 +23,6 @@ pub(super) struct Responders {
 }
 
 impl Responders {
-    pub fn answer(self, results: Vec<WriteResult>) {
-        for (reply, result) in self.replies.into_iter().zip(results) {
-            _ = reply.send(result);
-        }
-        self.ticks.into_iter().for_each(|tick| _ = tick.send(Ok(())));
-    }
-
     pub fn refuse(self, error: &Error) {
         self.replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone())));
         // A tick is safe to repeat, so its caller need not know whether it was made.

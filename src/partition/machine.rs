@@ -6,9 +6,10 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::clock::Clock;
-use crate::engine::{Applied, Cut, Engine, Touched};
+use crate::engine::{Applied, Effort, EndedEpoch, Engine, Report, Touched, WriteResult};
 use crate::format::{
     Audit, CheckpointRow, ClusterState, Digest, DigestCursor, Record, SharedSettings,
 };
@@ -40,7 +41,7 @@ struct Audits {
 /// What changed up to one record. Later records do not alter it.
 pub struct PendingCheckpoint {
     summary: CheckpointRow,
-    cut: Cut,
+    epoch: EndedEpoch,
 }
 
 impl PendingCheckpoint {
@@ -48,18 +49,28 @@ impl PendingCheckpoint {
         self.summary.position()
     }
 
-    pub(super) fn save(mut self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
-        files.save(self.summary, &mut |writer| self.cut.write_to(writer))
+    pub(super) fn save(
+        self,
+        engine: &Engine,
+        files: &mut dyn CheckpointFiles,
+        report: Report,
+    ) -> io::Result<()> {
+        let mut cut = engine.collect(self.epoch, report)?;
+        // Keys that diverged since the cut do no harm here.
+        let summary =
+            CheckpointRow { diverged_keys: engine.damage.diverged_keys(), ..self.summary };
+        files.save(summary, &mut |writer| cut.write_to(writer))
     }
 }
 
 impl Machine {
     pub fn load(
         shards: NonZeroUsize,
+        short_write: Effort,
         clock: Clock,
         files: &mut dyn CheckpointFiles,
     ) -> io::Result<Self> {
-        let engine = Engine::new(shards);
+        let engine = Engine::new(shards, short_write);
         engine.load(files)?;
         let summary = files.summary();
         let machine = Self {
@@ -75,9 +86,10 @@ impl Machine {
     }
 
     /// Drops the whole state for that of `files`.
-    pub fn replace(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
+    pub fn replace(&self, files: &mut dyn CheckpointFiles, report: Report) -> io::Result<()> {
         self.applied.with(|applied| {
-            self.engine.replace(|empty| empty.load(files))?;
+            self.engine.finish_jobs(report)?;
+            self.engine.load(files)?;
             let summary = files.summary();
             *self.cluster.lock() = summary.cluster.clone().unwrap_or_default();
             self.advance(applied, summary.position());
@@ -89,8 +101,9 @@ impl Machine {
     pub fn apply(
         &self,
         position: Position,
-        record: &Record,
-        record_bytes: usize,
+        mut record: Record,
+        responders: Vec<oneshot::Sender<WriteResult>>,
+        report: Report,
         ordered: impl FnOnce(),
     ) -> io::Result<Applied> {
         let guard = self.applied.lock();
@@ -101,13 +114,15 @@ impl Machine {
                 // A new leader writes it.
                 self.engine.note_outage();
             }
-            if self.apply_to_cluster(record) {
-                let cut = record.window_cut(self.settings());
-                let rewound = record.rewind_to_ms.map(|to_ms| self.rewind(to_ms));
-                applied =
-                    self.engine.apply(&record.after_rewinds(self.rewinds()), cut, record_bytes)?;
-                applied.streams.splice(..0, rewound.into_iter().flatten());
-                record.audit.iter().for_each(|audit| self.audit(position.index, audit));
+            if self.apply_to_cluster(&record) {
+                let audit = record.audit.take();
+                self.engine.damage.set_has_peers(self.with_cluster(ClusterState::has_peers));
+                let rewound =
+                    record.rewind_to_ms.map(|to_ms| self.rewind(to_ms, report)).transpose()?;
+                let record = record.after_rewinds(self.rewinds());
+                applied = self.engine.apply(record, self.settings(), responders, report)?;
+                applied.effects.streams.splice(..0, rewound.into_iter().flatten());
+                audit.iter().for_each(|audit| self.audit(position.index, audit));
             }
             self.advance(last, position);
             Ok(applied)
@@ -125,8 +140,10 @@ impl Machine {
                 time_ms: self.engine.time_ms(),
                 cluster,
                 outage_ms: self.engine.outage_ms(),
+                granted_bytes: self.engine.grants.total(),
+                diverged_keys: Vec::new(),
             };
-            Ok(PendingCheckpoint { summary, cut: self.engine.cut() })
+            Ok(PendingCheckpoint { summary, epoch: self.engine.end_epoch() })
         })
     }
 
@@ -172,11 +189,12 @@ impl Machine {
         true
     }
 
-    fn rewind(&self, to_ms: u64) -> Vec<Touched> {
+    fn rewind(&self, to_ms: u64, report: Report) -> io::Result<Vec<Touched>> {
+        self.engine.finish_jobs(report)?;
         let seconds = self.engine.time_ms().saturating_sub(to_ms) / 1000;
         tracing::warn!(seconds, "the log's time was ahead of the clocks, and is taken back");
         self.cluster.lock().rewinds += 1;
-        self.engine.rewind(to_ms)
+        Ok(self.engine.rewind(to_ms))
     }
 
     fn rewinds(&self) -> u64 {

@@ -57,7 +57,7 @@ impl Outbox {
         &self,
         partition: &Partition,
         position: Position,
-        record: &Record,
+        record: Record,
         record_bytes: usize,
     ) -> io::Result<()> {
         // Settle the record before applying it, so that the next one replicates meanwhile.

@@ -4,7 +4,7 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use compact_str::CompactString;
 use parking_lot::Mutex;
@@ -20,8 +20,11 @@ use super::queue::{Batch, Queue};
 use super::schedule::Schedule;
 use super::waiters::Waiters;
 use super::wakeups::{Wakeup, Wakeups};
-use crate::api::{Error, Result};
-use crate::engine::{Context, Engine, Keys, MayBlock, Touched, WriteResult};
+use crate::api::{Error, Reason, Result};
+use crate::blocking::blocking;
+use crate::engine::{
+    Context, Effects, Effort, Engine, Handler, Keys, MayBlock, Pinned, Touched, WriteResult,
+};
 use crate::format::{
     Audit, CheckpointRow, ClusterState, Digest, Proposal, Record, SharedSettings, Version,
 };
@@ -31,6 +34,8 @@ use crate::storage::log::Position;
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub shards: NonZeroUsize,
+    /// A write that takes more becomes a job.
+    pub short_write: Effort,
     /// Writes are refused while this much waits for the log.
     pub queue_bytes: u64,
     /// A checkpoint starts after this much log. Writes wait if twice as much is unsaved.
@@ -66,7 +71,7 @@ impl Partition {
         files: &mut dyn CheckpointFiles,
     ) -> io::Result<Self> {
         Ok(Self {
-            machine: Machine::load(options.shards, clock.clone(), files)?,
+            machine: Machine::load(options.shards, options.short_write, clock.clone(), files)?,
             queue: Queue::new(options.queue_bytes),
             turn: Mutex::default(),
             agreed_version: AtomicU32::default(),
@@ -130,6 +135,13 @@ impl Partition {
     /// The receiver hears once the write has been applied.
     pub fn submit(&self, mut proposal: Proposal) -> Result<oneshot::Receiver<WriteResult>> {
         self.version().fit(&mut proposal)?;
+        let engine = self.engine();
+        if engine.job_bytes() >= self.options.queue_bytes / 2
+            && proposal.action.as_ref().is_some_and(|action| engine.holds_any(&action.keys()))
+        {
+            let message = "too many writes are waiting for a long one on this key; try again soon";
+            return Err(Reason::Overloaded.error(message));
+        }
         self.queue.push(proposal)
     }
 
@@ -195,17 +207,21 @@ impl Partition {
             self.wait_for_checkpoints();
         }
         let Batch { mut submissions, ticks, control } = self.queue.take(may_block)?;
-        self.waiters.piggyback_deliveries(&mut submissions);
+        self.queue.push_deliveries(self.waiters.piggyback_deliveries(&mut submissions));
+
         let (proposals, replies) =
             submissions.into_iter().map(|it| (it.proposal, it.reply)).unzip();
         let excess = |bytes_max| self.engine().request_window_excess(bytes_max);
+        let version = self.version();
+        let timers = version.names_timers().then(|| self.engine().due_timers(self.now_ms()));
         let record = Record {
             proposals,
+            timers: timers.unwrap_or_default(),
             settings: control.settings,
             audit: control.audit,
             notes_outage: control.notes_outage,
             rewind_to_ms: control.rewind_to_ms,
-            ..Record::start(self.version(), self.machine.settings(), self.options.settings, excess)
+            ..Record::start(version, self.machine.settings(), self.options.settings, excess)
         };
         Some(Draft { record, responders: Responders { replies, ticks }, turn })
     }
@@ -218,39 +234,89 @@ impl Partition {
         record_bytes: usize,
     ) -> io::Result<()> {
         let Draft { record, responders, turn } = draft;
-        self.apply_and_respond(position, &record, record_bytes, responders, || drop(turn))
+        self.apply_and_respond(position, record, record_bytes, responders, || drop(turn))
     }
 
-    /// Applies a record for which no caller waits here.
-    pub fn apply(
+    /// Applies a record with its jobs, before any thread is there to run them.
+    pub fn replay(
         &self,
         position: Position,
-        record: &Record,
+        record: Record,
         record_bytes: usize,
     ) -> io::Result<()> {
-        self.apply_and_respond(position, record, record_bytes, Responders::default(), || {})
+        self.apply_and_respond(position, record, record_bytes, Responders::default(), || {})?;
+        self.finish_jobs()
     }
 
     pub(super) fn apply_and_respond(
         &self,
         position: Position,
-        record: &Record,
+        record: Record,
         record_bytes: usize,
         responders: Responders,
         ordered: impl FnOnce(),
     ) -> io::Result<()> {
+        // Nodes refuse writes to held keys long before this, so it is a replica that is slower than they.
+        if self.engine().job_bytes() >= self.options.queue_bytes.saturating_mul(2) {
+            self.finish_jobs()?;
+        }
+        let Responders { replies, ticks } = responders;
         let mut started = None;
-        let applied = self.machine.apply(position, record, record_bytes, || {
+        let report = |effects| self.note_job(effects);
+        let applied = self.machine.apply(position, record, replies, &report, || {
             ordered();
             started = Some(Instant::now());
         })?;
         let time = started.map(|it| it.elapsed()).unwrap_or_default();
-        self.schedule.count(record_bytes as u64 + applied.moved_bytes, time);
         // Readers come first, so that a reply implies that those it woke are being served.
-        self.wake_readers(&applied.streams);
-        self.alarm.set(self.engine().next_deadline_ms());
-        responders.answer(applied.results);
+        self.note(applied.effects, record_bytes as u64, time);
+        applied.answers.into_iter().for_each(|(reply, result)| _ = reply.send(result));
+        ticks.into_iter().for_each(|tick| _ = tick.send(Ok(())));
         Ok(())
+    }
+
+    fn note(&self, effects: Effects, logged_bytes: u64, time: Duration) {
+        self.schedule.count(logged_bytes + effects.unsaved_bytes, time);
+        if effects.has_cleared {
+            self.wake_all_readers();
+        }
+        self.wake_readers(&effects.streams, &effects.returned);
+        self.alarm.set(self.engine().next_deadline_ms());
+    }
+}
+
+/// Jobs, and reads that wait for them.
+impl Partition {
+    /// Runs jobs until the partition has failed, or its engine is closed.
+    pub fn work(&self) {
+        self.engine().work(&|effects| self.note_job(effects));
+    }
+
+    /// Runs the job that `choose` picks, by its place among so many that are ready.
+    pub fn run_chosen_job(&self, choose: impl FnOnce(usize) -> usize) -> bool {
+        self.engine().run_chosen_job(choose, &|effects| self.note_job(effects))
+    }
+
+    pub fn finish_jobs(&self) -> io::Result<()> {
+        self.engine().finish_jobs(&|effects| self.note_job(effects))
+    }
+
+    /// The keys with every write that has been applied, once any jobs that hold them have ended.
+    pub async fn pin(self: &Arc<Self>, keys: Vec<CompactString>) -> Result<Pinned> {
+        let pinning = match self.engine().pin(&keys, MayBlock::No) {
+            Ok(pinning) => pinning,
+            Err(_) => {
+                let partition = self.clone();
+                let pinning = blocking(move || partition.engine().pin(&keys, MayBlock::Yes)).await;
+                pinning.expect("a call that may block gets its locks")
+            }
+        };
+        pinning.finish().await
+    }
+
+    fn note_job(&self, effects: Effects) {
+        let time = effects.time;
+        self.note(effects, 0, time);
     }
 }
 
@@ -260,7 +326,8 @@ impl Partition {
         self.wakeups.register(keys)
     }
 
-    /// Puts a consumer in line. `context` must have its streams, so that no append is missed.
+    /// Puts a consumer in line. `context` must have its streams locked, so that no append is missed, or
+    /// else `serve_waiters` must follow for each.
     pub fn add_waiter(&self, mut waiter: Waiter, context: &Context) -> Result<Ticket> {
         self.version().fit_delivery(&mut waiter.delivery);
         let (ticket, deliveries) = self.waiters.add(waiter, context, self.now_ms())?;
@@ -281,9 +348,9 @@ impl Partition {
         self.alarm.rings(&self.clock, || self.now_ms()).await;
     }
 
-    /// Whether a record would have work to do with no proposals.
+    /// Whether a record would have work to do with no proposals. It may block.
     pub fn has_due_timers(&self) -> bool {
-        self.engine().next_deadline_ms().is_some_and(|due_ms| due_ms <= self.now_ms())
+        self.engine().has_due_work(self.now_ms())
     }
 
     pub fn has_due_waiters(&self) -> bool {
@@ -295,17 +362,24 @@ impl Partition {
         self.waiters.take_due(self.now_ms()).iter().for_each(|key| self.serve_waiters(key));
     }
 
-    fn wake_readers(&self, streams: &[Touched]) {
-        if streams.is_empty() {
+    fn wake_readers(&self, streams: &[Touched], returned: &[CompactString]) {
+        if streams.is_empty() && returned.is_empty() {
             return;
         }
         self.wakeups.wake(streams);
-        let keys = streams.iter().map(|stream| stream.key.as_str());
-        self.waiters.awaited(keys).into_iter().for_each(|key| self.serve_waiters(key));
+        let keys = streams.iter().map(|stream| &stream.key).chain(returned);
+        let awaited = self.waiters.awaited(keys.map(CompactString::as_str));
+        awaited.into_iter().for_each(|key| self.serve_waiters(key));
     }
 
-    /// Queues the deliveries that this stream now has entries for.
-    fn serve_waiters(&self, key: &str) {
+    fn wake_all_readers(&self) {
+        let keys = [self.wakeups.keys(), self.waiters.keys()].concat();
+        let streams = Vec::from_iter(keys.into_iter().map(|key| Touched { key, marks: None }));
+        self.wake_readers(&streams, &[]);
+    }
+
+    /// Queues the deliveries that this stream now has entries for. If a job has it, that job will.
+    pub fn serve_waiters(&self, key: &str) {
         let review = |context: &Context| self.waiters.review(key, context, self.now_ms());
         let deliveries = self.engine().inspect(&Keys::read(key), MayBlock::Yes, review);
         self.queue.push_deliveries(deliveries.unwrap_or_default());
@@ -337,19 +411,16 @@ impl Partition {
         checkpoint: PendingCheckpoint,
         files: &mut dyn CheckpointFiles,
     ) -> io::Result<()> {
-        checkpoint.save(files)?;
+        checkpoint.save(self.engine(), files, &|effects| self.note_job(effects))?;
         self.schedule.note_saved(files.summary());
         Ok(())
     }
 
     /// Replaces the whole state, once `files` have adopted another node's checkpoint.
     pub fn install(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
-        self.machine.replace(files)?;
+        self.machine.replace(files, &|effects| self.note_job(effects))?;
         self.schedule.note_saved(files.summary());
-        let keys: Vec<CompactString> = [self.wakeups.keys(), self.waiters.keys()].concat();
-        self.wake_readers(&Vec::from_iter(
-            keys.into_iter().map(|key| Touched { key, marks: None }),
-        ));
+        self.wake_all_readers();
         self.alarm.set(self.engine().next_deadline_ms());
         Ok(())
     }
@@ -366,6 +437,7 @@ impl Partition {
     pub fn fail(&self, error: &io::Error) {
         self.failure.get_or_init(|| error.to_string());
         self.queue.abandon();
+        self.engine().close();
         self.schedule.close();
         self.failed.cancel();
     }

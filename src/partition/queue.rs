@@ -8,17 +8,28 @@ use tokio::sync::oneshot;
 
 use crate::api::{Error, Reason, Result};
 use crate::engine::{MayBlock, WriteResult};
+use crate::format::proposal::Action;
 use crate::format::{Audit, Proposal, SharedSettings};
 
 /// What a waiting write takes besides its encoded size.
 const SUBMISSION_BYTES: u64 = 512;
 
 /// A record stops growing here, so that one sync is never long.
-const RECORD_BYTES: u64 = 4 << 20;
+pub const RECORD_BYTES: u64 = 4 << 20;
 
 pub struct Submission {
     pub proposal: Proposal,
     pub reply: oneshot::Sender<WriteResult>,
+}
+
+impl Submission {
+    pub fn bytes(&self) -> u64 {
+        SUBMISSION_BYTES + self.proposal.encoded_len() as u64
+    }
+
+    fn is_delivery(&self) -> bool {
+        matches!(self.proposal.action, Some(Action::Delivery(_)))
+    }
 }
 
 /// What goes into one record.
@@ -47,8 +58,9 @@ pub struct Queue {
 
 #[derive(Default)]
 struct State {
-    /// Each with the bytes that it counts for.
+    /// Each with its size.
     submissions: VecDeque<(Submission, u64)>,
+    /// Of those that are not deliveries, which were counted with their subscriptions.
     bytes: u64,
     ticks: Vec<oneshot::Sender<Result<()>>>,
     control: Control,
@@ -61,16 +73,17 @@ impl Queue {
     }
 
     pub fn push(&self, proposal: Proposal) -> Result<oneshot::Receiver<WriteResult>> {
-        let bytes = SUBMISSION_BYTES + proposal.encoded_len() as u64;
         let (reply, result) = oneshot::channel();
+        let submission = Submission { proposal, reply };
+        let bytes = submission.bytes();
         self.change(|state| {
             if state.bytes >= self.bytes_max {
                 let limit = bytesize::ByteSize(self.bytes_max);
                 let message = format!("{limit} of writes are waiting for the disk; try again soon");
                 return Err(Reason::Overloaded.error(message));
             }
-            state.bytes += bytes;
-            state.submissions.push_back((Submission { proposal, reply }, bytes));
+            state.bytes += if submission.is_delivery() { 0 } else { bytes };
+            state.submissions.push_back((submission, bytes));
             Ok(result)
         })
     }
@@ -82,7 +95,10 @@ impl Queue {
         }
         let mut deliveries = deliveries.into_iter();
         let pushed = self.change(|state| {
-            state.submissions.extend(deliveries.by_ref().map(|delivery| (delivery, 0)));
+            for delivery in deliveries.by_ref() {
+                let bytes = delivery.bytes();
+                state.submissions.push_back((delivery, bytes));
+            }
             Ok(())
         });
         if let Err(error) = pushed {
@@ -115,15 +131,15 @@ impl Queue {
             self.has_work.wait(&mut state);
         }
         let mut submissions = Vec::new();
-        let bytes_before = state.bytes;
-        while bytes_before - state.bytes < RECORD_BYTES
+        let mut record_bytes = 0;
+        while record_bytes < RECORD_BYTES
             && let Some((submission, bytes)) = state.submissions.pop_front()
         {
-            state.bytes -= bytes;
+            record_bytes += bytes;
+            state.bytes -= if submission.is_delivery() { 0 } else { bytes };
             // A write whose caller has gone is shed. A delivery is kept, since applying it is what
             // has the other waiters of its stream looked at again.
-            let is_delivery = bytes == 0;
-            if is_delivery || !submission.reply.is_closed() {
+            if submission.is_delivery() || !submission.reply.is_closed() {
                 submissions.push(submission);
             }
         }

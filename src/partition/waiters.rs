@@ -20,7 +20,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::line::{Line, Supply, Ticket, Waiter};
-use super::queue::Submission;
+use super::queue::{RECORD_BYTES, Submission};
 use crate::api::Result;
 use crate::engine::Context;
 use crate::engine::stream::GroupView;
@@ -134,11 +134,12 @@ impl Waiters {
         served
     }
 
-    /// Adds deliveries for a record's appends to that same record, which saves them a sync.
-    pub fn piggyback_deliveries(&self, record: &mut Vec<Submission>) {
+    /// Adds deliveries for a record's appends to that same record, which saves them a sync. Returns
+    /// those that would make it too large.
+    pub fn piggyback_deliveries(&self, record: &mut Vec<Submission>) -> Vec<Submission> {
         let mut state = self.0.lock();
         if state.waiters.is_empty() {
-            return;
+            return Vec::new();
         }
         let mut appended = BTreeMap::<&str, u64>::new();
         for add in record.iter().flat_map(|it| &it.proposal.action).flat_map(Action::appends) {
@@ -154,7 +155,16 @@ impl Waiters {
                 }
             }
         }
-        record.append(&mut deliveries);
+        let mut bytes = 0;
+        let fit = deliveries
+            .iter()
+            .take_while(|delivery| {
+                bytes += delivery.bytes();
+                bytes <= RECORD_BYTES
+            })
+            .count();
+        record.extend(deliveries.drain(..fit));
+        deliveries
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {

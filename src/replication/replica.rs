@@ -26,6 +26,8 @@ use crate::storage::{DataDir, Disk, Store};
 const TIMER_PAUSE: Duration = Duration::from_millis(5);
 
 const SEGMENT_BYTES_MIN: u64 = 1 << 20;
+/// Jobs wait for the disk, and a short one should find a thread while several long ones run.
+const JOB_THREADS_MIN: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -51,6 +53,7 @@ pub struct Replica {
 
 struct Workers {
     proposers: Vec<JoinHandle<()>>,
+    jobs: Vec<JoinHandle<()>>,
     checkpointer: JoinHandle<()>,
     tasks: JoinSet<()>,
 }
@@ -73,7 +76,7 @@ impl Replica {
 
     /// Commits the writes that were admitted, checkpoints, and lets go of the directory. It blocks.
     pub fn close(&self) -> io::Result<()> {
-        if let Some(Workers { proposers, checkpointer, tasks }) = self.workers.lock().take() {
+        if let Some(Workers { proposers, jobs, checkpointer, tasks }) = self.workers.lock().take() {
             drop(tasks);
             self.partition().close();
             // A thread that panics has reported it as the partition's failure.
@@ -81,6 +84,8 @@ impl Replica {
             self.replication.stop();
             self.resources.checkpointer.close();
             _ = checkpointer.join();
+            self.partition().engine().close();
+            jobs.into_iter().for_each(|thread| _ = thread.join());
             self.resources.directory.unlock()?;
         }
         self.partition().failure().map_or(Ok(()), |failure| Err(io::Error::other(failure)))
@@ -102,7 +107,7 @@ pub(super) fn recover(options: &Options) -> io::Result<(Arc<Resources>, Checkpoi
             if is_member {
                 Ok(())
             } else {
-                partition.apply(position, &Record::read(bytes)?, bytes.len())
+                partition.replay(position, Record::read(bytes)?, bytes.len())
             }
         })?;
     timekeeper::settle(&partition);
@@ -144,6 +149,14 @@ impl Workers {
         };
         let proposers =
             (0..replication.proposers()).map(start_proposer).collect::<io::Result<_>>()?;
+        let start_worker = |_| {
+            resources.spawn("job", |resources| {
+                resources.partition.work();
+                Ok(())
+            })
+        };
+        let cores = std::thread::available_parallelism()?.get();
+        let jobs = (0..cores.max(JOB_THREADS_MIN)).map(start_worker).collect::<io::Result<_>>()?;
         let log = replication.clone();
         let checkpointer = resources.spawn("checkpoint", move |resources| {
             checkpoints.run(&*log, |time| resources.checkpoint_seconds.observe(time.as_secs_f64()))
@@ -151,7 +164,7 @@ impl Workers {
         let mut tasks = JoinSet::new();
         tasks.spawn(run_timers(resources.partition.clone(), replication.clone()));
         tasks.spawn(timekeeper::run(resources.clone(), replication.clone()));
-        Ok(Self { proposers, checkpointer, tasks })
+        Ok(Self { proposers, jobs, checkpointer, tasks })
     }
 }
 
@@ -159,7 +172,8 @@ async fn run_timers(partition: Arc<Partition>, replication: Arc<dyn Replication>
     loop {
         partition.alarm_rings().await;
         // The leader's record runs the timers on every replica. If it fails, the timers are still due.
-        if partition.has_due_timers() && replication.is_leader() {
+        let asked = partition.clone();
+        if replication.is_leader() && blocking(move || asked.has_due_timers()).await {
             _ = partition.tick().await;
         }
         if partition.has_due_waiters() {

@@ -203,3 +203,58 @@ async fn salvage_keeps_what_is_sound_and_says_what_is_not() {
         client.call("Key/Count", json!({})).await["count"].as_str().unwrap().parse().unwrap();
     assert!((40..51).contains(&keys), "{keys}");
 }
+
+/// Flips bits all over the largest file of blocks, and so in its directories too.
+fn flip_throughout(directory: &Path) {
+    let path = flip_middle_of_largest(directory, "blocks");
+    let mut bytes = fs::read(&path).unwrap();
+    bytes.iter_mut().step_by(7).for_each(|byte| *byte ^= 2);
+    fs::write(&path, bytes).unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_meets_damage_fails_alone_and_loses_nothing() {
+    let server = Embedded::start().await;
+    let policy = json!({"ack_deadline": "1s", "max_deliveries": 1, "dead_letter_key": "dead"});
+    server.append("s", 1..=100).await;
+    server
+        .call(
+            "Stream/CreateGroup",
+            json!({"key": "s", "group": "g", "start": "0", "policy": policy}),
+        )
+        .await;
+    let fetch = |keys: &[&str]| {
+        let streams = Vec::from_iter(keys.iter().map(|key| json!({"key": key})));
+        json!({"streams": streams, "group": "g", "consumer": "c", "limit": 1})
+    };
+    server.call("Stream/FetchGroup", fetch(&["s"])).await;
+    let directory = server.stop().await;
+    flip_throughout(directory.path());
+
+    let server = Process::serve(directory.path(), &[]);
+    let client = server.client().await;
+    client.append("sound", [1]).await;
+    client.call("Stream/CreateGroup", json!({"key": "sound", "group": "g", "start": "0"})).await;
+    client.refused("Stream/FetchGroup", fetch(&["sound", "s"]), "UNREADABLE").await;
+    let nack = json!({"key": "s", "group": "g", "ids": ["1"], "mode": "NACK_MODE_FATAL"});
+    client.call("Stream/Nack", nack).await;
+    let ordered = json!({"key": "s", "group": "g", "policy": {"order_by_field": "id"}});
+    client.refused("Stream/UpdateGroupPolicy", ordered, "UNREADABLE").await;
+    let entries = [json!({"id": "101", "fields": [{"text": "v"}]})];
+    client
+        .call("Stream/Add", json!({"key": "s", "entries": entries, "trim": {"max_length": 50}}))
+        .await;
+
+    // A kill leaves those writes in the log.
+    drop(server);
+    let server = Process::serve(directory.path(), &[]);
+    let client = server.client().await;
+    client
+        .check("Stream/PendingSummary", json!({"key": "s", "group": "g"}), json!({"pending": "1"}))
+        .await;
+    client.check("Stream/Length", json!({"key": "s"}), json!({"length": "101"})).await;
+    let fetched = json!({"batches": [{"entries": [{"id": "1-0"}]}]});
+    client.check("Stream/FetchGroup", fetch(&["sound"]), fetched).await;
+    client.check("Key/Delete", json!({"keys": ["s"]}), json!({"deleted": "1"})).await;
+    client.call("Admin/Checkpoint", json!({})).await;
+}

@@ -16,6 +16,8 @@ mod delayed;
 mod delivery;
 mod formats;
 mod group;
+mod growth;
+mod holds;
 mod keys;
 mod layout;
 mod ledger;

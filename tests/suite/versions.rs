@@ -4,7 +4,7 @@
 
 use fourfold::api::{RELEASE, RangeRequest};
 use fourfold::format::proposal::Action;
-use fourfold::format::{Proposal, Record, Version, WindowCut};
+use fourfold::format::{Proposal, Record, Version};
 use fourfold::node::Settings;
 use fourfold::partition::{Clock, Partition};
 use fourfold::storage::{DataDir, Store};
@@ -111,7 +111,7 @@ async fn a_replica_that_differs_stops_and_says_so() {
     let action = Some(Action::Command(typed("Command", json!({"bitmap_set_bit": set(2)}))));
     let record =
         Record { proposals: vec![Proposal { action, ..Default::default() }], ..Default::default() };
-    partition.engine().apply(&record, WindowCut::default(), 0).unwrap();
+    partition.engine().apply_to_the_end(record, None).unwrap();
     partition.save(partition.cut(&mut store).unwrap(), &mut store).unwrap();
     drop((partition, store, data_dir));
 

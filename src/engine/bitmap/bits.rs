@@ -5,8 +5,10 @@ use std::ops::Range;
 use prost_types::Duration;
 
 use super::{bit_offset, resolve_ends, resolve_ordered_ends};
+use super::{effort_to_skim, make_room_to_clear};
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 
@@ -43,6 +45,9 @@ impl Handler for SetBitRequest {
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let offset = bit_offset("offset", self.offset)?;
+        if !self.value {
+            make_room_to_clear(context, &self.key, [self.offset])?;
+        }
         let previous = Some(context.bitmap_or_new(&self.key)?.set(offset, self.value));
         ready(SetBitResponse { previous })
     }
@@ -69,8 +74,16 @@ impl Handler for SetBitsRequest {
         Some((&self.key, self.ttl?))
     }
 
+    fn effort(&self, _: &Context) -> Effort {
+        // A cleared bit can make a page dense.
+        Effort::of(if self.value { 0 } else { self.offsets.len() })
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let offsets: Vec<u32> = bit_offsets(&self.offsets).collect::<Result<_>>()?;
+        if !self.value {
+            make_room_to_clear(context, &self.key, self.offsets.iter().copied())?;
+        }
         let bitmap = context.bitmap_or_new(&self.key)?;
         let previous = offsets.into_iter().map(|it| bitmap.set(it, self.value)).collect();
         ready(SetBitsResponse { previous })
@@ -111,7 +124,7 @@ impl Handler for GetBitsRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        Effort::for_lookups(self.offsets.len())
+        Effort::of(self.offsets.len())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -130,6 +143,10 @@ impl Handler for BitmapServiceCountRequest {
 
     fn check(&self) -> Result<()> {
         check_range(self.range)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        effort_to_skim(context, [&self.key])
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -151,10 +168,7 @@ impl Handler for FindRequest {
     }
 
     fn effort(&self, context: &Context) -> Effort {
-        Effort::long_if(
-            self.last
-                && context.bitmap(&self.key).ok().flatten().is_some_and(|it| it.len() > 16 << 20),
-        )
+        effort_to_skim(context, [&self.key]) * if self.last { 8 } else { 1 }
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

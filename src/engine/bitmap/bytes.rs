@@ -5,11 +5,13 @@ use std::borrow::Cow;
 use prost_types::Duration;
 
 use super::resolve_ordered_ends;
+use super::{make_room_to_clear, pages};
 use crate::api::set_bytes_request::Expiry;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
-use crate::engine::shard::Object;
+
 use crate::engine::value::Value;
 use crate::engine::{Context, check};
 use crate::structures::bitmap::{Bitmap, MAX_BYTES};
@@ -37,7 +39,7 @@ impl Handler for GetBytesRequest {
     fn effort(&self, context: &Context) -> Effort {
         let len = context.bitmap(&self.key).ok().flatten().map_or(0, |it| it.len());
         let wanted = resolve_ordered_ends(self.start, self.end.unwrap_or(-1), len);
-        Effort::long_if(wanted.end.saturating_sub(wanted.start) > 1 << 20)
+        Effort(wanted.end.saturating_sub(wanted.start) / 2048)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -92,10 +94,14 @@ impl Handler for SetBytesRequest {
         self.deadline_ms(0, None).map(drop)
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        Effort(pages(context, self.return_previous.then_some(&self.key))) * 4
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let previous = if self.return_previous { self.previous(context)? } else { None };
         let old = context.object(&self.key);
-        let deadline_ms = self.deadline_ms(context.now_ms(), old.and_then(Object::deadline_ms))?;
+        let deadline_ms = self.deadline_ms(context.now_ms(), old.and_then(|it| it.deadline_ms))?;
         let writes = check::allows(self.only_if(), old.is_some());
         if writes {
             context.put(&self.key, Value::Bitmap(Bitmap::from_bytes(&self.data)));
@@ -131,6 +137,7 @@ impl Handler for WriteBytesRequest {
                 MAX_BYTES,
             ));
         }
+        make_room_to_clear(context, &self.key, [offset * 8, end * 8])?;
         let bitmap = context.bitmap_or_new(&self.key)?;
         bitmap.write_bytes(offset, &self.data);
         ready(WriteBytesResponse { length: Some(bitmap.len()) })

@@ -4,19 +4,21 @@ use std::borrow::Cow;
 
 use prost_types::Duration;
 
-use crate::api::command::Request;
+use super::{PAGE_BYTES, pages};
+
 use crate::api::*;
+use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::value::Value;
-use crate::engine::{Context, Engine, MayBlock, check};
-use crate::format::Proposal;
-use crate::format::proposal::Action;
+use crate::engine::{Context, check};
+
+use crate::structures::bitmap::table_bytes;
 use crate::structures::bitmap::{Bitmap, Operation, combine, combine_bytes, combine_count};
 
 /// Counting over more pages than this is long work, and is done with no lock held.
 const SHORT_PAGES: u64 = 64;
-/// A stored result holds up every other write while it is made.
+/// A stored result holds its key while it is made.
 const OPERANDS_MAX: usize = 4096;
 
 pub(super) fn checked_operation(number: i32, keys: &[String], at_least: u32) -> Result<Operation> {
@@ -51,26 +53,7 @@ pub(super) fn checked_operation(number: i32, keys: &[String], at_least: u32) -> 
 pub(super) fn snapshots(context: &Context, keys: &[String]) -> Result<(Vec<Bitmap>, bool)> {
     let snapshot = |key: &String| Ok(context.bitmap(key)?.unwrap_or_default().into_owned());
     let bitmaps: Vec<Bitmap> = keys.iter().map(snapshot).collect::<Result<_>>()?;
-    let is_long = bitmaps.iter().map(|it| it.len().div_ceil(8192)).sum::<u64>() > SHORT_PAGES;
-    Ok((bitmaps, is_long))
-}
-
-/// A long BITOP's result, made before its shards are locked so that readers go on. Only the thread
-/// that applies records may call this, since nothing else can then change the operands.
-pub fn work_ahead(engine: &Engine, proposal: &Proposal) -> Option<Bitmap> {
-    let Some(Action::Command(Command { request: Some(Request::BitmapCombine(it)) })) =
-        &proposal.action
-    else {
-        return None;
-    };
-    it.destination.as_ref()?;
-    let operation = checked_operation(it.operation, &it.keys, it.at_least).ok()?;
-    let taken = engine.inspect(&it.keys(), MayBlock::Yes, |context| snapshots(context, &it.keys));
-    let (sources, is_long) = taken.ok()?.ok()?;
-    let sources = Vec::from_iter(&sources);
-    let fits =
-        || proposal.growth_bytes.is_none_or(|left| combine_bytes(operation, &sources) <= left);
-    (is_long && fits()).then(|| combine(operation, &sources))
+    Ok((bitmaps, pages(context, keys) > SHORT_PAGES))
 }
 
 impl Handler for CombineRequest {
@@ -102,6 +85,16 @@ impl Handler for CombineRequest {
         self.destination.as_deref().zip(self.ttl)
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        Effort(self.destination.as_ref().map_or(0, |_| pages(context, &self.keys))) * 4
+    }
+
+    fn growth(&self, context: &Context) -> u64 {
+        let each = self.keys.iter().map(|key| pages(context, [key]));
+        let len = each.max().unwrap_or(0) * PAGE_BYTES;
+        len + table_bytes(len)
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let operation = checked_operation(self.operation, &self.keys, self.at_least)?;
         let sources = self.keys.iter().map(|key| Ok(context.bitmap(key)?.unwrap_or_default()));
@@ -117,7 +110,7 @@ impl Handler for CombineRequest {
         };
         let sources: Vec<&Bitmap> = sources.iter().map(AsRef::as_ref).collect();
         context.grow(|| combine_bytes(operation, &sources))?;
-        let result = context.worked_ahead.take().unwrap_or_else(|| combine(operation, &sources));
+        let result = combine(operation, &sources);
         let count = Some(result.count(0..result.len() * 8));
         if result.is_empty() {
             context.remove(destination);

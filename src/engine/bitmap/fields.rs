@@ -3,9 +3,11 @@
 use prost_types::Duration;
 
 use super::bit_offset;
+use super::make_room_to_clear;
 use crate::api::field_operation::Action;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::bitmap::{self, FieldType};
@@ -54,13 +56,14 @@ impl Handler for FieldsRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        Effort::for_lookups(self.operations.len())
+        Effort::of(self.operations.len())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let checked = check::each("operations", &self.operations, FieldOperation::checked)?;
         let steps = self.operations.iter().zip(checked);
         let values: Vec<Option<i64>> = if self.changes_a_field() {
+            make_room_to_clear(context, &self.key, self.operations.iter().map(|step| step.offset))?;
             let bitmap = context.bitmap_or_new(&self.key)?;
             let run = |(step, (field, overflow)): (&FieldOperation, _)| match step.action {
                 None => Some(bitmap.get_field(field, step.offset)),

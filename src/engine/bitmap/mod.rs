@@ -9,8 +9,14 @@ mod ranges;
 use std::fmt::Display;
 use std::ops::Range;
 
+use itertools::Itertools;
+
+use super::Context;
+use super::effort::Effort;
+use super::value::Value;
 use crate::api::{Error, Result};
-pub use combine::work_ahead;
+
+const PAGE_BYTES: u64 = 8192;
 
 fn bit_offset(field: impl Display, offset: u64) -> Result<u32> {
     let fault = || format!("is {offset}, past the last bit offset, {}", u32::MAX);
@@ -27,4 +33,33 @@ fn resolve_ends(start: i64, end: i64, len: u64) -> Range<u64> {
 /// As `resolve_ends`, but crossed negative ends are empty even when both are before the start.
 fn resolve_ordered_ends(start: i64, end: i64, len: u64) -> Range<u64> {
     if end < start && start < 0 { 0..0 } else { resolve_ends(start, end, len) }
+}
+
+/// How many pages these strings span.
+fn pages<'a>(context: &Context, keys: impl IntoIterator<Item = &'a String>) -> u64 {
+    let pages = |key: &String| match context.value(key) {
+        Some(Value::Bitmap(bitmap)) => bitmap.len().div_ceil(PAGE_BYTES),
+        _ => 2,
+    };
+    keys.into_iter().map(pages).sum()
+}
+
+/// For work that reads only each page's count of bits.
+fn effort_to_skim<'a>(context: &Context, keys: impl IntoIterator<Item = &'a String>) -> Effort {
+    Effort(pages(context, keys) / 32)
+}
+
+/// A page of all ones takes no memory, until one of its bits is cleared.
+fn make_room_to_clear(
+    context: &Context,
+    key: &str,
+    offsets: impl IntoIterator<Item = u64>,
+) -> Result<()> {
+    context.take_slack(|| {
+        let Some(Value::Bitmap(bitmap)) = context.value(key) else { return 0 };
+        let pages = offsets.into_iter().map(|offset| offset / (8 * PAGE_BYTES)).dedup();
+        let bits = |page: u64| page * 8 * PAGE_BYTES..(page + 1) * 8 * PAGE_BYTES;
+        let full = pages.filter(|&page| bitmap.count(bits(page)) == 8 * PAGE_BYTES);
+        full.unique().count() as u64 * PAGE_BYTES
+    })
 }

@@ -6,8 +6,10 @@ use prost_types::Duration;
 
 use super::bit_offset;
 use super::combine::{checked_operation, snapshots};
+use super::{PAGE_BYTES, effort_to_skim};
 use crate::api::list_bits_request::Source;
 use crate::api::*;
+use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
@@ -51,9 +53,18 @@ impl Handler for SetBitRangeRequest {
         self.bits().is_ok_and(|bits| bits.end - bits.start > SHORT_RANGE_BITS)
     }
 
+    fn effort(&self, _: &Context) -> Effort {
+        Effort(self.bits().map_or(0, |bits| (bits.end - bits.start) / 8 / PAGE_BYTES))
+    }
+
+    fn growth(&self, _: &Context) -> u64 {
+        self.bits().map_or(0, |bits| table_bytes((bits.end - bits.start) / 8))
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let bits = self.bits()?;
-        context.grow(|| table_bytes((bits.end - bits.start) / 8))?;
+        context.grow(|| self.growth(context))?;
+        context.take_slack(|| 2 * PAGE_BYTES)?;
         ready(SetBitRangeResponse {
             changed: Some(context.bitmap_or_new(&self.key)?.fill(bits, self.value)),
         })
@@ -88,6 +99,10 @@ impl Handler for ListBitsRequest {
     fn check(&self) -> Result<()> {
         self.operands()?;
         bits(self.start, self.end, 0).map(drop)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        self.operands().map_or(Effort::NONE, |(_, keys)| effort_to_skim(context, keys))
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

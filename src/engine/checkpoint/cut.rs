@@ -1,62 +1,85 @@
-//! Taking hold of what changed since the last checkpoint.
+//! Collecting what changed since the last checkpoint, while later records are applied.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
 
-use compact_str::CompactString;
+use parking_lot::{RwLock, RwLockWriteGuard};
 
-use crate::engine::Engine;
+use crate::engine::changes::{Changed, Epoch, Taken};
+use crate::engine::engine::Engine;
+use crate::engine::holds::Ticket;
+use crate::engine::jobs::Report;
 use crate::engine::requests::RequestChanges;
-use crate::engine::shard::Object;
-use crate::engine::value::Value;
-use crate::structures::bitmap::Page;
-use crate::structures::geo::GeoChanges;
-use crate::structures::hyperloglog::Sketch;
-use crate::structures::stream::StreamChanges;
+use crate::engine::shard::Shard;
+
+/// How long a shard stays locked at a time.
+const TURN: Duration = Duration::from_micros(500);
+
+/// A pinned value above this size is copied with no lock held.
+const QUICK_COPY_BYTES: usize = 256 << 10;
+
+/// An epoch whose changes are yet to be collected. No other may end until they are.
+pub struct EndedEpoch {
+    epoch: Epoch,
+    /// The jobs before this are of the epoch.
+    ticket: Ticket,
+    requests: RequestChanges,
+}
 
 /// The changes of all shards up to one record. Later writes do not alter it.
 pub struct Cut {
-    /// By ID. `None` is an object that was removed.
-    pub(super) objects: BTreeMap<u64, Option<Changed>>,
+    /// By ID.
+    pub(super) changed: BTreeMap<u64, Changed>,
+    /// The IDs of objects that are gone, rising.
+    pub(super) removed: Vec<u64>,
     pub(super) requests: RequestChanges,
 }
 
-pub(super) struct Changed {
-    pub key: CompactString,
-    pub deadline_ms: Option<u64>,
-    pub changes: Changes,
-}
+impl Engine {
+    /// Takes O(1). No record may be applied meanwhile.
+    pub fn end_epoch(&self) -> EndedEpoch {
+        let epoch = self.keyspace.shards[0].read().epoch;
+        self.keyspace.shards.iter().for_each(|shard| shard.write().epoch = epoch.other());
+        let ticket = self.holds.lines().next_ticket();
+        EndedEpoch { epoch, ticket, requests: self.requests.lock().take_dirty() }
+    }
 
-pub(super) enum Changes {
-    Bitmap { len: u64, pages: Vec<(u16, Option<Page>)> },
-    Sketch(Sketch),
-    Geo(GeoChanges),
-    Stream(Box<StreamChanges>),
-}
-
-impl Changed {
-    fn take_from(object: &mut Object) -> Self {
-        let changes = match &mut object.value {
-            Value::Bitmap(bitmap) => {
-                Changes::Bitmap { len: bitmap.len(), pages: bitmap.take_dirty() }
+    /// Waits for the epoch's jobs, and holds up nothing else.
+    pub fn collect(&self, ended: EndedEpoch, report: Report) -> io::Result<Cut> {
+        let EndedEpoch { epoch, ticket, requests } = ended;
+        self.finish_jobs_before(ticket, report)?;
+        let mut taken = Taken::default();
+        for shard in &self.keyspace.shards {
+            take_dirty(shard, epoch);
+            let unsaved = std::mem::take(shard.write().unsaved(epoch));
+            taken.append(unsaved.taken);
+            for promised in unsaved.promised {
+                taken.append(promised.into_inner().recv().map_err(io::Error::other)?);
             }
-            Value::Sketch(sketch) => Changes::Sketch(sketch.clone()),
-            Value::Geo(set) => Changes::Geo(set.take_dirty()),
-            Value::Stream(stream) => Changes::Stream(Box::new(stream.take_dirty())),
-        };
-        Self { key: object.key().into(), deadline_ms: object.deadline_ms(), changes }
+        }
+        let Taken { changed, mut removed } = taken;
+        removed.sort_unstable();
+        Ok(Cut { changed: changed.into_iter().map(|it| (it.id, it)).collect(), removed, requests })
     }
 }
 
-impl Engine {
-    /// No record may be applied meanwhile.
-    pub fn cut(&self) -> Cut {
-        let mut objects = BTreeMap::new();
-        for shard in &self.shards {
-            let save = |it: &mut Object| _ = objects.insert(it.id(), Some(Changed::take_from(it)));
-            let removed = shard.write().take_dirty(save);
-            objects.extend(removed.into_iter().map(|id| (id, None)));
+fn take_dirty(shard: &RwLock<Shard>, epoch: Epoch) {
+    let mut shard = shard.write();
+    let mut since = Instant::now();
+    while let Some(object) = shard.next_dirty(epoch) {
+        if object.value.pinned_bytes() > QUICK_COPY_BYTES {
+            let (id, mut value) = (object.id, object.value.clone());
+            RwLockWriteGuard::unlocked(&mut shard, || value.unpin());
+            // A write meanwhile would have taken the changes.
+            let Some(object) = shard.next_dirty(epoch).filter(|it| it.id == id) else { continue };
+            let old = std::mem::replace(&mut object.value, value);
+            rayon::spawn(move || drop(old));
         }
-        let requests = self.requests.lock().take_dirty();
-        Cut { objects, requests }
+        shard.take_next_dirty(epoch);
+        if since.elapsed() > TURN {
+            RwLockWriteGuard::bump(&mut shard);
+            since = Instant::now();
+        }
     }
 }

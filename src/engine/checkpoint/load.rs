@@ -1,14 +1,17 @@
 //! Reading the newest checkpoint into an empty engine.
 
 use std::io;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use prost::Message;
 
 use super::load_stream::StreamBuilder;
 use crate::api::Fence;
-use crate::engine::Engine;
-use crate::engine::shard::Object;
+use crate::engine::engine::Engine;
+use crate::engine::keyspace::{Keyspace, ShardSet};
+use crate::engine::object::Object;
 use crate::engine::value::Value;
 use crate::format::*;
 use crate::storage::{BlocksByNumber, CheckpointFiles, RowKey, Table};
@@ -18,10 +21,10 @@ use crate::structures::hyperloglog::Sketch;
 use crate::structures::slab::{CHUNK_SLOTS, Slab};
 
 impl Engine {
-    /// The engine must be empty.
+    /// Drops the whole state for that of `files`. There must be no job.
     pub fn load(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
-        let blocks = files.load_blocks()?;
-        self.load_objects(files, &blocks)?;
+        self.keyspace.replace(|shards| Keyspace::load(shards, files))?;
+        *self.requests.lock() = Default::default();
         for row in files.scan(Table::Requests) {
             let (key, bytes) = row?;
             match (key, RequestRow::decode(&*bytes)) {
@@ -31,10 +34,23 @@ impl Engine {
             }
         }
         let summary = files.summary();
-        self.time_ms.store(summary.time_ms, Ordering::SeqCst);
-        self.version.store(summary.version().number(), Ordering::Relaxed);
-        self.outage_ms.store(summary.outage_ms, Ordering::Relaxed);
+        self.grants.restore(summary.granted_bytes);
+        self.damage.restore(&summary.diverged_keys);
         Ok(())
+    }
+}
+
+impl Keyspace {
+    fn load(shards: NonZeroUsize, files: &mut dyn CheckpointFiles) -> io::Result<Self> {
+        let summary = files.summary();
+        let keyspace = Self {
+            time_ms: summary.time_ms.into(),
+            version: summary.version().number().into(),
+            outage_ms: summary.outage_ms.into(),
+            ..Self::new(shards)
+        };
+        let blocks = files.load_blocks()?;
+        keyspace.load_objects(files, &blocks).map(|()| keyspace)
     }
 
     fn load_objects(&self, files: &dyn CheckpointFiles, blocks: &BlocksByNumber) -> io::Result<()> {
@@ -49,19 +65,20 @@ impl Engine {
             {
                 builder.add(key, &bytes, blocks).ok_or_else(|| files.unsound(key))?;
             }
-            let object = Object::new(id, builder.finish().ok_or_else(unsound)?);
-            self.restore(&row.key, row.deadline_ms, object);
+            let mut object = Object::new(id, builder.finish().ok_or_else(unsound)?);
+            object.key = row.key.into();
+            object.deadline_ms = row.deadline_ms;
+            self.restore(object);
         }
         Ok(())
     }
 
-    fn restore(&self, key: &str, deadline_ms: Option<u64>, object: Box<Object>) {
-        self.next_object.store(object.id() + 1, Ordering::Relaxed);
-        self.has_fences.fetch_or(object.value.fence_streams().next().is_some(), Ordering::Relaxed);
-        let mut shard = self.shards[self.shard_of(key)].write();
-        let bytes = shard.restore(key, deadline_ms, object);
-        self.data_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
-        self.next_deadline_ms.fetch_min(shard.next_due_ms().unwrap_or(u64::MAX), Ordering::Relaxed);
+    fn restore(&self, object: Box<Object>) {
+        self.common.last_object.store(object.id, Ordering::Relaxed);
+        let has_fences = object.value.fence_streams().next().is_some();
+        self.common.has_fences.fetch_or(has_fences, Ordering::Relaxed);
+        let numbers = ShardSet::from_slice(&[self.shard_of(&object.key)]);
+        self.with_locked(numbers, &mut Vec::new(), |mut shards| shards[0].1.restore(object));
     }
 }
 
@@ -118,9 +135,9 @@ impl Builder {
             Self::Bitmap(bitmap) => Value::Bitmap(bitmap),
             Self::Sketch(sketch) => Value::Sketch(sketch),
             Self::Geo(members, times, fences) => {
-                Value::Geo(Box::new(GeoSet::from_slab(members).with(times, fences)))
+                Value::Geo(Arc::new(GeoSet::from_slab(members).with(times, fences)))
             }
-            Self::Stream(stream) => Value::Stream(stream.finish()?),
+            Self::Stream(stream) => Value::Stream(stream.finish()?.into()),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The state as rows and blocks, both ways.
 //!
-//! A checkpoint is made in two steps. A [`Cut`] is taken between two records, which costs a
-//! reference to each changed piece. It is then written while later records are applied.
+//! A checkpoint begins by ending an epoch between two records. While later records are applied, the
+//! epoch's changes are collected in a [`Cut`], at a reference to each changed piece, and written.
 //!
 //! Loading checks that a row is well formed, and none of the rules that its request had to pass. A
 //! rule can then be tightened without locking out what was stored under the old one.
@@ -12,4 +12,4 @@ mod load_stream;
 mod rows;
 mod save;
 
-pub use cut::Cut;
+pub use cut::{Cut, EndedEpoch};

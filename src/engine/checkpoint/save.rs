@@ -2,9 +2,11 @@
 
 use std::io;
 
+use itertools::Itertools;
 use prost::Message;
 
-use super::cut::{Changed, Changes, Cut};
+use super::cut::Cut;
+use crate::engine::changes::{Changed, Changes};
 use crate::format::object_row::Value;
 use crate::format::*;
 use crate::storage::{CheckpointWriter, RowKey};
@@ -13,7 +15,9 @@ use crate::structures::stream::StreamChanges;
 impl Cut {
     /// Each piece is let go once it is written, so that writes need not copy it.
     pub fn write_to(&mut self, writer: &mut dyn CheckpointWriter) -> io::Result<()> {
-        while let Some((id, object)) = self.objects.pop_first() {
+        let changed = std::mem::take(&mut self.changed).into_iter().map(|(id, it)| (id, Some(it)));
+        let removed = self.removed.drain(..).map(|id| (id, None));
+        for (id, object) in changed.merge_by(removed, |a, b| a.0 < b.0) {
             match object {
                 Some(object) => save_object(writer, id, object)?,
                 None => writer.delete_tree(RowKey::Object(id))?,

@@ -71,14 +71,16 @@ impl<'a> Events<'a> {
         Ok(())
     }
 
-    /// Fails unless every event has a stream that will take it.
+    /// Fails unless every event has a stream that will take it, and there is memory for them.
     pub fn check(&self, context: &Context) -> Result<()> {
-        self.by_stream().try_for_each(|(key, _)| check_stream(context, key))
+        self.by_stream().try_for_each(|(key, _)| check_stream(context, key))?;
+        context.take_slack(|| self.bytes as u64)
     }
 
     /// Call `check` first. Only an expiry cannot be refused, and then loses what has no stream.
     pub fn publish(self, context: &mut Context) {
         let now = context.now();
+        context.unsaved_bytes += self.bytes as u64;
         for (key, events) in self.by_stream() {
             match check_stream(context, key).and_then(|()| context.stream_or_new(key)) {
                 Ok(stream) => events.iter().for_each(|it| stream.append_next(it.1.as_bytes(), now)),

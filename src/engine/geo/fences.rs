@@ -13,7 +13,8 @@ use super::point;
 use super::writes::remove_if_bare;
 use crate::api::fence::Area;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::geo::{self, Order, Point, Search};
@@ -48,7 +49,7 @@ impl Handler for SetFencesRequest {
             "fences.stream_key",
             streams,
             Access::Write,
-            Indirect::None,
+            Indirect::Target,
         )
     }
 
@@ -76,6 +77,10 @@ impl Handler for SetFencesRequest {
 
     fn ttl(&self) -> Option<(&str, Duration)> {
         Some((&self.key, self.ttl?))
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::long_if(self.report_present) + Effort::of(self.fences.len()) * 32
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -112,6 +117,7 @@ impl Handler for SetFencesRequest {
             }
         }
 
+        context.take_slack(|| events.bytes() as u64)?;
         let own = context.geo_or_new(&self.key)?.fences_mut();
         let added =
             Some(fences.into_iter().filter(|fence| own.insert(fence.clone())).count() as u64);
@@ -124,7 +130,7 @@ impl Handler for SetFencesRequest {
 impl Handler for DeleteFencesRequest {
     type Response = DeleteFencesResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::Fences)
@@ -152,7 +158,7 @@ impl Handler for ListFencesRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        Effort::Long
+        Effort::LONG
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

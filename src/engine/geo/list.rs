@@ -8,7 +8,8 @@ use super::page_token::PageToken;
 use super::{MEMBER_BYTES, position};
 use crate::api::list_request::Range;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::Keys;
 use crate::engine::keys::{scan_effort, scan_limit};
 use crate::engine::{Context, check};
@@ -100,7 +101,8 @@ impl Handler for ListRequest {
 
     fn effort(&self, context: &Context) -> Effort {
         let members = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::len);
-        Effort::for_lookups(members.min(check::limit_or(self.limit, u64::MAX) as usize))
+        // Finding a rank adds up the lengths of leaves.
+        Effort::of(members.min(check::limit_or(self.limit, u64::MAX) as usize) + members / 16_384)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -134,7 +136,7 @@ impl Handler for GeoServiceScanRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        scan_effort(self.limit)
+        scan_effort(self.limit, self.pattern.as_ref())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

@@ -3,7 +3,8 @@
 use super::{is_on_ellipsoid, meters_per, position};
 use crate::api::*;
 use crate::engine::Context;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::Keys;
 use crate::structures::geo::Point;
 
@@ -19,7 +20,7 @@ impl Handler for GetRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        Effort::for_lookups(self.names.len())
+        Effort::of(self.names.len())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

@@ -9,7 +9,7 @@ mod page_token;
 mod search;
 mod writes;
 
-pub(super) use writes::expire_members;
+pub(super) use writes::{effort_to_move, expire_members};
 
 use super::check;
 use crate::api::{DistanceUnit, EarthModel, Error, Position, Result};

@@ -1,5 +1,6 @@
 //! Searching around a point.
 
+use prost::Message;
 use prost_types::Duration;
 
 use super::areas::meters;
@@ -7,7 +8,8 @@ use super::page_token::PageToken;
 use super::{MEMBER_BYTES, is_on_ellipsoid, meters_per, point, position};
 use crate::api::search_request::{Center, Shape};
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::value::{self, Value};
 use crate::engine::{Context, check};
@@ -115,8 +117,9 @@ impl Handler for SearchRequest {
         // A polygon can turn away any number of members, and a geodesic takes about a microsecond.
         let wanted =
             if self.polygon().is_some() { u64::MAX } else { check::limit_or(self.limit, u64::MAX) };
-        let weight = if self.model() == EarthModel::Wgs84 { 16 } else { 1 };
-        Effort::for_lookups(weight * members.min(wanted as usize))
+        let model = if self.model() == EarthModel::Wgs84 { 16 } else { 1 };
+        let edges = self.polygon().map_or(0, |polygon| polygon.encoded_len() as u64 / 512);
+        Effort::of(16 + members.min(wanted as usize)) * (model + edges)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -182,12 +185,27 @@ impl Handler for SearchStoreRequest {
         Some((&self.destination, self.ttl?))
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        self.search.as_ref().map_or(Effort::NONE, |search| search.effort(context) * 4)
+    }
+
+    fn growth(&self, context: &Context) -> u64 {
+        let Some(search) = &self.search else { return 0 };
+        let set = context.geo(&search.key).ok().flatten();
+        let all = set.map_or(0, |set| 2 * set.heap_bytes() as u64);
+        let member_bytes_max = value::MEMBER_BYTES + check::NAME_BYTES_MAX as u64;
+        all.min(check::limit_or(search.limit, u64::MAX).saturating_mul(member_bytes_max))
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let search = check::required("search", self.search.as_ref())?;
         let meters_per_unit = meters_per(search.unit)?;
-        let mut stored = Box::<GeoSet>::default();
+        let mut stored = GeoSet::default();
         if let Some(set) = context.geo(&search.key)? {
-            let matches = search.matches(set, PageToken::default(), u64::MAX)?;
+            // One more than can fit is enough to have it refused.
+            let most =
+                context.growth.get().0.map_or(u64::MAX, |left| left / value::MEMBER_BYTES + 1);
+            let matches = search.matches(set, PageToken::default(), most)?;
             context.grow(|| {
                 matches.iter().map(|it| value::MEMBER_BYTES + it.member.name().len() as u64).sum()
             })?;
@@ -201,7 +219,7 @@ impl Handler for SearchStoreRequest {
         if count == 0 {
             context.remove(&self.destination);
         } else {
-            context.put(&self.destination, Value::Geo(stored));
+            context.put(&self.destination, Value::Geo(stored.into()));
         }
         ready(SearchStoreResponse { stored: Some(count) })
     }

@@ -10,7 +10,8 @@ use prost_types::Duration;
 use super::events::Events;
 use super::point;
 use crate::api::*;
-use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::geo::{GeoSet, Times};
@@ -99,10 +100,10 @@ pub(in crate::engine) fn expire_members(
     context: &mut Context,
     key: &str,
     allowance: &mut Allowance,
-) -> Result<()> {
+) {
     let now_ms = context.now_ms();
     while !allowance.is_spent()
-        && let Some(set) = context.geo_mut(key)?
+        && let Ok(Some(set)) = context.geo_mut(key)
         && let Some((_, member)) = set.first_to_expire().filter(|it| it.0 <= now_ms)
     {
         let member = member.clone();
@@ -113,7 +114,15 @@ pub(in crate::engine) fn expire_members(
         events.publish(context);
     }
     remove_if_bare(context, key);
-    Ok(())
+}
+
+/// At worst, every fence must be tested for each member.
+pub(in crate::engine) fn effort_to_move(set: &GeoSet, members: usize) -> Effort {
+    Effort::of(4 + set.fence_bytes() / 1024) * members as u64
+}
+
+fn effort(context: &Context, key: &str, members: usize) -> Effort {
+    context.geo(key).ok().flatten().map_or(Effort::NONE, |set| effort_to_move(set, members))
 }
 
 impl NewMember {
@@ -154,6 +163,10 @@ impl Handler for GeoServiceAddRequest {
         Some((&self.key, self.ttl?))
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        effort(context, &self.key, self.members.len())
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let writes =
             check::each("members", &self.members, |member| member.write(context.now_ms()))?;
@@ -192,6 +205,10 @@ impl Handler for SetScoresRequest {
         Some((&self.key, self.ttl?))
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        effort(context, &self.key, self.members.len())
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let mut members: Vec<_> = self
             .members
@@ -219,7 +236,7 @@ impl Handler for SetScoresRequest {
 impl Handler for RemoveRequest {
     type Response = RemoveResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::Fences)
@@ -227,6 +244,10 @@ impl Handler for RemoveRequest {
 
     fn check(&self) -> Result<()> {
         check::not_empty("names", &self.names)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        effort(context, &self.key, self.names.len())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

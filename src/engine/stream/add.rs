@@ -3,13 +3,16 @@
 use bytes::Bytes;
 use prost_types::Duration;
 
+use super::effort;
 use super::remove::trim;
 use super::{delayed, ids};
 use crate::api::stream_service_add_request::Due;
 use crate::api::*;
+use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
+use crate::structures::stream::Allowance;
 use crate::structures::stream::{EntryId, IdChoice, Stream};
 
 /// With the rest of a reply, an entry of this size stays well below the 4 MiB that clients take.
@@ -112,6 +115,16 @@ impl Handler for StreamServiceAddRequest {
         Some((&self.key, self.ttl?))
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        effort::on_stream(context, &self.key, |stream| {
+            let bytes = self.entries.iter().map(|entry| entry.fields.as_bytes().len() as u64).sum();
+            let added = Allowance { entries: self.entries.len() as u64, bytes };
+            let trim = self.trim.as_ref().and_then(|rule| trim(rule).ok());
+            trim.map_or(Effort::NONE, |trim| effort::to_trim(stream, trim, added.entries))
+                + Effort::long_if(!stream.is_retention_at_hand(added, context.now_ms()))
+        })
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let stream = context.stream(&self.key)?;
         let now = context.now();
@@ -142,10 +155,12 @@ impl Handler for StreamServiceAddRequest {
             }
         }
         let were_all_repeats = due_ms.is_none() && stream.marks().last_id == last_id;
-        if let Some(rule) = self.trim.as_ref().filter(|_| !were_all_repeats) {
-            stream.trim(trim(rule)?, now)?;
+        let rule = self.trim.as_ref().filter(|_| !were_all_repeats).map(trim).transpose()?;
+        let trimmed = rule.map(|rule| stream.trim(rule, now)).transpose();
+        // The entries are in, so damage among the old ones must not have the caller send them again.
+        if let Err(error) = trimmed.and_then(|_| stream.enforce_retention(now)) {
+            context.note_if_unreadable(&error.into());
         }
-        stream.enforce_retention(now)?;
         // Spelling the IDs is left to the caller's thread.
         Ok(Outcome::deferred(false, move || {
             let ids = ids.into_iter().map(String::from).collect();

@@ -1,11 +1,14 @@
 //! Taking over another consumer's entries.
 
+use super::effort;
 use super::pinned::PinnedEntries;
 use super::{check_names, ids};
 use crate::api::claim_request::Delivered as DeliveredAt;
 use crate::api::*;
-use crate::engine::handler::{Handler, Outcome};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome};
 use crate::engine::key_set::{Indirect, Keys};
+use crate::engine::value::PENDING_BYTES;
 use crate::engine::{Context, check};
 use crate::structures::stream::{
     Claim, Claimed, Delivered, ENTRY_OVERHEAD, EntryId, Pinned, Recount,
@@ -52,7 +55,7 @@ impl ClaimRequest {
 impl Handler for ClaimRequest {
     type Response = ClaimResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -67,9 +70,16 @@ impl Handler for ClaimRequest {
         ids::list(&self.ids).map(drop)
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        effort::to_find(context, &self.key, &self.ids)
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let delivered_ms = self.delivered_ms(context.now_ms())?;
         let granted = context.allowance(0);
+        context
+            .take_slack(|| if self.force { PENDING_BYTES * self.ids.len() as u64 } else { 0 })?;
+        context.make_room_for_consumer(&self.key, &self.group, &self.consumer)?;
         let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
         let claim = Claim {
             consumer: dispatcher.see(&self.consumer),
@@ -102,7 +112,7 @@ impl Handler for ClaimRequest {
 impl Handler for AutoClaimRequest {
     type Response = AutoClaimResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -114,9 +124,17 @@ impl Handler for AutoClaimRequest {
         ids::range_start(&self.start).map(drop)
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        let looks = check::limit_or(self.limit, AUTO_CLAIM_ENTRIES).saturating_mul(LOOKS_PER_ENTRY);
+        effort::on_group(context, (&self.key, &self.group), |stream, group| {
+            effort::to_revisit(stream, group, looks)
+        })
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let granted = context.allowance(check::limit_or(self.limit, AUTO_CLAIM_ENTRIES));
         let delivered_ms = context.now_ms();
+        context.make_room_for_consumer(&self.key, &self.group, &self.consumer)?;
         let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
         let claim = Claim {
             consumer: dispatcher.see(&self.consumer),

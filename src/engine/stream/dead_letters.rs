@@ -6,6 +6,7 @@ use compact_str::CompactString;
 use super::ids;
 use super::read::select;
 use crate::api::*;
+use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
@@ -66,14 +67,15 @@ pub(super) fn run_due(
     };
     let dead_letter_key = dead_letter_key.filter(is_usable);
     let now = context.now();
-    let letters = context.dispatcher(key, group)?.run_due(dead_letter_key.is_some(), allowance)?;
+    let (letters, read) =
+        context.dispatcher(key, group)?.run_due(dead_letter_key.is_some(), allowance);
     if let Some(dead_letter_key) = dead_letter_key.filter(|_| !letters.is_empty()) {
         let dead_letter_key = context.stream_or_new(dead_letter_key)?;
         for letter in letters {
             dead_letter_key.append_next(labelled(letter, key, group).as_bytes(), now);
         }
     }
-    Ok(())
+    Ok(read?)
 }
 
 fn wrong_key(given: &str, policys_key: Option<&str>) -> Error {
@@ -124,6 +126,10 @@ impl Handler for RedriveRequest {
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)?;
         ids::range(&self.start, &self.end).map(drop)
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::LONG
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use super::pending::ITEM_BYTES;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream::Handle;
@@ -43,7 +44,7 @@ impl Handler for ListDelayedRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        Effort::for_lookups(check::limit_or(self.limit, u64::MAX) as usize)
+        Effort::of(check::limit_or(self.limit, u64::MAX) as usize)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -78,7 +79,7 @@ impl CancelDelayedRequest {
 impl Handler for CancelDelayedRequest {
     type Response = CancelDelayedResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)

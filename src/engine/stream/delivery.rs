@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use super::effort;
 use super::group_view::GroupView;
 use super::pinned::PinnedEntries;
 use super::read::{filled, items_of};
 use super::{check_names, ids};
 use crate::api::*;
-use crate::engine::handler::{Handler, Outcome};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::format::Delivery;
+use crate::structures::stream::Direction;
 use crate::structures::stream::{Allowance, ConsumerSlot, Dispatcher, EntryId, Window};
-
-const UNLIMITED: Allowance = Allowance { entries: u64::MAX, bytes: u64::MAX };
 
 /// For a read of what the consumer holds, where it starts.
 fn held_after(cursor: &Cursor) -> Result<Option<EntryId>> {
@@ -74,6 +75,35 @@ impl FetchGroupRequest {
         Ok(())
     }
 
+    /// Meets one stream's damage before the entries of the others are taken, only to go unsent.
+    fn check_readable(&self, context: &Context) -> Result<()> {
+        for cursor in self.streams.iter().skip(1) {
+            let (stream, group) = context.group(&cursor.key, &self.group)?;
+            let Some(next) = group.progress().last_delivered.next() else { continue };
+            let (ids, mut allowance) = (next..=EntryId::MAX, context.allowance(self.limit));
+            if stream.entries().survey(ids.clone(), Direction::Forward, allowance).is_none() {
+                stream.entries().select(ids, Direction::Forward, &mut allowance)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn effort_within(&self, context: &Context, limits: &Delivery) -> Effort {
+        let most = limits.total.min(limits.max_in_flight);
+        let allowance = context.allowance(check::limit_or(self.limit, u64::MAX).min(most).max(1));
+        let of_stream = |cursor: &Cursor| {
+            effort::on_group(context, (&cursor.key, &self.group), |stream, group| {
+                let is_new = held_after(cursor) == Ok(None);
+                let has_retries = group.pending().ready() + group.pending().suspects() > 0;
+                let revisits = !is_new || self.claim_idle.is_some() || has_retries;
+                let old = revisits.then(|| effort::to_revisit(stream, group, u64::MAX));
+                let new = is_new.then(|| effort::to_deliver_new(stream, group, allowance));
+                old.into_iter().chain(new).sum()
+            })
+        };
+        self.streams.iter().map(of_stream).sum()
+    }
+
     /// Delivers within a subscriber's limits. Their own `fetch` is not looked at.
     fn deliver(
         &self,
@@ -84,6 +114,7 @@ impl FetchGroupRequest {
         let window = limits.window();
         let claim_idle_ms = check::duration_ms("claim_idle", self.claim_idle)?;
         for cursor in &self.streams {
+            context.make_room_for_consumer(&cursor.key, &self.group, &self.consumer)?;
             let policy = context.group(&cursor.key, &self.group)?.1.policy();
             let is_ordered = policy.is_some_and(|policy| policy.order.is_some());
             check::require(
@@ -92,13 +123,15 @@ impl FetchGroupRequest {
                 "cannot keep the order of order_by_field",
             )?;
         }
+        self.check_readable(context)?;
         let mut response = FetchGroupResponse::default();
         let mut pinned = Vec::new();
         let open = self.open_streams(context, limits)?;
         for (at, cursor) in self.streams.iter().enumerate() {
             let held_after = held_after(cursor)?;
-            let mut granted =
-                context.allowance(self.limit).min(Allowance { entries: total, ..UNLIMITED });
+            let mut granted = context
+                .allowance(self.limit)
+                .min(Allowance { entries: total, ..Allowance::UNLIMITED });
             let mut dispatcher = context.dispatcher(&cursor.key, &self.group)?;
             let consumer = dispatcher.see(&self.consumer);
             if held_after.is_none() {
@@ -168,7 +201,7 @@ impl FetchGroupRequest {
 impl Handler for FetchGroupRequest {
     type Response = FetchGroupResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         let keys = self.streams.iter().map(|cursor| &cursor.key);
@@ -185,6 +218,10 @@ impl Handler for FetchGroupRequest {
 
     fn items(&self) -> usize {
         items_of(&self.streams)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        self.effort_within(context, &Delivery::unlimited())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -246,7 +283,7 @@ impl Delivery {
 impl Handler for Delivery {
     type Response = FetchGroupResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         self.fetch.as_ref().map(Handler::keys).unwrap_or_default()
@@ -258,6 +295,10 @@ impl Handler for Delivery {
 
     fn items(&self) -> usize {
         self.fetch.as_ref().map_or(0, Handler::items)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        self.fetch.as_ref().map_or(Effort::NONE, |fetch| fetch.effort_within(context, self))
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

@@ -2,9 +2,11 @@
 
 use prost_types::Duration;
 
+use super::effort;
 use super::{check_names, ids, policy};
 use crate::api::*;
-use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::keys::no_such_key;
 use crate::engine::{Context, check};
@@ -58,7 +60,7 @@ impl Handler for CreateGroupRequest {
 impl Handler for SeekGroupRequest {
     type Response = SeekGroupResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -80,6 +82,10 @@ impl Handler for SeekGroupRequest {
         check_progress(&self.start, self.entries_read)
     }
 
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::LONG
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let stream = context.existing_stream(&self.key)?;
         let mut progress = progress(stream, &self.start, self.entries_read)?;
@@ -96,7 +102,7 @@ impl Handler for SeekGroupRequest {
 impl Handler for DeleteGroupRequest {
     type Response = DeleteGroupResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -104,6 +110,10 @@ impl Handler for DeleteGroupRequest {
 
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::LONG
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -137,7 +147,7 @@ impl Handler for CreateConsumerRequest {
 impl Handler for DeleteConsumerRequest {
     type Response = DeleteConsumerResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -145,6 +155,16 @@ impl Handler for DeleteConsumerRequest {
 
     fn check(&self) -> Result<()> {
         check_names(&self.group, &self.consumer)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        effort::on_group(context, (&self.key, &self.group), |_, group| {
+            Effort(
+                group
+                    .slot_of(&self.consumer)
+                    .map_or(0, |slot| group.pending().held_by(slot).count()),
+            ) * 4
+        })
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

@@ -4,6 +4,7 @@ use prost_types::Duration;
 
 use super::ids;
 use crate::api::*;
+use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
@@ -38,6 +39,10 @@ impl Handler for ImportGroupRequest {
             ago("idle", entry.idle, 0)
         })?;
         Ok(())
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::LONG
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

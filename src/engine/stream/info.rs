@@ -6,7 +6,8 @@ use super::pending::{self, ITEM_BYTES};
 use super::pinned::PinnedEntries;
 use super::read::select;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::Keys;
 use crate::engine::{Context, check};
 use crate::structures::stream::{Consumer, ConsumerSlot, Direction, EntryId, Group, Stream};
@@ -105,7 +106,7 @@ impl Handler for InfoRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        Effort::Long
+        Effort::LONG
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -163,7 +164,7 @@ impl Handler for ListGroupsRequest {
 
     fn effort(&self, _: &Context) -> Effort {
         // Counting a lag can read the disk.
-        Effort::Long
+        Effort::LONG
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

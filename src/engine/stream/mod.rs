@@ -9,6 +9,7 @@ mod dead_letters;
 mod deduplication;
 mod delayed;
 mod delivery;
+mod effort;
 mod group_view;
 mod groups;
 mod ids;
@@ -23,6 +24,7 @@ mod settings;
 mod settle;
 
 pub use dead_letters::DeadLetterKey;
+pub(super) use effort::timer_effort;
 pub use group_view::GroupView;
 pub use read::Resolve;
 
@@ -31,6 +33,9 @@ use compact_str::CompactString;
 use super::{Context, check};
 use crate::api::{Error, Quoted, Reason, Result};
 use crate::structures::stream::{Allowance, Dispatcher, Group, Stream};
+
+/// What a consumer takes besides its name.
+const CONSUMER_BYTES: u64 = 256;
 
 fn no_group(key: &str, group: &str) -> Error {
     let key = Quoted(key);
@@ -44,10 +49,9 @@ fn check_names(group: &str, consumer: &str) -> Result<()> {
 }
 
 /// The dead-letter streams that a stream's timers may append to now.
-pub(super) fn timer_keys(context: &Context, key: &str) -> Vec<CompactString> {
-    let due =
-        context.stream(key).ok().flatten().map(|it| dead_letters::due_groups(it, context.now_ms()));
-    due.into_iter().flatten().filter_map(|(_, dead_letter_key)| dead_letter_key).collect()
+pub(super) fn timer_keys(stream: &Stream, now_ms: u64) -> Vec<CompactString> {
+    let due = dead_letters::due_groups(stream, now_ms).into_iter();
+    due.filter_map(|(_, dead_letter_key)| dead_letter_key).collect()
 }
 
 /// Groups come first, so that an entry is a dead letter before retention can take it.
@@ -57,11 +61,19 @@ pub(super) fn run_timers(
     allowance: &mut Allowance,
 ) -> Result<()> {
     let now = context.now();
+    // Damage that stops one group leaves the others, and the delayed entries, to go on.
+    let mut ran = Ok(());
     for (group, dead_letter_key) in dead_letters::due_groups(context.existing_stream(key)?, now.ms)
     {
-        dead_letters::run_due(context, (key, &group), dead_letter_key.as_deref(), allowance)?;
+        ran = ran.and(dead_letters::run_due(
+            context,
+            (key, &group),
+            dead_letter_key.as_deref(),
+            allowance,
+        ));
     }
-    Ok(context.stream_or_new(key)?.run_due(now, allowance)?)
+    context.stream_or_new(key)?.run_due(now, allowance)?;
+    ran
 }
 
 impl Context<'_> {
@@ -78,6 +90,14 @@ impl Context<'_> {
         let now = self.now();
         let found = self.stream_mut(key)?.and_then(|stream| stream.dispatcher(group, now));
         found.ok_or_else(|| no_group(key, group))
+    }
+
+    /// Names are the callers' own, so past the memory limit only those that are known are served.
+    fn make_room_for_consumer(&self, key: &str, group: &str, consumer: &str) -> Result<()> {
+        let (_, group) = self.group(key, group)?;
+        self.take_slack(|| {
+            group.slot_of(consumer).map_or(CONSUMER_BYTES + consumer.len() as u64, |_| 0)
+        })
     }
 
     /// Up to `limit` entries, or with 0 any number, within what is left of the reply.

@@ -4,7 +4,8 @@ use either::Either;
 
 use super::ids;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::Keys;
 use crate::engine::{Context, check};
 use crate::structures::stream::{EntryId, Group, Pending, Stage};
@@ -52,7 +53,7 @@ pub(super) fn page<'a>(
 
 /// For a read that may go through all of something in a group.
 pub(super) fn effort(context: &Context, key: &str, group: &str, size: fn(&Group) -> u64) -> Effort {
-    Effort::for_lookups(context.group(key, group).map_or(0, |(_, group)| size(group) as usize))
+    Effort::of(context.group(key, group).map_or(0, |(_, group)| size(group) as usize))
 }
 
 impl Handler for PendingSummaryRequest {

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::api::*;
-use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream::{self, Lane, Order, Policy};
@@ -128,7 +129,7 @@ pub(super) fn keys<'a>(
         "policy.dead_letter_key",
         dead_letter_key,
         Access::Write,
-        Indirect::None,
+        Indirect::Target,
     )
 }
 
@@ -142,7 +143,7 @@ pub(super) fn check_dead_letter_key(context: &Context, policy: Option<&Policy>) 
 impl Handler for SetGroupPolicyRequest {
     type Response = SetGroupPolicyResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         keys(&self.key, Indirect::None, self.policy.as_ref())
@@ -151,6 +152,10 @@ impl Handler for SetGroupPolicyRequest {
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)?;
         check(&self.key, self.policy.as_ref())
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::LONG
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -208,7 +213,7 @@ impl GroupPolicy {
 impl Handler for UpdateGroupPolicyRequest {
     type Response = UpdateGroupPolicyResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         keys(&self.key, Indirect::DeadLetters(&self.group), self.policy.as_ref())
@@ -221,6 +226,10 @@ impl Handler for UpdateGroupPolicyRequest {
         self.cleared_fields()?.into_iter().for_each(|field| kept.clear_field(field));
         check::require(kept == changes, "clear", "has a field that policy sets")?;
         changes.check_fields(&self.key).map_err(|error| error.within("policy"))
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::LONG
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

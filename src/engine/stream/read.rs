@@ -2,10 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use super::effort;
 use super::ids;
 use super::pinned::PinnedEntries;
 use crate::api::*;
-use crate::engine::handler::{Effort, Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::Keys;
 use crate::engine::{Context, check};
 use crate::structures::stream::{Direction, EntryId, Selection, Stream};
@@ -56,13 +58,11 @@ impl Handler for RangeRequest {
     }
 
     fn effort(&self, context: &Context) -> Effort {
-        match (context.stream(&self.key), ids::range(&self.start, &self.end)) {
-            (Ok(Some(stream)), Ok(ids)) => {
-                let allowance = context.allowance(self.limit);
-                Effort::reading(stream.entries().cold_blocks(ids, self.direction(), allowance))
-            }
-            _ => Effort::Short,
-        }
+        let Ok(ids) = ids::range(&self.start, &self.end) else { return Effort::NONE };
+        let allowance = context.allowance(self.limit);
+        effort::on_stream(context, &self.key, |stream| {
+            effort::to_select(stream, ids, self.direction(), allowance)
+        })
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -166,16 +166,12 @@ impl Handler for FetchRequest {
     }
 
     fn effort(&self, context: &Context) -> Effort {
-        let cold_blocks = |cursor: &Cursor| {
+        let of_stream = |cursor: &Cursor| {
             let stream = context.stream(&cursor.key).ok()??;
             let ids = Start::of(cursor).ok()?.resolve(Some(stream)).next()?..=EntryId::MAX;
-            Some(stream.entries().cold_blocks(
-                ids,
-                Direction::Forward,
-                context.allowance(self.limit),
-            ))
+            Some(effort::to_select(stream, ids, Direction::Forward, context.allowance(self.limit)))
         };
-        Effort::reading(self.streams.iter().filter_map(cold_blocks).flatten())
+        self.streams.iter().filter_map(of_stream).sum()
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

@@ -1,9 +1,11 @@
 //! Removing entries, and setting what a stream remembers of them.
 
+use super::effort;
 use super::ids;
 use crate::api::trim_rule::Threshold as RuleThreshold;
 use crate::api::*;
-use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::keys::no_such_key;
 use crate::engine::{Context, check};
@@ -42,7 +44,7 @@ pub(super) fn trim(rule: &TrimRule) -> Result<Trim> {
 impl Handler for StreamServiceDeleteRequest {
     type Response = StreamServiceDeleteResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -55,6 +57,10 @@ impl Handler for StreamServiceDeleteRequest {
 
     fn items(&self) -> usize {
         self.ids.len()
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        effort::to_find(context, &self.key, &self.ids)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -75,7 +81,7 @@ impl Handler for StreamServiceDeleteRequest {
 impl Handler for TrimRequest {
     type Response = TrimResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -83,6 +89,13 @@ impl Handler for TrimRequest {
 
     fn check(&self) -> Result<()> {
         trim(check::required("trim", self.trim.as_ref())?).map(drop)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        let Some(trim) = self.trim.as_ref().and_then(|rule| trim(rule).ok()) else {
+            return Effort::NONE;
+        };
+        effort::on_stream(context, &self.key, |stream| effort::to_trim(stream, trim, 0))
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -107,7 +120,7 @@ impl SetLastIdRequest {
 impl Handler for SetLastIdRequest {
     type Response = SetLastIdResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)

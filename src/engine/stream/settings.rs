@@ -1,7 +1,8 @@
 //! A stream's standing settings.
 
 use crate::api::*;
-use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream;
@@ -54,7 +55,7 @@ impl From<stream::Retention> for Retention {
 impl Handler for ConfigureRequest {
     type Response = ConfigureResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -69,10 +70,17 @@ impl Handler for ConfigureRequest {
         check::require(fits, "deduplication_ids", "must be from 1 to 10000")
     }
 
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::LONG
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         if !self.create_stream {
             context.existing_stream(&self.key)?;
         }
+        context.take_slack(|| {
+            context.value(&self.key).map_or(size_of::<stream::Stream>() as u64, |_| 0)
+        })?;
         let now = context.now();
         let stream = context.stream_or_new(&self.key)?;
         if let Some(retention) = self.retention {

@@ -1,10 +1,13 @@
 //! Acknowledging entries, giving them up, and asking for more time.
 
+use super::effort;
 use super::ids;
 use super::remove::references;
 use crate::api::*;
-use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
+use crate::engine::value::PENDING_BYTES;
 use crate::engine::{Context, check};
 use crate::structures::stream::{Deletion, Dispatcher, EntryId, Failure, Nack};
 
@@ -13,7 +16,7 @@ const REASON_BYTES_MAX: usize = 1024;
 impl Handler for AckRequest {
     type Response = AckResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -22,6 +25,10 @@ impl Handler for AckRequest {
     fn check(&self) -> Result<()> {
         check::name("group", &self.group)?;
         ids::check_list(&self.ids)
+    }
+
+    fn effort(&self, _: &Context) -> Effort {
+        Effort::of(self.ids.len())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -39,7 +46,7 @@ impl Handler for AckRequest {
 impl Handler for AckDeleteRequest {
     type Response = AckDeleteResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)
@@ -53,6 +60,10 @@ impl Handler for AckDeleteRequest {
 
     fn items(&self) -> usize {
         self.ids.len()
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        effort::to_find(context, &self.key, &self.ids)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -110,7 +121,7 @@ impl NackRequest {
 impl Handler for NackRequest {
     type Response = NackResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Upkeep;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::DeadLetters(&self.group))
@@ -122,8 +133,18 @@ impl Handler for NackRequest {
         ids::check_list(&self.ids)
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        if self.force {
+            effort::to_find(context, &self.key, &self.ids)
+        } else {
+            Effort::of(self.ids.len()) * 4
+        }
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let terms = self.terms()?;
+        let each_bytes = self.reason.len() as u64 + if self.force { PENDING_BYTES } else { 0 };
+        context.take_slack(|| each_bytes * self.ids.len() as u64)?;
         let mut released = 0;
         let mut dispatcher = context.dispatcher(&self.key, &self.group)?;
         for id in ids::list(&self.ids)? {
@@ -137,7 +158,7 @@ impl Handler for NackRequest {
 impl Handler for ExtendRequest {
     type Response = ExtendResponse;
 
-    const IS_UPKEEP: bool = true;
+    const EFFECT: Effect = Effect::Frees;
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::None)

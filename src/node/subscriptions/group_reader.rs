@@ -8,6 +8,7 @@ use super::grace::Grace;
 use super::pace::{Lull, Pace};
 use super::waiting::Waiting;
 use crate::api::*;
+use crate::engine::Effect;
 use crate::engine::{Answer, distinct, limit_or, validate};
 use crate::format::proposal::Action;
 use crate::format::{Delivery, Proposal};
@@ -242,7 +243,7 @@ impl GroupReader {
     async fn start_waiting(&self) -> Result<Waiting> {
         let node = &self.caller.node;
         node.check_uninterrupted()?;
-        node.check_delivery_quota()?;
+        node.check_quota(Effect::Upkeep)?;
         let waiter = |reply| Waiter {
             fetch: self.fetch.clone(),
             delivery: self.next_limits(),
@@ -255,7 +256,8 @@ impl GroupReader {
     }
 
     fn next_proposal(&self) -> Proposal {
-        Proposal { reply_bytes: self.caller.reply_bytes, ..self.proposal.clone() }
+        let slack_bytes = Some(self.caller.node.slack_bytes(Effect::Upkeep));
+        Proposal { slack_bytes, reply_bytes: self.caller.reply_bytes, ..self.proposal.clone() }
     }
 
     fn next_limits(&self) -> Delivery {

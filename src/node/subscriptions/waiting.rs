@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use crate::api::{FetchGroupRequest, Result};
 use crate::blocking::blocking;
 use crate::engine::stream::GroupView;
-use crate::engine::{Handler, MayBlock, WriteResult};
+use crate::engine::{Context, Handler, MayBlock, WriteResult};
 use crate::partition::{Partition, Ticket, Waiter};
 
 /// Dropping this withdraws the waiter, so nothing is delivered to a reader that has gone.
@@ -27,37 +27,33 @@ impl Waiting {
     ) -> Result<Self> {
         let (reply, result) = oneshot::channel();
         let mut unplaced = Some((waiter(reply), result));
-        if let Some(placed) = Self::place(partition, fetch, &mut unplaced, MayBlock::No) {
+        let mut place = |context: &Context| {
+            let (waiter, result) = unplaced.take().expect("it is placed once");
+            Self::place(partition, waiter, result, context)
+        };
+        let keys = fetch.keys();
+        if let Ok(placed) = partition.engine().inspect(&keys, MayBlock::No, &mut place) {
             return placed;
         }
-        let partition = partition.clone();
-        let fetch = fetch.clone();
-        let placed =
-            blocking(move || Self::place(&partition, &fetch, &mut unplaced, MayBlock::Yes));
-        placed.await.expect("a call that may block gets its locks")
+        let placed = partition.pin(keys.owned()).await?.inspect(&keys, place)?;
+        // The streams may have been written to since they were pinned.
+        let (partition, keys) = (partition.clone(), keys.owned());
+        blocking(move || keys.iter().for_each(|key| partition.serve_waiters(key))).await;
+        Ok(placed)
     }
 
-    /// `None`, with the waiter left where it was, if a lock would have to be waited for.
     fn place(
         partition: &Arc<Partition>,
-        fetch: &FetchGroupRequest,
-        unplaced: &mut Option<(Waiter, oneshot::Receiver<WriteResult>)>,
-        may_block: MayBlock,
-    ) -> Option<Result<Self>> {
-        let placed = partition.engine().inspect(&fetch.keys(), may_block, |context| {
-            let (waiter, result) = unplaced.take()?;
-            let views =
-                fetch.streams.iter().flat_map(|it| GroupView::new(context, &it.key, &fetch.group));
-            let keepalive_ms = views.filter_map(|it| it.keepalive_ms(&fetch.consumer)).min();
-            let ticket = partition.add_waiter(waiter, context);
-            Some(ticket.map(|ticket| Self {
-                partition: partition.clone(),
-                ticket,
-                result,
-                keepalive_ms,
-            }))
-        });
-        placed.ok()?
+        waiter: Waiter,
+        result: oneshot::Receiver<WriteResult>,
+        context: &Context,
+    ) -> Result<Self> {
+        let fetch = &waiter.fetch;
+        let views =
+            fetch.streams.iter().flat_map(|it| GroupView::new(context, &it.key, &fetch.group));
+        let keepalive_ms = views.filter_map(|it| it.keepalive_ms(&fetch.consumer)).min();
+        let ticket = partition.add_waiter(waiter, context)?;
+        Ok(Self { partition: partition.clone(), ticket, result, keepalive_ms })
     }
 
     /// Returns false if it is too late, and a delivery is on its way.

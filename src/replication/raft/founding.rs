@@ -154,7 +154,7 @@ fn write_first_records(
 ) -> std::io::Result<()> {
     let commit = |record: Record| {
         let (position, bytes) = cluster.resources.append(&record, true)?;
-        cluster.partition().apply(position, &record, bytes)
+        cluster.partition().replay(position, record, bytes)
     };
     if agreement.version.has_shared_settings() {
         cluster.resources.directory.raise_format(agreement.version)?;

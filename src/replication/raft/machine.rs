@@ -70,7 +70,7 @@ impl Machine {
                 let record = Record::read(&bytes)?;
                 resources.directory.raise_format(Version::nearest(record.version))?;
                 resources.partition.wait_for_checkpoints();
-                own.apply(&resources.partition, position, &record, bytes.len())?;
+                own.apply(&resources.partition, position, record, bytes.len())?;
                 _ = applied.send(());
             }
             Ok(())

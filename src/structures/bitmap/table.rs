@@ -1,12 +1,13 @@
 //! The pages of one bitmap by index, and which of them a checkpoint has yet to see.
 //!
-//! Page 0 is inline, so a short string allocates no tree; the others are in a B-tree. A page that
-//! loses its last bit keeps its slot until `take_dirty` has reported it. The totals are kept in
-//! step by `update`, which is the only way to change a page.
+//! Page 0 is inline, so a short string allocates no tree; the others are in a B-tree, which clones
+//! share until one is written to. A page that loses its last bit keeps its slot until `take_dirty` has
+//! reported it. The totals are kept in step by `update`, which is the only way to change a page.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::page::{ABSENT, Page};
 
@@ -30,7 +31,7 @@ impl Default for Slot {
 #[derive(Clone, Debug, Default)]
 pub(super) struct PageTable {
     first: Slot,
-    later: BTreeMap<u16, Slot>,
+    later: Option<Arc<BTreeMap<u16, Slot>>>,
     totals: Totals,
 }
 
@@ -59,13 +60,13 @@ impl PageTable {
 
     pub fn heap_bytes(&self) -> usize {
         self.totals.page_bytes as usize
-            + self.later.len().div_ceil(SLOTS_PER_NODE) * TREE_NODE_BYTES
+            + self.later().len().div_ceil(SLOTS_PER_NODE) * TREE_NODE_BYTES
     }
 
     pub fn get(&self, index: u16) -> &Page {
         match index {
             0 => &self.first.page,
-            _ => self.later.get(&index).map_or(&ABSENT, |slot| &slot.page),
+            _ => self.later().get(&index).map_or(&ABSENT, |slot| &slot.page),
         }
     }
 
@@ -73,7 +74,7 @@ impl PageTable {
     pub fn range(&self, indexes: Range<u32>) -> impl Iterator<Item = (u16, &Page)> {
         let first = indexes.contains(&0).then_some((&0, &self.first));
         let later = (!indexes.is_empty())
-            .then(|| self.later.range(indexes.start as u16..=(indexes.end - 1) as u16));
+            .then(|| self.later().range(indexes.start as u16..=(indexes.end - 1) as u16));
         first
             .into_iter()
             .chain(later.into_iter().flatten())
@@ -86,7 +87,7 @@ impl PageTable {
         if index == 0 {
             return self.totals.update(&mut self.first, change);
         }
-        match self.later.entry(index) {
+        match Arc::make_mut(self.later.get_or_insert_default()).entry(index) {
             Entry::Occupied(entry) => self.totals.update(entry.into_mut(), change),
             Entry::Vacant(entry) => {
                 let mut slot = Slot::default();
@@ -126,13 +127,19 @@ impl PageTable {
             dirty.push((index, (!slot.page.is_absent()).then(|| slot.page.clone())));
         }
         for (index, _) in dirty.iter().filter(|(_, page)| page.is_none()) {
-            self.later.remove(index);
+            self.later.as_mut().map(|later| Arc::make_mut(later).remove(index));
         }
         dirty
     }
 
+    fn later(&self) -> &BTreeMap<u16, Slot> {
+        static NONE: BTreeMap<u16, Slot> = BTreeMap::new();
+        self.later.as_deref().unwrap_or(&NONE)
+    }
+
     fn slots_mut(&mut self) -> impl Iterator<Item = (u16, &mut Slot)> {
-        let later = self.later.iter_mut().map(|(&index, slot)| (index, slot));
+        let later =
+            self.later.iter_mut().flat_map(Arc::make_mut).map(|(&index, slot)| (index, slot));
         std::iter::once((0, &mut self.first)).chain(later)
     }
 }

@@ -76,6 +76,10 @@ impl GeoSet {
         self.fences.as_deref().unwrap_or(&NONE)
     }
 
+    pub fn fence_bytes(&self) -> usize {
+        self.fences.as_deref().map_or(0, Fences::heap_bytes)
+    }
+
     pub fn fences_mut(&mut self) -> &mut Fences {
         self.fences.get_or_insert_default()
     }
@@ -96,6 +100,12 @@ impl GeoSet {
 
     pub fn len(&self) -> usize {
         self.members.len()
+    }
+
+    /// Whether adding or removing so many members may rebuild the table of names, in O(n).
+    pub fn may_rehash_within(&self, changes: usize) -> bool {
+        let capacity = self.by_name.capacity();
+        self.len() + changes > capacity || self.len().saturating_sub(changes) < capacity / 8
     }
 
     pub fn is_empty(&self) -> bool {
@@ -183,8 +193,7 @@ impl GeoSet {
 
     /// An estimate, in constant time.
     pub fn heap_bytes(&self) -> usize {
-        let rare = self.times.as_deref().map_or(0, Timetable::heap_bytes)
-            + self.fences.as_deref().map_or(0, Fences::heap_bytes);
+        let rare = self.times.as_deref().map_or(0, Timetable::heap_bytes) + self.fence_bytes();
         FIXED_BYTES + self.len() * MEMBER_BYTES + self.long_name_bytes + rare
     }
 

@@ -98,8 +98,8 @@ impl Dispatcher<'_> {
             let is_last_page = selection.entries.is_empty() || selection.next.is_none();
             delivered.reserve(selection.entries.len());
             for entry in selection.entries {
-                self.group.progress = self.counts.advance(self.group.progress, entry.id);
                 let lane = self.lane_of(&entry, &mut loader)?;
+                self.group.progress = self.counts.advance(self.group.progress, entry.id);
                 let item = Pending { lane, ..Pending::new(entry.id, entry.weight()) };
                 if self.group.policy().is_some() {
                     // After a seek it may be pending still, and must not wait for itself.
@@ -273,8 +273,8 @@ impl Dispatcher<'_> {
         delivered_ms: u64,
         deliveries: u64,
     ) -> io::Result<()> {
-        self.group.pending.remove(id);
         let weight = self.counts.entries.find(id)?.map_or(ENTRY_OVERHEAD, |it| it.weight());
+        self.group.pending.remove(id);
         let item = Pending { deliveries, ..Pending::new(id, weight) };
         let item = match owner {
             Some(owner) => Pending { stage: Stage::Delivered(owner), delivered_ms, ..item },

@@ -21,6 +21,7 @@ use super::{Allowance, Direction, EntryId};
 
 /// What a segment, its block and the block's handle on disk take together.
 const SEGMENT_BYTES: usize = 256;
+const SURVEYED_SEGMENTS_MAX: usize = 128;
 
 #[derive(Clone, Debug, Default)]
 pub struct Entries {
@@ -41,6 +42,14 @@ pub struct Selection {
     pub entries: Vec<Pinned>,
     /// The first entry of the range that the allowance did not cover.
     pub next: Option<EntryId>,
+}
+
+/// What a read of some entries would meet.
+#[derive(Clone, Copy, Debug)]
+pub struct Survey {
+    pub entries: u64,
+    /// Their payloads are.
+    pub are_in_memory: bool,
 }
 
 /// Decides which entries a trim may remove.
@@ -95,27 +104,35 @@ impl Entries {
         Ok(selection)
     }
 
-    /// The blocks whose directories that same `select` might have to read from disk.
-    pub fn cold_blocks(
+    /// What that same `select` would meet, or more. `None` if it may read a directory from disk, or
+    /// there are too many segments to tell quickly.
+    pub fn survey(
         &self,
         ids: RangeInclusive<EntryId>,
         direction: Direction,
-        allowance: Allowance,
-    ) -> impl Iterator<Item = Arc<Block>> {
-        // Of the first segment, as little as nothing may lie within the range.
-        let mut left = None::<Allowance>;
-        let is_reached = move |segment: &&Segment| {
-            let Some(left) = &mut left else {
-                left = Some(allowance);
-                return true;
-            };
-            let is_reached = !left.is_spent();
-            left.entries = left.entries.saturating_sub(segment.summary.len.into());
-            left.bytes = left.bytes.saturating_sub(segment.summary.weight());
-            is_reached
-        };
-        let reached = direction.apply(self.overlapping(&ids)).take_while(is_reached);
-        reached.filter_map(|segment| segment.cold_block().cloned())
+        mut left: Allowance,
+    ) -> Option<Survey> {
+        let mut survey = Survey { entries: 0, are_in_memory: true };
+        for (seen, segment) in direction.apply(self.overlapping(&ids)).enumerate() {
+            if left.is_spent() {
+                break;
+            }
+            if seen == SURVEYED_SEGMENTS_MAX || !segment.is_directory_at_hand() {
+                return None;
+            }
+            let summary = &segment.summary;
+            let is_whole = ids.contains(&summary.first) && ids.contains(&summary.last);
+            let within =
+                ids.start().previous().map_or(summary.len.into(), |id| segment.estimate_after(id));
+            survey.entries += within.min(left.entries);
+            survey.are_in_memory &= segment.is_in_memory();
+            // Going backwards, as little as nothing of a part may lie within the range.
+            if is_whole || direction == Direction::Forward {
+                left.entries = left.entries.saturating_sub(within);
+            }
+            left.bytes = left.bytes.saturating_sub(if is_whole { summary.weight() } else { 0 });
+        }
+        Some(survey)
     }
 
     pub fn find(&self, id: EntryId) -> io::Result<Option<Pinned>> {

@@ -29,6 +29,7 @@ pub struct Allowance {
 }
 
 impl Allowance {
+    pub const UNLIMITED: Self = Self { entries: u64::MAX, bytes: u64::MAX };
     pub fn is_spent(self) -> bool {
         self.entries == 0 || self.bytes == 0
     }

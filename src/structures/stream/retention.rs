@@ -5,6 +5,7 @@
 
 use std::io;
 
+use super::{Allowance, Direction};
 use super::{EntryId, Moment, References, Stream, Threshold, Trim};
 
 /// Entries age out in steps of this, so that a steady stream does not need a sync for each.
@@ -73,6 +74,24 @@ impl Stream {
         let threshold =
             through.min(removable).next().map_or(Threshold::MaxLength(0), Threshold::MinId);
         self.trim(Trim { threshold, limit: u64::MAX, references: References::Keep }, now).map(drop)
+    }
+
+    /// Whether `enforce_retention` would be quick and read no disk, once so much more is added.
+    pub fn is_retention_at_hand(&self, added: Allowance, now_ms: u64) -> bool {
+        let Some(retention) = self.retention() else { return true };
+        let removable = self.removable_through();
+        let is_at_hand = |through: EntryId, allowance| {
+            let ids = EntryId::MIN..=through.min(removable);
+            self.entries.survey(ids, Direction::Forward, allowance).is_some()
+        };
+        let old_ms = retention.max_age_ms.and_then(|age_ms| now_ms.checked_sub(age_ms));
+        let (length, bytes) = retention
+            .excess(self.entries.len() + added.entries, self.entries.bytes() + added.bytes);
+        // An allowance counts more than the payloads, by about so much for small ones.
+        let bytes = bytes.saturating_mul(4);
+        old_ms.is_none_or(|ms| is_at_hand(self.timeline.added_by(ms), Allowance::UNLIMITED))
+            && is_at_hand(EntryId::MAX, Allowance { entries: length, ..Allowance::UNLIMITED })
+            && is_at_hand(EntryId::MAX, Allowance { bytes, ..Allowance::UNLIMITED })
     }
 
     /// When `enforce_retention` will next remove something.

@@ -161,13 +161,15 @@ impl Dispatcher<'_> {
         self.bring_under_policy(items)
     }
 
-    /// Ends the stages whose time has come, while the allowance lasts.
+    /// Ends the stages whose time has come, while the allowance lasts. A dead letter that cannot be read
+    /// stays pending, and its error is returned beside the others.
     pub fn run_due(
         &mut self,
         can_dead_letter: bool,
         allowance: &mut Allowance,
-    ) -> io::Result<Vec<DeadLetter>> {
+    ) -> (Vec<DeadLetter>, io::Result<()>) {
         let mut letters = Vec::new();
+        let mut read = Ok(());
         let mut loader = Loader::default();
         while !allowance.is_spent()
             && let Some((_, id)) = self.group.pending.first_due().filter(|due| due.0 <= self.now.ms)
@@ -180,35 +182,60 @@ impl Dispatcher<'_> {
                 Stage::Delivered(owner) => self.lapse(item, owner),
                 Stage::Ready => self.end_wait_for_trial(item),
                 Stage::Doomed if can_dead_letter => {
-                    let entry = self.entry_of(&item)?;
-                    let Some(entry) = entry else {
-                        self.drop_missing(id);
-                        continue;
-                    };
-                    self.group.pending.remove(id);
-                    allowance.spend(entry.weight());
-                    self.group.policy_state.dead_letters += 1;
-                    letters.push(DeadLetter { item, payload: loader.load(entry)? });
+                    match self.take_dead_letter(&item, &mut loader, allowance) {
+                        Ok(letter) => letters.extend(letter),
+                        Err(error) => {
+                            read = Err(error);
+                            self.put_off_dead_letter(item);
+                        }
+                    }
                 }
-                Stage::Doomed if has_dead_letter_key => {
-                    let due_ms = Some(self.now.ms + DEAD_LETTER_RETRY_MS);
-                    self.group.pending.put(Pending { due_ms, ..item });
-                }
+                Stage::Doomed if has_dead_letter_key => self.put_off_dead_letter(item),
                 _ => self.make_ready(item),
             }
         }
         self.group.review_consumers(self.now.ms);
-        Ok(letters)
+        (letters, read)
+    }
+
+    fn take_dead_letter(
+        &mut self,
+        item: &Pending,
+        loader: &mut Loader,
+        allowance: &mut Allowance,
+    ) -> io::Result<Option<DeadLetter>> {
+        let Some(entry) = self.entry_of(item)? else {
+            self.drop_missing(item.id);
+            return Ok(None);
+        };
+        let weight = entry.weight();
+        let payload = loader.load(entry)?;
+        self.group.pending.remove(item.id);
+        allowance.spend(weight);
+        self.group.policy_state.dead_letters += 1;
+        Ok(Some(DeadLetter { item: item.clone(), payload }))
+    }
+
+    fn put_off_dead_letter(&mut self, item: Pending) {
+        let due_ms = Some(self.now.ms + DEAD_LETTER_RETRY_MS);
+        self.group.pending.put(Pending { due_ms, ..item });
     }
 
     /// Makes pending some items that are not, with the deadlines and lanes that the policy gives.
     pub(super) fn bring_under_policy(&mut self, mut items: Vec<Pending>) -> io::Result<()> {
         let mut loader = Loader::default();
+        let is_ordered = self.group.policy().and_then(Policy::order_field).is_some();
+        let mut lane_of = |item: &Pending| {
+            let entry = if is_ordered { self.entry_of(item)? } else { None };
+            entry.map_or(Ok(None), |entry| self.lane_of(&entry, &mut loader))
+        };
+        // An item whose entry cannot be read has no lane, and is not lost.
+        let mut read = Ok(());
         for item in &mut items {
-            let entry =
-                self.group.policy().and_then(Policy::order_field).map(|_| self.entry_of(item));
-            let entry = entry.transpose()?.flatten();
-            item.lane = entry.map(|it| self.lane_of(&it, &mut loader)).transpose()?.flatten();
+            item.lane = lane_of(item).unwrap_or_else(|error| {
+                read = Err(error);
+                None
+            });
         }
         // What is in flight cannot be called back, so it takes its lane first.
         let (delivered, unowned): (Vec<_>, Vec<_>) =
@@ -229,7 +256,7 @@ impl Dispatcher<'_> {
                 item
             });
         }
-        Ok(())
+        read
     }
 
     /// `cause` is the dead letter's reason, unless a nack gave one.

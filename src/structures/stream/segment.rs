@@ -116,11 +116,12 @@ impl Segment {
     }
 
     /// The block, if reading its directory would wait for the disk.
-    pub(super) fn cold_block(&self) -> Option<&Arc<Block>> {
-        match &self.body {
-            Body::Sealed(block) if !block.is_directory_at_hand() => Some(block),
-            _ => None,
-        }
+    pub(super) fn is_directory_at_hand(&self) -> bool {
+        !matches!(&self.body, Body::Sealed(block) if !block.is_directory_at_hand())
+    }
+
+    pub(super) fn is_in_memory(&self) -> bool {
+        !matches!(&self.body, Body::Sealed(block) if !block.is_in_memory())
     }
 
     /// How many entries it has above `id`, or more if telling would take I/O. 0 is always exact.
@@ -128,7 +129,7 @@ impl Segment {
         let Summary { first, last, len, .. } = self.summary;
         let Some(next) = id.next().filter(|&next| next <= last) else { return 0 };
         let directory =
-            (first < next && self.cold_block().is_none()).then(|| self.directory().ok()).flatten();
+            (first < next && self.is_directory_at_hand()).then(|| self.directory().ok()).flatten();
         directory.map_or(len, |it| len.min(it.positions(&(next..=last)).len() as u32)).into()
     }
 

@@ -1,16 +1,19 @@
 //! The agreed log, and what each of its records must lead to.
 //!
-//! The reference is a bare engine with one shard. It is given each record once, and never
-//! checkpoints or restarts.
+//! The reference is a bare engine with one shard. It is given each record once, runs its steps in
+//! order, and never checkpoints or restarts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
 use fourfold::api::reply::Response;
 use fourfold::api::{ExecuteResponse, Result};
+use fourfold::engine::Effort;
+use fourfold::engine::Unready;
 use fourfold::engine::{Answer, Effect, Engine, Handler, MayBlock, WriteResult};
 use fourfold::format::proposal::Action;
 use fourfold::format::{Origin, Proposal, Record, SharedSettings};
+use fourfold::partition::Partition;
 use prost::Message;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
@@ -42,21 +45,24 @@ pub fn responses(result: WriteResult) -> Result<Vec<Response>> {
     })
 }
 
-pub fn state(engine: &Engine) -> ExecuteResponse {
+/// `None` while members have expired that no record has removed. A read would have one made.
+pub fn state(engine: &Engine) -> Option<ExecuteResponse> {
     let reads = Action::Batch(typed("ExecuteRequest", json!({"commands": workload::reads()})));
-    let outcome = engine.read(&reads, 0, u64::MAX >> 1, MayBlock::Yes).unwrap();
-    outcome.unwrap().finish().unwrap().into_many()
+    match engine.read(&reads, 0, u64::MAX >> 1, MayBlock::Yes) {
+        Err(Unready::Overdue) => None,
+        read => Some(read.unwrap().unwrap().finish().unwrap().into_many()),
+    }
 }
 
 fn state_hash(engine: &Engine) -> u64 {
-    xxh3_64(&state(engine).encode_to_vec())
+    state(engine).map_or(0, |state| xxh3_64(&state.encode_to_vec()))
 }
 
 impl Log {
     pub fn new() -> Self {
         Self {
             records: Vec::new(),
-            reference: Engine::new(NonZeroUsize::MIN),
+            reference: Engine::new(NonZeroUsize::MIN, Effort(u64::MAX)),
             settings: None,
             last_origins: BTreeMap::new(),
             replies: BTreeMap::new(),
@@ -91,16 +97,20 @@ impl Log {
     }
 
     /// Holds a replica that has applied this many records to the reference.
-    pub fn check_state(&self, index: u64, engine: &Engine) {
+    pub fn check_state(&self, index: u64, partition: &Partition) {
         if let Some(&expected) = self.states.get(&index) {
-            assert!(state_hash(engine) == expected, "the state differs at record {index}");
+            partition.finish_jobs().unwrap();
+            assert!(
+                state_hash(partition.engine()) == expected,
+                "the state differs at record {index}"
+            );
         }
     }
 
     fn apply(&mut self, record: &Record) {
         self.settings = record.settings.or(self.settings);
-        let applied = self.reference.apply(record, record.window_cut(self.settings), 0).unwrap();
-        for (proposal, result) in record.proposals.iter().zip(applied.results) {
+        let results = self.reference.apply_to_the_end(record.clone(), self.settings).unwrap();
+        for (proposal, result) in record.proposals.iter().zip(results) {
             let reply = responses(result);
             self.note_writes(proposal, reply.as_deref().unwrap_or_default());
             assert!(self.replies.insert(proposal.reply_bytes, reply).is_none());

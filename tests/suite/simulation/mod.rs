@@ -1,7 +1,7 @@
 //! Real partitions over a fake log, clock and files, with no thread or socket.
 //!
 //! A seed chooses each step: a write, a record that is lost, late or repeated, a checkpoint, a
-//! crash, or the install of a snapshot. The log starts at the first version, and is upgraded on the
+//! job, a crash, or the install of a snapshot. The log starts at the first version, and is upgraded on the
 //! way. Every reply, digest and state must be the reference's. `SIMULATION_SEEDS` sets how many run.
 
 mod files;
@@ -10,8 +10,9 @@ mod replica;
 
 use std::collections::BTreeSet;
 
+use fourfold::engine::Effort;
 use fourfold::format::proposal::Action;
-use fourfold::format::{Proposal, Record, SharedSettings, Version, WindowCut};
+use fourfold::format::{Proposal, Record, SharedSettings, Version};
 use fourfold::partition::Clock;
 use prost::Message;
 use serde_json::json;
@@ -44,12 +45,23 @@ struct Counts {
     replies: usize,
     crashes: usize,
     installs: usize,
+    jobs: usize,
 }
 
 impl<F: Files> Simulation<F> {
-    fn new(seed: u64) -> Self {
+    /// One replica makes a job of every write, one of those above `middle`, and one of none.
+    fn new(seed: u64, middle: Effort) -> Self {
+        let short_writes = [Effort::NONE, middle, Effort(u64::MAX)];
         let (time_ms, shown) = watch::channel(START_MS);
-        let start = |id| Replica::start(id, 0, F::empty(), Clock::manual(shown.clone()));
+        let start = |id| {
+            Replica::start(
+                id,
+                0,
+                F::empty(),
+                Clock::manual(shown.clone()),
+                short_writes[id as usize],
+            )
+        };
         Self {
             workload: Workload::new(seed),
             time_ms,
@@ -66,9 +78,15 @@ impl<F: Files> Simulation<F> {
         for step in 0..STEPS {
             self.step(step > STEPS / 4);
         }
+        while log::state(self.log.reference()).is_none() {
+            self.replicas[0].apply_through(&self.log, self.log.last_index());
+            self.replicas[0].partition.finish_jobs().unwrap();
+            self.send(0);
+        }
         let expected = log::state(self.log.reference());
         for replica in &mut self.replicas {
-            replica.apply_through(&self.log, self.log.last_index(), false);
+            replica.apply_through(&self.log, self.log.last_index());
+            replica.partition.finish_jobs().unwrap();
             self.counts.replies += replica.check_replies(&self.log);
             assert!(
                 log::state(replica.partition.engine()) == expected,
@@ -81,6 +99,11 @@ impl<F: Files> Simulation<F> {
 
     fn step(&mut self, may_upgrade: bool) {
         let at = self.workload.below(3) as usize;
+        for _ in 0..self.workload.below(3) {
+            let place = self.workload.below(64) as usize;
+            self.counts.jobs +=
+                usize::from(self.replicas[at].partition.run_chosen_job(|ready| place % ready));
+        }
         match self.workload.below(200) {
             0..50 => (0..=self.workload.below(6)).for_each(|_| self.submit(at)),
             50..56 => self.add_waiter(at),
@@ -152,7 +175,7 @@ impl<F: Files> Simulation<F> {
     fn apply(&mut self, at: usize) {
         if at != self.cut_off {
             let last = self.log.last_index().saturating_sub((self.workload.below(5) / 4).into());
-            self.replicas[at].apply_through(&self.log, last, self.workload.below(4) == 0);
+            self.replicas[at].apply_through(&self.log, last);
         }
     }
 
@@ -210,14 +233,14 @@ fn replicas_agree_through_crashes_repeats_and_snapshots() {
     let mut written = BTreeSet::new();
     for seed in 0..setting("SIMULATION_SEEDS", 3) {
         println!("seed {seed}");
-        let Simulation { log, counts, .. } = Simulation::<InMemory>::new(seed).run();
+        let Simulation { log, counts, .. } = Simulation::<InMemory>::new(seed, Effort(6)).run();
         println!(
             "{counts:?}, {} records, {} repeats, {} digests",
             log.last_index(),
             log.repeats,
             log.digests.len()
         );
-        let faults = [counts.crashes, counts.installs, log.repeats, log.digests.len()];
+        let faults = [counts.crashes, counts.installs, counts.jobs, log.repeats, log.digests.len()];
         assert!(counts.replies > 500 && !faults.contains(&0), "the run did too little");
         written.extend(log.written.into_iter().map(String::from));
     }
@@ -226,16 +249,20 @@ fn replicas_agree_through_crashes_repeats_and_snapshots() {
 
 #[test]
 fn a_seed_repeats_exactly_and_the_real_store_changes_nothing() {
-    let first = Simulation::<InMemory>::new(100).run();
-    assert!(log::state(first.log.reference()).encoded_len() > 10_000, "the workload left little");
-    assert_eq!(Simulation::<InMemory>::new(100).run().trace(), first.trace());
-    assert_eq!(Simulation::<OnDisk>::new(100).run().trace(), first.trace());
+    // With any other threshold, what is cached would decide which writes become jobs.
+    let first = Simulation::<InMemory>::new(100, Effort::NONE).run();
+    assert!(
+        log::state(first.log.reference()).unwrap().encoded_len() > 10_000,
+        "the workload left little"
+    );
+    assert_eq!(Simulation::<InMemory>::new(100, Effort::NONE).run().trace(), first.trace());
+    assert_eq!(Simulation::<OnDisk>::new(100, Effort::NONE).run().trace(), first.trace());
 }
 
 #[test]
 #[should_panic(expected = "differs")]
 fn a_replica_with_a_write_of_its_own_is_caught() {
-    let mut simulation = Simulation::<InMemory>::new(0);
+    let mut simulation = Simulation::<InMemory>::new(0, Effort::NONE);
     let command = typed(
         "Command",
         json!({"bitmap_set_bit": {"key": "b1", "offset": 1 << 20, "value": true}}),
@@ -243,6 +270,6 @@ fn a_replica_with_a_write_of_its_own_is_caught() {
     let proposals =
         vec![Proposal { action: Some(Action::Command(command)), ..simulation.proposal() }];
     let record = Record { proposals, ..Record::default() };
-    simulation.replicas[1].partition.engine().apply(&record, WindowCut::default(), 0).unwrap();
+    simulation.replicas[1].partition.engine().apply_to_the_end(record, None).unwrap();
     simulation.run();
 }

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use fourfold::api::{FetchGroupRequest, Reason};
+use fourfold::engine::Effort;
 use fourfold::engine::{Handler, MayBlock, WriteResult};
 use fourfold::format::{Delivery, Proposal, Record, SharedSettings, Version};
 use fourfold::partition::{Clock, Options, Outbox, Outgoing, Partition, PendingCheckpoint, Waiter};
@@ -28,9 +29,16 @@ pub struct Replica<F> {
 
 impl<F: Files> Replica<F> {
     /// Its shards and its flags differ from the other replicas', and from those of its last start.
-    pub fn start(id: u64, incarnation: u64, mut files: F, clock: Clock) -> Self {
+    pub fn start(
+        id: u64,
+        incarnation: u64,
+        mut files: F,
+        clock: Clock,
+        short_write: Effort,
+    ) -> Self {
         let options = Options {
             shards: NonZeroUsize::new([2, 7, 64][((id + incarnation) % 3) as usize]).unwrap(),
+            short_write,
             queue_bytes: u64::MAX >> 1,
             checkpoint_bytes: u64::MAX >> 8,
             settings: SharedSettings {
@@ -54,7 +62,8 @@ impl<F: Files> Replica<F> {
     /// All is lost but the last checkpoint that was saved.
     pub fn crash(&mut self) {
         let clock = self.partition.clock().clone();
-        *self = Self::start(self.id, self.incarnation + 1, self.files.copy(), clock);
+        let short_write = self.partition.options().short_write;
+        *self = Self::start(self.id, self.incarnation + 1, self.files.copy(), clock, short_write);
         self.partition.note_outage();
     }
 
@@ -110,16 +119,16 @@ impl<F: Files> Replica<F> {
         Some(self.in_flight.as_ref()?.0.clone())
     }
 
-    /// `is_large` has the shards work in parallel.
-    pub fn apply_through(&mut self, log: &Log, last: u64, is_large: bool) {
+    /// Jobs are left for later.
+    pub fn apply_through(&mut self, log: &Log, last: u64) {
         for index in self.partition.applied_index() + 1..=last {
             let bytes = &log.records[index as usize - 1];
-            let record_bytes = if is_large { 1 << 24 } else { bytes.len() };
+
             let position = Position { index, term: 1 };
             self.outbox
-                .apply(&self.partition, position, &Record::read(bytes).unwrap(), record_bytes)
+                .apply(&self.partition, position, Record::read(bytes).unwrap(), bytes.len())
                 .unwrap();
-            log.check_state(index, self.partition.engine());
+            log.check_state(index, &self.partition);
         }
         for digest in self.partition.digests() {
             assert!(

@@ -1,0 +1,93 @@
+//! A key with its value, and its place in a shard's indexes.
+
+use compact_str::CompactString;
+
+use super::changes::{Changed, Changes, Epoch};
+use super::value::Value;
+
+const OBJECT_BYTES: usize = size_of::<Object>() + 56;
+
+/// The key's hash, and the object's ID to tell colliding keys apart.
+pub type Handle = (u64, u64);
+
+/// Has 48 bits, so that a cursor survives clients that keep numbers as doubles.
+pub fn key_hash(key: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(key.as_bytes()) >> 16
+}
+
+#[derive(Debug)]
+pub struct Object {
+    pub value: Value,
+    pub key: CompactString,
+    pub deadline_ms: Option<u64>,
+    /// Names the object's rows. It differs between replays, and so reaches no result.
+    pub id: u64,
+    /// The rest is the shard's own. This is where the object stands among its timers.
+    pub timer_ms: Option<u64>,
+    /// What the object last added to the memory estimate.
+    pub counted_bytes: usize,
+    /// The epoch of the changes that are still in the value.
+    pub dirty_in: Option<Epoch>,
+    pub is_touched: bool,
+    pub is_saved: bool,
+    pub has_had_groups: bool,
+    /// A job has the real object, and this one's value is empty.
+    pub is_stand_in: bool,
+}
+
+impl Object {
+    pub fn new(id: u64, value: Value) -> Box<Self> {
+        Box::new(Self {
+            value,
+            key: CompactString::default(),
+            deadline_ms: None,
+            id,
+            timer_ms: None,
+            counted_bytes: 0,
+            dirty_in: None,
+            is_touched: false,
+            is_saved: false,
+            has_had_groups: false,
+            is_stand_in: false,
+        })
+    }
+
+    pub fn is_alive_at(&self, time_ms: u64) -> bool {
+        self.deadline_ms.is_none_or(|deadline| deadline > time_ms)
+    }
+
+    pub fn has_late_members(&self, time_ms: u64) -> bool {
+        self.value.member_expiry_ms().is_some_and(|ms| ms <= time_ms)
+    }
+
+    pub fn handle(&self) -> Handle {
+        (key_hash(&self.key), self.id)
+    }
+
+    pub fn bytes(&self) -> usize {
+        OBJECT_BYTES + self.key.len() + self.value.heap_bytes()
+    }
+
+    /// A copy to read from, in O(1). It shares the value, which a write then copies.
+    pub fn pin(&self) -> Box<Self> {
+        self.with_value(self.value.clone())
+    }
+
+    /// What a scan or a count of keys finds while a job has this object.
+    pub fn stand_in(&self) -> Box<Self> {
+        let mut stand_in = self.with_value(self.value.empty_like());
+        stand_in.is_stand_in = true;
+        stand_in
+    }
+
+    pub fn take_changes(&mut self) -> Changed {
+        self.dirty_in = None;
+        self.is_saved = true;
+        let changes = Changes::take_from(&mut self.value);
+        Changed { id: self.id, key: self.key.clone(), deadline_ms: self.deadline_ms, changes }
+    }
+
+    fn with_value(&self, value: Value) -> Box<Self> {
+        Box::new(Self { value, key: self.key.clone(), dirty_in: None, ..*self })
+    }
+}

@@ -1,0 +1,233 @@
+//! Running one part of a record, on the thread that applies records or in a job.
+
+use compact_str::{CompactString, format_compact};
+use itertools::Itertools;
+
+use tokio::sync::oneshot;
+
+use super::answer::Answer;
+use super::check;
+use super::context::Context;
+use super::effort::{Effort, Patience};
+use super::engine::Engine;
+use super::growth::{Grants, Room};
+use super::handler::{Handler, Outcome};
+use super::job::{Responder, Step, WriteResult};
+use super::key_set::{Access, Keys};
+use super::keyspace::Keyspace;
+use super::timers;
+use super::write::Effects;
+use crate::api::Result;
+use crate::format::Proposal;
+use crate::structures::stream::Allowance;
+
+/// A request has no more items than its size over this, and takes about a step for eight of them.
+const ITEM_BYTES_MIN: usize = 4;
+const BYTES_PER_STEP: usize = 32;
+
+/// What becomes of a step that is long, or whose keys are held.
+pub enum Pace<'a> {
+    /// It is left for a job.
+    Inline(&'a mut Patience),
+    /// It is run, since nothing else has its keys.
+    Job,
+}
+
+/// A proposal that has been run.
+pub struct Answered {
+    proposal: Proposal,
+    result: WriteResult,
+    responder: Responder,
+}
+
+impl Answered {
+    /// Call it once the write shows in the engine's memory estimate.
+    pub fn settle(self, grants: &Grants) -> Option<(oneshot::Sender<WriteResult>, WriteResult)> {
+        grants.settle(&self.proposal);
+        Some((self.responder?, self.result))
+    }
+}
+
+pub fn keys_of(proposal: &Proposal) -> Keys<'_> {
+    proposal.action.as_ref().map(Handler::keys).unwrap_or_default()
+}
+
+/// A request ID is held like a key, so that a repeat waits for the first try.
+pub fn request_key(proposal: &Proposal) -> Option<CompactString> {
+    let id = &proposal.request_id;
+    (!id.is_empty()).then(|| format_compact!("\0{id}"))
+}
+
+impl Engine {
+    /// Whatever is not to be done at this pace is put in `effects.deferred`.
+    pub(super) fn run_step(
+        &self,
+        keyspace: &Keyspace,
+        step: Step,
+        pace: &mut Pace,
+        effects: &mut Effects,
+    ) -> Option<Answered> {
+        let (proposal, result, responder) = match step {
+            Step::Timers(key, allowance) => {
+                self.run_timers(keyspace, &key, allowance, pace, effects);
+                return None;
+            }
+            Step::Reply(proposal, outcome, responder) => (proposal, Ok(outcome), responder),
+            Step::Proposal(proposal, responder) => {
+                let Some(result) = self.run_proposal(keyspace, &proposal, pace, effects) else {
+                    effects.deferred.push(Step::Proposal(proposal, responder));
+                    return None;
+                };
+                (proposal, result, responder)
+            }
+        };
+        let result = match result {
+            result if proposal.request_id.is_empty() => result,
+            Ok(outcome) if outcome.is_slow() && matches!(pace, Pace::Inline(_)) => {
+                effects.deferred.push(Step::Reply(proposal, outcome, responder));
+                return None;
+            }
+            result => {
+                let remember =
+                    |answer| self.requests.lock().remember(&proposal, answer, keyspace.time_ms());
+                result.and_then(Outcome::finish).map(remember).map(Outcome::Ready)
+            }
+        };
+        Some(Answered { proposal, result, responder })
+    }
+
+    /// `None`, with nothing done, if it is to be a job.
+    fn run_proposal(
+        &self,
+        keyspace: &Keyspace,
+        proposal: &Proposal,
+        pace: &mut Pace,
+        effects: &mut Effects,
+    ) -> Option<WriteResult> {
+        let keys = keys_of(proposal);
+        let is_inline = matches!(pace, Pace::Inline(_));
+        if is_inline && self.must_wait(&keys, proposal) {
+            return None;
+        }
+        let result = match self.recall(proposal) {
+            Some(first_reply) => first_reply,
+            None => {
+                if keyspace.has_due_work() {
+                    keys.iter().for_each(|key| keyspace.expire_late_members(key, effects));
+                }
+                let result = keyspace.write(&keys, proposal.reply_bytes, effects, |context| {
+                    let is_short = match pace {
+                        Pace::Inline(patience) => patience.spend(effort(proposal, &keys, context)),
+                        Pace::Job => true,
+                    };
+                    is_short.then(|| run(proposal, context))
+                })?;
+                self.contain_damage(keyspace, &keys, effects).and(result)
+            }
+        };
+        let may_have_timers = keyspace.has_due_work() || is_inline && self.holds.has_jobs();
+        if may_have_timers && keyspace.version().names_timers() {
+            let written = keys.declared().iter().filter(|it| it.access == Access::Write);
+            let written = Vec::from_iter(written.map(|it| it.key).unique());
+            let allowance = timers::share(written.len());
+            written.iter().for_each(|key| self.run_timers(keyspace, key, allowance, pace, effects));
+        }
+        Some(result)
+    }
+
+    /// Whether an earlier job stands in the proposal's way, or long work that must come first.
+    fn must_wait(&self, keys: &Keys, proposal: &Proposal) -> bool {
+        let is_held = || {
+            let fence_streams = self.keyspace.fence_streams(keys);
+            let others = Vec::from_iter(fence_streams.into_iter().chain(request_key(proposal)));
+            self.holds.has_any(keys.iter())
+                || self.holds.has_any(others.iter().map(|it| it.as_str()))
+        };
+        self.holds.has_jobs() && is_held()
+            || keys.iter().any(|key| self.keyspace.has_late_members(key))
+    }
+
+    fn recall(&self, proposal: &Proposal) -> Option<WriteResult> {
+        if proposal.request_id.is_empty() {
+            return None;
+        }
+        Some(self.requests.lock().recall(proposal)?.map(Outcome::Ready))
+    }
+
+    fn run_timers(
+        &self,
+        keyspace: &Keyspace,
+        key: &str,
+        mut allowance: Allowance,
+        pace: &mut Pace,
+        effects: &mut Effects,
+    ) {
+        let defer =
+            move |effects: &mut Effects| effects.deferred.push(Step::Timers(key.into(), allowance));
+        // A step that is yet to be made a job holds nothing, but must not be overtaken.
+        let is_inline = matches!(pace, Pace::Inline(_));
+        if is_inline && (!effects.deferred.is_empty() || self.holds.has_any([key])) {
+            return defer(effects);
+        }
+        let Some(due) = keyspace.due(key, allowance) else { return };
+        if let Pace::Inline(patience) = pace
+            && (self.holds.has_any(due.reach()) || !patience.spend(due.effort))
+        {
+            return defer(effects);
+        }
+        self.run_due(keyspace, &due, &mut allowance, effects);
+    }
+
+    pub(super) fn run_due(
+        &self,
+        keyspace: &Keyspace,
+        due: &timers::Due,
+        allowance: &mut Allowance,
+        effects: &mut Effects,
+    ) {
+        keyspace.run_timers(due, allowance, effects);
+        _ = self.contain_damage(keyspace, &due.keys(), effects);
+    }
+
+    /// Follows each write. Fails if this replica's result may not be the others'.
+    fn contain_damage(
+        &self,
+        keyspace: &Keyspace,
+        keys: &Keys,
+        effects: &mut Effects,
+    ) -> Result<()> {
+        let met = effects.unreadable.take();
+        if met.is_none() && !self.damage.has_diverged() {
+            return Ok(());
+        }
+        let fence_streams = keyspace.fence_streams(keys);
+        let fence_streams = fence_streams.iter().map(CompactString::as_str);
+        let inherited =
+            self.damage.check(keys.iter()).and(self.damage.check(fence_streams.clone()));
+        if let Some(error) = &met {
+            tracing::error!(%error, key = keys.iter().next(), "a write met damage, and failed");
+        }
+        if met.is_some() || inherited.is_err() {
+            let written = keys.declared().iter().filter(|it| it.access == Access::Write);
+            self.damage.diverge(written.map(|it| it.key));
+            self.damage.diverge(fence_streams);
+        }
+        inherited
+    }
+}
+
+fn effort(proposal: &Proposal, keys: &Keys, context: &Context) -> Effort {
+    let Some(action) = &proposal.action else { return Effort::NONE };
+    let bytes = action.encoded_len();
+    let written = keys.declared().iter().filter(|it| it.access == Access::Write);
+    let written = written.map(|it| it.key).dedup().filter_map(|key| context.value(key));
+    let on_values = written.map(|value| value.effort_to_change(bytes / ITEM_BYTES_MIN)).sum();
+    Effort::of(bytes / BYTES_PER_STEP + keys.declared().len()) + on_values + action.effort(context)
+}
+
+fn run(proposal: &Proposal, context: &mut Context) -> Result<Outcome<Answer>> {
+    context.growth.set(Room(proposal.growth_bytes));
+    context.slack.set(Room(proposal.slack_bytes));
+    let result = check::required("action", proposal.action.as_ref())?.run(context);
+    result.inspect_err(|error| context.note_if_unreadable(error))
+}
