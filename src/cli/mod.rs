@@ -44,6 +44,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    crate::storage::create_files_private();
     let outcome = match Command::parse() {
         Command::Serve(flags) => serve::run(*flags),
         Command::Cli(flags) => shell::run(flags),

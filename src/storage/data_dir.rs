@@ -23,12 +23,14 @@ use parking_lot::Mutex;
 
 use super::files::{self, damaged};
 use super::log::Log;
+use super::privacy::{make_private, make_tree_private};
 use super::rows::Rows;
 use crate::format::Version;
 
 pub(super) const FORMAT_FILE: &str = "FORMAT";
 /// Only a backup has this file.
 pub(super) const MANIFEST: &str = "MANIFEST";
+const LOCK: &str = "LOCK";
 const DIVERGED: &str = "DIVERGED";
 const PARTITION: &str = "group-0";
 const CHECKPOINT: &str = "checkpoint-";
@@ -89,12 +91,29 @@ impl DataDir {
             files::sync_directory(root)?;
         }
         files::remove_tree(&root.join(PARTITION).join("scratch"))?;
+        directory.make_private()?;
         Ok(directory)
+    }
+
+    /// The first release left everything readable by all. A root that also holds someone else's
+    /// files keeps its permissions.
+    fn make_private(&self) -> io::Result<()> {
+        make_tree_private(&self.root.join(PARTITION))?;
+        make_private(&self.root.join(FORMAT_FILE))?;
+        make_private(&self.root.join(LOCK))?;
+        let ours = [FORMAT_FILE, LOCK, PARTITION, files::LOST_AND_FOUND];
+        for entry in fs::read_dir(&self.root)? {
+            let name = entry?.file_name();
+            if !ours.iter().any(|&it| name == it) {
+                return Ok(());
+            }
+        }
+        make_private(&self.root)
     }
 
     /// Locks a directory to look at it, whatever state it is in.
     pub(super) fn lock(root: &Path) -> io::Result<Self> {
-        let file = fs::File::create(root.join("LOCK"))?;
+        let file = fs::File::create(root.join(LOCK))?;
         match file.file().try_lock() {
             Ok(()) => Ok(Self {
                 root: root.to_owned(),

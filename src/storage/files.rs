@@ -6,6 +6,8 @@ use std::path::Path;
 
 use fs_err as fs;
 
+use super::privacy::make_private;
+
 pub fn damaged(path: &Path, fault: impl Display) -> io::Error {
     let message = format!("{} is damaged: {fault}", path.display());
     io::Error::new(io::ErrorKind::InvalidData, message)
@@ -33,17 +35,19 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
     copy.sync_all()
 }
 
-/// Refuses a directory that has files, so that none is overwritten.
+/// A new volume has this directory.
+pub const LOST_AND_FOUND: &str = "lost+found";
+
+/// Makes a private directory. Refuses one that has files, so that none is overwritten.
 pub fn create_empty(path: &Path) -> io::Result<()> {
     fs::create_dir_all(path)?;
-    // A new volume has this one.
-    if fs::read_dir(path)?.any(|entry| !entry.is_ok_and(|it| it.file_name() == "lost+found")) {
+    if fs::read_dir(path)?.any(|entry| !entry.is_ok_and(|it| it.file_name() == LOST_AND_FOUND)) {
         return Err(io::Error::new(
             io::ErrorKind::DirectoryNotEmpty,
             format!("{} is not empty", path.display()),
         ));
     }
-    Ok(())
+    make_private(path)
 }
 
 /// The directory need not exist.

@@ -9,6 +9,7 @@ mod data_dir;
 mod disk;
 mod files;
 pub mod log;
+mod privacy;
 mod row_key;
 mod rows;
 mod salvage;
@@ -21,6 +22,7 @@ pub use checkpoint::{BlocksByNumber, CheckpointFiles, CheckpointWriter, RowScan}
 pub use data_dir::{DataDir, Scratch, check_format};
 pub use disk::Disk;
 pub use files::seal;
+pub use privacy::create_files_private;
 pub use row_key::{RowKey, Table};
 pub use rows::{RowBatch, Rows};
 pub use salvage::salvage;

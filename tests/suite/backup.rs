@@ -1,9 +1,12 @@
 //! A backup is one moment's data, and damage to it is found.
 
-use std::path::Path;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use crate::support::{Process, Ran, Standalone, copy_tree, files_in, fourfold, run};
 
@@ -85,5 +88,52 @@ async fn a_backup_under_load_restores_to_one_moment() {
                 "{file:?}: {ran:?}"
             );
         }
+    }
+}
+
+/// The paths in a directory, itself among them, that someone other than their owner may use.
+fn open_to_others(directory: &Path) -> Vec<PathBuf> {
+    let entries = WalkDir::new(directory).sort_by_file_name().into_iter().map(Result::unwrap);
+    let open = entries.filter(|it| it.path().metadata().unwrap().permissions().mode() & 0o077 != 0);
+    open.map(|it| it.path().strip_prefix(directory).unwrap().into()).collect()
+}
+
+fn open_to_all(directory: &Path) {
+    for entry in WalkDir::new(directory) {
+        std::fs::set_permissions(entry.unwrap().path(), Permissions::from_mode(0o755)).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn data_and_its_copies_are_their_owners_alone() {
+    let work = TempDir::new().unwrap();
+    let [data, backup, restored, salvaged] =
+        ["data", "backup", "restored", "salvaged"].map(|it| work.path().join(it));
+    std::fs::create_dir(&backup).unwrap();
+    open_to_all(&backup);
+
+    let server = Process::serve(&data, &[]);
+    server.client().await.append("s", 1..=3).await;
+    let address = server.address("grpc").to_string();
+    assert!(run(fourfold().args(["backup", "--addr", &address]).arg(&backup), "").is_success);
+    assert!(server.terminate().await.success());
+    assert!(offline("restore", &[&backup, &restored]).is_success);
+    assert!(offline("salvage", &[&data, &salvaged]).is_success);
+    for directory in [data, backup, restored, salvaged] {
+        assert_eq!(open_to_others(&directory), [] as [&Path; 0], "{directory:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_released_directory_is_made_private_but_for_what_is_not_ours() {
+    for (neighbour, left_open) in [(None, &[][..]), (Some("notes"), &["", "notes"])] {
+        let directory = copy_tree(Path::new("tests/formats/1/clean"));
+        neighbour.inspect(|it| std::fs::write(directory.path().join(it), "").unwrap());
+        open_to_all(directory.path());
+        assert!(Process::serve(directory.path(), &[]).terminate().await.success());
+        assert_eq!(
+            open_to_others(directory.path()),
+            Vec::from_iter(left_open.iter().map(Path::new))
+        );
     }
 }
