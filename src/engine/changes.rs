@@ -33,12 +33,15 @@ pub struct Taken {
     pub changed: Vec<Changed>,
     /// The IDs of saved objects that are gone.
     pub removed: Vec<u64>,
+    /// Every key was removed at some point, and `removed` does not list those.
+    pub is_flushed: bool,
 }
 
 impl Taken {
     pub fn append(&mut self, mut other: Self) {
         self.changed.append(&mut other.changed);
         self.removed.append(&mut other.removed);
+        self.is_flushed |= other.is_flushed;
     }
 }
 

@@ -163,7 +163,7 @@ impl Engine {
             outwait_pins(&object.value);
             if let Some(promise) = promise {
                 _ = promise
-                    .send(Taken { changed: vec![object.take_changes()], removed: Vec::new() });
+                    .send(Taken { changed: vec![object.take_changes()], ..Taken::default() });
             }
             shard.link(object);
         }

@@ -39,6 +39,14 @@ pub struct RequestChanges {
     pub added: Vec<(u64, Arc<RequestRow>)>,
 }
 
+impl RequestChanges {
+    pub fn overlay(&mut self, later: Self) {
+        self.forgotten.end = later.forgotten.end;
+        self.added.retain(|(sequence, _)| *sequence >= later.forgotten.end);
+        self.added.extend(later.added);
+    }
+}
+
 impl RequestWindow {
     /// The first reply, if the proposal's ID is in the window.
     pub fn recall(&self, proposal: &Proposal) -> Option<Result<Answer>> {

@@ -174,17 +174,16 @@ impl Shard {
         let earlier = self.epoch.other();
         let is_awaited = !indexes.0[earlier.index()].is_empty();
         let earlier_promise = is_awaited.then(|| self.unsaved[earlier.index()].promise());
-        let promise = self.unsaved[self.epoch.index()].promise();
+        self.unsaved[self.epoch.index()].taken.is_flushed = true;
         rayon::spawn(move || {
-            let [mut before, mut now] = <[Taken; 2]>::default();
+            let mut before = Taken::default();
             for mut object in objects.into_values() {
                 if object.dirty_in == Some(earlier) {
                     before.changed.push(object.take_changes());
                 }
-                now.removed.extend(object.is_saved.then_some(object.id));
             }
             _ = earlier_promise.map(|promise| promise.send(before));
-            _ = promise.send(now);
+
             drop(indexes);
         });
     }

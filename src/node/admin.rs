@@ -34,7 +34,8 @@ impl Caller {
     pub async fn checkpoint(&self) -> Result<u64> {
         self.permit_admin()?;
         self.read_barrier().await?;
-        let saved = self.node.resources().checkpointer.save().await;
+        let resources = self.node.resources();
+        let saved = resources.room.unless_stalled(resources.checkpointer.save()).await?;
         Ok(saved.ok_or_else(Error::shutting_down)?.index)
     }
 
@@ -52,7 +53,8 @@ impl Caller {
             return Err(Reason::Overloaded.error(message));
         };
         self.read_barrier().await?;
-        let snapshot = self.node.resources().checkpointer.snapshot().await;
+        let resources = self.node.resources();
+        let snapshot = resources.room.unless_stalled(resources.checkpointer.snapshot()).await?;
         let pieces = snapshot.ok_or_else(Error::shutting_down)??.into_pieces().map(move |piece| {
             // The stream owns the slot.
             let _slot = &slot;

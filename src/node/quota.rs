@@ -5,6 +5,7 @@ use bytesize::ByteSize;
 use super::node::Node;
 use crate::api::{Reason, Result};
 use crate::engine::Effect;
+use crate::partition::Need;
 use crate::replication::Limit;
 
 /// The least by which consumers may overdraw the memory limit.
@@ -34,17 +35,30 @@ impl Node {
             );
             return Err(Reason::OutOfMemory.error(message));
         }
-        if effect == Effect::Write { self.check_disks() } else { Ok(()) }
+        Ok(())
     }
 
-    fn check_disks(&self) -> Result<()> {
-        self.resources().disk.check_space()?;
-        let Some(Limit { bytes: 0, owner }) = self.replication().limits().peer_disk else {
-            return Ok(());
-        };
-        Err(Reason::DiskFull.error(format!(
-            "the disk{owner} has no room for more writes; trim or delete, or add space"
-        )))
+    /// Waits only while a checkpoint may yet make room for so many bytes.
+    pub(super) async fn wait_for_disk(&self, effect: Effect, bytes: u64) {
+        self.resources().room.wait_for(need(effect), bytes).await;
+    }
+
+    pub(super) fn check_disks(&self, effect: Effect, bytes: u64) -> Result<()> {
+        self.resources().room.check(need(effect), bytes)?;
+        match self.replication().limits().peer_disk {
+            Some(Limit { bytes: room, owner }) if effect == Effect::Write && room <= bytes => {
+                Err(Reason::DiskFull.error(format!(
+                    "the disk{owner} has no room for more writes; trim or delete, or add space"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For writes, on the member that has least.
+    pub(super) fn disk_left(&self) -> u64 {
+        let peers = self.replication().limits().peer_disk.map_or(u64::MAX, |it| it.bytes);
+        self.resources().room.bytes().min(peers)
     }
 
     /// What a write may take for what seldom grows. New consumers and the like get half of the
@@ -72,4 +86,12 @@ impl Node {
 /// Consumers go on past the limit, since draining a stream is how memory is given back.
 fn overdraft(limit: u64) -> u64 {
     (limit / 4).max(OVERDRAFT_BYTES_MIN)
+}
+
+fn need(effect: Effect) -> Need {
+    match effect {
+        Effect::Write => Need::Write,
+        Effect::Upkeep => Need::Upkeep,
+        Effect::Frees | Effect::Read => Need::Frees,
+    }
 }

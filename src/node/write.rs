@@ -18,6 +18,7 @@ impl Caller {
     pub(super) async fn write(&self, mut action: Action, request_id: String) -> Result<Answer> {
         self.resolve_defaults(&mut action).await?;
         self.permit_indirect_keys(&action).await?;
+        self.node.wait_for_disk(action.effect(), action.encoded_len() as u64).await;
         if action.amplifies() {
             return Box::pin(self.write_with_reservation(action, request_id)).await;
         }
@@ -31,9 +32,12 @@ impl Caller {
         let bytes = pinned.inspect(&keys, |context| action.growth(context));
         drop((pinned, keys));
         let _reserved = node.reservations.reserve(bytes, || node.memory_left()).await;
+        let result_bytes = bytes.min(node.memory_left());
+        node.wait_for_disk(action.effect(), result_bytes).await;
+        node.check_disks(action.effect(), result_bytes)?;
         // In this order, a write that ends meanwhile counts twice rather than not at all.
         let settled = node.partition().engine().grants.settled();
-        let left = node.memory_left();
+        let left = node.memory_left().min(node.disk_left());
         let reservation = Some(Reservation { bytes, ceiling: settled.saturating_add(left) });
         let proposal = self.admit(action, request_id)?;
         self.propose(Proposal { growth_bytes: Some(left), reservation, ..proposal }).await
@@ -63,6 +67,7 @@ impl Caller {
         self.node.replication().quorum().check()?;
         let effect = action.effect();
         self.node.check_quota(effect)?;
+        self.node.check_disks(effect, action.encoded_len() as u64)?;
         let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
         if !request_id.is_empty() {
             proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());

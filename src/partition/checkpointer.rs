@@ -1,4 +1,6 @@
 //! The loop that saves a partition's checkpoints on disk, and the calls that need one.
+//!
+//! A save that meets a shortage is kept, and goes with the next one. The log has it all meanwhile.
 
 use std::io;
 use std::sync::Arc;
@@ -7,8 +9,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 
 use super::partition::Partition;
+use super::room::Room;
 use crate::storage::Store;
 use crate::storage::log::Position;
+use crate::storage::shortage::{is_out_of_space, is_shortage};
 use crate::storage::snapshot::Snapshot;
 
 /// More callers wait for a later checkpoint.
@@ -29,22 +33,31 @@ pub trait CheckpointLog {
 #[derive(Clone)]
 pub struct Checkpointer {
     partition: Arc<Partition>,
+    room: Arc<Room>,
     jobs: mpsc::Sender<Job>,
 }
 
 /// The other end of a [`Checkpointer`], which owns the store.
 pub struct CheckpointLoop {
     partition: Arc<Partition>,
+    room: Arc<Room>,
     jobs: mpsc::Receiver<Job>,
     store: Store,
+    failed: Option<FailedSave>,
+}
+
+struct FailedSave {
+    /// What the disk and the log held then. Until one of them changes, another try would fail too.
+    /// `None` if it was descriptors that were short.
+    standing: Option<(u64, u64)>,
 }
 
 impl Checkpointer {
-    pub fn new(partition: Arc<Partition>, store: Store) -> (Self, CheckpointLoop) {
+    pub fn new(partition: Arc<Partition>, room: Arc<Room>, store: Store) -> (Self, CheckpointLoop) {
         let (sender, jobs) = mpsc::channel(JOBS_MAX);
         (
-            Self { partition: partition.clone(), jobs: sender },
-            CheckpointLoop { partition, jobs, store },
+            Self { partition: partition.clone(), room: room.clone(), jobs: sender },
+            CheckpointLoop { partition, room, jobs, store, failed: None },
         )
     }
 
@@ -62,8 +75,10 @@ impl Checkpointer {
     /// Replaces the whole state with another node's. No record may be applied meanwhile.
     pub async fn install(&self, snapshot: Snapshot) -> Option<io::Result<()>> {
         let partition = self.partition.clone();
+        let room = self.room.clone();
         let install = move |store: &mut Store| {
             let installed = store.adopt(snapshot).and_then(|()| partition.install(store));
+            room.note_saved(partition.engine().data_bytes());
             installed.inspect_err(|error| partition.fail(error))
         };
         self.after_checkpoint(install).await
@@ -87,27 +102,78 @@ impl Checkpointer {
 
 impl CheckpointLoop {
     /// Blocks until the checkpointer is closed. `observe` is told how long each checkpoint took.
-    pub fn run(self, log: &dyn CheckpointLog, observe: impl Fn(Duration)) -> io::Result<()> {
-        let Self { partition, mut jobs, mut store } = self;
-        store.delete_unused_files()?;
+    pub fn run(mut self, log: &dyn CheckpointLog, observe: impl Fn(Duration)) -> io::Result<()> {
+        self.store.delete_unused_files()?;
+        self.store.set_outlook(self.room.outlook());
+        let mut jobs = Vec::new();
         loop {
-            let is_last = partition.schedule.wait_until_due(|| store.has_waste());
-            if partition.failure().is_some() {
+            let is_last = self.partition.schedule.wait_until_due(|| self.is_useful());
+            if self.partition.failure().is_some() {
                 return Ok(());
             }
-            let jobs = Vec::from_iter(std::iter::from_fn(|| jobs.try_recv().ok()).take(JOBS_MAX));
-            let checkpoint = partition.cut(&mut store)?;
-            let position = checkpoint.position();
+            let places = JOBS_MAX - jobs.len();
+            jobs.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()).take(places));
             let started = Instant::now();
-            log.make_durable()?;
-            partition.save(checkpoint, &mut store)?;
-            observe(started.elapsed());
-            log.release(position)?;
-            tracing::debug!(index = position.index, "saved a checkpoint");
-            jobs.into_iter().for_each(|job| job(&mut store));
+            let is_saved = self.save(log)?;
+            if is_saved {
+                self.store.set_outlook(self.room.outlook());
+                self.store.tidy()?;
+                observe(started.elapsed());
+            }
+            self.room.note_tried(self.store.has_waste(true));
+            if is_saved {
+                jobs.drain(..).for_each(|job| job(&mut self.store));
+            }
             if is_last {
                 return Ok(());
             }
+        }
+    }
+
+    /// Whether a checkpoint would do good although none is due.
+    fn is_useful(&self) -> bool {
+        let is_tight = self.room.outlook().is_tight;
+        match &self.failed {
+            Some(failed) => failed.standing != Some(self.standing()),
+            None => self.store.has_waste(is_tight) || self.room.has_shrunk(),
+        }
+    }
+
+    fn standing(&self) -> (u64, u64) {
+        // Other programs change the free space by a little all the time.
+        (self.room.free_bytes() >> 20, self.partition.schedule.backlog().log_bytes)
+    }
+
+    /// Returns false if it met a shortage.
+    fn save(&mut self, log: &dyn CheckpointLog) -> io::Result<bool> {
+        let checkpoint = self.partition.cut(&mut self.store)?;
+        let position = checkpoint.position();
+        let data_bytes = checkpoint.data_bytes;
+        let has_failed = self.failed.take().is_some();
+        log.make_durable()?;
+        self.store.set_outlook(self.room.outlook());
+        match self.partition.save(checkpoint, &mut self.store) {
+            Ok(()) => {
+                self.room.note_saved(data_bytes);
+                log.release(position)?;
+                tracing::debug!(index = position.index, "saved a checkpoint");
+                if has_failed {
+                    tracing::info!("checkpoints are being saved again");
+                }
+                Ok(true)
+            }
+            Err(error) if is_shortage(&error) => {
+                if !has_failed {
+                    tracing::warn!(%error, "a checkpoint is put off until a shortage has passed");
+                }
+                let standing = is_out_of_space(&error).then(|| self.standing());
+                if standing.is_some() {
+                    self.partition.schedule.note_stalled();
+                }
+                self.failed = Some(FailedSave { standing });
+                Ok(false)
+            }
+            Err(error) => Err(error),
         }
     }
 }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::clock::Clock;
+use crate::engine::Cut;
 use crate::engine::{Applied, Effort, EndedEpoch, Engine, Report, Touched, WriteResult};
 use crate::format::{
     Audit, CheckpointRow, ClusterState, Digest, DigestCursor, Record, SharedSettings,
@@ -28,6 +29,8 @@ pub struct Machine {
     applied: PoisonLock<Position>,
     applied_index: AtomicU64,
     audits: Mutex<Audits>,
+    /// The changes of a save that failed, which go with the next.
+    unsaved: Mutex<Option<Cut>>,
 }
 
 /// What this replica found. It is no part of the replicated state.
@@ -42,24 +45,13 @@ struct Audits {
 pub struct PendingCheckpoint {
     summary: CheckpointRow,
     epoch: EndedEpoch,
+    /// The memory that keys and values held at the cut.
+    pub(super) data_bytes: u64,
 }
 
 impl PendingCheckpoint {
     pub fn position(&self) -> Position {
         self.summary.position()
-    }
-
-    pub(super) fn save(
-        self,
-        engine: &Engine,
-        files: &mut dyn CheckpointFiles,
-        report: Report,
-    ) -> io::Result<()> {
-        let mut cut = engine.collect(self.epoch, report)?;
-        // Keys that diverged since the cut do no harm here.
-        let summary =
-            CheckpointRow { diverged_keys: engine.damage.diverged_keys(), ..self.summary };
-        files.save(summary, &mut |writer| cut.write_to(writer))
     }
 }
 
@@ -80,6 +72,7 @@ impl Machine {
             applied: PoisonLock::new(summary.position()),
             applied_index: summary.index.into(),
             audits: Mutex::default(),
+            unsaved: Mutex::default(),
         };
         machine.tell_clock();
         Ok(machine)
@@ -92,6 +85,7 @@ impl Machine {
             self.engine.load(files)?;
             let summary = files.summary();
             *self.cluster.lock() = summary.cluster.clone().unwrap_or_default();
+            *self.unsaved.lock() = None;
             self.advance(applied, summary.position());
             Ok(())
         })
@@ -143,8 +137,35 @@ impl Machine {
                 granted_bytes: self.engine.grants.total(),
                 diverged_keys: Vec::new(),
             };
-            Ok(PendingCheckpoint { summary, epoch: self.engine.end_epoch() })
+            Ok(PendingCheckpoint {
+                summary,
+                epoch: self.engine.end_epoch(),
+                data_bytes: self.engine.data_bytes(),
+            })
         })
+    }
+
+    pub fn save(
+        &self,
+        checkpoint: PendingCheckpoint,
+        files: &mut dyn CheckpointFiles,
+        report: Report,
+    ) -> io::Result<()> {
+        let mut cut = self.engine.collect(checkpoint.epoch, report)?;
+        if let Some(mut earlier) = self.unsaved.lock().take() {
+            earlier.overlay(cut);
+            cut = earlier;
+        }
+        if cut.is_flushed {
+            files.note_flush();
+        }
+        // Keys that diverged since the cut do no harm here.
+        let summary = CheckpointRow {
+            diverged_keys: self.engine.damage.diverged_keys(),
+            ..checkpoint.summary
+        };
+        let saved = files.save(summary, &mut |writer| cut.write_to(writer));
+        saved.inspect_err(|_| *self.unsaved.lock() = Some(cut))
     }
 
     /// It waits for the record that is being applied.

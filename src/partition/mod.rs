@@ -15,6 +15,7 @@
 //! - `waiters`, `line` and `wakeups`: consumers and plain readers that wait for entries.
 //! - `clock`, `wall_clock` and `alarm`: the time, and when timers are next due.
 //! - `schedule` and `checkpointer`: when to checkpoint, and the loop that does.
+//! - `room`: how much more the disk can be promised.
 
 mod alarm;
 mod checkpointer;
@@ -26,6 +27,7 @@ mod outbox;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]
 mod partition;
 mod queue;
+mod room;
 mod schedule;
 mod waiters;
 mod wakeups;
@@ -38,4 +40,5 @@ pub use line::{Ticket, Waiter};
 pub use machine::PendingCheckpoint;
 pub use outbox::{Outbox, Outgoing};
 pub use partition::{Options, Partition};
+pub use room::{Need, Room};
 pub use wakeups::Wakeup;

@@ -394,6 +394,10 @@ impl Partition {
         self.schedule.saved()
     }
 
+    pub(super) fn queued_bytes(&self) -> u64 {
+        self.queue.bytes()
+    }
+
     /// Waits while checkpoints are so far behind that no more should be applied.
     pub fn wait_for_checkpoints(&self) {
         self.schedule.wait_until_caught_up();
@@ -411,7 +415,7 @@ impl Partition {
         checkpoint: PendingCheckpoint,
         files: &mut dyn CheckpointFiles,
     ) -> io::Result<()> {
-        checkpoint.save(self.engine(), files, &|effects| self.note_job(effects))?;
+        self.machine.save(checkpoint, files, &|effects| self.note_job(effects))?;
         self.schedule.note_saved(files.summary());
         Ok(())
     }

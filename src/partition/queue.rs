@@ -115,6 +115,10 @@ impl Queue {
         })
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.state.lock().bytes
+    }
+
     /// This causes no record by itself.
     pub fn set_control(&self, set: impl FnOnce(&mut Control)) {
         set(&mut self.state.lock().control);

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::format::CheckpointRow;
 
@@ -16,8 +16,19 @@ const REPLAY_TIME: Duration = Duration::from_secs(1);
 
 const INTERVAL: Duration = Duration::from_secs(30);
 
-/// The interval while there is disk space to give back.
+/// The interval while there is disk space to give back, or the last checkpoint did not fit.
 const TIDYING_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The interval while writes wait for room on the disk.
+const HURRIED_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What no checkpoint holds yet.
+#[derive(Clone, Copy)]
+pub struct Backlog {
+    pub log_bytes: u64,
+    /// The last checkpoint did not fit on the disk.
+    pub is_stalled: bool,
+}
 
 pub struct Schedule {
     state: Mutex<State>,
@@ -34,6 +45,8 @@ struct State {
     /// The log that the checkpoint in progress covers.
     saving_bytes: u64,
     is_requested: bool,
+    is_hurried: bool,
+    is_stalled: bool,
     is_closed: bool,
 }
 
@@ -57,11 +70,25 @@ impl Schedule {
         }
     }
 
+    pub fn backlog(&self) -> Backlog {
+        let state = self.state.lock();
+        Backlog { log_bytes: state.uncut_bytes + state.saving_bytes, is_stalled: state.is_stalled }
+    }
+
+    /// There is no waiting for a checkpoint that does not fit, since only a delete can make it fit.
     pub fn wait_until_caught_up(&self) {
         let is_behind = |state: &mut State| {
-            state.uncut_bytes + state.saving_bytes >= 2 * self.checkpoint_bytes && !state.is_closed
+            state.uncut_bytes + state.saving_bytes >= 2 * self.checkpoint_bytes
+                && !state.is_closed
+                && !state.is_stalled
         };
         self.changed.wait_while(&mut self.state.lock(), is_behind);
+    }
+
+    /// Makes a checkpoint due soon.
+    pub fn hurry(&self) {
+        self.state.lock().is_hurried = true;
+        self.changed.notify_all();
     }
 
     /// Makes a checkpoint due now.
@@ -77,21 +104,31 @@ impl Schedule {
     }
 
     fn is_urgent(&self, state: &State) -> bool {
-        state.uncut_bytes >= self.checkpoint_bytes
-            || state.uncut_time >= REPLAY_TIME
-            || state.is_requested
-            || state.is_closed
+        let is_long = state.uncut_bytes >= self.checkpoint_bytes || state.uncut_time >= REPLAY_TIME;
+        is_long && !state.is_stalled || state.is_requested || state.is_closed
     }
 
-    /// Waits until a checkpoint is due. Returns whether it is the last.
-    pub fn wait_until_due(&self, has_waste: impl Fn() -> bool) -> bool {
+    /// Waits until a checkpoint is due, which it also is once `is_useful` says so. Returns whether it
+    /// is the last.
+    pub fn wait_until_due(&self, is_useful: impl Fn() -> bool) -> bool {
         let mut state = self.state.lock();
         let since = Instant::now();
         loop {
-            self.changed.wait_while_for(&mut state, |it| !self.is_urgent(it), TIDYING_INTERVAL);
-            let is_old = state.uncut_bytes > 0 && since.elapsed() >= INTERVAL;
-            if self.is_urgent(&state) || is_old || has_waste() {
+            let is_calm = |state: &mut State| !self.is_urgent(state) && !state.is_hurried;
+            self.changed.wait_while_for(&mut state, is_calm, TIDYING_INTERVAL);
+            self.changed.wait_while_until(
+                &mut state,
+                |it| !self.is_urgent(it),
+                since + HURRIED_INTERVAL,
+            );
+            let is_old = state.uncut_bytes + state.saving_bytes > 0 && since.elapsed() >= INTERVAL;
+            if self.is_urgent(&state)
+                || state.is_hurried
+                || is_old
+                || MutexGuard::unlocked(&mut state, &is_useful)
+            {
                 state.is_requested = false;
+                state.is_hurried = false;
                 return state.is_closed;
             }
         }
@@ -99,14 +136,20 @@ impl Schedule {
 
     pub fn note_cut(&self) {
         let mut state = self.state.lock();
-        state.saving_bytes = std::mem::take(&mut state.uncut_bytes);
+        state.saving_bytes += std::mem::take(&mut state.uncut_bytes);
         state.uncut_time = Duration::ZERO;
+    }
+
+    pub fn note_stalled(&self) {
+        self.state.lock().is_stalled = true;
+        self.changed.notify_all();
     }
 
     pub fn note_saved(&self, saved: Arc<CheckpointRow>) {
         let mut state = self.state.lock();
         state.saved = saved;
         state.saving_bytes = 0;
+        state.is_stalled = false;
         self.changed.notify_all();
     }
 }

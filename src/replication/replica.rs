@@ -18,9 +18,9 @@ use super::timekeeper;
 use crate::blocking::blocking;
 use crate::engine::MayBlock;
 use crate::format::{Identity, LogHead, Record};
-use crate::partition::{self, CheckpointLoop, Checkpointer, Clock, Partition};
+use crate::partition::{self, CheckpointLoop, Checkpointer, Clock, Partition, Room};
 use crate::storage::log::{self, Log};
-use crate::storage::{DataDir, Disk, Store};
+use crate::storage::{DataDir, Store};
 
 /// The least time between two looks at the timers, so that deadlines close together share a sync.
 const TIMER_PAUSE: Duration = Duration::from_millis(5);
@@ -79,6 +79,7 @@ impl Replica {
         if let Some(Workers { proposers, jobs, checkpointer, tasks }) = self.workers.lock().take() {
             drop(tasks);
             self.partition().close();
+            self.resources.disk.stop_waiting();
             // A thread that panics has reported it as the partition's failure.
             proposers.into_iter().for_each(|thread| _ = thread.join());
             self.replication.stop();
@@ -96,12 +97,18 @@ pub(super) fn recover(options: &Options) -> io::Result<(Arc<Resources>, Checkpoi
     let directory = DataDir::open(&options.data_dir)?;
     let is_member = is_member(&log::read_head(&directory.log())?, options)?;
     let mut store = Store::open(&directory, options.cache_bytes)?;
+    let disk = Arc::new(directory.disk(options.min_free_disk)?);
+    // The log must stay a small part of a small disk.
+    let checkpoint_bytes =
+        options.partition.checkpoint_bytes.min((disk.size_bytes / 64).max(SEGMENT_BYTES_MIN));
+    let partition_options = partition::Options { checkpoint_bytes, ..options.partition };
     let partition =
-        Arc::new(Partition::open(options.partition, options.clock.clone(), &mut store)?);
+        Arc::new(Partition::open(partition_options, options.clock.clone(), &mut store)?);
+    let saved_data_bytes = partition.engine().data_bytes();
 
     // The log is cut by whole segments, so they are as long as the gap between checkpoints.
-    let segment_bytes = options.partition.checkpoint_bytes.max(SEGMENT_BYTES_MIN);
-    let log =
+    let segment_bytes = checkpoint_bytes.max(SEGMENT_BYTES_MIN);
+    let mut log =
         Log::open(&directory.log(), segment_bytes, partition.applied()?, |position, bytes| {
             // A member learns from its leader which of these were committed.
             if is_member {
@@ -112,9 +119,12 @@ pub(super) fn recover(options: &Options) -> io::Result<(Arc<Resources>, Checkpoi
         })?;
     timekeeper::settle(&partition);
 
-    let disk = Disk::open(&options.data_dir, options.min_free_disk)?;
-    let (checkpointer, checkpoints) = Checkpointer::new(partition.clone(), store);
-    let resources = Resources::new(partition, checkpointer, directory, disk, log, options.limits);
+    log.wait_for_space_on(disk.clone());
+    let room =
+        Arc::new(Room::new(disk.clone(), partition.clone(), store.row_usage(), saved_data_bytes));
+    let (checkpointer, checkpoints) = Checkpointer::new(partition.clone(), room.clone(), store);
+    let resources =
+        Resources::new(partition, checkpointer, directory, disk, room, log, options.limits);
     Ok((Arc::new(resources), checkpoints))
 }
 

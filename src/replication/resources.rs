@@ -15,7 +15,7 @@ use prometheus_client::registry::Registry;
 use super::limits::Limits;
 use crate::format::Record;
 use crate::histogram;
-use crate::partition::{Checkpointer, Partition};
+use crate::partition::{Checkpointer, Partition, Room};
 use crate::poison::PoisonLock;
 use crate::storage::log::{Log, Position, Segments};
 use crate::storage::{DataDir, Disk};
@@ -23,7 +23,8 @@ use crate::storage::{DataDir, Disk};
 pub struct Resources {
     pub partition: Arc<Partition>,
     pub checkpointer: Checkpointer,
-    pub disk: Disk,
+    pub disk: Arc<Disk>,
+    pub room: Arc<Room>,
     pub logged_bytes: Counter,
     pub(super) own_limits: Limits,
     pub(super) directory: DataDir,
@@ -39,7 +40,8 @@ impl Resources {
         partition: Arc<Partition>,
         checkpointer: Checkpointer,
         directory: DataDir,
-        disk: Disk,
+        disk: Arc<Disk>,
+        room: Arc<Room>,
         log: Log,
         own_limits: Limits,
     ) -> Self {
@@ -47,6 +49,7 @@ impl Resources {
             partition,
             checkpointer,
             disk,
+            room,
             logged_bytes: Counter::default(),
             own_limits,
             directory,

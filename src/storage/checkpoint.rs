@@ -13,7 +13,8 @@ use crate::structures::stream::Block;
 pub type BlocksByNumber = HashMap<u64, Arc<Block>>;
 pub type RowScan<'a> = Box<dyn Iterator<Item = io::Result<(RowKey, Slice)>> + 'a>;
 
-/// The newest checkpoint. After an error in saving, it must not be used again.
+/// The newest checkpoint. A save that failed of a [shortage](super::shortage) can be made again, with
+/// later changes too. After any other error, this must not be used again.
 pub trait CheckpointFiles {
     fn summary(&self) -> Arc<CheckpointRow>;
 
@@ -29,6 +30,9 @@ pub trait CheckpointFiles {
     /// Called at the moment of a cut. The next save may drop the blocks that were freed before it.
     fn note_cut(&mut self);
 
+    /// Called before a save that deletes every object that the checkpoint holds.
+    fn note_flush(&mut self) {}
+
     /// Makes a new checkpoint of the last one and what `write` changes: all of it, or none.
     fn save(
         &mut self,
@@ -42,8 +46,12 @@ pub trait CheckpointWriter {
     /// `None` deletes the row.
     fn set(&mut self, key: RowKey, value: Option<Vec<u8>>) -> io::Result<()>;
 
-    /// Deletes a row and all that belong to it.
-    fn delete_tree(&mut self, key: RowKey) -> io::Result<()>;
+    /// Deletes the rows from `first` to `last`, and all that belong to them.
+    fn delete_trees(&mut self, first: RowKey, last: RowKey) -> io::Result<()>;
+
+    fn delete_tree(&mut self, key: RowKey) -> io::Result<()> {
+        self.delete_trees(key, key)
+    }
 
     /// Stores the block unless it is stored already, and returns its number.
     fn save_block(&mut self, block: &Block) -> io::Result<u64>;

@@ -9,7 +9,7 @@
 //!   checkpoint-N/   the highest number counts; one from another node comes in as the next
 //!     rows/         its keys and values
 //!     blocks/       its stream entries
-//!   scratch/        checkpoints on their way in or out; emptied at start-up
+//!   scratch/        checkpoints on their way in or out, and the ballast; emptied at start-up
 //! ```
 
 use std::fs::TryLockError;
@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fs_err as fs;
 use parking_lot::Mutex;
 
+use super::disk::Disk;
 use super::files::{self, damaged};
 use super::log::Log;
 use super::privacy::{make_private, make_tree_private};
@@ -33,6 +34,7 @@ pub(super) const MANIFEST: &str = "MANIFEST";
 const LOCK: &str = "LOCK";
 const DIVERGED: &str = "DIVERGED";
 const PARTITION: &str = "group-0";
+const SCRATCH: &str = "scratch";
 const CHECKPOINT: &str = "checkpoint-";
 /// Present from before the first file of an empty directory is created until after FORMAT is.
 const UNFINISHED: &str = "UNFINISHED";
@@ -90,7 +92,7 @@ impl DataDir {
             fs::remove_file(unfinished)?;
             files::sync_directory(root)?;
         }
-        files::remove_tree(&root.join(PARTITION).join("scratch"))?;
+        files::remove_tree(&root.join(PARTITION).join(SCRATCH))?;
         directory.make_private()?;
         Ok(directory)
     }
@@ -208,7 +210,14 @@ impl DataDir {
     pub fn scratch(&self) -> Scratch {
         static LAST: AtomicU64 = AtomicU64::new(0);
         let name = LAST.fetch_add(1, Ordering::Relaxed).to_string();
-        Scratch(self.root.join(PARTITION).join("scratch").join(name))
+        Scratch(self.root.join(PARTITION).join(SCRATCH).join(name))
+    }
+
+    /// With no `min_free_bytes`, the minimum goes by the size of the disk.
+    pub fn disk(&self, min_free_bytes: Option<u64>) -> io::Result<Disk> {
+        // In scratch, the ballast gives its space to every start.
+        let ballast = self.root.join(PARTITION).join(SCRATCH).join("ballast");
+        Disk::open(self.root.clone(), ballast, min_free_bytes)
     }
 
     pub(super) fn format_file(&self) -> PathBuf {

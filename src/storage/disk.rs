@@ -1,21 +1,30 @@
 //! The free space of the data directory's file system.
+//!
+//! Another program can fill the disk whatever we admit. So we keep a *ballast* file, and delete it
+//! when nothing else is left. That pays for a start, a few deletes and their checkpoint.
 
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use bytesize::ByteSize;
+use fs_err as fs;
 use parking_lot::Mutex;
 
-use crate::api::{Reason, Result};
+use super::files::{disk_bytes, free_bytes};
+use super::shortage::{is_out_of_space, repeat};
 
 const MIN_FREE_BYTES: u64 = 512 << 20;
+const BALLAST_BYTES: u64 = 1 << 20;
 const FRESH_FOR: Duration = Duration::from_millis(10);
 
 pub struct Disk {
-    directory: fs_err::File,
+    root: PathBuf,
+    ballast: PathBuf,
+    pub size_bytes: u64,
     pub min_free_bytes: u64,
     last_reading: Mutex<Reading>,
+    is_closing: AtomicBool,
 }
 
 struct Reading {
@@ -23,46 +32,69 @@ struct Reading {
     time: Instant,
 }
 
-impl Reading {
-    fn of(space: &rustix::fs::StatVfs) -> Self {
-        Self { free_bytes: space.f_bavail * space.f_frsize, time: Instant::now() }
-    }
-}
-
 impl Disk {
-    /// With no `min_free_bytes`, the minimum goes by the size of the disk.
-    pub fn open(directory: &Path, min_free_bytes: Option<u64>) -> io::Result<Self> {
-        let directory = fs_err::File::open(directory)?;
-        let space = rustix::fs::fstatvfs(&directory)?;
-        let usual_bytes = MIN_FREE_BYTES.min(space.f_blocks * space.f_frsize / 2);
+    pub(super) fn open(
+        root: PathBuf,
+        ballast: PathBuf,
+        min_free_bytes: Option<u64>,
+    ) -> io::Result<Self> {
+        let size_bytes = disk_bytes(&root)?;
+        let reading = Reading { free_bytes: free_bytes(&root)?, time: Instant::now() };
         Ok(Self {
-            directory,
-            min_free_bytes: min_free_bytes.unwrap_or(usual_bytes),
-            last_reading: Mutex::new(Reading::of(&space)),
+            root,
+            ballast,
+            size_bytes,
+            min_free_bytes: min_free_bytes.unwrap_or(MIN_FREE_BYTES.min(size_bytes / 2)),
+            last_reading: Mutex::new(reading),
+            is_closing: AtomicBool::new(false),
         })
     }
 
     pub fn free_bytes(&self) -> u64 {
         let mut reading = self.last_reading.lock();
-        if reading.time.elapsed() > FRESH_FOR
-            && let Ok(space) = rustix::fs::fstatvfs(&self.directory)
-        {
-            *reading = Reading::of(&space);
+        if reading.time.elapsed() > FRESH_FOR {
+            self.measure(&mut reading);
         }
         reading.free_bytes
     }
 
-    pub fn has_space_to_spare(&self) -> bool {
-        self.free_bytes() / 2 > self.min_free_bytes
+    /// Reads the free space anew, and takes the ballast on if there is plenty for it.
+    pub fn refresh(&self) {
+        if !self.ballast.exists() && self.free_bytes() >= 4 * BALLAST_BYTES {
+            // Without it we are only less well prepared, and the next call tries again.
+            _ = self.write_ballast().or_else(|_| fs::remove_file(&self.ballast));
+        }
+        self.measure(&mut self.last_reading.lock());
     }
 
-    pub fn check_space(&self) -> Result<()> {
-        if self.free_bytes() >= self.min_free_bytes {
-            return Ok(());
+    /// Waits for as long as `attempt` finds the disk full, or until `stop_waiting`.
+    pub(super) fn with_space<T>(&self, attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        repeat(attempt, |error| {
+            is_out_of_space(error)
+                && (self.drop_ballast() || !self.is_closing.load(Ordering::Relaxed))
+        })
+    }
+
+    /// Lets the server stop although the disk is full.
+    pub fn stop_waiting(&self) {
+        self.is_closing.store(true, Ordering::Relaxed);
+    }
+
+    fn measure(&self, reading: &mut Reading) {
+        let mut found = free_bytes(&self.root);
+        if found.as_ref().is_ok_and(|&bytes| bytes < BALLAST_BYTES / 16) && self.drop_ballast() {
+            found = free_bytes(&self.root);
         }
-        let limit = ByteSize(self.min_free_bytes);
-        Err(Reason::DiskFull.error(format!(
-            "free disk space is below --min-free-disk, {limit}; trim or delete, or add space"
-        )))
+        *reading =
+            Reading { free_bytes: found.unwrap_or(reading.free_bytes), time: Instant::now() };
+    }
+
+    fn write_ballast(&self) -> io::Result<()> {
+        self.ballast.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(&self.ballast, vec![0; BALLAST_BYTES as usize])
+    }
+
+    fn drop_ballast(&self) -> bool {
+        fs::remove_file(&self.ballast).is_ok()
     }
 }

@@ -7,23 +7,35 @@ use std::path::Path;
 use fs_err as fs;
 
 use super::privacy::make_private;
+use super::shortage::{lasting, with_descriptor};
 
 pub fn damaged(path: &Path, fault: impl Display) -> io::Error {
     let message = format!("{} is damaged: {fault}", path.display());
     io::Error::new(io::ErrorKind::InvalidData, message)
 }
 
+/// Waits for a descriptor, if the process has none left.
+pub fn open(path: &Path) -> io::Result<fs::File> {
+    with_descriptor(|| fs::File::open(path))
+}
+
+/// The same, for a file that is made or emptied.
+pub fn create(path: &Path) -> io::Result<fs::File> {
+    with_descriptor(|| fs::File::create(path))
+}
+
 /// Makes the directory's new and renamed entries durable.
 pub fn sync_directory(path: &Path) -> io::Result<()> {
-    fs::File::open(path)?.sync_all()
+    open(path)?.sync_all().map_err(lasting)
 }
 
 /// After a crash, the file has either its old contents or the new.
 pub fn replace(directory: &Path, name: &str, contents: &[u8]) -> io::Result<()> {
     let draft = directory.join(format!("{name}.new"));
-    let mut file = fs::File::create(&draft)?;
+    let mut file = create(&draft)?;
     file.write_all(contents)?;
     file.sync_all()?;
+    drop(file);
     fs::rename(draft, directory.join(name))?;
     sync_directory(directory)
 }
@@ -50,15 +62,26 @@ pub fn create_empty(path: &Path) -> io::Result<()> {
     make_private(path)
 }
 
+/// The size of the file system that holds this path.
+pub fn disk_bytes(path: &Path) -> io::Result<u64> {
+    let space = rustix::fs::statvfs(path)?;
+    Ok(space.f_blocks * space.f_frsize)
+}
+
+pub fn free_bytes(path: &Path) -> io::Result<u64> {
+    let space = rustix::fs::statvfs(path)?;
+    Ok(space.f_bavail * space.f_frsize)
+}
+
 /// The directory need not exist.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    if fs::exists(path)? { fs::remove_dir_all(path) } else { Ok(()) }
+    if fs::exists(path)? { with_descriptor(|| fs::remove_dir_all(path)) } else { Ok(()) }
 }
 
 /// The numbers in the names that `digits` finds one in, in rising order.
 pub fn numbered(directory: &Path, digits: impl Fn(&str) -> Option<&str>) -> io::Result<Vec<u64>> {
     let mut numbers = Vec::new();
-    for entry in fs::read_dir(directory)? {
+    for entry in with_descriptor(|| fs::read_dir(directory))? {
         numbers
             .extend(entry?.file_name().to_str().and_then(|name| digits(name)?.parse::<u64>().ok()));
     }
@@ -68,7 +91,7 @@ pub fn numbered(directory: &Path, digits: impl Fn(&str) -> Option<&str>) -> io::
 
 /// Shows `take` a file's bytes, a piece at a time.
 pub fn read_through(path: &Path, mut take: impl FnMut(&[u8])) -> io::Result<()> {
-    let mut file = BufReader::with_capacity(256 << 10, fs::File::open(path)?);
+    let mut file = BufReader::with_capacity(256 << 10, open(path)?);
     while let piece @ [_, ..] = file.fill_buf()? {
         let len = piece.len();
         take(piece);

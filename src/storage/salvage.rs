@@ -48,7 +48,7 @@ pub fn salvage(from: &Path, to: &Path, mut report: impl FnMut(String)) -> io::Re
 
     DataDir::build(to, |directory, target| {
         let row = checkpoint.clone().unwrap_or_default();
-        Rows::create(&target.join("rows"))?.write(|batch| salvager.copy_rows(batch, &row))?;
+        Rows::create(&target.join("rows"))?.append(0, |batch| salvager.copy_rows(batch, &row))?;
         let mut numbers: Vec<u64> = salvager.sound_blocks.values().map(|it| it.file).collect();
         numbers.sort_unstable();
         numbers.dedup();

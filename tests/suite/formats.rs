@@ -109,6 +109,7 @@ async fn write(target: &Path, kind: &str) {
     }
     let directory = target.join(kind);
     fs::rename(nodes.directory(1), &directory).unwrap();
+    fs::remove_dir_all(directory.join("group-0/scratch")).unwrap();
     fs::write(directory.with_extension("json"), open(&directory).await.to_string()).unwrap();
 }
 

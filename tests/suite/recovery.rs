@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use futures_util::FutureExt;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
@@ -183,4 +185,46 @@ async fn checkpoints_cut_the_log_and_write_only_what_changed() {
         size_of("checkpoint-1/blocks") == 0 && size_of("checkpoint-1/rows") < 64 << 10
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn running_out_of_descriptors_for_a_moment_stops_nothing() {
+    let directory = TempDir::new().unwrap();
+    let flags = ["--max-memory", "16MiB"];
+    let server = Process::serve(directory.path(), &flags);
+    let client = server.client().await;
+    let add = async || {
+        let entry = json!({"fields": [{"text": "x".repeat(700_000)}]});
+        client.call("Stream/Add", json!({"key": "s", "entries": [entry]})).await;
+    };
+    let checkpoint = async || _ = client.call("Admin/Checkpoint", json!({})).await;
+    let limit_to = |current| {
+        let limit = Rlimit { current, ..getrlimit(Resource::Nofile) };
+        prlimit(Pid::from_raw(server.id() as i32), Resource::Nofile, limit).unwrap()
+    };
+    add().await;
+    client.call("Stream/CreateGroup", json!({"key": "s", "group": "g", "start": "0"})).await;
+    let fetch = json!({"streams": [{"key": "s"}], "group": "g"});
+    let works = [
+        // These open the rows, a file of blocks, and a new segment of the log.
+        checkpoint().boxed_local(),
+        client.call("Stream/FetchGroup", fetch).map(drop).boxed_local(),
+        add().boxed_local(),
+    ];
+    for work in works {
+        let met = server.times_logged("Too many open files");
+        let usual = limit_to(Some(0));
+        tokio::join!(work, async {
+            server.logged("Too many open files", met + 1).await;
+            limit_to(usual.current);
+        });
+    }
+    checkpoint().await;
+    assert!(server.terminate().await.success());
+    let server = Process::serve(directory.path(), &flags);
+    let client = server.client().await;
+    client.check("Stream/Length", json!({"key": "s"}), json!({"length": "2"})).await;
+    client
+        .check("Stream/PendingSummary", json!({"key": "s", "group": "g"}), json!({"pending": "1"}))
+        .await;
 }

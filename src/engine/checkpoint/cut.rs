@@ -33,6 +33,8 @@ pub struct Cut {
     pub(super) changed: BTreeMap<u64, Changed>,
     /// The IDs of objects that are gone, rising.
     pub(super) removed: Vec<u64>,
+    /// Every object that is not in `changed` is gone too.
+    pub is_flushed: bool,
     pub(super) requests: RequestChanges,
 }
 
@@ -58,9 +60,10 @@ impl Engine {
                 taken.append(promised.into_inner().recv().map_err(io::Error::other)?);
             }
         }
-        let Taken { changed, mut removed } = taken;
+        let Taken { changed, mut removed, is_flushed } = taken;
         removed.sort_unstable();
-        Ok(Cut { changed: changed.into_iter().map(|it| (it.id, it)).collect(), removed, requests })
+        let changed = changed.into_iter().map(|it| (it.id, it)).collect();
+        Ok(Cut { changed, removed, is_flushed, requests })
     }
 }
 

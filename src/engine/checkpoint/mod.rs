@@ -9,6 +9,7 @@
 mod cut;
 mod load;
 mod load_stream;
+mod overlay;
 mod rows;
 mod save;
 

@@ -97,11 +97,7 @@ impl Cluster {
             clock_ms: Some(clock.time_ms(clock.own())),
             max_memory: Some(own_limits.memory.bytes),
             largest_request_bytes: Some(own_limits.request.bytes),
-            disk_room_bytes: self
-                .quorum
-                .check()
-                .is_ok()
-                .then(|| disk.free_bytes().saturating_sub(disk.min_free_bytes)),
+            disk_room_bytes: self.quorum.check().is_ok().then(|| self.resources.room.bytes()),
         }
     }
 

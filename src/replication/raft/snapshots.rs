@@ -15,6 +15,7 @@ use super::machine::{Raft, RaftSnapshot};
 use super::types::{self, SnapshotMeta, Vote, from_wire, vote_from_wire};
 use crate::blocking::blocking;
 use crate::format::InstallRequest;
+use crate::partition::Need;
 use crate::storage::snapshot::Receiver;
 
 const PURGE_INTERVAL: Duration = Duration::from_millis(250);
@@ -46,7 +47,7 @@ pub async fn receive(
     while let Some(InstallRequest { piece: Some(piece), .. }) =
         next_message(cluster, &mut messages).await?
     {
-        cluster.resources.disk.check_space()?;
+        cluster.resources.room.check(Need::Write, piece.data.len() as u64)?;
         receiver = blocking(move || receiver.write(&piece).map(|()| receiver)).await?;
     }
     let files = blocking(|| receiver.finish_checkpoint(scratch)).await?;
@@ -82,7 +83,7 @@ pub async fn purge_log(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infalli
 /// snapshot after snapshot.
 fn purgeable_through(cluster: &Cluster, metrics: &Metrics) -> u64 {
     let saved = types::position(metrics.snapshot).index;
-    if !cluster.resources.disk.has_space_to_spare() {
+    if !cluster.resources.room.has_space_to_spare() {
         return saved;
     }
     if !cluster.dialer.transfers().is_empty() {

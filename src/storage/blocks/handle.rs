@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
+use fs_err as fs;
 use fs_err::os::unix::fs::FileExt;
-use fs_err::{self as fs, File};
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::format;
 use crate::format::BlockRow;
-use crate::storage::files::damaged;
+use crate::storage::files::{self, damaged};
 use crate::structures::stream::{Directory, Stored};
 
 /// What the cache spends on an item besides its contents.
@@ -87,7 +87,7 @@ pub(super) struct BlockFile {
 impl BlockFile {
     pub fn read(&self, offset: u64, len: u32) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; len as usize];
-        File::open(&self.path)?.read_exact_at(&mut bytes, offset)?;
+        files::open(&self.path)?.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
     }
 

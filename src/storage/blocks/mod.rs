@@ -3,11 +3,12 @@
 //! They are kept out of the LSM tree so that a payload is written twice in all, to the log and
 //! here, and compaction never copies a backlog.
 //!
-//! **Layout.** Files of about 64 MiB, holding blocks end to end (see `format`). A row for each
-//! block says where it is, so a block can move without its stream knowing.
+//! **Layout.** Files of about 64 MiB, or less on a small disk, holding blocks end to end (see
+//! `format`). A row for each block says where it is, so a block can move without its stream knowing.
 //!
 //! **Invariants.** A file is synced before a checkpoint refers to it, and deleted only after a
-//! checkpoint that does not. Only the checkpoint thread writes.
+//! checkpoint that does not. Only the checkpoint thread writes. After a write that found the disk
+//! full all is still in order, and the next checkpoint goes on from there.
 //!
 //! **Costs.** A trim costs no I/O. Its space returns when a file has no block left, or when a
 //! checkpoint copies the rest out of one that is mostly empty, up to a file's worth at a time.
@@ -16,22 +17,26 @@ pub mod format;
 mod handle;
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
+use fs_err::os::unix::fs::FileExt;
 use fs_err::{self as fs, File};
 use parking_lot::Mutex;
 
 use super::files::{self, damaged};
+use super::shortage::lasting;
 use crate::format::BlockRow;
 use crate::structures::stream::Block;
 pub use handle::{BlockCache, FreedBlock};
 use handle::{BlockFile, Handle};
 
 const SUFFIX: &str = ".blocks";
-const FILE_BYTES: u64 = 64 << 20;
+/// Between these, a file is a small enough part of the disk that the slack has room for its copy.
+const FILE_BYTES_MIN: u64 = 1 << 20;
+const FILE_BYTES_MAX: u64 = 64 << 20;
 
 /// Less unused space than this is not worth a copy.
 const WASTE_BYTES_MIN: u64 = 256 << 10;
@@ -42,10 +47,13 @@ pub struct Blocks {
     files: BTreeMap<u64, FileUse>,
     /// The newest file, if this process started it and it has room.
     writer: Option<(u64, File)>,
+    file_bytes: u64,
     next_file: u64,
     next_block: u64,
-    /// The rows to write with the checkpoint in progress. `None` deletes one.
+    /// The rows that differ from the newest checkpoint's. `None` deletes one.
     changed_rows: BTreeMap<u64, Option<BlockRow>>,
+    /// Space is short, so less waste is worth a copy.
+    pub is_tight: bool,
 }
 
 struct FileUse {
@@ -55,6 +63,8 @@ struct FileUse {
     blocks: HashMap<u64, (Weak<Handle>, u32)>,
     /// It lost blocks in this checkpoint, so what is left may soon go too.
     is_emptying: bool,
+    /// A part of it could not be read, so it stays until its blocks are gone.
+    is_unreadable: bool,
 }
 
 impl FileUse {
@@ -66,6 +76,7 @@ impl FileUse {
             used_bytes: 0,
             blocks: HashMap::new(),
             is_emptying: false,
+            is_unreadable: false,
         }
     }
 
@@ -80,8 +91,9 @@ impl FileUse {
         self.used_bytes -= u64::from(bytes);
     }
 
-    fn is_wasteful(&self) -> bool {
-        self.len - self.used_bytes > self.used_bytes.max(WASTE_BYTES_MIN)
+    fn is_wasteful(&self, is_tight: bool) -> bool {
+        let tolerated_bytes = if is_tight { self.used_bytes / 8 } else { self.used_bytes };
+        !self.is_unreadable && self.len - self.used_bytes > tolerated_bytes.max(WASTE_BYTES_MIN)
     }
 }
 
@@ -92,9 +104,11 @@ impl Blocks {
             cache: Arc::new(BlockCache::new(cache_bytes)),
             files: BTreeMap::new(),
             writer: None,
+            file_bytes: (files::disk_bytes(directory)? / 64).clamp(FILE_BYTES_MIN, FILE_BYTES_MAX),
             next_file: 1,
             next_block: 1,
             changed_rows: BTreeMap::new(),
+            is_tight: false,
         };
         for number in files::numbered(directory, |name| name.strip_suffix(SUFFIX))? {
             let path = blocks.path(number);
@@ -142,22 +156,29 @@ impl Blocks {
         Ok(number)
     }
 
-    /// Forgets the blocks that died before the cut, tidies, and syncs. Returns the rows to write.
+    /// Forgets the blocks that died before the cut, tidies within `spare_bytes`, and syncs. Returns
+    /// the rows to write.
     pub fn finish(
         &mut self,
         freed: Vec<FreedBlock>,
-    ) -> io::Result<BTreeMap<u64, Option<BlockRow>>> {
+        spare_bytes: u64,
+    ) -> io::Result<&BTreeMap<u64, Option<BlockRow>>> {
         for FreedBlock { block, file } in freed {
             let usage = self.usage(file);
             usage.remove(block);
             usage.is_emptying = true;
             self.changed_rows.insert(block, None);
         }
-        self.evacuate_wasteful_files()?;
+        self.evacuate_wasteful_files(spare_bytes)?;
         if let Some((_, file)) = &self.writer {
-            file.sync_data()?;
+            file.sync_data().map_err(lasting)?;
         }
-        Ok(std::mem::take(&mut self.changed_rows))
+        Ok(&self.changed_rows)
+    }
+
+    /// A checkpoint now has the rows that `finish` gave.
+    pub fn note_saved(&mut self) {
+        self.changed_rows.clear();
     }
 
     /// Call only while the newest checkpoint on disk matches what is in memory here.
@@ -168,19 +189,23 @@ impl Blocks {
         }
     }
 
-    /// Whether another checkpoint would give space back.
-    pub fn has_waste(&self) -> bool {
-        self.cache.has_freed() || self.files.values().any(FileUse::is_wasteful)
+    /// Whether another checkpoint that may copy `spare_bytes` would give space back.
+    pub fn has_waste(&self, is_tight: bool, spare_bytes: u64) -> bool {
+        let is_worth_a_copy =
+            |it: &FileUse| it.is_wasteful(is_tight) && it.used_bytes <= spare_bytes;
+        self.cache.has_freed() || self.files.values().any(is_worth_a_copy)
     }
 
-    fn evacuate_wasteful_files(&mut self) -> io::Result<()> {
+    fn evacuate_wasteful_files(&mut self, spare_bytes: u64) -> io::Result<()> {
         let mut chosen = Vec::new();
         let mut chosen_bytes = 0;
         for (&number, usage) in &mut self.files {
             let is_emptying = std::mem::take(&mut usage.is_emptying);
             // A capped stream empties its oldest file by itself, so that gets more time.
-            let is_due = usage.is_wasteful() && (!is_emptying || usage.used_bytes < usage.len / 8);
-            if is_due && chosen_bytes < FILE_BYTES {
+            let can_wait = is_emptying && !self.is_tight && usage.used_bytes >= usage.len / 8;
+            let fits =
+                chosen_bytes < self.file_bytes && chosen_bytes + usage.used_bytes <= spare_bytes;
+            if usage.is_wasteful(self.is_tight) && !can_wait && fits {
                 chosen_bytes += usage.used_bytes;
                 chosen.push(number);
             }
@@ -198,7 +223,14 @@ impl Blocks {
         handles.sort_unstable_by_key(|handle| handle.number);
         for handle in handles {
             let (source, old) = handle.location.lock().clone();
-            let bytes = source.read(old.offset, old.directory_bytes + old.payload_bytes)?;
+            let bytes = match source.read(old.offset, old.directory_bytes + old.payload_bytes) {
+                Ok(bytes) => bytes,
+                Err(error) => {
+                    tracing::warn!(%error, "a file of blocks cannot be tidied");
+                    self.usage(file).is_unreadable = true;
+                    return Ok(());
+                }
+            };
             let row = self.append(handle.number, &bytes, old.directory_bytes)?;
             self.usage(file).remove(handle.number);
             let usage = self.usage(row.file);
@@ -209,11 +241,13 @@ impl Blocks {
     }
 
     fn append(&mut self, block: u64, bytes: &[u8], directory_bytes: u32) -> io::Result<BlockRow> {
-        let (file, writer) = match self.writer {
-            Some((file, ref mut writer)) => (file, writer),
-            None => self.start_file()?,
-        };
-        writer.write_all(bytes)?;
+        if self.writer.is_none() {
+            self.start_file()?;
+        }
+        let (file, writer) = self.writer.as_ref().expect("a file was started");
+        let file = *file;
+        // This overwrites what a write that found the disk full has left.
+        writer.write_all_at(bytes, self.files[&file].len)?;
         let usage = self.usage(file);
         let row = BlockRow {
             file,
@@ -222,25 +256,26 @@ impl Blocks {
             payload_bytes: bytes.len() as u32 - directory_bytes,
         };
         usage.len += bytes.len() as u64;
-        if usage.len >= FILE_BYTES {
+        if usage.len >= self.file_bytes {
             self.close_writer()?;
         }
         self.changed_rows.insert(block, Some(row));
         Ok(row)
     }
 
-    fn start_file(&mut self) -> io::Result<(u64, &mut File)> {
+    fn start_file(&mut self) -> io::Result<()> {
         let number = self.next_file;
         let path = self.path(self.next_file);
-        let writer = File::create_new(&path)?;
+        let writer = files::create(&path)?;
         files::sync_directory(&self.directory)?;
         self.next_file += 1;
         self.files.insert(number, FileUse::new(path, 0));
-        Ok((number, &mut self.writer.insert((number, writer)).1))
+        self.writer = Some((number, writer));
+        Ok(())
     }
 
     fn close_writer(&mut self) -> io::Result<()> {
-        self.writer.take().map_or(Ok(()), |(_, file)| file.sync_data())
+        self.writer.take().map_or(Ok(()), |(_, file)| file.sync_data().map_err(lasting))
     }
 
     fn register(&mut self, number: u64, row: BlockRow) -> Arc<Handle> {

@@ -27,7 +27,7 @@ use fs_err as fs;
 use parking_lot::Mutex;
 use prost::Message;
 
-use super::files;
+use super::{Disk, files};
 use crate::format::LogHead;
 pub use frame::Position;
 pub(super) use recovery::{salvage, verify};
@@ -49,6 +49,8 @@ pub struct Log {
     last: Position,
     synced_index: u64,
     buffer: Vec<u8>,
+    /// With this, a write waits for space on it. Without, it fails.
+    disk: Option<Arc<Disk>>,
 }
 
 pub struct PendingSync {
@@ -96,7 +98,13 @@ impl Log {
             last,
             synced_index: last.index,
             buffer: Vec::new(),
+            disk: None,
         })
+    }
+
+    /// Has writes wait from now on, if they find the disk full.
+    pub fn wait_for_space_on(&mut self, disk: Arc<Disk>) {
+        self.disk = Some(disk);
     }
 
     pub fn last(&self) -> Position {
@@ -131,7 +139,7 @@ impl Log {
         }
         self.last = Position { index, term };
         frame::finish(&mut buffer, self.last, self.synced_index, self.writer.salt());
-        self.writer.write(&buffer)?;
+        with_space(self.disk.as_deref(), || self.writer.write(&buffer))?;
         self.segments.spans.lock().back_mut().expect("the newest is never cut").push(frame_bytes);
         if buffer.capacity() <= BUFFER_BYTES {
             self.buffer = buffer;
@@ -179,29 +187,40 @@ impl Log {
     /// Durably changes the vote or the identity.
     pub fn change_head(&mut self, change: impl FnOnce(&mut LogHead)) -> io::Result<()> {
         change(&mut self.head);
-        write_head(&self.segments.directory, &self.head)
+        with_space(self.disk.as_deref(), || write_head(&self.segments.directory, &self.head))
     }
 
     fn roll(&mut self, capacity: u64) -> io::Result<()> {
         self.sync()?;
         let directory = &self.segments.directory;
         let first_index = self.last.index + 1;
-        self.writer = start_segment(directory, &mut self.head, first_index, capacity)?;
+        let start = || start_segment(directory, &mut self.head, first_index, capacity);
+        self.writer = with_space(self.disk.as_deref(), start)?;
         let span = Span::new(self.head.last_segment, first_index, self.writer.salt());
         self.segments.spans.lock().push_back(span);
         Ok(())
     }
 }
 
+fn with_space<T>(disk: Option<&Disk>, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    match disk {
+        Some(disk) => disk.with_space(attempt),
+        None => attempt(),
+    }
+}
+
+/// `head` changes only if this succeeds.
 fn start_segment(
     directory: &Path,
     head: &mut LogHead,
     first_index: u64,
     capacity: u64,
 ) -> io::Result<SegmentWriter> {
-    head.last_segment += 1;
-    let writer = SegmentWriter::create(directory, head.last_segment, first_index, capacity)?;
-    write_head(directory, head)?;
+    let mut next = head.clone();
+    next.last_segment += 1;
+    let writer = SegmentWriter::create(directory, next.last_segment, first_index, capacity)?;
+    write_head(directory, &next)?;
+    *head = next;
     Ok(writer)
 }
 

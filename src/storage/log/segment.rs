@@ -17,6 +17,7 @@ use fs_err::os::unix::fs::FileExt;
 use fs_err::{self as fs, File};
 
 use crate::storage::files::{self, damaged};
+use crate::storage::shortage::is_out_of_space;
 
 const SUFFIX: &str = ".log";
 const HEADER_BYTES: usize = 24;
@@ -59,7 +60,7 @@ impl SegmentWriter {
         header.put_u32_le(salt);
         files::seal(&mut header, number as u32);
 
-        let file = File::create(path(directory, number))?;
+        let file = files::create(&path(directory, number))?;
         file.set_len(len)?;
         file.write_all_at(&header, 0)?;
         file.sync_all()?;
@@ -76,12 +77,16 @@ impl SegmentWriter {
         self.offset + frame_bytes as u64 <= self.len
     }
 
+    /// If the disk is full, the same frame can be written again.
     pub fn write(&mut self, frame: &[u8]) -> io::Result<()> {
         self.file.write_all_at(frame, self.offset)?;
         self.offset += frame.len() as u64;
         if self.offset > self.filled && frame.len() < ZEROS.len() / 4 {
             let zeros = &ZEROS[..ZEROS.len().min((self.len - self.offset) as usize)];
-            self.file.write_all_at(zeros, self.offset)?;
+            match self.file.write_all_at(zeros, self.offset) {
+                Err(error) if !is_out_of_space(&error) => return Err(error),
+                _ => {}
+            }
             self.filled = self.offset + zeros.len() as u64;
         }
         Ok(())

@@ -20,6 +20,7 @@ use super::Position;
 use super::frame::Header;
 use super::segment::{self, FRAMES_OFFSET};
 use crate::storage::files::damaged;
+use crate::storage::shortage::with_descriptor;
 
 /// The segment files, shared with whoever cuts or reads the log.
 pub struct Segments {
@@ -80,6 +81,14 @@ impl Segments {
     /// The first records of a range, up to the one that crosses `bytes_max`. None if the log does
     /// not have the very first.
     pub fn read(
+        &self,
+        indexes: Range<u64>,
+        bytes_max: usize,
+    ) -> io::Result<Vec<(Position, Bytes)>> {
+        with_descriptor(|| self.try_read(indexes.clone(), bytes_max))
+    }
+
+    fn try_read(
         &self,
         indexes: Range<u64>,
         bytes_max: usize,

@@ -1,53 +1,84 @@
 //! The checkpoint's rows, in an LSM tree.
 //!
 //! A checkpoint arrives sorted and is durable in our own log, so it is ingested as new tables, in
-//! one atomic step. There is no second journal and no memtable. Rows are read only at start-up.
+//! one atomic step. There is no second journal and no memtable. No call ever reads a row.
+//!
+//! There are two ways to save. An *append* adds tables with the changes. A *rewrite* merges the
+//! changes with the old rows into a new tree, and so drops all waste. However much has changed, it
+//! needs no more space than the live rows take, which is what admission sets aside.
 
+mod batch;
+mod failure;
 mod inventory;
+mod swap;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use lsm_tree::compaction::Leveled;
 use lsm_tree::config::{BlockSizePolicy, FilterPolicy};
-use lsm_tree::{AbstractTree, AnyIngestion, AnyTree, Cache, Config, Guard, SequenceNumberCounter};
+use lsm_tree::{AbstractTree, AnyTree, Cache, Config, Guard, SequenceNumberCounter};
 use lsm_tree::{SeqNo, Slice};
 use prost::Message;
 
+pub use self::batch::RowBatch;
+use self::failure::failure;
 use self::inventory::Inventory;
-use super::files::damaged;
+use super::files::{self, damaged};
 use super::log::Position;
 use super::row_key::{RowKey, Table};
+use super::shortage::{is_shortage, with_descriptor};
 use crate::format::{CheckpointRow, ClusterState, Version};
 
 const BLOCK_BYTES: u32 = 32 << 10;
 const CACHE_BYTES: u64 = 1 << 20;
-const TABLE_BYTES: u64 = 64 << 20;
-
 pub struct Rows {
     path: PathBuf,
     tree: AnyTree,
-    sequence: SequenceNumberCounter,
-    /// Tombstones are too small to set off a compaction, so what they hide is counted here.
+    usage: Arc<RowUsage>,
+    /// What deletions have hidden since the last rewrite. Tombstones are too small to set off a merge.
     deleted_bytes: u64,
+    /// About the most that a rewrite could give back.
+    churn_bytes: u64,
+}
+
+/// The space that rows take, for other threads to see.
+#[derive(Debug, Default)]
+pub struct RowUsage {
+    pub disk_bytes: AtomicU64,
+    /// How far the rewrite in progress has come.
+    pub rewritten_bytes: AtomicU64,
 }
 
 impl Rows {
     pub(super) fn create(path: &Path) -> io::Result<Self> {
-        Self::open_or_create(path)
+        Self::at(path.into())
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
-        Inventory::read(path)?.check_tables(path)?;
-        Self::open_or_create(path)
+        let path = swap::locate(path);
+        Inventory::read(&path)?.check_tables(&path)?;
+        Self::at(path)
+    }
+
+    /// Opens a tree that will be written to, and reports its size in `usage`.
+    pub(super) fn open_to_write(path: &Path, usage: Arc<RowUsage>) -> io::Result<Self> {
+        swap::settle(path)?;
+        let rows = Self { usage, ..Self::open(path)? };
+        rows.publish();
+        Ok(rows)
     }
 
     /// Opens a tree whose tables may be damaged. Reading a damaged part of one is an error.
     pub(super) fn open_damaged(path: &Path) -> io::Result<Self> {
-        let inventory = Inventory::read(path)?;
-        Self::open_or_create(path).or_else(|error| inventory.check_tables(path).and(Err(error)))
+        let path = swap::locate(path);
+        let inventory = Inventory::read(&path)?;
+        Self::at(path.clone()).or_else(|error| inventory.check_tables(&path).and(Err(error)))
     }
 
     /// The files that make up the tree now, relative to it.
@@ -86,97 +117,125 @@ impl Rows {
         })
     }
 
-    /// Makes all of the changes durable, or none. They must be given in the order of their keys.
-    pub fn write(&mut self, fill: impl FnOnce(&mut RowBatch) -> io::Result<()>) -> io::Result<()> {
-        let fail = |error| failure(&self.path, error);
-        let mut batch = RowBatch {
-            rows: self,
-            ingestion: self.tree.ingestion().map_err(fail)?,
-            deleted_bytes: 0,
-        };
-        fill(&mut batch)?;
-        batch.ingestion.finish().map_err(fail)?;
-        self.deleted_bytes += batch.deleted_bytes;
-        Ok(())
-    }
-
-    /// One step of merging tables, which drops what was overwritten or deleted.
-    pub fn compact(&mut self) -> io::Result<()> {
-        let horizon = self.sequence.get();
-        let compacted = if self.deleted_bytes > self.tree.disk_space() / 2 {
-            self.deleted_bytes = 0;
-            self.tree.major_compact(TABLE_BYTES, horizon)
-        } else {
-            self.tree.compact(Arc::new(Leveled::default()), horizon)
-        };
-        // The library deletes replaced tables only when told that nobody reads the old versions.
-        let release = |()| {
-            let mut versions = self.tree.get_version_history_lock();
-            versions.maintenance(&self.path, self.sequence.get())
-        };
-        compacted.and_then(release).map_err(|error| failure(&self.path, error))
-    }
-
     pub fn damaged(&self, fault: impl Display) -> io::Error {
         damaged(&self.path, fault)
     }
 
-    fn open_or_create(path: &Path) -> io::Result<Self> {
-        let sequence = SequenceNumberCounter::default();
-        let visible = SequenceNumberCounter::default();
-        let tree = Config::new(path, sequence.clone(), visible.clone())
-            .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
-            .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
-            .filter_policy(FilterPolicy::disabled())
-            .open()
-            .map_err(|error| failure(path, error))?;
-        let next = tree.get_highest_seqno().map_or(1, |highest| highest + 1);
-        sequence.set(next);
-        visible.set(next);
-        Ok(Self { path: path.to_owned(), tree, sequence, deleted_bytes: 0 })
+    fn at(path: PathBuf) -> io::Result<Self> {
+        let tree = open_tree(&path)?;
+        let churn_bytes = tree.disk_space();
+        Ok(Self { path, tree, usage: Arc::default(), deleted_bytes: 0, churn_bytes })
     }
 }
 
-pub struct RowBatch<'a> {
-    rows: &'a Rows,
-    ingestion: AnyIngestion<'a>,
-    deleted_bytes: u64,
-}
-
-impl RowBatch<'_> {
-    pub fn put(&mut self, key: RowKey, value: Vec<u8>) -> io::Result<()> {
-        let written = self.ingestion.write(&key.encode()[..], value);
-        written.map_err(|error| failure(&self.rows.path, error))
-    }
-
-    /// `None` deletes the row, without reading it.
-    pub fn set(&mut self, key: RowKey, value: Option<Vec<u8>>) -> io::Result<()> {
-        if let Some(value) = value {
-            return self.put(key, value);
-        }
-        let written = self.ingestion.write_tombstone(&key.encode()[..]);
-        written.map_err(|error| failure(&self.rows.path, error))
-    }
-
-    /// Deletes a row and all that belong to it.
-    pub fn delete_tree(&mut self, key: RowKey) -> io::Result<()> {
-        let fail = |error| failure(&self.rows.path, error);
-        for row in self.rows.tree.prefix(key.encode(), SeqNo::MAX, None) {
-            let (key, value) = row.into_inner().map_err(fail)?;
-            self.deleted_bytes += (key.len() + value.len()) as u64;
-            self.ingestion.write_tombstone(key).map_err(fail)?;
-        }
+/// Changes must be given in the order of their keys, and become durable all at once or not at all.
+/// A save gives up once less than `floor_bytes` is free. After that or any other shortage, the same
+/// changes can be given again.
+impl Rows {
+    pub fn append(
+        &mut self,
+        floor_bytes: u64,
+        fill: impl FnOnce(&mut RowBatch) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let appended =
+            RowBatch::append(&self.path, &self.tree, floor_bytes).and_then(|mut batch| {
+                fill(&mut batch)?;
+                batch.finish()
+            });
+        let tally = self.conclude(appended)?;
+        self.deleted_bytes += tally.deleted_bytes;
+        self.churn_bytes += tally.written_bytes + tally.deleted_bytes + tally.unread_deleted_bytes;
         Ok(())
     }
+
+    pub fn rewrite(
+        &mut self,
+        floor_bytes: u64,
+        fill: impl FnOnce(&mut RowBatch) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let draft = swap::draft(&self.path);
+        let written = open_tree(&draft).and_then(|new| {
+            let progress = &self.usage.rewritten_bytes;
+            let mut batch = RowBatch::append(&draft, &new, floor_bytes)?
+                .copying(&self.path, &self.tree, progress);
+            fill(&mut batch)?;
+            batch.finish()?;
+            // This only moves the tables to the last level, where later merges seldom reach.
+            merge_step(&draft, &new)
+        });
+        if written.is_ok() {
+            swap::commit(&self.path)?;
+            self.tree = with_descriptor(|| open_tree(&self.path))?;
+            self.deleted_bytes = 0;
+            self.churn_bytes = 0;
+        } else {
+            swap::settle(&self.path)?;
+        }
+        self.publish();
+        written
+    }
+
+    /// One step of merging tables, which drops some of what was overwritten or deleted.
+    pub fn merge(&mut self) -> io::Result<()> {
+        let merged = merge_step(&self.path, &self.tree);
+        self.conclude(merged)
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.tree.disk_space()
+    }
+
+    pub fn deleted_bytes(&self) -> u64 {
+        self.deleted_bytes
+    }
+
+    pub fn churn_bytes(&self) -> u64 {
+        self.churn_bytes
+    }
+
+    /// The appends that no merge has taken yet.
+    pub fn unmerged_runs(&self) -> usize {
+        self.tree.l0_run_count()
+    }
+
+    /// A step that failed leaves tables behind, and may even have taken effect. Opening the tree
+    /// again finds out which, and deletes the rest.
+    fn conclude<T>(&mut self, step: io::Result<T>) -> io::Result<T> {
+        if step.as_ref().is_err_and(is_shortage) {
+            files::sync_directory(&self.path)?;
+            self.tree = with_descriptor(|| open_tree(&self.path))?;
+        }
+        self.publish();
+        step
+    }
+
+    fn publish(&self) {
+        self.usage.disk_bytes.store(self.disk_bytes(), Ordering::Relaxed);
+        self.usage.rewritten_bytes.store(0, Ordering::Relaxed);
+    }
 }
 
-fn failure(path: &Path, error: lsm_tree::Error) -> io::Error {
-    match error {
-        lsm_tree::Error::Io(error) => {
-            io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-        }
-        other => damaged(path, other),
-    }
+/// Creates the tree if there is none.
+fn open_tree(path: &Path) -> io::Result<AnyTree> {
+    let sequence = SequenceNumberCounter::default();
+    let visible = SequenceNumberCounter::default();
+    let tree = Config::new(path, sequence.clone(), visible.clone())
+        .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
+        .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
+        .filter_policy(FilterPolicy::disabled())
+        .open()
+        .map_err(|error| failure(path, error))?;
+    let next = tree.get_highest_seqno().map_or(1, |highest| highest + 1);
+    sequence.set(next);
+    visible.set(next);
+    Ok(tree)
+}
+
+fn merge_step(path: &Path, tree: &AnyTree) -> io::Result<()> {
+    let merged = tree.compact(Arc::new(Leveled::default()), SeqNo::MAX);
+    // The library deletes replaced tables only when told that nobody reads the old versions.
+    let release = |()| tree.get_version_history_lock().maintenance(path, SeqNo::MAX);
+    merged.and_then(release).map_err(|error| failure(path, error))
 }
 
 impl CheckpointRow {

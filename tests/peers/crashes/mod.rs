@@ -5,6 +5,7 @@
 //! could have left, which must open with every write that had been acknowledged by then.
 
 mod disk;
+mod full;
 mod trace;
 
 use std::path::Path;
@@ -20,7 +21,7 @@ use tempfile::TempDir;
 
 use self::disk::Disk;
 use self::trace::Event;
-use crate::support::{Process, Resp, quick_directory, setting};
+use crate::support::{Process, Resp, quick_directory, setting, until};
 
 const WRITERS: usize = 2;
 /// Each stream is trimmed to this many entries.
@@ -123,6 +124,21 @@ async fn record(flags: &[&str], writes: u64) -> Vec<Event> {
                 if writer == 0 && number % 9 == 0 {
                     client.call("Admin/Checkpoint", json!({})).await;
                 }
+                // So much waste has the rows rewritten.
+                if writer == 0 && number % 30 == 0 {
+                    let bits = Vec::from_iter(
+                        (0..100)
+                            .flat_map(|page| (0..500).map(move |it: u64| (page << 16) + it * 131)),
+                    );
+                    client
+                        .call(
+                            "Bitmap/SetBits",
+                            json!({"key": "waste", "offsets": bits, "value": true}),
+                        )
+                        .await;
+                    client.call("Admin/Checkpoint", json!({})).await;
+                    client.call("Key/Delete", json!({"keys": ["waste"]})).await;
+                }
             }
         };
         futures_util::future::join_all((0..WRITERS).map(write)).await;
@@ -170,7 +186,9 @@ async fn crash_everywhere(events: &[Event], seed: u64) -> Result<u64, String> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_power_cut_at_any_point_loses_no_acknowledged_write() {
     for seed in 0..setting("CRASH_ROUNDS", 1) {
-        let points = crash_everywhere(&record(&[], 60).await, seed).await.unwrap();
+        let events = record(&[], 60).await;
+        assert!(events.iter().any(|it| matches!(it, Event::Rename(_, to) if to.ends_with("rows"))));
+        let points = crash_everywhere(&events, seed).await.unwrap();
         println!("{points} crash points");
         assert!(points >= 1000);
     }
@@ -183,11 +201,11 @@ async fn the_same_check_finds_the_loss_when_syncs_are_put_off() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_failed_sync_or_a_full_disk_stops_the_server_and_loses_nothing() {
+async fn a_failed_sync_stops_the_server_and_loses_nothing() {
     for (fault, cause) in [
         ("fdatasync:error=EIO:when=20", "Input/output"),
         ("fsync:error=EIO:when=30", "Input/output"),
-        ("pwrite64:error=ENOSPC:when=20+", "No space"),
+        ("fdatasync:error=ENOSPC:when=20", "No space"),
     ] {
         let directory = TempDir::new().unwrap();
         let inject = format!("inject={fault}");
@@ -215,5 +233,35 @@ async fn a_failed_sync_or_a_full_disk_stops_the_server_and_loses_nothing() {
             acknowledged > 0
                 && count["count"].as_str().unwrap().parse::<u64>().unwrap() >= acknowledged
         );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_finds_no_space_is_made_again() {
+    // These calls write the log and the blocks, and start a segment. Each thread counts its own.
+    for fault in ["pwrite64:error=ENOSPC:when=7+11", "ftruncate:error=ENOSPC:when=2+2"] {
+        let directory = TempDir::new().unwrap();
+        drop(Process::serve(directory.path(), &[]));
+        let inject = format!("inject={fault}");
+        let server =
+            under_strace(directory.path(), &["-e", &inject, "-o", "/dev/null"], &[]).unwrap();
+        let client = server.client().await;
+        for number in 0..60 {
+            let entry = json!({"fields": [{"text": payload(number).repeat(10)}]});
+            client.call("Stream/Add", json!({"key": "s", "entries": [entry]})).await;
+            until("checkpoint", async || {
+                client.try_call("Admin/Checkpoint", json!({})).await.is_ok()
+            })
+            .await;
+        }
+        assert!(server.times_logged("No space left") > 0, "{fault}");
+        drop(server);
+        fourfold::storage::verify(directory.path()).unwrap();
+        let server = Process::serve(directory.path(), &[]);
+        server
+            .client()
+            .await
+            .check("Stream/Length", json!({"key": "s"}), json!({"length": "60"}))
+            .await;
     }
 }

@@ -19,6 +19,9 @@ pub trait Files: CheckpointFiles + Sized {
 
     /// What a process finds that starts on these files, or is sent them.
     fn copy(&self) -> Self;
+
+    /// Has the next save find the disk full, once it has written all but its last step.
+    fn fill_disk(&mut self);
 }
 
 #[derive(Clone, Default)]
@@ -29,6 +32,7 @@ pub struct InMemory {
     blocks: Vec<Arc<StoredBlock>>,
     /// Of the save in progress.
     last_key: Vec<u8>,
+    is_full: bool,
 }
 
 #[derive(Debug)]
@@ -64,6 +68,10 @@ impl Files for InMemory {
     fn copy(&self) -> Self {
         self.clone()
     }
+
+    fn fill_disk(&mut self) {
+        self.is_full = true;
+    }
 }
 
 impl CheckpointFiles for InMemory {
@@ -92,6 +100,12 @@ impl CheckpointFiles for InMemory {
         write: &mut dyn FnMut(&mut dyn CheckpointWriter) -> io::Result<()>,
     ) -> io::Result<()> {
         self.last_key.clear();
+        if std::mem::take(&mut self.is_full) {
+            let rows = self.rows.clone();
+            write(self)?;
+            self.rows = rows;
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         self.summary = summary.into();
         write(self)
     }
@@ -117,9 +131,10 @@ impl CheckpointWriter for InMemory {
         Ok(())
     }
 
-    fn delete_tree(&mut self, key: RowKey) -> io::Result<()> {
-        let prefix = self.in_order(key);
-        self.rows.retain(|key, _| !key.starts_with(&prefix));
+    fn delete_trees(&mut self, first: RowKey, last: RowKey) -> io::Result<()> {
+        let start = self.in_order(first);
+        self.last_key = [&last.encode()[..], &[u8::MAX]].concat();
+        self.rows.retain(|key, _| *key < start || *key > self.last_key);
         Ok(())
     }
 
@@ -143,12 +158,13 @@ impl CheckpointWriter for InMemory {
 pub struct OnDisk {
     store: Store,
     directory: TempDir,
+    is_full: bool,
 }
 
 impl OnDisk {
     fn open(directory: TempDir) -> Self {
         let data_dir = DataDir::open(directory.path()).unwrap();
-        Self { store: Store::open(&data_dir, 256 << 10).unwrap(), directory }
+        Self { store: Store::open(&data_dir, 256 << 10).unwrap(), directory, is_full: false }
     }
 }
 
@@ -159,6 +175,10 @@ impl Files for OnDisk {
 
     fn copy(&self) -> Self {
         Self::open(copy_tree(self.directory.path()))
+    }
+
+    fn fill_disk(&mut self) {
+        self.is_full = true;
     }
 }
 
@@ -188,6 +208,16 @@ impl CheckpointFiles for OnDisk {
         summary: CheckpointRow,
         write: &mut dyn FnMut(&mut dyn CheckpointWriter) -> io::Result<()>,
     ) -> io::Result<()> {
-        self.store.save(summary, write)
+        if std::mem::take(&mut self.is_full) {
+            return self.store.save(summary, &mut |writer| {
+                write(writer).and(Err(io::ErrorKind::StorageFull.into()))
+            });
+        }
+        // Every third save is a rewrite.
+        if summary.index.is_multiple_of(3) {
+            self.store.note_flush();
+        }
+        self.store.save(summary, write)?;
+        self.store.tidy()
     }
 }

@@ -139,11 +139,17 @@ impl<F: Files> Replica<F> {
         }
     }
 
-    /// Cuts a checkpoint, or saves the one that was cut some records ago.
+    /// Cuts a checkpoint, or saves the one that was cut some records ago. One in four does not fit.
     pub fn advance_checkpoint(&mut self) {
         match self.checkpoint.take() {
             None => self.checkpoint = Some(self.partition.cut(&mut self.files).unwrap()),
-            Some(checkpoint) => self.partition.save(checkpoint, &mut self.files).unwrap(),
+            Some(checkpoint) => {
+                let fits = (checkpoint.position().index + self.partition.applied_index()) % 4 != 1;
+                if !fits {
+                    self.files.fill_disk();
+                }
+                assert_eq!(self.partition.save(checkpoint, &mut self.files).is_ok(), fits);
+            }
         }
     }
 
