@@ -7,6 +7,7 @@ mod elements;
 mod entry;
 mod error;
 mod fields;
+mod pages;
 pub mod schema;
 mod status;
 pub mod time;

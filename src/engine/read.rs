@@ -148,6 +148,10 @@ impl Pinning {
 }
 
 impl Pinned {
+    /// Whether a read at this time would be put off, until a record has expired a key or a member.
+    pub fn is_overdue(&self, keys: &Keys, clock_ms: u64) -> bool {
+        self.0.view(keys, Some(clock_ms), 0, MayBlock::Yes, |_| ()).is_err()
+    }
     pub fn inspect<T>(&self, keys: &Keys, look: impl FnOnce(&Context) -> T) -> T {
         let looked = self.0.view(keys, None, 0, MayBlock::Yes, |context| look(context));
         looked.expect("a look at the log's time that may block is never put off")

@@ -17,7 +17,7 @@ use crate::format::proposal::Action;
 #[derive(Clone)]
 pub struct Caller {
     pub(super) node: Arc<Node>,
-    /// Where this caller's pages are cut.
+    /// Where this caller's replies are cut. A lone read that `has_pages` gets a page at most.
     pub(super) reply_bytes: u64,
     pub credential: Credential,
     /// In a cluster, its reads take this node's state as it is, which may be behind.
@@ -30,8 +30,8 @@ impl Caller {
     }
 
     /// The same caller, with replies of a page at most.
-    pub fn paged(&self) -> Self {
-        Self { reply_bytes: PAGE_BYTES, ..self.clone() }
+    pub(super) fn paged(&self) -> Self {
+        Self { reply_bytes: self.reply_bytes.min(PAGE_BYTES), ..self.clone() }
     }
 
     pub fn node(&self) -> &Node {
@@ -111,7 +111,7 @@ impl Caller {
         validate(&action, self.reply_bytes)?;
         // Even a read is logged if it has an ID, since its reply has to be remembered.
         let answer = if action.effect() == Effect::Read && request_id.is_empty() {
-            self.read_with_room(action).await?
+            self.answer_read(action).await?
         } else {
             self.write(action, request_id).await?
         };

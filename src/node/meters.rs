@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 use tonic::Code;
 
 use crate::api::reply::Response;
-use crate::api::{ExecuteResponse, Reason};
+use crate::api::{ExecuteResponse, Reason, Result};
 use crate::histogram;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -71,6 +71,15 @@ impl Meters {
                 *logged = Some(Instant::now());
                 tracing::error!(rpc, error = message(), "a call met damaged data");
             }
+        }
+    }
+
+    /// Times and counts a call that has ended.
+    pub fn count_outcome<T>(&self, rpc: &'static str, started: Instant, outcome: &Result<T>) {
+        self.time_call(rpc, started.elapsed());
+        match outcome {
+            Ok(_) => self.count_call(rpc, Code::Ok, String::new),
+            Err(error) => self.count_call(rpc, error.reason.code(), || error.message.clone()),
         }
     }
 

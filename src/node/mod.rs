@@ -5,7 +5,7 @@
 //! - `node`, `settings` and `memory`: what all callers share. `caller`: one of them, and its calls.
 //! - `read` and `write`: the way of each to the partition. `subscriptions`: readers that wait.
 //! - `permits`, `quota` and `budget`: refusals for want of rights, of space and of buffers.
-//! - `replies`: how a large reply waits for room.
+//! - `replies`: how a large reply waits for room. `pinned_read`: pages from one moment.
 //! - `admin`, `cluster` and `meters`: the node about itself.
 
 mod admin;
@@ -17,6 +17,7 @@ mod meters;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]
 mod node;
 mod permits;
+mod pinned_read;
 mod quota;
 mod read;
 mod replies;
@@ -30,4 +31,5 @@ pub use caller::Caller;
 pub use memory::Memory;
 pub use node::Node;
 
+pub use pinned_read::PinnedRead;
 pub use settings::Settings;

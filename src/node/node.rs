@@ -17,6 +17,9 @@ use crate::replication::{Replica, Replication, Resources};
 /// Each keeps files that would otherwise be deleted.
 pub(super) const BACKUPS_MAX: usize = 4;
 
+/// Each lasts as long as its client takes, and can keep an old copy of a value meanwhile.
+const PINNED_READS_MAX: usize = 4;
+
 const LONG_READ_LANES: usize = 1024;
 
 pub struct Node {
@@ -39,6 +42,7 @@ pub(super) struct Slots {
     /// A reply with no pages can take several times its limit while it is made, and its size is not
     /// known beforehand.
     pub unpaged_replies: Arc<Semaphore>,
+    pub pinned_reads: Arc<Semaphore>,
     pub backups: Arc<Semaphore>,
     pub subscriptions: Arc<Semaphore>,
 }
@@ -61,6 +65,7 @@ impl Node {
             slots: Slots {
                 long_reads: (0..LONG_READ_LANES).map(|_| Semaphore::new(cores).into()).collect(),
                 unpaged_replies: Semaphore::new(settings.unpaged_replies_max()).into(),
+                pinned_reads: Semaphore::new(PINNED_READS_MAX).into(),
                 backups: Semaphore::new(BACKUPS_MAX).into(),
                 subscriptions: Semaphore::new(settings.subscriptions_max()).into(),
             },

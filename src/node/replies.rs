@@ -14,11 +14,24 @@ use crate::engine::{Answer, Outcome};
 use crate::format::proposal::Action;
 
 impl Caller {
-    /// Runs a read that is known to be valid, once there is room for its reply.
-    pub(super) async fn read_with_room(&self, action: Action) -> Result<Answer> {
-        if matches!(&action, Action::Command(command) if command.is_lookup()) {
-            return self.read(action).await;
+    /// Runs a read that is known to be valid.
+    pub(super) async fn answer_read(&self, action: Action) -> Result<Answer> {
+        let Action::Command(command) = &action else { return self.read_with_room(action).await };
+        // A lone command tries a page first, since that needs no slot.
+        let paged = self.paged();
+        if command.is_lookup() {
+            return paged.read(action).await;
         }
+        if self.reply_bytes > PAGE_BYTES {
+            let page = Box::pin(paged.read_with_room(action.clone())).await?;
+            if matches!(&page, Answer::One(page) if !page.is_truncated()) {
+                return Ok(page);
+            }
+        }
+        self.read_with_room(action).await
+    }
+
+    async fn read_with_room(&self, action: Action) -> Result<Answer> {
         let budget = &self.node.replies;
         let answer = self.read(action.clone()).await?;
         let Some(bytes) = self.room_needed(&answer) else { return Ok(answer) };

@@ -66,6 +66,7 @@ impl Settings {
         let max_memory = max_memory.unwrap_or(memory.data_bytes()).min(memory.data_bytes_max());
         let sixteenth = |most: u64| (max_memory / 16).clamp(MIB, most);
         let fitted = |bytes: u64| bytes.min(memory.buffer_bytes());
+        let reply_bytes = fitted((4 * sixteenth(128 * MIB)).max(64 * MIB));
         Self {
             data_dir,
             cluster: None,
@@ -78,10 +79,10 @@ impl Settings {
             queue_bytes: fitted((4 * sixteenth(32 * MIB)).max(32 * MIB)),
             request_window: Duration::from_secs(600),
             request_window_bytes: sixteenth(64 * MIB),
-            unpaged_reply_bytes: fitted((2 * sixteenth(128 * MIB)).max(32 * MIB)),
+            unpaged_reply_bytes: reply_bytes / 2,
             request_bytes: fitted((4 * sixteenth(64 * MIB)).max(40 * MIB)) + MIB,
             largest_request_bytes: fitted(REQUEST_BYTES_MAX as u64) as usize,
-            reply_bytes: fitted((4 * sixteenth(128 * MIB)).max(64 * MIB)),
+            reply_bytes,
             min_free_disk: None,
             max_subscriptions: memory.clients_max().min(100_000),
             subscription_bytes: memory.buffer_bytes().min(2048 * MIB) / 2,

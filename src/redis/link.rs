@@ -150,6 +150,32 @@ impl<'a> Link<'a> {
         Ok(())
     }
 
+    /// Waits until the client has taken all but a little of the output.
+    pub async fn drain(&mut self) -> io::Result<()> {
+        while self.output.len() > READ_BYTES {
+            self.exchange().await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps much output moving during some work, or the client would seem to have stalled.
+    pub async fn while_sending<T>(
+        &mut self,
+        mut work: Pin<&mut impl Future<Output = T>>,
+    ) -> io::Result<T> {
+        poll_fn(|context| {
+            if let Poll::Ready(done) = work.as_mut().poll(context) {
+                return Poll::Ready(Ok(done));
+            }
+            while self.output.len() > READ_BYTES {
+                ready!(self.poll_send(context))?;
+                self.account();
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
     pub async fn exchange_until_hung_up(&mut self) -> io::Result<()> {
         while !self.has_hung_up || !self.output.is_empty() {
             self.exchange().await?;

@@ -10,8 +10,8 @@ use bytes::Buf;
 use tokio_util::sync::CancellationToken;
 
 use super::link::{Link, Traffic};
-use super::session::check_transaction_size;
-use super::{Backend, Fault, FrameParser, Session};
+use super::session::{Replies, check_transaction_size};
+use super::{Backend, Fault, FrameParser, Session, long_reply};
 use crate::access::Credential;
 use crate::api::reply::Response;
 use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, StatusResponse};
@@ -33,6 +33,10 @@ impl Backend for Caller {
     }
 
     async fn execute(&self, command: Command) -> api::Result<Response> {
+        if command.has_pages() {
+            // It is a transaction's only command, and would be cut at a page if it went alone.
+            return Backend::execute_all(self, vec![command]).await?.into_outcomes().swap_remove(0);
+        }
         counted(self, Self::execute(self, command)).await
     }
 
@@ -58,12 +62,7 @@ impl Backend for Caller {
 async fn counted<T>(caller: &Caller, call: impl Future<Output = api::Result<T>>) -> api::Result<T> {
     let started = Instant::now();
     let answer = call.await;
-    let code = answer.as_ref().map_or_else(|error| error.reason.code(), |_| tonic::Code::Ok);
-    let meters = &caller.node().meters;
-    meters.time_call("RESP", started.elapsed());
-    meters.count_call("RESP", code, || {
-        answer.as_ref().err().map(|it| it.message.clone()).unwrap_or_default()
-    });
+    caller.node().meters.count_outcome("RESP", started, &answer);
     answer
 }
 
@@ -77,8 +76,8 @@ pub async fn serve(
 ) -> io::Result<()> {
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
-    let reply_bytes = node.settings().unpaged_reply_bytes;
-    let caller = Caller::new(node.clone(), reply_bytes);
+    let caller = Caller::new(node.clone(), node.settings().unpaged_reply_bytes);
+    let output_bytes_max = node.settings().reply_bytes as usize / 2;
     let mut session = Session::new(caller, id, node.settings().gate.clone());
     if let Err(error) = admission {
         session.end_with(Fault::too_many_clients(&error));
@@ -87,7 +86,7 @@ pub async fn serve(
     let link = Link::new(connection, &node, &traffic);
     tokio::select! {
         biased;
-        ended = converse(link, session, reply_bytes as usize, closing) => ended,
+        ended = converse(link, session, output_bytes_max, closing) => ended,
         () = traffic.eviction(&node) => Err(io::Error::other("it stalled while others needed its room")),
     }
 }
@@ -108,19 +107,14 @@ async fn converse(
         }
         link.account_commands(session.bytes());
         if !session.is_idle() && link.has_room_for_output(output_bytes_max) {
-            let may_block = session.may_block();
-            let long_bytes = session.next_bytes();
-            let replies = {
-                let advance = pin!(session.advance());
-                tokio::select! {
-                    biased;
-                    replies = steps_in_place(long_bytes, advance) => replies,
-                    ended = link.exchange_until_hung_up(), if may_block => return ended,
-                }
-            };
-            link.write(replies.bytes, |output| {
-                replies.for_each(|(value, protocol)| value.encode(protocol, output));
-            });
+            if let Some((plan, protocol)) = session.take_paged() {
+                long_reply::send(&mut link, session.backend(), plan, protocol).await?;
+            } else {
+                let Some(replies) = advance(&mut link, &mut session).await? else { return Ok(()) };
+                link.write(replies.bytes, |output| {
+                    replies.for_each(|(value, protocol)| value.encode(protocol, output));
+                });
+            }
             let has_more = !session.is_idle() || !link.input.is_empty();
             let must_yield = has_more && turn_began.elapsed() > TURN;
             if session.is_idle() || must_yield {
@@ -138,6 +132,23 @@ async fn converse(
             turn_began = Instant::now();
         }
     }
+}
+
+/// `None` if the client hung up on a command that was blocked.
+async fn advance(
+    link: &mut Link<'_>,
+    session: &mut Session<Caller>,
+) -> io::Result<Option<Replies>> {
+    if session.may_block() {
+        return tokio::select! {
+            biased;
+            replies = session.advance() => Ok(Some(replies)),
+            ended = link.exchange_until_hung_up() => ended.map(|()| None),
+        };
+    }
+    let bytes = session.next_bytes();
+    let advance = pin!(session.advance());
+    link.while_sending(pin!(steps_in_place(bytes, advance))).await.map(Some)
 }
 
 fn take_requests(link: &mut Link, parser: &mut FrameParser, session: &mut Session<Caller>) {

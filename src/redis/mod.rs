@@ -7,7 +7,7 @@
 //! ```
 //!
 //! - `table`: every command. `commands` turns each into a request, and its response into a `value`.
-//! - `session`: pipelines and transactions.
+//! - `session`: pipelines and transactions. `long_reply`: replies that go out page by page.
 //! - `connection`, `info` and `introspection`: the commands that need no data.
 //! - `fault`: errors, with the codes and phrases that clients match on.
 
@@ -19,6 +19,7 @@ mod info;
 mod introspection;
 mod link;
 mod listener;
+mod long_reply;
 mod quoting;
 mod session;
 mod table;

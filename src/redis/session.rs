@@ -187,6 +187,21 @@ impl<B: Backend> Session<B> {
         self.has_ended = true;
     }
 
+    pub fn backend(&self) -> &B {
+        &self.backend
+    }
+
+    /// Takes the next command if its reply has pages, for a caller that sends them one by one.
+    pub fn take_paged(&mut self) -> Option<(Plan, Protocol)> {
+        let has_pages =
+            |(work, _): &mut (Work, _)| matches!(work, Work::Run(plan) if plan.command.has_pages());
+        let (Work::Run(plan), protocol) = self.waiting.pop_front_if(has_pages)? else {
+            return None;
+        };
+        self.release_if_idle();
+        Some((plan, protocol))
+    }
+
     /// Runs the next command, with as many as can go with it.
     pub async fn advance(&mut self) -> Replies {
         let mut works: Vec<_> = self.waiting.drain(..self.batch_len()).collect();
@@ -199,13 +214,17 @@ impl<B: Backend> Session<B> {
             _ => self.backend.execute_all(commands).await.map(api::ExecuteResponse::into_outcomes),
         };
         let status = if needs_info { Some(self.backend.status().await) } else { None };
+        self.release_if_idle();
+        let bytes = responses.iter().flatten().flatten().map(Response::encoded_len).sum();
+        let outcomes = Outcomes { responses: responses.map(Vec::into_iter), status };
+        Replies { works: works.into_iter(), outcomes, bytes }
+    }
+
+    fn release_if_idle(&mut self) {
         if self.waiting.is_empty() {
             self.waiting.shrink_to(IDLE_COMMANDS);
             self.waiting_bytes = 0;
         }
-        let bytes = responses.iter().flatten().flatten().map(Response::encoded_len).sum();
-        let outcomes = Outcomes { responses: responses.map(Vec::into_iter), status };
-        Replies { works: works.into_iter(), outcomes, bytes }
     }
 
     /// A batch starts and ends with a write.

@@ -70,6 +70,40 @@ impl Value {
         }
     }
 
+    /// Begins a string or a list that comes in pages, of which this is one. `len` counts the bytes or
+    /// the items of all. Returns what must follow the last.
+    pub fn encode_head(
+        &self,
+        len: usize,
+        protocol: Protocol,
+        to: &mut impl BufMut,
+    ) -> &'static [u8] {
+        match (self, protocol) {
+            (Self::Bulk(_), _) => {
+                put_number(b'$', len, to);
+                return b"\r\n";
+            }
+            (Self::Pairs(_), Protocol::Resp2) => put_number(b'*', 2 * len, to),
+            _ => put_number(b'*', len, to),
+        }
+        b""
+    }
+
+    /// Encodes one of those pages.
+    pub fn encode_page(self, protocol: Protocol, to: &mut impl BufMut) {
+        match (self, protocol) {
+            (Self::Bulk(bytes), _) => to.put_slice(&bytes),
+            (Self::Array(items), _) => items.into_iter().for_each(|it| it.encode(protocol, to)),
+            (Self::Pairs(pairs), Protocol::Resp3) => {
+                Self::Table(pairs).simplified().encode_page(protocol, to)
+            }
+            (pairs @ Self::Pairs(_), Protocol::Resp2) => {
+                pairs.simplified().encode_page(protocol, to)
+            }
+            (other, _) => unreachable!("{other:?} is not a page"),
+        }
+    }
+
     pub fn encode(self, protocol: Protocol, to: &mut impl BufMut) {
         use Protocol::{Resp2, Resp3};
         match (self, protocol) {

@@ -23,6 +23,9 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(30))
     .with_interval(Duration::from_secs(10))
     .with_retries(3);
+/// The kernel would otherwise keep megabytes for each client that does not read, on our cgroup's account.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 128 << 10;
 /// The wait after a failed accept.
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -140,6 +143,8 @@ impl Listener {
 
 async fn set_up(stream: TcpStream, tls: Option<ServerTls>) -> io::Result<Connection> {
     stream.set_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES)?;
     SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
     Ok(match tls {
         None => Either::Left(stream),

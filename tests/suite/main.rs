@@ -22,6 +22,7 @@ mod keys;
 mod layout;
 mod ledger;
 mod limits;
+mod long_replies;
 mod mesh;
 mod overload;
 mod policies;

@@ -166,7 +166,7 @@ fn a_large_value_comes_back_in_one_reply() {
     resp.ask("SETRANGE big 12499999 x");
     assert_eq!(resp.ask("GET big").as_str().unwrap().len(), 12_500_000);
     resp.ask("SETBIT big 4294967295 1");
-    assert!(error(&resp.ask("GET big")).contains("too large"));
+    assert!(error(&resp.pipeline("MULTI\nGET big\nEXEC")[2][0]).contains("too large"));
 }
 
 #[test]

@@ -120,19 +120,30 @@ async fn a_grpc_client_whose_socket_is_not_read_is_disconnected() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_resp_client_that_does_not_read_is_disconnected_once_others_wait() {
     let server = server(1).await;
-    let mut deaf = TcpStream::connect(server.resp).unwrap();
-    deaf.write_all("XRANGE s - +\r\n".repeat(100).as_bytes()).unwrap();
+    let mut deaf = [(); 2].map(|()| TcpStream::connect(server.resp).unwrap());
+    for socket in &mut deaf {
+        socket.write_all("XRANGE s - +\r\n".repeat(100).as_bytes()).unwrap();
+    }
     until_spent(&server).await;
     assert_eq!(Resp::connect(server.resp).ask("GETBIT b 0"), 0);
-    // Others find room for as long as the socket's buffers take more.
+    // Others find room for as long as the sockets' buffers take more.
     until("eviction", async || {
         assert!(whole_entry(&server.call("Stream/Range", json!({"key": "s"})).await));
-        in_flight(&server).await < 100_000
+        deaf.iter_mut().any(|socket| socket.write_all(b"\r\n").is_err())
     })
     .await;
-    let mut received = Vec::new();
-    _ = deaf.read_to_end(&mut received);
-    assert!(received.len() < 50 << 20);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_resp_replies_that_stall_give_up_their_turn() {
+    let server = Embedded::start().await;
+    append(&server, 20).await;
+    let mut readers = [(); 5].map(|()| Resp::connect(server.resp));
+    for reader in &mut readers {
+        reader.send("XRANGE s - +");
+        assert_eq!(reader.peek(), b'*');
+    }
+    assert_eq!(readers[4].read().json().as_array().unwrap().len(), 20);
 }
 
 #[tokio::test(flavor = "multi_thread")]
