@@ -3,10 +3,10 @@
 use bytesize::ByteSize;
 
 use super::node::Node;
-use crate::api::{Reason, Result};
+use crate::api::{Error, Reason, Result};
 use crate::engine::Effect;
 use crate::partition::Need;
-use crate::replication::Limit;
+use crate::replication::{Limit, Owner};
 
 /// The least by which consumers may overdraw the memory limit.
 const OVERDRAFT_BYTES_MIN: u64 = 8 << 20;
@@ -15,6 +15,16 @@ const OVERDRAFT_BYTES_MIN: u64 = 8 << 20;
 const FREEING_SLACK_BYTES: u64 = 16 << 20;
 
 impl Node {
+    /// This node's own limit was checked before the request was read.
+    pub(super) fn check_request_size(&self, bytes: u64) -> Result<()> {
+        let Limit { bytes: limit, owner } = self.replication().limits().request;
+        if owner == Owner::ThisNode || bytes <= limit {
+            return Ok(());
+        }
+        let limit = format_args!("{}{owner}", ByteSize(limit));
+        Err(Error::too_large("the request", ByteSize(bytes), limit))
+    }
+
     pub(super) fn check_quota(&self, effect: Effect) -> Result<()> {
         if effect <= Effect::Frees {
             return Ok(());

@@ -67,6 +67,7 @@ impl Caller {
         self.node.replication().quorum().check()?;
         let effect = action.effect();
         self.node.check_quota(effect)?;
+        self.node.check_request_size(action.encoded_len() as u64)?;
         self.node.check_disks(effect, action.encoded_len() as u64)?;
         let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
         if !request_id.is_empty() {

@@ -39,6 +39,7 @@ mod simulation;
 mod soak;
 mod stalls;
 mod subscriptions;
+mod tightest;
 mod tls;
 mod tracking;
 mod versions;
