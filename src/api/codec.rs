@@ -2,12 +2,12 @@
 
 use std::marker::PhantomData;
 
-use prost::{Message, Name};
+use prost::Message;
 use tonic::Status;
 use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
 
-use super::{Reason, schema};
+use super::Reason;
 
 /// Most messages are far smaller than tonic's 8 KiB, which it allocates twice for every call.
 const BUFFER_BYTES: usize = 1024;
@@ -24,7 +24,7 @@ impl<Out, In> Default for Codec<Out, In> {
 impl<Out, In> tonic::codec::Codec for Codec<Out, In>
 where
     Out: Message + 'static,
-    In: Name + Default + 'static,
+    In: Message + Default + 'static,
 {
     type Encode = Out;
     type Decode = In;
@@ -40,14 +40,14 @@ where
     }
 }
 
-impl<Out, In: Name + Default> Decoder for Codec<Out, In> {
+impl<Out, In: Message + Default> Decoder for Codec<Out, In> {
     type Item = In;
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
         // Prost is faster on a slice than on a buffer that may have several parts.
         let bytes = bytes::Buf::copy_to_bytes(buffer, bytes::Buf::remaining(buffer));
-        schema::check_request::<In>(&bytes)?;
+
         let invalid = |error: prost::DecodeError| Reason::InvalidArgument.error(error.to_string());
         Ok(Some(In::decode(&bytes[..]).map_err(invalid)?))
     }

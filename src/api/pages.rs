@@ -85,6 +85,22 @@ paged! {
 }
 
 impl Response {
+    /// Whether more follows, which may also be for a limit in the request.
+    pub fn is_partial(&self) -> bool {
+        match self {
+            Self::BitmapGetBytes(it) => it.next_start.is_some(),
+            Self::GeoSearch(SearchResponse { next_page_token: next, .. })
+            | Self::GeoList(ListResponse { next_page_token: next, .. })
+            | Self::StreamRange(RangeResponse { next_id: next, .. })
+            | Self::StreamListPending(ListPendingResponse { next_id: next, .. }) => {
+                !next.is_empty()
+            }
+            Self::StreamListGroups(it) => it.next_name.is_some(),
+            Self::StreamListConsumers(it) => it.next_name.is_some(),
+            _ => self.is_truncated(),
+        }
+    }
+
     /// Whether a read's reply was cut, and is of a kind whose pages do not join.
     pub fn is_truncated(&self) -> bool {
         matches!(

@@ -22,12 +22,13 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.bin
 /// This build's release, such as "0.2.0".
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
-const PACKAGE: &str = "fourfold.v1";
-
 /// The most items in all the lists of a request.
 pub const ITEMS_MAX: usize = 1 << 18;
 /// A command is so much larger than other items that it counts as this many.
 const COMMAND_ITEMS: usize = 8;
+/// About what an item takes once it is decoded: a number, and a name or a message.
+const PACKED_ITEM_BYTES: usize = 8;
+const ITEM_BYTES: usize = 96;
 /// The decoder refuses what is nested deeper.
 const DEPTH_MAX: usize = 100;
 
@@ -37,8 +38,15 @@ pub struct Schema {
     messages: Vec<MessageShape>,
     /// Places in `messages`, by name without the package.
     by_name: HashMap<String, usize>,
-    /// By path, each as "BitmapService/SetBit".
-    rpcs: HashMap<String, String>,
+    /// By path.
+    rpcs: HashMap<String, Rpc>,
+}
+
+pub struct Rpc {
+    /// Such as "BitmapService/SetBit".
+    pub name: String,
+    /// The place of its request in `Schema::messages`.
+    request: usize,
 }
 
 struct MessageShape {
@@ -167,7 +175,8 @@ impl Schema {
             for service in &file.service {
                 for method in &service.method {
                     let name = format!("{}/{}", service.name(), method.name());
-                    rpcs.insert(format!("/{}.{name}", file.package()), name);
+                    let request = types.places[method.input_type()];
+                    rpcs.insert(format!("/{}.{name}", file.package()), Rpc { name, request });
                 }
             }
         }
@@ -178,16 +187,18 @@ impl Schema {
 
     /// The scan ends without a finding at bytes that make no sense, which decoding then reports.
     pub fn scan(&self, message: &str, bytes: &[u8], mut rules: Rules) -> Result<(), Violation> {
-        self.scan_message(self.by_name[message], bytes, &mut rules, 0)
+        self.scan_message(self.by_name[message], bytes, &mut rules, 0).map(drop)
     }
 
+    /// Gives about what the items take once they are decoded, besides their bytes.
     fn scan_message(
         &self,
         place: usize,
         mut bytes: &[u8],
         rules: &mut Rules,
         depth: usize,
-    ) -> Result<(), Violation> {
+    ) -> Result<usize, Violation> {
+        let mut item_bytes = 0;
         let message = &self.messages[place];
         while !bytes.is_empty()
             && let Ok((number, wire)) = decode_key(&mut bytes)
@@ -205,13 +216,16 @@ impl Schema {
                 false => field.items,
             };
             rules.items_max = rules.items_max.checked_sub(items).ok_or(Violation::TooManyItems)?;
+            item_bytes += items * if field.is_packed { PACKED_ITEM_BYTES } else { ITEM_BYTES };
             if let Some(inner) = field.message.filter(|_| depth < DEPTH_MAX) {
-                self.scan_message(inner, value, rules, depth + 1).map_err(|it| it.within(field))?;
+                item_bytes += self
+                    .scan_message(inner, value, rules, depth + 1)
+                    .map_err(|it| it.within(field))?;
             } else if let Some(known) = field.enum_values.as_ref().filter(|_| rules.checks_enums) {
                 check_enum(known, value).map_err(|it| it.within(field))?;
             }
         }
-        Ok(())
+        Ok(item_bytes)
     }
 }
 
@@ -238,22 +252,21 @@ fn check_enum(known: &[i32], mut varints: &[u8]) -> Result<(), Violation> {
     Ok(())
 }
 
-/// For the path of one of our RPCs, a name such as "BitmapService/SetBit".
-pub fn rpc_name(path: &str) -> Option<&'static str> {
-    API.rpcs.get(path).map(String::as_str)
-}
-
-/// Refuses a public request that has an unknown field or too many items. Responses and the messages
-/// between nodes pass, since a newer server may add to those.
-pub fn check_request<M: prost::Name>(bytes: &[u8]) -> Result<()> {
-    if M::PACKAGE != PACKAGE || !M::NAME.ends_with("Request") {
-        return Ok(());
+impl Rpc {
+    /// `None` unless this is the path of one of our own.
+    pub fn at(path: &str) -> Option<&'static Self> {
+        API.rpcs.get(path)
     }
-    let rules = Rules { items_max: ITEMS_MAX, checks_enums: false };
-    API.scan(M::NAME, bytes, rules).map_err(|violation| match violation {
-        Violation::Unknown(unknown) => Reason::InvalidArgument
-            .error(format!("this server, {RELEASE}, does not know {unknown}; a newer one may")),
-        Violation::TooManyItems => Reason::TooLarge
-            .error(format!("the request's lists are over the limit of {ITEMS_MAX} items")),
-    })
+
+    /// Refuses a request that has an unknown field or too many items. Otherwise it gives about what the
+    /// items take once they are decoded.
+    pub fn check_request(&self, bytes: &[u8]) -> Result<usize> {
+        let mut rules = Rules { items_max: ITEMS_MAX, checks_enums: false };
+        API.scan_message(self.request, bytes, &mut rules, 0).map_err(|violation| match violation {
+            Violation::Unknown(unknown) => Reason::InvalidArgument
+                .error(format!("this server, {RELEASE}, does not know {unknown}; a newer one may")),
+            Violation::TooManyItems => Reason::TooLarge
+                .error(format!("the request's lists are over the limit of {ITEMS_MAX} items")),
+        })
+    }
 }

@@ -8,11 +8,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::stream;
+use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, Request, Response};
-use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -29,14 +27,15 @@ use super::router::{Health, routes};
 use super::services::LocalReads;
 use super::traces::Traces;
 use crate::access::Credential;
-use crate::api::{self, Error, Reason, schema};
-use crate::blocking::steps_in_place;
+use crate::api::schema::Rpc;
+use crate::api::{self, Error, Reason};
+use crate::blocking::{in_place, steps_in_place};
 use crate::net::{Connection, serve_http2};
 use crate::node::{Charge, Node, STALL_TIME};
 
-/// About what a call takes besides its message, and a piece of a message besides its bytes.
+/// About what a call takes besides its message.
 const CALL_BYTES: u64 = 4096;
-const PIECE_BYTES: u64 = 64;
+
 pub struct Edge {
     node: Arc<Node>,
     routes: Routes,
@@ -112,7 +111,8 @@ impl Edge {
         leave: CancellationToken,
     ) -> Result<Response<Reply>, Infallible> {
         let started = Instant::now();
-        let rpc = schema::rpc_name(request.uri().path());
+        let known = Rpc::at(request.uri().path());
+        let rpc = known.map(|it| it.name.as_str());
         let deadline = deadline(request.headers(), started);
         let trace = rpc.and_then(|rpc| self.traces.start(rpc, request.headers()));
         let log_span = trace.as_ref().map_or_else(tracing::Span::none, |it| it.log_span.clone());
@@ -120,8 +120,8 @@ impl Edge {
         let answered = async {
             admission?;
             let _call = backlog.open_call()?;
-            match rpc {
-                Some(_) => self.dispatch(request, &backlog).await,
+            match known {
+                Some(rpc) => self.dispatch(rpc, request, &backlog).await,
                 // Health and reflection are open to all, and show no data.
                 None => Ok(self
                     .routes
@@ -156,6 +156,7 @@ impl Edge {
 
     async fn dispatch(
         &self,
+        rpc: &Rpc,
         request: Request<Incoming>,
         backlog: &Backlog,
     ) -> Result<Response<Body>, Status> {
@@ -170,9 +171,14 @@ impl Edge {
         if reads_locally(&head.headers)? {
             head.extensions.insert(LocalReads);
         }
-        let (pieces, charge) = self.receive(body, backlog).await?;
-        let frames = pieces.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
-        let request = Request::from_parts(head, StreamBody::new(stream::iter(frames)));
+        let (body, mut charge) = self.receive(body, backlog).await?;
+        // A compressed message is left for tonic to refuse.
+        if let Some(([0, ..], message)) = body.split_first_chunk::<PREFIX_BYTES>() {
+            let item_bytes = in_place(message.len(), || rpc.check_request(message))?;
+            backlog.check_request((message.len() + item_bytes) as u64)?;
+            charge.set(charge.bytes() + item_bytes as u64);
+        }
+        let request = Request::from_parts(head, Full::new(body));
         let call = pin!(self.routes.clone().call(request));
         let response = steps_in_place(charge.bytes() as usize, call).await;
         Ok(response.unwrap_or_else(|never| match never {}))
@@ -183,11 +189,10 @@ impl Edge {
         &self,
         mut body: Incoming,
         backlog: &Backlog,
-    ) -> Result<(Vec<Bytes>, Charge), Status> {
+    ) -> Result<(Bytes, Charge), Status> {
         let budget = &self.node.requests;
         let bytes_max = self.node.settings().largest_request_bytes;
-        let mut pieces = Vec::new();
-        let mut len = 0;
+        let mut message = Bytes::new();
         let mut charge = budget.charge(CALL_BYTES);
         backlog.check_request(0)?;
         let received = AtomicU64::new(0);
@@ -200,27 +205,33 @@ impl Edge {
                     return Err(Reason::Overloaded.error("the request stalled while others needed its room").into());
                 }
             };
-            let Some(frame) = frame else { return Ok((pieces, charge)) };
+            let Some(frame) = frame else { return Ok((message, charge)) };
             let frame = frame.map_err(|error| Status::cancelled(error.to_string()))?;
             let Ok(piece) = frame.into_data() else { continue };
-            let announced = match piece.first_chunk::<PREFIX_BYTES>() {
-                Some(&[_, length @ ..]) if len == 0 => u32::from_be_bytes(length) as usize,
-                _ => (len + piece.len()).saturating_sub(PREFIX_BYTES),
+            message = if message.is_empty() {
+                piece
+            } else {
+                let mut joined = BytesMut::from(message);
+                joined.extend_from_slice(&piece);
+                joined.freeze()
             };
-            if announced > bytes_max {
-                return Err(Error::too_large(
-                    "the request",
-                    format!("{announced} bytes"),
-                    bytes_max,
-                )
-                .into());
+            if let Some((&[_, length @ ..], so_far)) = message.split_first_chunk::<PREFIX_BYTES>() {
+                let announced = u32::from_be_bytes(length) as usize;
+                if announced > bytes_max {
+                    return Err(Error::too_large(
+                        "the request",
+                        format!("{announced} bytes"),
+                        bytes_max,
+                    )
+                    .into());
+                } else if so_far.len() > announced {
+                    return Err(Error::invalid("the request", "has more than one message").into());
+                }
             }
-            len += piece.len();
-            pieces.push(piece);
-            let bytes = len as u64 + PIECE_BYTES * pieces.len() as u64;
-            charge.set(CALL_BYTES + bytes);
-            received.store(len as u64, Relaxed);
-            backlog.check_request(bytes)?;
+            let len = message.len() as u64;
+            received.store(len, Relaxed);
+            charge.set(CALL_BYTES + len);
+            backlog.check_request(len)?;
         }
     }
 }

@@ -9,6 +9,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::budget::{PAGE_BYTES, SMALL_BYTES};
 use super::caller::Caller;
 use crate::api::Result;
+use crate::api::reply::Response;
 use crate::blocking::blocking;
 use crate::engine::{Answer, Outcome};
 use crate::format::proposal::Action;
@@ -16,15 +17,20 @@ use crate::format::proposal::Action;
 impl Caller {
     /// Runs a read that is known to be valid.
     pub(super) async fn answer_read(&self, action: Action) -> Result<Answer> {
-        let Action::Command(command) = &action else { return self.read_with_room(action).await };
-        // A lone command tries a page first, since that needs no slot.
         let paged = self.paged();
-        if command.is_lookup() {
+        if matches!(&action, Action::Command(command) if command.is_lookup()) {
             return paged.read(action).await;
         }
         if self.reply_bytes > PAGE_BYTES {
+            // A page is tried first, since that needs no slot.
             let page = Box::pin(paged.read_with_room(action.clone())).await?;
-            if matches!(&page, Answer::One(page) if !page.is_truncated()) {
+            let is_short = match &page {
+                Answer::One(response) => response.is_truncated(),
+                Answer::Many(batch) => {
+                    batch.results.iter().flat_map(|it| &it.response).any(Response::is_partial)
+                }
+            };
+            if !is_short {
                 return Ok(page);
             }
         }

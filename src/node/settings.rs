@@ -66,6 +66,7 @@ impl Settings {
         let max_memory = max_memory.unwrap_or(memory.data_bytes()).min(memory.data_bytes_max());
         let sixteenth = |most: u64| (max_memory / 16).clamp(MIB, most);
         let fitted = |bytes: u64| bytes.min(memory.buffer_bytes());
+        let request_bytes = fitted((4 * sixteenth(64 * MIB)).max(40 * MIB)) + MIB;
         let reply_bytes = fitted((4 * sixteenth(128 * MIB)).max(64 * MIB));
         Self {
             data_dir,
@@ -80,12 +81,13 @@ impl Settings {
             request_window: Duration::from_secs(600),
             request_window_bytes: sixteenth(64 * MIB),
             unpaged_reply_bytes: reply_bytes / 2,
-            request_bytes: fitted((4 * sixteenth(64 * MIB)).max(40 * MIB)) + MIB,
+            request_bytes,
             largest_request_bytes: fitted(REQUEST_BYTES_MAX as u64) as usize,
             reply_bytes,
             min_free_disk: None,
             max_subscriptions: memory.clients_max().min(100_000),
-            subscription_bytes: memory.buffer_bytes().min(2048 * MIB) / 2,
+            // A blocked read keeps its request in flight too, and must leave room for others.
+            subscription_bytes: (memory.buffer_bytes() / 2).min(4 * request_bytes),
             heartbeat: Duration::from_secs(10),
             gate: Gate::default(),
             clock: Clock::default(),
