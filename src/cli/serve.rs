@@ -82,7 +82,7 @@ pub struct Flags {
     #[arg(long, env = "FOURFOLD_REQUEST_WINDOW", value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
     request_window: Duration,
 
-    /// The most memory for those replies [default: 64MiB, or a sixteenth of --max-memory]
+    /// The most memory for the filters that spare a new request_id a look at the disk [default: 64MiB, or a sixteenth of --max-memory]
     #[arg(long, env = "FOURFOLD_REQUEST_WINDOW_SIZE", value_name = "SIZE")]
     request_window_size: Option<ByteSize>,
 

@@ -46,7 +46,7 @@ impl Engine {
             self.note_outage();
         }
         keyspace.time_ms.fetch_max(record.time_ms, Ordering::SeqCst);
-        self.requests.lock().forget(record.window_cut(settings), self.time_ms());
+        self.requests.begin_record(record.window_rule(keyspace.version(), settings), keyspace);
 
         let mut applied = Applied::default();
         let mut patience = Patience::new(self.short_write);
@@ -68,11 +68,8 @@ impl Engine {
                 self.finish_jobs(report)?;
                 pace = Pace::Job;
             }
-            let has_id = !proposal.request_id.is_empty();
+
             self.start(Step::Proposal(proposal, responders.next()), pace, &mut applied);
-            if has_id {
-                self.finish_jobs(report)?;
-            }
         }
         if !names_timers {
             self.run_unnamed_timers(&mut applied.effects);

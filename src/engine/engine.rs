@@ -3,8 +3,6 @@
 use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
-
 use super::damage::Damage;
 use super::effort::Effort;
 use super::growth::Grants;
@@ -12,12 +10,11 @@ use super::holds::Holds;
 use super::job::Job;
 use super::keyspace::Keyspace;
 use super::requests::RequestWindow;
-use crate::format::ReplyId;
 
 pub struct Engine {
     pub(super) keyspace: Keyspace,
     pub(super) holds: Holds<Box<Job>>,
-    pub(super) requests: Mutex<RequestWindow>,
+    pub requests: RequestWindow,
     pub grants: Grants,
     pub damage: Damage,
     /// A write that takes more becomes a job.
@@ -29,7 +26,7 @@ impl Engine {
         Self {
             keyspace: Keyspace::new(shards),
             holds: Holds::default(),
-            requests: Mutex::default(),
+            requests: RequestWindow::default(),
             grants: Grants::default(),
             damage: Damage::default(),
             short_write,
@@ -64,10 +61,5 @@ impl Engine {
     /// An estimate of the memory that keys and values hold.
     pub fn data_bytes(&self) -> u64 {
         self.keyspace.data_bytes.load(Ordering::SeqCst)
-    }
-
-    /// The last reply that must leave the request window for the rest to fit this size.
-    pub fn request_window_excess(&self, bytes_max: u64) -> Option<ReplyId> {
-        self.requests.lock().excess(bytes_max)
     }
 }

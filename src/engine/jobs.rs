@@ -75,7 +75,7 @@ impl Engine {
     /// Only the thread that applies records may call this.
     pub(super) fn defer(&self, step: Step, request_bytes: usize) {
         let mut private = self.keyspace.private();
-        private.own_shard().epoch = self.keyspace.shards[0].read().epoch;
+        private.own_shard().epoch = self.keyspace.epoch();
         let (keys, request) = match &step {
             Step::Proposal(proposal, _) => (keys_of(proposal), request_key(proposal)),
             Step::Reply(proposal, ..) => (Keys::default(), request_key(proposal)),

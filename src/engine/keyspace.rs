@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
+use super::changes::Epoch;
 use super::key_set::Keys;
 use super::shard::Shard;
 use crate::format::Version;
@@ -26,6 +27,8 @@ pub struct Keyspace {
     pub version: AtomicU32,
     /// Every delivery before this time has been through an outage.
     pub outage_ms: AtomicU64,
+    /// How long replies are kept for repeats. Each record sets it.
+    pub request_window_ms: AtomicU64,
     /// No later than the earliest deadline or timer of any key.
     pub next_deadline_ms: AtomicU64,
     pub data_bytes: AtomicU64,
@@ -51,6 +54,7 @@ impl Keyspace {
             time_ms: AtomicU64::new(0),
             version: AtomicU32::new(0),
             outage_ms: AtomicU64::new(0),
+            request_window_ms: AtomicU64::new(0),
             next_deadline_ms: AtomicU64::new(u64::MAX),
             data_bytes: AtomicU64::new(0),
             common: Arc::default(),
@@ -64,6 +68,7 @@ impl Keyspace {
             time_ms: self.time_ms().into(),
             version: self.version.load(Ordering::Relaxed).into(),
             outage_ms: self.outage_ms().into(),
+            request_window_ms: self.request_window_ms().into(),
             next_deadline_ms: AtomicU64::new(0),
             data_bytes: AtomicU64::new(0),
             common: self.common.clone(),
@@ -80,8 +85,9 @@ impl Keyspace {
     pub fn replace<E>(&self, load: impl FnOnce(NonZeroUsize) -> Result<Self, E>) -> Result<(), E> {
         let mut guards = Vec::from_iter(self.shards.iter().map(RwLock::write));
         guards.iter_mut().for_each(|shard| **shard = Shard::default());
-        let Self { shards, time_ms, version, outage_ms, next_deadline_ms, data_bytes, common } =
-            load(NonZeroUsize::new(guards.len()).expect("there is a shard"))?;
+        let Self {
+            shards, time_ms, version, outage_ms, next_deadline_ms, data_bytes, common, ..
+        } = load(NonZeroUsize::new(guards.len()).expect("there is a shard"))?;
         guards.iter_mut().zip(shards).for_each(|(guard, shard)| **guard = shard.into_inner());
         self.time_ms.store(time_ms.into_inner(), Ordering::SeqCst);
         self.next_deadline_ms.store(next_deadline_ms.into_inner(), Ordering::Relaxed);
@@ -100,6 +106,18 @@ impl Keyspace {
 
     pub fn outage_ms(&self) -> u64 {
         self.outage_ms.load(Ordering::Relaxed)
+    }
+
+    pub fn request_window_ms(&self) -> u64 {
+        self.request_window_ms.load(Ordering::Relaxed)
+    }
+
+    pub fn set_request_window_ms(&self, ms: u64) {
+        self.request_window_ms.store(ms, Ordering::Relaxed);
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.shards[0].read().epoch
     }
 
     pub fn version(&self) -> Version {

@@ -35,6 +35,7 @@ impl Engine {
 
         // Only now, since a reader would otherwise see keys that had expired.
         self.keyspace.time_ms.store(to_ms, Ordering::SeqCst);
+        self.requests.note_rewind(rewind.from_ms - to_ms);
         // A delivery whose deadline was cut short is not its entry's fault.
         self.note_outage();
         touched

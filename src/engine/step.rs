@@ -2,7 +2,6 @@
 
 use compact_str::{CompactString, format_compact};
 use itertools::Itertools;
-
 use tokio::sync::oneshot;
 
 use super::answer::Answer;
@@ -17,7 +16,7 @@ use super::key_set::{Access, Keys};
 use super::keyspace::Keyspace;
 use super::timers;
 use super::write::Effects;
-use crate::api::Result;
+use crate::api::{Error, Result};
 use crate::format::Proposal;
 use crate::structures::stream::Allowance;
 
@@ -31,6 +30,12 @@ pub enum Pace<'a> {
     Inline(&'a mut Patience),
     /// It is run, since nothing else has its keys.
     Job,
+}
+
+enum Ran {
+    First(WriteResult),
+    /// Its request ID was in use, so it changed nothing.
+    Repeat(WriteResult),
 }
 
 /// A proposal that has been run.
@@ -74,11 +79,16 @@ impl Engine {
             }
             Step::Reply(proposal, outcome, responder) => (proposal, Ok(outcome), responder),
             Step::Proposal(proposal, responder) => {
-                let Some(result) = self.run_proposal(keyspace, &proposal, pace, effects) else {
-                    effects.deferred.push(Step::Proposal(proposal, responder));
-                    return None;
-                };
-                (proposal, result, responder)
+                match self.run_proposal(keyspace, &proposal, pace, effects) {
+                    Some(Ran::First(result)) => (proposal, result, responder),
+                    Some(Ran::Repeat(result)) => {
+                        return Some(Answered { proposal, result, responder });
+                    }
+                    None => {
+                        effects.deferred.push(Step::Proposal(proposal, responder));
+                        return None;
+                    }
+                }
             }
         };
         let result = match result {
@@ -87,11 +97,11 @@ impl Engine {
                 effects.deferred.push(Step::Reply(proposal, outcome, responder));
                 return None;
             }
-            result => {
-                let remember =
-                    |answer| self.requests.lock().remember(&proposal, answer, keyspace.time_ms());
-                result.and_then(Outcome::finish).map(remember).map(Outcome::Ready)
-            }
+            result => result.and_then(Outcome::finish).map(|answer| {
+                let (answer, bytes) = self.requests.keep(&proposal, answer, keyspace);
+                effects.unsaved_bytes += bytes;
+                Outcome::Ready(answer)
+            }),
         };
         Some(Answered { proposal, result, responder })
     }
@@ -103,15 +113,25 @@ impl Engine {
         proposal: &Proposal,
         pace: &mut Pace,
         effects: &mut Effects,
-    ) -> Option<WriteResult> {
+    ) -> Option<Ran> {
         let keys = keys_of(proposal);
         let is_inline = matches!(pace, Pace::Inline(_));
         if is_inline && self.must_wait(&keys, proposal) {
             return None;
         }
-        let result = match self.recall(proposal) {
-            Some(first_reply) => first_reply,
-            None => {
+        let id = &proposal.request_id;
+        let lookup = (!id.is_empty()).then(|| self.requests.look_up(id, keyspace));
+        if is_inline && lookup.as_ref().is_some_and(|it| !it.is_quick()) {
+            return None;
+        }
+        let ran = match lookup.map_or(Ok(None), |it| it.finish(proposal)) {
+            Ok(Some(first_reply)) => Ran::Repeat(first_reply.map(Outcome::Ready)),
+            Err(error) => {
+                let error = Error::from(error);
+                effects.unreadable = Some(error.clone());
+                Ran::First(self.contain_damage(keyspace, &keys, effects).and(Err(error)))
+            }
+            Ok(None) => {
                 if keyspace.has_due_work() {
                     keys.iter().for_each(|key| keyspace.expire_late_members(key, effects));
                 }
@@ -122,7 +142,7 @@ impl Engine {
                     };
                     is_short.then(|| run(proposal, context))
                 })?;
-                self.contain_damage(keyspace, &keys, effects).and(result)
+                Ran::First(self.contain_damage(keyspace, &keys, effects).and(result))
             }
         };
         let may_have_timers = keyspace.has_due_work() || is_inline && self.holds.has_jobs();
@@ -132,7 +152,7 @@ impl Engine {
             let allowance = timers::share(written.len());
             written.iter().for_each(|key| self.run_timers(keyspace, key, allowance, pace, effects));
         }
-        Some(result)
+        Some(ran)
     }
 
     /// Whether an earlier job stands in the proposal's way, or long work that must come first.
@@ -145,13 +165,6 @@ impl Engine {
         };
         self.holds.has_jobs() && is_held()
             || keys.iter().any(|key| self.keyspace.has_late_members(key))
-    }
-
-    fn recall(&self, proposal: &Proposal) -> Option<WriteResult> {
-        if proposal.request_id.is_empty() {
-            return None;
-        }
-        Some(self.requests.lock().recall(proposal)?.map(Outcome::Ready))
     }
 
     fn run_timers(

@@ -3,8 +3,10 @@
 //!
 //! - `version`: the versions of these formats, and what each can hold.
 //! - `record`: reading and making records. Every branch on a version is here.
+//! - `replies`: the names and times of replies that are kept for repeats.
 
 mod record;
+mod replies;
 mod version;
 
 #[allow(clippy::large_enum_variant, reason = "generated code")]
@@ -19,5 +21,6 @@ mod generated {
 }
 
 pub use generated::internal::v1::*;
-pub use record::{TIMER_BYTES, TIMER_ENTRIES, WindowCut};
+pub use record::{TIMER_BYTES, TIMER_ENTRIES, WindowRule};
+pub use replies::request_hash;
 pub use version::Version;

@@ -8,20 +8,23 @@ use std::io;
 
 use prost::Message;
 
-use super::{ClusterState, Origin, Record, ReplyId, SharedSettings, Version};
+use super::{ClusterState, Origin, Record, SharedSettings, Version};
 
 /// The most work that the timers which a record names do together, and those after each write. It is
 /// part of what a record means.
 pub const TIMER_ENTRIES: u64 = 8192;
 pub const TIMER_BYTES: u64 = 4 << 20;
 
-/// The replies that a record drops from the request window. Each part that is set applies.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct WindowCut<'a> {
-    pub older_than_ms: Option<u64>,
-    pub through: Option<&'a ReplyId>,
-    /// The oldest go until the rest take no more than this, compressed.
-    pub over_bytes: Option<u64>,
+/// For a record of version 2 that comes before any settings.
+const REQUEST_WINDOW_MS: u64 = 600_000;
+
+/// What a record does to the request window.
+#[derive(Clone, Copy, Debug)]
+pub enum WindowRule {
+    /// In version 1, the oldest replies go until the rest are within this age and size, compressed.
+    Cut { age_ms: u64, bytes: u64 },
+    /// The record's own replies are kept for this long.
+    Keep { ms: u64 },
 }
 
 impl Record {
@@ -48,22 +51,13 @@ impl Record {
         }
     }
 
-    /// An empty record. `own` is what this node's flags ask for, and `excess` finds the last reply
-    /// that must go for the request window to fit a size.
-    pub fn start(
-        version: Version,
-        state: Option<SharedSettings>,
-        own: SharedSettings,
-        excess: impl FnOnce(u64) -> Option<ReplyId>,
-    ) -> Self {
-        let mut record = Self { version: version.number(), ..Self::default() };
+    /// An empty record. The rest is what this node's flags ask for, which only version 1 takes.
+    pub fn start(version: Version, own: SharedSettings, request_window_bytes: u64) -> Self {
+        let record = Self { version: version.number(), ..Self::default() };
         if version.has_shared_settings() {
-            record.forget_through = state.and_then(|it| excess(it.request_window_bytes));
-        } else {
-            record.request_window_ms = own.request_window_ms;
-            record.request_window_bytes = own.request_window_bytes;
+            return record;
         }
-        record
+        Self { request_window_ms: own.request_window_ms, request_window_bytes, ..record }
     }
 
     /// The record as it counts in a log that has had so many rewinds. One that was stamped before the
@@ -72,19 +66,12 @@ impl Record {
         if self.rewinds >= rewinds { self } else { Self { time_ms: 0, ..self } }
     }
 
-    /// `settings` are those of the state, with this record's.
-    pub fn window_cut(&self, settings: Option<SharedSettings>) -> WindowCut<'_> {
-        if settings.is_none() && self.version == Version::FIRST.number() {
-            return WindowCut {
-                older_than_ms: Some(self.request_window_ms),
-                through: None,
-                over_bytes: Some(self.request_window_bytes),
-            };
-        }
-        WindowCut {
-            older_than_ms: settings.map(|it| it.request_window_ms),
-            through: self.forget_through.as_ref(),
-            over_bytes: None,
+    /// `version` and `settings` are those of the state, with this record's.
+    pub fn window_rule(&self, version: Version, settings: Option<SharedSettings>) -> WindowRule {
+        if version.has_shared_settings() {
+            WindowRule::Keep { ms: settings.map_or(REQUEST_WINDOW_MS, |it| it.request_window_ms) }
+        } else {
+            WindowRule::Cut { age_ms: self.request_window_ms, bytes: self.request_window_bytes }
         }
     }
 }

@@ -107,6 +107,7 @@ impl Version {
         }
         proposal.reservation = None;
         proposal.slack_bytes = None;
+        proposal.token = None;
         if let Some(Action::Delivery(delivery)) = &mut proposal.action {
             self.fit_delivery(delivery);
         }

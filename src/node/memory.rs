@@ -65,7 +65,8 @@ mod tests {
             let memory = Memory(total);
             for max_memory in [None, Some(MIB), Some(u64::MAX)] {
                 let it = Settings::within(memory, "data".into(), max_memory);
-                let standing = it.cache_bytes + 2 * it.checkpoint_bytes + it.request_window_bytes;
+                let standing =
+                    it.cache_bytes + it.checkpoint_bytes / 2 * 5 + it.request_window_bytes;
                 let in_flight = it.request_bytes + it.queue_bytes + it.reply_bytes;
                 let clients = 2 * it.max_subscriptions * (16 << 10) + it.subscription_bytes;
                 let sum = FIXED_BYTES + it.max_memory + standing + in_flight + clients;

@@ -13,6 +13,7 @@ use crate::engine::Effort;
 use crate::format::SharedSettings;
 use crate::partition::{self, Clock};
 use crate::replication::{self, ClusterOptions, Fsync, Limits};
+use crate::storage::Caches;
 
 const MIB: u64 = 1 << 20;
 
@@ -97,7 +98,6 @@ impl Settings {
     pub fn replica(&self) -> replication::Options {
         let settings = SharedSettings {
             request_window_ms: self.request_window.as_millis().try_into().unwrap_or(u64::MAX),
-            request_window_bytes: self.request_window_bytes,
         };
         replication::Options {
             data_dir: self.data_dir.clone(),
@@ -107,10 +107,14 @@ impl Settings {
                 queue_bytes: self.queue_bytes,
                 checkpoint_bytes: self.checkpoint_bytes,
                 settings,
+                request_window_bytes: self.request_window_bytes,
             },
             clock: self.clock.clone(),
             fsync: self.fsync,
-            cache_bytes: self.cache_bytes,
+            caches: Caches {
+                block_bytes: self.cache_bytes,
+                filter_bytes: self.request_window_bytes,
+            },
             min_free_disk: self.min_free_disk,
             limits: Limits::own(self.max_memory, self.largest_request_bytes as u64),
             cluster: self.cluster.clone(),

@@ -18,7 +18,9 @@ impl Caller {
     pub(super) async fn write(&self, mut action: Action, request_id: String) -> Result<Answer> {
         self.resolve_defaults(&mut action).await?;
         self.permit_indirect_keys(&action).await?;
-        self.node.wait_for_disk(action.effect(), action.encoded_len() as u64).await;
+        let bytes = action.encoded_len() as u64;
+        self.node.partition().pace(bytes).await;
+        self.node.wait_for_disk(action.effect(), bytes).await;
         if action.amplifies() {
             return Box::pin(self.write_with_reservation(action, request_id)).await;
         }
@@ -67,11 +69,13 @@ impl Caller {
         self.node.replication().quorum().check()?;
         let effect = action.effect();
         self.node.check_quota(effect)?;
-        self.node.check_request_size(action.encoded_len() as u64)?;
-        self.node.check_disks(effect, action.encoded_len() as u64)?;
+        let bytes = action.encoded_len() as u64;
+        self.node.check_request_size(bytes)?;
+        self.node.check_disks(effect, bytes)?;
         let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
         if !request_id.is_empty() {
             proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());
+            proposal.token = self.rights()?.map(|rights| rights.name.clone());
         }
         let slack_bytes = Some(self.node.slack_bytes(effect));
         Ok(Proposal { request_id, slack_bytes, reply_bytes: self.reply_bytes, ..proposal })

@@ -2,6 +2,7 @@
 //!
 //! A save that meets a shortage is kept, and goes with the next one. The log has it all meanwhile.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -44,6 +45,8 @@ pub struct CheckpointLoop {
     jobs: mpsc::Receiver<Job>,
     store: Store,
     failed: Option<FailedSave>,
+    /// The last expiry of replies for which a record was asked.
+    ticked_for_ms: Cell<u64>,
 }
 
 struct FailedSave {
@@ -57,7 +60,14 @@ impl Checkpointer {
         let (sender, jobs) = mpsc::channel(JOBS_MAX);
         (
             Self { partition: partition.clone(), room: room.clone(), jobs: sender },
-            CheckpointLoop { partition, room, jobs, store, failed: None },
+            CheckpointLoop {
+                partition,
+                room,
+                jobs,
+                store,
+                failed: None,
+                ticked_for_ms: Cell::new(0),
+            },
         )
     }
 
@@ -135,8 +145,25 @@ impl CheckpointLoop {
         let is_tight = self.room.outlook().is_tight;
         match &self.failed {
             Some(failed) => failed.standing != Some(self.standing()),
-            None => self.store.has_waste(is_tight) || self.room.has_shrunk(),
+            None => {
+                self.store.has_waste(is_tight)
+                    || self.room.has_shrunk()
+                    || self.has_expired_replies()
+            }
         }
+    }
+
+    fn has_expired_replies(&self) -> bool {
+        let Some(steady_ms) = self.store.next_expiry_ms() else { return false };
+        let engine = self.partition.engine();
+        let expiry_ms = steady_ms.saturating_sub(engine.requests.rewound_ms());
+        // The log's time moves only with a record, and none comes while a full disk refuses writes.
+        if (engine.time_ms()..self.partition.now_ms()).contains(&expiry_ms)
+            && self.ticked_for_ms.replace(steady_ms) != steady_ms
+        {
+            drop(self.partition.tick());
+        }
+        expiry_ms < engine.time_ms()
     }
 
     fn standing(&self) -> (u64, u64) {

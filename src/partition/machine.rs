@@ -135,7 +135,8 @@ impl Machine {
                 cluster,
                 outage_ms: self.engine.outage_ms(),
                 granted_bytes: self.engine.grants.total(),
-                diverged_keys: Vec::new(),
+                rewound_ms: self.engine.requests.rewound_ms(),
+                ..CheckpointRow::default()
             };
             Ok(PendingCheckpoint {
                 summary,
@@ -164,7 +165,8 @@ impl Machine {
             diverged_keys: self.engine.damage.diverged_keys(),
             ..checkpoint.summary
         };
-        let saved = files.save(summary, &mut |writer| cut.write_to(writer));
+        let saved = self.engine.requests.save(files, summary.steady_ms());
+        let saved = saved.and_then(|()| files.save(summary, &mut |writer| cut.write_to(writer)));
         saved.inspect_err(|_| *self.unsaved.lock() = Some(cut))
     }
 

@@ -31,6 +31,8 @@ use crate::format::{
 use crate::storage::CheckpointFiles;
 use crate::storage::log::Position;
 
+const LARGE_WRITE_BYTES: u64 = 16 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub shards: NonZeroUsize,
@@ -38,10 +40,12 @@ pub struct Options {
     pub short_write: Effort,
     /// Writes are refused while this much waits for the log.
     pub queue_bytes: u64,
-    /// A checkpoint starts after this much log. Writes wait if twice as much is unsaved.
+    /// A checkpoint starts after this much log. Large writes wait if twice as much is unsaved.
     pub checkpoint_bytes: u64,
     /// What this node's flags ask for. The state has what is in force.
     pub settings: SharedSettings,
+    /// The size of the request window, in records of version 1.
+    pub request_window_bytes: u64,
 }
 
 pub struct Partition {
@@ -211,7 +215,7 @@ impl Partition {
 
         let (proposals, replies) =
             submissions.into_iter().map(|it| (it.proposal, it.reply)).unzip();
-        let excess = |bytes_max| self.engine().request_window_excess(bytes_max);
+
         let version = self.version();
         let timers = version.names_timers().then(|| self.engine().due_timers(self.now_ms()));
         let record = Record {
@@ -221,7 +225,7 @@ impl Partition {
             audit: control.audit,
             notes_outage: control.notes_outage,
             rewind_to_ms: control.rewind_to_ms,
-            ..Record::start(version, self.machine.settings(), self.options.settings, excess)
+            ..Record::start(version, self.options.settings, self.options.request_window_bytes)
         };
         Some(Draft { record, responders: Responders { replies, ticks }, turn })
     }
@@ -396,6 +400,13 @@ impl Partition {
 
     pub(super) fn queued_bytes(&self) -> u64 {
         self.queue.bytes()
+    }
+
+    /// A large write waits while checkpoints are behind, so that small ones need not.
+    pub async fn pace(&self, write_bytes: u64) {
+        if write_bytes >= LARGE_WRITE_BYTES {
+            Box::pin(self.schedule.wait_until_not_behind(|| self.queue.bytes())).await;
+        }
     }
 
     /// Waits while checkpoints are so far behind that no more should be applied.

@@ -1,13 +1,14 @@
 //! When to checkpoint.
 //!
 //! The log after the last checkpoint decides how long a restart takes, and how many stream entries
-//! are in memory. So a checkpoint starts when that log is long, slow to apply or old, and writes
-//! wait if checkpoints fall behind.
+//! are in memory. So a checkpoint starts when that log is long, slow to apply or old. If
+//! checkpoints fall behind, large writes wait to be admitted. Only if they fall further does apply wait.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::Notify;
 
 use crate::format::CheckpointRow;
 
@@ -33,6 +34,8 @@ pub struct Backlog {
 pub struct Schedule {
     state: Mutex<State>,
     changed: Condvar,
+    /// A checkpoint has ended, one way or another.
+    ended: Notify,
     checkpoint_bytes: u64,
 }
 
@@ -44,16 +47,25 @@ struct State {
     uncut_time: Duration,
     /// The log that the checkpoint in progress covers.
     saving_bytes: u64,
+    /// The largest record of each of those two parts of the log.
+    largest_bytes: [u64; 2],
     is_requested: bool,
     is_hurried: bool,
     is_stalled: bool,
     is_closed: bool,
 }
 
+impl State {
+    /// There is no waiting for a checkpoint that does not fit, since only a delete can make it fit.
+    fn is_behind(&self, limit_bytes: u64) -> bool {
+        self.uncut_bytes + self.saving_bytes > limit_bytes && !self.is_closed && !self.is_stalled
+    }
+}
+
 impl Schedule {
     pub fn new(saved: Arc<CheckpointRow>, checkpoint_bytes: u64) -> Self {
         let state = Mutex::new(State { saved, ..State::default() });
-        Self { state, changed: Condvar::new(), checkpoint_bytes }
+        Self { state, changed: Condvar::new(), ended: Notify::new(), checkpoint_bytes }
     }
 
     pub fn saved(&self) -> Arc<CheckpointRow> {
@@ -64,6 +76,7 @@ impl Schedule {
     pub fn count(&self, bytes: u64, time: Duration) {
         let mut state = self.state.lock();
         state.uncut_bytes += bytes;
+        state.largest_bytes[0] = state.largest_bytes[0].max(bytes);
         state.uncut_time += time;
         if state.saving_bytes == 0 && self.is_urgent(&state) {
             self.changed.notify_all();
@@ -75,14 +88,30 @@ impl Schedule {
         Backlog { log_bytes: state.uncut_bytes + state.saving_bytes, is_stalled: state.is_stalled }
     }
 
-    /// There is no waiting for a checkpoint that does not fit, since only a delete can make it fit.
+    /// For a large write. `queued_bytes` gives what was admitted and is not yet in the log.
+    pub async fn wait_until_not_behind(&self, queued_bytes: impl Fn() -> u64) {
+        loop {
+            let ended = self.ended.notified();
+            let limit = (2 * self.checkpoint_bytes).saturating_sub(queued_bytes());
+            {
+                let mut state = self.state.lock();
+                if !state.is_behind(limit) {
+                    return;
+                }
+                state.is_requested |= state.saving_bytes == 0;
+            }
+            self.changed.notify_all();
+            ended.await;
+        }
+    }
+
+    /// For apply. The limit leaves room for the large write that was admitted last.
     pub fn wait_until_caught_up(&self) {
-        let is_behind = |state: &mut State| {
-            state.uncut_bytes + state.saving_bytes >= 2 * self.checkpoint_bytes
-                && !state.is_closed
-                && !state.is_stalled
+        let is_far_behind = |state: &mut State| {
+            let [uncut, saving] = state.largest_bytes;
+            state.is_behind(self.checkpoint_bytes / 2 * 5 + uncut.max(saving))
         };
-        self.changed.wait_while(&mut self.state.lock(), is_behind);
+        self.changed.wait_while(&mut self.state.lock(), is_far_behind);
     }
 
     /// Makes a checkpoint due soon.
@@ -100,6 +129,7 @@ impl Schedule {
     /// Makes the next checkpoint the last.
     pub fn close(&self) {
         self.state.lock().is_closed = true;
+        self.ended.notify_waiters();
         self.changed.notify_all();
     }
 
@@ -138,10 +168,12 @@ impl Schedule {
         let mut state = self.state.lock();
         state.saving_bytes += std::mem::take(&mut state.uncut_bytes);
         state.uncut_time = Duration::ZERO;
+        state.largest_bytes = [0, state.largest_bytes[0].max(state.largest_bytes[1])];
     }
 
     pub fn note_stalled(&self) {
         self.state.lock().is_stalled = true;
+        self.ended.notify_waiters();
         self.changed.notify_all();
     }
 
@@ -150,6 +182,32 @@ impl Schedule {
         state.saved = saved;
         state.saving_bytes = 0;
         state.is_stalled = false;
+        state.largest_bytes[1] = 0;
+        self.ended.notify_waiters();
         self.changed.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn one_large_write_holds_back_other_large_ones_and_not_apply() {
+        let schedule = Schedule::new(Arc::default(), 100);
+        schedule.count(150, Duration::ZERO);
+        assert!(schedule.wait_until_not_behind(|| 0).now_or_never().is_some());
+        assert!(schedule.wait_until_not_behind(|| 60).now_or_never().is_none());
+
+        schedule.count(5000, Duration::ZERO);
+        schedule.note_cut();
+        schedule.count(10, Duration::ZERO);
+        schedule.wait_until_caught_up();
+        let mut large = Box::pin(schedule.wait_until_not_behind(|| 0));
+        assert!((&mut large).now_or_never().is_none());
+        schedule.note_saved(Arc::default());
+        assert!(large.now_or_never().is_some());
     }
 }

@@ -20,7 +20,7 @@ use crate::engine::MayBlock;
 use crate::format::{Identity, LogHead, Record};
 use crate::partition::{self, CheckpointLoop, Checkpointer, Clock, Partition, Room};
 use crate::storage::log::{self, Log};
-use crate::storage::{DataDir, Store};
+use crate::storage::{Caches, DataDir, Store};
 
 /// The least time between two looks at the timers, so that deadlines close together share a sync.
 const TIMER_PAUSE: Duration = Duration::from_millis(5);
@@ -35,8 +35,7 @@ pub struct Options {
     pub partition: partition::Options,
     pub clock: Clock,
     pub fsync: Fsync,
-    /// For stream blocks that were read from disk.
-    pub cache_bytes: u64,
+    pub caches: Caches,
     pub min_free_disk: Option<u64>,
     /// This node's own.
     pub limits: Limits,
@@ -96,7 +95,7 @@ impl Replica {
 pub(super) fn recover(options: &Options) -> io::Result<(Arc<Resources>, CheckpointLoop)> {
     let directory = DataDir::open(&options.data_dir)?;
     let is_member = is_member(&log::read_head(&directory.log())?, options)?;
-    let mut store = Store::open(&directory, options.cache_bytes)?;
+    let mut store = Store::open(&directory, options.caches)?;
     let disk = Arc::new(directory.disk(options.min_free_disk)?);
     // The log must stay a small part of a small disk.
     let checkpoint_bytes =

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use prost::Message;
 
-use super::{RowKey, Rows, Table, blocks};
+use super::{RowKey, Rows, Table, blocks, replies};
 use crate::format::{BlockRow, CheckpointRow};
 
 /// What was found sound.
@@ -33,5 +33,6 @@ pub(super) fn verify_checkpoint(checkpoint: &Path) -> io::Result<(Census, Checkp
             _ => {}
         }
     }
+    summary.reply_runs.iter().try_for_each(|&run| replies::verify(checkpoint, run))?;
     Ok((census, summary))
 }

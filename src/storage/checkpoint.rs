@@ -7,7 +7,7 @@ use std::sync::Arc;
 use lsm_tree::Slice;
 
 use super::row_key::{RowKey, Table};
-use crate::format::CheckpointRow;
+use crate::format::{CheckpointRow, KeptReply};
 use crate::structures::stream::Block;
 
 pub type BlocksByNumber = HashMap<u64, Arc<Block>>;
@@ -26,6 +26,13 @@ pub trait CheckpointFiles {
 
     /// The error for a row that cannot be right.
     fn unsound(&self, key: RowKey) -> io::Error;
+
+    /// The replies that are on disk now. Later changes do not alter them.
+    fn replies(&self) -> Arc<dyn SavedReplies>;
+
+    /// Puts replies on disk for the next save to take in: all of them, or none. They are in order of ID.
+    /// Those that expired before `steady_ms` may go.
+    fn add_replies(&mut self, replies: &[&KeptReply], steady_ms: u64) -> io::Result<()>;
 
     /// Called at the moment of a cut. The next save may drop the blocks that were freed before it.
     fn note_cut(&mut self);
@@ -58,4 +65,11 @@ pub trait CheckpointWriter {
 
     /// Called once, after the last row of an object.
     fn finish_blocks(&mut self) -> io::Result<()>;
+}
+
+pub trait SavedReplies: Send + Sync {
+    /// It reads no file, and errs only towards true.
+    fn may_have(&self, id: u128) -> bool;
+
+    fn find(&self, id: u128) -> io::Result<Vec<KeptReply>>;
 }

@@ -1,4 +1,4 @@
-//! Bytes on disk: the log, and the rows and blocks that make up a checkpoint.
+//! Bytes on disk: the log, and the rows, blocks and replies that make up a checkpoint.
 //!
 //! Unreadable is never treated as absent. Every error names its file.
 
@@ -10,6 +10,7 @@ mod disk;
 mod files;
 pub mod log;
 mod privacy;
+mod replies;
 mod row_key;
 mod rows;
 mod salvage;
@@ -19,7 +20,7 @@ mod store;
 mod verify;
 
 pub use census::Census;
-pub use checkpoint::{BlocksByNumber, CheckpointFiles, CheckpointWriter, RowScan};
+pub use checkpoint::{BlocksByNumber, CheckpointFiles, CheckpointWriter, RowScan, SavedReplies};
 pub use data_dir::{DataDir, Scratch, check_format};
 pub use disk::Disk;
 pub use files::seal;
@@ -27,5 +28,5 @@ pub use privacy::create_files_private;
 pub use row_key::{RowKey, Table};
 pub use rows::{RowBatch, RowUsage, Rows};
 pub use salvage::salvage;
-pub use store::{Outlook, Store};
+pub use store::{Caches, Outlook, Store};
 pub use verify::{restore, verify};

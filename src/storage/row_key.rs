@@ -13,7 +13,7 @@
 //! 1 object  4 number              DelayedRow
 //! 1 object  5 number              fourfold.v1.Fence
 //! 2 block                         BlockRow
-//! 3 sequence                      RequestRow
+//! 3 sequence                      RequestRow, in version 1
 //! 4 0                             CheckpointRow
 //! ```
 

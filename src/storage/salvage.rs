@@ -11,7 +11,7 @@ use lsm_tree::Slice;
 use prost::Message;
 
 use super::log::{self, Log};
-use super::{DataDir, RowBatch, RowKey, Rows, Table, blocks, files};
+use super::{DataDir, RowBatch, RowKey, Rows, Table, blocks, files, replies};
 use crate::api::Quoted;
 use crate::format::{BlockRow, CheckpointRow, Id, ObjectRow, SegmentRow};
 
@@ -47,7 +47,15 @@ pub fn salvage(from: &Path, to: &Path, mut report: impl FnMut(String)) -> io::Re
         Salvager { rows, blocks_dir: source.join("blocks"), sound_blocks: BTreeMap::new(), report };
 
     DataDir::build(to, |directory, target| {
-        let row = checkpoint.clone().unwrap_or_default();
+        let mut row = checkpoint.clone().unwrap_or_default();
+        row.reply_runs.retain(|&run| {
+            replies::verify(&source, run)
+                .inspect_err(|error| salvager.report_replies(error))
+                .is_ok()
+        });
+        for name in row.reply_runs.iter().map(|run| replies::file_name(run.number)) {
+            files::copy(&source.join(&name), &target.join(name))?;
+        }
         Rows::create(&target.join("rows"))?.append(0, |batch| salvager.copy_rows(batch, &row))?;
         let mut numbers: Vec<u64> = salvager.sound_blocks.values().map(|it| it.file).collect();
         numbers.sort_unstable();
@@ -90,9 +98,13 @@ impl<F: FnMut(String)> Salvager<F> {
             Ok(rows) => {
                 rows.into_iter().try_for_each(|(key, value)| batch.put(key, value.to_vec()))?
             }
-            Err(error) => (self.report)(format!("the replies kept for repeated requests: {error}")),
+            Err(error) => self.report_replies(&error),
         }
         batch.put(RowKey::Checkpoint, checkpoint.encode_to_vec())
+    }
+
+    fn report_replies(&mut self, error: &io::Error) {
+        (self.report)(format!("replies kept for repeated requests: {error}"));
     }
 
     /// The rows of the first object from this ID on, if they are all sound, and where to go on.

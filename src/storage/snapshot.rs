@@ -1,6 +1,6 @@
 //! A checkpoint on its way to a backup or to another node, as a stream of pieces of files.
 //!
-//! What arrives has the checkpoint's `rows` and `blocks`, `FORMAT`, and a `MANIFEST` of them all that
+//! What arrives has the checkpoint's files, `FORMAT`, and a `MANIFEST` of them all that
 //! `sha256sum --check` can read. The manifest is written last, so it marks a complete copy.
 
 use std::collections::VecDeque;

@@ -1,4 +1,4 @@
-//! The newest checkpoint of a data directory: its rows and its blocks, and when their waste is dropped.
+//! The newest checkpoint of a data directory: its rows, blocks and replies, and when their waste is dropped.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,12 +7,13 @@ use std::sync::{Arc, Weak};
 use prost::Message;
 
 use super::blocks::{BlockCache, Blocks, FreedBlock};
-use super::checkpoint::{BlocksByNumber, CheckpointFiles, CheckpointWriter, RowScan};
+use super::checkpoint::{BlocksByNumber, CheckpointFiles, CheckpointWriter, RowScan, SavedReplies};
 use super::files::free_bytes;
+use super::replies::{self, Replies};
 use super::shortage::{is_out_of_space, is_shortage, with_descriptor};
 use super::snapshot::Snapshot;
 use super::{DataDir, RowBatch, RowKey, RowUsage, Rows, Table};
-use crate::format::{BlockRow, CheckpointRow};
+use crate::format::{BlockRow, CheckpointRow, KeptReply};
 use crate::structures::stream::Block;
 
 /// No save takes the last of the disk, so that the log can still take a delete.
@@ -40,12 +41,22 @@ pub struct Outlook {
     pub is_tight: bool,
 }
 
+/// The most memory for what spares reads of the disk.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caches {
+    /// Stream blocks that were read.
+    pub block_bytes: u64,
+    /// The filters of replies.
+    pub filter_bytes: u64,
+}
+
 pub struct Store {
     rows: Rows,
     blocks: Blocks,
+    replies: Replies,
     data_dir: DataDir,
     directory: PathBuf,
-    cache_bytes: u64,
+    caches: Caches,
     summary: Arc<CheckpointRow>,
     /// The blocks that were freed before the last cut.
     freed: Vec<FreedBlock>,
@@ -59,22 +70,24 @@ pub struct Store {
 }
 
 impl Store {
-    /// `cache_bytes` bounds the stream blocks that are kept in memory after a read.
-    pub fn open(data_dir: &DataDir, cache_bytes: u64) -> io::Result<Self> {
-        Self::open_with(data_dir, cache_bytes, Arc::default())
+    pub fn open(data_dir: &DataDir, caches: Caches) -> io::Result<Self> {
+        Self::open_with(data_dir, caches, Arc::default())
     }
 
-    fn open_with(data_dir: &DataDir, cache_bytes: u64, usage: Arc<RowUsage>) -> io::Result<Self> {
+    fn open_with(data_dir: &DataDir, caches: Caches, usage: Arc<RowUsage>) -> io::Result<Self> {
         let directory = data_dir.checkpoint()?;
         let rows = Rows::open_to_write(&directory.join("rows"), usage.clone())?;
-        let blocks = Blocks::open(&directory.join("blocks"), cache_bytes)?;
+        let blocks = Blocks::open(&directory.join("blocks"), caches.block_bytes)?;
+        let summary = rows.checkpoint()?;
+        let replies = Replies::open(&directory, &summary.reply_runs, caches.filter_bytes)?;
         Ok(Self {
-            summary: rows.checkpoint()?.into(),
+            summary: summary.into(),
             rows,
             blocks,
+            replies,
             data_dir: data_dir.clone(),
             directory,
-            cache_bytes,
+            caches,
             freed: Vec::new(),
             replaced: Vec::new(),
             usage,
@@ -87,9 +100,8 @@ impl Store {
     /// Turns into the store of another node's checkpoint, which is yet to be loaded.
     pub fn adopt(&mut self, snapshot: Snapshot) -> io::Result<()> {
         self.data_dir.adopt(&snapshot.directory)?;
-        let adopted = with_descriptor(|| {
-            Self::open_with(&self.data_dir, self.cache_bytes, self.usage.clone())
-        })?;
+        let adopted =
+            with_descriptor(|| Self::open_with(&self.data_dir, self.caches, self.usage.clone()))?;
         let old = std::mem::replace(self, adopted);
         self.replaced.push(Arc::downgrade(&old.blocks.cache()));
         self.replaced.extend(old.replaced);
@@ -99,7 +111,9 @@ impl Store {
     pub fn snapshot(&self) -> io::Result<Snapshot> {
         let rows = self.rows.paths()?.map(|path| format!("rows/{path}"));
         let blocks = self.blocks.paths().map(|path| format!("blocks/{path}"));
-        Snapshot::new(&self.data_dir, &self.directory, self.summary(), blocks.chain(rows))
+        let replies = self.summary.reply_runs.iter().map(|run| replies::file_name(run.number));
+        let paths = blocks.chain(rows).chain(replies);
+        Snapshot::new(&self.data_dir, &self.directory, self.summary(), paths)
     }
 
     pub fn row_usage(&self) -> Arc<RowUsage> {
@@ -110,6 +124,7 @@ impl Store {
     /// with the checkpoint, so that a damaged directory stays as it was found.
     pub fn delete_unused_files(&mut self) -> io::Result<()> {
         self.blocks.delete_empty_files();
+        self.replies.delete_unused_files()?;
         self.replaced.retain(|it| it.strong_count() > 0);
         if self.replaced.is_empty() { self.data_dir.remove_old_checkpoints() } else { Ok(()) }
     }
@@ -126,7 +141,13 @@ impl Store {
     pub fn has_waste(&self, is_tight: bool) -> bool {
         self.blocks.has_waste(is_tight, self.free_bytes() / 2)
             || !self.replaced.is_empty()
+            || self.replies.has_retired()
             || self.should_rewrite(is_tight)
+    }
+
+    /// When replies can next be dropped, in steady time.
+    pub fn next_expiry_ms(&self) -> Option<u64> {
+        self.replies.next_expiry_ms()
     }
 
     /// Drops waste from the rows, if there is space to do that in. It follows each save.
@@ -255,6 +276,16 @@ impl CheckpointFiles for Store {
         self.rows.damaged(format!("the row of {key:?} cannot be right"))
     }
 
+    fn replies(&self) -> Arc<dyn SavedReplies> {
+        self.replies.view()
+    }
+
+    fn add_replies(&mut self, replies: &[&KeptReply], steady_ms: u64) -> io::Result<()> {
+        self.replies.add(replies, steady_ms, FLOOR_BYTES)?;
+        let spare_bytes = self.free_bytes().saturating_sub(self.outlook.reserve_bytes) / 2;
+        self.replies.merge(steady_ms, spare_bytes)
+    }
+
     fn note_cut(&mut self) {
         self.freed.append(&mut self.blocks.cache().take_freed());
     }
@@ -268,6 +299,7 @@ impl CheckpointFiles for Store {
         summary: CheckpointRow,
         write: &mut dyn FnMut(&mut dyn CheckpointWriter) -> io::Result<()>,
     ) -> io::Result<()> {
+        let summary = CheckpointRow { reply_runs: self.replies.rows(), ..summary };
         self.save_where_it_fits(&summary, write)?;
         self.is_flushed = false;
         self.blocks.note_saved();

@@ -292,3 +292,17 @@ fn listening_beyond_loopback_with_no_check_is_refused() {
         assert!(said.contains("0.0.0.0:0") && said.contains("--allow-unauthenticated"), "{said}");
     }
 }
+
+#[tokio::test]
+async fn each_token_has_request_ids_of_its_own() {
+    let guarded = Guarded::start(&[]).await;
+    let [root, team, _] = guarded.clients();
+    let count = |by: u32| json!({"key": "mine:n", "operations": [{"bits": 32, "increment": by}], "request_id": "order-1"});
+    let counted = |value: &str| json!({"results": [{"value": value}]});
+    for _ in 0..2 {
+        root.check("Bitmap/Fields", count(1), counted("1")).await;
+        team.check("Bitmap/Fields", count(1), counted("2")).await;
+        team.refused("Bitmap/Fields", count(5), "REQUEST_ID_REUSED").await;
+        root.call("Admin/Checkpoint", json!({})).await;
+    }
+}

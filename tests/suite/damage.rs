@@ -32,7 +32,7 @@ async fn directory() -> TempDir {
     }
     let directory = server.stop().await;
     let data_dir = DataDir::open(directory.path()).unwrap();
-    let position = Store::open(&data_dir, 0).unwrap().summary().position();
+    let position = Store::open(&data_dir, Default::default()).unwrap().summary().position();
     let mut log = Log::open(&data_dir.log(), 16 << 10, position, |_, _| Ok(())).unwrap();
     // The last record changes nothing, since damage to that one cannot be told from a torn write.
     for count in [5; 20].into_iter().chain([0]) {

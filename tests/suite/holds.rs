@@ -61,7 +61,7 @@ impl Rig {
     fn new() -> Self {
         let directory = quick_directory();
         let data_dir = DataDir::open(directory.path()).unwrap();
-        let mut store = Store::open(&data_dir, 0).unwrap();
+        let mut store = Store::open(&data_dir, Default::default()).unwrap();
         let (time_ms, shown) = watch::channel(START_MS);
         let partition = Self::open(&mut store, Clock::manual(shown));
         partition.upgrade(Version::CURRENT, partition.options().settings);
@@ -146,8 +146,8 @@ fn count(response: Response) -> u64 {
 fn a_long_write_holds_the_key_that_it_writes_and_no_other() {
     let rig = Rig::new();
     rig.write(add_cars("cars", 0..5000));
-    let mut store = rig.submit(store_cars("cars", "near"), "").unwrap();
-    let mut repeat = rig.submit(store_cars("cars", "near"), "").unwrap();
+    let mut store = rig.submit(store_cars("cars", "near"), "once").unwrap();
+    let mut repeat = rig.submit(store_cars("cars", "near"), "once").unwrap();
     let mut behind = rig.start(add_cars("near", 9000..9001));
     let mut bystander = rig.start(set_bit("other"));
     assert_eq!(

@@ -4,7 +4,7 @@ use fourfold::api::DESCRIPTORS;
 use prost_reflect::DescriptorPool;
 use serde_json::{Value, json};
 
-use crate::support::Embedded;
+use crate::support::{Embedded, files_in, until};
 
 fn increment(request_id: &str) -> Value {
     json!({"key": "n", "operations": [{"bits": 32, "increment": 1}], "request_id": request_id})
@@ -46,20 +46,44 @@ async fn repeats_change_nothing_even_at_once_or_after_a_restart() {
 }
 
 #[tokio::test]
-async fn the_window_is_bounded_by_time_and_by_bytes() {
-    let server = Embedded::with(|settings| settings.request_window_bytes = 2000).await;
+async fn an_id_lasts_for_its_whole_window_whatever_else_is_written() {
+    let server = Embedded::with(|settings| settings.request_window_bytes = 200).await;
     server.check("Bitmap/Fields", increment("old"), counter(1)).await;
+    for other in 0..100 {
+        server.call("Bitmap/Fields", increment(&other.to_string())).await;
+        if other % 10 == 0 {
+            server.call("Admin/Checkpoint", json!({})).await;
+        }
+    }
     server.advance_ms(600_000);
     server.check("Bitmap/Fields", increment("old"), counter(1)).await;
-    server.advance_ms(1);
-    server.check("Bitmap/Fields", increment("old"), counter(2)).await;
-
-    for other in 0..20 {
-        server.call("Bitmap/Fields", increment(&other.to_string())).await;
-    }
     let server = server.restart().await;
-    server.check("Bitmap/Fields", increment("19"), counter(22)).await;
-    server.check("Bitmap/Fields", increment("old"), counter(23)).await;
+    server.check("Bitmap/Fields", increment("old"), counter(1)).await;
+    server.check("Bitmap/Fields", increment("99"), counter(101)).await;
+    server.refused("Key/Flush", json!({"request_id": "7"}), "REQUEST_ID_REUSED").await;
+
+    server.advance_ms(1);
+    server.check("Bitmap/Fields", increment("old"), counter(102)).await;
+    server.check("Bitmap/Fields", increment("old"), counter(102)).await;
+}
+
+#[tokio::test]
+async fn expired_replies_leave_the_disk_though_nothing_is_written() {
+    let server = Embedded::start().await;
+    let has_replies = || {
+        files_in(&server.settings.data_dir)
+            .iter()
+            .any(|it| it.to_string_lossy().contains("replies-"))
+    };
+    server.call("Bitmap/Fields", increment("r")).await;
+    server.call("Admin/Checkpoint", json!({})).await;
+    assert!(has_replies());
+    server.advance_ms(600_001);
+    until("deletion", async || {
+        server.call("Key/Count", json!({})).await;
+        !has_replies()
+    })
+    .await;
 }
 
 #[tokio::test]

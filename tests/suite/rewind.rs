@@ -87,3 +87,24 @@ async fn a_directory_that_is_ahead_is_put_right_and_its_timers_come() {
     assert_eq!(resp.ask("XLEN aging"), 0);
     assert_ne!(resp.ask("XADD s IDMP producer 1 * a b"), id);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rewind_neither_brings_a_reply_back_nor_makes_one_last() {
+    let server = Embedded::start().await;
+    let count = async |server: &Embedded, id: &str| {
+        let increment = json!({"bits": 32, "increment": 1});
+        let request = json!({"key": "n", "operations": [increment], "request_id": id});
+        server.call("Bitmap/Fields", request).await["results"][0]["value"].clone()
+    };
+    assert_eq!(count(&server, "before").await, "1");
+    server.advance_ms(YEAR_MS);
+    assert_eq!(count(&server, "ahead").await, "2");
+    server.advance_ms(-YEAR_MS);
+    until_rewound(&server).await;
+    assert_eq!(count(&server, "before").await, "3");
+
+    let server = server.restart().await;
+    assert_eq!(count(&server, "ahead").await, "2");
+    server.advance_ms(600_001);
+    assert_eq!(count(&server, "ahead").await, "4");
+}

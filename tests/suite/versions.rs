@@ -105,7 +105,7 @@ async fn a_replica_that_differs_stops_and_says_so() {
     // A bit that no record set, in a checkpoint whose checksums are right.
     let directory = nodes.directory(3);
     let data_dir = DataDir::open(&directory).unwrap();
-    let mut store = Store::open(&data_dir, 0).unwrap();
+    let mut store = Store::open(&data_dir, Default::default()).unwrap();
     let options = Settings::new(directory.clone(), None).replica().partition;
     let partition = Partition::open(options, Clock::default(), &mut store).unwrap();
     let action = Some(Action::Command(typed("Command", json!({"bitmap_set_bit": set(2)}))));

@@ -10,7 +10,7 @@ use crate::engine::changes::{Changed, Epoch, Taken};
 use crate::engine::engine::Engine;
 use crate::engine::holds::Ticket;
 use crate::engine::jobs::Report;
-use crate::engine::requests::RequestChanges;
+use crate::engine::requests::RowChanges;
 use crate::engine::shard::Shard;
 
 /// How long a shard stays locked at a time.
@@ -24,7 +24,7 @@ pub struct EndedEpoch {
     epoch: Epoch,
     /// The jobs before this are of the epoch.
     ticket: Ticket,
-    requests: RequestChanges,
+    requests: RowChanges,
 }
 
 /// The changes of all shards up to one record. Later writes do not alter it.
@@ -35,22 +35,23 @@ pub struct Cut {
     pub(super) removed: Vec<u64>,
     /// Every object that is not in `changed` is gone too.
     pub is_flushed: bool,
-    pub(super) requests: RequestChanges,
+    pub(super) requests: RowChanges,
 }
 
 impl Engine {
     /// Takes O(1). No record may be applied meanwhile.
     pub fn end_epoch(&self) -> EndedEpoch {
-        let epoch = self.keyspace.shards[0].read().epoch;
+        let epoch = self.keyspace.epoch();
         self.keyspace.shards.iter().for_each(|shard| shard.write().epoch = epoch.other());
         let ticket = self.holds.lines().next_ticket();
-        EndedEpoch { epoch, ticket, requests: self.requests.lock().take_dirty() }
+        EndedEpoch { epoch, ticket, requests: self.requests.take_changed_rows() }
     }
 
     /// Waits for the epoch's jobs, and holds up nothing else.
     pub fn collect(&self, ended: EndedEpoch, report: Report) -> io::Result<Cut> {
         let EndedEpoch { epoch, ticket, requests } = ended;
         self.finish_jobs_before(ticket, report)?;
+        self.requests.close_epoch(epoch);
         let mut taken = Taken::default();
         for shard in &self.keyspace.shards {
             take_dirty(shard, epoch);

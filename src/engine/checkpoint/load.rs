@@ -24,15 +24,7 @@ impl Engine {
     /// Drops the whole state for that of `files`. There must be no job.
     pub fn load(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
         self.keyspace.replace(|shards| Keyspace::load(shards, files))?;
-        *self.requests.lock() = Default::default();
-        for row in files.scan(Table::Requests) {
-            let (key, bytes) = row?;
-            match (key, RequestRow::decode(&*bytes)) {
-                (RowKey::Request(number), Ok(row))
-                    if self.requests.lock().restore(number, &row) => {}
-                _ => return Err(files.unsound(key)),
-            }
-        }
+        self.requests.load(files)?;
         let summary = files.summary();
         self.grants.restore(summary.granted_bytes);
         self.damage.restore(&summary.diverged_keys);

@@ -103,8 +103,12 @@ impl Caller {
         validate(&fetch, self.reply_bytes)?;
         let pace = Pace::of_one_reply(&self.node, &fetch.streams, fetch.block)?;
         let first_try = self.admit(Action::Command(fetch.clone().into()), request_id)?;
-        let proposal =
-            Proposal { action: None, request_id: first_try.request_id.clone(), ..first_try };
+        let proposal = Proposal {
+            action: None,
+            request_id: first_try.request_id.clone(),
+            token: first_try.token.clone(),
+            ..first_try
+        };
         let fetched = fetched(self.propose(first_try).await?);
         if !fetched.batches.is_empty() {
             return Ok(fetched);

@@ -85,7 +85,7 @@ impl Cluster {
             .get()
             .map(|raft| raft.server_metrics().borrow_watched().membership_config.clone());
         let clock = self.partition().clock();
-        let Resources { own_limits, disk, .. } = &*self.resources;
+        let Resources { own_limits, .. } = &*self.resources;
         HelloResponse {
             identity: Some(self.identity.get()),
             has_data: self.has_data(),

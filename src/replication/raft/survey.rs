@@ -45,10 +45,7 @@ impl Agreement {
                 nodes.clone().filter_map(|node| node.settings).map(setting).sorted().collect_vec();
             asked.get(asked.len() / 2).copied().unwrap_or_default()
         };
-        let settings = SharedSettings {
-            request_window_ms: median(|it| it.request_window_ms),
-            request_window_bytes: median(|it| it.request_window_bytes),
-        };
+        let settings = SharedSettings { request_window_ms: median(|it| it.request_window_ms) };
         let version = Version::nearest(nodes.map(|node| node.version).min().unwrap_or_default());
         Self { version, settings }
     }
@@ -266,7 +263,7 @@ mod tests {
     fn no_single_node_moves_a_setting_and_the_oldest_holds_the_version() {
         let node = |(version, request_window_ms)| HelloResponse {
             version,
-            settings: Some(SharedSettings { request_window_ms, request_window_bytes: 7 }),
+            settings: Some(SharedSettings { request_window_ms }),
             ..HelloResponse::default()
         };
         let agreed = |nodes: [(u32, u64); 3]| {

@@ -5,9 +5,10 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fourfold::format::CheckpointRow;
+use fourfold::format::{CheckpointRow, KeptReply};
 use fourfold::storage::{
-    BlocksByNumber, CheckpointFiles, CheckpointWriter, DataDir, RowKey, RowScan, Store, Table,
+    BlocksByNumber, Caches, CheckpointFiles, CheckpointWriter, DataDir, RowKey, RowScan,
+    SavedReplies, Store, Table,
 };
 use fourfold::structures::stream::{Block, Directory, Stored};
 use tempfile::TempDir;
@@ -30,9 +31,25 @@ pub struct InMemory {
     rows: BTreeMap<Vec<u8>, Vec<u8>>,
     /// By number.
     blocks: Vec<Arc<StoredBlock>>,
+    replies: Replies,
+    /// With those that the next save takes in.
+    next_replies: Replies,
     /// Of the save in progress.
     last_key: Vec<u8>,
     is_full: bool,
+}
+
+#[derive(Clone, Default)]
+struct Replies(Vec<KeptReply>);
+
+impl SavedReplies for Replies {
+    fn may_have(&self, id: u128) -> bool {
+        id.is_multiple_of(5) || self.0.iter().any(|it| it.id() == id)
+    }
+
+    fn find(&self, id: u128) -> io::Result<Vec<KeptReply>> {
+        Ok(self.0.iter().filter(|it| it.id() == id).cloned().collect())
+    }
 }
 
 #[derive(Debug)]
@@ -66,7 +83,7 @@ impl Files for InMemory {
     }
 
     fn copy(&self) -> Self {
-        self.clone()
+        Self { next_replies: self.replies.clone(), ..self.clone() }
     }
 
     fn fill_disk(&mut self) {
@@ -92,6 +109,16 @@ impl CheckpointFiles for InMemory {
         io::Error::other(format!("the row of {key:?} is unsound"))
     }
 
+    fn replies(&self) -> Arc<dyn SavedReplies> {
+        Arc::new(self.next_replies.clone())
+    }
+
+    fn add_replies(&mut self, replies: &[&KeptReply], steady_ms: u64) -> io::Result<()> {
+        self.next_replies.0.extend(replies.iter().copied().cloned());
+        self.next_replies.0.retain(|it| it.expires_ms >= steady_ms);
+        Ok(())
+    }
+
     fn note_cut(&mut self) {}
 
     fn save(
@@ -107,6 +134,7 @@ impl CheckpointFiles for InMemory {
             return Err(io::ErrorKind::StorageFull.into());
         }
         self.summary = summary.into();
+        self.replies = self.next_replies.clone();
         write(self)
     }
 }
@@ -164,7 +192,8 @@ pub struct OnDisk {
 impl OnDisk {
     fn open(directory: TempDir) -> Self {
         let data_dir = DataDir::open(directory.path()).unwrap();
-        Self { store: Store::open(&data_dir, 256 << 10).unwrap(), directory, is_full: false }
+        let caches = Caches { block_bytes: 256 << 10, filter_bytes: 0 };
+        Self { store: Store::open(&data_dir, caches).unwrap(), directory, is_full: false }
     }
 }
 
@@ -197,6 +226,14 @@ impl CheckpointFiles for OnDisk {
 
     fn unsound(&self, key: RowKey) -> io::Error {
         self.store.unsound(key)
+    }
+
+    fn replies(&self) -> Arc<dyn SavedReplies> {
+        self.store.replies()
+    }
+
+    fn add_replies(&mut self, replies: &[&KeptReply], steady_ms: u64) -> io::Result<()> {
+        self.store.add_replies(replies, steady_ms)
     }
 
     fn note_cut(&mut self) {

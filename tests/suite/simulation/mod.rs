@@ -149,6 +149,8 @@ impl<F: Files> Simulation<F> {
             // With few IDs and fewer fingerprints, many are taken for retries.
             proposal.request_id = self.workload.below(150).to_string();
             proposal.fingerprint = self.workload.below(2).into();
+            proposal.token =
+                Some(self.workload.below(3)).filter(|&it| it > 0).map(|it| it.to_string());
         }
         self.replicas[at].submit(proposal);
     }
@@ -195,11 +197,8 @@ impl<F: Files> Simulation<F> {
 
     fn upgrade_and_audit(&mut self, at: usize) {
         let partition = &self.replicas[at].partition;
-        let request_window_bytes = 5000 << self.workload.below(4);
-        partition.upgrade(
-            Version::CURRENT,
-            SharedSettings { request_window_ms: 2000, request_window_bytes },
-        );
+        let request_window_ms = 500 << self.workload.below(4);
+        partition.upgrade(Version::CURRENT, SharedSettings { request_window_ms });
         partition.audit(1 << self.workload.below(22));
         drop(partition.tick());
     }

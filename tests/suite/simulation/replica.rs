@@ -41,10 +41,8 @@ impl<F: Files> Replica<F> {
             short_write,
             queue_bytes: u64::MAX >> 1,
             checkpoint_bytes: u64::MAX >> 8,
-            settings: SharedSettings {
-                request_window_ms: 900 * (id + 1),
-                request_window_bytes: 9000 * (id + 1),
-            },
+            settings: SharedSettings { request_window_ms: 900 * (id + 1) },
+            request_window_bytes: 9000 * (id + 1),
         };
         Self {
             partition: Partition::open(options, clock, &mut files).unwrap(),
