@@ -121,7 +121,7 @@ impl Engine {
         }
         let id = &proposal.request_id;
         let lookup = (!id.is_empty()).then(|| self.requests.look_up(id, keyspace));
-        if is_inline && lookup.as_ref().is_some_and(|it| !it.is_quick()) {
+        if is_inline && lookup.as_ref().is_some_and(|it| !it.is_surely_new()) {
             return None;
         }
         let ran = match lookup.map_or(Ok(None), |it| it.finish(proposal)) {

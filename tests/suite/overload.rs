@@ -177,14 +177,14 @@ async fn listeners_outlast_a_moment_with_no_descriptors() {
 #[tokio::test]
 async fn a_request_counts_for_what_its_items_take_once_decoded() {
     let server = Embedded::start().await;
-    let streams = Vec::from_iter((0..10_000).map(|it| json!({"key": it.to_string()})));
+    let streams = Vec::from_iter((0..8000).map(|it| json!({"key": it.to_string()})));
     let fetch = json!({"streams": streams, "block": "0s"});
     let mut blocked = std::pin::pin!(server.try_call("Stream/Fetch", fetch));
     tokio::select! {
         ended = &mut blocked => panic!("{ended:?}"),
         () = server.until_subscriptions(1) => {
             let status = server.call("Admin/Status", json!({})).await;
-            assert!(status["in_flight_bytes"].as_str().unwrap().parse::<u64>().unwrap() > 900_000);
+            assert!(status["in_flight_bytes"].as_str().unwrap().parse::<u64>().unwrap() > 8000 * 96);
         }
     }
 }

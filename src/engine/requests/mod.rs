@@ -8,7 +8,7 @@
 //! what rewinds took from that, so an expired reply never comes back. Errors are not kept: they changed
 //! nothing, so a repeat may try again.
 //!
-//! **Costs.** A new ID takes a hash and a look at the filters. A repeat may read the disk, as a job.
+//! **Costs.** A new ID takes a hash and a look at the filters. A repeat is a job, and may read the disk.
 
 mod first;
 
@@ -33,9 +33,6 @@ use crate::storage::{CheckpointFiles, RowKey, SavedReplies, Table};
 
 /// What a reply takes in memory besides its own bytes.
 const KEPT_BYTES: usize = 192;
-
-/// A larger reply takes long to decode.
-const QUICK_REPLY_BYTES: usize = 16 << 10;
 
 /// By ID. Each token may have used one.
 type ReplyTable = HashMap<u128, SmallVec<[Arc<KeptReply>; 1]>>;
@@ -65,8 +62,9 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub fn is_quick(&self) -> bool {
-        self.saved.is_none() && self.in_memory.iter().all(|it| it.reply.len() <= QUICK_REPLY_BYTES)
+    /// Otherwise, `finish` may read the disk or decode a large reply.
+    pub fn is_surely_new(&self) -> bool {
+        self.saved.is_none() && self.in_memory.is_empty()
     }
 
     /// What to answer, if the proposal's ID is in use.

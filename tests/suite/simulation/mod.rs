@@ -83,6 +83,11 @@ impl<F: Files> Simulation<F> {
             self.replicas[0].partition.finish_jobs().unwrap();
             self.send(0);
         }
+        self.check_the_end();
+        self
+    }
+
+    fn check_the_end(&mut self) {
         let expected = log::state(self.log.reference());
         for replica in &mut self.replicas {
             replica.apply_through(&self.log, self.log.last_index());
@@ -94,7 +99,6 @@ impl<F: Files> Simulation<F> {
             );
             assert_eq!(replica.partition.cluster().version(), Version::CURRENT);
         }
-        self
     }
 
     fn step(&mut self, may_upgrade: bool) {
@@ -261,14 +265,11 @@ fn a_seed_repeats_exactly_and_the_real_store_changes_nothing() {
 #[test]
 #[should_panic(expected = "differs")]
 fn a_replica_with_a_write_of_its_own_is_caught() {
-    let mut simulation = Simulation::<InMemory>::new(0, Effort::NONE);
-    let command = typed(
-        "Command",
-        json!({"bitmap_set_bit": {"key": "b1", "offset": 1 << 20, "value": true}}),
-    );
+    let mut simulation = Simulation::<InMemory>::new(0, Effort::NONE).run();
+    let command = typed("Command", json!({"bitmap_set_bytes": {"key": "b1", "data": "Ag=="}}));
     let proposals =
         vec![Proposal { action: Some(Action::Command(command)), ..simulation.proposal() }];
     let record = Record { proposals, ..Record::default() };
     simulation.replicas[1].partition.engine().apply_to_the_end(record, None).unwrap();
-    simulation.run();
+    simulation.check_the_end();
 }
