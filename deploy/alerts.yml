@@ -29,6 +29,11 @@ groups:
         expr: fourfold_calls_total{code="DATA_LOSS"} > 0
         labels: {severity: page}
         annotations: {summary: "A file is damaged. Run fourfold verify"}
+      - alert: FourfoldStillDamaged
+        expr: fourfold_damaged > 0
+        for: 30m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} is damaged, and no peer has mended it"}
       - alert: FourfoldRefusing
         expr: sum without (rpc) (rate(fourfold_calls_total{code="RESOURCE_EXHAUSTED"}[5m])) > 0
         for: 10m

@@ -5,6 +5,7 @@
 //! that uses one of them. It gives UNREADABLE for those keys until it has a peer's state.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
@@ -13,11 +14,15 @@ use crate::api::{Quoted, Reason, Result};
 
 #[derive(Default)]
 pub struct Damage {
-    diverged: RwLock<BTreeSet<String>>,
+    diverged: RwLock<DivergedKeys>,
     has_diverged: AtomicBool,
     /// A single node's state is right, whatever it is.
     has_peers: AtomicBool,
 }
+
+/// Those of one loaded state. A pin keeps a clone, since its values outlast a mend.
+#[derive(Clone, Default)]
+pub(super) struct DivergedKeys(Arc<RwLock<BTreeSet<String>>>);
 
 impl Damage {
     pub fn has_diverged(&self) -> bool {
@@ -29,27 +34,35 @@ impl Damage {
     }
 
     pub fn diverged_keys(&self) -> Vec<String> {
-        self.diverged.read().iter().cloned().collect()
+        self.current().0.read().iter().cloned().collect()
+    }
+
+    pub(super) fn current(&self) -> DivergedKeys {
+        self.diverged.read().clone()
     }
 
     pub(super) fn restore(&self, keys: &[String]) {
-        *self.diverged.write() = keys.iter().cloned().collect();
+        let restored = RwLock::new(keys.iter().cloned().collect());
+        *self.diverged.write() = DivergedKeys(restored.into());
         self.has_diverged.store(!keys.is_empty(), Ordering::SeqCst);
     }
 
     pub(super) fn diverge<'a>(&self, keys: impl Iterator<Item = &'a str>) {
         if self.has_peers.load(Ordering::Relaxed) {
-            self.diverged.write().extend(keys.map(String::from));
+            self.current().0.write().extend(keys.map(String::from));
             self.has_diverged.store(true, Ordering::SeqCst);
         }
     }
 
     /// Fails if this replica has diverged on any of these keys.
-    pub(super) fn check<'a>(&self, mut keys: impl Iterator<Item = &'a str>) -> Result<()> {
-        if !self.has_diverged() {
-            return Ok(());
-        }
-        let diverged = self.diverged.read();
+    pub(super) fn check<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Result<()> {
+        if self.has_diverged() { self.current().check(keys) } else { Ok(()) }
+    }
+}
+
+impl DivergedKeys {
+    pub fn check<'a>(&self, mut keys: impl Iterator<Item = &'a str>) -> Result<()> {
+        let diverged = self.0.read();
         keys.find(|&key| diverged.contains(key)).map_or(Ok(()), |key| {
             Err(Reason::Unreadable.error(format!(
                 "this node's copy of key {} is damaged, and is being replaced; another node can \

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::context::{Context, Locked};
+use super::damage::DivergedKeys;
 use super::effort::Effort;
 use super::engine::Engine;
 use super::handler::{Handler, Outcome};
@@ -38,11 +39,15 @@ pub type Attempt<H> = Result<Result<Outcome<<H as Handler>::Response>>, Unready>
 
 /// Some keys as they were at one place in the log, for any number of reads. While this lives, a
 /// write to one of them copies its value.
-pub struct Pinned(Keyspace);
+pub struct Pinned {
+    keyspace: Keyspace,
+    diverged: DivergedKeys,
+}
 
 /// Keys that are pinned, or will be once the jobs that hold them have ended.
 pub struct Pinning {
     keyspace: Keyspace,
+    diverged: DivergedKeys,
     awaited: Vec<oneshot::Receiver<Option<Box<Object>>>>,
 }
 
@@ -81,8 +86,8 @@ impl Engine {
         reply_bytes: u64,
     ) -> Attempt<H> {
         let keys = handler.keys();
-        pinned.0.view(&keys, Some(clock_ms), reply_bytes, MayBlock::Yes, |context| {
-            self.damage.check(keys.iter()).and_then(|()| handler.run(context))
+        pinned.keyspace.view(&keys, Some(clock_ms), reply_bytes, MayBlock::Yes, |context| {
+            pinned.diverged.check(keys.iter()).and_then(|()| handler.run(context))
         })
     }
 
@@ -113,7 +118,11 @@ impl Engine {
         }
         let guards =
             self.keyspace.lock(self.keyspace.shards_to_lock(&Keys::default(), keys), may_block)?;
-        let mut pinning = Pinning { keyspace: self.keyspace.private(), awaited: Vec::new() };
+        let mut pinning = Pinning {
+            keyspace: self.keyspace.private(),
+            diverged: self.damage.current(),
+            awaited: Vec::new(),
+        };
         let mut lines = self.holds.has_jobs().then(|| self.holds.lines());
         for key in keys.iter().unique() {
             if let Some(lines) = lines.as_mut().filter(|lines| lines.is_held(key)) {
@@ -143,17 +152,17 @@ impl Pinning {
             let object = pinned.await.map_err(|_| Error::shutting_down())?;
             object.into_iter().for_each(|object| self.keyspace.own_shard().link(object));
         }
-        Ok(Pinned(self.keyspace))
+        Ok(Pinned { keyspace: self.keyspace, diverged: self.diverged })
     }
 }
 
 impl Pinned {
     /// Whether a read at this time would be put off, until a record has expired a key or a member.
     pub fn is_overdue(&self, keys: &Keys, clock_ms: u64) -> bool {
-        self.0.view(keys, Some(clock_ms), 0, MayBlock::Yes, |_| ()).is_err()
+        self.keyspace.view(keys, Some(clock_ms), 0, MayBlock::Yes, |_| ()).is_err()
     }
     pub fn inspect<T>(&self, keys: &Keys, look: impl FnOnce(&Context) -> T) -> T {
-        let looked = self.0.view(keys, None, 0, MayBlock::Yes, |context| look(context));
+        let looked = self.keyspace.view(keys, None, 0, MayBlock::Yes, |context| look(context));
         looked.expect("a look at the log's time that may block is never put off")
     }
 }

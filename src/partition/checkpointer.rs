@@ -7,11 +7,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::partition::Partition;
 use super::room::Room;
+use crate::blocking::blocking;
 use crate::storage::Store;
+use crate::storage::blocks::DamageFlag;
 use crate::storage::log::Position;
 use crate::storage::shortage::{is_out_of_space, is_shortage};
 use crate::storage::snapshot::Snapshot;
@@ -20,7 +23,17 @@ use crate::storage::snapshot::Snapshot;
 const JOBS_MAX: usize = 64;
 
 /// Work on the store that follows a checkpoint.
-type Job = Box<dyn FnOnce(&mut Store) + Send>;
+struct Job {
+    work: Box<dyn FnOnce(&mut Store) + Send>,
+    after: After,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum After {
+    Save,
+    /// Even one that met a shortage.
+    Try,
+}
 
 /// What the log does around a checkpoint.
 pub trait CheckpointLog {
@@ -36,6 +49,8 @@ pub struct Checkpointer {
     partition: Arc<Partition>,
     room: Arc<Room>,
     jobs: mpsc::Sender<Job>,
+    /// That of the store as it is now.
+    damage: Arc<Mutex<DamageFlag>>,
 }
 
 /// The other end of a [`Checkpointer`], which owns the store.
@@ -58,8 +73,9 @@ struct FailedSave {
 impl Checkpointer {
     pub fn new(partition: Arc<Partition>, room: Arc<Room>, store: Store) -> (Self, CheckpointLoop) {
         let (sender, jobs) = mpsc::channel(JOBS_MAX);
+        let damage = Arc::new(Mutex::new(store.damage()));
         (
-            Self { partition: partition.clone(), room: room.clone(), jobs: sender },
+            Self { partition: partition.clone(), room: room.clone(), jobs: sender, damage },
             CheckpointLoop {
                 partition,
                 room,
@@ -73,25 +89,39 @@ impl Checkpointer {
 
     /// Returns once a checkpoint holds every record that has been applied. `None` once stopped.
     pub async fn save(&self) -> Option<Position> {
-        self.after_checkpoint(|_| ()).await?;
+        self.queue(After::Save, |_| ()).await?;
         Some(self.partition.saved().position())
     }
 
     /// Saves a checkpoint, and keeps its files for as long as the snapshot lives.
     pub async fn snapshot(&self) -> Option<io::Result<Snapshot>> {
-        self.after_checkpoint(|store| store.snapshot()).await
+        self.queue(After::Save, |store| store.snapshot()).await
+    }
+
+    /// Reads all of this node's snapshot before a peer gets it, which settles whether it is damaged.
+    pub async fn verify(&self, snapshot: Snapshot) -> io::Result<Snapshot> {
+        let damage = self.damage.lock().clone();
+        let verified = blocking(move || snapshot.verify().map(|()| snapshot)).await;
+        verified.inspect(|_| damage.clear()).inspect_err(|error| damage.note(error))
+    }
+
+    /// Whether keys have diverged, or a part of the checkpoint has proved unreadable.
+    pub fn is_damaged(&self) -> bool {
+        self.partition.engine().damage.has_diverged() || self.damage.lock().is_raised()
     }
 
     /// Replaces the whole state with another node's. No record may be applied meanwhile.
     pub async fn install(&self, snapshot: Snapshot) -> Option<io::Result<()>> {
         let partition = self.partition.clone();
         let room = self.room.clone();
+        let damage = self.damage.clone();
         let install = move |store: &mut Store| {
             let installed = store.adopt(snapshot).and_then(|()| partition.install(store));
+            *damage.lock() = store.damage();
             room.note_saved(partition.engine().data_bytes());
             installed.inspect_err(|error| partition.fail(error))
         };
-        self.after_checkpoint(install).await
+        self.queue(After::Try, install).await
     }
 
     /// Makes the next checkpoint the last.
@@ -99,12 +129,14 @@ impl Checkpointer {
         self.partition.schedule.close();
     }
 
-    async fn after_checkpoint<T: Send + 'static>(
+    async fn queue<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Store) -> T + Send + 'static,
+        after: After,
+        work: impl FnOnce(&mut Store) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, done) = oneshot::channel();
-        self.jobs.send(Box::new(|store| _ = reply.send(job(store)))).await.ok()?;
+        let work = Box::new(|store: &mut Store| _ = reply.send(work(store)));
+        self.jobs.send(Job { work, after }).await.ok()?;
         self.partition.schedule.request();
         done.await.ok()
     }
@@ -131,8 +163,8 @@ impl CheckpointLoop {
                 observe(started.elapsed());
             }
             self.room.note_tried(self.store.has_waste(true));
-            if is_saved {
-                jobs.drain(..).for_each(|job| job(&mut self.store));
+            for job in jobs.extract_if(.., |job: &mut Job| is_saved || job.after == After::Try) {
+                (job.work)(&mut self.store);
             }
             if is_last {
                 return Ok(());

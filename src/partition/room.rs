@@ -112,6 +112,37 @@ impl Room {
         if self.fits(need, bytes) { Ok(()) } else { Err(self.refusal()) }
     }
 
+    /// Whether so much more log would take what is kept for checkpoints, while those still succeed.
+    pub fn is_short_of(&self, bytes: u64) -> bool {
+        !self.fits(Need::Upkeep, bytes) && !self.partition.schedule.backlog().is_stalled
+    }
+
+    /// Makes a checkpoint due soon.
+    pub fn hurry(&self) {
+        self.partition.schedule.hurry();
+    }
+
+    /// For records that another node admitted.
+    pub fn check_log(&self, bytes: u64) -> Result<()> {
+        self.check_space("the next records", bytes)
+    }
+
+    /// For another node's checkpoint. It may take what is kept for a rewrite, since it replaces the rows.
+    pub fn check_copy(&self, bytes: u64) -> Result<()> {
+        self.check_space("a snapshot", bytes.saturating_add(self.slack_bytes()))
+    }
+
+    fn check_space(&self, purpose: &str, bytes: u64) -> Result<()> {
+        let free_bytes = self.disk.free_bytes();
+        let needed_bytes = bytes.saturating_add(LOG_FLOOR_BYTES);
+        if free_bytes > needed_bytes {
+            return Ok(());
+        }
+        let [free, needed] = [free_bytes, needed_bytes].map(ByteSize);
+        Err(Reason::DiskFull
+            .error(format!("the disk has {free} free, and needs {needed} for {purpose}")))
+    }
+
     /// Waits while a command does not fit, and a checkpoint may change that.
     pub async fn wait_for(&self, need: Need, bytes: u64) {
         if self.fits(need, bytes) {

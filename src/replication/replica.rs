@@ -26,6 +26,8 @@ use crate::storage::{Caches, DataDir, Store};
 const TIMER_PAUSE: Duration = Duration::from_millis(5);
 
 const SEGMENT_BYTES_MIN: u64 = 1 << 20;
+/// What opening the log writes: a segment's header, and the head.
+const START_BYTES: u64 = 12 << 10;
 /// Jobs wait for the disk, and a short one should find a thread while several long ones run.
 const JOB_THREADS_MIN: usize = 16;
 
@@ -105,6 +107,10 @@ pub(super) fn recover(options: &Options) -> io::Result<(Arc<Resources>, Checkpoi
         Arc::new(Partition::open(partition_options, options.clock.clone(), &mut store)?);
     let saved_data_bytes = partition.engine().data_bytes();
 
+    if is_member {
+        // The others carry on, and this one joins them as soon as it can.
+        disk.wait_until_free(START_BYTES)?;
+    }
     // The log is cut by whole segments, so they are as long as the gap between checkpoints.
     let segment_bytes = checkpoint_bytes.max(SEGMENT_BYTES_MIN);
     let mut log =

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
@@ -30,6 +30,7 @@ pub struct Resources {
     pub(super) directory: DataDir,
     pub(super) log: PoisonLock<Log>,
     pub(super) segments: Arc<Segments>,
+    pub(super) mends: Counter,
     sync_seconds: Histogram,
     pub(super) checkpoint_seconds: Histogram,
     pub(super) clock_offset_seconds: Gauge<f64, AtomicU64>,
@@ -55,6 +56,7 @@ impl Resources {
             directory,
             segments: log.segments(),
             log: PoisonLock::new(log),
+            mends: Counter::default(),
             sync_seconds: histogram::seconds(),
             checkpoint_seconds: histogram::seconds(),
             clock_offset_seconds: Gauge::default(),
@@ -69,6 +71,12 @@ impl Resources {
             self.checkpoint_seconds.clone(),
         );
         registry.register("logged_bytes", "Bytes written to the log", self.logged_bytes.clone());
+        registry.register(
+            "damaged",
+            "1 while this replica is known to be damaged",
+            ConstGauge::new(i64::from(self.checkpointer.is_damaged())),
+        );
+        registry.register("mends", "Times that it was mended from a peer", self.mends.clone());
         registry.register(
             "clock_offset_seconds",
             "How far this node's clock is ahead of the time in use",

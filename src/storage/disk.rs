@@ -68,11 +68,26 @@ impl Disk {
     }
 
     /// Waits for as long as `attempt` finds the disk full, or until `stop_waiting`.
-    pub(super) fn with_space<T>(&self, attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    pub fn with_space<T>(&self, attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         repeat(attempt, |error| {
             is_out_of_space(error)
                 && (self.drop_ballast() || !self.is_closing.load(Ordering::Relaxed))
         })
+    }
+
+    pub fn wait_until_free(&self, bytes: u64) -> io::Result<()> {
+        self.with_space(|| {
+            let message = || format!("the disk of {} is full", self.root.display());
+            let is_free = self.free_bytes() >= bytes;
+            is_free
+                .then_some(())
+                .ok_or_else(|| io::Error::new(io::ErrorKind::StorageFull, message()))
+        })
+    }
+
+    /// Whether what is left should go to nothing that merely saves time.
+    pub(super) fn is_nearly_full(&self) -> bool {
+        self.free_bytes() < 2 * BALLAST_BYTES
     }
 
     /// Lets the server stop although the disk is full.

@@ -15,7 +15,7 @@ use ring::digest::{Context, SHA256};
 use super::census::verify_checkpoint;
 use super::data_dir::{DataDir, FORMAT_FILE, MANIFEST, Scratch, check_format, format_text};
 use super::files::{self, damaged};
-use crate::api::BackupResponse;
+use crate::api::{BackupResponse, Quoted};
 use crate::blocking::blocking;
 use crate::format::CheckpointRow;
 
@@ -40,6 +40,7 @@ impl Snapshot {
         summary: Arc<CheckpointRow>,
         paths: impl Iterator<Item = String>,
     ) -> io::Result<Self> {
+        refuse_diverged(&summary)?;
         let directory = data_dir.scratch();
         DIRECTORIES.iter().try_for_each(|it| fs::create_dir_all(directory.0.join(it)))?;
         // The checkpoint's version can be below the directory's, and an older node can then take it.
@@ -54,8 +55,17 @@ impl Snapshot {
         Ok(Self { summary, directory, files })
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|(_, len)| len).sum()
+    }
+
+    /// Reads all of it against its checksums.
+    pub fn verify(&self) -> io::Result<()> {
+        verify_checkpoint(&self.directory.0).map(drop)
+    }
+
     pub fn into_pieces(self) -> impl Stream<Item = io::Result<BackupResponse>> + Send {
-        let total_bytes = self.files.iter().map(|(_, len)| len).sum();
+        let total_bytes = self.bytes();
         let pieces = Pieces { snapshot: self, total_bytes, reading: None };
         stream::try_unfold(pieces, |mut pieces| {
             blocking(move || Ok(pieces.next().transpose()?.map(|piece| (piece, pieces))))
@@ -119,6 +129,11 @@ impl Receiver {
         })
     }
 
+    /// How much has arrived.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     pub fn write(&mut self, piece: &BackupResponse) -> io::Result<()> {
         let path = within(&self.directory, &piece.path)?;
         let (mut file, mut hash) = match self.writing.take() {
@@ -145,6 +160,7 @@ impl Receiver {
         self.finish()?;
         check_format(&scratch.0)?;
         let (_, summary) = verify_checkpoint(&scratch.0)?;
+        refuse_diverged(&summary)?;
         fs::remove_file(scratch.0.join(MANIFEST))?;
         Ok(Snapshot { summary: summary.into(), directory: scratch, files: VecDeque::new() })
     }
@@ -157,6 +173,15 @@ impl Receiver {
         fs::canonicalize(&self.directory)?.parent().map_or(Ok(()), files::sync_directory)?;
         files::replace(&self.directory, MANIFEST, self.manifest.as_bytes())
     }
+}
+
+/// No checksum would show that such a copy lacks writes.
+fn refuse_diverged(summary: &CheckpointRow) -> io::Result<()> {
+    let Some(key) = summary.diverged_keys.first() else { return Ok(()) };
+    Err(io::Error::other(format!(
+        "this node's copy of key {} is damaged, so its checkpoint is not fit to copy; use another node",
+        Quoted(key)
+    )))
 }
 
 /// Checks each file of a backup against its manifest, and lists them.

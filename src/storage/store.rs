@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use prost::Message;
 
-use super::blocks::{BlockCache, Blocks, FreedBlock};
+use super::blocks::{BlockCache, Blocks, DamageFlag, FreedBlock};
 use super::checkpoint::{BlocksByNumber, CheckpointFiles, CheckpointWriter, RowScan, SavedReplies};
 use super::files::free_bytes;
 use super::replies::{self, Replies};
@@ -114,6 +114,11 @@ impl Store {
         let replies = self.summary.reply_runs.iter().map(|run| replies::file_name(run.number));
         let paths = blocks.chain(rows).chain(replies);
         Snapshot::new(&self.data_dir, &self.directory, self.summary(), paths)
+    }
+
+    /// A checkpoint that is adopted gets a new one.
+    pub fn damage(&self) -> DamageFlag {
+        self.blocks.cache().damage.clone()
     }
 
     pub fn row_usage(&self) -> Arc<RowUsage> {

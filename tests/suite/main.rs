@@ -23,6 +23,7 @@ mod layout;
 mod ledger;
 mod limits;
 mod long_replies;
+mod mending;
 mod mesh;
 mod overload;
 mod policies;

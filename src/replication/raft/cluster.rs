@@ -1,6 +1,7 @@
 //! What the tasks of a node in a cluster share.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Instant;
 
@@ -9,6 +10,7 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
+use super::gate::Gate;
 use super::identity::OwnIdentity;
 use super::link::{Dialer, Link};
 use super::machine::Raft;
@@ -34,7 +36,11 @@ pub struct Cluster {
     pub reports: Mutex<BTreeMap<u64, Report>>,
     /// The least of the limits in those, which every write looks at.
     pub tightest: RwLock<Limits>,
-    pub installing: Semaphore,
+    pub gate: Arc<Gate>,
+    /// Held while a snapshot comes in, or goes out to a damaged peer.
+    pub installing: Arc<Semaphore>,
+    /// The disk had no room for the last records or snapshot.
+    pub lacks_space: AtomicBool,
     pub changing_membership: tokio::sync::Mutex<()>,
     pub first_refusal: Once,
 }
@@ -85,7 +91,7 @@ impl Cluster {
             .get()
             .map(|raft| raft.server_metrics().borrow_watched().membership_config.clone());
         let clock = self.partition().clock();
-        let Resources { own_limits, .. } = &*self.resources;
+        let own_limits = self.resources.own_limits;
         HelloResponse {
             identity: Some(self.identity.get()),
             has_data: self.has_data(),
@@ -98,7 +104,15 @@ impl Cluster {
             max_memory: Some(own_limits.memory.bytes),
             largest_request_bytes: Some(own_limits.request.bytes),
             disk_room_bytes: self.quorum.check().is_ok().then(|| self.resources.room.bytes()),
+            is_sound: !self.resources.checkpointer.is_damaged(),
+            lacks_space: self.lacks_space.load(Ordering::Relaxed),
         }
+    }
+
+    /// The other members that answered the last survey, and said this of themselves.
+    pub fn members_that(&self, said: impl Fn(&HelloResponse) -> bool) -> Vec<u64> {
+        let reports = self.reports.lock();
+        reports.iter().filter(|(_, it)| it.is_fresh && said(&it.hello)).map(|(&id, _)| id).collect()
     }
 
     /// Has a record say that some node's consumers may have been cut off.

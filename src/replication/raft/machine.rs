@@ -11,6 +11,7 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::{mpsc, oneshot};
 
+use super::gate::Gate;
 use super::types::{self, LogId, SnapshotMeta, StoredMembership, Types};
 use crate::format::{CheckpointRow, Record, Version};
 use crate::partition::Outbox;
@@ -20,14 +21,15 @@ use crate::storage::snapshot::Snapshot;
 
 pub type Raft = openraft::Raft<Types, Machine>;
 
-/// Raft asks for a snapshot far more often than one is sent, so the files are taken only when this
-/// is awaited. They may then be newer than Raft was told.
+/// Raft asks for a snapshot far more often than one is sent, so the files are taken and verified
+/// only when this is awaited. They may then be newer than Raft was told.
 pub type Files = BoxFuture<'static, io::Result<Snapshot>>;
 pub type RaftSnapshot = SnapshotOf<Types, Files>;
 
 pub struct Machine {
     resources: Arc<Resources>,
     outbox: Arc<Outbox>,
+    gate: Arc<Gate>,
     /// Apply has a thread of its own, so that long reads cannot hold it up.
     to_apply: mpsc::Sender<Committed>,
 }
@@ -57,25 +59,33 @@ pub fn meta(checkpoint: &CheckpointRow) -> io::Result<SnapshotMeta> {
 
 fn snapshot(resources: &Resources) -> io::Result<RaftSnapshot> {
     let checkpointer = resources.checkpointer.clone();
-    let files = async move { checkpointer.snapshot().await.ok_or_else(stopped)? };
+    let files = async move {
+        let snapshot = checkpointer.snapshot().await.ok_or_else(stopped)??;
+        checkpointer.verify(snapshot).await
+    };
     Ok(RaftSnapshot { meta: meta(&resources.partition.saved())?, snapshot: files.boxed() })
 }
 
 impl Machine {
-    pub fn start(resources: Arc<Resources>, outbox: Arc<Outbox>) -> io::Result<Self> {
+    pub fn start(
+        resources: Arc<Resources>,
+        outbox: Arc<Outbox>,
+        gate: Arc<Gate>,
+    ) -> io::Result<Self> {
         let (to_apply, mut inbox) = mpsc::channel(1);
         let own = outbox.clone();
         resources.spawn("apply", move |resources| {
             while let Some(Committed { position, record: bytes, applied }) = inbox.blocking_recv() {
                 let record = Record::read(&bytes)?;
-                resources.directory.raise_format(Version::nearest(record.version))?;
+                let version = Version::nearest(record.version);
+                resources.disk.with_space(|| resources.directory.raise_format(version))?;
                 resources.partition.wait_for_checkpoints();
                 own.apply(&resources.partition, position, record, bytes.len())?;
                 _ = applied.send(());
             }
             Ok(())
         })?;
-        Ok(Self { resources, outbox, to_apply })
+        Ok(Self { resources, outbox, gate, to_apply })
     }
 }
 
@@ -95,6 +105,7 @@ impl RaftStateMachine<Types> for Machine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             let (position, record) = types::encode(&entry);
+            self.gate.pass(position.index).await;
             let (applied, done) = oneshot::channel();
             _ = self.to_apply.send(Committed { position, record, applied }).await;
             if done.await.is_err() {
@@ -102,6 +113,7 @@ impl RaftStateMachine<Types> for Machine {
                 self.resources.partition.failed().await;
                 return Err(stopped());
             }
+            self.gate.note_applied();
             responder.into_iter().for_each(|responder| responder.send(()));
         }
         Ok(())
@@ -117,8 +129,10 @@ impl RaftStateMachine<Types> for Machine {
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, files: Files) -> io::Result<()> {
         let Resources { partition, checkpointer, .. } = &*self.resources;
+        self.gate.pass(types::position(meta.last_log_id).index).await;
         checkpointer.install(files.await?).await.ok_or_else(stopped)??;
         self.outbox.note_snapshot(partition);
+        self.gate.note_applied();
         let applied = partition.applied()?;
         assert_eq!(
             types::log_id(applied),

@@ -311,7 +311,8 @@ impl Cluster {
         changed.await.map_err(|_| Error::no_quorum())?
     }
 
-    async fn transfer(&self, wanted: u64) -> Result<u64> {
+    /// Hands leadership to this voter, or with 0 to the one that is least behind.
+    pub async fn transfer(&self, wanted: u64) -> Result<u64> {
         let raft = self.raft()?;
         let metrics = self.metrics()?;
         if wanted == metrics.id {

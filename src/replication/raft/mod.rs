@@ -8,22 +8,27 @@
 //! - `survey`: the members' versions, settings and digests, and what follows from them.
 //! - `time`: the time that a majority's clocks bear out. `tightest`: the least room of any member.
 //! - `snapshots`: catching a node up from a checkpoint, and keeping the log that it needs next.
+//! - `mend`: replacing a damaged replica's state with a peer's. `gate`: pausing apply for that.
+//! - `space`: what a member does when its own disk is short.
 //! - `timing`: every timeout, from the one flag. `candidacy`: when not to stand for election.
 
 mod candidacy;
 mod cluster;
 mod founding;
+mod gate;
 mod identity;
 mod link;
 mod log_store;
 mod machine;
 mod members;
+mod mend;
 mod network;
 mod peer_service;
 mod proposer;
 mod read_index;
 mod replication;
 mod snapshots;
+mod space;
 mod survey;
 #[cfg(test)]
 mod tests;

@@ -1,18 +1,26 @@
 //! Raft's calls to another node, as our messages.
 
+use std::time::{Duration, Instant};
+
 use futures_util::{StreamExt, future, stream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::*;
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::link::{Dialer, Link, Traffic};
 use super::machine::{self, Files, RaftSnapshot};
 use super::types::{
     self, SnapshotMeta, Types, Vote, from_wire, to_wire, vote_from_wire, vote_to_wire,
 };
+use crate::api::Error;
 use crate::format::*;
+
+/// The wait after a snapshot that was refused for space or damage is ten times what the try took,
+/// within these. Each try costs a checkpoint and a reading of it, and Raft's own back-off is short.
+const SNAPSHOT_RETRY_MIN: Duration = Duration::from_secs(2);
+const SNAPSHOT_RETRY_MAX: Duration = Duration::from_secs(60);
 
 /// Raft backs off after this error, and after no other.
 fn unreachable(status: Status) -> Unreachable<Types> {
@@ -63,7 +71,7 @@ impl Link {
             return Err(Status::unavailable("another node is at that address"));
         }
         let _transfer = self.dialer.transfers().token();
-        let snapshot = files.await?;
+        let snapshot = files.await.map_err(Error::from)?;
         if snapshot.summary.term > vote.leader_id.term {
             return Err(Status::unavailable("this node no longer leads"));
         }
@@ -153,8 +161,19 @@ impl RaftNetworkV2<Types> for Link {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let sent = async {
+            let started = Instant::now();
+            let sent = self.send_snapshot(vote, snapshot.snapshot).await;
+            if let Err(status) = &sent
+                && matches!(status.code(), Code::ResourceExhausted | Code::DataLoss)
+            {
+                let delay = (10 * started.elapsed()).clamp(SNAPSHOT_RETRY_MIN, SNAPSHOT_RETRY_MAX);
+                tokio::time::sleep(delay).await;
+            }
+            sent
+        };
         tokio::select! {
-            vote = self.send_snapshot(vote, snapshot.snapshot) => Ok(SnapshotResponse::new(vote.map_err(unreachable)?)),
+            vote = sent => Ok(SnapshotResponse::new(vote.map_err(unreachable)?)),
             closed = cancel => Err(closed.into()),
         }
     }

@@ -12,7 +12,7 @@ use super::link::{MESSAGE_BYTES_MAX, check_size};
 use super::machine::Raft;
 use super::snapshots::{self, unavailable};
 use super::types::{self, from_wire, to_wire, vote_from_wire, vote_to_wire};
-use super::{founding, proposer, read_index};
+use super::{founding, mend, proposer, read_index, space};
 use crate::api::{Error, Reason, Result};
 use crate::format::peer_service_server::{PeerService, PeerServiceServer};
 use crate::format::*;
@@ -70,16 +70,21 @@ impl PeerService for Peer {
     async fn append(&self, request: Request<AppendRequest>) -> Answered<AppendResponse> {
         let AppendRequest { route, vote, previous, committed, records } = request.into_inner();
         let raft = self.check_route(route).await?;
+        let committed = from_wire(committed);
+        self.0.dialer.candidacy().note_committed(committed);
+        if let Some(last) = records.last() {
+            let bytes = records.iter().map(|it| it.payload.len() as u64).sum();
+            space::admit_records(&self.0, bytes, from_wire(last.id) <= committed)?;
+        }
         let entry = |record: PeerRecord| {
             types::decode(types::position(from_wire(record.id)), record.payload)
         };
         let request = AppendEntriesRequest {
             vote: vote_from_wire(vote),
             prev_log_id: from_wire(previous),
-            leader_commit: from_wire(committed),
+            leader_commit: self.0.gate.limit_commit(committed),
             entries: records.into_iter().map(entry).collect::<std::io::Result<_>>()?,
         };
-        self.0.dialer.candidacy().note_committed(request.leader_commit);
         Ok(Response::new(match raft.append_entries(request).await.map_err(unavailable)? {
             Ok(_) => AppendResponse::default(),
             Err(AppendError::Conflict { .. }) => {
@@ -125,10 +130,18 @@ impl PeerService for Peer {
         request: Request<Streaming<InstallRequest>>,
     ) -> Answered<InstallResponse> {
         let mut messages = request.into_inner();
-        let head = snapshots::next_message(&self.0, &mut messages).await?.unwrap_or_default();
+        let head = snapshots::next_message(&mut messages, self.0.timing.call()).await?;
+        let head = head.unwrap_or_default();
         self.check_route(head.route).await?;
-        let vote = snapshots::receive(&self.0, head, messages).await?;
+        let vote = snapshots::install(&self.0, head, messages).await?;
         Ok(Response::new(InstallResponse { vote: vote_to_wire(vote) }))
+    }
+
+    type MendStream = mend::Donation;
+
+    async fn mend(&self, request: Request<MendRequest>) -> Answered<mend::Donation> {
+        self.check_member(request.into_inner().route).await?;
+        Ok(Response::new(mend::donate(&self.0).await?))
     }
 
     async fn take_over(&self, request: Request<TakeOverRequest>) -> Answered<TakeOverResponse> {

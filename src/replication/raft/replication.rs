@@ -19,7 +19,9 @@ use super::link::Dialer;
 use super::log_store::LogStore;
 use super::machine::{Machine, Raft};
 use super::timing::Timing;
-use super::{founding, peer_service, proposer, read_index, snapshots, survey, tightest, time};
+use super::{
+    founding, mend, peer_service, proposer, read_index, snapshots, space, survey, tightest, time,
+};
 use crate::api::{GetClusterResponse, Result};
 use crate::format::{ManageResponse, manage_request};
 use crate::net::ClientTls;
@@ -56,7 +58,9 @@ impl RaftReplication {
             timing,
             raft: OnceLock::new(),
             reports: Mutex::default(),
-            installing: Semaphore::new(1),
+            gate: Arc::default(),
+            installing: Semaphore::new(1).into(),
+            lacks_space: false.into(),
             changing_membership: tokio::sync::Mutex::default(),
             first_refusal: Once::new(),
         });
@@ -74,13 +78,16 @@ impl RaftReplication {
 async fn run(cluster: &Arc<Cluster>, initial: BTreeMap<u64, String>) -> anyhow::Result<Infallible> {
     founding::join(cluster, initial).await?;
     let log = LogStore::open(cluster.resources.clone(), cluster.dialer.candidacy().clone())?;
-    let machine = Machine::start(cluster.resources.clone(), cluster.outbox.clone())?;
+    let machine =
+        Machine::start(cluster.resources.clone(), cluster.outbox.clone(), cluster.gate.clone())?;
     let config = cluster.timing.config().validate()?.into();
     let raft = Raft::new(cluster.id(), config, cluster.dialer.clone(), log, machine).await?;
     let raft = cluster.raft.get_or_init(|| raft);
     tokio::select! {
         stopped = snapshots::purge_log(cluster, raft) => stopped,
         stopped = survey::run(cluster, raft) => stopped,
+        never = mend::run(cluster) => Ok(never),
+        never = space::hand_over_when_full(cluster, raft) => Ok(never),
         () = log_changes(raft) => {
             anyhow::bail!("replication has stopped: {:?}", raft.metrics().borrow_watched().running_state)
         }

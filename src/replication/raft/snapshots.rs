@@ -12,11 +12,12 @@ use tonic::{Status, Streaming};
 
 use super::cluster::{Cluster, Metrics};
 use super::machine::{Raft, RaftSnapshot};
+use super::space;
 use super::types::{self, SnapshotMeta, Vote, from_wire, vote_from_wire};
+use crate::api::BackupResponse;
 use crate::blocking::blocking;
 use crate::format::InstallRequest;
-use crate::partition::Need;
-use crate::storage::snapshot::Receiver;
+use crate::storage::snapshot::{Receiver, Snapshot};
 
 const PURGE_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -28,29 +29,37 @@ pub fn unavailable(error: impl std::fmt::Display) -> Status {
 }
 
 /// The next message of a snapshot, from a sender that may have gone silent.
-pub async fn next_message(
-    cluster: &Cluster,
-    messages: &mut Streaming<InstallRequest>,
-) -> Result<Option<InstallRequest>, Status> {
-    timeout(cluster.timing.call(), messages.message()).await.map_err(unavailable)?
+pub async fn next_message<T>(
+    messages: &mut Streaming<T>,
+    patience: Duration,
+) -> Result<Option<T>, Status> {
+    timeout(patience, messages.message()).await.map_err(unavailable)?
 }
 
-/// Takes in the pieces that follow `head`, and installs them. Returns this node's vote.
-pub async fn receive(
+/// Writes a snapshot's pieces to disk for as long as the rest would fit, and verifies it.
+pub async fn receive<T>(
     cluster: &Cluster,
-    head: InstallRequest,
-    mut messages: Streaming<InstallRequest>,
-) -> Result<Vote, Status> {
-    let _only_one = cluster.installing.try_acquire().map_err(unavailable)?;
+    mut messages: Streaming<T>,
+    patience: Duration,
+    piece_of: fn(T) -> Option<BackupResponse>,
+) -> Result<Snapshot, Status> {
     let scratch = cluster.resources.directory.scratch();
     let mut receiver = Receiver::create(&scratch.0)?;
-    while let Some(InstallRequest { piece: Some(piece), .. }) =
-        next_message(cluster, &mut messages).await?
-    {
-        cluster.resources.room.check(Need::Write, piece.data.len() as u64)?;
+    while let Some(piece) = next_message(&mut messages, patience).await?.and_then(piece_of) {
+        space::admit_snapshot(cluster, piece.total_bytes.saturating_sub(receiver.bytes()))?;
         receiver = blocking(move || receiver.write(&piece).map(|()| receiver)).await?;
     }
-    let files = blocking(|| receiver.finish_checkpoint(scratch)).await?;
+    Ok(blocking(|| receiver.finish_checkpoint(scratch)).await?)
+}
+
+/// Takes in the leader's pieces that follow `head`, and installs them. Returns this node's vote.
+pub async fn install(
+    cluster: &Cluster,
+    head: InstallRequest,
+    messages: Streaming<InstallRequest>,
+) -> Result<Vote, Status> {
+    let _only_one = cluster.installing.try_acquire().map_err(unavailable)?;
+    let files = receive(cluster, messages, cluster.timing.call(), |it| it.piece).await?;
     let meta = SnapshotMeta {
         last_log_id: from_wire(head.last),
         last_membership: types::stored_membership(head.membership)?,
@@ -90,8 +99,10 @@ fn purgeable_through(cluster: &Cluster, metrics: &Metrics) -> u64 {
         return 0;
     }
     let followers = metrics.replication.iter().flatten();
-    let responsive = followers.filter(|(id, _)| cluster.is_responsive(metrics, **id));
-    let matched = responsive.map(|(_, &matched)| types::position(matched).index);
+    let stuck = cluster.members_that(|hello| hello.lacks_space);
+    let advancing =
+        followers.filter(|(id, _)| cluster.is_responsive(metrics, **id) && !stuck.contains(id));
+    let matched = advancing.map(|(_, &matched)| types::position(matched).index);
     let kept_bytes = CHECKPOINTS_KEPT * cluster.partition().options().checkpoint_bytes;
     matched.fold(saved.min(cluster.resources.segments.index_behind(kept_bytes)), u64::min)
 }

@@ -50,7 +50,8 @@ impl StoreBuilder<Types, LogStore, Machine, Running> for Stores {
             recover(&Settings::new(directory.path().into(), None).replica()).unwrap();
         let checkpoints = resources.spawn("checkpoint", |_| checkpoints.run(&RaftsLog, drop)).ok();
         let log = LogStore::open(resources.clone(), Arc::default()).unwrap();
-        let machine = Machine::start(resources.clone(), Outbox::new(1, 1).into()).unwrap();
+        let machine =
+            Machine::start(resources.clone(), Outbox::new(1, 1).into(), Arc::default()).unwrap();
         Ok((Running { resources, checkpoints, _directory: directory }, log, machine))
     }
 }

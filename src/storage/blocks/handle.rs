@@ -15,6 +15,7 @@ use quick_cache::sync::Cache;
 use super::format;
 use crate::format::BlockRow;
 use crate::storage::files::{self, damaged};
+use crate::storage::shortage::is_shortage;
 use crate::structures::stream::{Directory, Stored};
 
 /// What the cache spends on an item besides its contents.
@@ -26,6 +27,28 @@ pub struct BlockCache {
     directories: Cache<u64, Arc<Directory>, BySize>,
     payloads: Cache<u64, Bytes, BySize>,
     freed: Mutex<Vec<FreedBlock>>,
+    pub damage: DamageFlag,
+}
+
+/// Raised once a part of a store has proved unreadable. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct DamageFlag(Arc<AtomicBool>);
+
+impl DamageFlag {
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Raises it, unless the error is one that passes.
+    pub fn note(&self, error: &io::Error) {
+        if !is_shortage(error) && !self.0.swap(true, Ordering::Relaxed) {
+            tracing::error!(%error, "the checkpoint is damaged");
+        }
+    }
+
+    pub fn clear(&self) {
+        self.0.store(false, Ordering::Relaxed);
+    }
 }
 
 /// A block that nothing refers to any more.
@@ -48,6 +71,7 @@ impl BlockCache {
             ),
             payloads: Cache::with_weighter(items(for_payloads, 64 << 10), for_payloads, BySize),
             freed: Mutex::default(),
+            damage: DamageFlag::default(),
         }
     }
 
@@ -91,7 +115,15 @@ impl BlockFile {
         Ok(bytes)
     }
 
-    pub fn damaged_at(&self, offset: u64) -> io::Error {
+    /// Checks a whole block that was read from this file.
+    pub fn check(&self, number: u64, row: BlockRow, bytes: &[u8]) -> io::Result<()> {
+        let (directory, payload) = bytes.split_at(row.directory_bytes as usize);
+        let decoded = format::decode_directory(directory, number)
+            .and(format::decode_payload(payload, number));
+        decoded.map(drop).ok_or_else(|| self.damaged_at(row.offset))
+    }
+
+    fn damaged_at(&self, offset: u64) -> io::Error {
         damaged(&self.path, format!("the checksum of the block at byte {offset} does not match"))
     }
 }
@@ -122,7 +154,10 @@ impl Handle {
     ) -> io::Result<T> {
         let (file, row) = self.location.lock().clone();
         let (offset, len) = section(row);
-        decode(&file.read(offset, len)?, self.number).ok_or_else(|| file.damaged_at(row.offset))
+        let decoded = file.read(offset, len).and_then(|bytes| {
+            decode(&bytes, self.number).ok_or_else(|| file.damaged_at(row.offset))
+        });
+        decoded.inspect_err(|error| self.cache.damage.note(error))
     }
 }
 

@@ -30,7 +30,7 @@ use super::files::{self, damaged};
 use super::shortage::lasting;
 use crate::format::BlockRow;
 use crate::structures::stream::Block;
-pub use handle::{BlockCache, FreedBlock};
+pub use handle::{BlockCache, DamageFlag, FreedBlock};
 use handle::{BlockFile, Handle};
 
 const SUFFIX: &str = ".blocks";
@@ -227,10 +227,15 @@ impl Blocks {
                 Ok(bytes) => bytes,
                 Err(error) => {
                     tracing::warn!(%error, "a file of blocks cannot be tidied");
+                    self.cache.damage.note(&error);
                     self.usage(file).is_unreadable = true;
                     return Ok(());
                 }
             };
+            // A damaged block moves like any other, and its checksum still fails afterwards.
+            if let Err(error) = source.check(handle.number, old, &bytes) {
+                self.cache.damage.note(&error);
+            }
             let row = self.append(handle.number, &bytes, old.directory_bytes)?;
             self.usage(file).remove(handle.number);
             let usage = self.usage(row.file);
@@ -304,8 +309,5 @@ pub(super) fn file_name(number: u64) -> String {
 pub(super) fn verify(directory: &Path, number: u64, row: BlockRow) -> io::Result<()> {
     let file = BlockFile { path: directory.join(file_name(row.file)), is_obsolete: false.into() };
     let bytes = file.read(row.offset, row.directory_bytes + row.payload_bytes)?;
-    let (directory, payload) = bytes.split_at(row.directory_bytes as usize);
-    let decoded =
-        format::decode_directory(directory, number).and(format::decode_payload(payload, number));
-    decoded.map(drop).ok_or_else(|| file.damaged_at(row.offset))
+    file.check(number, row, &bytes)
 }

@@ -139,7 +139,8 @@ impl Log {
         }
         self.last = Position { index, term };
         frame::finish(&mut buffer, self.last, self.synced_index, self.writer.salt());
-        with_space(self.disk.as_deref(), || self.writer.write(&buffer))?;
+        let may_pad = !self.disk.as_deref().is_some_and(Disk::is_nearly_full);
+        with_space(self.disk.as_deref(), || self.writer.write(&buffer, may_pad))?;
         self.segments.spans.lock().back_mut().expect("the newest is never cut").push(frame_bytes);
         if buffer.capacity() <= BUFFER_BYTES {
             self.buffer = buffer;

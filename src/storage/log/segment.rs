@@ -78,10 +78,10 @@ impl SegmentWriter {
     }
 
     /// If the disk is full, the same frame can be written again.
-    pub fn write(&mut self, frame: &[u8]) -> io::Result<()> {
+    pub fn write(&mut self, frame: &[u8], may_pad: bool) -> io::Result<()> {
         self.file.write_all_at(frame, self.offset)?;
         self.offset += frame.len() as u64;
-        if self.offset > self.filled && frame.len() < ZEROS.len() / 4 {
+        if may_pad && self.offset > self.filled && frame.len() < ZEROS.len() / 4 {
             let zeros = &ZEROS[..ZEROS.len().min((self.len - self.offset) as usize)];
             match self.file.write_all_at(zeros, self.offset) {
                 Err(error) if !is_out_of_space(&error) => return Err(error),
