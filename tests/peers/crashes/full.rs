@@ -1,67 +1,14 @@
 //! A small disk fills up, by the server's own doing or by another program's.
 
-use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::support::{Client, Process, reason_of, until};
+use super::small_disk::SmallDisk;
+use crate::support::{Client, reason_of, until};
 
-const MIB: u64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 const PAGE_BYTES: u64 = 8 << 10;
-
-/// A tmpfs in a user namespace, which needs no root. It lasts as long as the process that holds it.
-struct SmallDisk {
-    holder: Child,
-    path: PathBuf,
-    mount_point: TempDir,
-}
-
-impl SmallDisk {
-    fn new(mebibytes: u64) -> Self {
-        let mount_point = TempDir::new().unwrap();
-        let script = format!("mount -t tmpfs -o size={mebibytes}m tmpfs \"$0\" && echo && read _");
-        let mut unshare = Command::new("unshare");
-        unshare.args(["--map-root-user", "--mount", "sh", "-c", &script]).arg(mount_point.path());
-        let mut holder = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let said = BufReader::new(holder.stdout.take().unwrap()).lines().next();
-        assert!(said.is_some(), "a tmpfs cannot be mounted in a user namespace");
-        let path = format!("/proc/{}/root{}", holder.id(), mount_point.path().display()).into();
-        Self { holder, path, mount_point }
-    }
-
-    /// Starts a server that sees the disk.
-    fn serve(&self, flags: &[&str]) -> Process {
-        let mut nsenter = Command::new("nsenter");
-        nsenter.args(["--user", "--mount", "--preserve-credentials", "--target"]);
-        nsenter.arg(self.holder.id().to_string()).arg(env!("CARGO_BIN_EXE_fourfold"));
-        Process::launch(nsenter, &self.mount_point.path().join("data"), flags).unwrap()
-    }
-
-    fn free_bytes(&self) -> u64 {
-        let space = rustix::fs::statvfs(&self.path).unwrap();
-        space.f_bavail * space.f_frsize
-    }
-
-    /// Another program takes all that is left.
-    fn fill(&self) {
-        let path = self.path.join("filler");
-        let mut filler = fs::File::options().create(true).append(true).open(path).unwrap();
-        while filler.write_all(&[1; 4096]).is_ok() {}
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        _ = self.holder.kill();
-        _ = self.holder.wait();
-    }
-}
 
 fn noise(seed: u64, bytes: u64) -> String {
     let mut noise = vec![0; bytes as usize];
@@ -75,16 +22,16 @@ async fn fits(client: &Client, method: &str, request: serde_json::Value) -> bool
     result.inspect_err(|status| assert_eq!(reason_of(status), "DISK_FULL", "{status}")).is_ok()
 }
 
-async fn store(client: &Client, key: u64, bytes: u64) -> bool {
+pub async fn store(client: &Client, key: u64, bytes: u64) -> bool {
     fits(client, "Bitmap/SetBytes", json!({"key": key.to_string(), "data": noise(key, bytes)}))
         .await
 }
 
-async fn delete(client: &Client, keys: impl Iterator<Item = u64>) {
+pub async fn delete(client: &Client, keys: impl Iterator<Item = u64>) {
     client.call("Key/Delete", json!({"keys": Vec::from_iter(keys.map(|it| it.to_string()))})).await;
 }
 
-async fn count_keys(client: &Client) -> u64 {
+pub async fn count_keys(client: &Client) -> u64 {
     client.call("Key/Count", json!({})).await["count"].as_str().unwrap().parse().unwrap()
 }
 
@@ -146,7 +93,7 @@ async fn a_full_disk_refuses_writes_and_deleting_gives_the_room_back() {
 #[tokio::test]
 async fn a_disk_that_another_program_fills_stops_neither_a_start_nor_deletes() {
     let disk = SmallDisk::new(32);
-    let server = disk.serve(&[]);
+    let server = disk.serve(&["--min-free-disk=1MiB"]);
     let client = server.client().await;
     for key in 0..4 {
         assert!(store(&client, key, MIB).await);

@@ -6,6 +6,8 @@
 
 mod disk;
 mod full;
+mod full_member;
+mod small_disk;
 mod trace;
 
 use std::path::Path;
