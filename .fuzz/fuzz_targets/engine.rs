@@ -24,5 +24,5 @@ pub fn run(engine: &Engine, command: Command) -> Result<Response> {
     let timers = engine.due_timers(time_ms);
     let record = Record { version, time_ms, timers, proposals, ..Default::default() };
     let mut results = engine.apply_to_the_end(record, None).unwrap();
-    Ok(results.remove(0)?.finish()?.into_one())
+    results.remove(0)?.finish()?.into_one()
 }

@@ -7,14 +7,15 @@ use std::sync::atomic::Ordering;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
+use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::growth::Room;
+use super::growth::MemoryLeft;
 use super::key_set::{Access, Keys};
 use super::keyspace::Keyspace;
 use super::object::Object;
 use super::shard::Shard;
-use super::value::Value;
+use super::value::{Conversions, Value};
 use crate::api::{Error, KeyType, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
@@ -77,13 +78,17 @@ pub struct Context<'a> {
     shards: SmallVec<[(usize, Locked<'a>); 2]>,
     permits: Permits<'a>,
     everything: Option<Access>,
+    fence_streams: &'a [CompactString],
     now_ms: u64,
     reply_bytes_left: Cell<u64>,
     /// How many more keys scans may look at.
     looks_left: Cell<u64>,
+    /// Set for a read that must be short, whose searches stop once they have spent it.
+    pub(super) visits_left: Option<Cell<u64>>,
+    conversions: Conversions,
     /// See [`Self::grow`] and [`Self::take_slack`].
-    pub(super) growth: Cell<Room>,
-    pub(super) slack: Cell<Room>,
+    pub(super) growth: Cell<MemoryLeft>,
+    pub(super) slack: Cell<MemoryLeft>,
     /// These go into the write's [`Effects`](super::Effects).
     pub(super) has_cleared: bool,
     pub(super) unsaved_bytes: u64,
@@ -116,7 +121,10 @@ impl<'a> Context<'a> {
             everything: keys.access_to_everything(),
             keyspace,
             shards,
+            fence_streams,
             now_ms,
+            visits_left: None,
+            conversions: Conversions::default(),
             reply_bytes_left: Cell::new(reply_bytes),
             looks_left: Cell::new(keyspace.version().scan_looks()),
             growth: Cell::default(),
@@ -133,6 +141,24 @@ impl<'a> Context<'a> {
 
     pub fn now(&self) -> Moment {
         self.keyspace.moment(self.now_ms)
+    }
+
+    /// If so, the result must not depend on anything that only this replica has.
+    pub(super) fn is_logged(&self) -> bool {
+        matches!(self.shards.first(), Some((_, Locked::Exclusive(_))))
+    }
+
+    pub(super) fn fence_streams(&self) -> &[CompactString] {
+        self.fence_streams
+    }
+
+    /// These keys as they are now, in a keyspace that needs no lock.
+    pub(super) fn pin(&self, keys: &Keys) -> Keyspace {
+        let mut pinned = self.keyspace.private();
+        *pinned.time_ms.get_mut() = self.now_ms;
+        let objects = keys.iter().unique().filter_map(|key| self.object(key));
+        objects.for_each(|object| pinned.own_shard().link(object.pin()));
+        pinned
     }
 
     pub(super) fn reply_bytes_left(&self) -> u64 {
@@ -155,12 +181,12 @@ impl<'a> Context<'a> {
 
     /// Asks for the memory that was set aside for a write that amplifies.
     pub(super) fn grow(&self, estimate: impl FnOnce() -> u64) -> Result<()> {
-        Room::take(&self.growth, estimate)
+        MemoryLeft::take(&self.growth, estimate)
     }
 
     /// Asks for memory that a write seldom needs, and so had none set aside for.
     pub(super) fn take_slack(&self, estimate: impl FnOnce() -> u64) -> Result<()> {
-        Room::take(&self.slack, estimate)
+        MemoryLeft::take(&self.slack, estimate)
     }
 
     /// A write that the disk stopped may be half made.
@@ -201,11 +227,11 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn bitmap(&self, key: &str) -> Result<Option<Cow<'_, Bitmap>>> {
-        self.value(key).map(|value| value.as_bitmap(key)).transpose()
+        self.value(key).map(|value| self.conversions.bitmap(key, value)).transpose()
     }
 
     pub(super) fn sketch(&self, key: &str) -> Result<Option<Cow<'_, Sketch>>> {
-        self.value(key).map(|value| value.as_sketch(key)).transpose()
+        self.value(key).map(|value| self.conversions.sketch(key, value)).transpose()
     }
 
     pub(super) fn geo(&self, key: &str) -> Result<Option<&GeoSet>> {
@@ -316,6 +342,7 @@ impl<'a> Context<'a> {
         self.check_everything(Access::Write);
         (0..self.shards.len()).for_each(|place| self.exclusive(place).clear());
         self.has_cleared = true;
+        self.conversions = Conversions::default();
     }
 
     /// Gives a key a value of another form, and keeps its deadline.
@@ -351,6 +378,7 @@ impl<'a> Context<'a> {
     }
 
     fn shard_mut(&mut self, key: &str) -> &mut Shard {
+        self.conversions.forget(key);
         self.exclusive(self.place(key, Access::Write))
     }
 

@@ -62,19 +62,28 @@ impl Grants {
 
 /// What a write may still take. `None` is no limit.
 #[derive(Clone, Copy, Default)]
-pub struct Room(pub Option<u64>);
+pub struct MemoryLeft(pub Option<u64>);
 
-impl Room {
+impl MemoryLeft {
+    /// How many items of this size there is memory for.
+    pub fn fits(self, item_bytes: u64) -> u64 {
+        self.0.map_or(u64::MAX, |left| left / item_bytes)
+    }
+
+    pub fn cut_to(self, bytes: u64) -> Self {
+        Self(self.0.map(|left| left.min(bytes)))
+    }
+
     /// The estimate decides a result, so it must not depend on a value's history.
-    pub fn take(room: &Cell<Self>, estimate: impl FnOnce() -> u64) -> Result<()> {
-        let Self(Some(left)) = room.get() else { return Ok(()) };
+    pub fn take(memory: &Cell<Self>, estimate: impl FnOnce() -> u64) -> Result<()> {
+        let Self(Some(left)) = memory.get() else { return Ok(()) };
         let bytes = estimate();
         if bytes > left {
             let [bytes, left] = [bytes, left].map(ByteSize);
             let message = format!("the result can take {bytes}, and --max-memory leaves {left}");
             return Err(Reason::OutOfMemory.error(message));
         }
-        room.set(Self(Some(left - bytes)));
+        memory.set(Self(Some(left - bytes)));
         Ok(())
     }
 }

@@ -44,7 +44,7 @@ pub trait Handler {
         if self.keys().has_writes() { Self::EFFECT } else { Effect::Read }
     }
 
-    /// Whether a small request can need much memory. Such a write must ask [`Context::grow`] first.
+    /// Whether a small request can need much memory. Such a write waits for its share of that.
     fn amplifies(&self) -> bool {
         false
     }

@@ -25,6 +25,7 @@ use super::write::Effects;
 
 /// What a job takes besides its request.
 const JOB_BYTES: u64 = 2048;
+const HELD_KEY_BYTES: usize = 160;
 
 /// A job borrows and returns this many keys under one taking of the locks.
 const KEYS_PER_LOCK: usize = 1024;
@@ -82,12 +83,13 @@ impl Engine {
             Step::Timers(key, _) => (Keys::write(key, Indirect::Fences), None),
         };
         let reaches = self.keys_to_borrow(&keys, &mut private);
-        let lent = reaches.keys().cloned().collect();
+        let lent: Vec<_> = reaches.keys().cloned().collect();
+        let key_bytes: usize = lent.iter().map(|key| HELD_KEY_BYTES + 3 * key.len()).sum();
         let held = reaches.into_iter().map(|(key, reach)| (key, Some(reach)));
         let held = held.chain(request.map(|key| (key, None)));
         drop(keys);
         let job = Box::new(Job::Write { step, private, lent });
-        self.holds.lines().push(job, held, JOB_BYTES + request_bytes as u64);
+        self.holds.lines().push(job, held, JOB_BYTES + (request_bytes + key_bytes) as u64);
     }
 
     /// Each with its reach after the job. A key that is free and only read is pinned instead, so

@@ -27,8 +27,8 @@ fn match_steps(pattern: Option<&String>, name_bytes: usize) -> u64 {
 }
 
 /// Items lie side by side, so several take one step.
-pub(super) fn scan_effort(limit: u64, pattern: Option<&String>) -> Effort {
-    Effort(scan_limit(limit) / 4) * match_steps(pattern, 64)
+pub(super) fn scan_effort(limit: u64, pattern: Option<&String>, name_bytes: usize) -> Effort {
+    Effort(scan_limit(limit).div_ceil(4)) * match_steps(pattern, name_bytes)
 }
 
 pub(super) fn no_such_key(key: &str) -> Error {
@@ -133,7 +133,7 @@ impl Handler for CopyRequest {
     }
 
     fn growth(&self, context: &Context) -> u64 {
-        context.value(&self.key).map_or(0, Value::nominal_bytes)
+        context.value(&self.key).map_or(0, |value| value.nominal_bytes(context.now()))
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -141,7 +141,7 @@ impl Handler for CopyRequest {
         let Some(source) = context.object(&self.key).filter(|_| may_copy) else {
             return ready(CopyResponse { copied: Some(false) });
         };
-        context.grow(|| source.value.nominal_bytes())?;
+        context.grow(|| source.value.nominal_bytes(context.now()))?;
         let value = source.value.duplicate();
         let deadline_ms = source.deadline_ms;
         context.put(&self.destination, value);
@@ -235,21 +235,25 @@ impl Handler for KeyServiceScanRequest {
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        scan_effort(self.limit, self.pattern.as_ref())
+        // Longer names soon use up the looks.
+        scan_effort(self.limit, self.pattern.as_ref(), 64)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let by_shard = context.shards().map(|shard| shard.scan_from(self.cursor));
         let objects = by_shard.kmerge_by(|a, b| a.0 < b.0);
-        let alive = objects.filter(|(_, object)| object.is_alive_at(context.now_ms()));
+        // Expired keys count as seen, unless the scan is logged: replicas free them at their own pace.
+        let is_alive = |object: &Object| object.is_alive_at(context.now_ms());
+        let objects = objects.filter(|(_, object)| !context.is_logged() || is_alive(object));
         let is_wanted = |object: &&Object| {
-            [KeyType::Unspecified, object.value.key_type()].contains(&self.r#type())
+            is_alive(object)
+                && [KeyType::Unspecified, object.value.key_type()].contains(&self.r#type())
                 && self.pattern.as_ref().is_none_or(|it| glob::matches(it, object.key.as_str()))
         };
 
         // A cursor is a hash, so the keys that share one go in the same page.
         let mut response = KeyServiceScanResponse::default();
-        for (seen, (hash, colliding)) in (0..).zip(&alive.chunk_by(|&(hash, _)| hash)) {
+        for (seen, (hash, colliding)) in (0..).zip(&objects.chunk_by(|&(hash, _)| hash)) {
             let colliding = Vec::from_iter(colliding.map(|(_, object)| object));
             let looks = colliding.iter().map(|it| match_steps(self.pattern.as_ref(), it.key.len()));
             // A request that has no looks left still gets a cursor.

@@ -7,6 +7,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
+use crc::{CRC_16_XMODEM, Crc, Table};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
@@ -18,6 +19,8 @@ use crate::structures::stream::Moment;
 
 /// Redis Cluster's number of slots.
 pub const SLOTS: usize = 16384;
+
+static SLOT_HASH: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 
 pub struct Keyspace {
     pub shards: Box<[RwLock<Shard>]>,
@@ -156,7 +159,7 @@ impl Keyspace {
 pub fn slot(key: &str) -> u16 {
     let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
     let hashed = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
-    crc16::State::<crc16::XMODEM>::calculate(hashed.unwrap_or(key).as_bytes()) % SLOTS as u16
+    SLOT_HASH.checksum(hashed.unwrap_or(key).as_bytes()) % SLOTS as u16
 }
 
 #[cfg(test)]

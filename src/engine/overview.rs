@@ -122,8 +122,7 @@ impl Engine {
                     stream.groups().iter_from("").filter(|_| shows(object.key.as_str()))
                 {
                     // An exact lag can read the disk, so only the chosen groups get one.
-                    let lag =
-                        stream.entries().estimate_after(group.progress().last_delivered, u64::MAX);
+                    let lag = stream.entries().guess_after(group.progress().last_delivered);
                     slowest.offer(lag + group.pending().len(), || {
                         [object.key.as_str().into(), name.into()]
                     });

@@ -19,6 +19,9 @@ use super::object::Object;
 use super::shard::Shard;
 use crate::api::{Error, Result};
 
+/// The most cells and members that the searches of a short read measure, in about a millisecond.
+const SHORT_READ_VISITS: u64 = 16_384;
+
 /// Whether the calling thread may wait for a lock, or do long work.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum MayBlock {
@@ -74,7 +77,10 @@ impl Engine {
             {
                 return Err(Unready::WouldWait);
             }
-            Ok(self.damage.check(keys.iter()).and_then(|()| handler.run(context)))
+            context.visits_left = (!may_run_long).then(|| SHORT_READ_VISITS.into());
+            let outcome = self.damage.check(keys.iter()).and_then(|()| handler.run(context));
+            let has_given_up = context.visits_left.as_ref().is_some_and(|left| left.get() == 0);
+            if has_given_up { Err(Unready::WouldWait) } else { Ok(outcome) }
         })?
     }
 
@@ -161,6 +167,7 @@ impl Pinned {
     pub fn is_overdue(&self, keys: &Keys, clock_ms: u64) -> bool {
         self.keyspace.view(keys, Some(clock_ms), 0, MayBlock::Yes, |_| ()).is_err()
     }
+
     pub fn inspect<T>(&self, keys: &Keys, look: impl FnOnce(&Context) -> T) -> T {
         let looked = self.keyspace.view(keys, None, 0, MayBlock::Yes, |context| look(context));
         looked.expect("a look at the log's time that may block is never put off")
@@ -178,7 +185,7 @@ impl Keyspace {
         numbers.into_iter().map(lock).collect()
     }
 
-    fn view<T>(
+    pub(super) fn view<T>(
         &self,
         keys: &Keys,
         clock_ms: Option<u64>,

@@ -9,15 +9,16 @@ use super::check;
 use super::context::Context;
 use super::effort::{Effort, Patience};
 use super::engine::Engine;
-use super::growth::{Grants, Room};
-use super::handler::{Handler, Outcome};
+use super::growth::{Grants, MemoryLeft};
+use super::handler::{Effect, Handler, Outcome};
 use super::job::{Responder, Step, WriteResult};
 use super::key_set::{Access, Keys};
 use super::keyspace::Keyspace;
 use super::timers;
 use super::write::Effects;
-use crate::api::{Error, Result};
+use crate::api::{Error, Quoted, Reason, Result};
 use crate::format::Proposal;
+use crate::format::proposal::Action;
 use crate::structures::stream::Allowance;
 
 /// A request has no more items than its size over this, and takes about a step for eight of them.
@@ -91,13 +92,19 @@ impl Engine {
                 }
             }
         };
+        if let (Some(Action::Delivery(delivery)), Err(_)) = (&proposal.action, &result) {
+            // Other waiters were passed over for the entries that it did not take.
+            effects.returned.extend(delivery.keys().owned());
+        }
         let result = match result {
             result if proposal.request_id.is_empty() => result,
             Ok(outcome) if outcome.is_slow() && matches!(pace, Pace::Inline(_)) => {
                 effects.deferred.push(Step::Reply(proposal, outcome, responder));
                 return None;
             }
-            result => result.and_then(Outcome::finish).map(|answer| {
+            result => result.map(|outcome| {
+                // The write was made, so its ID is used even if its reply cannot be read.
+                let answer = outcome.finish().unwrap_or_else(Answer::error);
                 let (answer, bytes) = self.requests.keep(&proposal, answer, keyspace);
                 effects.unsaved_bytes += bytes;
                 Outcome::Ready(answer)
@@ -116,7 +123,8 @@ impl Engine {
     ) -> Option<Ran> {
         let keys = keys_of(proposal);
         let is_inline = matches!(pace, Pace::Inline(_));
-        if is_inline && self.must_wait(&keys, proposal) {
+        let has_many_keys = Effort::of(keys.declared().len()) > self.short_write;
+        if is_inline && (has_many_keys || self.must_wait(&keys, proposal)) {
             return None;
         }
         let id = &proposal.request_id;
@@ -131,10 +139,12 @@ impl Engine {
                 effects.unreadable = Some(error.clone());
                 Ran::First(self.contain_damage(keyspace, &keys, effects).and(Err(error)))
             }
+            Ok(None)
+                if let Err(error) = expire_late_members(keyspace, proposal, &keys, effects) =>
+            {
+                Ran::First(Err(error))
+            }
             Ok(None) => {
-                if keyspace.has_due_work() {
-                    keys.iter().for_each(|key| keyspace.expire_late_members(key, effects));
-                }
                 let result = keyspace.write(&keys, proposal.reply_bytes, effects, |context| {
                     let is_short = match pace {
                         Pace::Inline(patience) => patience.spend(effort(proposal, &keys, context)),
@@ -157,11 +167,13 @@ impl Engine {
 
     /// Whether an earlier job stands in the proposal's way, or long work that must come first.
     fn must_wait(&self, keys: &Keys, proposal: &Proposal) -> bool {
+        // The keys come first: a free one stays free, and only then are its fences there to read.
         let is_held = || {
-            let fence_streams = self.keyspace.fence_streams(keys);
-            let others = Vec::from_iter(fence_streams.into_iter().chain(request_key(proposal)));
-            self.holds.has_any(keys.iter())
-                || self.holds.has_any(others.iter().map(|it| it.as_str()))
+            self.holds.has_any(keys.iter()) || {
+                let fence_streams = self.keyspace.fence_streams(keys);
+                let others = Vec::from_iter(fence_streams.into_iter().chain(request_key(proposal)));
+                self.holds.has_any(others.iter().map(|it| it.as_str()))
+            }
         };
         self.holds.has_jobs() && is_held()
             || keys.iter().any(|key| self.keyspace.has_late_members(key))
@@ -229,18 +241,44 @@ impl Engine {
     }
 }
 
+/// No command may meet a member that has expired. Timers go on with those that make too many events for
+/// one step, and meanwhile only a command that removes is run.
+fn expire_late_members(
+    keyspace: &Keyspace,
+    proposal: &Proposal,
+    keys: &Keys,
+    effects: &mut Effects,
+) -> Result<()> {
+    if !keyspace.has_due_work() {
+        return Ok(());
+    }
+    let mut allowance = keyspace.version().late_expiry_allowance();
+    keys.iter().for_each(|key| keyspace.expire_late_members(key, &mut allowance, effects));
+    let commands = proposal.action.iter().flat_map(Action::commands);
+    let only_removes = || { commands }.all(|command| command.effect() == Effect::Frees);
+    match keys.iter().find(|key| keyspace.has_late_members(key)) {
+        Some(key) if !only_removes() => Err(Reason::Overloaded.error(format!(
+            "fences are still reporting the expired members of key {}; try again soon",
+            Quoted(key)
+        ))),
+        _ => Ok(()),
+    }
+}
+
 fn effort(proposal: &Proposal, keys: &Keys, context: &Context) -> Effort {
     let Some(action) = &proposal.action else { return Effort::NONE };
     let bytes = action.encoded_len();
     let written = keys.declared().iter().filter(|it| it.access == Access::Write);
     let written = written.map(|it| it.key).dedup().filter_map(|key| context.value(key));
+    let written =
+        written.chain(context.fence_streams().iter().filter_map(|key| context.value(key)));
     let on_values = written.map(|value| value.effort_to_change(bytes / ITEM_BYTES_MIN)).sum();
     Effort::of(bytes / BYTES_PER_STEP + keys.declared().len()) + on_values + action.effort(context)
 }
 
 fn run(proposal: &Proposal, context: &mut Context) -> Result<Outcome<Answer>> {
-    context.growth.set(Room(proposal.growth_bytes));
-    context.slack.set(Room(proposal.slack_bytes));
+    context.growth.set(MemoryLeft(proposal.growth_bytes));
+    context.slack.set(MemoryLeft(proposal.slack_bytes));
     let result = check::required("action", proposal.action.as_ref())?.run(context);
     result.inspect_err(|error| context.note_if_unreadable(error))
 }

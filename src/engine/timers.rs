@@ -60,6 +60,7 @@ impl Engine {
         };
         self.keyspace.shards.iter().any(has_expired) || !self.due_timers(now_ms).is_empty()
     }
+
     /// The keys for a record to name now, earliest first. A job runs the timers of its own keys.
     pub fn due_timers(&self, now_ms: u64) -> Vec<String> {
         if self.keyspace.next_deadline_ms.load(Ordering::Relaxed) > now_ms {
@@ -83,6 +84,7 @@ impl Keyspace {
         let next_ms = shards.iter().filter_map(|shard| shard.next_due_ms()).min();
         self.next_deadline_ms.store(next_ms.unwrap_or(u64::MAX), Ordering::Relaxed);
     }
+
     pub fn first_due_key(&self) -> Option<CompactString> {
         let shards = self.has_due_work().then_some(&self.shards)?.iter();
         let firsts = shards.filter_map(|it| it.read().due_timers(self.time_ms()).next().cloned());
@@ -104,6 +106,10 @@ impl Keyspace {
             Value::Bitmap(_) | Value::Sketch(_) => return None,
         };
         let effort = Effort(1) + effort + object.value.effort_to_change(allowance.entries as usize);
+        drop(shard);
+        let to_append =
+            |key: &CompactString| Some(self.shard(key).read().get(key)?.value.effort_to_change(0));
+        let effort = effort + streams.iter().filter_map(to_append).sum();
         Some(Due { key, streams, effort })
     }
 
@@ -125,11 +131,10 @@ impl Keyspace {
     }
 
     /// Expires the members that timers have left, before a command can meet them.
-    pub fn expire_late_members(&self, key: &str, effects: &mut Effects) {
+    pub fn expire_late_members(&self, key: &str, allowance: &mut Allowance, effects: &mut Effects) {
         if self.has_late_members(key) {
             self.write(&Keys::write(key, Indirect::Fences), 0, effects, |context| {
-                let mut allowance = Allowance::UNLIMITED;
-                geo::expire_members(context, key, &mut allowance);
+                geo::expire_members(context, key, allowance);
             });
         }
     }

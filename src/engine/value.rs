@@ -1,6 +1,8 @@
 //! What a key can hold.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -10,7 +12,7 @@ use crate::api::{Error, KeyType, Quoted, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::{self, InvalidSketch, Sketch};
-use crate::structures::stream::Stream;
+use crate::structures::stream::{Moment, Stream};
 
 pub const MEMBER_BYTES: u64 = 64;
 pub const PENDING_BYTES: u64 = 192;
@@ -35,7 +37,7 @@ impl Value {
         }
     }
 
-    pub fn as_bitmap(&self, key: &str) -> Result<Cow<'_, Bitmap>> {
+    fn as_bitmap(&self, key: &str) -> Result<Cow<'_, Bitmap>> {
         match self {
             Self::Bitmap(bitmap) => Ok(Cow::Borrowed(bitmap)),
             Self::Sketch(sketch) => Ok(Cow::Owned(Bitmap::from_bytes(sketch.as_bytes()))),
@@ -43,7 +45,7 @@ impl Value {
         }
     }
 
-    pub fn as_sketch(&self, key: &str) -> Result<Cow<'_, Sketch>> {
+    fn as_sketch(&self, key: &str) -> Result<Cow<'_, Sketch>> {
         let parsed = match self {
             Self::Sketch(sketch) => return Ok(Cow::Borrowed(sketch)),
             // One byte too many is enough to have a long string refused.
@@ -149,11 +151,18 @@ impl Value {
     }
 
     /// About what a copy takes, from the contents alone, so that every replica finds the same.
-    pub fn nominal_bytes(&self) -> u64 {
+    pub fn nominal_bytes(&self, now: Moment) -> u64 {
         match self {
             Self::Bitmap(bitmap) => bitmap.nominal_bytes(),
             Self::Sketch(sketch) => sketch.as_bytes().len() as u64,
-            Self::Geo(set) => MEMBER_BYTES * set.len() as u64,
+            Self::Geo(set) => {
+                let rest =
+                    if now.is_current() { set.long_name_bytes() + set.fence_bytes() } else { 0 };
+                MEMBER_BYTES * set.len() as u64 + rest as u64
+            }
+            Self::Stream(stream) if now.is_current() => {
+                stream.entries().len() / 2 + stream.bytes_beside_entries() as u64
+            }
             Self::Stream(stream) => {
                 let pending: u64 =
                     stream.groups().iter_from("").map(|it| it.1.pending().len()).sum();
@@ -169,5 +178,38 @@ impl Value {
             Self::Geo(set) => size_of::<GeoSet>() + set.heap_bytes(),
             Self::Stream(stream) => stream.heap_bytes(),
         }
+    }
+}
+
+/// Strings in their other form, so that a request which names one many times converts it once.
+#[derive(Default)]
+pub struct Conversions(RefCell<BTreeMap<CompactString, Value>>);
+
+impl Conversions {
+    pub fn bitmap<'a>(&self, key: &str, value: &'a Value) -> Result<Cow<'a, Bitmap>> {
+        if let Some(Value::Bitmap(known)) = self.0.borrow().get(key) {
+            return Ok(Cow::Owned(known.clone()));
+        }
+        let bitmap = value.as_bitmap(key)?;
+        if let Cow::Owned(new) = &bitmap {
+            self.0.borrow_mut().insert(key.into(), Value::Bitmap(new.clone()));
+        }
+        Ok(bitmap)
+    }
+
+    pub fn sketch<'a>(&self, key: &str, value: &'a Value) -> Result<Cow<'a, Sketch>> {
+        if let Some(Value::Sketch(known)) = self.0.borrow().get(key) {
+            return Ok(Cow::Owned(known.clone()));
+        }
+        let sketch = value.as_sketch(key)?;
+        if let Cow::Owned(new) = &sketch {
+            self.0.borrow_mut().insert(key.into(), Value::Sketch(new.clone()));
+        }
+        Ok(sketch)
+    }
+
+    /// Comes before any change to the key.
+    pub fn forget(&mut self, key: &str) {
+        self.0.get_mut().remove(key);
     }
 }

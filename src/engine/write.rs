@@ -19,7 +19,7 @@ use crate::api::Error;
 #[derive(Default)]
 pub struct Effects {
     pub streams: Vec<Touched>,
-    /// Keys that a job had borrowed.
+    /// Keys whose waiters were passed over: a job had borrowed them, or a delivery failed.
     pub returned: Vec<CompactString>,
     /// Every key was removed, and `streams` does not list those.
     pub has_cleared: bool,
@@ -65,7 +65,7 @@ impl Keyspace {
         let shard = self.shard(key).read();
         let value = &shard.get(key)?.value;
         let streams =
-            Vec::from_iter(value.fence_streams().chain(value.dead_letter_keys()).cloned());
+            Vec::from_iter(value.fence_streams().chain(value.dead_letter_keys()).unique().cloned());
         (!streams.is_empty()).then(|| streams.into())
     }
 

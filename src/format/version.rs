@@ -16,7 +16,7 @@ use super::{Delivery, HelloResponse, Proposal};
 use crate::api::command::Request;
 use crate::api::schema::{self, Schema, Unknown, Violation};
 use crate::api::{Command, RELEASE, Reason, Result};
-use crate::structures::stream::Rules;
+use crate::structures::stream::{Allowance, Rules};
 
 struct Definition {
     /// The release that brought the version.
@@ -85,6 +85,12 @@ impl Version {
     /// How many keys the scans of one request may look at, since they lock every shard.
     pub fn scan_looks(self) -> u64 {
         if self == Self::FIRST { u64::MAX } else { 8192 }
+    }
+
+    /// The most work of the expiries that must come before a write. It is part of what a record means.
+    pub fn late_expiry_allowance(self) -> Allowance {
+        let bytes = if self == Self::FIRST { u64::MAX } else { 16 << 20 };
+        Allowance { bytes, ..Allowance::UNLIMITED }
     }
 
     pub fn stream_rules(self) -> Rules {

@@ -55,7 +55,7 @@ impl Caller {
         if command.blocks() {
             return Box::pin(self.execute_blocking(command, request_id)).await;
         }
-        Ok(self.run(Action::Command(command), request_id).await?.into_one())
+        self.run(Action::Command(command), request_id).await?.into_one()
     }
 
     pub async fn execute_batch(&self, mut batch: ExecuteRequest) -> Result<ExecuteResponse> {

@@ -4,7 +4,7 @@
 
 use std::cell::Cell;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -20,12 +20,14 @@ use crate::storage::shortage::{is_out_of_space, is_shortage};
 use crate::storage::snapshot::Snapshot;
 
 /// More callers wait for a later checkpoint.
-const JOBS_MAX: usize = 64;
+const TASKS_MAX: usize = 64;
 
 /// Work on the store that follows a checkpoint.
-struct Job {
+struct Task {
     work: Box<dyn FnOnce(&mut Store) + Send>,
     after: After,
+    /// It is alive for as long as the caller waits.
+    caller: Weak<()>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +50,7 @@ pub trait CheckpointLog {
 pub struct Checkpointer {
     partition: Arc<Partition>,
     room: Arc<Room>,
-    jobs: mpsc::Sender<Job>,
+    tasks: mpsc::Sender<Task>,
     /// That of the store as it is now.
     damage: Arc<Mutex<DamageFlag>>,
 }
@@ -57,7 +59,7 @@ pub struct Checkpointer {
 pub struct CheckpointLoop {
     partition: Arc<Partition>,
     room: Arc<Room>,
-    jobs: mpsc::Receiver<Job>,
+    tasks: mpsc::Receiver<Task>,
     store: Store,
     failed: Option<FailedSave>,
     /// The last expiry of replies for which a record was asked.
@@ -72,14 +74,14 @@ struct FailedSave {
 
 impl Checkpointer {
     pub fn new(partition: Arc<Partition>, room: Arc<Room>, store: Store) -> (Self, CheckpointLoop) {
-        let (sender, jobs) = mpsc::channel(JOBS_MAX);
+        let (sender, tasks) = mpsc::channel(TASKS_MAX);
         let damage = Arc::new(Mutex::new(store.damage()));
         (
-            Self { partition: partition.clone(), room: room.clone(), jobs: sender, damage },
+            Self { partition: partition.clone(), room: room.clone(), tasks: sender, damage },
             CheckpointLoop {
                 partition,
                 room,
-                jobs,
+                tasks,
                 store,
                 failed: None,
                 ticked_for_ms: Cell::new(0),
@@ -136,7 +138,8 @@ impl Checkpointer {
     ) -> Option<T> {
         let (reply, done) = oneshot::channel();
         let work = Box::new(|store: &mut Store| _ = reply.send(work(store)));
-        self.jobs.send(Job { work, after }).await.ok()?;
+        let waiting = Arc::new(());
+        self.tasks.send(Task { work, after, caller: Arc::downgrade(&waiting) }).await.ok()?;
         self.partition.schedule.request();
         done.await.ok()
     }
@@ -147,14 +150,15 @@ impl CheckpointLoop {
     pub fn run(mut self, log: &dyn CheckpointLog, observe: impl Fn(Duration)) -> io::Result<()> {
         self.store.delete_unused_files()?;
         self.store.set_outlook(self.room.outlook());
-        let mut jobs = Vec::new();
+        let mut tasks = Vec::<Task>::new();
         loop {
             let is_last = self.partition.schedule.wait_until_due(|| self.is_useful());
             if self.partition.failure().is_some() {
                 return Ok(());
             }
-            let places = JOBS_MAX - jobs.len();
-            jobs.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()).take(places));
+            tasks.retain(|task| task.after == After::Try || task.caller.strong_count() > 0);
+            let places = TASKS_MAX - tasks.len();
+            tasks.extend(std::iter::from_fn(|| self.tasks.try_recv().ok()).take(places));
             let started = Instant::now();
             let is_saved = self.save(log)?;
             if is_saved {
@@ -163,8 +167,11 @@ impl CheckpointLoop {
                 observe(started.elapsed());
             }
             self.room.note_tried(self.store.has_waste(true));
-            for job in jobs.extract_if(.., |job: &mut Job| is_saved || job.after == After::Try) {
-                (job.work)(&mut self.store);
+            for task in tasks.extract_if(.., |task| is_saved || task.after == After::Try) {
+                (task.work)(&mut self.store);
+            }
+            if !self.tasks.is_empty() && tasks.len() < TASKS_MAX {
+                self.partition.schedule.request();
             }
             if is_last {
                 return Ok(());
@@ -176,20 +183,25 @@ impl CheckpointLoop {
     fn is_useful(&self) -> bool {
         let is_tight = self.room.outlook().is_tight;
         match &self.failed {
-            Some(failed) => failed.standing != Some(self.standing()),
+            Some(failed) => {
+                // Unsaved replies may be all that does not fit.
+                self.has_passed(self.partition.engine().requests.unsaved_expiry_ms());
+                failed.standing != Some(self.standing())
+            }
             None => {
                 self.store.has_waste(is_tight)
                     || self.room.has_shrunk()
-                    || self.has_expired_replies()
+                    || self.has_passed(self.store.next_expiry_ms())
             }
         }
     }
 
-    fn has_expired_replies(&self) -> bool {
-        let Some(steady_ms) = self.store.next_expiry_ms() else { return false };
+    /// Whether the log's time is past an expiry of replies. If only the clock is, it has a record made.
+    fn has_passed(&self, steady_ms: Option<u64>) -> bool {
+        let Some(steady_ms) = steady_ms else { return false };
         let engine = self.partition.engine();
         let expiry_ms = steady_ms.saturating_sub(engine.requests.rewound_ms());
-        // The log's time moves only with a record, and none comes while a full disk refuses writes.
+        // No other record comes while a full disk refuses writes.
         if (engine.time_ms()..self.partition.now_ms()).contains(&expiry_ms)
             && self.ticked_for_ms.replace(steady_ms) != steady_ms
         {
@@ -227,6 +239,8 @@ impl CheckpointLoop {
                 }
                 let standing = is_out_of_space(&error).then(|| self.standing());
                 if standing.is_some() {
+                    // That changes the standing, so the save is tried again.
+                    self.room.spend_ballast();
                     self.partition.schedule.note_stalled();
                 }
                 self.failed = Some(FailedSave { standing });

@@ -28,6 +28,7 @@ mod outbox;
 mod partition;
 mod queue;
 mod room;
+mod round;
 mod schedule;
 mod waiters;
 mod wakeups;

@@ -16,7 +16,8 @@ use super::clock::Clock;
 use super::draft::{Draft, Responders};
 use super::line::{Ticket, Waiter};
 use super::machine::{Machine, PendingCheckpoint};
-use super::queue::{Batch, Queue};
+use super::queue::{Batch, LARGE_WRITE_BYTES, Queue};
+use super::round::Round;
 use super::schedule::Schedule;
 use super::waiters::Waiters;
 use super::wakeups::{Wakeup, Wakeups};
@@ -30,8 +31,6 @@ use crate::format::{
 };
 use crate::storage::CheckpointFiles;
 use crate::storage::log::Position;
-
-const LARGE_WRITE_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -331,7 +330,7 @@ impl Partition {
     }
 
     /// Puts a consumer in line. `context` must have its streams locked, so that no append is missed, or
-    /// else `serve_waiters` must follow for each.
+    /// else `serve_waiters` must follow.
     pub fn add_waiter(&self, mut waiter: Waiter, context: &Context) -> Result<Ticket> {
         self.version().fit_delivery(&mut waiter.delivery);
         let (ticket, deliveries) = self.waiters.add(waiter, context, self.now_ms())?;
@@ -363,7 +362,7 @@ impl Partition {
 
     /// Serves the waiters that were waiting for a time. It may block.
     pub fn serve_due_waiters(&self) {
-        self.waiters.take_due(self.now_ms()).iter().for_each(|key| self.serve_waiters(key));
+        self.serve_waiters(self.waiters.take_due(self.now_ms()));
     }
 
     fn wake_readers(&self, streams: &[Touched], returned: &[CompactString]) {
@@ -372,8 +371,7 @@ impl Partition {
         }
         self.wakeups.wake(streams);
         let keys = streams.iter().map(|stream| &stream.key).chain(returned);
-        let awaited = self.waiters.awaited(keys.map(CompactString::as_str));
-        awaited.into_iter().for_each(|key| self.serve_waiters(key));
+        self.serve_waiters(self.waiters.awaited(keys.map(CompactString::as_str)));
     }
 
     fn wake_all_readers(&self) {
@@ -382,12 +380,16 @@ impl Partition {
         self.wake_readers(&streams, &[]);
     }
 
-    /// Queues the deliveries that this stream now has entries for. If a job has it, that job will.
-    pub fn serve_waiters(&self, key: &str) {
-        let review = |context: &Context| self.waiters.review(key, context, self.now_ms());
-        let deliveries = self.engine().inspect(&Keys::read(key), MayBlock::Yes, review);
-        self.queue.push_deliveries(deliveries.unwrap_or_default());
-        self.alarm.set(self.waiters.next_due_ms());
+    /// Queues the deliveries that these streams now have entries for. If a job has one, that job will.
+    pub fn serve_waiters(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) {
+        let mut round = Round::default();
+        for key in keys {
+            let key = key.as_ref();
+            let review = |it: &Context| self.waiters.review(key, it, self.now_ms(), &mut round);
+            _ = self.engine().inspect(&Keys::read(key), MayBlock::Yes, review);
+            self.queue.push_deliveries(std::mem::take(&mut round.deliveries));
+            self.alarm.set(self.waiters.next_due_ms());
+        }
     }
 }
 

@@ -1,4 +1,7 @@
 //! Writes that were admitted, and wait to go into a record.
+//!
+//! Small writes go first, so that they do not wait for many records of large ones. That is safe
+//! because no caller has a second write here before its first is answered.
 
 use std::collections::VecDeque;
 
@@ -16,6 +19,8 @@ const SUBMISSION_BYTES: u64 = 512;
 
 /// A record stops growing here, so that one sync is never long.
 pub const RECORD_BYTES: u64 = 4 << 20;
+
+pub const LARGE_WRITE_BYTES: u64 = 16 << 10;
 
 pub struct Submission {
     pub proposal: Proposal,
@@ -59,12 +64,42 @@ pub struct Queue {
 #[derive(Default)]
 struct State {
     /// Each with its size.
-    submissions: VecDeque<(Submission, u64)>,
+    small: VecDeque<(Submission, u64)>,
+    large: VecDeque<(Submission, u64)>,
     /// Of those that are not deliveries, which were counted with their subscriptions.
     bytes: u64,
     ticks: Vec<oneshot::Sender<Result<()>>>,
     control: Control,
     is_closed: bool,
+}
+
+impl State {
+    fn enqueue(&mut self, submission: Submission, bytes: u64) {
+        self.bytes += if submission.is_delivery() { 0 } else { bytes };
+        let lane = if bytes < LARGE_WRITE_BYTES { &mut self.small } else { &mut self.large };
+        lane.push_back((submission, bytes));
+    }
+
+    /// The small writes may fill a record, and one large write still goes with them.
+    fn dequeue(&mut self) -> Vec<Submission> {
+        let mut submissions = Vec::new();
+        let mut record_bytes = 0;
+        for lane in [&mut self.small, &mut self.large] {
+            while let Some((submission, bytes)) = lane.pop_front() {
+                record_bytes += bytes;
+                self.bytes -= if submission.is_delivery() { 0 } else { bytes };
+                // A write whose caller has gone is shed. A delivery is kept, since applying it is
+                // what has the other waiters of its stream looked at again.
+                if submission.is_delivery() || !submission.reply.is_closed() {
+                    submissions.push(submission);
+                }
+                if record_bytes >= RECORD_BYTES {
+                    break;
+                }
+            }
+        }
+        submissions
+    }
 }
 
 impl Queue {
@@ -82,8 +117,7 @@ impl Queue {
                 let message = format!("{limit} of writes are waiting for the disk; try again soon");
                 return Err(Reason::Overloaded.error(message));
             }
-            state.bytes += if submission.is_delivery() { 0 } else { bytes };
-            state.submissions.push_back((submission, bytes));
+            state.enqueue(submission, bytes);
             Ok(result)
         })
     }
@@ -97,7 +131,7 @@ impl Queue {
         let pushed = self.change(|state| {
             for delivery in deliveries.by_ref() {
                 let bytes = delivery.bytes();
-                state.submissions.push_back((delivery, bytes));
+                state.enqueue(delivery, bytes);
             }
             Ok(())
         });
@@ -128,25 +162,13 @@ impl Queue {
     /// not wait.
     pub fn take(&self, may_block: MayBlock) -> Option<Batch> {
         let mut state = self.state.lock();
-        while state.submissions.is_empty() && state.ticks.is_empty() {
+        while state.small.is_empty() && state.large.is_empty() && state.ticks.is_empty() {
             if state.is_closed || may_block == MayBlock::No {
                 return None;
             }
             self.has_work.wait(&mut state);
         }
-        let mut submissions = Vec::new();
-        let mut record_bytes = 0;
-        while record_bytes < RECORD_BYTES
-            && let Some((submission, bytes)) = state.submissions.pop_front()
-        {
-            record_bytes += bytes;
-            state.bytes -= if submission.is_delivery() { 0 } else { bytes };
-            // A write whose caller has gone is shed. A delivery is kept, since applying it is what
-            // has the other waiters of its stream looked at again.
-            if submission.is_delivery() || !submission.reply.is_closed() {
-                submissions.push(submission);
-            }
-        }
+        let submissions = state.dequeue();
         let ticks = std::mem::take(&mut state.ticks);
         let control = std::mem::take(&mut state.control);
         Some(Batch { submissions, ticks, control })
@@ -163,7 +185,7 @@ impl Queue {
         let closed = State { is_closed: true, ..State::default() };
         let abandoned = std::mem::replace(&mut *self.state.lock(), closed);
         self.has_work.notify_all();
-        for (submission, _) in abandoned.submissions {
+        for (submission, _) in abandoned.small.into_iter().chain(abandoned.large) {
             _ = submission.reply.send(Err(Error::shutting_down()));
         }
     }
@@ -174,5 +196,27 @@ impl Queue {
         drop(state);
         self.has_work.notify_one();
         added
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_writes_pass_large_ones_and_neither_kind_starves() {
+        let queue = Queue::new(u64::MAX);
+        let push = |bytes: usize| {
+            queue.push(Proposal { request_id: "x".repeat(bytes), ..Proposal::default() }).unwrap()
+        };
+        let take = || {
+            let submissions = queue.take(MayBlock::No).unwrap().submissions;
+            Vec::from_iter(submissions.iter().map(|it| it.proposal.request_id.len()))
+        };
+        let _waiting = [5 << 20, 6 << 20, 7 << 20, 1].map(push);
+        assert_eq!(take(), [1, 5 << 20]);
+
+        let _more = [8000; 1000].map(push);
+        assert_eq!(take().last(), Some(&(6 << 20)));
     }
 }

@@ -246,6 +246,10 @@ impl Room {
         gone_bytes > if self.bytes() == 0 { 0 } else { SHRINK_BYTES_MIN.max(saved_bytes / 4) }
     }
 
+    pub(super) fn spend_ballast(&self) {
+        self.disk.spend_ballast();
+    }
+
     pub(super) fn free_bytes(&self) -> u64 {
         self.disk.free_bytes()
     }

@@ -13,14 +13,16 @@
 //! **Costs.** A review takes O(log n) for each waiter that it serves, and one look at each consumer
 //! that was at its limit. Waiters that only lack entries cost it nothing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use compact_str::CompactString;
+use foldhash::HashMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::line::{Line, Supply, Ticket, Waiter};
 use super::queue::{RECORD_BYTES, Submission};
+use super::round::Round;
 use crate::api::Result;
 use crate::engine::Context;
 use crate::engine::stream::GroupView;
@@ -84,12 +86,12 @@ impl Waiters {
             }
         }
         state.waiters.insert(ticket, waiter);
-        let mut served = Vec::new();
+        let mut round = Round::default();
         for (key, view) in &views {
-            state.update(ticket, key, view, &mut served);
-            state.serve(key, &group, view, now_ms, &mut served);
+            state.update(ticket, key, view, &mut round);
+            state.serve(key, &group, view, now_ms, &mut round);
         }
-        Ok((ticket, served))
+        Ok((ticket, round.deliveries))
     }
 
     /// Returns false if it is too late, and the waiter's delivery is on its way.
@@ -110,16 +112,15 @@ impl Waiters {
         keys.dedup().filter(|&key| state.by_key.contains_key(key)).collect()
     }
 
-    /// Looks at a stream that has changed, and returns the deliveries to propose.
-    pub fn review(&self, key: &str, context: &Context, now_ms: u64) -> Vec<Submission> {
+    /// Looks at a stream that has changed, and adds the deliveries to propose.
+    pub fn review(&self, key: &str, context: &Context, now_ms: u64, round: &mut Round) {
         let mut state = self.0.lock();
-        let mut served = Vec::new();
         for group in state.groups_of(key) {
             match GroupView::new(context, key, &group) {
                 Ok(view) => {
-                    state.update_all(key, &group, &view, &mut served);
+                    state.update_all(key, &group, &view, round);
                     state.recheck_full(key, &group, &view);
-                    state.serve(key, &group, &view, now_ms, &mut served);
+                    state.serve(key, &group, &view, now_ms, round);
                 }
                 Err(error) => {
                     while let Some(ticket) =
@@ -131,7 +132,6 @@ impl Waiters {
                 }
             }
         }
-        served
     }
 
     /// Adds deliveries for a record's appends to that same record, which saves them a sync. Returns
@@ -146,15 +146,16 @@ impl Waiters {
             let due_now = if add.due.is_none() { add.entries.len() as u64 } else { 0 };
             *appended.entry(&add.key).or_default() += due_now;
         }
-        let mut deliveries = Vec::new();
+        let mut round = Round::default();
         for (key, entries) in appended {
             for group in state.groups_of(key) {
                 // The shares of a group with consumers at other nodes depend on what those hold.
                 if state.line(key, &group).is_some_and(|line| !line.is_shared) {
-                    state.share_out((key, &group), Supply::Appended(entries), &mut deliveries);
+                    state.share_out((key, &group), Supply::Appended(entries), &mut round);
                 }
             }
         }
+        let mut deliveries = round.deliveries;
         let mut bytes = 0;
         let fit = deliveries
             .iter()
@@ -199,29 +200,19 @@ impl State {
     }
 
     /// Tells a waiter of a new deadline. Tells the other nodes of one that they take to have gone.
-    fn update(
-        &mut self,
-        ticket: Ticket,
-        key: &str,
-        view: &GroupView,
-        served: &mut Vec<Submission>,
-    ) {
+    fn update(&mut self, ticket: Ticket, key: &str, view: &GroupView, round: &mut Round) {
         let Some(waiter) = self.waiters.get(&ticket) else { return };
         if waiter.has_missed_deadline_change(key, view) {
             self.remove(ticket).into_iter().for_each(|waiter| waiter.tell_deadline(key, view));
         } else if waiter.delivery.node != 0 && !view.is_subscribed(&waiter.fetch.consumer) {
-            served.extend(self.remove(ticket).map(|waiter| waiter.into_submission(0, true)));
+            round
+                .deliveries
+                .extend(self.remove(ticket).map(|waiter| waiter.into_submission(0, true)));
         }
     }
 
     /// As `update`, for those of a line that can need it.
-    fn update_all(
-        &mut self,
-        key: &str,
-        group: &str,
-        view: &GroupView,
-        served: &mut Vec<Submission>,
-    ) {
+    fn update_all(&mut self, key: &str, group: &str, view: &GroupView, round: &mut Round) {
         let Some(line) = self.line_mut(key, group) else { return };
         let old_ms = std::mem::replace(&mut line.ack_deadline_ms, view.ack_deadline_ms());
         let count = match line.node {
@@ -231,7 +222,7 @@ impl State {
             _ => SERVED_AT_ONCE,
         };
         for ticket in Vec::from_iter(line.tickets().take(count)) {
-            self.update(ticket, key, view, served);
+            self.update(ticket, key, view, round);
         }
         while let Some(&ticket) = self.line(key, group).and_then(|line| line.running_dry.first())
             && let Some(waiter) = self.remove(ticket)
@@ -255,24 +246,17 @@ impl State {
         }
     }
 
-    fn serve(
-        &mut self,
-        key: &str,
-        group: &str,
-        view: &GroupView,
-        now_ms: u64,
-        served: &mut Vec<Submission>,
-    ) {
+    fn serve(&mut self, key: &str, group: &str, view: &GroupView, now_ms: u64, round: &mut Round) {
         // Retries go first to consumers that have missed no deadline, since one that has may be hung.
         for spares_stuck in [true, false] {
-            let served_before = served.len();
-            self.share_out((key, group), Supply::Suspects { view, spares_stuck }, served);
-            self.share_out((key, group), Supply::Retries { view, spares_stuck }, served);
-            if served.len() > served_before {
+            let served_before = round.deliveries.len();
+            self.share_out((key, group), Supply::Suspects { view, spares_stuck }, round);
+            self.share_out((key, group), Supply::Retries { view, spares_stuck }, round);
+            if round.deliveries.len() > served_before {
                 break;
             }
         }
-        self.serve_backlog((key, group), view, now_ms, served);
+        self.serve_backlog((key, group), view, now_ms, round);
         while let Some(&(idle_ms, ticket)) =
             self.line(key, group).and_then(|it| it.claiming.first())
             && let Some(due_ms) = view.claimable_at_ms(idle_ms)
@@ -281,7 +265,8 @@ impl State {
                 return self.review_at(key, due_ms);
             }
             if self.waiters[&ticket].has_capacity(view) {
-                return served
+                return round
+                    .deliveries
                     .extend(self.remove(ticket).map(|it| it.into_submission(u64::MAX, false)));
             }
             self.refile(key, group, ticket, false);
@@ -293,7 +278,7 @@ impl State {
         (key, group): (&str, &str),
         view: &GroupView,
         now_ms: u64,
-        served: &mut Vec<Submission>,
+        round: &mut Round,
     ) {
         let Some(line) = self.line_mut(key, group) else { return };
         line.ack_deadline_ms = view.ack_deadline_ms();
@@ -305,7 +290,7 @@ impl State {
         };
         if backlog == 0 {
             line.deferred_ms = None;
-            return self.share_out((key, group), Supply::Backlog(view), served);
+            return self.share_out((key, group), Supply::Backlog(view), round);
         }
         // The time can have been taken back since.
         let since_ms =
@@ -314,16 +299,16 @@ impl State {
             view.shares(backlog).partition(|(_, share)| share.node == line.node);
         if now_ms < since_ms + DEFERRAL_MS {
             let quota = here.iter().map(|(_, share)| share.entries).sum();
-            self.share_out((key, group), Supply::Quota(view, quota), served);
+            self.share_out((key, group), Supply::Quota(view, quota), round);
             return self.review_at(key, since_ms + DEFERRAL_MS);
         }
 
         line.deferred_ms = None;
         let absent = elsewhere.iter().filter(|(consumer, _)| consumer.seen_ms < since_ms);
         let absent = absent.map(|(consumer, _)| consumer.name.to_string()).collect();
-        let served_before = served.len();
-        self.share_out((key, group), Supply::Backlog(view), served);
-        if let Some(first) = served.get_mut(served_before)
+        let served_before = round.deliveries.len();
+        self.share_out((key, group), Supply::Backlog(view), round);
+        if let Some(first) = round.deliveries.get_mut(served_before)
             && let Some(Action::Delivery(delivery)) = &mut first.proposal.action
         {
             delivery.absent = absent;
@@ -331,19 +316,15 @@ impl State {
     }
 
     /// Divides entries evenly among the ready waiters.
-    fn share_out(
-        &mut self,
-        (key, group): (&str, &str),
-        supply: Supply,
-        served: &mut Vec<Submission>,
-    ) {
+    fn share_out(&mut self, (key, group): (&str, &str), supply: Supply, round: &mut Round) {
         if self.line(key, group).is_none_or(|line| line.ready.is_empty()) {
             return;
         }
-        let mut entries = supply.entries();
-        let served_before = served.len();
+        let promised = if supply.is_new() { round.promised(key, group) } else { 0 };
+        let mut entries = supply.entries().saturating_sub(promised);
+        let served_before = round.deliveries.len();
         while entries > 0
-            && served.len() - served_before < SERVED_AT_ONCE
+            && round.deliveries.len() - served_before < SERVED_AT_ONCE
             && let Some(Line { ready, .. }) = self.line(key, group)
             && let Some(&ticket) = ready.iter().find(|it| supply.is_for(&self.waiters[it]))
         {
@@ -354,7 +335,8 @@ impl State {
             }
             let share = supply.share(entries, waiter, ready.len());
             entries = entries.saturating_sub(share.min(waiter.most_entries()));
-            served.extend(
+            round.promise_other_streams(waiter, key);
+            round.deliveries.extend(
                 self.remove(ticket).map(|waiter| waiter.into_submission(share, supply.is_new())),
             );
         }

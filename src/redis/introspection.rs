@@ -3,9 +3,12 @@
 use itertools::Itertools;
 
 use super::Value;
-use super::fault::Result;
+use super::fault::{Fault, Result};
 use super::table::{Action, COMMANDS, Introspection, Spec};
 use super::words::Words;
+
+/// A name can take a few KiB to answer.
+const NAMES_MAX: usize = 1024;
 
 pub fn introspect(wanted: Introspection, words: &mut Words) -> Result<Value> {
     match wanted {
@@ -25,7 +28,11 @@ fn asked_for(words: &mut Words) -> Result<Vec<&'static [&'static Spec]>> {
     if words.is_empty() {
         return Ok(parents().map(|name| Spec::named(name.as_bytes())).collect());
     }
-    words.all(|it| it.bytes().map(Spec::named))
+    let named = words.all(|it| it.bytes().map(Spec::named))?;
+    if named.len() > NAMES_MAX {
+        return Err(Fault::err(format_args!("more than {NAMES_MAX} commands are named")));
+    }
+    Ok(named)
 }
 
 fn command_count() -> Value {

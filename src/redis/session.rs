@@ -167,7 +167,10 @@ impl<B: Backend> Session<B> {
         }
         let bytes = COMMAND_BYTES + words.iter().map(|word| word.len() + 16).sum::<usize>();
         match self.interpret(words, bytes) {
-            Ok(work) => self.waiting.push_back((work, self.connection.protocol)),
+            Ok(work) => {
+                self.waiting_bytes += work.reply_bytes();
+                self.waiting.push_back((work, self.connection.protocol));
+            }
             Err(fault) => self.refuse(fault),
         }
         self.waiting_bytes += bytes;
@@ -296,6 +299,7 @@ impl<B: Backend> Session<B> {
         };
         match &mut self.transaction {
             Some(transaction) => {
+                let bytes = bytes + work.reply_bytes();
                 self.backend.check_transaction(transaction.bytes + bytes)?;
                 transaction.queue(work, bytes);
                 Ok(Work::Done(Value::Status("QUEUED")))
@@ -335,6 +339,15 @@ impl Transaction {
 }
 
 impl Work {
+    /// Of a reply that is made already.
+    fn reply_bytes(&self) -> usize {
+        if let Self::Done(value @ (Value::Array(_) | Value::Map(_))) = self {
+            value.bytes()
+        } else {
+            0
+        }
+    }
+
     fn blocks(&self) -> bool {
         matches!(self, Self::Run(plan) if plan.command.blocks())
     }

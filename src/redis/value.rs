@@ -46,6 +46,20 @@ impl Value {
         Self::Map(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
     }
 
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        let inner = match self {
+            Self::Bulk(bytes) => bytes.len(),
+            Self::Verbatim(text) => text.len(),
+            Self::Array(items) => items.iter().map(Self::bytes).sum(),
+            Self::Map(pairs) | Self::Table(pairs) | Self::Pairs(pairs) => {
+                pairs.iter().map(|(name, value)| name.bytes() + value.bytes()).sum()
+            }
+            _ => 0,
+        };
+        size_of::<Self>() + inner
+    }
+
     pub fn has_error(&self) -> bool {
         match self {
             Self::Array(items) => items.iter().any(Self::has_error),

@@ -64,6 +64,8 @@ impl Local {
         partition.note_outage();
         partition.clock().show(partition.clock().own());
 
+        // A killed server may have left records that it had not synced.
+        sync(&resources)?;
         let mut syncer = None;
         if let Fsync::Every(interval) = fsync {
             let (stop, stopped) = mpsc::sync_channel(0);
@@ -90,7 +92,8 @@ fn sync(resources: &Resources) -> io::Result<()> {
 
 impl CheckpointLog for Local {
     fn make_durable(&self) -> io::Result<()> {
-        sync(&self.resources)
+        // Each record was then synced before it was applied, and the log may be waiting for space.
+        if self.fsync == Fsync::Always { Ok(()) } else { sync(&self.resources) }
     }
 
     fn release(&self, through: Position) -> io::Result<()> {

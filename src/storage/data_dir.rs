@@ -7,8 +7,9 @@
 //! group-0/          the partition, which owns every slot
 //!   log/            the records after the checkpoint
 //!   checkpoint-N/   the highest number counts; one from another node comes in as the next
-//!     rows/         its keys and values
+//!     rows/         its keys and values; a rewrite passes through rows.new and rows.old
 //!     blocks/       its stream entries
+//!     replies-N     its part of the request window
 //!   scratch/        checkpoints on their way in or out, and the ballast; emptied at start-up
 //! ```
 

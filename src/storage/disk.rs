@@ -90,6 +90,13 @@ impl Disk {
         self.free_bytes() < 2 * BALLAST_BYTES
     }
 
+    /// For a checkpoint that did not fit.
+    pub fn spend_ballast(&self) {
+        if self.is_nearly_full() {
+            self.drop_ballast();
+        }
+    }
+
     /// Lets the server stop although the disk is full.
     pub fn stop_waiting(&self) {
         self.is_closing.store(true, Ordering::Relaxed);

@@ -204,6 +204,7 @@ impl Store {
     }
 }
 
+#[derive(Clone, Copy)]
 enum Manner {
     Append { floor_bytes: u64 },
     Rewrite,
@@ -217,15 +218,15 @@ impl Store {
         let may_append = self.rows.unmerged_runs() < RUNS_MAX;
         let prefers_append = may_append && !self.is_flushed && !self.should_rewrite(false);
         let floor_bytes = FLOOR_BYTES + self.outlook.reserve_bytes;
-        // If the room is gone already, a rewrite would only delay this save. `tidy` may try one.
-        let has_reserve = self.free_bytes() > floor_bytes;
-        let manners = [
-            (prefers_append && has_reserve).then_some(Manner::Append { floor_bytes }),
-            (prefers_append && !has_reserve).then_some(Manner::Append { floor_bytes: FLOOR_BYTES }),
-            self.may_rewrite_fit().then_some(Manner::Rewrite),
-            (may_append && (has_reserve || !prefers_append))
-                .then_some(Manner::Append { floor_bytes: FLOOR_BYTES }),
-        ];
+        let sparing = Some(Manner::Append { floor_bytes });
+        let greedy = may_append.then_some(Manner::Append { floor_bytes: FLOOR_BYTES });
+        let rewrite = self.may_rewrite_fit().then_some(Manner::Rewrite);
+        let manners = match (prefers_append, self.free_bytes() > floor_bytes) {
+            (true, true) => [sparing, rewrite, greedy],
+            // The room is gone already, so a rewrite would only delay this save. `tidy` may try one.
+            (true, false) => [greedy, rewrite, None],
+            (false, _) => [rewrite, greedy, None],
+        };
         let mut saved = Err(io::ErrorKind::StorageFull.into());
         for manner in manners.into_iter().flatten() {
             saved = self.save_as(manner, summary, fill);

@@ -5,12 +5,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use fourfold::api::reply::Response;
-use fourfold::api::{Command, FetchGroupRequest, Reason};
-use fourfold::engine::{Context, Effort, Handler, MayBlock, Unready, WriteResult};
+use fourfold::api::{Command, Reason};
+use fourfold::engine::{Effort, Handler, MayBlock, Unready, WriteResult};
 use fourfold::format::proposal::Action;
-use fourfold::format::{Delivery, Proposal, Version};
+use fourfold::format::{Proposal, Version};
 use fourfold::node::Settings;
-use fourfold::partition::{Clock, Options, Partition, Waiter};
+use fourfold::partition::{Clock, Draft, Options, Partition};
 use fourfold::storage::log::Position;
 use fourfold::storage::{DataDir, Store};
 use futures_util::FutureExt;
@@ -21,16 +21,16 @@ use tokio::sync::{oneshot, watch};
 
 use crate::support::{START_MS, quick_directory, typed};
 
-type Reply = oneshot::Receiver<WriteResult>;
+pub type Reply = oneshot::Receiver<WriteResult>;
 
-struct Rig {
-    partition: Arc<Partition>,
+pub struct Rig {
+    pub partition: Arc<Partition>,
     store: Store,
     time_ms: watch::Sender<u64>,
     _directory: (DataDir, TempDir),
 }
 
-fn command(json: Value) -> Command {
+pub fn command(json: Value) -> Command {
     typed("Command", json)
 }
 
@@ -38,12 +38,12 @@ fn set_bit(key: &str) -> Value {
     json!({"bitmap_set_bit": {"key": key, "offset": 7, "value": true}})
 }
 
-fn add_cars(key: &str, numbers: std::ops::Range<u32>) -> Value {
+pub fn add_cars(key: &str, numbers: std::ops::Range<u32>) -> Value {
     let car = |it: u32| json!({"name": it.to_string(), "position": {"longitude": f64::from(it) / 1e5, "latitude": 0}});
     json!({"geo_add": {"key": key, "members": Vec::from_iter(numbers.map(car))}})
 }
 
-fn store_cars(key: &str, destination: &str) -> Value {
+pub fn store_cars(key: &str, destination: &str) -> Value {
     let search =
         json!({"key": key, "from_position": {"longitude": 0, "latitude": 0}, "radius": 1e6});
     json!({"geo_search_store": {"search": search, "destination": destination}})
@@ -53,12 +53,12 @@ fn count_cars(key: &str) -> Command {
     command(json!({"geo_count": {"key": key}}))
 }
 
-fn has_answer(reply: &mut Reply) -> bool {
+pub fn has_answer(reply: &mut Reply) -> bool {
     reply.try_recv().is_ok_and(|result| result.is_ok())
 }
 
 impl Rig {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let directory = quick_directory();
         let data_dir = DataDir::open(directory.path()).unwrap();
         let mut store = Store::open(&data_dir, Default::default()).unwrap();
@@ -79,7 +79,7 @@ impl Rig {
         Partition::open(options, clock, store).unwrap().into()
     }
 
-    fn submit(&self, json: Value, request_id: &str) -> fourfold::api::Result<Reply> {
+    pub fn submit(&self, json: Value, request_id: &str) -> fourfold::api::Result<Reply> {
         let action = Some(Action::Command(command(json)));
         let request_id = request_id.into();
         self.partition.submit(Proposal {
@@ -91,35 +91,49 @@ impl Rig {
     }
 
     /// Applies all that waits, and returns the size of each record.
-    fn apply(&self) -> Vec<usize> {
+    pub fn apply(&self) -> Vec<usize> {
         let drafts = std::iter::from_fn(|| self.partition.next_record(MayBlock::No));
-        Vec::from_iter(drafts.map(|mut draft| {
-            self.partition.stamp(&mut draft.record);
-            let bytes = draft.record.encoded_len();
-            let position = Position { index: self.partition.applied_index() + 1, term: 0 };
-            self.partition.apply_draft(position, draft, bytes).unwrap();
-            bytes
-        }))
+        Vec::from_iter(drafts.map(|draft| self.apply_draft(draft)))
     }
 
-    fn start(&self, json: Value) -> Reply {
+    pub fn apply_draft(&self, mut draft: Draft) -> usize {
+        self.partition.stamp(&mut draft.record);
+        let bytes = draft.record.encoded_len();
+        let position = Position { index: self.partition.applied_index() + 1, term: 0 };
+        self.partition.apply_draft(position, draft, bytes).unwrap();
+        bytes
+    }
+
+    pub fn start(&self, json: Value) -> Reply {
         let reply = self.submit(json, "").unwrap();
         self.apply();
         reply
     }
 
-    fn write(&self, json: Value) {
+    pub fn start_batch(&self, commands: Value) -> Reply {
+        let action = Some(Action::Batch(typed("ExecuteRequest", json!({"commands": commands}))));
+        let reply =
+            self.partition.submit(Proposal { action, reply_bytes: 1 << 20, ..<_>::default() });
+        self.apply();
+        reply.unwrap()
+    }
+
+    pub fn advance_ms(&self, step: u64) {
+        self.time_ms.send_modify(|now| *now += step);
+    }
+
+    pub fn write(&self, json: Value) {
         let mut reply = self.start(json);
         self.partition.finish_jobs().unwrap();
         assert!(has_answer(&mut reply));
     }
 
-    fn read(&self, command: &Command) -> Result<Response, Unready> {
+    pub fn read(&self, command: &Command) -> Result<Response, Unready> {
         let read = self.partition.engine().read(command, 0, 1 << 20, MayBlock::Yes);
         read.map(|outcome| outcome.unwrap().finish().unwrap())
     }
 
-    fn cars(&self, key: &str) -> Result<u64, Unready> {
+    pub fn cars(&self, key: &str) -> Result<u64, Unready> {
         self.read(&count_cars(key)).map(count)
     }
 
@@ -205,7 +219,7 @@ fn a_write_waits_for_the_fence_streams_that_a_job_before_it_will_set() {
     let mut trim = rig.start(json!({"stream_trim": {"key": "events", "trim": {"max_length": 0}}}));
     // Always the newest that can run.
     while rig.partition.run_chosen_job(|ready| ready - 1) {}
-    let trimmed = trim.try_recv().unwrap().unwrap().finish().unwrap().into_one();
+    let trimmed = trim.try_recv().unwrap().unwrap().finish().unwrap().into_one().unwrap();
     assert!(matches!(trimmed, Response::StreamTrim(it) if it.removed() == 1));
 }
 
@@ -265,43 +279,4 @@ fn writes_that_pile_up_behind_a_job_are_refused_and_others_are_not() {
     });
     assert_eq!(refusal.unwrap().reason, Reason::Overloaded);
     assert!(has_answer(&mut rig.start(set_bit("other"))));
-}
-
-#[test]
-fn deliveries_to_many_wide_readers_are_spread_over_records() {
-    let rig = Rig::new();
-    let keys = Vec::from_iter((0..300).map(|number| format!("{number:01000}")));
-    for key in &keys {
-        rig.write(
-            json!({"stream_create_group": {"key": key, "group": "g", "create_stream": true}}),
-        );
-    }
-    let streams = Vec::from_iter(keys.iter().map(|key| json!({"key": key})));
-    let fetch: FetchGroupRequest =
-        typed("FetchGroupRequest", json!({"streams": streams, "group": "g"}));
-    let mut replies = Vec::from_iter((0..50).map(|consumer| {
-        let (reply, result) = oneshot::channel();
-        let waiter = Waiter {
-            fetch: FetchGroupRequest { consumer: consumer.to_string(), ..fetch.clone() },
-            delivery: Delivery::unlimited(),
-            proposal: Proposal { reply_bytes: 1 << 20, ..<_>::default() },
-            is_greedy: false,
-            ack_deadlines_ms: <_>::default(),
-            reply,
-        };
-        let add = |context: &Context| rig.partition.add_waiter(waiter, context);
-        rig.partition.engine().inspect(&fetch.keys(), MayBlock::Yes, add).unwrap().unwrap();
-        result
-    }));
-    let _appends = Vec::from_iter(keys[..50].iter().map(|key| {
-        let entries = [json!({"fields": [{"name": "n", "text": "v"}]})];
-        rig.submit(json!({"stream_add": {"key": key, "entries": entries}}), "").unwrap()
-    }));
-    let sizes = rig.apply();
-    rig.partition.finish_jobs().unwrap();
-    assert!(
-        sizes.iter().sum::<usize>() > 14 << 20 && sizes.iter().all(|&it| it < 5 << 20),
-        "{sizes:?}"
-    );
-    assert!(replies.iter_mut().all(has_answer));
 }

@@ -45,3 +45,5 @@ mod tls;
 mod tracking;
 mod versions;
 mod watching;
+mod wide_readers;
+mod worst_cases;

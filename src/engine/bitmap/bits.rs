@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use prost_types::Duration;
 
+use super::{FEW_PLACES, effort_to_skim, growth_by_clearing, make_room_to_clear};
 use super::{bit_offset, resolve_ends, resolve_ordered_ends};
-use super::{effort_to_skim, make_room_to_clear};
 use crate::api::*;
 use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
@@ -72,6 +72,14 @@ impl Handler for SetBitsRequest {
 
     fn ttl(&self) -> Option<(&str, Duration)> {
         Some((&self.key, self.ttl?))
+    }
+
+    fn amplifies(&self) -> bool {
+        !self.value && self.offsets.len() > FEW_PLACES
+    }
+
+    fn growth(&self, context: &Context) -> u64 {
+        growth_by_clearing(context, &self.key, self.offsets.len())
     }
 
     fn effort(&self, _: &Context) -> Effort {

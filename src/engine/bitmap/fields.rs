@@ -2,8 +2,7 @@
 
 use prost_types::Duration;
 
-use super::bit_offset;
-use super::make_room_to_clear;
+use super::{FEW_PLACES, bit_offset, growth_by_clearing, make_room_to_clear};
 use crate::api::field_operation::Action;
 use crate::api::*;
 use crate::engine::effort::Effort;
@@ -53,6 +52,14 @@ impl Handler for FieldsRequest {
 
     fn ttl(&self) -> Option<(&str, Duration)> {
         Some((&self.key, self.ttl?))
+    }
+
+    fn amplifies(&self) -> bool {
+        self.operations.len() > FEW_PLACES && self.changes_a_field()
+    }
+
+    fn growth(&self, context: &Context) -> u64 {
+        growth_by_clearing(context, &self.key, self.operations.len())
     }
 
     fn effort(&self, _: &Context) -> Effort {

@@ -18,6 +18,9 @@ use crate::api::{Error, Result};
 
 const PAGE_BYTES: u64 = 8192;
 
+/// A write that clears bits at more places has memory set aside.
+const FEW_PLACES: usize = 128;
+
 fn bit_offset(field: impl Display, offset: u64) -> Result<u32> {
     let fault = || format!("is {offset}, past the last bit offset, {}", u32::MAX);
     offset.try_into().map_err(|_| Error::invalid(field, fault()))
@@ -62,4 +65,9 @@ fn make_room_to_clear(
         let full = pages.filter(|&page| bitmap.count(bits(page)) == 8 * PAGE_BYTES);
         full.unique().count() as u64 * PAGE_BYTES
     })
+}
+
+/// What clearing bits at so many places can take.
+fn growth_by_clearing(context: &Context, key: &String, places: usize) -> u64 {
+    pages(context, [key]).min(places as u64) * PAGE_BYTES
 }

@@ -10,7 +10,7 @@ use prost_types::Duration;
 use super::areas::{admitted_meters, admitted_point, meters};
 use super::events::{Events, check_stream};
 use super::point;
-use super::writes::remove_if_bare;
+use super::writes::{effort, remove_if_bare};
 use crate::api::fence::Area;
 use crate::api::*;
 use crate::engine::effort::Effort;
@@ -79,8 +79,11 @@ impl Handler for SetFencesRequest {
         Some((&self.key, self.ttl?))
     }
 
-    fn effort(&self, _: &Context) -> Effort {
-        Effort::long_if(self.report_present) + Effort::of(self.fences.len()) * 32
+    fn effort(&self, context: &Context) -> Effort {
+        let count = self.fences.len();
+        Effort::long_if(self.report_present)
+            + Effort::of(count) * 32
+            + effort(context, &self.key, count)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -107,6 +110,7 @@ impl Handler for SetFencesRequest {
                 order: Order::Any,
                 limit: PRESENT_MAX,
                 after: None,
+                visits_left: None,
             }) {
                 events.push(
                     fence,
@@ -138,6 +142,10 @@ impl Handler for DeleteFencesRequest {
 
     fn check(&self) -> Result<()> {
         check::not_empty("names", &self.names)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        effort(context, &self.key, self.names.len())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

@@ -135,8 +135,9 @@ impl Handler for GeoServiceScanRequest {
         check::name("pattern", self.pattern())
     }
 
-    fn effort(&self, _: &Context) -> Effort {
-        scan_effort(self.limit, self.pattern.as_ref())
+    fn effort(&self, context: &Context) -> Effort {
+        let long_bytes = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::long_name_bytes);
+        scan_effort(self.limit, self.pattern.as_ref(), long_bytes.clamp(24, check::NAME_BYTES_MAX))
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

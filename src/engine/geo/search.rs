@@ -52,6 +52,7 @@ impl SearchRequest {
         set: &'a GeoSet,
         token: PageToken,
         most: u64,
+        context: &Context,
     ) -> Result<Vec<geo::Match<'a>>> {
         let limit = check::limit_or(self.limit, u64::MAX);
         let is_farthest_first = self.order() == SearchOrder::FarthestFirst;
@@ -68,6 +69,7 @@ impl SearchRequest {
             order: if is_farthest_first { Order::Farthest } else { Order::Nearest },
             limit: limit.saturating_sub(token.taken).min(most) as usize,
             after: token.last,
+            visits_left: context.visits_left.as_ref(),
         };
         if !self.any {
             return Ok(run(set, &search));
@@ -114,9 +116,10 @@ impl Handler for SearchRequest {
 
     fn effort(&self, context: &Context) -> Effort {
         let members = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::len);
-        // A polygon can turn away any number of members, and a geodesic takes about a microsecond.
-        let wanted =
-            if self.polygon().is_some() { u64::MAX } else { check::limit_or(self.limit, u64::MAX) };
+        // Any search can turn away any number of members. A read then gives up, but a write cannot.
+        let may_visit_all = self.polygon().is_some() || context.is_logged();
+        let wanted = if may_visit_all { u64::MAX } else { check::limit_or(self.limit, u64::MAX) };
+        // A geodesic takes about a microsecond.
         let model = if self.model() == EarthModel::Wgs84 { 16 } else { 1 };
         let edges = self.polygon().map_or(0, |polygon| polygon.encoded_len() as u64 / 512);
         Effort::of(16 + members.min(wanted as usize)) * (model + edges)
@@ -130,7 +133,7 @@ impl Handler for SearchRequest {
         let meters_per_unit = meters_per(self.unit)?;
         // Two more than surely fit: one may overflow the reply, and one shows that it was cut.
         let most = context.reply_bytes_left() / MEMBER_BYTES as u64 + 2;
-        let found = self.matches(set, token, most)?.into_iter();
+        let found = self.matches(set, token, most, context)?.into_iter();
         let (page, next) =
             context.page(found, u64::MAX, |it| MEMBER_BYTES + it.member.name().len());
         let last = page.last().map(|it| (it.distance_m, it.member.name()));
@@ -203,9 +206,8 @@ impl Handler for SearchStoreRequest {
         let mut stored = GeoSet::default();
         if let Some(set) = context.geo(&search.key)? {
             // One more than can fit is enough to have it refused.
-            let most =
-                context.growth.get().0.map_or(u64::MAX, |left| left / value::MEMBER_BYTES + 1);
-            let matches = search.matches(set, PageToken::default(), most)?;
+            let most = context.growth.get().fits(value::MEMBER_BYTES).saturating_add(1);
+            let matches = search.matches(set, PageToken::default(), most, context)?;
             context.grow(|| {
                 matches.iter().map(|it| value::MEMBER_BYTES + it.member.name().len() as u64).sum()
             })?;

@@ -121,7 +121,7 @@ pub(in crate::engine) fn effort_to_move(set: &GeoSet, members: usize) -> Effort 
     Effort::of(4 + set.fence_bytes() / 1024) * members as u64
 }
 
-fn effort(context: &Context, key: &str, members: usize) -> Effort {
+pub(super) fn effort(context: &Context, key: &str, members: usize) -> Effort {
     context.geo(key).ok().flatten().map_or(Effort::NONE, |set| effort_to_move(set, members))
 }
 

@@ -177,10 +177,17 @@ impl RequestWindow {
         state.unsaved.extend((!table.is_empty()).then(|| table.into()));
     }
 
+    /// When the last of the replies expires that no save has taken yet.
+    pub fn unsaved_expiry_ms(&self) -> Option<u64> {
+        let tables = self.0.lock().unsaved.clone();
+        tables.iter().flat_map(|table| table.values().flatten()).map(|it| it.expires_ms).max()
+    }
+
     /// Moves the replies of closed epochs to disk, and drops what expired before `steady_ms`.
     pub fn save(&self, files: &mut dyn CheckpointFiles, steady_ms: u64) -> io::Result<()> {
         let tables = self.0.lock().unsaved.clone();
         let replies = tables.iter().flat_map(|table| table.values().flatten()).map(|it| &**it);
+        let replies = replies.filter(|it| it.expires_ms >= steady_ms);
         let sorted = replies.map(|it| (it.id(), it)).sorted_unstable_by_key(|it| it.0);
         files.add_replies(&sorted.map(|it| it.1).collect_vec(), steady_ms)?;
         let mut state = self.0.lock();

@@ -11,6 +11,7 @@ use crate::api::*;
 use crate::engine::effort::Effort;
 use crate::engine::handler::{Effect, Handler, Outcome};
 use crate::engine::key_set::{Access, Indirect, Keys};
+use crate::engine::value::PENDING_BYTES;
 use crate::engine::{Context, check};
 use crate::format::Delivery;
 use crate::structures::stream::Direction;
@@ -101,7 +102,17 @@ impl FetchGroupRequest {
                 old.into_iter().chain(new).sum()
             })
         };
-        self.streams.iter().map(of_stream).sum()
+        // As in `check_readable`.
+        let to_check = |cursor: &Cursor| {
+            effort::on_group(context, (&cursor.key, &self.group), |stream, group| {
+                let ids =
+                    group.progress().last_delivered.next().unwrap_or(EntryId::MAX)..=EntryId::MAX;
+                let survey =
+                    stream.entries().survey(ids, Direction::Forward, context.allowance(self.limit));
+                Effort::long_if(survey.is_none())
+            })
+        };
+        self.streams.iter().map(of_stream).chain(self.streams.iter().skip(1).map(to_check)).sum()
     }
 
     /// Delivers within a subscriber's limits. Their own `fetch` is not looked at.
@@ -132,6 +143,7 @@ impl FetchGroupRequest {
             let mut granted = context
                 .allowance(self.limit)
                 .min(Allowance { entries: total, ..Allowance::UNLIMITED });
+            let mut may_hold_back = context.slack.get().fits(PENDING_BYTES);
             let mut dispatcher = context.dispatcher(&cursor.key, &self.group)?;
             let consumer = dispatcher.see(&self.consumer);
             if held_after.is_none() {
@@ -161,7 +173,8 @@ impl FetchGroupRequest {
                 if !limits.only_new && !is_stuck {
                     delivered.append(&mut dispatcher.deliver_ready(consumer, &mut left)?);
                 }
-                let mut new = dispatcher.deliver_new(consumer, self.no_ack, &mut left)?;
+                let mut new =
+                    dispatcher.deliver_new(consumer, self.no_ack, &mut may_hold_back, &mut left)?;
                 if !new.is_empty() {
                     trimmed_through = dispatcher.group.take_untold_loss();
                 }
@@ -177,6 +190,9 @@ impl FetchGroupRequest {
             drop(dispatcher);
 
             context.charge(granted, left);
+            context.slack.update(|slack| {
+                slack.cut_to(may_hold_back.saturating_add(1).saturating_mul(PENDING_BYTES))
+            });
             total -= delivered.len() as u64;
             response.truncated |= context.reply_bytes_left() == 0 && left.entries > 0;
             response.cursors.push(Cursor { key: cursor.key.clone(), after });

@@ -109,7 +109,7 @@ impl Caller {
             token: first_try.token.clone(),
             ..first_try
         };
-        let fetched = fetched(self.propose(first_try).await?);
+        let fetched = fetched(self.propose(first_try).await?)?;
         if !fetched.batches.is_empty() {
             return Ok(fetched);
         }
@@ -119,8 +119,9 @@ impl Caller {
     }
 }
 
-fn fetched(answer: Answer) -> FetchGroupResponse {
-    FetchGroupRequest::response(answer.into_one()).expect("a delivery is answered as a group read")
+fn fetched(answer: Answer) -> Result<FetchGroupResponse> {
+    let response = FetchGroupRequest::response(answer.into_one()?);
+    Ok(response.expect("a delivery is answered as a group read"))
 }
 
 impl GroupReader {
@@ -182,7 +183,7 @@ impl GroupReader {
         let fetch = Some(FetchGroupRequest { streams: self.history.clone(), ..self.fetch.clone() });
         let action = Some(Action::Delivery(Delivery { fetch, ..self.next_limits() }));
         let mut fetched =
-            fetched(self.caller.propose(Proposal { action, ..self.next_proposal() }).await?);
+            fetched(self.caller.propose(Proposal { action, ..self.next_proposal() }).await?)?;
         for (cursor, batch) in self.history.iter_mut().zip(&fetched.batches) {
             batch.entries.last().inspect(|last| cursor.after = last.id.to_string());
         }
@@ -222,7 +223,7 @@ impl GroupReader {
                     Lull::TimedOut | Lull::Interrupted(_) => (&mut waiting.result).await,
                 },
             };
-            let fetched = fetched(self.caller.answer(result).await?);
+            let fetched = fetched(self.caller.answer(result).await?)?;
             if !fetched.cursors.is_empty() {
                 self.cursors.clone_from(&fetched.cursors);
             }

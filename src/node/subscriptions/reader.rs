@@ -122,7 +122,7 @@ impl Reader {
     async fn look(&self, limit: u64) -> Result<FetchResponse> {
         let fetch = FetchRequest { limit, ..self.fetch.clone() };
         let answer = self.caller.answer_read(Action::Command(fetch.into())).await?;
-        Ok(FetchRequest::response(answer.into_one())
+        Ok(FetchRequest::response(answer.into_one()?)
             .expect("a command has its own kind of response"))
     }
 

@@ -38,7 +38,7 @@ impl Waiting {
         let placed = partition.pin(keys.owned()).await?.inspect(&keys, place)?;
         // The streams may have been written to since they were pinned.
         let (partition, keys) = (partition.clone(), keys.owned());
-        blocking(move || keys.iter().for_each(|key| partition.serve_waiters(key))).await;
+        blocking(move || partition.serve_waiters(keys)).await;
         Ok(placed)
     }
 

@@ -18,6 +18,11 @@ impl Filter {
         Self(vec![[0; WORDS]; blocks as usize].into())
     }
 
+    /// One that rules nothing out.
+    pub fn full() -> Self {
+        Self(Box::new([[u64::MAX; WORDS]]))
+    }
+
     pub fn insert(&mut self, id: u128) {
         let block = &mut self.0[share(id, self.0.len() as u64) as usize];
         block.iter_mut().zip(bits(id)).for_each(|(word, bit)| *word |= bit);
@@ -36,6 +41,11 @@ impl Filter {
 
     pub fn bytes(&self) -> u64 {
         (self.0.len() * BLOCK_BYTES) as u64
+    }
+
+    /// What halving can give back in all.
+    pub fn spare_bytes(&self) -> u64 {
+        self.bytes() - BLOCK_BYTES as u64
     }
 
     pub fn encode(&self) -> Vec<u8> {

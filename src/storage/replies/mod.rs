@@ -165,7 +165,7 @@ impl Replies {
         self.runs.push(run);
         let mut bytes: u64 = self.runs.iter().map(|run| run.filter.bytes()).sum();
         // A run of few replies has the most bits for each, but has next to nothing to give.
-        let richness = |run: &&mut Run| (run.filter.bytes() << 16) / (run.row.replies + 1024);
+        let richness = |run: &&mut Run| (run.filter.spare_bytes() << 16) / (run.row.replies + 1024);
         while bytes > self.filter_bytes_max
             && let Some(run) = self.runs.iter_mut().max_by_key(richness)
             && let Some(halved) = run.filter.halved()
@@ -198,8 +198,7 @@ pub fn file_name(number: u64) -> String {
 
 /// Reads a whole run against its checksums.
 pub fn verify(directory: &Path, row: ReplyRun) -> io::Result<()> {
-    let run = Run::open(&directory.join(file_name(row.number)), row)?;
-    run.scan()?.try_for_each(|reply| reply.map(drop))
+    Run::verify(&directory.join(file_name(row.number)), row)
 }
 
 fn numbers(directory: &Path) -> io::Result<Vec<u64>> {

@@ -80,12 +80,20 @@ impl Run {
         Ok(Self { row, path: path.into(), filter: filter.into() })
     }
 
+    /// Only speed depends on the filter, so a run whose filter is damaged does without.
     pub fn open(path: &Path, row: ReplyRun) -> io::Result<Self> {
-        let start = row.page_bytes + (row.pages + 1) * OFFSET_BYTES;
-        let sealed = read(&files::open(path)?, start, row.filter_bytes)?;
-        let filter = unseal(&sealed, row.number as u32).and_then(Filter::decode);
-        let filter = filter.ok_or_else(|| damaged(path, "its filter fails its checksum"))?;
+        let filter = read_filter(path, row)?.unwrap_or_else(|| {
+            tracing::warn!(path = %path.display(), "a filter of replies is damaged, and is not used");
+            Filter::full()
+        });
         Ok(Self { row, path: path.into(), filter: filter.into() })
+    }
+
+    pub fn verify(path: &Path, row: ReplyRun) -> io::Result<()> {
+        let filter = read_filter(path, row)?;
+        let filter = filter.ok_or_else(|| damaged(path, "its filter fails its checksum"))?;
+        let run = Self { row, path: path.into(), filter: filter.into() };
+        run.scan()?.try_for_each(|reply| reply.map(drop))
     }
 
     pub fn find(&self, id: u128) -> io::Result<Vec<KeptReply>> {
@@ -114,6 +122,12 @@ impl Run {
         }
         Ok(replies)
     }
+}
+
+fn read_filter(path: &Path, row: ReplyRun) -> io::Result<Option<Filter>> {
+    let start = row.page_bytes + (row.pages + 1) * OFFSET_BYTES;
+    let sealed = read(&files::open(path)?, start, row.filter_bytes)?;
+    Ok(unseal(&sealed, row.number as u32).and_then(Filter::decode))
 }
 
 fn read(file: &File, offset: u64, len: u64) -> io::Result<Vec<u8>> {

@@ -68,6 +68,8 @@ fn any_flipped_bit_is_an_error_that_names_the_file_and_stops_no_save() {
         fs::write(&path, flipped).unwrap();
         let error = verify(directory.path(), replies.rows()[0]).unwrap_err();
         assert!(error.to_string().contains("replies-0 is damaged"), "{error}");
+        let opened = Replies::open(directory.path(), &replies.rows(), u64::MAX).unwrap();
+        assert!(opened.view().may_have(reply(at as u64 % 40).id()));
     }
     (1..20).for_each(|run| save(&mut replies, run * 40..(run + 1) * 40, 0));
     assert_eq!(replies.view().find(reply(50).id()).unwrap(), [reply(50)]);

@@ -45,6 +45,8 @@ pub struct Search<'a> {
     pub limit: usize,
     /// The distance and name of the previous page's last match. `Order::Any` ignores it.
     pub after: Option<(f64, &'a str)>,
+    /// If this reaches 0, the search has given up, and its result is not to be used.
+    pub visits_left: Option<&'a std::cell::Cell<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -181,9 +183,13 @@ impl Walk<'_, '_> {
         self.enqueue(hashes);
         while let Some(Reverse(next)) = self.queue.pop()
             && !self.is_too_late(next.best_key)
+            && !self.has_given_up()
         {
             self.open(next.start..next.end);
         }
+        self.search
+            .visits_left
+            .inspect(|left| left.set(left.get().saturating_sub(self.visits as u64)));
     }
 
     fn enqueue(&mut self, span: Span) {
@@ -222,7 +228,8 @@ impl Walk<'_, '_> {
         // A crowd at one position cannot be halved, but it is already in the order of the result.
         let is_in_result_order = first == last || self.search.order == Order::Any;
         for entry in index.entries(span) {
-            if self.measure(entry) == Verdict::TooLate && is_in_result_order {
+            if self.measure(entry) == Verdict::TooLate && is_in_result_order || self.has_given_up()
+            {
                 break;
             }
         }
@@ -256,6 +263,10 @@ impl Walk<'_, '_> {
             }
             _ => Verdict::TooLate,
         }
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.search.visits_left.is_some_and(|left| self.visits as u64 >= left.get())
     }
 
     /// Whether the result is already full of matches that come before `key`.

@@ -80,6 +80,11 @@ impl GeoSet {
         self.fences.as_deref().map_or(0, Fences::heap_bytes)
     }
 
+    /// What the names that do not fit in their members take.
+    pub fn long_name_bytes(&self) -> usize {
+        self.long_name_bytes
+    }
+
     pub fn fences_mut(&mut self) -> &mut Fences {
         self.fences.get_or_insert_default()
     }

@@ -80,11 +80,13 @@ impl Dispatcher<'_> {
         self.group.see(consumer, self.now.ms)
     }
 
-    /// Delivers entries that the group has not seen. With `no_ack` they do not become pending.
+    /// Delivers entries that the group has not seen. With `no_ack` they do not become pending. Those
+    /// that are held back come off `may_hold_back`, and at 0 no further page is begun.
     pub fn deliver_new(
         &mut self,
         consumer: ConsumerSlot,
         no_ack: bool,
+        may_hold_back: &mut u64,
         allowance: &mut Allowance,
     ) -> io::Result<Vec<Delivered>> {
         let mut delivered = Vec::new();
@@ -110,6 +112,7 @@ impl Dispatcher<'_> {
                 }
                 if self.group.pending.is_in_use(lane) {
                     self.group.pending.enqueue(item);
+                    *may_hold_back = may_hold_back.saturating_sub(1);
                     continue;
                 }
                 allowance.spend(entry.weight());
@@ -118,7 +121,7 @@ impl Dispatcher<'_> {
                     false => self.assign(item, entry, consumer, self.now.ms, 1),
                 });
             }
-            if is_last_page || allowance.is_spent() {
+            if is_last_page || allowance.is_spent() || *may_hold_back == 0 {
                 break;
             }
         }

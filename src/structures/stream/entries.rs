@@ -172,6 +172,13 @@ impl Entries {
         count
     }
 
+    /// As `estimate_after`, in O(log n). It takes all but a few segments to be of average length.
+    pub fn guess_after(&self, id: EntryId) -> u64 {
+        let mut segments = self.overlapping(&(id..=EntryId::MAX));
+        let first: u64 = segments.by_ref().take(4).map(|it| it.estimate_after(id)).sum();
+        first + self.len * segments.len() as u64 / self.segments.len().max(1) as u64
+    }
+
     /// The last of the fewest oldest entries that come to this length and size. `None` if those up
     /// to `through` do not. Reads one directory.
     pub(super) fn end_of_oldest(
@@ -321,7 +328,7 @@ impl Entries {
     fn overlapping<'a>(
         &'a self,
         ids: &RangeInclusive<EntryId>,
-    ) -> impl DoubleEndedIterator<Item = &'a Segment> + use<'a> {
+    ) -> impl DoubleEndedIterator<Item = &'a Segment> + ExactSizeIterator + use<'a> {
         let segments = &self.segments;
         let start = segments.partition_point(|it| it.summary.last < *ids.start());
         let end = segments.partition_point(|it| it.summary.first <= *ids.end());

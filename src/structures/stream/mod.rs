@@ -260,12 +260,14 @@ impl Stream {
 
     /// An estimate that leaves out unsaved payloads, which checkpoints bound. O(1).
     pub fn heap_bytes(&self) -> usize {
-        let rare = self.receipts.as_deref().map_or(0, Receipts::heap_bytes)
-            + self.delayed.as_deref().map_or(0, Delayed::heap_bytes);
-        size_of::<Self>()
-            + self.entries.heap_bytes()
-            + self.timeline.heap_bytes()
-            + self.groups.heap_bytes()
-            + rare
+        let entries = self.entries.heap_bytes() + self.timeline.heap_bytes();
+        size_of::<Self>() + entries + self.bytes_beside_entries()
+    }
+
+    /// This part of the estimate follows from the contents alone, and so is the same on every replica.
+    pub fn bytes_beside_entries(&self) -> usize {
+        self.groups.heap_bytes()
+            + self.receipts.as_deref().map_or(0, Receipts::heap_bytes)
+            + self.delayed.as_deref().map_or(0, Delayed::heap_bytes)
     }
 }

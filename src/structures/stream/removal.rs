@@ -66,7 +66,9 @@ impl Stream {
         }
         let cursors =
             groups.iter().filter(|_| now.is_current()).map(|group| group.progress.last_delivered);
-        let unread = cursors.filter(|&cursor| cursor < through).map(|cursor| (cursor, 0)).collect();
+        let mut unread = SmallVec::from_iter(cursors.filter(|&it| it < through).map(|it| (it, 0)));
+        unread.sort_unstable();
+        unread.dedup();
         let mut filter = GroupFilter { groups, references, unread };
         if let Some(last) = self.entries.trim(through, excess.min(trim.limit), &mut filter)? {
             self.marks.trimmed_through = self.marks.trimmed_through.max(last);
@@ -80,16 +82,15 @@ impl Stream {
 struct GroupFilter<'a> {
     groups: &'a mut Groups,
     references: References,
-    /// Groups' cursors, each with how many entries above it have been removed.
+    /// Groups' cursors, rising, each with how many entries above it have been removed.
     unread: SmallVec<[(EntryId, u64); 4]>,
 }
 
 impl GroupFilter<'_> {
     fn count_losses(self, last_removed: EntryId) {
         let lost_by = |group: &Group| {
-            let found =
-                self.unread.iter().find(|(cursor, _)| *cursor == group.progress.last_delivered);
-            found.map_or(0, |&(_, count)| count)
+            let found = self.unread.binary_search_by_key(&group.progress.last_delivered, |it| it.0);
+            found.map_or(0, |at| self.unread[at].1)
         };
         self.groups.change_where(
             |group| lost_by(group) > 0,

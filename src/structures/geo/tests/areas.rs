@@ -67,6 +67,7 @@ fn a_polygon_with_a_hole_holds_what_counting_crossings_says() {
             order: Order::Nearest,
             limit: 999,
             after: None,
+            visits_left: None,
         };
         let mut found: Vec<&str> = set.search(&search).iter().map(|it| it.member.name()).collect();
         let is_inside = |point: Point| {
@@ -103,6 +104,7 @@ fn pages_on_the_ellipsoid_are_those_of_measuring_everything() {
                 order,
                 limit: 7,
                 after: found.last().copied(),
+                visits_left: None,
             };
             let page = set.search_on_ellipsoid(&search);
             found.extend(page.iter().map(|it| (it.distance_m, it.member.name())));

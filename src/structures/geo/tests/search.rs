@@ -8,7 +8,7 @@ use crate::structures::geo::{GeoSet, LATITUDE_LIMIT, Match, Order, Point, Search
 const ORDERS: [Order; 3] = [Order::Nearest, Order::Farthest, Order::Any];
 
 fn nearest(center: Point, shape: Shape<'static>, limit: usize) -> Search<'static> {
-    Search { center, shape, order: Order::Nearest, limit, after: None }
+    Search { center, shape, order: Order::Nearest, limit, after: None, visits_left: None }
 }
 
 fn set_of(scores: impl Iterator<Item = f64>) -> GeoSet {
@@ -111,6 +111,7 @@ fn equals_brute_force_at_the_poles_the_antimeridian_and_everywhere_else() {
                     order: *ORDERS.choose(rng).unwrap(),
                     limit: *[0, 1, 3, 30, usize::MAX].choose(rng).unwrap(),
                     after: None,
+                    visits_left: None,
                 };
                 assert_pages_match_brute_force(&set, search, rng);
             }
