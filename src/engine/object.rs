@@ -57,7 +57,7 @@ impl Object {
     }
 
     pub fn has_late_members(&self, time_ms: u64) -> bool {
-        self.value.member_expiry_ms().is_some_and(|ms| ms <= time_ms)
+        self.value.member_expiry_ms().is_some_and(|ms| ms <= time_ms) && self.is_alive_at(time_ms)
     }
 
     pub fn handle(&self) -> Handle {

@@ -11,7 +11,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::support::{
     Authority, Client, Cut, Nodes, Process, Resp, files_in, fourfold, http_get, quick_directory,
-    reason_of, run, soon, until,
+    reason_of, run, soon, until, was_never_sent,
 };
 
 fn increment(request_id: &str) -> Value {
@@ -43,8 +43,9 @@ fn times_in_log(directory: &Path, text: &str) -> usize {
 
 async fn until_health(client: &Client, expected: ServingStatus) {
     let mut health = HealthClient::new(client.channel.clone());
-    until("such health", async || {
-        health.check(HealthCheckRequest::default()).await.unwrap().get_ref().status() == expected
+    until("such health", async || match health.check(HealthCheckRequest::default()).await {
+        Err(status) if was_never_sent(&status) => false,
+        checked => checked.unwrap().get_ref().status() == expected,
     })
     .await;
 }

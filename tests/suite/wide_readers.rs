@@ -61,10 +61,11 @@ fn deliveries_to_many_wide_readers_are_spread_over_records() {
 }
 
 #[test]
-fn a_reader_that_takes_every_entry_is_the_only_one_served() {
+fn entries_that_one_reader_will_take_make_no_delivery_for_each_of_the_rest() {
     let (sizes, served) = append_beside_waiters(true);
     assert!(sizes.iter().sum::<usize>() < 1 << 20, "{sizes:?}");
-    assert_eq!(served, 1);
+    // One in the appends' record, and one in the review that comes before its job has run.
+    assert_eq!(served, 2);
 }
 
 #[test]

@@ -162,7 +162,7 @@ impl Client {
 
 /// A node with no majority sends GOAWAY, and hyper cancels a call that was still in its queue.
 /// Other gRPC libraries send such a call again by themselves.
-fn was_never_sent(status: &Status) -> bool {
+pub fn was_never_sent(status: &Status) -> bool {
     let mut causes = anyhow::Chain::new(status);
     causes.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_canceled))
 }

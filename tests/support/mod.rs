@@ -14,7 +14,7 @@ mod switchboard;
 pub mod workload;
 
 pub use certificates::Authority;
-pub use client::{API, Client, Frames, assert_matches, matches, reason_of, typed};
+pub use client::{API, Client, Frames, assert_matches, matches, reason_of, typed, was_never_sent};
 pub use embedded::{Embedded, START_MS};
 pub use files::{copy_tree, files_in, quick_directory};
 pub use nodes::Nodes;

@@ -52,6 +52,23 @@ impl SavedReplies for Replies {
     }
 }
 
+/// The real store's replies, with the false positives of `Replies`. Those decide which writes become jobs.
+struct Unexpired {
+    saved: Arc<dyn SavedReplies>,
+    steady_ms: u64,
+}
+
+impl SavedReplies for Unexpired {
+    fn may_have(&self, id: u128) -> bool {
+        let is_kept = || self.find(id).unwrap().iter().any(|it| it.expires_ms >= self.steady_ms);
+        id.is_multiple_of(5) || self.saved.may_have(id) && is_kept()
+    }
+
+    fn find(&self, id: u128) -> io::Result<Vec<KeptReply>> {
+        self.saved.find(id)
+    }
+}
+
 #[derive(Debug)]
 struct StoredBlock {
     number: u64,
@@ -184,6 +201,8 @@ impl CheckpointWriter for InMemory {
 }
 
 pub struct OnDisk {
+    /// What expired before this is no longer wanted.
+    steady_ms: u64,
     store: Store,
     directory: TempDir,
     is_full: bool,
@@ -193,7 +212,8 @@ impl OnDisk {
     fn open(directory: TempDir) -> Self {
         let data_dir = DataDir::open(directory.path()).unwrap();
         let caches = Caches { block_bytes: 256 << 10, filter_bytes: 0 };
-        Self { store: Store::open(&data_dir, caches).unwrap(), directory, is_full: false }
+        let store = Store::open(&data_dir, caches).unwrap();
+        Self { steady_ms: store.summary().steady_ms(), store, directory, is_full: false }
     }
 }
 
@@ -229,10 +249,11 @@ impl CheckpointFiles for OnDisk {
     }
 
     fn replies(&self) -> Arc<dyn SavedReplies> {
-        self.store.replies()
+        Arc::new(Unexpired { saved: self.store.replies(), steady_ms: self.steady_ms })
     }
 
     fn add_replies(&mut self, replies: &[&KeptReply], steady_ms: u64) -> io::Result<()> {
+        self.steady_ms = steady_ms;
         self.store.add_replies(replies, steady_ms)
     }
 
