@@ -68,7 +68,7 @@ type StatusResponse struct {
 	CheckpointIndex *uint64 `protobuf:"varint,4,opt,name=checkpoint_index,json=checkpointIndex,proto3,oneof" json:"checkpoint_index,omitempty"`
 	// An estimate of the memory that keys and their values hold.
 	DataBytes *uint64 `protobuf:"varint,5,opt,name=data_bytes,json=dataBytes,proto3,oneof" json:"data_bytes,omitempty"`
-	// The `--max-memory` setting, if there is one.
+	// The `--max-memory` in force, whether it was set or sized from the memory.
 	MaxMemoryBytes *uint64 `protobuf:"varint,6,opt,name=max_memory_bytes,json=maxMemoryBytes,proto3,oneof" json:"max_memory_bytes,omitempty"`
 	// Open Read and ReadGroup streams, and Fetch and FetchGroup calls that are blocked.
 	Subscriptions *uint64 `protobuf:"varint,7,opt,name=subscriptions,proto3,oneof" json:"subscriptions,omitempty"`

@@ -958,7 +958,7 @@ type KeyServiceScanRequest struct {
 	// A glob with `*`, `?`, `[a-z]`, `[^a]` and `\`. Defaults to every key.
 	Pattern *string `protobuf:"bytes,2,opt,name=pattern,proto3,oneof" json:"pattern,omitempty"`
 	Type    KeyType `protobuf:"varint,3,opt,name=type,proto3,enum=fourfold.v1.KeyType" json:"type,omitempty"`
-	// How many keys to look at, matching or not. Defaults to 1000.
+	// The most keys to look at, matching or not. Defaults to 1000.
 	Limit         uint64 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
