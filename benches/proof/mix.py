@@ -12,6 +12,8 @@ from random import Random
 from .nodes import Node
 from .wire import Command, Resp, Word, stalled_subscribers
 
+Commands = Iterable[Command]
+
 EVERYWHERE: Command = ["FROMLONLAT", 13, 52, "BYRADIUS", 500, "km"]
 
 
@@ -43,7 +45,7 @@ class Day:
         """Whether all of the pipeline was carried out."""
         return self.load(name, commands, len(commands))
 
-    def load(self, name: str, commands: Iterable[Command], depth: int = 1) -> bool:
+    def load(self, name: str, commands: Commands, depth: int = 1) -> bool:
         self.step(name)
         errors = self.client.load(commands, depth)
         self.refusals.update(f"{name}: {error[:70]}" for error in errors[:1])
@@ -62,7 +64,9 @@ class Day:
         self.load("GEOADD", map(cars, range(0, self.many, 5000)))
 
     def add_entries(self, count: int, size: int) -> None:
-        entries = (["XADD", "s", "*", "f", self.random.randbytes(size)] for _ in range(count))
+        entries: Commands = (
+            ["XADD", "s", "*", "f", self.random.randbytes(size)] for _ in range(count)
+        )
         self.load("XADD", entries, depth=min(1000, max(1, (1 << 20) // size)))
 
 
@@ -80,7 +84,7 @@ def stored_searches(day: Day) -> None:
 
 def long_searches(day: Day) -> None:
     day.add_cars()
-    near = ["GEOSEARCH", "cars", "FROMLONLAT", 13, 52, "BYRADIUS", 2, "km"]
+    near: Command = ["GEOSEARCH", "cars", "FROMLONLAT", 13, 52, "BYRADIUS", 2, "km"]
     day.ask("SETBIT and 1,000 GEOSEARCHes", ["SETBIT", "head", 0, 1], *[near] * 1000)
     day.ask("GEOSEARCH of all", ["GEOSEARCH", "cars", *EVERYWHERE, "WITHCOORD", "WITHDIST"])
     day.ask("ZRANGE of all", ["ZRANGE", "cars", 0, -1, "WITHSCORES"])
@@ -90,7 +94,7 @@ def long_searches(day: Day) -> None:
         star += [13 + radius * math.cos(angle), 52 + radius * math.sin(angle)]
     searcher = day.connect()
     searcher.send(["GEOSEARCH", "cars", "BYPOLYGON", 4000, *star])
-    moves = (["GEOADD", "cars", 13, 52 + it / 1e4, 0] for it in range(100))
+    moves: Commands = (["GEOADD", "cars", 13, 52 + it / 1e4, 0] for it in range(100))
     day.load("a polygon, and a car that moves", moves)
     day.refusals.update(searcher.read())
     day.delete("cars", "head")
@@ -101,10 +105,11 @@ def bitmaps(day: Day) -> None:
     day.load("SET", (["SET", key, day.random.randbytes(size)] for key in "ab"))
     day.ask("BITOP XOR", ["BITOP", "XOR", "c", *"ab" * 2048])
     day.ask("GET", ["GET", "a"])
-    day.ask("1,000 BITCOUNTs", *[["BITCOUNT", "a", 1, -2]] * 1000)
+    count: Command = ["BITCOUNT", "a", 1, -2]
+    day.ask("1,000 BITCOUNTs", *[count] * 1000)
     day.ask("SETBIT", ["SETBIT", "sparse", 2**32 - 1, 1])
     day.ask("BITOP NOT", ["BITOP", "NOT", "c", "sparse"])
-    fields = (["SET", "u8", day.random.randrange(2**32 - 8), 255] for _ in range(30_000))
+    fields: Commands = (["SET", "u8", day.random.randrange(2**32 - 8), 255] for _ in range(30_000))
     day.ask("BITFIELD", ["BITFIELD", "sparse", *(word for it in fields for word in it)])
     day.delete(*"abc", "sparse")
 
@@ -130,7 +135,7 @@ def mass_expiry(day: Day) -> None:
     day.load("SET", (["SET", f"k{it}", 1, "EX", 600] for it in range(count)), depth=2000)
     # Setting the deadlines takes about as long as making the keys did.
     deadline = time.time() + 1.5 * (time.time() - started)
-    deadlines = (["PEXPIREAT", f"k{it}", int(1000 * deadline)] for it in range(count))
+    deadlines: Commands = (["PEXPIREAT", f"k{it}", int(1000 * deadline)] for it in range(count))
     day.load("PEXPIREAT", deadlines, depth=2000)
     day.step("keys that expire together")
     time.sleep(max(0, deadline - time.time()) + 2)
@@ -159,7 +164,8 @@ def new_consumers(day: Day) -> None:
 
 def wide_waiters(day: Day) -> None:
     keys = [f"{it:900}" for it in range(1000)]
-    day.ask("XGROUP CREATE", *(["XGROUP", "CREATE", key, "g", 0, "MKSTREAM"] for key in keys))
+    groups: Commands = (["XGROUP", "CREATE", key, "g", 0, "MKSTREAM"] for key in keys)
+    day.ask("XGROUP CREATE", *groups)
     day.step("80 XREADGROUPs of 1,000 long names")
     streams = ["STREAMS", *keys, *">" * len(keys)]
     for consumer in range(80):
@@ -200,7 +206,9 @@ def rewritten_bitmaps(day: Day) -> None:
     keys = [f"b{it}" for it in range(4)]
     day.load("SET", (["SET", key, day.random.randbytes(size)] for key in keys))
     for flip in range(4):
-        flips = (["SETBIT", key, at + flip, 1] for key in keys for at in range(0, 8 * size, 65536))
+        flips: Commands = (
+            ["SETBIT", key, at + flip, 1] for key in keys for at in range(0, 8 * size, 65536)
+        )
         day.load("a bit in every page", flips, depth=2000)
         day.load("SET", (["SET", "filler", day.random.randbytes(size // 2)] for _ in range(2)))
     day.delete("filler", *keys)
