@@ -16,6 +16,7 @@ pub type WriteResult = Result<Outcome<Answer>>;
 /// Only the node that took a write has one for it.
 pub type Responder = Option<oneshot::Sender<WriteResult>>;
 
+#[expect(clippy::large_enum_variant, reason = "a job is always in a box of its own")]
 pub enum Job {
     /// `private` has the job's moment, and the keys that it only reads. `lent` are its other keys.
     Write { step: Step, private: Keyspace, lent: Vec<CompactString> },

@@ -217,7 +217,7 @@ fn start_segment(
     first_index: u64,
     capacity: u64,
 ) -> io::Result<SegmentWriter> {
-    let mut next = head.clone();
+    let mut next = *head;
     next.last_segment += 1;
     let writer = SegmentWriter::create(directory, next.last_segment, first_index, capacity)?;
     write_head(directory, &next)?;
