@@ -160,11 +160,16 @@ impl Client {
     }
 }
 
-/// A node with no majority sends GOAWAY, and hyper cancels a call that was still in its queue.
-/// Other gRPC libraries send such a call again by themselves.
+/// A node with no majority sends GOAWAY. That fails the calls which it has not taken: in hyper if they
+/// were still in its queue, and otherwise in h2. Other gRPC libraries send them again by themselves.
 pub fn was_never_sent(status: &Status) -> bool {
-    let mut causes = anyhow::Chain::new(status);
-    causes.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_canceled))
+    let is_turned_away = |error: &h2::Error| {
+        error.is_go_away() && error.is_remote() && error.reason() == Some(h2::Reason::NO_ERROR)
+    };
+    anyhow::Chain::new(status).any(|cause| {
+        cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
+            || cause.downcast_ref().is_some_and(is_turned_away)
+    })
 }
 
 fn describe(method: &str) -> MethodDescriptor {
