@@ -127,6 +127,18 @@ mod tests {
     }
 
     #[test]
+    fn a_record_that_its_version_cannot_hold_is_not_sent() {
+        let mut refined = Proposal { slack_bytes: Some(1), ..proposal(SetBitRequest::default()) };
+        let check = |proposal: &Proposal| {
+            let record = Record { proposals: vec![proposal.clone()], ..Record::of_raft() };
+            Version::FIRST.check_record(&record.encode_to_vec()).map_err(|error| error.reason)
+        };
+        assert_eq!(check(&refined), Err(Reason::UpgradePending));
+        Version::FIRST.drop_refinements(&mut refined);
+        assert_eq!(check(&refined), Ok(()));
+    }
+
+    #[test]
     fn a_time_from_before_a_rewind_does_not_undo_it() {
         let record = Record { time_ms: 9, rewinds: 1, ..Record::default() };
         assert_eq!(

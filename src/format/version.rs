@@ -15,7 +15,7 @@ use super::proposal::Action;
 use super::{Delivery, HelloResponse, Proposal};
 use crate::api::command::Request;
 use crate::api::schema::{self, Schema, Unknown, Violation};
-use crate::api::{Command, RELEASE, Reason, Result};
+use crate::api::{Command, Error, RELEASE, Reason, Result};
 use crate::structures::stream::{Allowance, Rules};
 
 struct Definition {
@@ -106,29 +106,46 @@ impl Version {
         }
     }
 
+    /// Takes out what only refines a proposal, if this version lacks it.
+    pub fn drop_refinements(self, proposal: &mut Proposal) {
+        if self == Self::FIRST {
+            proposal.reservation = None;
+            proposal.slack_bytes = None;
+            proposal.token = None;
+        }
+        if let Some(Action::Delivery(delivery)) = &mut proposal.action {
+            self.fit_delivery(delivery);
+        }
+    }
+
     /// Puts a write in this version's terms. Refuses one that a node of this version would misread.
     pub fn fit(self, proposal: &mut Proposal) -> Result<()> {
         if self == Self::CURRENT {
             return Ok(());
         }
-        proposal.reservation = None;
-        proposal.slack_bytes = None;
-        proposal.token = None;
-        if let Some(Action::Delivery(delivery)) = &mut proposal.action {
-            self.fit_delivery(delivery);
-        }
+        self.drop_refinements(proposal);
         let refused =
             proposal.action.iter_mut().flat_map(Action::commands_mut).find_map(fit_to_first);
         let unknown =
             || Some(self.find_unknown("Proposal", &proposal.encode_to_vec(), true)?.to_string());
-        match refused.map(String::from).or_else(unknown) {
-            None => Ok(()),
-            Some(unknown) => Err(Reason::UpgradePending.error(format!(
-                "the cluster is at version {}, which lacks {unknown}; \
-                 that can be used once every node runs {RELEASE}",
-                self.release()
-            ))),
+        refused.map(String::from).or_else(unknown).map_or(Ok(()), |it| Err(self.lacks(it)))
+    }
+
+    /// The last check of an encoded record. One that its version cannot hold would stop every node
+    /// that applies it, at every start.
+    pub fn check_record(self, record: &[u8]) -> Result<()> {
+        if self == Self::CURRENT {
+            return Ok(());
         }
+        self.find_unknown_in_record(record).map_or(Ok(()), |it| Err(self.lacks(it)))
+    }
+
+    fn lacks(self, feature: impl fmt::Display) -> Error {
+        Reason::UpgradePending.error(format!(
+            "the cluster is at version {}, which lacks {feature}; \
+             that can be used once every node runs {RELEASE}",
+            self.release()
+        ))
     }
 
     /// The first field of an encoded record that this version lacks.

@@ -332,7 +332,9 @@ impl Partition {
     /// Puts a consumer in line. `context` must have its streams locked, so that no append is missed, or
     /// else `serve_waiters` must follow.
     pub fn add_waiter(&self, mut waiter: Waiter, context: &Context) -> Result<Ticket> {
-        self.version().fit_delivery(&mut waiter.delivery);
+        let version = self.version();
+        version.drop_refinements(&mut waiter.proposal);
+        version.fit_delivery(&mut waiter.delivery);
         let (ticket, deliveries) = self.waiters.add(waiter, context, self.now_ms())?;
         self.queue.push_deliveries(deliveries);
         self.alarm.set(self.waiters.next_due_ms());

@@ -80,9 +80,8 @@ async fn lookups_of_500_ms_work() {
     serves_and_fails_over(nodes).await;
 }
 
-fn threads_in_lookups(process: &Process) -> usize {
+fn stopped_threads(process: &Process) -> usize {
     let tasks = procfs::process::Process::new(process.id() as i32).unwrap().tasks().unwrap();
-    // Only the calls that are delayed stay stopped under the tracer.
     tasks.flatten().filter(|task| task.stat().is_ok_and(|it| it.state == 't')).count()
 }
 
@@ -99,8 +98,12 @@ async fn lookups_that_hang_hold_up_neither_metrics_nor_reads_from_disk() {
     nodes.start(1).await;
     let node = &nodes.running[&1];
     node.logged("no contact with a majority", 1).await;
-    assert_eq!(threads_in_lookups(node), 1);
-    assert!(http_get(node.address("metrics"), "/metrics", "").contains("cluster_has_quorum 0"));
+    // The tracer stops a thread for a moment at any `openat`, but a lookup is stopped at every look.
+    let look = |_| {
+        assert!(http_get(node.address("metrics"), "/metrics", "").contains("cluster_has_quorum 0"));
+        stopped_threads(node)
+    };
+    assert_eq!((0..10).map(look).min(), Some(1));
     let local = nodes.at(1).with_header("fourfold-read", "local");
     local
         .check("Stream/Range", json!({"key": "s", "limit": 1}), json!({"entries": [{"id": "1-0"}]}))

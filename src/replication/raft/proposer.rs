@@ -16,12 +16,13 @@ use super::time;
 use super::timing::RETRY_PAUSE;
 use super::types::Payload;
 use crate::api::{Error, Result};
-use crate::format::{Record, RecordKind, SubmitRequest};
+use crate::format::{Record, RecordKind, SubmitRequest, Version};
 use crate::partition::Outgoing;
 
 pub async fn send_until_settled(cluster: &Arc<Cluster>, mut outgoing: Outgoing<'_>) {
+    let version = Version::nearest(outgoing.record.version);
     let record = Bytes::from(std::mem::take(&mut outgoing.record).encode_to_vec());
-    if let Err(error) = check_size(&record) {
+    if let Err(error) = check_size(&record).and_then(|()| version.check_record(&record)) {
         tracing::error!(%error, "refusing the writes of a record");
         return cluster.outbox.give_up(&error);
     }
