@@ -138,8 +138,10 @@ def test_a_drain_gives_back_entries_that_never_arrived(api, client, key):
         [unseen] = fill(client, key, [1])
         assert [entry.id for entry in fetch_as(client, key, consumer.name)] == [unseen]
         consumer.stop()
+        # It does not wait for the handler, whose own entry stays.
+        assert [entry.id for entry in fetch_as(client, key, "heir", block=PATIENCE / 2)] == [unseen]
         gate.release.set()
-    assert [entry.id for entry in fetch_as(client, key, "heir", block=PATIENCE)] == [unseen]
+    assert [entry.id for entry in pending(client, key)] == [unseen]
 
 
 def test_deleted_entries_are_acknowledged_unseen(api, client, key):

@@ -4,16 +4,18 @@ from collections import deque
 
 from fourfold import v1
 from fourfold._core.group import Group
+from fourfold._core.jobs import Jobs
 from fourfold._core.outcomes import Chore, Outcomes
 
 
 class Departure:
-    """Has at most one call waiting for each stream. Each needs every earlier outcome reported."""
+    """Each call needs every earlier outcome reported."""
 
-    def __init__(self, group: Group, consumer: str, outcomes: Outcomes) -> None:
+    def __init__(self, group: Group, consumer: str, outcomes: Outcomes, jobs: Jobs) -> None:
         self._group = group
         self._consumer = consumer
         self._outcomes = outcomes
+        self._jobs = jobs
         self._chores: deque[Chore] = deque()
 
     def next_chore(self) -> Chore | None:
@@ -35,7 +37,9 @@ class Departure:
     def _sweep(self, key: str, start: str) -> None:
         def on_reply(reply: v1.ListPendingResponse) -> None:
             for entry in reply.entries:
-                self._outcomes.give_back(key, entry.id)
+                slot = (key, entry.id)
+                if slot not in self._jobs.running and slot not in self._outcomes.settling:
+                    self._outcomes.give_back(*slot)
             if reply.next_id:
                 self._sweep(key, reply.next_id)
 

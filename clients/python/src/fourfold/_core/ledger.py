@@ -33,8 +33,9 @@ class Ledger:
         self._concurrency = concurrency
         self._temporary = temporary
         self._outcomes = Outcomes(group.name, consumer)
-        self._departure = Departure(group, consumer, self._outcomes)
         self.jobs = Jobs(group, self._outcomes, max_handling_time)
+        self._departure = Departure(group, consumer, self._outcomes, self.jobs)
+        self._sweeps_after_handlers = False
         self._extend_every: dict[str, float] = {}
         self._extend_at: dict[str, float] = {}
         self._reading = True
@@ -88,6 +89,8 @@ class Ledger:
         self.jobs.give_back_queued()
         if established:
             self._departure.sweep()
+            # The server may deliver more before it learns that we have stopped.
+            self._sweeps_after_handlers = bool(self.jobs.running)
         else:
             self._temporary = False  # The server may never have heard of us.
 
@@ -102,9 +105,12 @@ class Ledger:
         """One chore is out at a time, so what finishes meanwhile is the next batch."""
         if chore := self._next_extension() or self._outcomes.next_chore():
             return chore
-        if self._reading or self.jobs.running:
+        if self._reading:
             return None
-        if chore := self._departure.next_chore():
+        if self._sweeps_after_handlers and not self.jobs.running:
+            self._sweeps_after_handlers = False
+            self._departure.sweep()
+        if (chore := self._departure.next_chore()) or self.jobs.running:
             return chore
         self._drained = True
         if self.stopping and self._temporary:
