@@ -14,6 +14,7 @@ from fourfold._core.outcomes import Outcome, Outcomes, Slot, reason_for
 
 _LONGEST_WAIT = 2.0
 _WARN_EVERY = 30.0
+_GIVING_BACK = "giving back %d entries of group %r that waited %gs without starting"
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +44,8 @@ class Jobs:
         self._max_handling_time = max_handling_time
         self._finished_at = -math.inf
         self._warned_at = -math.inf
+        self._given_back = 0
+        """How many waited too long, since the last warning or the last handler's end."""
 
     def add(self, entry: Entry) -> None:
         slot = (entry.key, entry.id)
@@ -85,11 +88,14 @@ class Jobs:
         if unstarted := _take_due(self.queued, now):
             for job in unstarted:
                 self._outcomes.give_back(job.entry.key, job.entry.id)
-            self._log_unstarted(len(unstarted), now)
+            self._given_back += len(unstarted)
+            log.debug(_GIVING_BACK, len(unstarted), self._group.name, _LONGEST_WAIT)
+        self._warn_if_stalled(now)
 
     def _end(self, job: Job) -> bool:
         """Says whether the job's result still counts."""
         self._finished_at = time.monotonic()
+        self._given_back = 0
         if job.overdue:
             self.overdue -= 1
             return False
@@ -120,14 +126,14 @@ class Jobs:
         if job.cancel:
             job.cancel()
 
-    def _log_unstarted(self, count: int, now: float) -> None:
-        message = "giving back %d entries of group %r that waited %gs without starting"
-        if now - self._finished_at >= _LONGEST_WAIT and now - self._warned_at >= _WARN_EVERY:
+    def _warn_if_stalled(self, now: float) -> None:
+        """The entries may have gone back before the handlers had been still for long enough."""
+        is_stalled = self._given_back and now - self._finished_at >= _LONGEST_WAIT
+        if is_stalled and now - self._warned_at >= _WARN_EVERY:
+            message = _GIVING_BACK + ": no handler has finished in that time"
+            log.warning(message, self._given_back, self._group.name, _LONGEST_WAIT)
             self._warned_at = now
-            message += ": no handler has finished in that time"
-            log.warning(message, count, self._group.name, _LONGEST_WAIT)
-        else:
-            log.debug(message, count, self._group.name, _LONGEST_WAIT)
+            self._given_back = 0
 
 
 def _first(jobs: OrderedDict[Slot, Job]) -> Job:
