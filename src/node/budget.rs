@@ -73,6 +73,11 @@ impl Budget {
         self.0.used.load(SeqCst)
     }
 
+    /// How many callers wait for room.
+    pub fn contenders(&self) -> usize {
+        self.0.contenders.load(SeqCst)
+    }
+
     pub fn is_spent(&self) -> bool {
         self.used() > self.0.limit
     }
@@ -156,7 +161,7 @@ impl Budget {
 
     async fn contention(&self) {
         let notified = self.0.contention.notified();
-        if self.0.contenders.load(SeqCst) == 0 {
+        if self.contenders() == 0 {
             notified.await;
         }
     }
@@ -207,7 +212,7 @@ impl Charge {
         }
         // A fall wraps to a subtraction.
         self.budget.0.used.fetch_add(bytes.wrapping_sub(old), SeqCst);
-        if bytes < old && self.budget.0.contenders.load(SeqCst) > 0 {
+        if bytes < old && self.budget.contenders() > 0 {
             self.budget.serve_line();
         }
     }

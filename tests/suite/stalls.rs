@@ -52,7 +52,8 @@ fn whole_entry(page: &Value) -> bool {
     page["entries"][0]["fields"][0]["text"].as_str().unwrap().len() == 900_000
 }
 
-#[tokio::test(flavor = "multi_thread")]
+/// One worker, since each further one can take a frame past the budget, and this budget has only two.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn stalled_subscribers_are_reset_and_others_are_served_in_full() {
     let server = server(0).await;
     let deaf = with_window(server.grpc, 1000).await;
@@ -67,6 +68,13 @@ async fn stalled_subscribers_are_reset_and_others_are_served_in_full() {
     }
     append(&server, 1).await;
     until_spent(&server).await;
+    // The line is served from its ends, so a read that came amid these would wait for most of them.
+    until("every subscriber to hold its frame or wait for room", async || {
+        let status = server.call("Admin/Status", json!({})).await;
+        let open: u64 = status["subscriptions"].as_str().unwrap().parse().unwrap();
+        server.replies.used() / 900_000 + server.replies.contenders() as u64 >= open
+    })
+    .await;
 
     server.call("Bitmap/GetBit", json!({"key": "b"})).await;
     assert!(whole_entry(&server.call("Stream/Range", json!({"key": "s"})).await));

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 
-use fourfold::node::Settings;
+use fourfold::node::{Budget, Settings};
 use fourfold::partition::Clock;
 use fourfold::server::{Listen, PeerListen, Server};
 use tempfile::TempDir;
@@ -18,6 +18,7 @@ pub struct Embedded {
     pub settings: Settings,
     pub grpc: SocketAddr,
     pub resp: SocketAddr,
+    pub replies: Budget,
     client: Client,
     time_ms: watch::Sender<u64>,
     stop: oneshot::Sender<()>,
@@ -69,10 +70,11 @@ impl Embedded {
         let server = Server::start(settings.clone(), listen).await.unwrap();
         let grpc = server.grpc_address().unwrap();
         let resp = server.resp_address().unwrap().unwrap();
+        let replies = server.node().replies.clone();
         let (stop, stopped) = oneshot::channel();
         let running = tokio::spawn(server.run(async { _ = stopped.await }));
         let client = Client::connect(grpc).await;
-        Self { settings, grpc, resp, client, time_ms, stop, running, directory }
+        Self { settings, grpc, resp, replies, client, time_ms, stop, running, directory }
     }
 }
 
