@@ -82,6 +82,7 @@ impl Server {
             Contender::Nats => {
                 timeout(Duration::from_secs(2), self.nats().await?.create(STREAM)).await??
             }
+            Contender::Idle => {}
             _ if followers == 0 => {}
             Contender::Fourfold => {
                 let view = ClusterServiceClient::new(self.channel().await?)
