@@ -37,9 +37,8 @@ class Departure:
     def _sweep(self, key: str, start: str) -> None:
         def on_reply(reply: v1.ListPendingResponse) -> None:
             for entry in reply.entries:
-                slot = (key, entry.id)
-                if slot not in self._jobs.running and slot not in self._outcomes.settling:
-                    self._outcomes.give_back(*slot)
+                if not self._jobs.is_under_way((key, entry.id)):
+                    self._outcomes.give_back(key, entry.id)
             if reply.next_id:
                 self._sweep(key, reply.next_id)
 

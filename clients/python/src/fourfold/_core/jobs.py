@@ -47,6 +47,10 @@ class Jobs:
         self._given_back = 0
         """How many waited too long, since the last warning or the last handler's end."""
 
+    def is_under_way(self, slot: Slot) -> bool:
+        """Says whether the entry's handler is running, or its outcome is still being reported."""
+        return slot in self.running or slot in self._outcomes.settling
+
     def add(self, entry: Entry) -> None:
         slot = (entry.key, entry.id)
         earlier = self.queued.get(slot)

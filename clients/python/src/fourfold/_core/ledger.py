@@ -122,7 +122,7 @@ class Ledger:
 
     def _accept(self, key: str, entry: v1.Entry) -> None:
         slot = (key, entry.id)
-        if slot in self.jobs.running or slot in self._outcomes.settling:
+        if self.jobs.is_under_way(slot):
             return  # After a reconnect, the server resends all that we hold.
         if entry.deleted:
             self.jobs.queued.pop(slot, None)
