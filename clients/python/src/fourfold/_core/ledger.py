@@ -103,6 +103,9 @@ class Ledger:
 
     def next_chore(self) -> Chore | None:
         """One chore is out at a time, so what finishes meanwhile is the next batch."""
+        if self.stopping and self._reading:
+            # Until the subscription is closed, what we give back would come straight back to us.
+            return self._next_extension()
         if chore := self._next_extension() or self._outcomes.next_chore():
             return chore
         if self._reading:
