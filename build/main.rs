@@ -37,6 +37,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             ".fourfold.v1.HyperLogLogServiceAddRequest",
             "crate::api::HyperLogLogServiceAddRequest",
         )
+        .extern_path(".fourfold.v1.SetBitsRequest", "crate::api::SetBitsRequest")
         .extern_path(".fourfold.v1.Field", "crate::api::Field")
         .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())

@@ -13,7 +13,7 @@
 //! - [`access`]: tokens and their rights.
 //! - [`format`](mod@format): the messages of logs, rows and peers, and their versions.
 //! - [`api`]: the public messages, which are the one vocabulary of commands.
-//! - [`structures`]: the four data structures, with no protobuf, files or clock.
+//! - [`structures`]: the data structures, with no protobuf, files or clock.
 //! - [`net`], `blocking`, `histogram` and `poison`: plumbing that knows nothing of the product.
 //!
 //! `docs/architecture.md` gives the reasons, and a glossary.

@@ -19,7 +19,7 @@ const REQUEST_ID_TAG: u32 = 15;
 pub struct Elements(Vec<u8>);
 
 impl Elements {
-    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> + Clone {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
             rest.split_off_first()?;
@@ -28,7 +28,16 @@ impl Elements {
         })
     }
 
-    fn merge(
+    pub(super) fn encoded(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub(super) fn push(&mut self, tag: u32, element: &[u8]) {
+        put_delimited(tag, element, &mut self.0);
+    }
+
+    /// An element is text unless it has the tag of `binary_elements`.
+    pub(super) fn merge(
         &mut self,
         tag: u32,
         wire: WireType,
@@ -40,7 +49,7 @@ impl Elements {
         put_header(tag, len, &mut self.0);
         self.0.put(from.take(len));
         let element = &self.0[self.0.len() - len..];
-        if tag == TEXT_TAG && !element.is_ascii() && str::from_utf8(element).is_err() {
+        if tag != BINARY_TAG && !element.is_ascii() && str::from_utf8(element).is_err() {
             // Has prost report it.
             return encoding::string::merge(
                 wire,

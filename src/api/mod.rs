@@ -9,6 +9,7 @@ mod error;
 mod fields;
 mod pages;
 pub mod schema;
+mod set_bits;
 mod status;
 pub mod time;
 
@@ -26,6 +27,7 @@ pub use error::{Error, Quoted, Reason, Result};
 pub use fields::{Field, FieldValue, Fields, InvalidField};
 pub use generated::*;
 pub use schema::{DESCRIPTORS, RELEASE};
+pub use set_bits::{Ids, SetBitsRequest};
 
 /// A little over 32 MiB, so that a value of that size fits with its key.
 pub const REQUEST_BYTES_MAX: usize = (32 << 20) + (64 << 10);

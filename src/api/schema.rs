@@ -76,6 +76,8 @@ pub struct Rules {
 pub enum Violation {
     Unknown(Unknown),
     TooManyItems,
+    /// With the name of the message that is one too deep.
+    TooDeep(String),
 }
 
 /// It shows as "field number 9 of GetBitRequest, at commands.bitmap_get_bit".
@@ -217,7 +219,10 @@ impl Schema {
             };
             rules.items_max = rules.items_max.checked_sub(items).ok_or(Violation::TooManyItems)?;
             item_bytes += items * if field.is_packed { PACKED_ITEM_BYTES } else { ITEM_BYTES };
-            if let Some(inner) = field.message.filter(|_| depth < DEPTH_MAX) {
+            if let Some(inner) = field.message {
+                if depth == DEPTH_MAX {
+                    return Err(Violation::TooDeep(self.messages[inner].name.clone()));
+                }
                 item_bytes += self
                     .scan_message(inner, value, rules, depth + 1)
                     .map_err(|it| it.within(field))?;
@@ -258,8 +263,8 @@ impl Rpc {
         API.rpcs.get(path)
     }
 
-    /// Refuses a request that has an unknown field or too many items. Otherwise it gives about what the
-    /// items take once they are decoded.
+    /// Refuses a request that has an unknown field, too many items or too many levels. Otherwise it gives
+    /// about what the items take once they are decoded.
     pub fn check_request(&self, bytes: &[u8]) -> Result<usize> {
         let mut rules = Rules { items_max: ITEMS_MAX, checks_enums: false };
         API.scan_message(self.request, bytes, &mut rules, 0).map_err(|violation| match violation {
@@ -267,6 +272,9 @@ impl Rpc {
                 .error(format!("this server, {RELEASE}, does not know {unknown}; a newer one may")),
             Violation::TooManyItems => Reason::TooLarge
                 .error(format!("the request's lists are over the limit of {ITEMS_MAX} items")),
+            Violation::TooDeep(message) => Reason::TooLarge.error(format!(
+                "the request's {message} messages are nested over {DEPTH_MAX} deep, more than any call takes"
+            )),
         })
     }
 }

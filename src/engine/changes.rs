@@ -11,6 +11,7 @@ use super::value::Value;
 use crate::structures::bitmap::Page;
 use crate::structures::geo::GeoChanges;
 use crate::structures::hyperloglog::Sketch;
+use crate::structures::id_map::Chunk;
 use crate::structures::stream::StreamChanges;
 
 /// The records between two cuts. One checkpoint is made at a time, so two names are enough.
@@ -55,6 +56,7 @@ pub struct Changed {
 pub enum Changes {
     Bitmap { len: u64, pages: Vec<(u16, Option<Page>)> },
     Sketch(Sketch),
+    IdMap { len: u64, chunks: Vec<(u32, Chunk)> },
     Geo(GeoChanges),
     Stream(Box<StreamChanges>),
 }
@@ -64,6 +66,7 @@ impl Changes {
         match value {
             Value::Bitmap(bitmap) => Self::Bitmap { len: bitmap.len(), pages: bitmap.take_dirty() },
             Value::Sketch(sketch) => Self::Sketch(sketch.clone()),
+            Value::IdMap(map) => Self::IdMap { len: map.len(), chunks: map.take_dirty() },
             Value::Geo(set) => Self::Geo(Arc::make_mut(set).take_dirty()),
             Value::Stream(stream) => Self::Stream(Box::new(Arc::make_mut(stream).take_dirty())),
         }

@@ -20,6 +20,7 @@ use crate::api::{Error, KeyType, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::Sketch;
+use crate::structures::id_map::IdMap;
 use crate::structures::stream::{Moment, Stream};
 
 /// Up to this many keys are searched one by one.
@@ -250,6 +251,14 @@ impl<'a> Context<'a> {
         }
     }
 
+    pub(super) fn id_map(&self, key: &str) -> Result<Option<&IdMap>> {
+        match self.value(key) {
+            None => Ok(None),
+            Some(Value::IdMap(map)) => Ok(Some(map)),
+            Some(other) => Err(other.is_not(KeyType::IdMap, key)),
+        }
+    }
+
     pub(super) fn geo_mut(&mut self, key: &str) -> Result<Option<&mut GeoSet>> {
         match self.value_mut(key) {
             None => Ok(None),
@@ -298,6 +307,16 @@ impl<'a> Context<'a> {
             self.put(key, Value::Stream(Arc::default()));
         }
         Ok(self.stream_mut(key)?.expect("the key exists"))
+    }
+
+    pub(super) fn id_map_or_new(&mut self, key: &str) -> Result<&mut IdMap> {
+        if self.id_map(key)?.is_none() {
+            self.put(key, Value::IdMap(IdMap::default()));
+        }
+        match self.value_mut(key) {
+            Some(Value::IdMap(map)) => Ok(map),
+            _ => unreachable!("the key was just made an ID map"),
+        }
     }
 
     /// Replaces whatever the key held, and its deadline.

@@ -24,6 +24,7 @@ use super::{Context, Engine, MayBlock};
 use crate::format::*;
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
+use crate::structures::id_map::IdMap;
 use crate::structures::stream::{EntryId, Group, Handle, Header, Stream};
 
 const ITEM_BYTES: u64 = 64;
@@ -48,6 +49,7 @@ enum Collection {
     Receipts,
     Consumers,
     Pending,
+    Ids,
 }
 
 impl Collection {
@@ -150,6 +152,7 @@ impl Walk {
         let header = match &object.value {
             Value::Bitmap(bitmap) => object_row::Value::Bitmap(bitmap.len()),
             Value::Sketch(sketch) => object_row::Value::Sketch(sketch.as_bytes().into()),
+            Value::IdMap(map) => object_row::Value::IdMap(map.len()),
             Value::Geo(_) => object_row::Value::Geo(GeoHeader {}),
             Value::Stream(stream) => {
                 let receipt_terms = Some(stream.receipts().terms());
@@ -168,6 +171,7 @@ impl Walk {
         match &object.value {
             Value::Bitmap(bitmap) => self.bitmap(bitmap, from),
             Value::Sketch(_) => Continue(()),
+            Value::IdMap(map) => self.id_map(map, from),
             Value::Geo(set) => self.geo(set, from),
             Value::Stream(stream) => self.stream(stream, from),
         }
@@ -186,6 +190,15 @@ impl Walk {
             self.add_numbers([start]);
             self.add(&bitmap.read_bytes(start..end));
             start = end;
+        }
+        Continue(())
+    }
+
+    fn id_map(&mut self, map: &IdMap, from: &DigestCursor) -> Walked {
+        let start = Collection::Ids.entry(from).map_or(u64::MAX, |from| from.number);
+        for (offset, id) in map.iter_from(start) {
+            self.stop_if_spent(|| Collection::Ids.at(offset))?;
+            self.add(id);
         }
         Continue(())
     }

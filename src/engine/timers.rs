@@ -103,7 +103,7 @@ impl Keyspace {
                 let members = set.len().min(allowance.entries as usize);
                 (set.fences().stream_keys().cloned().collect(), geo::effort_to_move(set, members))
             }
-            Value::Bitmap(_) | Value::Sketch(_) => return None,
+            Value::Bitmap(_) | Value::Sketch(_) | Value::IdMap(_) => return None,
         };
         let effort = Effort(1) + effort + object.value.effort_to_change(allowance.entries as usize);
         drop(shard);

@@ -12,6 +12,7 @@ use crate::api::{Error, KeyType, Quoted, Reason, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::{self, InvalidSketch, Sketch};
+use crate::structures::id_map::IdMap;
 use crate::structures::stream::{Moment, Stream};
 
 pub const MEMBER_BYTES: u64 = 64;
@@ -26,6 +27,7 @@ pub enum Value {
     Sketch(Sketch),
     Geo(Arc<GeoSet>),
     Stream(Arc<Stream>),
+    IdMap(IdMap),
 }
 
 impl Value {
@@ -34,6 +36,7 @@ impl Value {
             Self::Bitmap(_) | Self::Sketch(_) => KeyType::String,
             Self::Geo(_) => KeyType::Geo,
             Self::Stream(_) => KeyType::Stream,
+            Self::IdMap(_) => KeyType::IdMap,
         }
     }
 
@@ -69,6 +72,7 @@ impl Value {
             KeyType::String => "a string",
             KeyType::Geo => "a geo set",
             KeyType::Stream => "a stream",
+            KeyType::IdMap => "an ID map",
             KeyType::Unspecified => "nothing",
         };
         let key = Quoted(key);
@@ -85,6 +89,7 @@ impl Value {
             Self::Sketch(_) => {}
             Self::Geo(set) => Arc::make_mut(set).mark_all_dirty(),
             Self::Stream(stream) => Arc::make_mut(stream).mark_all_dirty(),
+            Self::IdMap(map) => map.mark_all_dirty(),
         }
         copy
     }
@@ -94,10 +99,12 @@ impl Value {
             Self::Bitmap(_) | Self::Sketch(_) => Self::Bitmap(Bitmap::default()),
             Self::Geo(_) => Self::Geo(Arc::default()),
             Self::Stream(_) => Self::Stream(Arc::default()),
+            Self::IdMap(_) => Self::IdMap(IdMap::default()),
         }
     }
 
-    /// What a write must first copy, since a read has the value pinned. A string is copied by the page.
+    /// What a write must first copy, since a read has the value pinned. A string or an ID map is
+    /// copied by the piece.
     pub fn pinned_bytes(&self) -> usize {
         match self {
             Self::Geo(set) if Arc::strong_count(set) > 1 => set.heap_bytes(),
@@ -109,7 +116,7 @@ impl Value {
     /// Makes the copy that a write would.
     pub fn unpin(&mut self) {
         match self {
-            Self::Bitmap(_) | Self::Sketch(_) => {}
+            Self::Bitmap(_) | Self::Sketch(_) | Self::IdMap(_) => {}
             Self::Geo(set) => _ = Arc::make_mut(set),
             Self::Stream(stream) => _ = Arc::make_mut(stream),
         }
@@ -120,6 +127,7 @@ impl Value {
         let own = match self {
             Self::Geo(set) if set.may_rehash_within(items) => set.len(),
             Self::Stream(stream) => stream.groups().count() as usize / 4,
+            Self::IdMap(map) => map.bytes_to_unshare(items) / 1024,
             _ => 0,
         };
         Effort::of(own + self.pinned_bytes() / 64)
@@ -130,7 +138,7 @@ impl Value {
         match self {
             Self::Stream(stream) => stream.next_due_ms(),
             Self::Geo(_) => self.member_expiry_ms(),
-            Self::Bitmap(_) | Self::Sketch(_) => None,
+            Self::Bitmap(_) | Self::Sketch(_) | Self::IdMap(_) => None,
         }
     }
 
@@ -155,6 +163,7 @@ impl Value {
         match self {
             Self::Bitmap(bitmap) => bitmap.nominal_bytes(),
             Self::Sketch(sketch) => sketch.as_bytes().len() as u64,
+            Self::IdMap(map) => map.nominal_bytes(),
             Self::Geo(set) => {
                 let rest =
                     if now.is_current() { set.long_name_bytes() + set.fence_bytes() } else { 0 };
@@ -175,6 +184,7 @@ impl Value {
         match self {
             Self::Bitmap(bitmap) => bitmap.heap_bytes(),
             Self::Sketch(sketch) => sketch.heap_bytes(),
+            Self::IdMap(map) => map.heap_bytes(),
             Self::Geo(set) => size_of::<GeoSet>() + set.heap_bytes(),
             Self::Stream(stream) => stream.heap_bytes(),
         }

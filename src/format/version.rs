@@ -157,7 +157,7 @@ impl Version {
         let rules = schema::Rules { items_max: usize::MAX, checks_enums };
         match self.definition().schema.scan(message, bytes, rules) {
             Err(Violation::Unknown(unknown)) => Some(unknown),
-            Ok(()) | Err(Violation::TooManyItems) => None,
+            Ok(()) | Err(Violation::TooManyItems | Violation::TooDeep(_)) => None,
         }
     }
 

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! 1 object                        ObjectRow
-//! 1 object  1 number              a bitmap page, MembersRow or SegmentRow
+//! 1 object  1 number              a bitmap page, IdsRow, MembersRow or SegmentRow
 //! 1 object  2 group               GroupRow
 //! 1 object  2 group  1 chunk      ConsumersRow
 //! 1 object  2 group  2 chunk      PendingRow

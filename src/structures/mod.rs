@@ -7,5 +7,6 @@ pub mod bitmap;
 pub mod geo;
 pub mod glob;
 pub mod hyperloglog;
+pub mod id_map;
 pub mod slab;
 pub mod stream;

@@ -37,8 +37,9 @@ impl Guarded {
     }
 }
 
-/// The paths to the fields that hold keys, and whether each is one choice among several.
-fn key_fields(message: &MessageDescriptor) -> Vec<(Vec<(String, bool)>, bool)> {
+/// The paths to the fields that hold keys, and whether each is one choice among several. They stop at
+/// `depth` messages, since combinations nest without end.
+fn key_fields(message: &MessageDescriptor, depth: u32) -> Vec<(Vec<(String, bool)>, bool)> {
     let mut found = Vec::new();
     for field in message.fields() {
         let name = field.name();
@@ -46,14 +47,15 @@ fn key_fields(message: &MessageDescriptor) -> Vec<(Vec<(String, bool)>, bool)> {
         let is_choice = field.containing_oneof().is_some_and(|it| it.fields().len() > 1);
         match field.kind() {
             Kind::String
-                if ["key", "keys", "destination"].contains(&name) || name.ends_with("_key") =>
+                if ["key", "keys", "destination", "id_map"].contains(&name)
+                    || name.ends_with("_key") =>
             {
                 found.push((vec![step], is_choice))
             }
-            Kind::Message(inner) if inner.name() != "Command" => {
+            Kind::Message(inner) if inner.name() != "Command" && depth > 1 => {
                 let prefixed =
                     |(path, choice)| ([vec![step.clone()], path].concat(), choice || is_choice);
-                found.extend(key_fields(&inner).into_iter().map(prefixed));
+                found.extend(key_fields(&inner, depth - 1).into_iter().map(prefixed));
             }
             _ => {}
         }
@@ -73,7 +75,7 @@ fn set(request: &mut Value, path: &[(String, bool)], key: &str) {
 
 /// For each field that holds a key, a request in which that key alone is someone else's.
 fn trespasses(method: &MethodDescriptor) -> Vec<Value> {
-    let fields = key_fields(&method.input());
+    let fields = key_fields(&method.input(), 8);
     let trespass = |(target, _): &(Vec<_>, bool)| {
         let mut request = json!({});
         fields.iter().filter(|it| !it.1).for_each(|(path, _)| set(&mut request, path, "mine:1"));

@@ -6,6 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 const BITMAPS: &[&str] = &["b1", "b2", "b3"];
+const ID_MAPS: &[&str] = &["m1", "m2"];
 const SKETCHES: &[&str] = &["h1", "h2"];
 const SETS: &[&str] = &["g1", "g2"];
 const STREAMS: &[&str] = &["s1", "s2", "s3"];
@@ -38,6 +39,7 @@ impl Workload {
         match self.below(1000) {
             0 => json!({"key_flush": {}}),
             1..80 => self.rare_command(),
+            950.. => self.id_map_command(),
             _ => self.next(),
         }
     }
@@ -110,6 +112,28 @@ impl Workload {
                 "key": stream, "group": group, "consumers": [{"name": "i", "idle": "0.1s"}],
                 "pending": [{"id": self.id(), "consumer": "i", "idle": "0.01s", "deliveries": 2}],
             }}),
+        }
+    }
+
+    fn id_map_command(&mut self) -> Value {
+        let bitmap = self.pick(BITMAPS);
+        let map = self.pick(ID_MAPS);
+        let ids = self.several(300, |it| format!("u{}", it.below(9000)).into());
+        let inner = json!({"operation": 1 + self.below(3), "keys": BITMAPS[..2]});
+        let not = json!({"operation": "BIT_OPERATION_NOT", "operands": [{"combination": inner}]});
+        match self.below(12) {
+            0..5 => {
+                json!({"bitmap_set_bits": {"key": bitmap, "id_map": map, "ids": ids, "value": self.below(4) > 0}})
+            }
+            5..8 => json!({"bitmap_assign_offsets": {"key": map, "ids": ids}}),
+            8 => {
+                json!({"key_copy": {"key": ID_MAPS[0], "destination": ID_MAPS[1], "replace": true}})
+            }
+            9 => json!({"key_expire": {"key": ID_MAPS[1], "ttl": "0.2s"}}),
+            10 => json!({"bitmap_list_bits": {"combination": not, "id_map": map, "limit": 50}}),
+            _ => {
+                json!({"bitmap_combine": {"operation": "BIT_OPERATION_AND", "operands": [{"key": BITMAPS[2]}, {"combination": not}], "destination": bitmap}})
+            }
         }
     }
 
@@ -254,6 +278,12 @@ impl Workload {
             _ => json!({"stream_range": {"key": key, "start": self.id(), "limit": 20}}),
         }
     }
+}
+
+/// As `reads`, for the ID maps, which only `any` writes and the first release lacks.
+pub fn id_map_reads() -> Vec<Value> {
+    let reads = |key| [json!({"key_ttl": {"key": key}}), json!({"bitmap_list_ids": {"key": key}})];
+    ID_MAPS.iter().flat_map(reads).collect()
 }
 
 /// The commands whose replies, unpaged, are the whole state.

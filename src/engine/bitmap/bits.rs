@@ -5,16 +5,31 @@ use std::ops::Range;
 use prost_types::Duration;
 
 use super::{FEW_PLACES, effort_to_skim, growth_by_clearing, make_room_to_clear};
-use super::{bit_offset, resolve_ends, resolve_ordered_ends};
+use super::{bit_offset, bit_offsets, id_maps, resolve_ends, resolve_ordered_ends};
 use crate::api::*;
 use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
-use crate::engine::key_set::{Indirect, Keys};
+use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 
-fn bit_offsets(offsets: &[u64]) -> impl Iterator<Item = Result<u32>> {
-    let offsets = offsets.iter().enumerate();
-    offsets.map(|(index, &offset)| bit_offset(format_args!("offsets[{index}]"), offset))
+/// Bits go by `offsets`, or by `id_map` and `ids`.
+fn check_places<'a>(
+    key: &str,
+    offsets: &[u64],
+    id_map: &str,
+    mut ids: impl Iterator<Item = &'a [u8]>,
+) -> Result<()> {
+    if id_map.is_empty() {
+        check::require(ids.next().is_none(), "id_map", "is required with ids")?;
+        return bit_offsets(offsets).try_for_each(|offset| offset.map(drop));
+    }
+    check::require(offsets.is_empty(), "offsets", "cannot go with id_map; send ids")?;
+    id_maps::check_apart(id_map, key)?;
+    id_maps::check_ids(ids)
+}
+
+fn with_id_map<'a>(keys: Keys<'a>, id_map: &'a str, access: Access) -> Keys<'a> {
+    keys.and("id_map", Some(id_map).filter(|key| !key.is_empty()), access, Indirect::None)
 }
 
 fn check_range(range: Option<BitRange>) -> Result<()> {
@@ -53,21 +68,53 @@ impl Handler for SetBitRequest {
     }
 }
 
+impl SetBitsRequest {
+    fn count(&self) -> usize {
+        self.offsets.len() + self.ids.len()
+    }
+
+    fn set(&self, context: &mut Context, offsets: Vec<u32>) -> Result<Vec<bool>> {
+        if !self.value {
+            make_room_to_clear(context, &self.key, offsets.iter().map(|&it| it.into()))?;
+        }
+        let bitmap = context.bitmap_or_new(&self.key)?;
+        Ok(offsets.into_iter().map(|it| bitmap.set(it, self.value)).collect())
+    }
+
+    fn set_by_id(&self, context: &mut Context) -> Result<Vec<bool>> {
+        // The bitmap's type is checked first, so that a failure leaves the map as it was.
+        context.bitmap(&self.key)?;
+        if self.value {
+            let offsets = id_maps::assign(context, &self.id_map, self.ids.iter())?;
+            return self.set(context, offsets);
+        }
+        let offsets = id_maps::look_up(context, &self.id_map, self.ids.iter())?;
+        let known = Vec::from_iter(offsets.iter().flatten().copied());
+        if known.is_empty() {
+            return Ok(vec![false; offsets.len()]);
+        }
+        let mut previous = self.set(context, known)?.into_iter();
+        Ok(offsets.iter().map(|offset| offset.is_some() && previous.next() == Some(true)).collect())
+    }
+}
+
 impl Handler for SetBitsRequest {
     type Response = SetBitsResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::write(&self.key, Indirect::None)
+        let access = if self.value { Access::Write } else { Access::Read };
+        with_id_map(Keys::write(&self.key, Indirect::None), &self.id_map, access)
     }
 
     fn check(&self) -> Result<()> {
-        check::not_empty("offsets", &self.offsets)?;
-        bit_offsets(&self.offsets).try_for_each(|offset| offset.map(drop))
+        let field = if self.id_map.is_empty() { "offsets" } else { "ids" };
+        check::require(self.count() > 0, field, "is empty, and needs at least one item")?;
+        check_places(&self.key, &self.offsets, &self.id_map, self.ids.iter())
     }
 
     fn items(&self) -> usize {
         // Each is answered with a single byte.
-        self.offsets.len() / 32
+        self.count() / 32
     }
 
     fn ttl(&self) -> Option<(&str, Duration)> {
@@ -75,25 +122,24 @@ impl Handler for SetBitsRequest {
     }
 
     fn amplifies(&self) -> bool {
-        !self.value && self.offsets.len() > FEW_PLACES
+        !self.value && self.count() > FEW_PLACES
     }
 
     fn growth(&self, context: &Context) -> u64 {
-        growth_by_clearing(context, &self.key, self.offsets.len())
+        growth_by_clearing(context, &self.key, self.count())
     }
 
     fn effort(&self, _: &Context) -> Effort {
         // A cleared bit can make a page dense.
-        Effort::of(if self.value { 0 } else { self.offsets.len() })
+        Effort::of(if self.value { self.ids.len() / 2 } else { self.count() })
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let offsets: Vec<u32> = bit_offsets(&self.offsets).collect::<Result<_>>()?;
-        if !self.value {
-            make_room_to_clear(context, &self.key, self.offsets.iter().copied())?;
-        }
-        let bitmap = context.bitmap_or_new(&self.key)?;
-        let previous = offsets.into_iter().map(|it| bitmap.set(it, self.value)).collect();
+        let previous = if self.id_map.is_empty() {
+            self.set(context, bit_offsets(&self.offsets).collect::<Result<_>>()?)?
+        } else {
+            self.set_by_id(context)?
+        };
         ready(SetBitsResponse { previous })
     }
 }
@@ -120,23 +166,28 @@ impl Handler for GetBitsRequest {
     type Response = GetBitsResponse;
 
     fn keys(&self) -> Keys<'_> {
-        Keys::read(&self.key)
+        with_id_map(Keys::read(&self.key), &self.id_map, Access::Read)
     }
 
     fn check(&self) -> Result<()> {
-        bit_offsets(&self.offsets).try_for_each(|offset| offset.map(drop))
+        check_places(&self.key, &self.offsets, &self.id_map, id_maps::bytes_of(&self.ids))
     }
 
     fn items(&self) -> usize {
-        self.offsets.len() / 32
+        (self.offsets.len() + self.ids.len()) / 32
     }
 
     fn effort(&self, _: &Context) -> Effort {
-        Effort::of(self.offsets.len())
+        Effort::of(self.offsets.len() + self.ids.len())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let bitmap = context.bitmap(&self.key)?.unwrap_or_default();
+        if !self.id_map.is_empty() {
+            let offsets = id_maps::look_up(context, &self.id_map, id_maps::bytes_of(&self.ids))?;
+            let values = offsets.into_iter().map(|offset| offset.is_some_and(|it| bitmap.get(it)));
+            return ready(GetBitsResponse { values: values.collect() });
+        }
         let values = bit_offsets(&self.offsets).map(|offset| Ok(bitmap.get(offset?)));
         ready(GetBitsResponse { values: values.collect::<Result<_>>()? })
     }

@@ -1,9 +1,12 @@
-//! Commands on strings: by bit, by field, by byte, and several at once.
+//! Commands on strings: by bit, by field, by byte, and several at once. Also the ID maps that name bits.
 
 mod bits;
 mod bytes;
 mod combine;
 mod fields;
+mod id_maps;
+mod list;
+mod operands;
 mod ranges;
 
 use std::fmt::Display;
@@ -11,9 +14,9 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::Context;
 use super::effort::Effort;
 use super::value::Value;
+use super::{Context, check};
 use crate::api::{Error, Result};
 
 const PAGE_BYTES: u64 = 8192;
@@ -24,6 +27,19 @@ const FEW_PLACES: usize = 128;
 fn bit_offset(field: impl Display, offset: u64) -> Result<u32> {
     let fault = || format!("is {offset}, past the last bit offset, {}", u32::MAX);
     offset.try_into().map_err(|_| Error::invalid(field, fault()))
+}
+
+fn bit_offsets(offsets: &[u64]) -> impl Iterator<Item = Result<u32>> {
+    let offsets = offsets.iter().enumerate();
+    offsets.map(|(index, &offset)| bit_offset(format_args!("offsets[{index}]"), offset))
+}
+
+/// `len` is where a range with no end stops.
+fn bit_range(start: u64, end: Option<u64>, len: u64) -> Result<Range<u64>> {
+    bit_offset("start", start)?;
+    let Some(end) = end else { return Ok(start..len) };
+    bit_offset("end", end)?;
+    check::require(start <= end, "end", "is before start").map(|()| start..end + 1)
 }
 
 /// Redis's reading of two inclusive ends within `len` units. A negative end counts back, and one

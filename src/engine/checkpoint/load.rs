@@ -18,6 +18,7 @@ use crate::storage::{BlocksByNumber, CheckpointFiles, RowKey, Table};
 use crate::structures::bitmap::{Bitmap, Page};
 use crate::structures::geo::{Fences, GeoSet, Member, Timetable};
 use crate::structures::hyperloglog::Sketch;
+use crate::structures::id_map::IdMap;
 use crate::structures::slab::{CHUNK_SLOTS, Slab};
 
 impl Engine {
@@ -78,6 +79,8 @@ impl Keyspace {
 enum Builder {
     Bitmap(Bitmap),
     Sketch(Sketch),
+    /// With the number of IDs that its header gives.
+    IdMap(IdMap, u64),
     Geo(Slab<Member>, Option<Box<Timetable>>, Option<Box<Fences>>),
     Stream(Box<StreamBuilder>),
 }
@@ -91,6 +94,7 @@ impl Builder {
                 Self::Bitmap(bitmap)
             }
             object_row::Value::Sketch(bytes) => Self::Sketch(Sketch::from_bytes(&bytes).ok()?),
+            object_row::Value::IdMap(len) => Self::IdMap(IdMap::default(), len),
             object_row::Value::Geo(GeoHeader {}) => Self::Geo(Slab::default(), None, None),
             object_row::Value::Stream(header) => Self::Stream(StreamBuilder::new(header)?),
         })
@@ -100,6 +104,9 @@ impl Builder {
         match (self, key) {
             (Self::Bitmap(bitmap), RowKey::Part { number, .. }) => {
                 bitmap.restore_page(number.try_into().ok()?, Page::decode(bytes)?);
+            }
+            (Self::IdMap(map, _), RowKey::Part { number, .. }) => {
+                map.restore_chunk(number.try_into().ok()?, &IdsRow::decode(bytes).ok()?.ids()?)?;
             }
             (Self::Geo(members, times, _), RowKey::Part { number, .. }) => {
                 let number: u32 = number.try_into().ok()?;
@@ -126,6 +133,7 @@ impl Builder {
         Some(match self {
             Self::Bitmap(bitmap) => Value::Bitmap(bitmap),
             Self::Sketch(sketch) => Value::Sketch(sketch),
+            Self::IdMap(map, len) => (map.len() == len).then_some(Value::IdMap(map))?,
             Self::Geo(members, times, fences) => {
                 Value::Geo(Arc::new(GeoSet::from_slab(members).with(times, fences)))
             }

@@ -38,6 +38,10 @@ fn overlay_object(object: &mut Changed, later: Changed) {
             *len = later_len;
             overlay_pieces(pages, later);
         }
+        (Changes::IdMap { len, chunks }, Changes::IdMap { len: later_len, chunks: later }) => {
+            *len = later_len;
+            overlay_pieces(chunks, later);
+        }
         (Changes::Geo(set), Changes::Geo(later)) => {
             overlay_pieces(&mut set.chunks, later.chunks);
             set.fences.extend(later.fences);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::api::{GroupPolicy, PendingStage};
 use crate::format::*;
 use crate::structures::geo::{Member, Times, TimesChunk};
+use crate::structures::id_map;
 use crate::structures::slab::{CHUNK_SLOTS, Chunk};
 use crate::structures::stream::{
     self, Consumer, EntryId, Lane, Marks, Notes, Pending, PolicyState, Progress, Receipt,
@@ -34,6 +35,19 @@ fn slots<T>(items: impl Iterator<Item = Option<(u32, T)>>) -> Option<Vec<Option<
         slots.push(Some(item));
     }
     Some(slots)
+}
+
+impl IdsRow {
+    pub(super) fn of(chunk: &id_map::Chunk) -> Self {
+        let ids = Vec::from_iter(chunk.iter());
+        Self { text: ids.concat(), lengths: ids.iter().map(|id| id.len() as u32).collect() }
+    }
+
+    pub(super) fn ids(&self) -> Option<Vec<&[u8]>> {
+        let mut rest = &self.text[..];
+        let ids = self.lengths.iter().map(|&len| rest.split_off(..len as usize));
+        ids.collect::<Option<_>>().filter(|_| rest.is_empty())
+    }
 }
 
 impl MembersRow {

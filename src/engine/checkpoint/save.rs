@@ -50,6 +50,7 @@ fn save_object(
     let value = match &changed.changes {
         Changes::Bitmap { len, .. } => Value::Bitmap(*len),
         Changes::Sketch(sketch) => Value::Sketch(sketch.as_bytes().into()),
+        Changes::IdMap { len, .. } => Value::IdMap(*len),
         Changes::Geo(_) => Value::Geo(GeoHeader {}),
         Changes::Stream(stream) => Value::Stream(StreamHeader::of(&stream.header)),
     };
@@ -66,6 +67,9 @@ fn save_object(
             save_each(writer, pages, |it| part(it.into()), Page::encode)
         }
         Changes::Sketch(_) => Ok(()),
+        Changes::IdMap { chunks, .. } => chunks.iter().try_for_each(|(number, chunk)| {
+            writer.set(part((*number).into()), Some(IdsRow::of(chunk).encode_to_vec()))
+        }),
         Changes::Geo(set) => {
             save_chunks(writer, &set.chunks, |it| part(it.into()), MembersRow::of)?;
             set.fences.iter().try_for_each(|(&number, it)| {

@@ -5,8 +5,12 @@ use crate::redis::Value;
 use crate::redis::fault::{Fault, Result};
 use crate::redis::words::{self, Words, choose};
 
-const TYPES: [(&str, KeyType); 3] =
-    [("string", KeyType::String), ("zset", KeyType::Geo), ("stream", KeyType::Stream)];
+const TYPES: [(&str, KeyType); 4] = [
+    ("string", KeyType::String),
+    ("zset", KeyType::Geo),
+    ("stream", KeyType::Stream),
+    ("idmap", KeyType::IdMap),
+];
 
 /// Redis refuses a span that would overflow when added to the clock, which is below 2^42 ms.
 const SPAN_MS_MAX: i64 = i64::MAX - (1 << 42);

@@ -8,7 +8,7 @@ use std::thread;
 
 use super::page::{ABSENT, Page};
 use super::workspace::{Combined, Workspace};
-use super::{Bitmap, Operation, PAGE_BITS, PAGE_BYTES, pages_touched};
+use super::{Bitmap, Formula, PAGE_BITS, PAGE_BYTES, pages_touched};
 
 /// A thread is worth starting for this many input pages, about half a millisecond of work.
 const PAGES_PER_THREAD_MIN: usize = 768;
@@ -21,8 +21,8 @@ static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
 
 /// The result is as long as the longest operand, and all its pages are dirty.
-pub fn combine(operation: Operation, operands: &[&Bitmap]) -> Bitmap {
-    let job = Job::new(operation, operands);
+pub fn combine(formula: &Formula, operands: &[&Bitmap]) -> Bitmap {
+    let job = Job::new(formula, operands);
     let parts = job.run(|pages: &mut Vec<(u16, Page)>, index, combined| {
         let page = combined.to_page();
         if !page.is_absent() {
@@ -38,8 +38,8 @@ pub fn combine(operation: Operation, operands: &[&Bitmap]) -> Bitmap {
 }
 
 /// How many bits [`combine`] would set, without building its result.
-pub fn combine_count(operation: Operation, operands: &[&Bitmap]) -> u64 {
-    Job::new(operation, operands)
+pub fn combine_count(formula: &Formula, operands: &[&Bitmap]) -> u64 {
+    Job::new(formula, operands)
         .run(|ones: &mut u64, _, combined| *ones += combined.ones() as u64)
         .into_iter()
         .sum()
@@ -47,12 +47,12 @@ pub fn combine_count(operation: Operation, operands: &[&Bitmap]) -> u64 {
 
 /// The first `limit` offsets of the range that [`combine`] would set. Stops reading soon after them.
 pub fn combine_offsets(
-    operation: Operation,
+    formula: &Formula,
     operands: &[&Bitmap],
     bits: Range<u64>,
     limit: usize,
 ) -> Vec<u64> {
-    let job = Job::new(operation, operands);
+    let job = Job::new(formula, operands);
     let mut workspace = Workspace::new();
     let mut offsets = Vec::new();
     let indexes = pages_touched(&(bits.start..bits.end.min(job.len * 8)), PAGE_BITS);
@@ -81,15 +81,18 @@ pub fn combine_offsets(
 }
 
 struct Job<'a> {
-    operation: Operation,
+    formula: &'a Formula,
+    is_flat: bool,
+    inverts: bool,
     operands: &'a [&'a Bitmap],
     len: u64,
 }
 
 impl<'a> Job<'a> {
-    fn new(operation: Operation, operands: &'a [&'a Bitmap]) -> Self {
+    fn new(formula: &'a Formula, operands: &'a [&'a Bitmap]) -> Self {
         let len = operands.iter().map(|operand| operand.len()).max();
-        Self { operation, operands, len: len.unwrap_or(0) }
+        let is_flat = formula.depth() == 1;
+        Self { formula, is_flat, inverts: formula.inverts(), operands, len: len.unwrap_or(0) }
     }
 
     /// Gives `gather` every page of the result that may have a bit set, and returns what each
@@ -158,7 +161,7 @@ impl<'a> Job<'a> {
         let mut pages = Vec::with_capacity(cursors.len());
         loop {
             // Only NOT sets bits where no operand has a page.
-            let next = if self.operation == Operation::Not {
+            let next = if self.inverts {
                 indexes.next().map(|index| index as u16)
             } else {
                 let heads = cursors.iter_mut().filter_map(|cursor| cursor.peek());
@@ -170,8 +173,15 @@ impl<'a> Job<'a> {
                 let head = cursor.next_if(|&(at, _)| at == index);
                 head.map_or(&ABSENT, |(_, page)| page)
             }));
-            let len = PAGE_BYTES.min(self.len as usize - usize::from(index) * PAGE_BYTES);
-            visit(index, workspace.combine(self.operation, &pages, len));
+            let start = usize::from(index) * PAGE_BYTES;
+            let len_here = |len: u64| PAGE_BYTES.min((len as usize).saturating_sub(start));
+            if self.is_flat {
+                visit(index, workspace.combine(self.formula.operation, &pages, len_here(self.len)));
+            } else {
+                let lens = self.operands.iter().map(|operand| len_here(operand.len()));
+                let mut pages = pages.iter().copied().zip(lens);
+                self.formula.with_page(&mut pages, workspace, |page, _| visit(index, page));
+            }
         }
     }
 }

@@ -17,11 +17,13 @@
 //! With `p` pages present: a bit or a field is O(log p). Counting and finding read at most two
 //! pages and only the counts of those between. `clone` is O(1), and makes the next write O(p) if
 //! the clone is still there. `take_dirty` is O(p). Neither copies any bits.
-//! [`combine`] reads each page of each operand at most once.
+//! [`combine`] reads each page of each operand at most once, and makes one page at a time of a
+//! nested result.
 
 mod combine;
 mod encoding;
 mod field;
+mod formula;
 mod kernels;
 mod operation;
 mod page;
@@ -36,6 +38,7 @@ use std::sync::Arc;
 
 pub use combine::{combine, combine_count, combine_offsets};
 pub use field::{FieldType, Overflow};
+pub use formula::{Formula, Term};
 use kernels::PAGE_BYTES;
 pub use operation::Operation;
 use page::PAGE_BITS;
@@ -51,9 +54,14 @@ pub fn table_bytes(len: u64) -> u64 {
 }
 
 /// About the most that [`combine`]'s result can take.
-pub fn combine_bytes(operation: Operation, operands: &[&Bitmap]) -> u64 {
+pub fn combine_bytes(formula: &Formula, operands: &[&Bitmap]) -> u64 {
     let len = operands.iter().map(|it| it.len).max().unwrap_or(0);
-    let bytes = |operand: &&Bitmap| match operation {
+    if formula.depth() > 1 && formula.inverts() {
+        // A page that is neither absent nor full is one that an operand has, or ends in.
+        let pages: usize = operands.iter().map(|it| it.page_count() + 1).sum();
+        return len.min((pages * PAGE_BYTES) as u64) + table_bytes(len);
+    }
+    let bytes = |operand: &&Bitmap| match formula.operation {
         Operation::Not => (operand.page_count() * PAGE_BYTES) as u64 + table_bytes(len),
         _ => operand.nominal_bytes(),
     };

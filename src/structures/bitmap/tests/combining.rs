@@ -1,6 +1,6 @@
 use super::*;
 use crate::structures::bitmap::Operation::{self, *};
-use crate::structures::bitmap::{MAX_BYTES, combine, combine_count};
+use crate::structures::bitmap::{Formula, MAX_BYTES, combine, combine_count};
 
 const OPERATIONS: [Operation; 8] = [And, Or, Xor, Not, Diff, Diff1, AndOr, One];
 
@@ -39,9 +39,10 @@ fn check(strings: &[Vec<u8>], context: &str) {
     let operands: Vec<_> = bitmaps.iter().collect();
     for (operation, bytes) in OPERATIONS.into_iter().zip(expected(strings)) {
         let context = format!("{operation:?}, {context}");
-        let mut result = combine(operation, &operands);
+        let formula = Formula::flat(operation, operands.len());
+        let mut result = combine(&formula, &operands);
         assert_holds(&result, &bytes, &context);
-        let count = combine_count(operation, &operands);
+        let count = combine_count(&formula, &operands);
         assert_eq!(count, result.count(EVERYTHING), "{context}");
         assert_eq!(result.take_dirty().len(), result.page_count(), "{context}");
     }
@@ -86,7 +87,7 @@ fn a_missing_first_operand_keeps_its_place() {
     check(&[vec![], vec![0xcc], vec![0x0f, 0x01]], "missing first");
     check(&[vec![], vec![]], "all missing");
     for operation in OPERATIONS {
-        assert!(combine(operation, &[]).is_empty());
+        assert!(combine(&Formula::flat(operation, 0), &[]).is_empty());
     }
 }
 
@@ -99,17 +100,17 @@ fn work_shared_between_threads_covers_every_page_once() {
         a.set(bit(page, 9000), true);
         b.set(bit(page, 9000), true);
     }
-    let result = combine(Xor, &[&a, &b]);
+    let result = combine(&Formula::flat(Xor, 2), &[&a, &b]);
     assert!((0..2001).all(|page| result.get(bit(page, page))));
     assert_eq!(result.count(EVERYTHING), 2001);
-    assert_eq!(combine_count(Or, &[&a, &b]), 4002);
+    assert_eq!(combine_count(&Formula::flat(Or, 2), &[&a, &b]), 4002);
 }
 
 #[test]
 fn the_longest_string_is_inverted_without_being_expanded() {
     let mut top = Bitmap::default();
     top.set(u32::MAX, true);
-    let inverse = combine(Not, &[&top]);
+    let inverse = combine(&Formula::flat(Not, 1), &[&top]);
     assert_eq!(inverse.len(), MAX_BYTES);
     assert_eq!(inverse.count(EVERYTHING), u64::from(u32::MAX));
     assert_eq!(inverse.find(false, EVERYTHING), Some(u32::MAX.into()));

@@ -5,6 +5,7 @@ mod editing;
 mod fields;
 mod loops;
 mod memory;
+mod nesting;
 mod runs;
 mod storing;
 

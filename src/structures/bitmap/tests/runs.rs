@@ -5,7 +5,9 @@ use std::ops::Range;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::structures::bitmap::{Bitmap, Operation, combine, combine_count, combine_offsets};
+use crate::structures::bitmap::{
+    Bitmap, Formula, Operation, combine, combine_count, combine_offsets,
+};
 
 /// Ranges whose ends lie near the edges of words and pages.
 fn range() -> impl Strategy<Value = Range<u64>> {
@@ -84,10 +86,10 @@ proptest! {
         let operands = Vec::from_iter(&bitmaps);
         let operation = Operation::AtLeast(least);
         let expected: Vec<u64> = (0..197_000).filter(|&at| models.iter().filter(|it| bit(it, at)).count() >= least).collect();
-        prop_assert_eq!(combine_count(operation, &operands), expected.len() as u64);
-        let stored = combine(operation, &operands);
-        prop_assert!(combine_offsets(Operation::Or, &[&stored], 0..u64::MAX, usize::MAX) == expected);
+        prop_assert_eq!(combine_count(&Formula::flat(operation, operands.len()), &operands), expected.len() as u64);
+        let stored = combine(&Formula::flat(operation, operands.len()), &operands);
+        prop_assert!(combine_offsets(&Formula::flat(Operation::Or, 1), &[&stored], 0..u64::MAX, usize::MAX) == expected);
         let page: Vec<u64> = expected.into_iter().filter(|at| bits.contains(at)).take(limit).collect();
-        prop_assert!(combine_offsets(operation, &operands, bits, limit) == page);
+        prop_assert!(combine_offsets(&Formula::flat(operation, operands.len()), &operands, bits, limit) == page);
     }
 }

@@ -1,0 +1,126 @@
+//! Listing the set bits of a key or a combination, as offsets or as IDs.
+
+use super::combine::snapshots;
+use super::id_maps::{ID_BYTES_MAX, ID_HEADER_BYTES, check_apart, text_of};
+use super::operands::Operands;
+use super::{bit_range, effort_to_skim};
+use crate::api::list_bits_request::Source;
+use crate::api::*;
+use crate::engine::effort::Effort;
+use crate::engine::handler::{Handler, Outcome};
+use crate::engine::key_set::{Access, Indirect, Keys};
+use crate::engine::{Context, check};
+use crate::structures::bitmap::combine_offsets;
+use crate::structures::id_map::IdMap;
+
+/// The most that an offset takes in a reply.
+const OFFSET_BYTES: u64 = 5;
+
+/// A page with more offsets than this is long work, as is one with more IDs.
+const SHORT_PAGE_OFFSETS: u64 = 10_000;
+const SHORT_PAGE_IDS: u64 = 500;
+
+impl ListBitsRequest {
+    fn operands(&self) -> Result<Operands<'_>> {
+        Ok(match check::required("key or combination", self.source.as_ref())? {
+            Source::Key(key) => Operands::of_key(key),
+            Source::Combination(combination) => combination.into(),
+        })
+    }
+
+    fn id_map(&self) -> Option<&str> {
+        Some(self.id_map.as_str()).filter(|key| !key.is_empty())
+    }
+}
+
+impl Handler for ListBitsRequest {
+    type Response = ListBitsResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        let bitmaps = match &self.source {
+            Some(Source::Key(key)) => Keys::read(key),
+            Some(Source::Combination(combination)) => {
+                let is_flat = combination.operands.is_empty();
+                let field = if is_flat { "combination.keys" } else { "combination.operands" };
+                Keys::read_all(field, Operands::from(combination).keys())
+            }
+            None => Keys::default(),
+        };
+        bitmaps.and("id_map", self.id_map(), Access::Read, Indirect::None)
+    }
+
+    fn check(&self) -> Result<()> {
+        let operands = self.operands()?;
+        operands.check().map_err(|error| error.within("combination"))?;
+        if let Some(id_map) = self.id_map() {
+            operands.keys().into_iter().try_for_each(|key| check_apart(id_map, key))?;
+        }
+        bit_range(self.start, self.end, 0).map(drop)
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
+        self.operands().map_or(Effort::NONE, |it| effort_to_skim(context, it.keys()))
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let operands = self.operands()?;
+        let formula = operands.formula()?;
+        let bits = bit_range(self.start, self.end, u64::MAX)?;
+        let (sources, is_long) = snapshots(context, operands)?;
+        let map = self.id_map().map(|key| context.id_map(key)).transpose()?.flatten();
+        let map = map.filter(|map| !map.is_empty()).cloned();
+        let (usual_bytes, most_bytes, short_page) = match &map {
+            None => (OFFSET_BYTES, OFFSET_BYTES, SHORT_PAGE_OFFSETS),
+            Some(map) => {
+                let usual_bytes = ID_HEADER_BYTES as u64 + map.id_bytes() / map.len();
+                (usual_bytes, (ID_HEADER_BYTES + ID_BYTES_MAX) as u64, SHORT_PAGE_IDS)
+            }
+        };
+
+        // Room is taken now for as many as there can be, since they are found after the lock is gone.
+        let ones = sources.iter().map(|it| it.count(bits.clone())).sum();
+        let most = if formula.inverts() { u64::MAX } else { ones };
+        let limit = check::limit_or(self.limit, u64::MAX)
+            .min(most)
+            .min(context.reply_bytes_left() / usual_bytes);
+        let room = context.reply_bytes_left().min(limit.saturating_mul(most_bytes));
+        context.reserve(room as usize);
+        Ok(Outcome::deferred(is_long || limit > short_page, move || {
+            let mut offsets =
+                combine_offsets(&formula, &Vec::from_iter(&sources), bits, limit as usize + 1);
+            let next_start = offsets.drain(offsets.len().min(limit as usize)..).next();
+            Ok(match map {
+                None => ListBitsResponse { offsets, next_start, ids: Vec::new() },
+                Some(map) => page_of_ids(&map, offsets, next_start, room),
+            })
+        }))
+    }
+}
+
+/// Gives the offsets as IDs where they have one, until `room` is used up. The last may overflow.
+fn page_of_ids(
+    map: &IdMap,
+    offsets: Vec<u64>,
+    next_start: Option<u64>,
+    mut room: u64,
+) -> ListBitsResponse {
+    let mut page = ListBitsResponse { next_start, ..ListBitsResponse::default() };
+    for offset in offsets {
+        if room == 0 {
+            page.next_start = Some(offset);
+            break;
+        }
+        let bytes = match map.id(offset) {
+            Some(id) => {
+                page.ids.push(text_of(id));
+                (ID_HEADER_BYTES + id.len()) as u64
+            }
+            None => {
+                page.offsets.push(offset);
+                OFFSET_BYTES
+            }
+        };
+        room = room.saturating_sub(bytes);
+    }
+    page
+}
