@@ -44,6 +44,7 @@ reasons! {
     LastIdMismatch "LAST_ID_MISMATCH" FailedPrecondition,
     NoSuchKey "NO_SUCH_KEY" NotFound,
     NoSuchMember "NO_SUCH_MEMBER" NotFound,
+    NoSuchFence "NO_SUCH_FENCE" NotFound,
     NoGroup "NOGROUP" NotFound,
     BusyGroup "BUSYGROUP" AlreadyExists,
     Unauthenticated "UNAUTHENTICATED" Unauthenticated,

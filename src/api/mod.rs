@@ -8,6 +8,7 @@ mod entry;
 mod error;
 mod fields;
 mod pages;
+mod polygons;
 pub mod schema;
 mod set_bits;
 mod status;

@@ -15,7 +15,8 @@ use super::proposal::Action;
 use super::{Delivery, HelloResponse, Proposal};
 use crate::api::command::Request;
 use crate::api::schema::{self, Schema, Unknown, Violation};
-use crate::api::{Command, Error, RELEASE, Reason, Result};
+use crate::api::{Command, Error, Polygon, RELEASE, Reason, Result, Ring};
+use crate::structures::geo::{self, LATITUDE_LIMIT};
 use crate::structures::stream::{Allowance, Rules};
 
 struct Definition {
@@ -179,6 +180,9 @@ impl Action {
 /// Adapts a command to the first version. Returns the name of any feature that it needs, which
 /// that version has the fields for but treats differently.
 fn fit_to_first(command: &mut Command) -> Option<&'static str> {
+    if let Some(feature) = command.polygons_mut().into_iter().find_map(|it| beyond_first(it)) {
+        return Some(feature);
+    }
     let policy = match command.request.as_mut()? {
         Request::StreamAdd(add) => {
             // The first version always limits a producer's IDs, and has no field for it.
@@ -190,6 +194,21 @@ fn fit_to_first(command: &mut Command) -> Option<&'static str> {
         _ => None,
     };
     (policy?.backoff?.initial? == Default::default()).then_some("a back-off of zero")
+}
+
+/// What a polygon has that the first version refuses at apply, or reads by another rule than even-odd.
+fn beyond_first(polygon: &Polygon) -> Option<&'static str> {
+    let positions = || polygon.rings().flat_map(|ring| &ring.positions);
+    if positions().count() > 16_384 || polygon.holes.len() > 64 {
+        return Some("polygons of over 16,384 positions or 64 holes");
+    }
+    if positions().any(|it| it.latitude().abs() > LATITUDE_LIMIT) {
+        return Some("polygons that reach past latitude 85.05112878");
+    }
+    let rings = Vec::from_iter(polygon.rings().map(Ring::corners));
+    let (outer, holes) = rings.split_first()?;
+    let is_simple = geo::Polygon::new(outer, holes).is_ok_and(|it| it.is_simple());
+    (!is_simple).then_some("polygons that span the world, or whose rings touch, cross or stray")
 }
 
 impl fmt::Display for Version {

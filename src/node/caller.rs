@@ -106,9 +106,12 @@ impl Caller {
         }
     }
 
-    async fn run(&self, action: Action, request_id: String) -> Result<Answer> {
+    async fn run(&self, mut action: Action, request_id: String) -> Result<Answer> {
         self.permit(action.commands())?;
         validate(&action, self.reply_bytes)?;
+        for command in action.commands_mut() {
+            command.polygons_mut().into_iter().for_each(Polygon::span_world);
+        }
         // Even a read is logged if it has an ID, since its reply has to be remembered.
         let answer = if action.effect() == Effect::Read && request_id.is_empty() {
             self.answer_read(action).await?

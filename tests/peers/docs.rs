@@ -59,7 +59,7 @@ fn the_readme() {
 
 #[test]
 fn the_pages_of_the_families() {
-    for family in ["bitmaps", "hyperloglog", "geo", "streams"] {
+    for family in ["bitmaps", "hyperloglog", "geo", "zones", "streams"] {
         run_examples(&format!("docs/{family}.md"));
     }
 }

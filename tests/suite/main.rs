@@ -47,3 +47,4 @@ mod versions;
 mod watching;
 mod wide_readers;
 mod worst_cases;
+mod zones;

@@ -40,6 +40,7 @@ impl Workload {
             0 => json!({"key_flush": {}}),
             1..80 => self.rare_command(),
             950.. => self.id_map_command(),
+            930..950 => self.zone_command(),
             _ => self.next(),
         }
     }
@@ -172,6 +173,36 @@ impl Workload {
 
     fn position(&mut self) -> Value {
         json!({"longitude": f64::from(self.below(1000)) / 1000.0, "latitude": f64::from(self.below(1000)) / 1000.0})
+    }
+
+    /// About as large as a circular fence. Its ring often crosses itself.
+    fn zone(&mut self) -> Value {
+        let [west, south] = [(); 2].map(|()| f64::from(self.below(800)) / 1000.0);
+        let corners =
+            [(); 5].map(|()| [west, south].map(|it| it + f64::from(self.below(250)) / 1000.0));
+        let positions = corners.map(|[x, y]| json!({"longitude": x, "latitude": y}));
+        match self.below(3) {
+            0 => {
+                json!({"bounds": {"west": west, "south": south, "east": west + 0.15, "north": south + 0.15}})
+            }
+            1 => json!({"polygon": {"outer": {"positions": positions}}}),
+            _ => {
+                json!({"geojson": json!({"type": "Polygon", "coordinates": [corners]}).to_string()})
+            }
+        }
+    }
+
+    /// The first release has no such shapes, so `next` leaves these out.
+    fn zone_command(&mut self) -> Value {
+        let key = self.pick(SETS);
+        let mut zone = self.zone();
+        if self.below(2) == 0 {
+            zone["key"] = key.into();
+            return json!({"geo_search_store": {"destination": SETS[1], "search": zone}});
+        }
+        zone["name"] = self.below(9).to_string().into();
+        zone["stream_key"] = self.pick(&["dead", "timed"]).into();
+        json!({"geo_set_fences": {"key": key, "fences": [zone]}})
     }
 
     fn geo_command(&mut self) -> Value {

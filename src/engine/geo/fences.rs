@@ -1,13 +1,14 @@
-//! Setting, deleting and listing fences.
+//! Setting and deleting fences.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use either::Either::{self, Left, Right};
 use itertools::Itertools;
 use prost::Message;
 use prost_types::Duration;
 
-use super::areas::{admitted_meters, admitted_point, meters};
+use super::areas::{Zone, admitted_meters, admitted_point, meters};
 use super::events::{Events, check_stream};
 use super::point;
 use super::writes::{effort, remove_if_bare};
@@ -25,11 +26,31 @@ const STREAMS_MAX: usize = 256;
 /// With this many members inside, the events are already too large.
 const PRESENT_MAX: usize = 200_000;
 
+/// A fence of GeoJSON takes at most this many times its text, when that is all tiny rings.
+const GEOJSON_GROWTH: usize = 16;
+
+/// The limit on positions keeps a fence's rings and their index under this.
+const INDEX_BYTES_MAX: usize = 24 << 20;
+
 impl Fence {
+    /// The area: a zone, or else a circle.
+    fn shape(&self) -> Result<Either<Zone<'_>, &Circle>> {
+        Ok(match check::required("circle, bounds, polygon or geojson", self.area.as_ref())? {
+            Area::Polygon(polygon) => Left(Zone::Polygon(polygon)),
+            Area::Bounds(bounds) => Left(Zone::Bounds(bounds)),
+            Area::Geojson(text) => Left(Zone::Geojson(text)),
+            Area::Circle(circle) => Right(circle),
+        })
+    }
+
+    fn geojson(&self) -> Option<&str> {
+        if let Some(Area::Geojson(text)) = &self.area { Some(text) } else { None }
+    }
+
     pub(in crate::engine) fn built(&self) -> Result<Arc<geo::Fence>> {
-        let area = match check::required("circle or polygon", self.area.as_ref())? {
-            Area::Polygon(polygon) => geo::Area::Polygon(polygon.built()?),
-            Area::Circle(circle) => geo::Area::Circle {
+        let area = match self.shape()? {
+            Left(zone) => geo::Area::Polygon(zone.built()?),
+            Right(circle) => geo::Area::Circle {
                 center: admitted_point(circle.center.unwrap_or_default()),
                 radius_m: admitted_meters(circle.radius, circle.unit)?,
             },
@@ -64,9 +85,11 @@ impl Handler for SetFencesRequest {
             check::name("name", &fence.name)?;
             check::require(!fence.stream_key.is_empty(), "stream_key", "is required")?;
             check::require(fence.stream_key != self.key, "stream_key", "is the fence's own key")?;
-            match check::required("circle or polygon", fence.area.as_ref())? {
-                Area::Polygon(polygon) => polygon.check(),
-                Area::Circle(circle) => {
+            let fault = "is output only; GetFence gives the area that a listing left out";
+            check::require(fence.omitted_bytes == 0, "omitted_bytes", fault)?;
+            match fence.shape()? {
+                Left(zone) => zone.check(),
+                Right(circle) => {
                     point("circle.center", circle.center)?;
                     meters("circle.radius", circle.radius, circle.unit).map(drop)
                 }
@@ -79,15 +102,33 @@ impl Handler for SetFencesRequest {
         Some((&self.key, self.ttl?))
     }
 
+    fn amplifies(&self) -> bool {
+        self.fences.iter().any(|fence| fence.geojson().is_some())
+    }
+
+    fn growth(&self, _: &Context) -> u64 {
+        let most = |text: &str| (GEOJSON_GROWTH * text.len()).min(text.len() + INDEX_BYTES_MAX);
+        self.fences.iter().filter_map(Fence::geojson).map(most).sum::<usize>() as u64
+    }
+
     fn effort(&self, context: &Context) -> Effort {
         let count = self.fences.len();
+        let zones = self.fences.iter().filter_map(|fence| fence.shape().ok()?.left());
         Effort::long_if(self.report_present)
             + Effort::of(count) * 32
+            + zones.map(Zone::effort).sum()
             + effort(context, &self.key, count)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let fences = check::each("fences", &self.fences, Fence::built)?;
+        let mut fences = Vec::with_capacity(self.fences.len());
+        for fence in &self.fences {
+            let built = fence.built()?;
+            if fence.geojson().is_some() {
+                context.grow(|| built.heap_bytes() as u64)?;
+            }
+            fences.push(built);
+        }
         let set = context.geo(&self.key)?;
         let mut streams = BTreeSet::from_iter(fences.iter().map(|fence| &fence.stream_key));
         streams.iter().try_for_each(|key| check_stream(context, key))?;
@@ -155,30 +196,5 @@ impl Handler for DeleteFencesRequest {
         });
         remove_if_bare(context, &self.key);
         ready(DeleteFencesResponse { deleted: Some(deleted as u64) })
-    }
-}
-
-impl Handler for ListFencesRequest {
-    type Response = ListFencesResponse;
-
-    fn keys(&self) -> Keys<'_> {
-        Keys::read(&self.key)
-    }
-
-    fn effort(&self, _: &Context) -> Effort {
-        Effort::LONG
-    }
-
-    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let fences =
-            context.geo(&self.key)?.into_iter().flat_map(|set| set.fences().iter_from(&self.start));
-        let (page, next) = context.page(fences, u64::MAX, |fence| 4 + fence.definition.len());
-        ready(ListFencesResponse {
-            fences: page
-                .iter()
-                .map(|it| Fence::decode(&*it.definition).expect("we encoded it"))
-                .collect(),
-            next_name: next.map(|fence| fence.name.to_string()),
-        })
     }
 }

@@ -3,10 +3,14 @@
 mod areas;
 mod events;
 mod fences;
+mod geojson;
 mod list;
+mod list_fences;
 mod members;
 mod page_token;
 mod search;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 pub(super) use writes::{effort_to_move, expire_members};
@@ -19,6 +23,10 @@ use crate::structures::geo::{LATITUDE_LIMIT, LONGITUDE_LIMIT, Point};
 const MEMBER_BYTES: usize = 48;
 
 fn point(field: &str, position: Option<Position>) -> Result<Point> {
+    point_up_to(LATITUDE_LIMIT, field, position)
+}
+
+fn point_up_to(latitude_limit: f64, field: &str, position: Option<Position>) -> Result<Point> {
     let position = check::required(field, position)?;
     let degrees = |name: &str, value: Option<f64>, limit: f64| match value {
         Some(value) if (-limit..=limit).contains(&value) => Ok(value),
@@ -30,7 +38,7 @@ fn point(field: &str, position: Option<Position>) -> Result<Point> {
     };
     Ok(Point {
         longitude: degrees("longitude", position.longitude, LONGITUDE_LIMIT)?,
-        latitude: degrees("latitude", position.latitude, LATITUDE_LIMIT)?,
+        latitude: degrees("latitude", position.latitude, latitude_limit)?,
     })
 }
 

@@ -1,9 +1,8 @@
 //! Searching around a point.
 
-use prost::Message;
 use prost_types::Duration;
 
-use super::areas::meters;
+use super::areas::{Zone, meters};
 use super::page_token::PageToken;
 use super::{MEMBER_BYTES, is_on_ellipsoid, meters_per, point, position};
 use crate::api::search_request::{Center, Shape};
@@ -16,11 +15,16 @@ use crate::engine::{Context, check};
 use crate::structures::geo::{self, GeoSet, Order, Point};
 
 impl SearchRequest {
-    fn polygon(&self) -> Option<&Polygon> {
-        if let Some(Shape::Polygon(polygon)) = &self.shape { Some(polygon) } else { None }
+    fn zone(&self) -> Option<Zone<'_>> {
+        match self.shape.as_ref()? {
+            Shape::Polygon(polygon) => Some(Zone::Polygon(polygon)),
+            Shape::Bounds(bounds) => Some(Zone::Bounds(bounds)),
+            Shape::Geojson(text) => Some(Zone::Geojson(text)),
+            Shape::Radius(_) | Shape::Box(_) => None,
+        }
     }
 
-    /// For any shape but a polygon.
+    /// For any shape but a zone.
     fn centered_shape(&self) -> Result<geo::Shape<'static>> {
         Ok(match self.shape {
             Some(Shape::Radius(radius)) => {
@@ -31,7 +35,12 @@ impl SearchRequest {
                 height_m: meters("box.height", size.height, self.unit)?,
             },
             _ if self.limit > 0 => geo::Shape::Everywhere,
-            _ => return Err(Error::invalid("radius, box, polygon or limit", "is required")),
+            _ => {
+                return Err(Error::invalid(
+                    "radius, box, bounds, polygon, geojson or limit",
+                    "is required",
+                ));
+            }
         })
     }
 
@@ -56,7 +65,7 @@ impl SearchRequest {
     ) -> Result<Vec<geo::Match<'a>>> {
         let limit = check::limit_or(self.limit, u64::MAX);
         let is_farthest_first = self.order() == SearchOrder::FarthestFirst;
-        let polygon = self.polygon().map(Polygon::built).transpose()?;
+        let polygon = self.zone().map(Zone::built).transpose()?;
         let middle = polygon.as_ref().filter(|_| self.center.is_none()).map(geo::Polygon::middle);
         let run =
             if is_on_ellipsoid(self.model)? { GeoSet::search_on_ellipsoid } else { GeoSet::search };
@@ -102,7 +111,7 @@ impl Handler for SearchRequest {
     }
 
     fn check(&self) -> Result<()> {
-        let has_center = self.center.is_some() || self.polygon().is_some();
+        let has_center = self.center.is_some() || self.zone().is_some();
         check::require(has_center, "from_position or from_member", "is required")?;
         if let Some(Center::FromPosition(position)) = self.center {
             point("from_position", Some(position))?;
@@ -111,17 +120,17 @@ impl Handler for SearchRequest {
         check::known::<SearchOrder>("order", self.order)?;
         check::require(!self.any || self.limit > 0, "any", "needs a limit")?;
         PageToken::parse(&self.page_token)?;
-        self.polygon().map_or_else(|| self.centered_shape().map(drop), Polygon::check)
+        self.zone().map_or_else(|| self.centered_shape().map(drop), Zone::check)
     }
 
     fn effort(&self, context: &Context) -> Effort {
         let members = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::len);
         // Any search can turn away any number of members. A read then gives up, but a write cannot.
-        let may_visit_all = self.polygon().is_some() || context.is_logged();
+        let edges = self.zone().map_or(0, |zone| zone.effort().0.div_ceil(16));
+        let may_visit_all = edges > 0 || context.is_logged();
         let wanted = if may_visit_all { u64::MAX } else { check::limit_or(self.limit, u64::MAX) };
         // A geodesic takes about a microsecond.
         let model = if self.model() == EarthModel::Wgs84 { 16 } else { 1 };
-        let edges = self.polygon().map_or(0, |polygon| polygon.encoded_len() as u64 / 512);
         Effort::of(16 + members.min(wanted as usize)) * (model + edges)
     }
 

@@ -118,7 +118,7 @@ pub(in crate::engine) fn expire_members(
 
 /// At worst, every fence must be tested for each member.
 pub(in crate::engine) fn effort_to_move(set: &GeoSet, members: usize) -> Effort {
-    Effort::of(4 + set.fence_bytes() / 1024) * members as u64
+    Effort::of(4 + set.fences().test_cost() / 2) * members as u64
 }
 
 pub(super) fn effort(context: &Context, key: &str, members: usize) -> Effort {

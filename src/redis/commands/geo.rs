@@ -7,9 +7,13 @@ use crate::redis::words::{Words, choose};
 use crate::structures::geo::{LATITUDE_LIMIT, LONGITUDE_LIMIT};
 
 fn position(words: &mut Words) -> Result<Position> {
+    position_up_to(LATITUDE_LIMIT, words)
+}
+
+fn position_up_to(latitude_limit: f64, words: &mut Words) -> Result<Position> {
     let longitude = words.float()?;
     let latitude = words.float()?;
-    if longitude.abs() > LONGITUDE_LIMIT || latitude.abs() > LATITUDE_LIMIT {
+    if longitude.abs() > LONGITUDE_LIMIT || latitude.abs() > latitude_limit {
         return Err(Fault::not_a_position(longitude, latitude));
     }
     Ok(Position { longitude: Some(longitude), latitude: Some(latitude) })
@@ -131,7 +135,9 @@ impl Search {
             ("BYPOLYGON", _, None) => {
                 let count = words.at_least(3, "the number of a polygon's corners")?;
                 let outer = Some(Ring {
-                    positions: (0..count).map(|_| position(words)).collect::<Result<_>>()?,
+                    positions: (0..count)
+                        .map(|_| position_up_to(90.0, words))
+                        .collect::<Result<_>>()?,
                 });
                 request.shape = Some(Shape::Polygon(Polygon { outer, holes: Vec::new() }));
             }

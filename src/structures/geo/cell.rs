@@ -5,6 +5,7 @@ use std::f64::consts::PI;
 use libm::{atan2, cos, sin};
 
 use super::point::{EARTH_RADIUS_M, Point, meridian_distance_m};
+use super::ring::Extent;
 
 /// Every bound is widened by this much, so that rounding never hides a member. The haversine
 /// formula is at its worst between antipodes, where it can be off by a third of a metre.
@@ -77,14 +78,9 @@ impl Cell {
         edge.distance_m(Point { latitude, ..from }) - SLACK_M
     }
 
-    /// Whether the cell meets a box whose longitudes may be past the antimeridian.
-    pub fn meets(&self, ([west, south], [east, north]): ([f64; 2], [f64; 2])) -> bool {
-        let meets_at = |turn: f64| {
-            self.south_west.longitude + turn <= east && west <= self.north_east.longitude + turn
-        };
-        self.south_west.latitude <= north
-            && south <= self.north_east.latitude
-            && [-360.0, 0.0, 360.0].into_iter().any(meets_at)
+    pub fn extent(&self) -> Extent {
+        let corner = |point: Point| [point.longitude, point.latitude];
+        Extent { min: corner(self.south_west), max: corner(self.north_east) }
     }
 
     fn nearest_longitude(&self, longitude: f64) -> f64 {

@@ -19,6 +19,8 @@ use rstar::{AABB, RTree};
 use smallvec::SmallVec;
 
 use super::point::EARTH_RADIUS_M;
+use super::polygon::degrees_of;
+use super::ring::Extent;
 use super::{Point, Polygon, Shape};
 
 const FENCE_BYTES: usize = 500;
@@ -49,35 +51,67 @@ impl Area {
         }
     }
 
-    fn contains(&self, point: Point) -> bool {
+    /// Whether the point is inside, or at most `margin_m` from the border. For a polygon that is
+    /// measured on a map which is flat around the point, so it suits margins of up to about 10 km.
+    pub fn is_within(&self, point: Point, margin_m: f64) -> bool {
         match self {
-            Self::Circle { center, radius_m } => center.distance_m(point) <= *radius_m,
-            Self::Polygon(polygon) => polygon.contains(point),
+            Self::Circle { center, radius_m } => center.distance_m(point) <= radius_m + margin_m,
+            Self::Polygon(polygon) => {
+                polygon.contains(point)
+                    || margin_m > 0.0 && polygon.has_border_within(point, margin_m)
+            }
         }
     }
 
-    fn boxes(&self) -> impl Iterator<Item = Rectangle<[f64; 2]>> {
-        let ([west, south], [east, north]) = match *self {
-            Self::Polygon(ref polygon) => polygon.bounds(),
+    /// Boxes on the map that hold every point within the margin.
+    pub(super) fn boxes(&self, margin_m: f64) -> impl Iterator<Item = Rectangle<[f64; 2]>> {
+        let mut extent = match *self {
+            Self::Polygon(ref polygon) => {
+                let extent = polygon.extent();
+                let [_, height] = degrees_of(margin_m, 0.0);
+                let latitude = extent.max[1].max(-extent.min[1]) + height;
+                extent.widened(degrees_of(margin_m, latitude))
+            }
             Self::Circle { center: Point { longitude, latitude }, radius_m } => {
-                let arc = radius_m / EARTH_RADIUS_M;
-                let height = arc.to_degrees();
+                let arc = (radius_m + margin_m) / EARTH_RADIUS_M;
                 let holds_a_pole = arc.to_degrees() + latitude.abs() >= 89.9;
                 let width = if holds_a_pole {
                     180.0
                 } else {
                     asin(sin(arc) / cos(latitude.to_radians())).to_degrees()
                 };
-                ([longitude - width, latitude - height], [longitude + width, latitude + height])
+                Extent::at([longitude, latitude]).widened([width, arc.to_degrees()])
             }
         };
-        let turns = [-360.0, 0.0, 360.0]
-            .into_iter()
-            .map(move |turn| (west + turn - SLACK, east + turn + SLACK));
-        let on_the_map = turns.filter(|&(west, east)| west <= 180.0 && east >= -180.0);
-        on_the_map.map(move |(west, east)| {
-            Rectangle::from_corners([west, south - SLACK], [east, north + SLACK])
-        })
+        let spans_world = extent.width() >= 360.0;
+        if spans_world {
+            extent.min[0] = -180.0;
+            extent.max[0] = 180.0;
+        }
+        let turns = if spans_world { 0..=0 } else { -2..=2 };
+        turns
+            .map(move |turn| extent.turned(turn).widened([SLACK; 2]))
+            .filter(|it| it.min[0] <= 180.0 && it.max[0] >= -180.0)
+            .map(|it| Rectangle::from_corners(it.min, it.max))
+    }
+}
+
+impl Fence {
+    /// From the definition alone, so that every replica finds the same.
+    pub fn heap_bytes(&self) -> usize {
+        let area_bytes = match &self.area {
+            Area::Circle { .. } => 0,
+            Area::Polygon(polygon) => polygon.heap_bytes(),
+        };
+        FENCE_BYTES + self.name.len() * 2 + self.definition.len() + area_bytes
+    }
+
+    /// The most that testing a point takes, where a circle or a leaf of the edge index is 1.
+    fn test_cost(&self) -> usize {
+        match &self.area {
+            Area::Circle { .. } => 1,
+            Area::Polygon(polygon) => polygon.overlap(),
+        }
     }
 }
 
@@ -100,7 +134,8 @@ pub struct Fences {
     next_number: u64,
     /// Definitions since the last checkpoint. `None` is a fence that was removed.
     changed: BTreeMap<u64, Option<Bytes>>,
-    definition_bytes: usize,
+    heap_bytes: usize,
+    test_cost: usize,
 }
 
 impl Fences {
@@ -110,6 +145,15 @@ impl Fences {
 
     pub fn stream_keys(&self) -> impl Iterator<Item = &CompactString> {
         self.streams.keys()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Fence> {
+        self.by_name.get(name).map(|it| &*it.1)
+    }
+
+    /// The most that testing a point against every fence takes, where a circle is 1.
+    pub fn test_cost(&self) -> usize {
+        self.test_cost
     }
 
     /// The fences from this name on, by name.
@@ -124,7 +168,7 @@ impl Fences {
         let mut found = SmallVec::<[&Arc<Fence>; 4]>::new();
         let at = AABB::from_point([point.longitude, point.latitude]);
         _ = self.tree.locate_in_envelope_intersecting_int(at, |candidate| {
-            found.extend(Some(&candidate.data.0).filter(|fence| fence.area.contains(point)));
+            found.extend(Some(&candidate.data.0).filter(|fence| fence.area.is_within(point, 0.0)));
             std::ops::ControlFlow::<()>::Continue(())
         });
         found.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -142,23 +186,25 @@ impl Fences {
 
     pub fn remove(&mut self, name: &str) -> bool {
         let Some((number, fence)) = self.by_name.remove(name) else { return false };
-        for bounds in fence.area.boxes() {
+        for bounds in fence.area.boxes(0.0) {
             self.tree.remove(&GeomWithData::new(bounds, Placed(fence.clone())));
         }
         self.streams.entry(fence.stream_key.clone()).and_modify(|count| *count -= 1);
         self.streams.retain(|_, count| *count > 0);
-        self.definition_bytes -= fence.definition.len();
+        self.heap_bytes -= fence.heap_bytes();
+        self.test_cost -= fence.test_cost();
         self.changed.insert(number, None);
         true
     }
 
     /// Puts back a saved fence. They must come in order of number.
     pub fn restore(&mut self, number: u64, fence: Arc<Fence>) {
-        for bounds in fence.area.boxes() {
+        for bounds in fence.area.boxes(0.0) {
             self.tree.insert(GeomWithData::new(bounds, Placed(fence.clone())));
         }
         *self.streams.entry(fence.stream_key.clone()).or_default() += 1;
-        self.definition_bytes += fence.definition.len();
+        self.heap_bytes += fence.heap_bytes();
+        self.test_cost += fence.test_cost();
         self.next_number = number + 1;
         self.by_name.insert(fence.name.clone(), (number, fence));
     }
@@ -176,6 +222,6 @@ impl Fences {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        self.by_name.len() * FENCE_BYTES + 2 * self.definition_bytes
+        self.heap_bytes
     }
 }

@@ -5,7 +5,7 @@ use super::cell::Cell;
 use super::point::{Point, meridian_distance_m};
 
 /// An area around a centre. Its border is part of it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Shape<'a> {
     Everywhere,
     Circle {
@@ -44,7 +44,7 @@ impl Shape<'_> {
     pub(super) fn may_overlap(&self, center: Point, cell: &Cell) -> bool {
         match *self {
             Shape::Everywhere => true,
-            Shape::Polygon(polygon) => cell.meets(polygon.bounds()),
+            Shape::Polygon(polygon) => polygon.meets(cell.extent()),
             Shape::Circle { radius_m } => cell.min_distance_m(center) <= radius_m,
             Shape::Box { width_m, height_m } => {
                 cell.min_north_south_m(center) <= height_m / 2.0

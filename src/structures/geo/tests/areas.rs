@@ -56,10 +56,11 @@ fn a_polygon_with_a_hole_holds_what_counting_crossings_says() {
         let outer = star(&mut random, 2.5..4.9);
         let hole = star(&mut random, 0.5..2.0);
         let placed = |ring: &[(f64, f64)]| {
-            Vec::from_iter(ring.iter().map(|it| at(center.0 + it.0, center.1 + it.1)))
+            let points = ring.iter().map(|it| at(center.0 + it.0, center.1 + it.1));
+            Vec::from_iter(points.map(|it| [it.longitude, it.latitude]))
         };
         let polygon = Polygon::new(&placed(&outer), &[placed(&hole)]).unwrap();
-        polygon.validate().unwrap();
+        assert!(polygon.is_simple());
 
         let search = Search {
             center: polygon.middle(),

@@ -2,6 +2,7 @@
 
 mod areas;
 mod point;
+mod polygon;
 mod search;
 mod set;
 
