@@ -27,7 +27,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names();
-    config.btree_map([".fourfold.internal"]);
+    // A request's encoding is hashed and logged, so it must not depend on a hash order.
+    config.btree_map([".fourfold"]);
     config.bytes([".fourfold.internal.v1.PeerRecord", ".fourfold.internal.v1.SubmitRequest"]);
     tonic_prost_build::configure()
         .codec_path("crate::api::Codec")

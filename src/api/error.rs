@@ -42,6 +42,7 @@ reasons! {
     InvalidObject "INVALIDOBJ" FailedPrecondition,
     IdTooSmall "ID_TOO_SMALL" FailedPrecondition,
     LastIdMismatch "LAST_ID_MISMATCH" FailedPrecondition,
+    ConditionFailed "CONDITION_FAILED" Aborted,
     NoSuchKey "NO_SUCH_KEY" NotFound,
     NoSuchMember "NO_SUCH_MEMBER" NotFound,
     NoSuchFence "NO_SUCH_FENCE" NotFound,

@@ -6,7 +6,8 @@
 use itertools::Itertools;
 
 use super::command::Request;
-use super::{Command, Polygon, Position, Ring, SearchRequest, fence, search_request};
+use super::{Command, Polygon, Position, Ring, SearchRequest};
+use super::{count_cells_request, fence, search_request};
 
 /// Where positions are added to an edge that spans the world, as fractions of it.
 const STOPS: [f64; 3] = [0.25, 0.5, 0.75];
@@ -87,6 +88,10 @@ impl Command {
             Some(Request::GeoSearchStore(store)) => {
                 Vec::from_iter(store.search.as_mut().and_then(SearchRequest::polygon_mut))
             }
+            Some(Request::GeoCountCells(count)) => match &mut count.area {
+                Some(count_cells_request::Area::Polygon(polygon)) => vec![polygon],
+                _ => Vec::new(),
+            },
             Some(Request::GeoSetFences(request)) => {
                 let polygons = request.fences.iter_mut().filter_map(|it| match &mut it.area {
                     Some(fence::Area::Polygon(polygon)) => Some(polygon),

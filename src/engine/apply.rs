@@ -93,6 +93,8 @@ impl Engine {
     }
 
     fn start(&self, step: Step, mut pace: Pace, applied: &mut Applied) {
+        let is_counted = self.keyspace.version().has_revisions();
+        self.keyspace.step.fetch_add(is_counted.into(), Ordering::Relaxed);
         let answered = self.run_step(&self.keyspace, step, &mut pace, &mut applied.effects);
         applied.answers.extend(answered.and_then(|it: Answered| it.settle(&self.grants)));
         for step in applied.effects.deferred.drain(..) {

@@ -50,6 +50,7 @@ pub struct Changed {
     pub id: u64,
     pub key: CompactString,
     pub deadline_ms: Option<u64>,
+    pub revision: u64,
     pub changes: Changes,
 }
 

@@ -15,8 +15,10 @@ use super::key_set::{Access, Keys};
 use super::keyspace::Keyspace;
 use super::object::Object;
 use super::shard::Shard;
+use super::undo_log::UndoLog;
 use super::value::{Conversions, Value};
 use crate::api::{Error, KeyType, Reason, Result};
+use crate::format::Version;
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::Sketch;
@@ -29,6 +31,22 @@ const FEW_KEYS: usize = 4;
 pub(super) enum Locked<'a> {
     Shared(&'a Shard),
     Exclusive(&'a mut Shard),
+}
+
+impl Locked<'_> {
+    fn shared(&self) -> &Shard {
+        match self {
+            Self::Shared(shard) => shard,
+            Self::Exclusive(shard) => shard,
+        }
+    }
+
+    fn exclusive(&mut self) -> &mut Shard {
+        match self {
+            Self::Exclusive(shard) => shard,
+            Self::Shared(_) => unreachable!("a read changes nothing"),
+        }
+    }
 }
 
 /// What a command may do with a key, and the place of the key's shard in its context.
@@ -87,6 +105,8 @@ pub struct Context<'a> {
     /// Set for a read that must be short, whose searches stop once they have spent it.
     pub(super) visits_left: Option<Cell<u64>>,
     conversions: Conversions,
+    /// Set within [`Self::atomically`].
+    pub(super) undo_log: Option<Box<UndoLog>>,
     /// See [`Self::grow`] and [`Self::take_slack`].
     pub(super) growth: Cell<MemoryLeft>,
     pub(super) slack: Cell<MemoryLeft>,
@@ -126,6 +146,7 @@ impl<'a> Context<'a> {
             now_ms,
             visits_left: None,
             conversions: Conversions::default(),
+            undo_log: None,
             reply_bytes_left: Cell::new(reply_bytes),
             looks_left: Cell::new(keyspace.version().scan_looks()),
             growth: Cell::default(),
@@ -142,6 +163,10 @@ impl<'a> Context<'a> {
 
     pub fn now(&self) -> Moment {
         self.keyspace.moment(self.now_ms)
+    }
+
+    pub(super) fn version(&self) -> Version {
+        self.keyspace.version()
     }
 
     /// If so, the result must not depend on anything that only this replica has.
@@ -223,6 +248,13 @@ impl<'a> Context<'a> {
         object.filter(|object| object.is_alive_at(self.now_ms))
     }
 
+    /// 0 for a missing key. `None` while changes are not counted.
+    pub(super) fn revision(&self, key: &str) -> Option<u64> {
+        let Some(object) = self.object(key) else { return Some(0) };
+        let revision = object.revision_in(self.keyspace.step());
+        self.version().has_revisions().then_some(revision.number.max(1))
+    }
+
     pub(super) fn value(&self, key: &str) -> Option<&Value> {
         Some(&self.object(key)?.value)
     }
@@ -295,11 +327,31 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// A set that was hidden comes back, with its tombstones. Call `hide_if_bare` afterwards.
     pub(super) fn geo_or_new(&mut self, key: &str) -> Result<&mut GeoSet> {
-        if self.object(key).is_none() {
+        if self.is_hidden(key) {
+            self.reinsert(key, key, |object| object.is_hidden = false);
+        } else if self.object(key).is_none() {
             self.put(key, Value::Geo(Arc::default()));
         }
         Ok(self.geo_mut(key)?.expect("the key exists"))
+    }
+
+    pub(super) fn is_hidden(&self, key: &str) -> bool {
+        self.shard(self.place(key, Access::Read)).get(key).is_some_and(|it| it.is_hidden)
+    }
+
+    /// A geo set goes with its last member or fence. Only its tombstones stay, if it has any.
+    pub(super) fn hide_if_bare(&mut self, key: &str) {
+        let Some(Value::Geo(set)) = self.value(key) else { return };
+        match (set.is_bare(), set.tombstones().is_empty()) {
+            (false, _) => {}
+            (true, true) => _ = self.remove(key),
+            (true, false) => self.reinsert(key, key, |object| {
+                object.is_hidden = true;
+                object.deadline_ms = None;
+            }),
+        }
     }
 
     pub(super) fn stream_or_new(&mut self, key: &str) -> Result<&mut Stream> {
@@ -322,19 +374,24 @@ impl<'a> Context<'a> {
     /// Replaces whatever the key held, and its deadline.
     pub(super) fn put(&mut self, key: &str, value: Value) {
         let id = self.keyspace.common.last_object.fetch_add(1, Ordering::Relaxed) + 1;
-        self.shard_mut(key).insert(key, Object::new(id, value));
+        self.insert(Object::new(id, key, value));
     }
 
     pub(super) fn rename(&mut self, key: &str, destination: &str) {
-        if let Some(object) = self.shard_mut(key).take(key) {
-            self.shard_mut(destination).insert(destination, object);
+        if key != destination {
+            self.reinsert(key, destination, |_| {});
         }
     }
 
     /// Returns whether the key was there.
     pub(super) fn remove(&mut self, key: &str) -> bool {
         let existed = self.object(key).is_some();
-        self.shard_mut(key).remove(key);
+        let object = self.shard_mut(key).take(key);
+        let object = match &mut self.undo_log {
+            Some(log) => object.and_then(|object| log.set_aside(object)),
+            None => object,
+        };
+        object.into_iter().for_each(|object| self.shard_mut(key).discard(object));
         existed
     }
 
@@ -343,7 +400,8 @@ impl<'a> Context<'a> {
         if deadline_ms.is_some_and(|deadline| deadline <= self.now_ms) {
             self.remove(key);
         } else if self.object(key).is_some() {
-            self.shard_mut(key).set_deadline(key, deadline_ms);
+            let step = self.keyspace.step();
+            self.shard_mut(key).set_deadline(key, deadline_ms, step);
         }
     }
 
@@ -359,7 +417,7 @@ impl<'a> Context<'a> {
 
     pub(super) fn clear(&mut self) {
         self.check_everything(Access::Write);
-        (0..self.shards.len()).for_each(|place| self.exclusive(place).clear());
+        self.exclusive_shards().for_each(Shard::clear);
         self.has_cleared = true;
         self.conversions = Conversions::default();
     }
@@ -371,10 +429,27 @@ impl<'a> Context<'a> {
         self.set_deadline(key, deadline_ms);
     }
 
+    fn insert(&mut self, mut object: Box<Object>) {
+        self.remove(&object.key);
+        object.revise(self.keyspace.step());
+        self.shard_mut(&object.key).insert(object);
+    }
+
+    /// For a change that the shard's indexes must see.
+    fn reinsert(&mut self, key: &str, destination: &str, change: impl FnOnce(&mut Object)) {
+        if let Some(mut object) = self.shard_mut(key).take(key) {
+            object.key = destination.into();
+            change(&mut object);
+            self.insert(object);
+        }
+    }
+
     fn value_mut(&mut self, key: &str) -> Option<&mut Value> {
-        let now_ms = self.now_ms;
-        let object = self.shard_mut(key).get_mut(key)?;
-        object.is_alive_at(now_ms).then_some(&mut object.value)
+        let place = self.prepare_change(key);
+        let object = self.shards[place].1.exclusive().get_mut(key);
+        let object = object.filter(|it| it.is_alive_at(self.now_ms))?;
+        self.undo_log.iter_mut().for_each(|it| it.note_value(object.id, &mut object.value));
+        Some(&mut object.value)
     }
 
     fn place(&self, key: &str, access: Access) -> usize {
@@ -390,22 +465,26 @@ impl<'a> Context<'a> {
     }
 
     fn shard(&self, place: usize) -> &Shard {
-        match &self.shards[place].1 {
-            Locked::Shared(shard) => shard,
-            Locked::Exclusive(shard) => shard,
-        }
+        self.shards[place].1.shared()
     }
 
-    fn shard_mut(&mut self, key: &str) -> &mut Shard {
+    pub(super) fn shard_mut(&mut self, key: &str) -> &mut Shard {
+        let place = self.prepare_change(key);
+        self.shards[place].1.exclusive()
+    }
+
+    pub(super) fn exclusive_shards(&mut self) -> impl Iterator<Item = &mut Shard> {
+        self.shards.iter_mut().map(|(_, shard)| shard.exclusive())
+    }
+
+    /// Comes before any change to a key. Returns the place of its shard.
+    fn prepare_change(&mut self, key: &str) -> usize {
         self.conversions.forget(key);
-        self.exclusive(self.place(key, Access::Write))
-    }
-
-    fn exclusive(&mut self, place: usize) -> &mut Shard {
-        match &mut self.shards[place].1 {
-            Locked::Exclusive(shard) => shard,
-            Locked::Shared(_) => unreachable!("a read changes nothing"),
+        let place = self.place(key, Access::Write);
+        if let Some(log) = &mut self.undo_log {
+            log.note_key(key, self.shards[place].1.shared().get(key));
         }
+        place
     }
 }
 

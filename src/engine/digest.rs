@@ -50,6 +50,8 @@ enum Collection {
     Consumers,
     Pending,
     Ids,
+    Stays,
+    Tombstones,
 }
 
 impl Collection {
@@ -122,7 +124,7 @@ impl Walk {
         let mut expired = 0;
         for (key_hash, colliding) in &by_hash {
             for object in colliding.map(|(_, object)| object).sorted_by_key(|it| it.key.as_str()) {
-                if !object.is_alive_at(context.now_ms()) {
+                if !object.is_alive_at(context.now_ms()) && !object.is_hidden {
                     expired += 1;
                     if expired > EXPIRED_KEYS_MAX {
                         return None;
@@ -165,6 +167,7 @@ impl Walk {
         let row = ObjectRow {
             key: object.key.as_str().into(),
             deadline_ms: object.deadline_ms,
+            revision: object.revision.number,
             value: Some(header),
         };
         self.add(&row.encode_to_vec());
@@ -207,21 +210,37 @@ impl Walk {
         if let Some(from) = Collection::Members.entry(from) {
             for (slot, member) in set.scan_from(from.number as u32) {
                 self.stop_if_spent(|| Collection::Members.at(slot.into()))?;
-                let (score, times) = set.get(member.name()).unwrap_or_default();
+                let times = set.times(slot);
                 let stored = |ms: Option<u64>| ms.map_or(0, |ms| ms + 1);
                 self.add_numbers([
                     slot.into(),
-                    score.to_bits(),
+                    member.score().to_bits(),
                     stored(times.expires_ms),
                     stored(times.observed_ms),
                 ]);
                 self.add(member.name().as_bytes());
+                for (name, value) in set.attributes().of(slot) {
+                    self.add(name.as_bytes());
+                    self.add(value.as_bytes());
+                }
             }
         }
         if let Some(from) = Collection::Fences.entry(from) {
             for fence in set.fences().iter_from(&from.name) {
                 self.stop_if_spent(|| Collection::Fences.at_name(&fence.name))?;
                 self.add(&fence.definition);
+            }
+        }
+        if let Some(from) = Collection::Stays.entry(from) {
+            for stay in set.stays().iter_from(from.number as u32) {
+                self.stop_if_spent(|| Collection::Stays.at(stay.0.into()))?;
+                self.add(&stays_row::Item::of(stay).encode_to_vec());
+            }
+        }
+        if let Some(from) = Collection::Tombstones.entry(from) {
+            for tombstone in set.tombstones().iter_from(from.number as u32) {
+                self.stop_if_spent(|| Collection::Tombstones.at(tombstone.0.into()))?;
+                self.add(&tombstones_row::Item::of(tombstone).encode_to_vec());
             }
         }
         Continue(())

@@ -8,7 +8,8 @@ use super::key_set::Keys;
 use super::{Context, check};
 use crate::api::command::Request;
 use crate::api::reply::Response;
-use crate::api::{Command, Result, StreamServiceAddRequest, with_commands};
+use crate::api::{Command, Condition, Result, StreamServiceAddRequest, with_commands};
+use crate::format::Delivery;
 use crate::format::proposal::Action;
 
 macro_rules! dispatch {
@@ -76,30 +77,37 @@ macro_rules! dispatch {
 }
 with_commands!(dispatch);
 
+/// An action, with the two kinds of batch as one.
+enum Work<'a> {
+    Command(&'a Command),
+    Batch(Batch<'a>),
+    Delivery(&'a Delivery),
+}
+
 impl Handler for Action {
     type Response = Answer;
 
     fn keys(&self) -> Keys<'_> {
-        match self {
-            Self::Command(command) => command.keys(),
-            Self::Batch(batch) => Batch(&batch.commands).keys(),
-            Self::Delivery(delivery) => delivery.keys(),
+        match self.work() {
+            Work::Command(command) => command.keys(),
+            Work::Batch(batch) => batch.keys(),
+            Work::Delivery(delivery) => delivery.keys(),
         }
     }
 
     fn check(&self) -> Result<()> {
-        match self {
-            Self::Command(command) => command.check(),
-            Self::Batch(batch) => Batch(&batch.commands).check(),
-            Self::Delivery(delivery) => delivery.check(),
+        match self.work() {
+            Work::Command(command) => command.check(),
+            Work::Batch(batch) => batch.check(),
+            Work::Delivery(delivery) => delivery.check(),
         }
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Answer>> {
-        Ok(match self {
-            Self::Command(command) => command.run(context)?.map(Answer::one),
-            Self::Batch(batch) => Batch(&batch.commands).run(context)?.map(Answer::Many),
-            Self::Delivery(delivery) => {
+        Ok(match self.work() {
+            Work::Command(command) => command.run(context)?.map(Answer::one),
+            Work::Batch(batch) => batch.run(context)?.map(Answer::Many),
+            Work::Delivery(delivery) => {
                 let answer = |fetched| Answer::one(Response::StreamFetchGroup(fetched));
                 delivery.run(context)?.map(answer)
             }
@@ -107,10 +115,10 @@ impl Handler for Action {
     }
 
     fn items(&self) -> usize {
-        match self {
-            Self::Command(command) => command.items(),
-            Self::Batch(batch) => Batch(&batch.commands).items(),
-            Self::Delivery(delivery) => delivery.items(),
+        match self.work() {
+            Work::Command(command) => command.items(),
+            Work::Batch(batch) => batch.items(),
+            Work::Delivery(delivery) => delivery.items(),
         }
     }
 
@@ -119,35 +127,48 @@ impl Handler for Action {
     }
 
     fn growth(&self, context: &Context) -> u64 {
-        Batch(self.commands()).growth(context)
+        Batch::of(self.commands()).growth(context)
     }
 
     fn effort(&self, context: &Context) -> Effort {
-        match self {
-            Self::Command(command) => command.effort(context),
-            Self::Batch(batch) => Batch(&batch.commands).effort(context),
-            Self::Delivery(delivery) => delivery.effort(context),
+        match self.work() {
+            Work::Command(command) => command.effort(context),
+            Work::Batch(batch) => batch.effort(context),
+            Work::Delivery(delivery) => delivery.effort(context),
         }
     }
 
     fn effect(&self) -> Effect {
         match self {
-            Self::Command(command) => command.effect(),
-            Self::Batch(batch) => {
-                batch.commands.iter().map(Command::effect).fold(Effect::Read, Ord::max)
-            }
             Self::Delivery(delivery) => delivery.effect(),
+            _ => self.commands().iter().map(Command::effect).fold(Effect::Read, Ord::max),
         }
     }
 }
 
 impl Action {
-    pub fn commands(&self) -> &[Command] {
+    fn work(&self) -> Work<'_> {
+        let batch = |conditions, commands, is_transaction| {
+            Work::Batch(Batch { conditions, commands, is_transaction })
+        };
         match self {
-            Self::Command(command) => std::slice::from_ref(command),
-            Self::Batch(batch) => &batch.commands,
-            Self::Delivery(_) => &[],
+            Self::Command(command) => Work::Command(command),
+            Self::Batch(it) => batch(&it.conditions, &it.commands, false),
+            Self::Transaction(it) => batch(&it.conditions, &it.commands, true),
+            Self::Delivery(delivery) => Work::Delivery(delivery),
         }
+    }
+
+    pub fn commands(&self) -> &[Command] {
+        match self.work() {
+            Work::Command(command) => std::slice::from_ref(command),
+            Work::Batch(batch) => batch.commands,
+            Work::Delivery(_) => &[],
+        }
+    }
+
+    pub fn conditions(&self) -> &[Condition] {
+        if let Work::Batch(batch) = self.work() { batch.conditions } else { &[] }
     }
 
     pub fn appends(&self) -> impl Iterator<Item = &StreamServiceAddRequest> {

@@ -42,6 +42,11 @@ impl Engine {
         self.keyspace.time_ms()
     }
 
+    /// How many steps of records have been counted.
+    pub fn steps(&self) -> u64 {
+        self.keyspace.step()
+    }
+
     pub fn outage_ms(&self) -> u64 {
         self.keyspace.outage_ms()
     }

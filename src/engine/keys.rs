@@ -84,6 +84,28 @@ impl Handler for TypeRequest {
     }
 }
 
+impl Handler for RevisionsRequest {
+    type Response = RevisionsResponse;
+
+    fn keys(&self) -> Keys<'_> {
+        Keys::read_all("keys", &self.keys)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::not_empty("keys", &self.keys)
+    }
+
+    fn items(&self) -> usize {
+        self.keys.len()
+    }
+
+    fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        // A change that goes uncounted must not be missed, so this one matches nothing later.
+        let revision = |key: &String| context.revision(key).unwrap_or(u64::MAX);
+        ready(RevisionsResponse { revisions: self.keys.iter().map(revision).collect() })
+    }
+}
+
 impl Handler for RenameRequest {
     type Response = RenameResponse;
 

@@ -28,6 +28,8 @@ pub struct Keyspace {
     pub time_ms: AtomicU64,
     /// The highest version of any record, which decides the rules.
     pub version: AtomicU32,
+    /// How many steps of records there have been since the first version.
+    pub step: AtomicU64,
     /// Every delivery before this time has been through an outage.
     pub outage_ms: AtomicU64,
     /// How long replies are kept for repeats. Each record sets it.
@@ -56,6 +58,7 @@ impl Keyspace {
             shards: (0..shards.get()).map(|_| RwLock::default()).collect(),
             time_ms: AtomicU64::new(0),
             version: AtomicU32::new(0),
+            step: AtomicU64::new(0),
             outage_ms: AtomicU64::new(0),
             request_window_ms: AtomicU64::new(0),
             next_deadline_ms: AtomicU64::new(u64::MAX),
@@ -70,6 +73,7 @@ impl Keyspace {
             shards: Box::new([RwLock::default()]),
             time_ms: self.time_ms().into(),
             version: self.version.load(Ordering::Relaxed).into(),
+            step: self.step().into(),
             outage_ms: self.outage_ms().into(),
             request_window_ms: self.request_window_ms().into(),
             next_deadline_ms: AtomicU64::new(0),
@@ -89,12 +93,21 @@ impl Keyspace {
         let mut guards = Vec::from_iter(self.shards.iter().map(RwLock::write));
         guards.iter_mut().for_each(|shard| **shard = Shard::default());
         let Self {
-            shards, time_ms, version, outage_ms, next_deadline_ms, data_bytes, common, ..
+            shards,
+            time_ms,
+            version,
+            step,
+            outage_ms,
+            next_deadline_ms,
+            data_bytes,
+            common,
+            ..
         } = load(NonZeroUsize::new(guards.len()).expect("there is a shard"))?;
         guards.iter_mut().zip(shards).for_each(|(guard, shard)| **guard = shard.into_inner());
         self.time_ms.store(time_ms.into_inner(), Ordering::SeqCst);
         self.next_deadline_ms.store(next_deadline_ms.into_inner(), Ordering::Relaxed);
         self.version.store(version.into_inner(), Ordering::Relaxed);
+        self.step.store(step.into_inner(), Ordering::Relaxed);
         self.outage_ms.store(outage_ms.into_inner(), Ordering::Relaxed);
         self.data_bytes.store(data_bytes.into_inner(), Ordering::Relaxed);
         let Common { last_object, has_fences } = &*common;
@@ -105,6 +118,10 @@ impl Keyspace {
 
     pub fn time_ms(&self) -> u64 {
         self.time_ms.load(Ordering::SeqCst)
+    }
+
+    pub fn step(&self) -> u64 {
+        self.step.load(Ordering::Relaxed)
     }
 
     pub fn outage_ms(&self) -> u64 {

@@ -5,6 +5,7 @@
 //!
 //! - `handler`, `key_set` and `effort`: what every command implements and declares.
 //! - `keys`, `bitmap`, `hyperloglog`, `geo` and `stream`: the commands. `dispatch` and `batch` call them.
+//! - `conditions`, `transaction` and `undo_log`: what a batch requires first, and taking it back if it fails.
 //! - `engine`, `keyspace`, `shard`, `object`, `value` and `requests`: the state. `context`: a command's
 //!   view of it.
 //! - `read`, `write`, `step` and `apply`: running a read, a write, a part of a record and a whole one.
@@ -21,6 +22,7 @@ mod bitmap;
 mod changes;
 mod check;
 mod checkpoint;
+mod conditions;
 mod context;
 mod damage;
 mod digest;
@@ -48,6 +50,8 @@ mod shard;
 mod step;
 pub mod stream;
 mod timers;
+mod transaction;
+mod undo_log;
 mod value;
 mod write;
 

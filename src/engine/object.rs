@@ -1,6 +1,7 @@
 //! A key with its value, and its place in a shard's indexes.
 
 use compact_str::CompactString;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::changes::{Changed, Changes, Epoch};
 use super::value::Value;
@@ -12,7 +13,7 @@ pub type Handle = (u64, u64);
 
 /// Has 48 bits, so that a cursor survives clients that keep numbers as doubles.
 pub fn key_hash(key: &str) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(key.as_bytes()) >> 16
+    xxh3_64(key.as_bytes()) >> 16
 }
 
 #[derive(Debug)]
@@ -20,6 +21,9 @@ pub struct Object {
     pub value: Value,
     pub key: CompactString,
     pub deadline_ms: Option<u64>,
+    pub revision: Revision,
+    /// To users the key is missing. The value is a geo set that has only tombstones.
+    pub is_hidden: bool,
     /// Names the object's rows. It differs between replays, and so reaches no result.
     pub id: u64,
     /// The rest is the shard's own. This is where the object stands among its timers.
@@ -35,12 +39,42 @@ pub struct Object {
     pub is_stand_in: bool,
 }
 
+/// Stands for one state of a key, so that a caller can ask whether it has changed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Revision {
+    /// A hash of the steps that changed the key, and so the same on every replica.
+    pub number: u64,
+    /// The value's edition, when `number` was last brought up to date.
+    edition: u64,
+}
+
+impl Revision {
+    /// Steps are not counted in the first version, whose rows have no revisions.
+    fn next(self, step: u64) -> u64 {
+        if step == 0 {
+            0
+        } else {
+            xxh3_64([self.number, step].map(u64::to_le_bytes).as_flattened())
+        }
+    }
+}
+
+/// What a command can change of an object, besides its value.
+pub struct Heading {
+    key: CompactString,
+    deadline_ms: Option<u64>,
+    revision: Revision,
+    is_hidden: bool,
+}
+
 impl Object {
-    pub fn new(id: u64, value: Value) -> Box<Self> {
+    pub fn new(id: u64, key: &str, value: Value) -> Box<Self> {
         Box::new(Self {
+            revision: Revision { number: 0, edition: value.edition() },
             value,
-            key: CompactString::default(),
+            key: key.into(),
             deadline_ms: None,
+            is_hidden: false,
             id,
             timer_ms: None,
             counted_bytes: 0,
@@ -53,7 +87,38 @@ impl Object {
     }
 
     pub fn is_alive_at(&self, time_ms: u64) -> bool {
-        self.deadline_ms.is_none_or(|deadline| deadline > time_ms)
+        !self.is_hidden && self.deadline_ms.is_none_or(|deadline| deadline > time_ms)
+    }
+
+    /// The revision, with any change that this step has made to the value.
+    pub fn revision_in(&self, step: u64) -> Revision {
+        let edition = self.value.edition();
+        let is_current = edition == self.revision.edition;
+        if is_current {
+            self.revision
+        } else {
+            Revision { number: self.revision.next(step), edition }
+        }
+    }
+
+    /// Follows a change that the value does not show.
+    pub fn revise(&mut self, step: u64) {
+        self.revision.number = self.revision.next(step);
+    }
+
+    pub fn heading(&self) -> Heading {
+        let Self { ref key, deadline_ms, revision, is_hidden, .. } = *self;
+        Heading { key: key.clone(), deadline_ms, revision, is_hidden }
+    }
+
+    /// The object must be in no shard.
+    pub fn set_heading(&mut self, heading: Heading) {
+        Heading {
+            key: self.key,
+            deadline_ms: self.deadline_ms,
+            revision: self.revision,
+            is_hidden: self.is_hidden,
+        } = heading;
     }
 
     pub fn has_late_members(&self, time_ms: u64) -> bool {
@@ -84,7 +149,13 @@ impl Object {
         self.dirty_in = None;
         self.is_saved = true;
         let changes = Changes::take_from(&mut self.value);
-        Changed { id: self.id, key: self.key.clone(), deadline_ms: self.deadline_ms, changes }
+        Changed {
+            id: self.id,
+            key: self.key.clone(),
+            deadline_ms: self.deadline_ms,
+            revision: self.revision.number,
+            changes,
+        }
     }
 
     fn with_value(&self, value: Value) -> Box<Self> {

@@ -13,7 +13,7 @@ use super::engine::Engine;
 use super::keyspace::ShardSet;
 use super::shard::{Shard, Touched};
 use super::value::Value;
-use crate::structures::stream::Rewind;
+use crate::structures::rewind::Rewind;
 
 impl Engine {
     /// Returns the streams that changed. No write may be in progress.
@@ -44,10 +44,14 @@ impl Engine {
 
 fn rewind_shard(shard: &mut Shard, rewind: Rewind) {
     shard.sweep(rewind.from_ms, usize::MAX, |_| false);
-    let streams = shard.scan_from(0).filter(|(_, object)| matches!(object.value, Value::Stream(_)));
-    for key in Vec::from_iter(streams.map(|(_, object)| object.key.clone())) {
-        if let Some(Value::Stream(stream)) = shard.get_mut(&key).map(|object| &mut object.value) {
-            Arc::make_mut(stream).rewind(rewind);
+    let has_times =
+        |value: &Value| matches!(value, Value::Stream(_)) || value.next_due_ms().is_some();
+    let timed = shard.scan_from(0).filter(|(_, object)| has_times(&object.value));
+    for key in Vec::from_iter(timed.map(|(_, object)| object.key.clone())) {
+        match shard.get_mut(&key).map(|object| &mut object.value) {
+            Some(Value::Stream(stream)) => Arc::make_mut(stream).rewind(rewind),
+            Some(Value::Geo(set)) => Arc::make_mut(set).rewind(rewind),
+            _ => {}
         }
     }
 }

@@ -39,6 +39,8 @@ pub struct Shard {
     timers: BTreeSet<(u64, CompactString)>,
     /// The streams that have had a group, so that metrics need not look at every key.
     grouped: BTreeSet<Handle>,
+    /// How many objects are hidden. None of them has a deadline.
+    hidden: usize,
     /// The epoch of the writes that come now.
     pub epoch: Epoch,
     unsaved: [Unsaved; 2],
@@ -98,7 +100,7 @@ impl Shard {
     /// How many keys are alive at this time, and how many of those have a deadline.
     pub fn count_at(&self, time_ms: u64) -> (usize, usize) {
         let expired = self.deadlines.range(..(time_ms + 1, (0, 0))).count();
-        (self.objects.len() - expired, self.deadlines.len() - expired)
+        (self.objects.len() - self.hidden - expired, self.deadlines.len() - expired)
     }
 
     /// The earliest deadline at or after this time.
@@ -141,24 +143,35 @@ impl Shard {
         Some(object)
     }
 
-    /// Puts an object under a key, in place of any that is there.
-    pub fn insert(&mut self, key: &str, mut object: Box<Object>) {
-        self.remove(key);
-        object.key = key.into();
+    /// Puts an object under its key, which must be free.
+    pub fn insert(&mut self, mut object: Box<Object>) {
         object.is_touched = true;
         self.touched.push(object.handle());
         self.link(object);
     }
 
-    /// Takes an object out to put it under another key. Its rows stay its own.
+    /// Takes an object out, to insert or discard it. Until then its rows stay its own.
     pub fn take(&mut self, key: &str) -> Option<Box<Object>> {
         Some(self.detach(self.get(key)?.handle()))
     }
 
-    pub fn remove(&mut self, key: &str) {
-        if let Some(object) = self.take(key) {
-            self.discard(object);
+    pub fn discard(&mut self, object: Box<Object>) {
+        if object.is_saved {
+            self.unsaved[self.epoch.index()].taken.removed.push(object.id);
         }
+        if object.value.heap_bytes() > QUICK_DROP_BYTES {
+            rayon::spawn(move || drop(object));
+        }
+    }
+
+    /// How many streams have been taken out since the last `settle`.
+    pub fn vanished(&self) -> usize {
+        self.vanished_streams.len()
+    }
+
+    /// For streams that are back, as they were when `vanished` gave this count.
+    pub fn forget_vanished(&mut self, count: usize) {
+        self.vanished_streams.truncate(count);
     }
 
     /// Removes every object in O(1). Another thread frees them, and tells the checkpoints.
@@ -168,6 +181,7 @@ impl Shard {
         let by_time = (mem::take(&mut self.deadlines), mem::take(&mut self.timers));
         let indexes = (dirty, by_time, mem::take(&mut self.grouped));
         self.bytes = 0;
+        self.hidden = 0;
         if objects.is_empty() {
             return;
         }
@@ -188,10 +202,11 @@ impl Shard {
         });
     }
 
-    pub fn set_deadline(&mut self, key: &str, deadline_ms: Option<u64>) {
-        let Some(object) = self.get_mut(key) else {
+    pub fn set_deadline(&mut self, key: &str, deadline_ms: Option<u64>, step: u64) {
+        let Some(object) = self.get_mut(key).filter(|it| it.deadline_ms != deadline_ms) else {
             return;
         };
+        object.revise(step);
         let handle = object.handle();
         if let Some(old) = mem::replace(&mut object.deadline_ms, deadline_ms) {
             self.deadlines.remove(&(old, handle));
@@ -217,7 +232,7 @@ impl Shard {
     }
 
     /// Ends a spell of changes. Lists the streams among them, and returns the growth in bytes.
-    pub fn settle(&mut self, streams: &mut Vec<Touched>) -> i64 {
+    pub fn settle(&mut self, step: u64, streams: &mut Vec<Touched>) -> i64 {
         let vanished = self.vanished_streams.drain(..);
         streams.extend(vanished.map(|key| Touched { key, marks: None }));
         for handle in self.touched.drain(..) {
@@ -225,6 +240,7 @@ impl Shard {
                 continue;
             };
             object.is_touched = false;
+            object.revision = object.revision_in(step);
             let timer_ms = object.value.next_due_ms();
             if object.timer_ms != timer_ms {
                 let old_ms = mem::replace(&mut object.timer_ms, timer_ms);
@@ -257,15 +273,6 @@ impl Shard {
         }
         object
     }
-
-    fn discard(&mut self, object: Box<Object>) {
-        if object.is_saved {
-            self.unsaved[self.epoch.index()].taken.removed.push(object.id);
-        }
-        if object.value.heap_bytes() > QUICK_DROP_BYTES {
-            rayon::spawn(move || drop(object));
-        }
-    }
 }
 
 /// Moving objects as they are, which is no change to them.
@@ -276,6 +283,7 @@ impl Shard {
         object.timer_ms = object.value.next_due_ms();
         object.has_had_groups =
             matches!(&object.value, Value::Stream(it) if it.groups().count() > 0);
+        object.is_hidden = matches!(&object.value, Value::Geo(set) if set.is_bare());
         object.is_saved = true;
         self.link(object);
     }
@@ -298,6 +306,7 @@ impl Shard {
         self.grouped.extend(object.has_had_groups.then_some(handle));
         object.dirty_in.map(|epoch| self.unsaved[epoch.index()].dirty.insert(handle));
         self.bytes += object.counted_bytes;
+        self.hidden += usize::from(object.is_hidden);
         self.objects.insert(handle, object);
     }
 
@@ -312,6 +321,7 @@ impl Shard {
         object.has_had_groups.then(|| self.grouped.remove(&handle));
         object.dirty_in.map(|epoch| self.unsaved[epoch.index()].dirty.remove(&handle));
         self.bytes -= object.counted_bytes;
+        self.hidden -= usize::from(object.is_hidden);
         object
     }
 }

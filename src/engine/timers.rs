@@ -1,4 +1,4 @@
-//! The work that time alone brings: deadlines, delays, retention and members' expiry.
+//! The work that time alone brings: deadlines, delays, retention, and members' expiry and dwelling.
 //!
 //! A key's timers run when a record names the key, and after each write to it. They stop at a fixed
 //! allowance, so how far they get depends on neither the machine nor any other key.
@@ -100,7 +100,7 @@ impl Keyspace {
                 (stream::timer_keys(it, now_ms), stream::timer_effort(it, now_ms, allowance))
             }
             Value::Geo(set) => {
-                let members = set.len().min(allowance.entries as usize);
+                let members = (set.len() + set.tombstones().len()).min(allowance.entries as usize);
                 (set.fences().stream_keys().cloned().collect(), geo::effort_to_move(set, members))
             }
             Value::Bitmap(_) | Value::Sketch(_) | Value::IdMap(_) => return None,
@@ -143,13 +143,13 @@ impl Keyspace {
 fn run(context: &mut Context, key: &str, allowance: &mut Allowance) -> Result<()> {
     match context.value(key) {
         // Whether a key that has expired is still here depends on the shard count, so it is free.
-        None => _ = context.remove(key),
+        None if !context.is_hidden(key) => _ = context.remove(key),
         Some(Value::Stream(_)) => {
             stream::run_timers(context, key, allowance)?;
             allowance.spend(0);
         }
-        Some(_) => {
-            geo::expire_members(context, key, allowance);
+        _ => {
+            geo::run_timers(context, key, allowance);
             allowance.spend(0);
         }
     }

@@ -14,6 +14,7 @@ use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::{self, InvalidSketch, Sketch};
 use crate::structures::id_map::IdMap;
 use crate::structures::stream::{Moment, Stream};
+use crate::structures::undo::Undo;
 
 pub const MEMBER_BYTES: u64 = 64;
 pub const PENDING_BYTES: u64 = 192;
@@ -84,6 +85,7 @@ impl Value {
     /// A copy that the next checkpoint saves in full.
     pub fn duplicate(&self) -> Self {
         let mut copy = self.clone();
+        copy.keep();
         match &mut copy {
             Self::Bitmap(bitmap) => bitmap.mark_all_dirty(),
             Self::Sketch(_) => {}
@@ -92,6 +94,17 @@ impl Value {
             Self::IdMap(map) => map.mark_all_dirty(),
         }
         copy
+    }
+
+    /// Differs after any change that counts for the key's revision. It does not outlast a restart.
+    pub fn edition(&self) -> u64 {
+        match self {
+            Self::Bitmap(bitmap) => bitmap.edition(),
+            Self::Sketch(sketch) => sketch.edition(),
+            Self::Geo(set) => set.edition(),
+            Self::Stream(stream) => stream.edition(),
+            Self::IdMap(map) => map.len(),
+        }
     }
 
     pub fn empty_like(&self) -> Self {
@@ -125,7 +138,7 @@ impl Value {
     /// What any write of up to so many items may take because of the value's own size.
     pub fn effort_to_change(&self, items: usize) -> Effort {
         let own = match self {
-            Self::Geo(set) if set.may_rehash_within(items) => set.len(),
+            Self::Geo(set) => set.rehashed_within(items),
             Self::Stream(stream) => stream.groups().count() as usize / 4,
             Self::IdMap(map) => map.bytes_to_unshare(items) / 1024,
             _ => 0,
@@ -137,7 +150,7 @@ impl Value {
     pub fn next_due_ms(&self) -> Option<u64> {
         match self {
             Self::Stream(stream) => stream.next_due_ms(),
-            Self::Geo(_) => self.member_expiry_ms(),
+            Self::Geo(set) => set.next_due_ms(),
             Self::Bitmap(_) | Self::Sketch(_) | Self::IdMap(_) => None,
         }
     }
@@ -165,8 +178,7 @@ impl Value {
             Self::Sketch(sketch) => sketch.as_bytes().len() as u64,
             Self::IdMap(map) => map.nominal_bytes(),
             Self::Geo(set) => {
-                let rest =
-                    if now.is_current() { set.long_name_bytes() + set.fence_bytes() } else { 0 };
+                let rest = if now.is_current() { set.bytes_beside_members() } else { 0 };
                 MEMBER_BYTES * set.len() as u64 + rest as u64
             }
             Self::Stream(stream) if now.is_current() => {
@@ -187,6 +199,50 @@ impl Value {
             Self::IdMap(map) => map.heap_bytes(),
             Self::Geo(set) => size_of::<GeoSet>() + set.heap_bytes(),
             Self::Stream(stream) => stream.heap_bytes(),
+        }
+    }
+}
+
+pub enum Mark {
+    Bitmap(<Bitmap as Undo>::Mark),
+    /// A sketch is small enough to be copied.
+    Sketch(Sketch),
+    Geo(<GeoSet as Undo>::Mark),
+    Stream(<Stream as Undo>::Mark),
+    /// A map only grows, so its length is enough.
+    IdMap(u64),
+}
+
+impl Undo for Value {
+    type Mark = Mark;
+
+    fn begin(&mut self) -> Mark {
+        match self {
+            Self::Bitmap(bitmap) => Mark::Bitmap(bitmap.begin()),
+            Self::Sketch(sketch) => Mark::Sketch(sketch.clone()),
+            Self::Geo(set) => Mark::Geo(Arc::make_mut(set).begin()),
+            Self::Stream(stream) => Mark::Stream(Arc::make_mut(stream).begin()),
+            Self::IdMap(map) => Mark::IdMap(map.len()),
+        }
+    }
+
+    fn keep(&mut self) {
+        match self {
+            Self::Bitmap(bitmap) => bitmap.keep(),
+            Self::Sketch(_) | Self::IdMap(_) => {}
+            Self::Geo(set) => Arc::make_mut(set).keep(),
+            Self::Stream(stream) => Arc::make_mut(stream).keep(),
+        }
+    }
+
+    fn undo(&mut self, mark: Mark) {
+        match (self, mark) {
+            (Self::Bitmap(bitmap), Mark::Bitmap(mark)) => bitmap.undo(mark),
+            (Self::Sketch(sketch), Mark::Sketch(before)) => *sketch = before,
+            (Self::Geo(set), Mark::Geo(mark)) => Arc::make_mut(set).undo(mark),
+            (Self::Stream(stream), Mark::Stream(mark)) => Arc::make_mut(stream).undo(mark),
+            (Self::IdMap(map), Mark::IdMap(len)) => map.truncate(len),
+            _ => unreachable!("a value of another form is another object"),
         }
     }
 }

@@ -83,6 +83,21 @@ impl Version {
         self > Self::FIRST
     }
 
+    /// Whether a change to a key gives it a new revision.
+    pub fn has_revisions(self) -> bool {
+        self > Self::FIRST
+    }
+
+    /// Whether replacing a fence reports the members that it leaves outside or takes in.
+    pub fn reports_replaced_fences(self) -> bool {
+        self > Self::FIRST
+    }
+
+    /// How long the `observed_time` of a member that has gone is remembered.
+    pub fn tombstone_ms(self) -> Option<u64> {
+        (self > Self::FIRST).then_some(15 * 60_000)
+    }
+
     /// How many keys the scans of one request may look at, since they lock every shard.
     pub fn scan_looks(self) -> u64 {
         if self == Self::FIRST { u64::MAX } else { 8192 }
@@ -172,6 +187,7 @@ impl Action {
         match self {
             Self::Command(command) => std::slice::from_mut(command),
             Self::Batch(batch) => &mut batch.commands,
+            Self::Transaction(transaction) => &mut transaction.commands,
             Self::Delivery(_) => &mut [],
         }
     }

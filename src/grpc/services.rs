@@ -87,6 +87,11 @@ impl batch_service_server::BatchService for Services {
         let (caller, request) = self.open(request);
         Ok(Response::new(caller.execute_batch(request).await?))
     }
+
+    async fn transact(&self, request: Request<TransactRequest>) -> Answered<TransactResponse> {
+        let (caller, request) = self.open(request);
+        Ok(Response::new(caller.transact(request).await?))
+    }
 }
 
 #[tonic::async_trait]

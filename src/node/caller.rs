@@ -59,15 +59,14 @@ impl Caller {
     }
 
     pub async fn execute_batch(&self, mut batch: ExecuteRequest) -> Result<ExecuteResponse> {
-        if let Some(at) = batch.commands.iter_mut().position(|it| !it.take_request_id().is_empty())
-        {
-            let field = format!("commands[{at}].request_id");
-            return Err(Error::invalid(field, "is set; give the batch one in its place"));
-        }
         let request_id = std::mem::take(&mut batch.request_id);
-        let answer = self.run(Action::Batch(batch), request_id).await?.into_many();
-        self.node.meters.note_batch(&answer);
-        Ok(answer)
+        self.run_batch(Action::Batch(batch), request_id).await
+    }
+
+    pub async fn transact(&self, mut transaction: TransactRequest) -> Result<TransactResponse> {
+        let request_id = std::mem::take(&mut transaction.request_id);
+        let answer = self.run_batch(Action::Transaction(transaction), request_id).await?;
+        Ok(TransactResponse { results: answer.results })
     }
 
     pub async fn export(
@@ -104,6 +103,18 @@ impl Caller {
             error = self.clone().revocation(|caller| caller.permit(from_ref(&command))) => Err(error),
             fetched = fetched => fetched,
         }
+    }
+
+    async fn run_batch(&self, mut batch: Action, request_id: String) -> Result<ExecuteResponse> {
+        let has_id = |command: &mut Command| !command.take_request_id().is_empty();
+        if let Some(at) = batch.commands_mut().iter_mut().position(has_id) {
+            let field = format!("commands[{at}].request_id");
+            return Err(Error::invalid(field, "is set; give the batch one in its place"));
+        }
+        self.permit_conditions(batch.conditions())?;
+        let answer = self.run(batch, request_id).await?.into_many();
+        self.node.meters.note_batch(&answer);
+        Ok(answer)
     }
 
     async fn run(&self, mut action: Action, request_id: String) -> Result<Answer> {

@@ -8,7 +8,7 @@ use super::caller::Caller;
 use crate::access::{Right, Rights};
 use crate::api::command::Request;
 use crate::api::reply::Response;
-use crate::api::{Command, Error, Result};
+use crate::api::{Command, Condition, Error, Result};
 use crate::engine::{Access, Answer, Handler, IndirectKeys};
 
 impl Caller {
@@ -40,6 +40,12 @@ impl Caller {
             keys.iter().try_for_each(|key| rights.require(Right::Read, key))?;
         }
         Ok(())
+    }
+
+    pub(super) fn permit_conditions(&self, conditions: &[Condition]) -> Result<()> {
+        let Some(rights) = self.rights()? else { return Ok(()) };
+        let mut keys = conditions.iter().filter_map(Condition::key);
+        keys.try_for_each(|key| rights.require(Right::Read, key))
     }
 
     /// Checks the streams that a write can append to without naming them.

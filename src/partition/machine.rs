@@ -134,6 +134,7 @@ impl Machine {
                 time_ms: self.engine.time_ms(),
                 cluster,
                 outage_ms: self.engine.outage_ms(),
+                steps: self.engine.steps(),
                 granted_bytes: self.engine.grants.total(),
                 rewound_ms: self.engine.requests.rewound_ms(),
                 ..CheckpointRow::default()

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use bytes::Buf;
 use tokio_util::sync::CancellationToken;
 
+use super::backend::check_transaction_size;
 use super::link::{Link, Traffic};
-use super::session::{Replies, check_transaction_size};
+use super::session::Replies;
 use super::{Backend, Fault, FrameParser, Session, long_reply};
 use crate::access::Credential;
 use crate::api::reply::Response;
@@ -35,13 +36,14 @@ impl Backend for Caller {
     async fn execute(&self, command: Command) -> api::Result<Response> {
         if command.has_pages() {
             // It is a transaction's only command, and would be cut at a page if it went alone.
-            return Backend::execute_all(self, vec![command]).await?.into_outcomes().swap_remove(0);
+            let batch = ExecuteRequest { commands: vec![command], ..Default::default() };
+            return Backend::execute_all(self, batch).await?.into_outcomes().swap_remove(0);
         }
         counted(self, Self::execute(self, command)).await
     }
 
-    async fn execute_all(&self, commands: Vec<Command>) -> api::Result<ExecuteResponse> {
-        counted(self, self.execute_batch(ExecuteRequest { commands, ..Default::default() })).await
+    async fn execute_all(&self, batch: ExecuteRequest) -> api::Result<ExecuteResponse> {
+        counted(self, self.execute_batch(batch)).await
     }
 
     async fn status(&self) -> api::Result<StatusResponse> {

@@ -7,10 +7,12 @@
 //! ```
 //!
 //! - `table`: every command. `commands` turns each into a request, and its response into a `value`.
-//! - `session`: pipelines and transactions. `long_reply`: replies that go out page by page.
+//! - `session` and `watch`: pipelines and transactions, on a `backend`.
+//! - `long_reply`: replies that go out page by page.
 //! - `connection`, `info` and `introspection`: the commands that need no data.
 //! - `fault`: errors, with the codes and phrases that clients match on.
 
+mod backend;
 mod commands;
 mod connection;
 mod fault;
@@ -24,13 +26,15 @@ mod quoting;
 mod session;
 mod table;
 mod value;
+mod watch;
 mod words;
 
+pub use backend::Backend;
 pub use commands::{Plan, Render};
 pub use fault::Fault;
 pub use frames::FrameParser;
 pub use listener::serve;
 pub use quoting::{quote, split_line};
-pub use session::{Backend, Session, translate};
+pub use session::{Session, translate};
 pub use table::{COMMANDS, Spec};
 pub use value::{Protocol, Value};

@@ -2,21 +2,25 @@
 //!
 //! Commands that arrive together are run together. Writes that have only lookups between them go
 //! as one batch, so a pipeline shares a sync. Any other read runs alone, since every node would run
-//! it if it were logged. A transaction is always within one batch, and so is isolated.
+//! it if it were logged. A transaction is always within one batch, and so is isolated. One that
+//! follows a WATCH has the batch to itself, since its conditions must not stop other commands.
 
 use std::collections::VecDeque;
 
+use super::backend::Backend;
 use super::commands::Plan;
 use super::connection::Connection;
 use super::fault::{Fault, Result};
 use super::introspection::introspect;
 use super::table::{Action, Spec};
+use super::watch::Watched;
 use super::words::Words;
 use super::{Protocol, Value, info};
-use crate::access::{Credential, Gate};
+use crate::access::Gate;
+use crate::api::KeyServiceCountRequest;
 use crate::api::command::Request;
 use crate::api::reply::Response;
-use crate::api::{self, Call, Command, KeyServiceCountRequest, Reason, StatusResponse};
+use crate::api::{self, Call, Command, Condition, ExecuteRequest, Reason, StatusResponse};
 use crate::engine::{Effect, Handler};
 
 /// What a waiting command takes besides its words.
@@ -30,24 +34,6 @@ const IDLE_COMMANDS: usize = 16;
 /// Refusals that abort a transaction, as in Redis.
 const ABORTING: [Reason; 3] = [Reason::OutOfMemory, Reason::DiskFull, Reason::PermissionDenied];
 
-/// Where commands run.
-#[expect(async_fn_in_trait, reason = "it is used only with known types")]
-pub trait Backend {
-    /// Finds what would refuse the command, so that it does not take a whole batch with it.
-    fn check(&self, command: &Command) -> api::Result<()>;
-    async fn execute(&self, command: Command) -> api::Result<Response>;
-    async fn execute_all(&self, commands: Vec<Command>) -> api::Result<api::ExecuteResponse>;
-    async fn status(&self) -> api::Result<StatusResponse>;
-
-    /// Whether a transaction may grow to this size.
-    fn check_transaction(&self, bytes: usize) -> api::Result<()> {
-        check_transaction_size(bytes, api::REQUEST_BYTES_MAX)
-    }
-
-    /// Follows AUTH, for a backend that has a gate.
-    fn act_as(&mut self, _: Credential) {}
-}
-
 pub struct Session<B> {
     backend: B,
     connection: Connection,
@@ -55,6 +41,10 @@ pub struct Session<B> {
     waiting: VecDeque<(Work, Protocol)>,
     waiting_bytes: usize,
     transaction: Option<Transaction>,
+    /// As of the commands that have run.
+    watched: Watched,
+    /// As of those that have been taken. 0 if no key is watched.
+    watched_bytes: usize,
     has_ended: bool,
 }
 
@@ -72,6 +62,10 @@ enum Work {
     /// Its sections, and whether it counts the keys.
     Info(Vec<String>, bool),
     Exec(Vec<Work>),
+    /// Its keys, or why it was refused.
+    Watch(Result<Vec<String>>),
+    /// Ends the watch. An EXEC within it runs only if no watched key has changed.
+    Unwatch(Box<Work>),
 }
 
 /// The replies to commands that ran together. Each is put into Redis's shape as it is taken.
@@ -89,13 +83,6 @@ impl Iterator for Replies {
         let (work, protocol) = self.works.next()?;
         Some((self.outcomes.reply_to(work), protocol))
     }
-}
-
-pub fn check_transaction_size(bytes: usize, limit: usize) -> api::Result<()> {
-    if bytes > limit {
-        return Err(api::Error::too_large("the transaction", format!("{bytes} bytes"), limit));
-    }
-    Ok(())
 }
 
 /// The request that these words ask for.
@@ -116,6 +103,8 @@ impl<B: Backend> Session<B> {
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             transaction: None,
+            watched: Watched::default(),
+            watched_bytes: 0,
             has_ended: false,
         }
     }
@@ -135,7 +124,7 @@ impl<B: Backend> Session<B> {
 
     /// About what the commands that have not run take, with those of an open transaction.
     pub fn bytes(&self) -> usize {
-        self.waiting_bytes + self.transaction.as_ref().map_or(0, |it| it.bytes)
+        self.waiting_bytes + self.watched_bytes + self.transaction.as_ref().map_or(0, |it| it.bytes)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -208,19 +197,65 @@ impl<B: Backend> Session<B> {
     /// Runs the next command, with as many as can go with it.
     pub async fn advance(&mut self) -> Replies {
         let mut works: Vec<_> = self.waiting.drain(..self.batch_len()).collect();
+        let conditions = match &mut works[..] {
+            [(work, _)] => self.update_watch(work).await,
+            _ => Vec::new(),
+        };
         let mut commands = Vec::with_capacity(works.len());
         let mut needs_info = false;
         works.iter_mut().for_each(|(work, _)| work.gather(&mut commands, &mut needs_info));
         let responses = match commands.len() {
-            0 => Ok(Vec::new()),
-            1 => Ok(vec![self.backend.execute(commands.swap_remove(0)).await]),
-            _ => self.backend.execute_all(commands).await.map(api::ExecuteResponse::into_outcomes),
+            0 if conditions.is_empty() => Ok(Vec::new()),
+            1 if conditions.is_empty() => {
+                Ok(vec![self.backend.execute(commands.swap_remove(0)).await])
+            }
+            _ => {
+                let batch = ExecuteRequest { commands, conditions, ..ExecuteRequest::default() };
+                self.backend.execute_all(batch).await.map(api::ExecuteResponse::into_outcomes)
+            }
         };
         let status = if needs_info { Some(self.backend.status().await) } else { None };
         self.release_if_idle();
         let bytes = responses.iter().flatten().flatten().map(Response::encoded_len).sum();
         let outcomes = Outcomes { responses: responses.map(Vec::into_iter), status };
         Replies { works: works.into_iter(), outcomes, bytes }
+    }
+
+    /// Turns work on the watch into ordinary work, and returns the conditions for that.
+    async fn update_watch(&mut self, work: &mut Work) -> Vec<Condition> {
+        match work {
+            Work::Watch(keys) => {
+                let keys = std::mem::replace(keys, Ok(Vec::new()));
+                *work = Work::Done(self.watched.add(keys, &self.backend).await);
+            }
+            Work::Unwatch(inner) => {
+                *work = std::mem::replace(&mut **inner, Work::Done(Value::OK));
+                match (&work, std::mem::take(&mut self.watched).into_conditions()) {
+                    (Work::Exec(_), Some(conditions)) => return conditions,
+                    (Work::Exec(_), None) => *work = Work::Done(Value::NilArray),
+                    _ => {}
+                }
+            }
+            Work::Done(_) | Work::Run(_) | Work::Info(..) | Work::Exec(_) => {}
+        }
+        Vec::new()
+    }
+
+    /// Has this work end the watch, if there is one.
+    fn ending_watch(&mut self, work: Work) -> Work {
+        let bytes = std::mem::take(&mut self.watched_bytes);
+        self.waiting_bytes += bytes;
+        if bytes == 0 { work } else { Work::Unwatch(Box::new(work)) }
+    }
+
+    /// A WATCH that is refused still counts, so that the EXEC after it does not run.
+    fn watch(&mut self, words: &mut Words, bytes: usize) -> Work {
+        let keys = words.all(Words::name).and_then(|keys| {
+            self.backend.check_transaction(self.watched_bytes + bytes)?;
+            Ok(keys)
+        });
+        self.watched_bytes += if keys.is_ok() { bytes } else { 1 };
+        Work::Watch(keys)
     }
 
     fn release_if_idle(&mut self) {
@@ -234,8 +269,9 @@ impl<B: Backend> Session<B> {
     fn batch_len(&self) -> usize {
         let mut works = self.waiting.iter().map(|(work, _)| work);
         match works.next() {
-            Some(first) if first.writes() && !first.blocks() => {
-                let joining = works.take_while(|it| !it.blocks() && (it.writes() || it.is_light()));
+            Some(first) if first.writes() && !first.runs_alone() => {
+                let joining =
+                    works.take_while(|it| !it.runs_alone() && (it.writes() || it.is_light()));
                 joining.zip(2..).filter(|(it, _)| it.writes()).last().map_or(1, |(_, len)| len)
             }
             first => usize::from(first.is_some()),
@@ -260,12 +296,18 @@ impl<B: Backend> Session<B> {
                     return refused("EXEC without MULTI");
                 };
                 self.waiting_bytes += transaction.bytes;
-                return transaction.run();
+                return Ok(self.ending_watch(transaction.run()));
             }
             Action::Discard if self.transaction.take().is_some() => {
-                return Ok(Work::Done(Value::OK));
+                return Ok(self.ending_watch(Work::Done(Value::OK)));
             }
             Action::Discard => return refused("DISCARD without MULTI"),
+            Action::Watch if self.is_in_transaction() => {
+                return refused("WATCH inside MULTI is not allowed");
+            }
+            Action::Watch => return Ok(self.watch(&mut words, bytes)),
+            Action::Unwatch if self.is_in_transaction() => Ok(Work::Done(Value::OK)),
+            Action::Unwatch => return Ok(self.ending_watch(Work::Done(Value::OK))),
             Action::Quit => {
                 self.has_ended = true;
                 return Ok(Work::Done(Value::OK));
@@ -322,19 +364,17 @@ impl Transaction {
                 Request::StreamFetchGroup(fetch) => fetch.block = None,
                 _ => {}
             },
-            Work::Run(_) | Work::Done(_) | Work::Info(..) | Work::Exec(_) => {}
+            _ => {}
         }
         self.queued.push(work);
     }
 
-    fn run(self) -> Result<Work> {
+    fn run(self) -> Work {
         if self.is_aborted {
-            return Err(Fault::coded(
-                "EXECABORT",
-                "the transaction had a refused command, and none ran",
-            ));
+            let message = "the transaction had a refused command, and none ran";
+            return Work::Done(Fault::coded("EXECABORT", message).into());
         }
-        Ok(Work::Exec(self.queued))
+        Work::Exec(self.queued)
     }
 }
 
@@ -352,11 +392,16 @@ impl Work {
         matches!(self, Self::Run(plan) if plan.command.blocks())
     }
 
+    fn runs_alone(&self) -> bool {
+        self.blocks() || matches!(self, Self::Watch(_) | Self::Unwatch(_))
+    }
+
     fn writes(&self) -> bool {
         match self {
             Self::Run(plan) => plan.command.effect() != Effect::Read,
             Self::Exec(works) => works.iter().any(Self::writes),
-            Self::Done(_) | Self::Info(..) => false,
+            Self::Unwatch(work) => work.writes(),
+            Self::Done(_) | Self::Info(..) | Self::Watch(_) => false,
         }
     }
 
@@ -366,13 +411,13 @@ impl Work {
             Self::Run(plan) => plan.command.is_lookup(),
             Self::Exec(works) => works.iter().all(Self::is_light),
             Self::Done(_) => true,
-            Self::Info(..) => false,
+            Self::Info(..) | Self::Watch(_) | Self::Unwatch(_) => false,
         }
     }
 
     fn gather(&mut self, commands: &mut Vec<Command>, needs_info: &mut bool) {
         match self {
-            Self::Done(_) => {}
+            Self::Done(_) | Self::Watch(_) | Self::Unwatch(_) => {}
             Self::Run(plan) => commands.push(std::mem::take(&mut plan.command)),
             Self::Info(_, counts_keys) => {
                 commands.extend(counts_keys.then(|| KeyServiceCountRequest {}.into()));
@@ -393,6 +438,8 @@ impl Outcomes {
     fn reply_to(&mut self, work: Work) -> Value {
         match (work, &self.responses) {
             (Work::Done(value), _) => value,
+            (Work::Watch(_) | Work::Unwatch(_), _) => unreachable!("`update_watch` replaced it"),
+            (_, Err(error)) if error.reason == Reason::ConditionFailed => Value::NilArray,
             (_, Err(error)) => Fault::from(error.clone()).into(),
             (Work::Run(plan), _) => plan.render.value(self.next()),
             (Work::Exec(works), _) => Value::array(works.into_iter().map(|it| self.reply_to(it))),

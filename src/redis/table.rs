@@ -35,6 +35,8 @@ pub(super) enum Action {
     Multi,
     Exec,
     Discard,
+    Watch,
+    Unwatch,
     Quit,
 }
 
@@ -162,6 +164,8 @@ pub const COMMANDS: &[Spec] = table! {
         "MULTI" 1 "" Multi;
         "EXEC" 1 "" Exec;
         "DISCARD" 1 "" Discard;
+        "WATCH" -2 "key..." Watch;
+        "UNWATCH" 1 "" Unwatch;
     }
     "connection" {
         "HELLO" -1 "[2|3 [AUTH user password] [SETNAME name]]" Local(Connection::hello);

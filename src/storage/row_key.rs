@@ -12,6 +12,8 @@
 //! 1 object  3 chunk               ReceiptsRow
 //! 1 object  4 number              DelayedRow
 //! 1 object  5 number              fourfold.v1.Fence
+//! 1 object  6 chunk               StaysRow
+//! 1 object  7 chunk               TombstonesRow
 //! 2 block                         BlockRow
 //! 3 sequence                      RequestRow, in version 1
 //! 4 0                             CheckpointRow
@@ -39,6 +41,8 @@ pub enum RowKey {
     Receipts { object: u64, chunk: u32 },
     Delayed { object: u64, number: u64 },
     Fence { object: u64, number: u64 },
+    Stays { object: u64, chunk: u32 },
+    Tombstones { object: u64, chunk: u32 },
     Block(u64),
     Request(u64),
     Checkpoint,
@@ -54,7 +58,9 @@ impl RowKey {
             | Self::Pending { object, .. }
             | Self::Receipts { object, .. }
             | Self::Delayed { object, .. }
-            | Self::Fence { object, .. } => Some(object),
+            | Self::Fence { object, .. }
+            | Self::Stays { object, .. }
+            | Self::Tombstones { object, .. } => Some(object),
             Self::Object(_) | Self::Block(_) | Self::Request(_) | Self::Checkpoint => None,
         }
     }
@@ -73,6 +79,8 @@ impl RowKey {
             Self::Receipts { object, chunk } => &[(1, object), (3, chunk.into())],
             Self::Delayed { object, number } => &[(1, object), (4, number)],
             Self::Fence { object, number } => &[(1, object), (5, number)],
+            Self::Stays { object, chunk } => &[(1, object), (6, chunk.into())],
+            Self::Tombstones { object, chunk } => &[(1, object), (7, chunk.into())],
             Self::Block(block) => &[(2, block)],
             Self::Request(sequence) => &[(3, sequence)],
             Self::Checkpoint => &[(4, 0)],
@@ -104,6 +112,8 @@ impl RowKey {
             [(1, object), (3, chunk)] => Self::Receipts { object, chunk: chunk.try_into().ok()? },
             [(1, object), (4, number)] => Self::Delayed { object, number },
             [(1, object), (5, number)] => Self::Fence { object, number },
+            [(1, object), (6, chunk)] => Self::Stays { object, chunk: chunk.try_into().ok()? },
+            [(1, object), (7, chunk)] => Self::Tombstones { object, chunk: chunk.try_into().ok()? },
             [(2, block)] => Self::Block(block),
             [(3, sequence)] => Self::Request(sequence),
             [(4, 0)] => Self::Checkpoint,
@@ -130,6 +140,8 @@ mod tests {
             RowKey::Receipts { object, chunk: 0 },
             RowKey::Delayed { object, number: 0 },
             RowKey::Fence { object, number: 0 },
+            RowKey::Stays { object, chunk: 0 },
+            RowKey::Tombstones { object, chunk: 0 },
             RowKey::Object(256),
             RowKey::Block(0),
             RowKey::Request(0),

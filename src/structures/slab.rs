@@ -11,10 +11,13 @@
 //! **Costs.** Reads and writes are O(1), plus one chunk copy after a checkpoint. An insert that
 //! fills a hole scans one chunk, and one bit for each chunk before it.
 
+use std::collections::BTreeMap;
 use std::ops::Index;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+
+use super::undo::Journal;
 
 pub const CHUNK_SLOTS: usize = 256;
 
@@ -31,6 +34,7 @@ pub struct Slab<T> {
     full: SmallVec<[u64; 1]>,
     dirty: SmallVec<[u32; 2]>,
     len: usize,
+    journal: Journal<u32, Option<T>>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,7 +46,13 @@ struct ChunkState<T> {
 
 impl<T> Default for Slab<T> {
     fn default() -> Self {
-        Self { chunks: SmallVec::new(), full: SmallVec::new(), dirty: SmallVec::new(), len: 0 }
+        Self {
+            chunks: SmallVec::new(),
+            full: SmallVec::new(),
+            dirty: SmallVec::new(),
+            len: 0,
+            journal: Journal::default(),
+        }
     }
 }
 
@@ -70,10 +80,14 @@ impl<T: Clone> Slab<T> {
         });
         slots[offset] = Some(item);
         self.set_used(number, used + 1);
-        u32::try_from(number * CHUNK_SLOTS + offset).expect("a slab holds at most 2^32 items")
+        let slot = number * CHUNK_SLOTS + offset;
+        let slot = u32::try_from(slot).expect("a slab holds at most 2^32 items");
+        self.journal.note(slot, || None);
+        slot
     }
 
     pub fn remove(&mut self, slot: u32) -> T {
+        self.note(slot);
         let (number, offset) = locate(slot);
         let item = self.slots_mut(number)[offset].take();
         let item = item.expect("the slot is in use");
@@ -89,6 +103,7 @@ impl<T: Clone> Slab<T> {
 
     /// Marks the slot's chunk as changed.
     pub fn get_mut(&mut self, slot: u32) -> &mut T {
+        self.note(slot);
         let (number, offset) = locate(slot);
         let item = self.slots_mut(number)[offset].as_mut();
         item.expect("the slot is in use")
@@ -144,6 +159,36 @@ impl<T: Clone> Slab<T> {
         self.set_used(number, used);
     }
 
+    /// One more than the highest slot that may be in use. It depends on the contents alone.
+    pub fn end(&self) -> usize {
+        self.chunks.iter().rposition(|chunk| chunk.used > 0).map_or(0, |last| last + 1)
+            * CHUNK_SLOTS
+    }
+
+    pub fn open_journal(&mut self) {
+        self.journal.open();
+    }
+
+    /// What the changed slots held.
+    pub fn close_journal(&mut self) -> BTreeMap<u32, Option<T>> {
+        self.journal.close()
+    }
+
+    /// The slot must be free.
+    fn put_back(&mut self, slot: u32, item: T) {
+        let (number, offset) = locate(slot);
+        self.ensure_chunk(number);
+        let slots = self.slots_mut(number);
+        slots.resize_with(slots.len().max(offset + 1), || None);
+        assert!(slots[offset].replace(item).is_none(), "the slot is free");
+        self.set_used(number, usize::from(self.chunks[number].used) + 1);
+    }
+
+    fn note(&mut self, slot: u32) {
+        let (number, offset) = locate(slot);
+        self.journal.note(slot, || self.chunks[number].slots.as_ref()?[offset].clone());
+    }
+
     fn first_chunk_with_room(&self) -> usize {
         match self.full.iter().position(|&word| word != u64::MAX) {
             Some(index) => index * WORD_BITS + self.full[index].trailing_ones() as usize,
@@ -194,6 +239,67 @@ impl<T: Clone> Index<u32> for Slab<T> {
         self.get(slot).expect("the slot is in use")
     }
 }
+
+/// A slab with indexes over it.
+pub trait Indexed {
+    type Item: Clone;
+
+    fn slab(&mut self) -> &mut Slab<Self::Item>;
+    /// Enters the item in this slot in every index.
+    fn index(&mut self, slot: u32);
+    /// Takes the item in this slot out of every index, and out of the slab.
+    fn release(&mut self, slot: u32) -> Self::Item;
+
+    /// Indexes items that were loaded.
+    fn from_slab(items: Slab<Self::Item>) -> Self
+    where
+        Self: Default,
+    {
+        let slots = Vec::from_iter(items.iter_from(0).map(|(slot, _)| slot));
+        let mut indexed = Self::default();
+        *indexed.slab() = items;
+        slots.into_iter().for_each(|slot| indexed.index(slot));
+        indexed
+    }
+
+    /// Gives every slot what it held when the slab's journal was opened.
+    fn undo_slots(&mut self) {
+        let before = self.slab().close_journal();
+        for &slot in before.keys() {
+            if self.slab().get(slot).is_some() {
+                self.release(slot);
+            }
+        }
+        for (slot, item) in before {
+            if let Some(item) = item {
+                self.slab().put_back(slot, item);
+                self.index(slot);
+            }
+        }
+    }
+}
+
+/// Implements `Undo` for a type that has nothing but a slab and its indexes.
+macro_rules! undo_by_slots {
+    ($type:ty) => {
+        impl crate::structures::undo::Undo for $type {
+            type Mark = ();
+
+            fn begin(&mut self) {
+                self.slab().open_journal();
+            }
+
+            fn keep(&mut self) {
+                self.slab().close_journal();
+            }
+
+            fn undo(&mut self, (): ()) {
+                self.undo_slots();
+            }
+        }
+    };
+}
+pub(super) use undo_by_slots;
 
 /// A slot's chunk number, and its offset in that chunk.
 fn locate(slot: u32) -> (usize, usize) {

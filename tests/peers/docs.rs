@@ -59,7 +59,7 @@ fn the_readme() {
 
 #[test]
 fn the_pages_of_the_families() {
-    for family in ["bitmaps", "hyperloglog", "geo", "zones", "streams"] {
+    for family in ["bitmaps", "hyperloglog", "geo", "zones", "fences", "streams", "transactions"] {
         run_examples(&format!("docs/{family}.md"));
     }
 }

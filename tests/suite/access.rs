@@ -52,7 +52,7 @@ fn key_fields(message: &MessageDescriptor, depth: u32) -> Vec<(Vec<(String, bool
             {
                 found.push((vec![step], is_choice))
             }
-            Kind::Message(inner) if inner.name() != "Command" && depth > 1 => {
+            Kind::Message(inner) if inner.name() != "Command" && !field.is_map() && depth > 1 => {
                 let prefixed =
                     |(path, choice)| ([vec![step.clone()], path].concat(), choice || is_choice);
                 found.extend(key_fields(&inner, depth - 1).into_iter().map(prefixed));
@@ -120,9 +120,10 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
             unrestricted.push(name.clone());
         }
         for request in &requests {
-            let batch = in_batch
-                .as_ref()
-                .map(|field| ("Batch/Execute", json!({"commands": [{field.name(): request}]})));
+            let batch = in_batch.iter().flat_map(|field| {
+                let batch = json!({"commands": [{field.name(): request}]});
+                [("Batch/Execute", batch.clone()), ("Batch/Transact", batch)]
+            });
             for (method, request) in [(name.as_str(), request.clone())].into_iter().chain(batch) {
                 let said = refusal(&team, method, &request).await;
                 assert!(
@@ -136,7 +137,7 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
             .options
             .as_ref()
             .map(|it| it.idempotency_level().as_str_name());
-        if level != Some("NO_SIDE_EFFECTS") && name != "Batch/Execute" {
+        if level != Some("NO_SIDE_EFFECTS") && !name.starts_with("Batch/") {
             let mut request = requests.first().cloned().unwrap_or(json!({}));
             if name == "Bitmap/Fields" {
                 request["operations"] = json!([{"set": 1}]);
@@ -147,12 +148,9 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
             );
         }
     }
-    // These name no key. A batch is checked by its commands, and the others leave out what is not the caller's.
+    // These name no key, and leave out what is not the caller's.
     unrestricted.sort();
-    assert_eq!(
-        unrestricted,
-        ["Admin/Overview", "Admin/Status", "Batch/Execute", "Cluster/GetCluster", "Key/Scan"]
-    );
+    assert_eq!(unrestricted, ["Admin/Overview", "Admin/Status", "Cluster/GetCluster", "Key/Scan"]);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+mod bare;
 mod certificates;
 mod client;
 mod embedded;
@@ -13,6 +14,7 @@ mod standalone;
 mod switchboard;
 pub mod workload;
 
+pub use bare::Bare;
 pub use certificates::Authority;
 pub use client::{API, Client, Frames, assert_matches, matches, reason_of, typed, was_never_sent};
 pub use embedded::{Embedded, START_MS};

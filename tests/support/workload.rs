@@ -41,8 +41,19 @@ impl Workload {
             1..80 => self.rare_command(),
             950.. => self.id_map_command(),
             930..950 => self.zone_command(),
+            860..930 => self.dispatch_command(),
             _ => self.next(),
         }
+    }
+
+    /// A `TransactRequest`. Many fail at their last command.
+    pub fn transaction(&mut self) -> Value {
+        let commands = (0..=self.below(5)).map(|_| self.any());
+        let mut commands = Vec::from_iter(commands.filter(|it| it["key_flush"].is_null()));
+        commands.push(json!({"stream_info": {"key": self.pick(&["s1", "s2", "b1"])}}));
+        let conditions =
+            [json!({"bit": {"key": self.pick(BITMAPS), "offset": self.below(300_000)}})];
+        json!({"conditions": conditions, "commands": commands})
     }
 
     /// A `FetchGroupRequest`.
@@ -113,6 +124,29 @@ impl Workload {
                 "key": stream, "group": group, "consumers": [{"name": "i", "idle": "0.1s"}],
                 "pending": [{"id": self.id(), "consumer": "i", "idle": "0.01s", "deliveries": 2}],
             }}),
+        }
+    }
+
+    fn dispatch_command(&mut self) -> Value {
+        let key = self.pick(SETS);
+        let name = |it: &mut Self| Value::from(it.below(90).to_string());
+        let class =
+            |it: &mut Self| json!({"class": it.pick(&["s", "xl"]), it.pick(&["x", "y"]): name(it)});
+        let seen = |it: &mut Self| format!("2027-01-01T00:00:0{}Z", it.below(9));
+        match self.below(7) {
+            0..3 => json!({"geo_add": {"key": key, "members": self.several(60, |it| json!({
+                "name": name(it), "position": it.position(), "attributes": class(it), "observed_time": seen(it),
+            }))}}),
+            3 => {
+                json!({"geo_set_attributes": {"key": key, "members": [{"name": name(self), "attributes": class(self)}]}})
+            }
+            4 => {
+                json!({"geo_remove": {"key": key, "names": self.several(9, name), "observed_time": seen(self)}})
+            }
+            _ => json!({"geo_set_fences": {"key": key, "fences": [{
+                "name": self.below(9).to_string(), "stream_key": "dead", "circle": {"center": self.position(), "radius": 30_000},
+                "where": [{"attribute": "class", "equals": "xl"}], "margin": 10_000, "dwell": self.pick(&["0.05s", "2s"]),
+            }]}}),
         }
     }
 
@@ -311,10 +345,13 @@ impl Workload {
     }
 }
 
-/// As `reads`, for the ID maps, which only `any` writes and the first release lacks.
-pub fn id_map_reads() -> Vec<Value> {
+/// As `reads`, for what only `any` writes and the first release lacks.
+pub fn later_reads() -> Vec<Value> {
     let reads = |key| [json!({"key_ttl": {"key": key}}), json!({"bitmap_list_ids": {"key": key}})];
-    ID_MAPS.iter().flat_map(reads).collect()
+    let details = |key| json!({"geo_scan": {"key": key, "limit": 10_000, "with_details": true}});
+    let keys = [BITMAPS, SKETCHES, SETS, STREAMS, ID_MAPS].concat();
+    let revisions = json!({"key_revisions": {"keys": keys}});
+    ID_MAPS.iter().flat_map(reads).chain(SETS.iter().map(details)).chain([revisions]).collect()
 }
 
 /// The commands whose replies, unpaged, are the whole state.

@@ -28,8 +28,8 @@ impl Backend for Remote {
         Ok(response)
     }
 
-    async fn execute_all(&self, commands: Vec<Command>) -> Result<ExecuteResponse> {
-        self.execute_batch(commands).await
+    async fn execute_all(&self, batch: ExecuteRequest) -> Result<ExecuteResponse> {
+        self.unary("BatchService/Execute", batch).await
     }
 
     async fn status(&self) -> Result<StatusResponse> {

@@ -24,7 +24,7 @@ const PAGE_BYTES: u64 = 8192;
 /// A write that clears bits at more places has memory set aside.
 const FEW_PLACES: usize = 128;
 
-fn bit_offset(field: impl Display, offset: u64) -> Result<u32> {
+pub(super) fn bit_offset(field: impl Display, offset: u64) -> Result<u32> {
     let fault = || format!("is {offset}, past the last bit offset, {}", u32::MAX);
     offset.try_into().map_err(|_| Error::invalid(field, fault()))
 }

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering;
 
 use prost::Message;
 
+use super::geo_rows;
 use super::load_stream::StreamBuilder;
-use crate::api::Fence;
 use crate::engine::engine::Engine;
 use crate::engine::keyspace::{Keyspace, ShardSet};
 use crate::engine::object::Object;
@@ -16,10 +16,9 @@ use crate::engine::value::Value;
 use crate::format::*;
 use crate::storage::{BlocksByNumber, CheckpointFiles, RowKey, Table};
 use crate::structures::bitmap::{Bitmap, Page};
-use crate::structures::geo::{Fences, GeoSet, Member, Timetable};
+use crate::structures::geo::GeoParts;
 use crate::structures::hyperloglog::Sketch;
 use crate::structures::id_map::IdMap;
-use crate::structures::slab::{CHUNK_SLOTS, Slab};
 
 impl Engine {
     /// Drops the whole state for that of `files`. There must be no job.
@@ -39,6 +38,7 @@ impl Keyspace {
         let keyspace = Self {
             time_ms: summary.time_ms.into(),
             version: summary.version().number().into(),
+            step: summary.steps.into(),
             outage_ms: summary.outage_ms.into(),
             ..Self::new(shards)
         };
@@ -58,8 +58,8 @@ impl Keyspace {
             {
                 builder.add(key, &bytes, blocks).ok_or_else(|| files.unsound(key))?;
             }
-            let mut object = Object::new(id, builder.finish().ok_or_else(unsound)?);
-            object.key = row.key.into();
+            let mut object = Object::new(id, &row.key, builder.finish().ok_or_else(unsound)?);
+            object.revision.number = row.revision;
             object.deadline_ms = row.deadline_ms;
             self.restore(object);
         }
@@ -81,7 +81,7 @@ enum Builder {
     Sketch(Sketch),
     /// With the number of IDs that its header gives.
     IdMap(IdMap, u64),
-    Geo(Slab<Member>, Option<Box<Timetable>>, Option<Box<Fences>>),
+    Geo(Box<GeoParts>),
     Stream(Box<StreamBuilder>),
 }
 
@@ -95,7 +95,7 @@ impl Builder {
             }
             object_row::Value::Sketch(bytes) => Self::Sketch(Sketch::from_bytes(&bytes).ok()?),
             object_row::Value::IdMap(len) => Self::IdMap(IdMap::default(), len),
-            object_row::Value::Geo(GeoHeader {}) => Self::Geo(Slab::default(), None, None),
+            object_row::Value::Geo(GeoHeader {}) => Self::Geo(Box::default()),
             object_row::Value::Stream(header) => Self::Stream(StreamBuilder::new(header)?),
         })
     }
@@ -108,21 +108,7 @@ impl Builder {
             (Self::IdMap(map, _), RowKey::Part { number, .. }) => {
                 map.restore_chunk(number.try_into().ok()?, &IdsRow::decode(bytes).ok()?.ids()?)?;
             }
-            (Self::Geo(members, times, _), RowKey::Part { number, .. }) => {
-                let number: u32 = number.try_into().ok()?;
-                let row = MembersRow::decode(bytes).ok()?;
-                for (offset, own) in row.times() {
-                    times
-                        .get_or_insert_default()
-                        .set(number.checked_mul(CHUNK_SLOTS as u32)? | offset, own);
-                }
-                members.restore_chunk(number, row.into_slots()?);
-            }
-            (Self::Geo(_, _, fences), RowKey::Fence { number, .. }) => {
-                fences
-                    .get_or_insert_default()
-                    .restore(number, Fence::decode(bytes).ok()?.built().ok()?);
-            }
+            (Self::Geo(parts), _) => geo_rows::restore(parts, key, bytes)?,
             (Self::Stream(stream), _) => stream.add(key, bytes, blocks)?,
             _ => return None,
         }
@@ -134,9 +120,7 @@ impl Builder {
             Self::Bitmap(bitmap) => Value::Bitmap(bitmap),
             Self::Sketch(sketch) => Value::Sketch(sketch),
             Self::IdMap(map, len) => (map.len() == len).then_some(Value::IdMap(map))?,
-            Self::Geo(members, times, fences) => {
-                Value::Geo(Arc::new(GeoSet::from_slab(members).with(times, fences)))
-            }
+            Self::Geo(parts) => Value::Geo(Arc::new(parts.finish()?)),
             Self::Stream(stream) => Value::Stream(stream.finish()?.into()),
         })
     }

@@ -7,6 +7,7 @@
 //! rule can then be tightened without locking out what was stored under the old one.
 
 mod cut;
+mod geo_rows;
 mod load;
 mod load_stream;
 mod overlay;

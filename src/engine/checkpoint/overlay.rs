@@ -8,6 +8,7 @@ use std::collections::btree_map::Entry;
 
 use super::cut::Cut;
 use crate::engine::changes::{Changed, Changes};
+use crate::structures::geo::GeoChanges;
 use crate::structures::stream::{GroupChanges, StreamChanges};
 
 impl Cut {
@@ -33,6 +34,7 @@ impl Cut {
 fn overlay_object(object: &mut Changed, later: Changed) {
     object.key = later.key;
     object.deadline_ms = later.deadline_ms;
+    object.revision = later.revision;
     match (&mut object.changes, later.changes) {
         (Changes::Bitmap { len, pages }, Changes::Bitmap { len: later_len, pages: later }) => {
             *len = later_len;
@@ -43,8 +45,11 @@ fn overlay_object(object: &mut Changed, later: Changed) {
             overlay_pieces(chunks, later);
         }
         (Changes::Geo(set), Changes::Geo(later)) => {
-            overlay_pieces(&mut set.chunks, later.chunks);
-            set.fences.extend(later.fences);
+            let GeoChanges { chunks, fences, stays, tombstones } = later;
+            overlay_pieces(&mut set.chunks, chunks);
+            set.fences.extend(fences);
+            overlay_pieces(&mut set.stays, stays);
+            overlay_pieces(&mut set.tombstones, tombstones);
         }
         (Changes::Stream(stream), Changes::Stream(later)) => overlay_stream(stream, *later),
         // A sketch is saved whole.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::api::{GroupPolicy, PendingStage};
 use crate::format::*;
-use crate::structures::geo::{Member, Times, TimesChunk};
 use crate::structures::id_map;
 use crate::structures::slab::{CHUNK_SLOTS, Chunk};
 use crate::structures::stream::{
@@ -21,12 +20,12 @@ fn entry_id(id: Option<Id>) -> Option<EntryId> {
 }
 
 /// A chunk's items, each with its place in the chunk.
-fn occupied<T>(chunk: &Chunk<T>) -> impl Iterator<Item = (u32, &T)> {
+pub(super) fn occupied<T>(chunk: &Chunk<T>) -> impl Iterator<Item = (u32, &T)> {
     (0..).zip(chunk.iter()).filter_map(|(slot, item)| Some((slot, item.as_ref()?)))
 }
 
 /// The reverse of `occupied`.
-fn slots<T>(items: impl Iterator<Item = Option<(u32, T)>>) -> Option<Vec<Option<T>>> {
+pub(super) fn slots<T>(items: impl Iterator<Item = Option<(u32, T)>>) -> Option<Vec<Option<T>>> {
     let mut slots = Vec::new();
     for item in items {
         let (slot, item) =
@@ -47,35 +46,6 @@ impl IdsRow {
         let mut rest = &self.text[..];
         let ids = self.lengths.iter().map(|&len| rest.split_off(..len as usize));
         ids.collect::<Option<_>>().filter(|_| rest.is_empty())
-    }
-}
-
-impl MembersRow {
-    pub(super) fn of((chunk, times): &(Chunk<Member>, Option<TimesChunk>)) -> Self {
-        let columns = occupied(chunk).map(|(slot, it)| (slot, it.name().to_owned(), it.score()));
-        let (slots, names, scores): (Vec<u32>, _, _) = columns.collect();
-        let stored = |times: Times| {
-            [times.expires_ms, times.observed_ms].map(|ms| ms.map_or(0, |ms| ms + 1)).into()
-        };
-        let of_slots = times.iter().flat_map(|it| {
-            slots.iter().map(|&slot| it.get(slot as usize).copied().unwrap_or_default())
-        });
-        let (expires_ms, observed_ms) = of_slots.map::<(u64, u64), _>(stored).unzip();
-        Self { slots, names, scores, expires_ms, observed_ms }
-    }
-
-    /// Each with its place in the chunk.
-    pub(super) fn times(&self) -> impl Iterator<Item = (u32, Times)> {
-        let times = |(expires, observed): (&u64, &u64)| Times {
-            expires_ms: expires.checked_sub(1),
-            observed_ms: observed.checked_sub(1),
-        };
-        self.slots.iter().copied().zip(self.expires_ms.iter().zip(&self.observed_ms).map(times))
-    }
-
-    pub(super) fn into_slots(self) -> Option<Vec<Option<Member>>> {
-        let member = |at: usize| Some(Member::new(self.names.get(at)?, *self.scores.get(at)?));
-        slots(self.slots.iter().enumerate().map(|(at, &slot)| Some((slot, member(at)?))))
     }
 }
 

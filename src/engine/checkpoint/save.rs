@@ -57,6 +57,7 @@ fn save_object(
     let row = ObjectRow {
         key: changed.key.as_str().into(),
         deadline_ms: changed.deadline_ms,
+        revision: changed.revision,
         value: Some(value),
     };
     writer.set(RowKey::Object(object), Some(row.encode_to_vec()))?;
@@ -74,7 +75,10 @@ fn save_object(
             save_chunks(writer, &set.chunks, |it| part(it.into()), MembersRow::of)?;
             set.fences.iter().try_for_each(|(&number, it)| {
                 writer.set(RowKey::Fence { object, number }, it.as_deref().map(Vec::from))
-            })
+            })?;
+            save_chunks(writer, &set.stays, |chunk| RowKey::Stays { object, chunk }, StaysRow::of)?;
+            let tombstones = |chunk| RowKey::Tombstones { object, chunk };
+            save_chunks(writer, &set.tombstones, tombstones, TombstonesRow::of)
         }
         Changes::Stream(stream) => save_stream(writer, object, stream),
     }

@@ -1,6 +1,6 @@
 //! Lengths and zones, as requests give them.
 
-use super::{geojson, meters_per, point_up_to};
+use super::{geojson, meters_per, point, point_up_to};
 use crate::api::*;
 use crate::engine::check;
 use crate::engine::effort::Effort;
@@ -20,11 +20,11 @@ pub(super) fn meters(field: &str, length: f64, unit: i32) -> Result<f64> {
     admitted_meters(length, unit)
 }
 
-pub(super) fn admitted_meters(length: f64, unit: i32) -> Result<f64> {
+fn admitted_meters(length: f64, unit: i32) -> Result<f64> {
     Ok((length * meters_per(unit)?).min(LENGTH_M_MAX))
 }
 
-pub(super) fn admitted_point(position: Position) -> Point {
+fn admitted_point(position: Position) -> Point {
     Point { longitude: position.longitude(), latitude: position.latitude() }
 }
 
@@ -73,6 +73,39 @@ impl Zone<'_> {
             Self::Polygon(polygon) => polygon.rings().map(|it| it.positions.len() / 2).sum(),
             Self::Bounds(_) => 0,
             Self::Geojson(text) => text.len() / 16,
+        })
+    }
+}
+
+/// The area of a fence, or of a count.
+#[derive(Clone, Copy)]
+pub(super) enum Region<'a> {
+    Circle(&'a Circle),
+    Zone(Zone<'a>),
+}
+
+impl<'a> Region<'a> {
+    pub fn zone(self) -> Option<Zone<'a>> {
+        if let Self::Zone(zone) = self { Some(zone) } else { None }
+    }
+
+    pub fn check(self) -> Result<()> {
+        match self {
+            Self::Zone(zone) => zone.check(),
+            Self::Circle(circle) => {
+                point("circle.center", circle.center)?;
+                meters("circle.radius", circle.radius, circle.unit).map(drop)
+            }
+        }
+    }
+
+    pub fn built(self) -> Result<geo::Area> {
+        Ok(match self {
+            Self::Zone(zone) => geo::Area::Polygon(zone.built()?),
+            Self::Circle(circle) => geo::Area::Circle {
+                center: admitted_point(circle.center.unwrap_or_default()),
+                radius_m: admitted_meters(circle.radius, circle.unit)?,
+            },
         })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::api::*;
 use crate::engine::Context;
-use crate::structures::geo::{Fence, Fences, Point};
+use crate::structures::geo::{Event, EventKind, Fence, GeoSet};
 use crate::structures::stream::Stream;
 
 /// Fences can overlap without limit, so a small request could otherwise fill memory.
@@ -12,39 +12,42 @@ const EVENT_BYTES_MAX: usize = 16 << 20;
 
 pub struct Events<'a> {
     key: &'a str,
+    /// When they happen.
+    time_ms: u64,
     list: Vec<(Arc<Fence>, Fields)>,
     bytes: usize,
 }
 
 impl<'a> Events<'a> {
-    pub fn of(key: &'a str) -> Self {
-        Self { key, list: Vec::new(), bytes: 0 }
+    pub fn of(key: &'a str, time_ms: u64) -> Self {
+        Self { key, time_ms, list: Vec::new(), bytes: 0 }
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Notes a change of score, where `None` is outside the set.
-    pub fn note(&mut self, fences: &Fences, member: &str, scores: [Option<f64>; 2], cause: &str) {
-        if fences.is_empty() || scores[0] == scores[1] {
-            return;
+    /// Lets `change` alter one member, and notes what that causes. Once there are too many events it
+    /// does nothing, since `check` will fail.
+    pub fn track<T: Default>(
+        &mut self,
+        set: &mut GeoSet,
+        member: &str,
+        cause: &str,
+        change: impl FnOnce(&mut GeoSet) -> T,
+    ) -> T {
+        if self.are_too_many() {
+            return T::default();
         }
-        let points = scores.map(|score| score.map(Point::from_score));
-        let [before, after] =
-            points.map(|point| point.map(|it| fences.around(it)).unwrap_or_default());
-        let Some(point) = points[1].or(points[0]) else { return };
-        for (event, these, others) in [("exit", &before, &after), ("enter", &after, &before)] {
-            for fence in these
-                .iter()
-                .filter(|fence| others.binary_search_by(|it| it.name.cmp(&fence.name)).is_err())
-            {
-                self.push(fence, [event, member, cause], point);
-            }
-        }
+        set.track(member, self.time_ms, change, |event| self.push(event, cause))
     }
 
-    pub fn push(&mut self, fence: &Arc<Fence>, [event, member, cause]: [&str; 3], point: Point) {
+    pub fn push(&mut self, Event { kind, fence, member, point }: Event, cause: &str) {
+        let (event, cause) = match kind {
+            EventKind::Enter => ("enter", cause),
+            EventKind::Dwell => ("dwell", "time"),
+            EventKind::Exit => ("exit", cause),
+        };
         let mut longitude = ryu::Buffer::new();
         let mut latitude = ryu::Buffer::new();
         let fields = Fields::from_iter([
@@ -60,31 +63,28 @@ impl<'a> Events<'a> {
         self.list.push((fence.clone(), fields));
     }
 
-    pub fn check_size(&self) -> Result<()> {
-        if self.bytes > EVENT_BYTES_MAX {
-            return Err(Error::too_large(
-                "the request",
-                format!("{} bytes of fence events", self.bytes),
-                EVENT_BYTES_MAX,
-            ));
-        }
-        Ok(())
+    pub fn are_too_many(&self) -> bool {
+        self.bytes > EVENT_BYTES_MAX
     }
 
     /// Fails unless every event has a stream that will take it, and there is memory for them.
     pub fn check(&self, context: &Context) -> Result<()> {
+        if self.are_too_many() {
+            let found = format!("{} bytes of fence events", self.bytes);
+            return Err(Error::too_large("the request", found, EVENT_BYTES_MAX));
+        }
         self.by_stream().try_for_each(|(key, _)| check_stream(context, key))?;
         context.take_slack(|| self.bytes as u64)
     }
 
-    /// Call `check` first. Only an expiry cannot be refused, and then loses what has no stream.
+    /// Call `check` first. Only a timer cannot be refused, and then loses what has no stream.
     pub fn publish(self, context: &mut Context) {
         let now = context.now();
         context.unsaved_bytes += self.bytes as u64;
         for (key, events) in self.by_stream() {
             match check_stream(context, key).and_then(|()| context.stream_or_new(key)) {
                 Ok(stream) => events.iter().for_each(|it| stream.append_next(it.1.as_bytes(), now)),
-                Err(error) => tracing::warn!(%error, "a fence's events for an expiry were dropped"),
+                Err(error) => tracing::warn!(%error, "a fence's events for a timer were dropped"),
             }
         }
     }

@@ -3,28 +3,27 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use either::Either::{self, Left, Right};
 use itertools::Itertools;
 use prost::Message;
 use prost_types::Duration;
 
-use super::areas::{Zone, admitted_meters, admitted_point, meters};
+use super::areas::{Region, Zone};
+use super::attributes::{check_filters, filter};
 use super::events::{Events, check_stream};
-use super::point;
-use super::writes::{effort, remove_if_bare};
+use super::writes::effort;
 use crate::api::fence::Area;
 use crate::api::*;
 use crate::engine::effort::Effort;
 use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
-use crate::structures::geo::{self, Order, Point, Search};
+use crate::structures::geo::{self, Notice};
 
 /// Every write to the key locks the shards of all of these.
 const STREAMS_MAX: usize = 256;
 
-/// With this many members inside, the events are already too large.
-const PRESENT_MAX: usize = 200_000;
+/// Up to here the Earth is flat enough to measure a margin on.
+const MARGIN_M_MAX: f64 = 10_000.0;
 
 /// A fence of GeoJSON takes at most this many times its text, when that is all tiny rings.
 const GEOJSON_GROWTH: usize = 16;
@@ -33,13 +32,12 @@ const GEOJSON_GROWTH: usize = 16;
 const INDEX_BYTES_MAX: usize = 24 << 20;
 
 impl Fence {
-    /// The area: a zone, or else a circle.
-    fn shape(&self) -> Result<Either<Zone<'_>, &Circle>> {
+    fn region(&self) -> Result<Region<'_>> {
         Ok(match check::required("circle, bounds, polygon or geojson", self.area.as_ref())? {
-            Area::Polygon(polygon) => Left(Zone::Polygon(polygon)),
-            Area::Bounds(bounds) => Left(Zone::Bounds(bounds)),
-            Area::Geojson(text) => Left(Zone::Geojson(text)),
-            Area::Circle(circle) => Right(circle),
+            Area::Circle(circle) => Region::Circle(circle),
+            Area::Polygon(polygon) => Region::Zone(Zone::Polygon(polygon)),
+            Area::Bounds(bounds) => Region::Zone(Zone::Bounds(bounds)),
+            Area::Geojson(text) => Region::Zone(Zone::Geojson(text)),
         })
     }
 
@@ -47,18 +45,72 @@ impl Fence {
         if let Some(Area::Geojson(text)) = &self.area { Some(text) } else { None }
     }
 
-    pub(in crate::engine) fn built(&self) -> Result<Arc<geo::Fence>> {
-        let area = match self.shape()? {
-            Left(zone) => geo::Area::Polygon(zone.built()?),
-            Right(circle) => geo::Area::Circle {
-                center: admitted_point(circle.center.unwrap_or_default()),
-                radius_m: admitted_meters(circle.radius, circle.unit)?,
-            },
-        };
-        let name = self.name.as_str().into();
-        let stream_key = self.stream_key.as_str().into();
-        Ok(Arc::new(geo::Fence { name, stream_key, area, definition: self.encode_to_vec().into() }))
+    fn check(&self) -> Result<()> {
+        check::name("name", &self.name)?;
+        check::require(!self.stream_key.is_empty(), "stream_key", "is required")?;
+        let fault =
+            format_args!("is {:?}, and must be from 0 to {MARGIN_M_MAX} meters", self.margin);
+        check::require((0.0..=MARGIN_M_MAX).contains(&self.margin), "margin", fault)?;
+        check::span_ms("dwell", self.dwell)?;
+        check_filters(&self.r#where)?;
+        let fault = "is output only; GetFence gives the area that a listing left out";
+        check::require(self.omitted_bytes == 0, "omitted_bytes", fault)?;
+        self.region()?.check()
     }
+
+    pub(in crate::engine) fn built(&self) -> Result<Arc<geo::Fence>> {
+        Ok(Arc::new(geo::Fence {
+            name: self.name.as_str().into(),
+            stream_key: self.stream_key.as_str().into(),
+            area: self.region()?.built()?,
+            filter: filter(&self.r#where),
+            margin_m: self.margin,
+            dwell_ms: check::admitted_ms(self.dwell),
+            definition: self.encode_to_vec().into(),
+        }))
+    }
+}
+
+/// Gives each name its new fence or none, and publishes the events. Returns how many names had one.
+fn change_fences<'a>(
+    context: &mut Context,
+    key: &str,
+    changes: impl Iterator<Item = (&'a str, Option<Arc<geo::Fence>>)>,
+    reports: bool,
+) -> Result<u64> {
+    let now_ms = context.now_ms();
+    let notice = if reports { Notice::Events } else { Notice::Silence };
+    let reports_replacements = context.version().reports_replaced_fences();
+    context.atomically(|context| {
+        let mut events = Events::of(key, now_ms);
+        let mut found = 0;
+        for (name, new) in changes {
+            let set = context.geo_or_new(key)?;
+            let old = set.fences().get(name).cloned();
+            found += u64::from(old.is_some());
+            if !reports_replacements {
+                set.change_fence(name, None, Notice::Silence, now_ms, |_| {});
+            } else if old.as_ref().map(|it| &it.definition) == new.as_ref().map(|it| &it.definition)
+            {
+                continue;
+            }
+            let growth = new.as_ref().map_or(0, |new| set.stay_growth(new));
+            context.take_slack(|| growth as u64)?;
+            let cause = if old.is_some() && reports_replacements { "fence" } else { "present" };
+            context.geo_or_new(key)?.change_fence(name, new, notice, now_ms, |event| {
+                if !events.are_too_many() {
+                    events.push(event, cause);
+                }
+            });
+            if events.are_too_many() {
+                break;
+            }
+        }
+        events.check(context)?;
+        events.publish(context);
+        context.hide_if_bare(key);
+        Ok(found)
+    })
 }
 
 impl Handler for SetFencesRequest {
@@ -82,18 +134,8 @@ impl Handler for SetFencesRequest {
             "has a name twice",
         )?;
         let check_one = |fence: &Fence| {
-            check::name("name", &fence.name)?;
-            check::require(!fence.stream_key.is_empty(), "stream_key", "is required")?;
             check::require(fence.stream_key != self.key, "stream_key", "is the fence's own key")?;
-            let fault = "is output only; GetFence gives the area that a listing left out";
-            check::require(fence.omitted_bytes == 0, "omitted_bytes", fault)?;
-            match fence.shape()? {
-                Left(zone) => zone.check(),
-                Right(circle) => {
-                    point("circle.center", circle.center)?;
-                    meters("circle.radius", circle.radius, circle.unit).map(drop)
-                }
-            }
+            fence.check()
         };
         check::each("fences", &self.fences, check_one).map(drop)
     }
@@ -113,8 +155,13 @@ impl Handler for SetFencesRequest {
 
     fn effort(&self, context: &Context) -> Effort {
         let count = self.fences.len();
-        let zones = self.fences.iter().filter_map(|fence| fence.shape().ok()?.left());
-        Effort::long_if(self.report_present)
+        let zones = self.fences.iter().filter_map(|fence| fence.region().ok()?.zone());
+        let set = context.geo(&self.key).ok().flatten().filter(|set| !set.is_empty());
+        let is_known =
+            |fence: &Fence| set.is_some_and(|set| set.fences().get(&fence.name).is_some());
+        let visits =
+            |fence: &Fence| self.report_present || fence.dwell.is_some() || is_known(fence);
+        Effort::long_if(self.fences.iter().any(visits))
             + Effort::of(count) * 32
             + zones.map(Zone::effort).sum()
             + effort(context, &self.key, count)
@@ -140,35 +187,10 @@ impl Handler for SetFencesRequest {
                 STREAMS_MAX,
             ));
         }
-        let mut events = Events::of(&self.key);
-        for (set, fence) in
-            set.filter(|_| self.report_present).into_iter().cartesian_product(&fences)
-        {
-            let (center, shape) = fence.area.as_search();
-            for found in set.search(&Search {
-                center,
-                shape,
-                order: Order::Any,
-                limit: PRESENT_MAX,
-                after: None,
-                visits_left: None,
-            }) {
-                events.push(
-                    fence,
-                    ["enter", found.member.name(), "present"],
-                    Point::from_score(found.member.score()),
-                );
-                events.check_size()?;
-            }
-        }
-
-        context.take_slack(|| events.bytes() as u64)?;
-        let own = context.geo_or_new(&self.key)?.fences_mut();
-        let added =
-            Some(fences.into_iter().filter(|fence| own.insert(fence.clone())).count() as u64);
         context.note_fences();
-        events.publish(context);
-        ready(SetFencesResponse { added })
+        let changes = fences.iter().map(|fence| (fence.name.as_str(), Some(fence.clone())));
+        let replaced = change_fences(context, &self.key, changes, self.report_present)?;
+        ready(SetFencesResponse { added: Some(fences.len() as u64 - replaced) })
     }
 }
 
@@ -186,15 +208,16 @@ impl Handler for DeleteFencesRequest {
     }
 
     fn effort(&self, context: &Context) -> Effort {
-        effort(context, &self.key, self.names.len())
+        let set = context.geo(&self.key).ok().flatten();
+        let stays = set.map_or(0, |set| set.stays().len());
+        Effort::long_if(self.report_present)
+            + Effort::of(stays)
+            + effort(context, &self.key, self.names.len())
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let set = context.geo_mut(&self.key)?;
-        let deleted = set.map_or(0, |set| {
-            self.names.iter().filter(|name| set.fences_mut().remove(name)).count()
-        });
-        remove_if_bare(context, &self.key);
-        ready(DeleteFencesResponse { deleted: Some(deleted as u64) })
+        let changes = self.names.iter().map(|name| (name.as_str(), None));
+        let deleted = change_fences(context, &self.key, changes, self.report_present)?;
+        ready(DeleteFencesResponse { deleted: Some(deleted) })
     }
 }

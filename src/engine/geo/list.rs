@@ -5,7 +5,7 @@ use std::ops::Range as Ranks;
 use either::Either;
 
 use super::page_token::PageToken;
-use super::{MEMBER_BYTES, position};
+use super::{MEMBER_BYTES, attributes, position};
 use crate::api::list_request::Range;
 use crate::api::*;
 use crate::engine::effort::Effort;
@@ -16,12 +16,29 @@ use crate::engine::{Context, check};
 use crate::structures::geo::{self, GeoSet};
 use crate::structures::glob;
 
-fn describe(member: &geo::Member) -> Member {
+/// What a member's two times take in a reply.
+const TIMES_BYTES: usize = 32;
+
+fn describe(set: &GeoSet, slot: u32, with_details: bool) -> Member {
+    let member = set.member(slot);
+    let times = if with_details { set.times(slot) } else { geo::Times::default() };
     Member {
         name: member.name().into(),
         position: Some(position(member.score())),
         score: Some(member.score()),
+        attributes: attributes::describe(set, slot, with_details),
+        expire_time: times.expires_ms.map(time::timestamp),
+        observed_time: times.observed_ms.map(time::timestamp),
     }
+}
+
+fn reply_bytes(set: &GeoSet, slot: u32, with_details: bool) -> usize {
+    let details = if with_details { TIMES_BYTES + attributes::reply_bytes(set, slot) } else { 0 };
+    MEMBER_BYTES + set.member(slot).name().len() + details
+}
+
+fn each_effort(context: &Context, key: &str, with_details: bool) -> u64 {
+    1 + if with_details { attributes::effort_to_describe(context, key) } else { 0 }
 }
 
 /// The ranks of the members whose `property` lies between two ends, each with whether it is excluded.
@@ -102,7 +119,8 @@ impl Handler for ListRequest {
     fn effort(&self, context: &Context) -> Effort {
         let members = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::len);
         // Finding a rank adds up the lengths of leaves.
-        Effort::of(members.min(check::limit_or(self.limit, u64::MAX) as usize) + members / 16_384)
+        let listed = Effort::of(members.min(check::limit_or(self.limit, u64::MAX) as usize));
+        Effort::of(members / 16_384) + listed * each_effort(context, &self.key, self.with_details)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -113,13 +131,14 @@ impl Handler for ListRequest {
         let rising = set.by_rank(self.ranks(set, token));
         let members = if self.reverse { Either::Left(rising.rev()) } else { Either::Right(rising) };
         let limit = check::limit_or(self.limit, u64::MAX);
-        let (page, next) = context.page(members, limit, |it| MEMBER_BYTES + it.name().len());
-        let last = page.last().map(|it| (it.score(), it.name()));
+        let (page, next) =
+            context.page(members, limit, |it| reply_bytes(set, it.0, self.with_details));
+        let last = page.last().map(|(_, it)| (it.score(), it.name()));
         ready(ListResponse {
             next_page_token: next
                 .map(|_| token.after(page.len(), last).to_string())
                 .unwrap_or_default(),
-            members: page.into_iter().map(describe).collect(),
+            members: page.into_iter().map(|it| describe(set, it.0, self.with_details)).collect(),
         })
     }
 }
@@ -138,6 +157,7 @@ impl Handler for GeoServiceScanRequest {
     fn effort(&self, context: &Context) -> Effort {
         let long_bytes = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::long_name_bytes);
         scan_effort(self.limit, self.pattern.as_ref(), long_bytes.clamp(24, check::NAME_BYTES_MAX))
+            * each_effort(context, &self.key, self.with_details)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -146,14 +166,14 @@ impl Handler for GeoServiceScanRequest {
             return ready(GeoServiceScanResponse::default());
         };
         let is_wanted = |name: &str| self.pattern.as_ref().is_none_or(|it| glob::matches(it, name));
-        let seen =
-            set.scan_from(cursor).map(|(slot, it)| (slot, is_wanted(it.name()).then_some(it)));
-        let bytes_of = |(_, wanted): &(u32, Option<&geo::Member>)| {
-            wanted.map_or(0, |member| MEMBER_BYTES + member.name().len())
+        let seen = set.scan_from(cursor).map(|(slot, it)| (slot, is_wanted(it.name())));
+        let bytes_of = |&(slot, is_wanted): &(u32, bool)| {
+            if is_wanted { reply_bytes(set, slot, self.with_details) } else { 0 }
         };
         let (page, next) = context.page(seen, scan_limit(self.limit), bytes_of);
+        let wanted = page.into_iter().filter(|&(_, is_wanted)| is_wanted);
         ready(GeoServiceScanResponse {
-            members: page.into_iter().filter_map(|(_, wanted)| wanted.map(describe)).collect(),
+            members: wanted.map(|(slot, _)| describe(set, slot, self.with_details)).collect(),
             cursor: next.map(|(slot, _)| slot.into()),
         })
     }

@@ -1,6 +1,6 @@
 //! Looking up members by name.
 
-use super::{is_on_ellipsoid, meters_per, position};
+use super::{attributes, is_on_ellipsoid, meters_per, position};
 use crate::api::*;
 use crate::engine::Context;
 use crate::engine::effort::Effort;
@@ -19,23 +19,39 @@ impl Handler for GetRequest {
         self.names.len()
     }
 
-    fn effort(&self, _: &Context) -> Effort {
-        Effort::of(self.names.len())
+    fn effort(&self, context: &Context) -> Effort {
+        let each = if self.with_attributes {
+            attributes::effort_to_describe(context, &self.key)
+        } else {
+            0
+        };
+        Effort::of(self.names.len()) * (1 + each)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let set = context.geo(&self.key)?;
-        let locate = |name: &String| {
-            let (score, times) = set?.get(name)?;
-            Some(Location {
+        let mut locations = Vec::with_capacity(self.names.len());
+        for name in &self.names {
+            let Some((set, slot)) = set.and_then(|set| Some((set, set.slot_of(name)?))) else {
+                locations.push(Location::default());
+                continue;
+            };
+            if self.with_attributes && !context.reserve(attributes::reply_bytes(set, slot)) {
+                let message =
+                    "names has members whose attributes do not fit one reply; ask for fewer";
+                return Err(Reason::TooLarge.error(message));
+            }
+            let score = set.member(slot).score();
+            let times = set.times(slot);
+            locations.push(Location {
                 position: Some(position(score)),
                 geohash: Point::from_score(score).geohash(),
                 score: Some(score),
                 expire_time: times.expires_ms.map(time::timestamp),
                 observed_time: times.observed_ms.map(time::timestamp),
-            })
-        };
-        let locations = self.names.iter().map(|name| locate(name).unwrap_or_default()).collect();
+                attributes: attributes::describe(set, slot, self.with_attributes),
+            });
+        }
         ready(GetResponse { locations })
     }
 }

@@ -1,6 +1,8 @@
 //! Geo commands, and the sorted-set commands that they rest on.
 
 mod areas;
+mod attributes;
+mod cells;
 mod events;
 mod fences;
 mod geojson;
@@ -9,11 +11,15 @@ mod list_fences;
 mod members;
 mod page_token;
 mod search;
+mod set_attributes;
 #[cfg(test)]
 mod tests;
+mod timers;
 mod writes;
 
-pub(super) use writes::{effort_to_move, expire_members};
+pub(super) use attributes::objection;
+pub(super) use timers::{expire_members, run_timers};
+pub(super) use writes::effort_to_move;
 
 use super::check;
 use crate::api::{DistanceUnit, EarthModel, Error, Position, Result};

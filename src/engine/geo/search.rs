@@ -4,7 +4,7 @@ use prost_types::Duration;
 
 use super::areas::{Zone, meters};
 use super::page_token::PageToken;
-use super::{MEMBER_BYTES, is_on_ellipsoid, meters_per, point, position};
+use super::{MEMBER_BYTES, attributes, is_on_ellipsoid, meters_per, point, position};
 use crate::api::search_request::{Center, Shape};
 use crate::api::*;
 use crate::engine::effort::Effort;
@@ -55,6 +55,12 @@ impl SearchRequest {
         }
     }
 
+    /// What a match's name takes, with its attributes if they are wanted.
+    fn text_bytes(&self, set: &GeoSet, found: &geo::Match) -> usize {
+        let attributes = self.with_attributes.then(|| attributes::reply_bytes(set, found.slot));
+        found.member.name().len() + attributes.unwrap_or(0)
+    }
+
     /// Up to `most` of the matches that follow the token.
     fn matches<'a>(
         &self,
@@ -69,7 +75,9 @@ impl SearchRequest {
         let middle = polygon.as_ref().filter(|_| self.center.is_none()).map(geo::Polygon::middle);
         let run =
             if is_on_ellipsoid(self.model)? { GeoSet::search_on_ellipsoid } else { GeoSet::search };
+        let filter = attributes::filter(&self.r#where);
         let mut search = geo::Search {
+            filter: &filter,
             center: middle.map_or_else(|| self.center(set), Ok)?,
             shape: polygon
                 .as_ref()
@@ -120,6 +128,7 @@ impl Handler for SearchRequest {
         check::known::<SearchOrder>("order", self.order)?;
         check::require(!self.any || self.limit > 0, "any", "needs a limit")?;
         PageToken::parse(&self.page_token)?;
+        attributes::check_filters(&self.r#where)?;
         self.zone().map_or_else(|| self.centered_shape().map(drop), Zone::check)
     }
 
@@ -131,7 +140,12 @@ impl Handler for SearchRequest {
         let wanted = if may_visit_all { u64::MAX } else { check::limit_or(self.limit, u64::MAX) };
         // A geodesic takes about a microsecond.
         let model = if self.model() == EarthModel::Wgs84 { 16 } else { 1 };
-        Effort::of(16 + members.min(wanted as usize)) * (model + edges)
+        let described = if self.with_attributes {
+            attributes::effort_to_describe(context, &self.key)
+        } else {
+            0
+        };
+        Effort::of(16 + members.min(wanted as usize)) * (model + edges + described)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -144,13 +158,14 @@ impl Handler for SearchRequest {
         let most = context.reply_bytes_left() / MEMBER_BYTES as u64 + 2;
         let found = self.matches(set, token, most, context)?.into_iter();
         let (page, next) =
-            context.page(found, u64::MAX, |it| MEMBER_BYTES + it.member.name().len());
+            context.page(found, u64::MAX, |it| MEMBER_BYTES + self.text_bytes(set, it));
         let last = page.last().map(|it| (it.distance_m, it.member.name()));
         let describe = |found: &geo::Match| Match {
             name: found.member.name().into(),
             distance: Some(found.distance_m / meters_per_unit),
             position: self.with_position.then(|| position(found.member.score())),
             score: self.with_score.then(|| found.member.score()),
+            attributes: attributes::describe(set, found.slot, self.with_attributes),
         };
         ready(SearchResponse {
             matches: page.iter().map(describe).collect(),
@@ -206,7 +221,8 @@ impl Handler for SearchStoreRequest {
         let set = context.geo(&search.key).ok().flatten();
         let all = set.map_or(0, |set| 2 * set.heap_bytes() as u64);
         let member_bytes_max = value::MEMBER_BYTES + check::NAME_BYTES_MAX as u64;
-        all.min(check::limit_or(search.limit, u64::MAX).saturating_mul(member_bytes_max))
+        let limit = if search.with_attributes { 0 } else { search.limit };
+        all.min(check::limit_or(limit, u64::MAX).saturating_mul(member_bytes_max))
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
@@ -217,13 +233,22 @@ impl Handler for SearchStoreRequest {
             // One more than can fit is enough to have it refused.
             let most = context.growth.get().fits(value::MEMBER_BYTES).saturating_add(1);
             let matches = search.matches(set, PageToken::default(), most, context)?;
+            let columns = if search.with_attributes { set.attributes().names() } else { 0 };
+            let columns_bytes = (columns * matches.len() * size_of::<u32>()) as u64;
             context.grow(|| {
-                matches.iter().map(|it| value::MEMBER_BYTES + it.member.name().len() as u64).sum()
+                matches
+                    .iter()
+                    .map(|it| value::MEMBER_BYTES + search.text_bytes(set, it) as u64)
+                    .sum::<u64>()
+                    + columns_bytes
             })?;
             for found in matches {
                 let distance = found.distance_m / meters_per_unit;
                 let score = if self.store_distances { distance } else { found.member.score() };
-                stored.insert(found.member.name(), score);
+                let (slot, _) = stored.insert(found.member.name(), score, geo::Times::default());
+                for (name, value) in set.attributes().of(found.slot).take(columns) {
+                    stored.set_attribute(slot, name, Some(value));
+                }
             }
         }
         let count = stored.len() as u64;

@@ -6,7 +6,7 @@ use crate::api::*;
 use crate::engine::effort::Effort;
 use crate::format::proposal::Action;
 use crate::format::{Proposal, Version};
-use crate::structures::geo::{GeoSet, Point};
+use crate::structures::geo::{GeoSet, Notice, Point};
 
 fn ring(corners: impl IntoIterator<Item = [f64; 2]>) -> Ring {
     let position = |[x, y]: [f64; 2]| Position { longitude: Some(x), latitude: Some(y) };
@@ -87,14 +87,14 @@ fn a_large_fence_is_long_to_build_and_quick_to_test() {
     let outline = circle(250_000);
     assert!(Zone::Polygon(&outline).effort() > Effort::SHORT_WRITE);
     let mut set = GeoSet::default();
-    set.fences_mut().insert(fence(outline).built().unwrap());
+    set.change_fence("", fence(outline).built().ok(), Notice::Silence, 0, |_| {});
     assert!(effort_to_move(&set, 1000) <= Effort::SHORT_WRITE);
     // Each position has 20 bytes in the definition, 16 in its ring and 4 in the index.
     assert_eq!(set.fence_bytes() / 250_000, 40);
 
     // No box sets these edges apart, so a move does look at them all.
     let zigzag = (0..250_000).map(|step| [f64::from(step % 2); 2]);
-    set.fences_mut().insert(fence(polygon(zigzag)).built().unwrap());
+    set.change_fence("", fence(polygon(zigzag)).built().ok(), Notice::Silence, 0, |_| {});
     assert!(effort_to_move(&set, 2) > Effort::SHORT_WRITE);
 }
 

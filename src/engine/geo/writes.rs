@@ -1,12 +1,8 @@
 //! Adding, moving and removing members, with the events that follow from it.
-//!
-//! On a set with fences, a request is worked out in full before anything changes, so that it can
-//! still be refused.
 
-use foldhash::HashMap;
-use itertools::Itertools;
 use prost_types::Duration;
 
+use super::attributes::{TextMap, check_attributes, make_room};
 use super::events::Events;
 use super::point;
 use crate::api::*;
@@ -14,14 +10,17 @@ use crate::engine::effort::Effort;
 use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 use crate::engine::{Context, check};
-use crate::structures::geo::{GeoSet, Times};
-use crate::structures::stream::Allowance;
+use crate::structures::geo::{GeoSet, TOMBSTONE_BYTES, Times, Tombstone};
+
+/// Tombstones expire in steps of this, so that they do not need a record each.
+const TOMBSTONE_STEP_MS: u64 = 10_000;
 
 #[derive(Clone, Copy)]
 struct Write<'a> {
     name: &'a str,
     score: f64,
     times: Times,
+    attributes: &'a TextMap,
 }
 
 #[derive(Default)]
@@ -33,87 +32,95 @@ struct Counts {
     stale: u64,
 }
 
-/// Leaves out the writes that are not to be made, and notes the events of the rest.
-fn sift(
-    set: &GeoSet,
-    writes: &mut Vec<Write>,
-    (only_if, only_when): (Presence, Comparison),
-    events: &mut Events,
-) -> Result<u64> {
-    let mut latest = HashMap::with_capacity_and_hasher(writes.len(), <_>::default());
-    let mut stale = 0;
-    writes.retain(|write| {
-        let old = latest.get(write.name).copied().or_else(|| set.get(write.name));
-        let is_allowed = check::allows(only_if, old.is_some())
-            && old.is_none_or(|it| check::compares(only_when, write.score, it.0));
-        let is_stale = write.times.observed_ms.is_some()
-            && write.times.observed_ms < old.and_then(|it| it.1.observed_ms);
-        stale += u64::from(is_allowed && is_stale);
-        let is_made = is_allowed && !is_stale && events.check_size().is_ok();
-        if is_made {
-            events.note(set.fences(), write.name, [old.map(|it| it.0), Some(write.score)], "move");
-            latest.insert(write.name, (write.score, write.times));
-        }
-        is_made
-    });
-    events.check_size().map(|()| stale)
+/// Lets `change` alter a set, which is created if needed, and publishes the events. If those cannot be
+/// published, nothing changes.
+pub(super) fn change_members<T>(
+    context: &mut Context,
+    key: &str,
+    change: impl FnOnce(&mut GeoSet, &mut Events) -> T,
+) -> Result<T> {
+    let has_fences = context.geo(key)?.is_some_and(|set| !set.fences().is_empty());
+    let run = |context: &mut Context| {
+        let mut events = Events::of(key, context.now_ms());
+        let changed = change(context.geo_or_new(key)?, &mut events);
+        events.check(context)?;
+        events.publish(context);
+        context.hide_if_bare(key);
+        Ok(changed)
+    };
+    if has_fences { context.atomically(run) } else { run(context) }
 }
 
 fn store(
     context: &mut Context,
     key: &str,
-    mut writes: Vec<Write>,
-    conditions: (Presence, Comparison),
+    writes: &[Write],
+    (only_if, only_when): (Presence, Comparison),
 ) -> Result<Counts> {
-    let mut counts = Counts::default();
-    let mut events = Events::of(key);
-    let empty = GeoSet::default();
-    let set = context.geo(key)?.unwrap_or(&empty);
-    let is_plain = conditions == Default::default() && set.fences().is_empty();
-    if !is_plain || writes.iter().any(|it| it.times.observed_ms.is_some()) {
-        counts.stale = sift(set, &mut writes, conditions, &mut events)?;
-        events.check(context)?;
-    }
-    if !writes.is_empty() {
-        let set = context.geo_or_new(key)?;
-        for Write { name, score, times } in writes {
-            let old = set.insert_timed(name, score, times);
+    make_room(context, key, writes.iter().map(|it| it.attributes))?;
+    let now_ms = context.now_ms();
+    let is_plain = (only_if, only_when) == Default::default();
+    change_members(context, key, |set, events| {
+        let mut counts = Counts::default();
+        for &Write { name, score, times, attributes } in writes {
+            if !is_plain {
+                let old = set.score(name);
+                if !check::allows(only_if, old.is_some())
+                    || old.is_some_and(|old| !check::compares(only_when, score, old))
+                {
+                    continue;
+                }
+            }
+            if times.observed_ms.is_some_and(|observed_ms| is_stale(set, name, observed_ms, now_ms))
+            {
+                counts.stale += 1;
+                continue;
+            }
+            let has_moved = attributes.is_empty() || set.score(name) != Some(score);
+            let old =
+                events.track(set, name, if has_moved { "move" } else { "attributes" }, |set| {
+                    let (slot, old) = set.insert(name, score, times);
+                    attributes
+                        .iter()
+                        .for_each(|(name, it)| _ = set.set_attribute(slot, name, Some(it)));
+                    old
+                });
             counts.added += u64::from(old.is_none());
             counts.changed += u64::from(old != Some(score));
             counts.written += 1;
         }
-    }
-    events.publish(context);
-    Ok(counts)
+        counts
+    })
 }
 
-/// A set goes with its last member or fence.
-pub(super) fn remove_if_bare(context: &mut Context, key: &str) {
-    if context.geo(key).ok().flatten().is_some_and(|set| set.is_empty() && set.fences().is_empty())
-    {
-        context.remove(key);
+/// The last position of a member that has gone is stale too, since it may be sent twice.
+fn is_stale(set: &GeoSet, name: &str, observed_ms: u64, now_ms: u64) -> bool {
+    match set.slot_of(name) {
+        Some(slot) => Some(observed_ms) < set.times(slot).observed_ms,
+        None => Some(observed_ms) <= set.tombstones().observed_ms(name, now_ms),
     }
 }
 
-/// Removes the members whose time has come, while the allowance lasts.
-pub(in crate::engine) fn expire_members(
-    context: &mut Context,
-    key: &str,
-    allowance: &mut Allowance,
-) {
-    let now_ms = context.now_ms();
-    while !allowance.is_spent()
-        && let Ok(Some(set)) = context.geo_mut(key)
-        && let Some((_, member)) = set.first_to_expire().filter(|it| it.0 <= now_ms)
-    {
-        let member = member.clone();
-        let mut events = Events::of(key);
-        events.note(set.fences(), member.name(), [Some(member.score()), None], "expiry");
-        set.remove(member.name());
-        allowance.spend(events.bytes() as u32);
-        events.publish(context);
+/// When a tombstone that is made now expires. `None` if the format has none.
+pub(super) fn tombstone_expiry_ms(context: &Context) -> Option<u64> {
+    let kept_ms = context.version().tombstone_ms()?;
+    Some((context.now_ms() + kept_ms).next_multiple_of(TOMBSTONE_STEP_MS))
+}
+
+/// Remembers the later of the member's `observed_time` and that of its removal. Returns whether it was there.
+pub(super) fn remove_member(
+    set: &mut GeoSet,
+    name: &str,
+    observed_ms: Option<u64>,
+    remember_until_ms: Option<u64>,
+) -> bool {
+    let slot = set.slot_of(name);
+    let observed_ms = observed_ms.max(slot.and_then(|slot| set.times(slot).observed_ms));
+    slot.inspect(|&slot| set.remove(slot));
+    if let Some((observed_ms, expires_ms)) = observed_ms.zip(remember_until_ms) {
+        set.put_tombstone(Tombstone { name: name.into(), observed_ms, expires_ms });
     }
-    remove_if_bare(context, key);
+    slot.is_some()
 }
 
 /// At worst, every fence must be tested for each member.
@@ -138,7 +145,8 @@ impl NewMember {
                 .map(|it| check::timestamp_ms("observed_time", it))
                 .transpose()?,
         };
-        Ok(Write { name: &self.name, score: point("position", self.position)?.score(), times })
+        let score = point("position", self.position)?.score();
+        Ok(Write { name: &self.name, score, times, attributes: &self.attributes })
     }
 }
 
@@ -154,6 +162,7 @@ impl Handler for GeoServiceAddRequest {
         check::not_empty("members", &self.members)?;
         check::each("members", &self.members, |member| {
             check::name("name", &member.name)?;
+            check_attributes(&member.attributes)?;
             member.write(0).map(drop)
         })?;
         Ok(())
@@ -171,7 +180,7 @@ impl Handler for GeoServiceAddRequest {
         let writes =
             check::each("members", &self.members, |member| member.write(context.now_ms()))?;
         let Counts { added, changed, stale, .. } =
-            store(context, &self.key, writes, (self.only_if(), Comparison::Unspecified))?;
+            store(context, &self.key, &writes, (self.only_if(), Comparison::Unspecified))?;
         ready(GeoServiceAddResponse {
             added: Some(added),
             changed: Some(changed),
@@ -210,10 +219,16 @@ impl Handler for SetScoresRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        let attributes = &TextMap::new();
         let mut members: Vec<_> = self
             .members
             .iter()
-            .map(|it| Write { name: &it.name, score: it.score, times: Times::default() })
+            .map(|it| Write {
+                name: &it.name,
+                score: it.score,
+                times: Times::default(),
+                attributes,
+            })
             .collect();
         let mut sum = None;
         if self.increment
@@ -224,12 +239,18 @@ impl Handler for SetScoresRequest {
             check::require(!score.is_nan(), "members[0].score", "would make the score NaN")?;
             sum = Some(*score);
         }
-        let counts = store(context, &self.key, members, (self.only_if(), self.only_when()))?;
+        let counts = store(context, &self.key, &members, (self.only_if(), self.only_when()))?;
         ready(SetScoresResponse {
             added: Some(counts.added),
             changed: Some(counts.changed),
             score: sum.filter(|_| counts.written > 0),
         })
+    }
+}
+
+impl RemoveRequest {
+    fn observed_ms(&self) -> Result<Option<u64>> {
+        self.observed_time.map(|it| check::timestamp_ms("observed_time", it)).transpose()
     }
 }
 
@@ -243,7 +264,12 @@ impl Handler for RemoveRequest {
     }
 
     fn check(&self) -> Result<()> {
-        check::not_empty("names", &self.names)
+        check::not_empty("names", &self.names)?;
+        if self.observed_ms()?.is_some() {
+            // Each may be kept as a tombstone.
+            check::each("names", &self.names, |name| check::name("name", name))?;
+        }
+        Ok(())
     }
 
     fn effort(&self, context: &Context) -> Effort {
@@ -251,19 +277,26 @@ impl Handler for RemoveRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let mut events = Events::of(&self.key);
-        if let Some(set) = context.geo(&self.key)?.filter(|set| !set.fences().is_empty()) {
-            for name in self.names.iter().unique() {
-                events.note(set.fences(), name, [set.score(name), None], "removal");
-                events.check_size()?;
+        let observed_ms = self.observed_ms()?;
+        let now_ms = context.now_ms();
+        let remember_until_ms = tombstone_expiry_ms(context);
+        context.take_slack(|| {
+            let remembered = self.names.iter().filter(|_| observed_ms.is_some());
+            remembered.map(|name| (TOMBSTONE_BYTES + 2 * name.len()) as u64).sum()
+        })?;
+        let (removed, stale) = change_members(context, &self.key, |set, events| {
+            let (mut removed, mut stale) = (0, 0);
+            for name in &self.names {
+                if observed_ms.is_some_and(|observed_ms| is_stale(set, name, observed_ms, now_ms)) {
+                    stale += 1;
+                    continue;
+                }
+                removed += u64::from(events.track(set, name, "removal", |set| {
+                    remove_member(set, name, observed_ms, remember_until_ms)
+                }));
             }
-        }
-        events.check(context)?;
-        let set = context.geo_mut(&self.key)?;
-        let removed =
-            set.map_or(0, |set| self.names.iter().filter_map(|name| set.remove(name)).count());
-        events.publish(context);
-        remove_if_bare(context, &self.key);
-        ready(RemoveResponse { removed: Some(removed as u64) })
+            (removed, stale)
+        })?;
+        ready(RemoveResponse { removed: Some(removed), stale: observed_ms.map(|_| stale) })
     }
 }

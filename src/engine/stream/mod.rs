@@ -12,6 +12,7 @@ mod delivery;
 mod effort;
 mod group_view;
 mod groups;
+mod held;
 mod ids;
 mod import;
 pub(super) mod info;
@@ -26,6 +27,7 @@ mod settle;
 pub use dead_letters::DeadLetterKey;
 pub(super) use effort::timer_effort;
 pub use group_view::GroupView;
+pub(super) use held::objection;
 pub use read::Resolve;
 
 use compact_str::CompactString;

@@ -59,7 +59,9 @@ pub fn geoadd(words: &mut Words) -> Result<Plan> {
 fn locate(words: &mut Words, describe: fn(Location) -> Value) -> Result<Plan> {
     let key = words.name()?;
     let names = words.all(Words::name)?;
-    plan(GetRequest { key, names }, move |it| Value::array(it.locations.into_iter().map(describe)))
+    plan(GetRequest { key, names, with_attributes: false }, move |it| {
+        Value::array(it.locations.into_iter().map(describe))
+    })
 }
 
 pub fn geopos(words: &mut Words) -> Result<Plan> {

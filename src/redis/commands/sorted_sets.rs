@@ -38,7 +38,9 @@ pub fn zcard(words: &mut Words) -> Result<Plan> {
 pub fn zscore(words: &mut Words) -> Result<Plan> {
     let key = words.name()?;
     let names = vec![words.name()?];
-    plan(GetRequest { key, names }, |it| it.locations.first().and_then(|it| it.score))
+    plan(GetRequest { key, names, with_attributes: false }, |it| {
+        it.locations.first().and_then(|it| it.score)
+    })
 }
 
 pub fn zscan(words: &mut Words) -> Result<Plan> {
@@ -46,7 +48,7 @@ pub fn zscan(words: &mut Words) -> Result<Plan> {
     let mut scan = Scan::start(words)?;
     words.options(|option, words| scan.take(option, words))?;
     let Scan { cursor, pattern, limit } = scan;
-    plan(GeoServiceScanRequest { key, cursor, pattern, limit }, |it| {
+    plan(GeoServiceScanRequest { key, cursor, pattern, limit, with_details: false }, |it| {
         let texts = it.members.into_iter().flat_map(|it| {
             let score = double_text(it.score());
             [it.name, score]

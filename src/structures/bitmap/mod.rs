@@ -45,6 +45,8 @@ use page::PAGE_BITS;
 pub use page::Page;
 use table::PageTable;
 
+use super::undo::Undo;
+
 /// The longest string, which holds bit offsets up to `u32::MAX`.
 pub const MAX_BYTES: u64 = 1 << 29;
 
@@ -90,6 +92,11 @@ impl Bitmap {
 
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Differs after any change to the string.
+    pub fn edition(&self) -> u64 {
+        self.len << 32 | u64::from(self.table.edits())
     }
 
     /// Pads the string with zeros to `len` bytes, at most [`MAX_BYTES`]. Never shortens it.
@@ -210,6 +217,23 @@ impl Bitmap {
             let start = usize::from(index) * PAGE_BYTES + part.start - offset as usize;
             page.read_into_zeroed(part.start, &mut out[start..start + part.len()]);
         }
+    }
+}
+
+impl Undo for Bitmap {
+    type Mark = (u64, u32);
+
+    fn begin(&mut self) -> Self::Mark {
+        (self.len, self.table_mut().begin())
+    }
+
+    fn keep(&mut self) {
+        self.table_mut().keep();
+    }
+
+    fn undo(&mut self, (len, table): Self::Mark) {
+        self.len = len;
+        self.table_mut().undo(table);
     }
 }
 

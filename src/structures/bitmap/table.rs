@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::page::{ABSENT, Page};
+use crate::structures::undo::{Journal, Undo};
 
 /// The standard B-tree's leaf: eleven entries and a header.
 const TREE_NODE_BYTES: usize = 11 * (size_of::<u16>() + size_of::<Slot>()) + 18;
@@ -33,12 +34,14 @@ pub(super) struct PageTable {
     first: Slot,
     later: Option<Arc<BTreeMap<u16, Slot>>>,
     totals: Totals,
+    journal: Journal<u16, Page>,
 }
 
 #[derive(Clone, Debug, Default)]
 struct Totals {
     present: u32,
     page_bytes: u32,
+    edits: u32,
 }
 
 impl Totals {
@@ -48,6 +51,7 @@ impl Totals {
         let changed = change(&mut slot.page);
         self.present += u32::from(!slot.page.is_absent());
         self.page_bytes += slot.page.heap_bytes() as u32;
+        self.edits = self.edits.wrapping_add(changed.into());
         slot.dirty |= changed;
         changed
     }
@@ -61,6 +65,10 @@ impl PageTable {
     pub fn heap_bytes(&self) -> usize {
         self.totals.page_bytes as usize
             + self.later().len().div_ceil(SLOTS_PER_NODE) * TREE_NODE_BYTES
+    }
+
+    pub fn edits(&self) -> u32 {
+        self.totals.edits
     }
 
     pub fn get(&self, index: u16) -> &Page {
@@ -84,6 +92,11 @@ impl PageTable {
 
     /// Runs `change` on a page, which becomes dirty if `change` returns true.
     pub fn update(&mut self, index: u16, change: impl FnOnce(&mut Page) -> bool) -> bool {
+        let journal = &mut self.journal;
+        let change = |page: &mut Page| {
+            journal.note(index, || page.clone());
+            change(page)
+        };
         if index == 0 {
             return self.totals.update(&mut self.first, change);
         }
@@ -141,5 +154,23 @@ impl PageTable {
         let later =
             self.later.iter_mut().flat_map(Arc::make_mut).map(|(&index, slot)| (index, slot));
         std::iter::once((0, &mut self.first)).chain(later)
+    }
+}
+
+impl Undo for PageTable {
+    type Mark = u32;
+
+    fn begin(&mut self) -> u32 {
+        self.journal.open();
+        self.totals.edits
+    }
+
+    fn keep(&mut self) {
+        self.journal.close();
+    }
+
+    fn undo(&mut self, edits: u32) {
+        self.journal.close().into_iter().for_each(|(index, page)| self.insert(index, page));
+        self.totals.edits = edits;
     }
 }

@@ -39,7 +39,8 @@ impl GeoSet {
             let candidates = self.search(&wider);
             let frontier =
                 candidates.get(wider.limit - 1).map(|last| sign * last.distance_m * loosen);
-            let measured = candidates.into_iter().map(|Match { member, .. }| Match {
+            let measured = candidates.into_iter().map(|Match { slot, member, .. }| Match {
+                slot,
                 member,
                 distance_m: search.center.geodesic_m(Point::from_score(member.score())),
             });

@@ -1,7 +1,7 @@
 //! Named areas that report who enters and leaves them.
 //!
 //! **Layout.** Fences by name, and an R-tree of their bounding boxes. One across the antimeridian has
-//! a box on each side. Nothing is kept about who is inside: that follows from a member's position.
+//! a box on each side. A box covers the fence's margin too.
 //!
 //! **Invariants.** The tree's shape depends on history, so what it finds is sorted by name.
 //!
@@ -21,7 +21,8 @@ use smallvec::SmallVec;
 use super::point::EARTH_RADIUS_M;
 use super::polygon::degrees_of;
 use super::ring::Extent;
-use super::{Point, Polygon, Shape};
+use super::{Filter, Point, Polygon, Shape};
+use crate::structures::undo::{Journal, Undo};
 
 const FENCE_BYTES: usize = 500;
 
@@ -39,6 +40,11 @@ pub struct Fence {
     pub name: CompactString,
     pub stream_key: CompactString,
     pub area: Area,
+    pub filter: Filter,
+    /// How far outside the area a member must go to exit.
+    pub margin_m: f64,
+    /// How long a member must stay to be reported.
+    pub dwell_ms: Option<u64>,
     /// The fence as it was given, which is opaque here.
     pub definition: Bytes,
 }
@@ -103,15 +109,20 @@ impl Fence {
             Area::Circle { .. } => 0,
             Area::Polygon(polygon) => polygon.heap_bytes(),
         };
-        FENCE_BYTES + self.name.len() * 2 + self.definition.len() + area_bytes
+        FENCE_BYTES
+            + self.name.len() * 2
+            + self.definition.len()
+            + area_bytes
+            + self.filter.heap_bytes()
     }
 
     /// The most that testing a point takes, where a circle or a leaf of the edge index is 1.
     fn test_cost(&self) -> usize {
-        match &self.area {
+        let area_cost = match &self.area {
             Area::Circle { .. } => 1,
             Area::Polygon(polygon) => polygon.overlap(),
-        }
+        };
+        area_cost + self.filter.0.len()
     }
 }
 
@@ -136,6 +147,7 @@ pub struct Fences {
     changed: BTreeMap<u64, Option<Bytes>>,
     heap_bytes: usize,
     test_cost: usize,
+    journal: Journal<CompactString, Option<Arc<Fence>>>,
 }
 
 impl Fences {
@@ -145,10 +157,6 @@ impl Fences {
 
     pub fn stream_keys(&self) -> impl Iterator<Item = &CompactString> {
         self.streams.keys()
-    }
-
-    pub fn get(&self, name: &str) -> Option<&Fence> {
-        self.by_name.get(name).map(|it| &*it.1)
     }
 
     /// The most that testing a point against every fence takes, where a circle is 1.
@@ -163,30 +171,37 @@ impl Fences {
             .map(|(_, it)| &*it.1)
     }
 
-    /// The fences that hold a point, by name.
-    pub fn around(&self, point: Point) -> SmallVec<[&Arc<Fence>; 4]> {
+    pub fn get(&self, name: &str) -> Option<&Arc<Fence>> {
+        Some(&self.by_name.get(name)?.1)
+    }
+
+    /// By name, every fence whose area or margin holds a point, and maybe others.
+    pub(super) fn near(&self, point: Point) -> impl Iterator<Item = &Arc<Fence>> {
         let mut found = SmallVec::<[&Arc<Fence>; 4]>::new();
         let at = AABB::from_point([point.longitude, point.latitude]);
         _ = self.tree.locate_in_envelope_intersecting_int(at, |candidate| {
-            found.extend(Some(&candidate.data.0).filter(|fence| fence.area.is_within(point, 0.0)));
+            found.push(&candidate.data.0);
             std::ops::ControlFlow::<()>::Continue(())
         });
         found.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         found.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        found
+        found.into_iter()
     }
 
-    /// Returns whether the name is new.
-    pub fn insert(&mut self, fence: Arc<Fence>) -> bool {
-        let is_new = !self.remove(&fence.name);
-        self.changed.insert(self.next_number, Some(fence.definition.clone()));
-        self.restore(self.next_number, fence);
-        is_new
+    /// Gives the name this fence, or none. Returns the one that it had.
+    pub(super) fn put(&mut self, name: &str, fence: Option<Arc<Fence>>) -> Option<Arc<Fence>> {
+        let old = self.remove(name);
+        self.journal.note(name, || old.clone());
+        if let Some(fence) = fence {
+            self.changed.insert(self.next_number, Some(fence.definition.clone()));
+            self.restore(self.next_number, fence);
+        }
+        old
     }
 
-    pub fn remove(&mut self, name: &str) -> bool {
-        let Some((number, fence)) = self.by_name.remove(name) else { return false };
-        for bounds in fence.area.boxes(0.0) {
+    fn remove(&mut self, name: &str) -> Option<Arc<Fence>> {
+        let (number, fence) = self.by_name.remove(name)?;
+        for bounds in fence.area.boxes(fence.margin_m) {
             self.tree.remove(&GeomWithData::new(bounds, Placed(fence.clone())));
         }
         self.streams.entry(fence.stream_key.clone()).and_modify(|count| *count -= 1);
@@ -194,12 +209,12 @@ impl Fences {
         self.heap_bytes -= fence.heap_bytes();
         self.test_cost -= fence.test_cost();
         self.changed.insert(number, None);
-        true
+        Some(fence)
     }
 
     /// Puts back a saved fence. They must come in order of number.
     pub fn restore(&mut self, number: u64, fence: Arc<Fence>) {
-        for bounds in fence.area.boxes(0.0) {
+        for bounds in fence.area.boxes(fence.margin_m) {
             self.tree.insert(GeomWithData::new(bounds, Placed(fence.clone())));
         }
         *self.streams.entry(fence.stream_key.clone()).or_default() += 1;
@@ -223,5 +238,21 @@ impl Fences {
 
     pub(super) fn heap_bytes(&self) -> usize {
         self.heap_bytes
+    }
+}
+
+impl Undo for Fences {
+    type Mark = ();
+
+    fn begin(&mut self) {
+        self.journal.open();
+    }
+
+    fn keep(&mut self) {
+        self.journal.close();
+    }
+
+    fn undo(&mut self, (): ()) {
+        self.journal.close().into_iter().for_each(|(name, fence)| _ = self.put(&name, fence));
     }
 }

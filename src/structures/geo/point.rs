@@ -35,16 +35,6 @@ impl Point {
         Point::from_hash(score_to_hash(score))
     }
 
-    /// The standard geohash, whose latitudes reach the poles. Redis pads its ten characters with
-    /// a zero.
-    pub fn geohash(self) -> String {
-        const ALPHABET: &[u8; 32] = b"0123456789bcdefghjkmnpqrstuvwxyz";
-        let hash = self.hash(90.0);
-        let digits = (1..=10).map(|place| (hash >> (52 - 5 * place)) as usize % ALPHABET.len());
-        let characters = digits.chain([0]).map(|digit| char::from(ALPHABET[digit]));
-        characters.collect()
-    }
-
     /// The great-circle distance, by the haversine formula.
     pub fn distance_m(self, other: Point) -> f64 {
         let across = sin((other.longitude.to_radians() - self.longitude.to_radians()) / 2.0);
@@ -66,7 +56,7 @@ impl Point {
         }
     }
 
-    fn hash(self, latitude_limit: f64) -> u64 {
+    pub(super) fn hash(self, latitude_limit: f64) -> u64 {
         let column = spread_to_even_bits(step_of(self.longitude, LONGITUDE_LIMIT));
         let row = spread_to_even_bits(step_of(self.latitude, latitude_limit));
         (column << 1) | row
@@ -115,7 +105,7 @@ fn spread_to_even_bits(value: u32) -> u64 {
     (0..5).rev().fold(u64::from(value), widen)
 }
 
-fn gather_even_bits(bits: u64) -> u32 {
+pub(super) fn gather_even_bits(bits: u64) -> u32 {
     let narrow = |bits: u64, n: usize| (bits | (bits >> (1 << n))) & RUN_MASKS[n + 1];
     (0..5).fold(bits & RUN_MASKS[0], narrow) as u32
 }

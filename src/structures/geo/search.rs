@@ -1,9 +1,8 @@
 //! Best-first search over the score index.
 //!
-//! A geohash cell is a span of the index, and its two halves are found with one binary search, so
-//! the index already is a spatial tree. The search keeps a queue of spans, each with the best key
-//! that a member of it could have. It opens the most promising one, halving it if it is long and
-//! measuring its members if not, and stops once no span can better the matches it holds.
+//! The search keeps a queue of spans, each with the best key that a member of it could have. It opens
+//! the most promising one, halving it if it is long and measuring its members if not, and stops once no
+//! span can better the matches it holds. A filter is tried first, since it is far cheaper than measuring.
 //!
 //! Bounds only decide what is skipped. The result is always the first `limit` matches by key and
 //! then by name, as if every member had been measured.
@@ -15,18 +14,19 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
 use super::cell::Cell;
+use super::filter::{Filter, Sieve};
 use super::index::{Entry, Place, Span};
 use super::member::Member;
 use super::point::Point;
 use super::set::GeoSet;
 use super::shape::Shape;
+use super::spans::cell_between;
 
 /// Measuring this many members costs about as much as halving their span.
 const SHORT_SPAN_ENTRIES: usize = 16;
 
-/// Scores from zero up to here are in hash order. The rest can only come from ZADD or a stored
-/// distance, and decode to positions in no useful order.
-const HASH_SCORES_END: f64 = (1u64 << 54) as f64;
+/// A filter turns a member away in about this fraction of the time that measuring it takes.
+const SIFTED_PER_VISIT: usize = 16;
 
 /// Members at the same distance come in rising order of name, for `Farthest` too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,7 @@ pub enum Order {
 pub struct Search<'a> {
     pub center: Point,
     pub shape: Shape<'a>,
+    pub filter: &'a Filter,
     pub order: Order,
     pub limit: usize,
     /// The distance and name of the previous page's last match. `Order::Any` ignores it.
@@ -51,6 +52,7 @@ pub struct Search<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Match<'a> {
+    pub slot: u32,
     pub member: &'a Member,
     pub distance_m: f64,
 }
@@ -110,9 +112,13 @@ impl GeoSet {
 
 impl Search<'_> {
     pub(super) fn run<'a>(&self, set: &'a GeoSet) -> Outcome<'a> {
+        let Some(sieve) = self.filter.sieve(set.attributes()) else {
+            return Outcome { matches: Vec::new(), visits: 0 };
+        };
         let mut walk = Walk {
             search: self,
             set,
+            sieve,
             queue: BinaryHeap::new(),
             kept: BinaryHeap::new(),
             visits: 0,
@@ -123,6 +129,7 @@ impl Search<'_> {
         let mut kept = walk.kept.into_vec();
         kept.sort_unstable();
         let to_match = |candidate: Candidate| Match {
+            slot: candidate.slot,
             member: &set.members[candidate.slot],
             distance_m: candidate.distance_m.0,
         };
@@ -166,6 +173,7 @@ impl Search<'_> {
 struct Walk<'a, 's> {
     search: &'s Search<'s>,
     set: &'a GeoSet,
+    sieve: Sieve<'a>,
     /// The spans still to open, the most promising on top.
     queue: BinaryHeap<Reverse<QueuedSpan>>,
     /// The best matches so far, `limit` at most, the worst on top.
@@ -175,12 +183,7 @@ struct Walk<'a, 's> {
 
 impl Walk<'_, '_> {
     fn run(&mut self) {
-        let index = &self.set.by_score;
-        let place_of = |score| index.partition(index.all(), |entry| Key(entry.score) < Key(score));
-        let hashes = place_of(0.0)..place_of(HASH_SCORES_END);
-        self.enqueue(index.all().start..hashes.start);
-        self.enqueue(hashes.end..index.all().end);
-        self.enqueue(hashes);
+        self.set.by_score.by_kind_of_score().into_iter().for_each(|span| self.enqueue(span));
         while let Some(Reverse(next)) = self.queue.pop()
             && !self.is_too_late(next.best_key)
             && !self.has_given_up()
@@ -193,14 +196,11 @@ impl Walk<'_, '_> {
     }
 
     fn enqueue(&mut self, span: Span) {
-        let Some((first, last)) = self.end_scores(&span) else {
+        let Some((first, last)) = self.set.by_score.end_scores(&span) else {
             return;
         };
         self.visits += 1;
-        let cell = match as_hashes(first, last) {
-            Some((first, last)) => Cell::spanning(first, last),
-            None => Cell::world(),
-        };
+        let cell = cell_between((first, last));
         if let Some(best_key) = self.search.best_key(&cell, first)
             && !self.is_too_late(best_key)
         {
@@ -210,26 +210,19 @@ impl Walk<'_, '_> {
 
     fn open(&mut self, span: Span) {
         let index = &self.set.by_score;
-        let Some((first, last)) = self.end_scores(&span) else {
-            return;
-        };
-        let is_long = index.entries(span.clone()).nth(SHORT_SPAN_ENTRIES).is_some();
-        if is_long
-            && let Some((first, last)) = as_hashes(first, last)
-            && let Some(highest_differing_bit) = (first ^ last).checked_ilog2()
-        {
-            let upper_half = (last >> highest_differing_bit << highest_differing_bit) as f64;
-            let is_lower = |entry: Entry| Key(entry.score) < Key(upper_half);
-            let middle = index.partition(span.clone(), is_lower);
-            self.enqueue(span.start..middle);
-            self.enqueue(middle..span.end);
-            return;
+        let is_filtered = !self.search.filter.is_empty();
+        let short = SHORT_SPAN_ENTRIES * if is_filtered { SIFTED_PER_VISIT } else { 1 };
+        if let Some(halves) = index.halve(&span, short) {
+            return halves.into_iter().for_each(|half| self.enqueue(half));
         }
         // A crowd at one position cannot be halved, but it is already in the order of the result.
-        let is_in_result_order = first == last || self.search.order == Order::Any;
-        for entry in index.entries(span) {
-            if self.measure(entry) == Verdict::TooLate && is_in_result_order || self.has_given_up()
-            {
+        let is_crowd = index.end_scores(&span).is_some_and(|(first, last)| first == last);
+        let is_in_result_order = is_crowd || self.search.order == Order::Any;
+        for (place, entry) in index.entries(span).enumerate() {
+            self.visits += usize::from(is_filtered && place % SIFTED_PER_VISIT == 0);
+            let is_too_late =
+                self.sieve.passes(entry.slot) && self.measure(entry) == Verdict::TooLate;
+            if is_too_late && is_in_result_order || self.has_given_up() {
                 break;
             }
         }
@@ -274,12 +267,6 @@ impl Walk<'_, '_> {
         let is_full = self.kept.len() >= self.search.limit;
         is_full && self.kept.peek().is_some_and(|worst| worst.key < key)
     }
-
-    fn end_scores(&self, span: &Span) -> Option<(f64, f64)> {
-        let mut entries = self.set.by_score.entries(span.clone());
-        let first = entries.next()?;
-        Some((first.score, entries.next_back().unwrap_or(first).score))
-    }
 }
 
 #[derive(PartialEq)]
@@ -288,9 +275,4 @@ enum Verdict {
     NoMatch,
     /// A match, but after `limit` others.
     TooLate,
-}
-
-fn as_hashes(first_score: f64, last_score: f64) -> Option<(u64, u64)> {
-    let are_hashes = first_score >= 0.0 && last_score < HASH_SCORES_END;
-    are_hashes.then_some((first_score as u64, last_score as u64))
 }

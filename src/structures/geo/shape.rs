@@ -40,6 +40,14 @@ impl Shape<'_> {
         }
     }
 
+    pub(super) fn contains(&self, center: Point, point: Point) -> bool {
+        match self {
+            Shape::Everywhere => true,
+            Shape::Polygon(polygon) => polygon.contains(point),
+            _ => self.distance_if_inside(center, point).is_some(),
+        }
+    }
+
     /// False only if the shape holds no position of `cell`.
     pub(super) fn may_overlap(&self, center: Point, cell: &Cell) -> bool {
         match *self {

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::structures::slab::CHUNK_SLOTS;
+use crate::structures::undo::{Journal, Undo};
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Times {
@@ -24,6 +25,7 @@ pub struct Timetable {
     chunks: Vec<TimesChunk>,
     by_expiry: BTreeSet<(u64, u32)>,
     slots: usize,
+    journal: Journal<u32, Times>,
 }
 
 impl Timetable {
@@ -40,6 +42,7 @@ impl Timetable {
         if old == times {
             return false;
         }
+        self.journal.note(slot, || old);
         old.expires_ms.map(|ms| self.by_expiry.remove(&(ms, slot)));
         self.by_expiry.extend(times.expires_ms.map(|ms| (ms, slot)));
         self.chunks.resize(self.chunks.len().max(number + 1), TimesChunk::default());
@@ -61,5 +64,21 @@ impl Timetable {
 
     pub(super) fn heap_bytes(&self) -> usize {
         self.slots * size_of::<Times>() + self.by_expiry.len() * 25
+    }
+}
+
+impl Undo for Timetable {
+    type Mark = ();
+
+    fn begin(&mut self) {
+        self.journal.open();
+    }
+
+    fn keep(&mut self) {
+        self.journal.close();
+    }
+
+    fn undo(&mut self, (): ()) {
+        self.journal.close().into_iter().for_each(|(slot, times)| _ = self.set(slot, times));
     }
 }

@@ -75,6 +75,7 @@ pub struct Sketch {
     bytes: Arc<Vec<u8>>,
     /// Does the work of the header's cache, which a read may not fill.
     estimate: OnceLock<u64>,
+    edits: u32,
 }
 
 /// What follows the header.
@@ -109,6 +110,11 @@ impl Sketch {
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// Differs after any change to the bytes.
+    pub fn edition(&self) -> u64 {
+        self.edits.into()
     }
 
     /// The memory held, even if shared.
@@ -156,7 +162,7 @@ impl Sketch {
     }
 
     fn from_valid(bytes: Vec<u8>) -> Self {
-        Self { bytes: Arc::new(bytes), estimate: OnceLock::new() }
+        Self { bytes: Arc::new(bytes), estimate: OnceLock::new(), edits: 0 }
     }
 
     fn is_dense(&self) -> bool {
@@ -177,6 +183,7 @@ impl Sketch {
     }
 
     fn forget_count(&mut self) {
+        self.edits = self.edits.wrapping_add(1);
         Arc::make_mut(&mut self.bytes)[HEADER_BYTES - 1] |= CACHE_STALE;
         self.estimate.take();
     }

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::Moment;
+use crate::structures::undo::{Journal, Undo};
 
 const ENTRY_BYTES: usize = 120;
 
@@ -36,6 +37,7 @@ pub struct Delayed {
     changed: BTreeMap<u64, Option<(Handle, Bytes)>>,
     /// No checkpoint has a row with this number or a higher one.
     first_unsaved: u64,
+    journal: Journal<Handle, Option<(u64, Bytes)>>,
 }
 
 impl Delayed {
@@ -122,12 +124,14 @@ impl Delayed {
 
     fn insert(&mut self, number: u64, handle: Handle, payload: Bytes) {
         self.bytes += payload.len() as u64;
-        self.next_number = number + 1;
+        self.next_number = self.next_number.max(number + 1);
+        self.journal.note(handle, || None);
         self.by_handle.insert(handle, (number, payload));
     }
 
     fn remove(&mut self, handle: Handle) -> Option<Bytes> {
         let (number, payload) = self.by_handle.remove(&handle)?;
+        self.journal.note(handle, || Some((number, payload.clone())));
         self.bytes -= payload.len() as u64;
         if number < self.first_unsaved {
             self.changed.insert(number, None);
@@ -135,5 +139,30 @@ impl Delayed {
             self.changed.remove(&number);
         }
         Some(payload)
+    }
+}
+
+impl Undo for Delayed {
+    /// The next sequence.
+    type Mark = u64;
+
+    fn begin(&mut self) -> u64 {
+        self.journal.open();
+        self.next_sequence
+    }
+
+    fn keep(&mut self) {
+        self.journal.close();
+    }
+
+    fn undo(&mut self, next_sequence: u64) {
+        for (handle, before) in self.journal.close() {
+            self.remove(handle);
+            if let Some((number, payload)) = before {
+                self.changed.insert(number, Some((handle, payload.clone())));
+                self.insert(number, handle, payload);
+            }
+        }
+        self.next_sequence = next_sequence;
     }
 }

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use super::block::{Block, Pinned};
 use super::segment::{Found, Segment, Summary};
 use super::{Allowance, Direction, EntryId};
+use crate::structures::undo::{Journal, Undo};
 
 /// What a segment, its block and the block's handle on disk take together.
 const SEGMENT_BYTES: usize = 256;
@@ -31,6 +32,8 @@ pub struct Entries {
     next_number: u64,
     /// The numbers of the segments added, altered or dropped since the last checkpoint.
     changed: BTreeSet<u64>,
+    /// By number. Noting an open segment copies it, which is 64 KiB at most.
+    journal: Journal<u64, Option<Segment>>,
 }
 
 /// A segment's number, and what it now is. `None` is one that was dropped.
@@ -212,12 +215,14 @@ impl Entries {
         self.len += 1;
         self.bytes += payload.len() as u64;
         if let Some(tail) = self.segments.back_mut() {
+            self.journal.note(tail.summary.number, || Some(tail.clone()));
             // An open segment is newer than the last checkpoint, so it is in `changed` already.
             if tail.try_push(id, payload) {
                 return;
             }
             tail.seal();
         }
+        self.journal.note(self.next_number, || None);
         self.changed.insert(self.next_number);
         self.append_segment(Segment::starting_with(self.next_number, id, payload));
     }
@@ -347,6 +352,7 @@ impl Entries {
         remove: impl FnOnce(&mut Segment) -> io::Result<Option<EntryId>>,
     ) -> io::Result<Option<EntryId>> {
         let segment = &mut self.segments[index];
+        self.journal.note(segment.summary.number, || Some(segment.clone()));
         let len_before = segment.summary.len;
         let bytes_before = segment.summary.bytes;
         let last_removed = remove(segment)?;
@@ -385,5 +391,32 @@ impl Entries {
             self.changed.extend(numbers);
             self.segments.insert(start, Segment::merged(parts));
         }
+    }
+}
+
+impl Undo for Entries {
+    /// The length and the bytes.
+    type Mark = (u64, u64);
+
+    fn begin(&mut self) -> Self::Mark {
+        self.journal.open();
+        (self.len, self.bytes)
+    }
+
+    fn keep(&mut self) {
+        self.journal.close();
+    }
+
+    fn undo(&mut self, mark: Self::Mark) {
+        // From the newest, so that those which were appended or trimmed move no others.
+        for (number, before) in self.journal.close().into_iter().rev() {
+            match (self.segments.binary_search_by_key(&number, |it| it.summary.number), before) {
+                (Ok(index), Some(segment)) => self.segments[index] = segment,
+                (Ok(index), None) => _ = self.segments.remove(index),
+                (Err(index), Some(segment)) => self.segments.insert(index, segment),
+                (Err(_), None) => {}
+            }
+        }
+        (self.len, self.bytes) = mark;
     }
 }

@@ -14,7 +14,8 @@ use compact_str::CompactString;
 use super::consumer::{Consumer, Subscription, Window};
 use super::pending::{ConsumerSlot, Pending, PendingList};
 use super::{EntryId, Policy};
-use crate::structures::slab::{Chunk, Slab};
+use crate::structures::slab::{Chunk, Indexed, Slab};
+use crate::structures::undo::Undo;
 
 /// What a group takes with the first nodes of its indexes, and what each consumer adds.
 const GROUP_BYTES: usize = 1400;
@@ -71,20 +72,8 @@ impl Group {
         consumers: Slab<Consumer>,
         pending: Slab<Pending>,
     ) -> Self {
-        let named = || consumers.iter_from(0).map(|(slot, it)| (it.name.clone(), slot));
-        Self {
-            progress,
-            policy_state,
-            pending: PendingList::from_slab(pending),
-            by_wait: consumers
-                .iter_from(0)
-                .filter_map(|(slot, it)| Some((it.subscription?.sequence, slot)))
-                .collect(),
-            by_name: named().collect(),
-            name_bytes: named().map(|(name, _)| name.len()).sum(),
-            consumers,
-            ..Self::default()
-        }
+        let pending = PendingList::from_slab(pending);
+        Self { progress, policy_state, pending, ..Self::from_slab(consumers) }
     }
 
     pub fn progress(&self) -> Progress {
@@ -138,8 +127,7 @@ impl Group {
         }
         let consumer = Consumer { name: name.into(), seen_ms: now_ms, ..Consumer::default() };
         let slot = self.consumers.insert(consumer);
-        self.by_name.insert(name.into(), slot);
-        self.name_bytes += name.len();
+        self.index(slot);
         let timeout_ms = self.policy().and_then(|policy| policy.consumer_timeout_ms);
         let review_ms = timeout_ms.map(|ms| now_ms.saturating_add(ms));
         self.policy_state.consumer_review_ms =
@@ -189,10 +177,7 @@ impl Group {
 
     /// The consumer must hold nothing.
     pub(super) fn forget_consumer(&mut self, slot: ConsumerSlot) {
-        self.unsubscribe(slot);
-        let name = self.consumers.remove(slot).name;
-        self.by_name.remove(&name);
-        self.name_bytes -= name.len();
+        self.release(slot);
     }
 
     /// Its name and subscription must stay as they are.
@@ -253,5 +238,49 @@ impl Group {
     pub(super) fn heap_bytes(&self) -> usize {
         let consumers = self.consumers.len() * CONSUMER_BYTES + 2 * self.name_bytes;
         GROUP_BYTES + consumers + self.pending.heap_bytes()
+    }
+}
+
+impl Indexed for Group {
+    type Item = Consumer;
+
+    fn slab(&mut self) -> &mut Slab<Consumer> {
+        &mut self.consumers
+    }
+
+    fn index(&mut self, slot: ConsumerSlot) {
+        let consumer = &self.consumers[slot];
+        self.by_wait.extend(consumer.subscription.map(|it| (it.sequence, slot)));
+        self.by_name.insert(consumer.name.clone(), slot);
+        self.name_bytes += consumer.name.len();
+    }
+
+    fn release(&mut self, slot: ConsumerSlot) -> Consumer {
+        self.unsubscribe(slot);
+        let consumer = self.consumers.remove(slot);
+        self.by_name.remove(&consumer.name);
+        self.name_bytes -= consumer.name.len();
+        consumer
+    }
+}
+
+impl Undo for Group {
+    type Mark = (Progress, PolicyState);
+
+    fn begin(&mut self) -> Self::Mark {
+        self.consumers.open_journal();
+        self.pending.slab().open_journal();
+        (self.progress, self.policy_state.clone())
+    }
+
+    fn keep(&mut self) {
+        self.consumers.close_journal();
+        self.pending.slab().close_journal();
+    }
+
+    fn undo(&mut self, mark: Self::Mark) {
+        self.undo_slots();
+        self.pending.undo_slots();
+        (self.progress, self.policy_state) = mark;
     }
 }

@@ -12,6 +12,7 @@ use compact_str::CompactString;
 
 use super::EntryId;
 use super::group::{Group, GroupChanges, Progress};
+use crate::structures::undo::{Journal, Undo};
 
 #[derive(Clone, Debug, Default)]
 pub struct Groups {
@@ -20,6 +21,21 @@ pub struct Groups {
     /// The numbers of the groups removed since the last checkpoint.
     removed: Vec<u32>,
     heap_bytes: usize,
+    /// `None` is a name that was free. A group's own journals open when it is first changed.
+    journal: Journal<CompactString, Option<Original>>,
+}
+
+#[derive(Clone, Debug)]
+struct Original {
+    mark: <Group as Undo>::Mark,
+    /// Set once the group has been removed.
+    removed: Option<Box<Group>>,
+}
+
+impl Original {
+    fn of(group: &mut Group) -> Option<Self> {
+        Some(Self { mark: group.begin(), removed: None })
+    }
 }
 
 impl Groups {
@@ -42,7 +58,9 @@ impl Groups {
     }
 
     pub(super) fn get_mut(&mut self, name: &str) -> Option<GroupMut<'_>> {
-        Some(GroupMut::new(self.by_name.get_mut(name)?, &mut self.heap_bytes))
+        let group = self.by_name.get_mut(name)?;
+        self.journal.note(name, || Original::of(group));
+        Some(GroupMut::new(group, &mut self.heap_bytes))
     }
 
     /// Returns false if the name is taken.
@@ -50,6 +68,7 @@ impl Groups {
         if self.by_name.contains_key(name) {
             return false;
         }
+        self.journal.note(name, || None);
         let mut group = Group::default();
         group.progress = progress;
         group.is_dirty = true;
@@ -58,11 +77,14 @@ impl Groups {
     }
 
     pub(super) fn remove(&mut self, name: &str) -> bool {
-        let Some(group) = self.by_name.remove(name) else {
+        let Some(mut group) = self.by_name.remove(name) else {
             return false;
         };
         self.heap_bytes -= group.heap_bytes() + name.len();
         self.removed.push(group.number);
+        if let Some(Some(original)) = self.journal.note(name, || Original::of(&mut group)) {
+            original.removed.get_or_insert(group);
+        }
         true
     }
 
@@ -78,7 +100,8 @@ impl Groups {
         is_affected: impl Fn(&Group) -> bool,
         change: impl Fn(&mut Group),
     ) {
-        for group in self.by_name.values_mut().filter(|it| is_affected(it)) {
+        for (name, group) in self.by_name.iter_mut().filter(|it| is_affected(it.1)) {
+            self.journal.note(name.as_str(), || Original::of(group));
             change(&mut GroupMut::new(group, &mut self.heap_bytes));
         }
     }
@@ -113,13 +136,44 @@ impl Groups {
     /// Puts back a saved group. They must come in order of number.
     pub(super) fn restore(&mut self, number: u32, name: &str, mut group: Group) {
         group.number = number;
-        self.next_number = number + 1;
+        self.next_number = self.next_number.max(number + 1);
         self.heap_bytes += group.heap_bytes() + name.len();
         self.by_name.insert(name.into(), Box::new(group));
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
         self.heap_bytes
+    }
+}
+
+impl Undo for Groups {
+    /// The length of `removed`.
+    type Mark = usize;
+
+    fn begin(&mut self) -> usize {
+        self.journal.open();
+        self.removed.len()
+    }
+
+    fn keep(&mut self) {
+        for name in self.journal.close().keys() {
+            self.by_name.get_mut(name).map(|group| group.keep());
+        }
+    }
+
+    fn undo(&mut self, removed_len: usize) {
+        for (name, original) in self.journal.close() {
+            let Some(Original { mark, removed }) = original else {
+                self.remove(&name);
+                continue;
+            };
+            if let Some(group) = removed {
+                self.remove(&name);
+                self.restore(group.number, &name, *group);
+            }
+            self.get_mut(&name).expect("the group is back").undo(mark);
+        }
+        self.removed.truncate(removed_len);
     }
 }
 

@@ -8,6 +8,7 @@
 //! - `policy`, `retry`, `retention` and `delayed`: what a stream does by itself, as time passes.
 //! - `blame` and `cause`: which returns of an entry count as its failures. `flow`: who is given how much.
 //! - `rewind`: bringing all of those times back, when the log's was ahead.
+//! - `undo`: taking back a transaction's changes.
 
 mod blame;
 mod block;
@@ -35,9 +36,12 @@ mod segment;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod undo;
 
 use std::io;
 use std::sync::{Arc, LazyLock};
+
+use xxhash_rust::xxh3::xxh3_64;
 
 pub use block::{BLOCK_ENTRIES, Block, Directory, Loader, Pinned, Stored};
 pub use consumer::{Consumer, Settlement, Subscription, Window};
@@ -58,7 +62,6 @@ pub use receipts::{Receipt, ReceiptTerms, Receipts};
 pub use removal::{Deletion, References, Threshold, Trim};
 pub use retention::Retention;
 pub use retry::{DeadLetter, Failure, Nack};
-pub use rewind::Rewind;
 pub use segment::{Mask, Summary};
 pub use timeline::{Span, Timeline};
 
@@ -99,6 +102,21 @@ pub struct StreamChanges {
 impl Stream {
     pub fn marks(&self) -> Marks {
         self.marks
+    }
+
+    /// Differs after any change to the entries or the settings. The groups do not count.
+    pub fn edition(&self) -> u64 {
+        let Marks { last_id, max_deleted_id, entries_added, .. } = self.marks;
+        let Retention { max_age_ms, max_length, max_bytes, only_acknowledged, refuse_when_full } =
+            self.retention().unwrap_or_default();
+        let terms = self.receipts().terms();
+        let numbers = [
+            [last_id.ms, last_id.seq, max_deleted_id.ms, max_deleted_id.seq],
+            [entries_added, self.entries.len(), self.delayed().len(), self.delayed().next_sequence],
+            [terms.keep_ms, terms.keep_count, only_acknowledged.into(), refuse_when_full.into()],
+            [max_age_ms, max_length, max_bytes, None].map(|limit| limit.unwrap_or(u64::MAX)),
+        ];
+        xxh3_64(numbers.map(|row| row.map(u64::to_le_bytes)).as_flattened().as_flattened())
     }
 
     pub fn header(&self) -> Header {

@@ -11,7 +11,7 @@
 //! **Layout.** Items live in a slab, which is all that a checkpoint saves. The indexes are rebuilt
 //! on loading. A group with no policy uses three: by ID, by owner, and by time of delivery.
 //!
-//! **Invariants.** Each index holds exactly the items that `index` gives it. A lane that has items
+//! **Invariants.** Each index holds exactly the items that `classify` gives it. A lane that has items
 //! has one that is not held back, so removing that one lets the lowest of the rest through.
 //!
 //! **Costs.** Every change is O(log n). An item takes about 200 bytes with its indexes, and 50 more
@@ -24,7 +24,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{EntryId, Lane};
-use crate::structures::slab::{Chunk, Slab};
+use crate::structures::slab::{Chunk, Indexed, Slab};
 
 const ITEM_BYTES: usize = 200;
 const INDEX_BYTES: usize = 50;
@@ -290,9 +290,9 @@ impl PendingList {
         item.sequence = self.next_sequence;
         let slot = self.items.insert(item);
         if let Some(replaced) = self.by_id.insert(self.items[slot].id, slot) {
-            self.release(replaced);
+            self.vacate(replaced);
         }
-        self.index(slot);
+        self.classify(slot);
     }
 
     /// Adds an item that is not pending and has no owner. If its lane is in use, it is held back.
@@ -307,7 +307,7 @@ impl PendingList {
 
     pub(super) fn remove(&mut self, id: EntryId) -> Option<Pending> {
         let slot = self.by_id.remove(&id)?;
-        let item = self.release(slot);
+        let item = self.vacate(slot);
         self.advance_lane(item.lane);
         Some(item)
     }
@@ -321,7 +321,7 @@ impl PendingList {
 
     /// Empties the list, and returns the items in ID order.
     pub(super) fn take_all(&mut self) -> Vec<Pending> {
-        std::mem::take(&mut self.by_id).into_values().map(|slot| self.release(slot)).collect()
+        std::mem::take(&mut self.by_id).into_values().map(|slot| self.vacate(slot)).collect()
     }
 
     pub(super) fn take_dirty(&mut self) -> Vec<(u32, Option<Chunk<Pending>>)> {
@@ -330,13 +330,6 @@ impl PendingList {
 
     pub(super) fn mark_all_dirty(&mut self) {
         self.items.mark_all_dirty();
-    }
-
-    pub(super) fn from_slab(items: Slab<Pending>) -> Self {
-        let by_id: BTreeMap<_, _> = items.iter_from(0).map(|(slot, it)| (it.id, slot)).collect();
-        let mut list = Self { items, ..Self::default() };
-        by_id.values().for_each(|&slot| list.index(slot));
-        Self { by_id, ..list }
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
@@ -355,7 +348,8 @@ impl PendingList {
         self.get(id).filter(|_| Some(found) == lane)
     }
 
-    fn index(&mut self, slot: u32) {
+    /// Enters an item in every index but `by_id`.
+    fn classify(&mut self, slot: u32) {
         let item = &self.items[slot];
         self.next_sequence = self.next_sequence.max(item.sequence + 1);
         self.by_time.extend(item.time_key().map(|key| (key, slot)));
@@ -379,7 +373,7 @@ impl PendingList {
     }
 
     /// Frees a slot that `by_id` no longer names.
-    fn release(&mut self, slot: u32) -> Pending {
+    fn vacate(&mut self, slot: u32) -> Pending {
         let item = self.items.remove(slot);
         item.time_key().map(|key| self.by_time.remove(&key));
         item.due_key().map(|key| self.by_due.remove(&key));
@@ -397,5 +391,23 @@ impl PendingList {
             Stage::Nacked | Stage::Resting | Stage::Doomed => self.given_up -= 1,
         }
         item
+    }
+}
+
+impl Indexed for PendingList {
+    type Item = Pending;
+
+    fn slab(&mut self) -> &mut Slab<Pending> {
+        &mut self.items
+    }
+
+    fn index(&mut self, slot: u32) {
+        self.by_id.insert(self.items[slot].id, slot);
+        self.classify(slot);
+    }
+
+    fn release(&mut self, slot: u32) -> Pending {
+        self.by_id.remove(&self.items[slot].id);
+        self.vacate(slot)
     }
 }

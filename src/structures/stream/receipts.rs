@@ -8,12 +8,13 @@
 //!
 //! **Costs.** O(log n) for an append, and about 200 bytes for a receipt.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use compact_str::CompactString;
 
 use super::EntryId;
-use crate::structures::slab::{Chunk, Slab};
+use crate::structures::slab::{Chunk, Indexed, Slab};
+use crate::structures::undo::Undo;
 
 const RECEIPT_BYTES: usize = 200;
 const PRODUCER_BYTES: usize = 500;
@@ -48,7 +49,7 @@ impl Default for ReceiptTerms {
 #[derive(Clone, Debug, Default)]
 struct Producer {
     by_token: BTreeMap<u128, u32>,
-    by_age: VecDeque<u32>,
+    sequences: BTreeSet<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,11 +63,7 @@ pub struct Receipts {
 
 impl Receipts {
     pub fn restored(terms: ReceiptTerms, items: Slab<Receipt>) -> Self {
-        let by_sequence: BTreeMap<_, _> =
-            items.iter_from(0).map(|(slot, it)| (it.sequence, slot)).collect();
-        let mut receipts = Self { terms, items, ..Self::default() };
-        by_sequence.into_values().for_each(|slot| receipts.index(slot));
-        receipts
+        Self { terms, ..Self::from_slab(items) }
     }
 
     pub fn terms(&self) -> ReceiptTerms {
@@ -119,9 +116,12 @@ impl Receipts {
             sequence,
         });
         self.index(slot);
-        let own = &self.producers[producer].by_age;
-        if is_limited && own.len() as u64 > self.terms.keep_count {
-            self.forget(own[0]);
+        let own = &self.producers[producer].sequences;
+        if is_limited
+            && own.len() as u64 > self.terms.keep_count
+            && let Some(oldest) = own.first()
+        {
+            self.release(self.by_sequence[oldest]);
         }
     }
 
@@ -133,7 +133,7 @@ impl Receipts {
         while self.next_expiry_ms().is_some_and(|expiry_ms| expiry_ms <= now_ms)
             && let Some((_, &slot)) = self.by_sequence.first_key_value()
         {
-            self.forget(slot);
+            self.release(slot);
         }
     }
 
@@ -157,26 +157,52 @@ impl Receipts {
     pub(super) fn heap_bytes(&self) -> usize {
         self.items.len() * RECEIPT_BYTES + self.producers.len() * PRODUCER_BYTES + self.name_bytes
     }
+}
+
+impl Indexed for Receipts {
+    type Item = Receipt;
+
+    fn slab(&mut self) -> &mut Slab<Receipt> {
+        &mut self.items
+    }
 
     fn index(&mut self, slot: u32) {
         let receipt = &self.items[slot];
         let producer = self.producers.entry(receipt.producer.clone()).or_default();
         producer.by_token.insert(receipt.token, slot);
-        producer.by_age.push_back(slot);
+        producer.sequences.insert(receipt.sequence);
         self.by_sequence.insert(receipt.sequence, slot);
         self.name_bytes += receipt.producer.len();
     }
 
-    /// The receipt must be its producer's oldest.
-    fn forget(&mut self, slot: u32) {
+    fn release(&mut self, slot: u32) -> Receipt {
         let receipt = self.items.remove(slot);
         self.by_sequence.remove(&receipt.sequence);
         self.name_bytes -= receipt.producer.len();
         let producer = self.producers.get_mut(&receipt.producer).expect("a receipt is indexed");
         producer.by_token.remove(&receipt.token);
-        producer.by_age.pop_front();
-        if producer.by_age.is_empty() {
+        producer.sequences.remove(&receipt.sequence);
+        if producer.sequences.is_empty() {
             self.producers.remove(&receipt.producer);
         }
+        receipt
+    }
+}
+
+impl Undo for Receipts {
+    type Mark = ReceiptTerms;
+
+    fn begin(&mut self) -> ReceiptTerms {
+        self.items.open_journal();
+        self.terms
+    }
+
+    fn keep(&mut self) {
+        self.items.close_journal();
+    }
+
+    fn undo(&mut self, terms: ReceiptTerms) {
+        self.undo_slots();
+        self.terms = terms;
     }
 }

@@ -129,3 +129,45 @@ fn rare_sequences_get_the_replies_that_redis_gives() {
     });
     assert_eq!(ours, theirs);
 }
+
+/// Each command runs under a WATCH of all its words, so that its keys are among them.
+#[test]
+fn watch_sees_the_changes_that_redis_sees() {
+    let redis = Redis::start();
+    let server = Standalone::start(&["--fsync", "1s"]);
+    let mut faults = std::collections::BTreeMap::new();
+    let mut aborts = 0;
+    for seed in 0..setting("WATCH_SEEDS", 4) {
+        let mut script = Script::new(seed);
+        let mut connections = [redis.resp(), server.resp()];
+        connections.iter_mut().for_each(|resp| _ = resp.ask("FLUSHALL"));
+        let is_plain = |it: &Vec<Command>| it.iter().all(|it| it.words[0] != b"MULTI");
+        let pipelines = std::iter::repeat_with(|| script.pipeline()).filter(is_plain);
+        for command in pipelines.flatten().take(EPISODE_COMMANDS as usize) {
+            let is_name = |word: &&Vec<u8>| word.len() < 100 && str::from_utf8(word).is_ok();
+            let names = command.words.iter().filter(is_name).cloned();
+            let watch = Vec::from_iter([b"WATCH".into()].into_iter().chain(names));
+            let [expected, found] = connections.each_mut().map(|resp| {
+                resp.send_all([&watch, &command.words]);
+                resp.send("MULTI\nEXEC");
+                let [_, reply, _, exec] = [(); 4].map(|()| resp.read());
+                (exec.json().is_null(), reply)
+            });
+            aborts += usize::from(expected.0);
+            // Redis takes some of the first for changes although they make none, and overlooks the others.
+            let differing = match expected.0 {
+                true => ["APPEND", "SETRANGE", "PFCOUNT"],
+                false => ["BITFIELD", "XCFGSET", "XSETID"],
+            };
+            let name = String::from_utf8_lossy(&command.words[0]).to_uppercase();
+            if expected.0 != found.0 && !differing.contains(&name.as_str()) {
+                faults.insert(
+                    (name, expected.0),
+                    format!("{:.200} gave {:?}", shown(&command), expected.1),
+                );
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+    assert!(aborts > 1000);
+}

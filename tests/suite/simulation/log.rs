@@ -47,7 +47,7 @@ pub fn responses(result: WriteResult) -> Result<Vec<Response>> {
 
 /// `None` while members have expired that no record has removed. A read would have one made.
 pub fn state(engine: &Engine) -> Option<ExecuteResponse> {
-    let commands = [workload::reads(), workload::id_map_reads()].concat();
+    let commands = [workload::reads(), workload::later_reads()].concat();
     let reads = Action::Batch(typed("ExecuteRequest", json!({"commands": commands})));
     match engine.read(&reads, 0, u64::MAX >> 1, MayBlock::Yes) {
         Err(Unready::Overdue) => None,

@@ -141,11 +141,13 @@ impl<F: Files> Simulation<F> {
     }
 
     fn submit(&mut self, at: usize) {
-        let action = if self.workload.below(5) == 0 {
-            let commands = [self.workload.any(), self.workload.any()];
-            Action::Batch(typed("ExecuteRequest", json!({"commands": commands})))
-        } else {
-            Action::Command(typed("Command", self.workload.any()))
+        let action = match self.workload.below(10) {
+            0..2 => {
+                let commands = [self.workload.any(), self.workload.any()];
+                Action::Batch(typed("ExecuteRequest", json!({"commands": commands})))
+            }
+            2 => Action::Transaction(typed("TransactRequest", self.workload.transaction())),
+            _ => Action::Command(typed("Command", self.workload.any())),
         };
         fourfold::engine::validate(&action, 1 << 20).unwrap();
         let mut proposal = Proposal { action: Some(action), ..self.proposal() };

@@ -21,7 +21,7 @@ fn scene(seed: u64) -> (ChaCha8Rng, (f64, f64), GeoSet) {
             center.0 + random.random_range(-6.0..6.0),
             center.1 + random.random_range(-6.0..6.0),
         );
-        set.insert(&name.to_string(), point.score());
+        set.insert(&name.to_string(), point.score(), Default::default());
     }
     (random, center, set)
 }
@@ -69,6 +69,7 @@ fn a_polygon_with_a_hole_holds_what_counting_crossings_says() {
             limit: 999,
             after: None,
             visits_left: None,
+            filter: Filter::NONE,
         };
         let mut found: Vec<&str> = set.search(&search).iter().map(|it| it.member.name()).collect();
         let is_inside = |point: Point| {
@@ -106,6 +107,7 @@ fn pages_on_the_ellipsoid_are_those_of_measuring_everything() {
                 limit: 7,
                 after: found.last().copied(),
                 visits_left: None,
+                filter: Filter::NONE,
             };
             let page = set.search_on_ellipsoid(&search);
             found.extend(page.iter().map(|it| (it.distance_m, it.member.name())));
@@ -133,23 +135,24 @@ fn the_fences_around_a_point_are_those_that_hold_it() {
                 name: name.as_str().into(),
                 stream_key: "s".into(),
                 area,
+                filter: Filter::default(),
+                margin_m: 0.0,
+                dwell_ms: None,
                 definition: Default::default(),
             };
             assert_eq!(
-                fences.insert(Arc::new(fence)),
+                fences.put(&name, Some(Arc::new(fence))).is_none(),
                 circles.insert(name, (center, radius_m)).is_none()
             );
             let removed = random.random_range(0..200).to_string();
-            assert_eq!(fences.remove(&removed), circles.remove(&removed).is_some());
+            assert_eq!(fences.put(&removed, None).is_some(), circles.remove(&removed).is_some());
         }
         for (_, point) in members(&set) {
             let expected = circles
                 .iter()
                 .filter(|(_, (center, radius_m))| center.distance_m(point) <= *radius_m);
-            assert!(
-                fences.around(point).iter().map(|it| it.name.as_str()).eq(expected.map(|it| it.0)),
-                "seed {seed}"
-            );
+            let around = fences.near(point).filter(|it| it.area.is_within(point, 0.0));
+            assert!(around.map(|it| it.name.as_str()).eq(expected.map(|it| it.0)), "seed {seed}");
         }
     }
 }

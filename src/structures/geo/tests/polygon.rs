@@ -94,7 +94,11 @@ fn a_search_skips_no_member_that_is_inside() {
         let mut set = GeoSet::default();
         for name in 0..2000 {
             let longitude = wrapped(origin + random.random_range(-3.0..3.0));
-            set.insert(&name.to_string(), at(longitude, random.random_range(-3.0..3.0)).score());
+            set.insert(
+                &name.to_string(),
+                at(longitude, random.random_range(-3.0..3.0)).score(),
+                Default::default(),
+            );
         }
         let found = set.search(&search_of(&polygon)).into_iter().map(|it| it.member.name());
         let members = set.scan_from(0).map(|it| it.1);
@@ -111,6 +115,7 @@ fn search_of(polygon: &Polygon) -> Search<'_> {
         limit: usize::MAX,
         after: None,
         visits_left: None,
+        filter: Filter::NONE,
     }
 }
 
@@ -118,7 +123,11 @@ fn search_of(polygon: &Polygon) -> Search<'_> {
 fn a_search_reads_the_members_near_an_area_and_not_its_whole_box() {
     let mut set = GeoSet::default();
     for (x, y) in (0..200).cartesian_product(0..200) {
-        set.insert(&format!("{x} {y}"), at(f64::from(x) / 20.0, f64::from(y) / 20.0).score());
+        set.insert(
+            &format!("{x} {y}"),
+            at(f64::from(x) / 20.0, f64::from(y) / 20.0).score(),
+            Default::default(),
+        );
     }
     let road =
         Polygon::new(&[[-0.02, 0.0], [0.02, 0.0], [10.02, 10.0], [9.98, 10.0]], &[]).unwrap();

@@ -3,18 +3,26 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::at;
-use crate::structures::geo::{GeoSet, LATITUDE_LIMIT, Match, Order, Point, Search, Shape};
+use crate::structures::geo::{Filter, GeoSet, LATITUDE_LIMIT, Match, Order, Point, Search, Shape};
 
 const ORDERS: [Order; 3] = [Order::Nearest, Order::Farthest, Order::Any];
 
 fn nearest(center: Point, shape: Shape<'static>, limit: usize) -> Search<'static> {
-    Search { center, shape, order: Order::Nearest, limit, after: None, visits_left: None }
+    Search {
+        center,
+        shape,
+        order: Order::Nearest,
+        limit,
+        after: None,
+        visits_left: None,
+        filter: Filter::NONE,
+    }
 }
 
 fn set_of(scores: impl Iterator<Item = f64>) -> GeoSet {
     let mut set = GeoSet::default();
     for (number, score) in scores.enumerate() {
-        set.insert(&number.to_string(), score);
+        set.insert(&number.to_string(), score, Default::default());
     }
     set
 }
@@ -23,10 +31,10 @@ fn set_of(scores: impl Iterator<Item = f64>) -> GeoSet {
 fn brute_force<'a>(set: &'a GeoSet, search: &Search) -> Vec<Match<'a>> {
     let members = set.by_rank(0..set.len());
     let mut matches: Vec<_> = members
-        .filter_map(|member| {
+        .filter_map(|(slot, member)| {
             let point = Point::from_score(member.score());
             let distance_m = search.shape.distance_if_inside(search.center, point)?;
-            Some(Match { member, distance_m })
+            Some(Match { slot, member, distance_m })
         })
         .collect();
     let sign = match search.order {
@@ -112,6 +120,7 @@ fn equals_brute_force_at_the_poles_the_antimeridian_and_everywhere_else() {
                     limit: *[0, 1, 3, 30, usize::MAX].choose(rng).unwrap(),
                     after: None,
                     visits_left: None,
+                    filter: Filter::NONE,
                 };
                 assert_pages_match_brute_force(&set, search, rng);
             }

@@ -4,7 +4,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::structures::geo::{GeoSet, Member};
+use crate::structures::geo::{GeoParts, GeoSet, Member, Times};
 use crate::structures::slab::{Chunk, Slab};
 
 type Disk = BTreeMap<u32, Chunk<Member>>;
@@ -12,7 +12,7 @@ type Disk = BTreeMap<u32, Chunk<Member>>;
 fn save_and_load(set: &mut GeoSet, disk: &mut Disk) -> GeoSet {
     for (number, chunk) in set.take_dirty().chunks {
         match chunk {
-            Some((chunk, _)) => disk.insert(number, chunk),
+            Some(chunk) => disk.insert(number, chunk.members),
             None => disk.remove(&number),
         };
     }
@@ -20,7 +20,7 @@ fn save_and_load(set: &mut GeoSet, disk: &mut Disk) -> GeoSet {
     for (&number, chunk) in disk.iter() {
         slab.restore_chunk(number, chunk.to_vec());
     }
-    GeoSet::from_slab(slab)
+    GeoParts { members: slab, ..GeoParts::default() }.finish().unwrap()
 }
 
 fn random_name(rng: &mut ChaCha8Rng) -> String {
@@ -41,13 +41,13 @@ fn assert_same(set: &GeoSet, model: &BTreeMap<String, f64>, rng: &mut ChaCha8Rng
     }
     assert_eq!(set.len(), sorted.len());
     assert_eq!(set.scan_from(0).count(), sorted.len());
-    assert!(set.by_rank(0..usize::MAX).map(pair).eq(sorted.clone()));
+    assert!(set.by_rank(0..usize::MAX).map(|it| pair(it.1)).eq(sorted.clone()));
 
     for _ in 0..10 {
         let start = rng.random_range(0..700);
         let end = rng.random_range(0..700);
         let expected = sorted.iter().copied().take(end).skip(start);
-        assert!(set.by_rank(start..end).rev().map(pair).eq(expected.rev()));
+        assert!(set.by_rank(start..end).rev().map(|it| pair(it.1)).eq(expected.rev()));
 
         let score = random_score(rng);
         let name = random_name(rng);
@@ -71,9 +71,10 @@ fn matches_a_sorted_list_through_growth_shrinkage_and_reloads() {
             let name = random_name(rng);
             let score = random_score(rng);
             if rng.random_bool(insert_share) {
-                assert_eq!(set.insert(&name, score), model.insert(name, score));
+                assert_eq!(set.insert(&name, score, Times::default()).1, model.insert(name, score));
             } else {
-                assert_eq!(set.remove(&name), model.remove(&name));
+                let removed = set.slot_of(&name).map(|slot| set.remove(slot));
+                assert_eq!(removed.is_some(), model.remove(&name).is_some());
             }
         }
         assert_same(&set, &model, rng);
@@ -92,10 +93,11 @@ fn matches_a_sorted_list_through_growth_shrinkage_and_reloads() {
 #[test]
 fn a_write_that_changes_nothing_leaves_nothing_to_save() {
     let mut set = GeoSet::default();
-    set.insert("car", 1.0);
+    let (slot, _) = set.insert("car", 1.0, Times::default());
+    set.set_attribute(slot, "class", Some("xl"));
     set.take_dirty();
-    assert_eq!(set.insert("car", 1.0), Some(1.0));
-    assert_eq!(set.remove("bus"), None);
+    assert_eq!(set.insert("car", 1.0, Times::default()), (slot, Some(1.0)));
+    assert!(!set.set_attribute(slot, "class", Some("xl")));
     assert!(set.take_dirty().chunks.is_empty());
 }
 

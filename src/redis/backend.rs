@@ -1,0 +1,29 @@
+//! Where a session's commands run: on this node, or over gRPC for the command line.
+
+use crate::access::Credential;
+use crate::api::reply::Response;
+use crate::api::{self, Command, ExecuteRequest, StatusResponse};
+
+#[expect(async_fn_in_trait, reason = "it is used only with known types")]
+pub trait Backend {
+    /// Finds what would refuse the command, so that it does not take a whole batch with it.
+    fn check(&self, command: &Command) -> api::Result<()>;
+    async fn execute(&self, command: Command) -> api::Result<Response>;
+    async fn execute_all(&self, batch: ExecuteRequest) -> api::Result<api::ExecuteResponse>;
+    async fn status(&self) -> api::Result<StatusResponse>;
+
+    /// Whether a transaction may grow to this size.
+    fn check_transaction(&self, bytes: usize) -> api::Result<()> {
+        check_transaction_size(bytes, api::REQUEST_BYTES_MAX)
+    }
+
+    /// Follows AUTH, for a backend that has a gate.
+    fn act_as(&mut self, _: Credential) {}
+}
+
+pub fn check_transaction_size(bytes: usize, limit: usize) -> api::Result<()> {
+    if bytes > limit {
+        return Err(api::Error::too_large("the transaction", format!("{bytes} bytes"), limit));
+    }
+    Ok(())
+}
