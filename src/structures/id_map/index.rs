@@ -7,15 +7,18 @@
 //! **Invariants.** A table is at most four fifths full. No empty slot lies between an entry and the
 //! slot that its hash picks.
 //!
-//! **Costs.** A table grows by a quarter, so an entry takes 10 to 12.5 bytes at every size. An insert
+//! **Costs.** A table grows by about a fifth, so an entry takes about 11 bytes at every size. An insert
 //! rebuilds at most two tables, of about 1,000 entries at most.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use super::list::SHARE_BYTES;
 
 const ENTRIES_PER_TABLE: usize = 512;
 const EMPTY: u64 = 0;
+/// No table has fewer.
+const WINDOW_SLOTS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(super) struct Index {
@@ -41,11 +44,11 @@ impl Index {
         (slots[place] != EMPTY).then_some(slots[place] as u32)
     }
 
-    /// Reads the slot at which `find` starts, to bring it into the cache.
-    pub fn touch(&self, hash: u32) -> u64 {
+    pub fn window(&self, hash: u32) -> Window<'_> {
         let hash = nonzero(hash);
         let slots = &self.tables[self.table_of(hash)].slots;
-        slots[home(slots, hash)]
+        let start = home(slots, hash).min(slots.len() - WINDOW_SLOTS);
+        Window { slots: slots[start..].first_chunk().expect("it ends within the table"), hash }
     }
 
     pub fn insert(&mut self, hash: u32, offset: u32) {
@@ -99,7 +102,7 @@ impl Index {
     fn table_of(&self, hash: u32) -> usize {
         let mask = self.tables.len().next_power_of_two() - 1;
         let number = hash as usize & mask;
-        // With no branch, which would be mispredicted and keep `touch` from overlapping its reads.
+        // With no branch, which would be mispredicted half of the time.
         number & (mask >> usize::from(number >= self.tables.len()))
     }
 
@@ -121,6 +124,26 @@ impl Index {
     }
 }
 
+/// The slots among which a hash's entry nearly always is.
+pub(super) struct Window<'a> {
+    slots: &'a [u64; WINDOW_SLOTS],
+    hash: u32,
+}
+
+impl Window<'_> {
+    /// Reads both ends, to bring the slots into the cache.
+    pub fn touch(&self) -> u64 {
+        self.slots[0] ^ self.slots[WINDOW_SLOTS - 1]
+    }
+
+    /// The offset of an entry with the hash, or else 0. It takes no branch.
+    pub fn guess(&self) -> u32 {
+        let pick =
+            |guess, &slot| select_unpredictable(hash_in(slot) == self.hash, slot as u32, guess);
+        self.slots.iter().fold(0, pick)
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Table {
     slots: Arc<[u64]>,
@@ -128,9 +151,11 @@ struct Table {
 }
 
 impl Table {
-    /// It has room for a quarter more.
+    /// It has room for at least a tenth more. The allocator has four sizes for each power of two,
+    /// and the table fills one of those, together with its two counters.
     fn of(entries: &[u64]) -> Self {
-        let count = entries.len() * 25 / 16 + 4;
+        let words = entries.len() * 11 / 8 + WINDOW_SLOTS + 2;
+        let count = words.next_multiple_of(1 << (words.ilog2() - 2)) - 2;
         let mut slots: Arc<[u64]> = std::iter::repeat_n(EMPTY, count).collect();
         let unshared = Arc::make_mut(&mut slots);
         entries.iter().for_each(|&entry| put(unshared, entry));

@@ -1,6 +1,6 @@
 //! The IDs by offset.
 //!
-//! **Layout.** Chunks of 1,024 IDs, each with its IDs end to end. A full chunk never changes, so
+//! **Layout.** Chunks of 900 IDs, each with its IDs end to end. A full chunk never changes, so
 //! clones and checkpoints share it. If its IDs have one length, as UUIDs do, it keeps only that, and
 //! finding one reads no memory but the ID. The rest are in a tail that grows.
 //!
@@ -11,8 +11,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-/// It is part of the stored format.
-pub(super) const CHUNK_IDS: usize = 1024;
+/// So many UUIDs just fit 32 KiB, which the allocator does not round up. It is part of the stored format.
+pub(super) const CHUNK_IDS: usize = 900;
 
 /// A shared piece has its counter changed when a clone is made, which takes a line of the cache.
 pub(super) const SHARE_BYTES: usize = 64;
@@ -97,12 +97,6 @@ impl List {
             Some(chunk) => chunk.get(place),
             None => &self.tail_bytes[span(&self.tail_ends, place)],
         }
-    }
-
-    /// Reads both ends of an ID, to bring it into the cache.
-    pub fn touch(&self, offset: u32) -> u8 {
-        let id = self.get(offset);
-        id.first().zip(id.last()).map_or(0, |(first, last)| first ^ last)
     }
 
     /// The tail is the chunk after the full ones, and is copied.

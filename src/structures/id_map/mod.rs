@@ -13,7 +13,7 @@
 //!
 //! # Costs
 //!
-//! An ID takes its own bytes, 10 to 13 in the index, and 4 more if its neighbours differ in length.
+//! An ID takes its own bytes, about 11 in the index, and 4 more if its neighbours differ in length.
 //! Looking up either way and adding are O(1), with no pause to grow. `clone` is O(1). While a clone
 //! is there, the next new ID copies a pointer for each piece, and each new ID at most one piece.
 
@@ -83,26 +83,31 @@ impl IdMap {
     /// In a large map a lookup misses the cache twice, in the index and in the list. Each of those
     /// reads is first made for a whole batch, in a loop with no other work, so that the misses overlap.
     pub fn offsets<'a>(&self, ids: impl IntoIterator<Item = &'a [u8]>) -> Vec<Option<u32>> {
-        let Contents { list, index, .. } = &*self.contents;
-        let mut ids = ids.into_iter().map(|id| (id, self.contents.hash(id))).fuse();
-        let mut offsets = Vec::with_capacity(ids.size_hint().0);
-        let mut batch = Vec::with_capacity(BATCH_IDS);
+        if self.is_empty() {
+            return ids.into_iter().map(|_| None).collect();
+        }
+        let contents = &*self.contents;
+        let mut ids = ids.into_iter().map(|id| (id, contents.hash(id))).fuse();
+        let mut offsets = Vec::new();
+        let mut batch = Vec::new();
+        let mut windows = Vec::new();
+        let mut guesses = Vec::new();
         loop {
-            batch.clear();
             batch.extend(ids.by_ref().take(BATCH_IDS));
             if batch.is_empty() {
                 return offsets;
             }
-            black_box(batch.iter().fold(0, |sum, &(_, hash)| sum ^ index.touch(hash)));
-            let start = offsets.len();
-            offsets.extend(batch.iter().map(|&(_, hash)| index.find(hash, |_| true)));
-            let guesses = &mut offsets[start..];
-            black_box(guesses.iter().flatten().fold(0, |sum, &offset| sum ^ list.touch(offset)));
-            for (guess, &(id, hash)) in guesses.iter_mut().zip(&batch) {
-                if guess.is_some_and(|offset| list.get(offset) != id) {
-                    *guess = self.contents.find(id, hash);
-                }
-            }
+            windows.extend(batch.iter().map(|&(_, hash)| contents.index.window(hash)));
+            black_box(windows.iter().fold(0, |sum, window| sum ^ window.touch()));
+
+            let guessed = windows.drain(..).map(|window| window.guess());
+            guesses.extend(guessed.map(|offset| (offset, contents.list.get(offset))));
+            black_box(guesses.iter().fold(0, |sum, (_, id)| sum ^ touch(id)));
+
+            let both = batch.drain(..).zip(guesses.drain(..));
+            offsets.extend(both.map(|((id, hash), (offset, guessed_id))| {
+                if id == guessed_id { Some(offset) } else { contents.find(id, hash) }
+            }));
         }
     }
 
@@ -178,6 +183,11 @@ impl IdMap {
     pub fn nominal_bytes(&self) -> u64 {
         self.id_bytes() + OVERHEAD_BYTES * self.len()
     }
+}
+
+/// Reads both ends of an ID, to bring it into the cache.
+fn touch(id: &[u8]) -> u8 {
+    id.first().zip(id.last()).map_or(0, |(first, last)| first ^ last)
 }
 
 impl Contents {

@@ -165,6 +165,6 @@ fn a_uuid_takes_about_fifty_bytes_at_every_size() {
     let mut map = filled(30_000);
     for number in 30_000..70_000 {
         map.assign(&id(number, true));
-        assert!((46..=52).contains(&(map.heap_bytes() as u64 / map.len())), "at {number}");
+        assert!((45..=52).contains(&(map.heap_bytes() as u64 / map.len())), "at {number}");
     }
 }
