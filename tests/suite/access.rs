@@ -184,6 +184,19 @@ async fn sources_need_only_read_and_scans_show_only_what_can_be_read() {
 }
 
 #[tokio::test]
+async fn only_setting_bits_needs_the_right_to_write_their_id_map() {
+    let guarded = Guarded::start(&[]).await;
+    let [root, team, _] = guarded.clients();
+    let bits =
+        |value| json!({"key": "mine:a", "id_map": "shared:ids", "ids": ["a"], "value": value});
+    root.call("Bitmap/SetBits", bits(true)).await;
+    team.refused("Bitmap/SetBits", bits(true), "PERMISSION_DENIED").await;
+    let list = json!({"key": "mine:a", "id_map": "shared:ids"});
+    team.check("Bitmap/ListBits", list, json!({"ids": ["a"]})).await;
+    team.check("Bitmap/SetBits", bits(false), json!({"previous": [true]})).await;
+}
+
+#[tokio::test]
 async fn fence_and_dead_letter_streams_cannot_be_reached_through_another_key() {
     let guarded = Guarded::start(&[]).await;
     let [root, team, _] = guarded.clients();
