@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from random import Random
 
 from .nodes import Node
-from .wire import Command, Resp, Word, stalled_subscribers
+from .wire import Command, Resp, Word, stalled_subscribers, unary
+from .wire import field as proto
 
 Commands = Iterable[Command]
 
@@ -50,6 +51,13 @@ class Day:
         errors = self.client.load(commands, depth)
         self.refusals.update(f"{name}: {error[:70]}" for error in errors[:1])
         return not errors
+
+    def call(self, name: str, method: str, *fields: bytes) -> bool:
+        """Whether a gRPC call was carried out."""
+        self.step(name)
+        is_done = unary(self.node.grpc, method, b"".join(fields))
+        self.refusals.update([] if is_done else [name])
+        return is_done
 
     def delete(self, *keys: str) -> None:
         self.ask("DEL", ["DEL", *keys])
@@ -112,6 +120,37 @@ def bitmaps(day: Day) -> None:
     fields: Commands = (["SET", "u8", day.random.randrange(2**32 - 8), 255] for _ in range(30_000))
     day.ask("BITFIELD", ["BITFIELD", "sparse", *(word for it in fields for word in it)])
     day.delete(*"abc", "sparse")
+
+
+def nested_combinations(day: Day) -> None:
+    day.ask("SET", ["SET", "a", day.random.randbytes(day.memory // 200)])
+    day.ask("SETBIT", ["SETBIT", "sparse", 2**32 - 1, 1])
+    xor, invert = proto(1, 3), proto(1, 4)
+    for name, inner in [
+        ("256 XORs of 15 keys", xor + proto(2, b"a") * 15),
+        ("256 NOTs of 2^32 bits", invert + proto(2, b"sparse")),
+    ]:
+        operands = proto(5, proto(2, inner)) * 256
+        day.call(f"{name}, counted", "BitmapService/Combine", xor, operands)
+        day.call(f"{name}, stored", "BitmapService/Combine", xor, operands, proto(3, b"c"))
+    day.delete(*"ac", "sparse")
+
+
+def id_maps(day: Day) -> None:
+    def set_bits(name: str, ids: Iterable[bytes]) -> bool:
+        head = proto(1, b"day") + proto(3, 1) + proto(4, b"users")
+        return day.call(name, "BitmapService/SetBits", head, *(proto(5, it) for it in ids))
+
+    set_bits("200,000 short IDs", (b"%x" % it for it in range(200_000)))
+    for _ in range(day.memory // 5_000_000):
+        if not set_bits(
+            "the longest IDs", (b"%0256x" % day.random.getrandbits(1024) for _ in range(4000))
+        ):
+            break
+    day.call("ListBits by ID", "BitmapService/ListBits", proto(1, b"day"), proto(6, b"users"))
+    day.ask("COPY", ["COPY", "users", "copy"])
+    set_bits("new IDs in a map that a copy shares", (b"+%x" % it for it in range(200_000)))
+    day.delete("day", "users", "copy")
 
 
 def sketches(day: Day) -> None:
@@ -223,6 +262,8 @@ CASES: list[Callable[[Day], None]] = [
     stored_searches,
     long_searches,
     bitmaps,
+    nested_combinations,
+    id_maps,
     sketches,
     flush,
     mass_expiry,

@@ -9,6 +9,12 @@ Command = Sequence[Word]
 
 TIMEOUT_S = 120
 
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+FRAME_BYTES = 16384
+# HTTP/2's kinds of frame, and their flags.
+DATA, HEADERS, SETTINGS, WINDOW_UPDATE = 0, 1, 4, 8
+END_STREAM, ACK, END_HEADERS = 1, 1, 4
+
 
 def encode(command: Command) -> bytes:
     words = [it if isinstance(it, bytes) else str(it).encode() for it in command]
@@ -58,9 +64,15 @@ class Resp:
         return []
 
 
-def field(number: int, value: bytes) -> bytes:
-    """A protobuf field of under 128 bytes."""
-    return bytes([number << 3 | 2, len(value)]) + value
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number: int, value: bytes | int) -> bytes:
+    """A protobuf field."""
+    if isinstance(value, int):
+        return varint(number << 3) + varint(value)
+    return varint(number << 3 | 2) + varint(len(value)) + value
 
 
 def frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
@@ -68,22 +80,49 @@ def frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
     return header + payload
 
 
-def stalled_subscribers(port: int, key: bytes, count: int) -> socket.socket:
-    """A gRPC connection with readers of a stream from its start, none of which reads."""
+def call_frames(stream: int, method: str, request: bytes) -> bytes:
+    """All that a client sends of one gRPC call."""
     headers = {
         b":method": b"POST",
         b":scheme": b"http",
         b":authority": b"localhost",
-        b":path": b"/fourfold.v1.StreamService/Read",
+        b":path": f"/fourfold.v1.{method}".encode(),
         b"content-type": b"application/grpc",
     }
     block = b"".join(bytes([0, len(k)]) + k + bytes([len(v)]) + v for k, v in headers.items())
-    request = field(1, field(1, key) + field(2, b"0"))
     message = b"\0" + len(request).to_bytes(4, "big") + request
-    data_frame, headers_frame, settings_frame, end_stream, end_headers = 0, 1, 4, 1, 4
+    frames = [frame(HEADERS, END_HEADERS, stream, block)]
+    for start in range(0, len(message), FRAME_BYTES):
+        flags = END_STREAM if start + FRAME_BYTES >= len(message) else 0
+        frames.append(frame(DATA, flags, stream, message[start : start + FRAME_BYTES]))
+    return b"".join(frames)
+
+
+def unary(port: int, method: str, request: bytes) -> bool:
+    """Whether a gRPC call got a reply. The request must fit the server's window of 2 MiB."""
+    window = (1 << 30).to_bytes(4, "big")
+    with socket.create_connection(("127.0.0.1", port), TIMEOUT_S) as connection:
+        replies = connection.makefile("rb")
+        connection.sendall(
+            PREFACE + frame(SETTINGS, 0, 0, b"\0\4" + window) + frame(WINDOW_UPDATE, 0, 0, window)
+        )
+        has_reply = False
+        while header := replies.read(9):
+            kind, flags = header[3:5]
+            replies.read(int.from_bytes(header[:3], "big"))
+            if kind == SETTINGS and not flags & ACK:
+                connection.sendall(frame(SETTINGS, ACK, 0, b"") + call_frames(1, method, request))
+            has_reply |= kind == DATA
+            if kind == HEADERS and flags & END_STREAM:
+                return has_reply
+    raise ConnectionError("the server closed the connection")
+
+
+def stalled_subscribers(port: int, key: bytes, count: int) -> socket.socket:
+    """A gRPC connection with readers of a stream from its start, none of which reads."""
+    request = field(1, field(1, key) + field(2, b"0"))
     connection = socket.create_connection(("127.0.0.1", port), TIMEOUT_S)
-    connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(settings_frame, 0, 0, b""))
+    connection.sendall(PREFACE + frame(SETTINGS, 0, 0, b""))
     for stream in range(1, 2 * count, 2):
-        connection.sendall(frame(headers_frame, end_headers, stream, block))
-        connection.sendall(frame(data_frame, end_stream, stream, message))
+        connection.sendall(call_frames(stream, "StreamService/Read", request))
     return connection

@@ -4,6 +4,7 @@ mod cluster;
 #[path = "../compare/data.rs"]
 #[expect(dead_code, reason = "only the orders are needed")]
 mod data;
+mod ids;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -24,9 +25,9 @@ const KEY: &str = "orders";
 #[derive(Parser)]
 struct Options {
     /// The parts to run. Defaults to all
-    #[arg(value_parser = ["backlog", "things", "cluster"])]
+    #[arg(value_parser = ["backlog", "things", "ids", "cluster"])]
     parts: Vec<String>,
-    /// The length of the backlog
+    /// The length of the backlog, and the number of IDs
     #[arg(long, default_value_t = 10_000_000)]
     entries: usize,
     /// Cargo passes this
@@ -284,6 +285,9 @@ async fn main() -> Result<()> {
     }
     if wants("things") {
         small_things().await?;
+    }
+    if wants("ids") {
+        ids::run(entries as u64).await?;
     }
     if wants("cluster") {
         cluster::run(entries).await?;
