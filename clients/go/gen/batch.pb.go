@@ -25,6 +25,8 @@ type ExecuteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// None may block, or have a request_id of its own.
 	Commands []*Command `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	// WATCH. If one is false, the call fails with ABORTED (CONDITION_FAILED), and nothing runs.
+	Conditions []*Condition `protobuf:"bytes,2,rep,name=conditions,proto3" json:"conditions,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
 	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -64,6 +66,13 @@ func (*ExecuteRequest) Descriptor() ([]byte, []int) {
 func (x *ExecuteRequest) GetCommands() []*Command {
 	if x != nil {
 		return x.Commands
+	}
+	return nil
+}
+
+func (x *ExecuteRequest) GetConditions() []*Condition {
+	if x != nil {
+		return x.Conditions
 	}
 	return nil
 }
@@ -120,6 +129,559 @@ func (x *ExecuteResponse) GetResults() []*Reply {
 	return nil
 }
 
+type TransactRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// None may block, have a request_id of its own, or be `key_flush`.
+	Commands []*Command `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	// All must be true before the first command.
+	Conditions []*Condition `protobuf:"bytes,2,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	// Makes a repeat of this call return the first reply and change nothing.
+	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactRequest) Reset() {
+	*x = TransactRequest{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactRequest) ProtoMessage() {}
+
+func (x *TransactRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactRequest.ProtoReflect.Descriptor instead.
+func (*TransactRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TransactRequest) GetCommands() []*Command {
+	if x != nil {
+		return x.Commands
+	}
+	return nil
+}
+
+func (x *TransactRequest) GetConditions() []*Condition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *TransactRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type TransactResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each command. The only error among them is UNREADABLE, for entries on a damaged disk.
+	Results       []*Reply `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransactResponse) Reset() {
+	*x = TransactResponse{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransactResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransactResponse) ProtoMessage() {}
+
+func (x *TransactResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransactResponse.ProtoReflect.Descriptor instead.
+func (*TransactResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TransactResponse) GetResults() []*Reply {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// A test of one key, which needs the right to read it. A key of another type fails with WRONGTYPE.
+type Condition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	//
+	// Types that are valid to be assigned to Test:
+	//
+	//	*Condition_Held
+	//	*Condition_Member
+	//	*Condition_Bit
+	//	*Condition_Exists
+	//	*Condition_Unchanged
+	Test          isCondition_Test `protobuf_oneof:"test"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Condition) Reset() {
+	*x = Condition{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Condition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Condition) ProtoMessage() {}
+
+func (x *Condition) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Condition.ProtoReflect.Descriptor instead.
+func (*Condition) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Condition) GetTest() isCondition_Test {
+	if x != nil {
+		return x.Test
+	}
+	return nil
+}
+
+func (x *Condition) GetHeld() *HeldCondition {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Held); ok {
+			return x.Held
+		}
+	}
+	return nil
+}
+
+func (x *Condition) GetMember() *MemberCondition {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Member); ok {
+			return x.Member
+		}
+	}
+	return nil
+}
+
+func (x *Condition) GetBit() *BitCondition {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Bit); ok {
+			return x.Bit
+		}
+	}
+	return nil
+}
+
+func (x *Condition) GetExists() *ExistsCondition {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Exists); ok {
+			return x.Exists
+		}
+	}
+	return nil
+}
+
+func (x *Condition) GetUnchanged() *UnchangedCondition {
+	if x != nil {
+		if x, ok := x.Test.(*Condition_Unchanged); ok {
+			return x.Unchanged
+		}
+	}
+	return nil
+}
+
+type isCondition_Test interface {
+	isCondition_Test()
+}
+
+type Condition_Held struct {
+	Held *HeldCondition `protobuf:"bytes,1,opt,name=held,proto3,oneof"`
+}
+
+type Condition_Member struct {
+	Member *MemberCondition `protobuf:"bytes,2,opt,name=member,proto3,oneof"`
+}
+
+type Condition_Bit struct {
+	Bit *BitCondition `protobuf:"bytes,3,opt,name=bit,proto3,oneof"`
+}
+
+type Condition_Exists struct {
+	Exists *ExistsCondition `protobuf:"bytes,4,opt,name=exists,proto3,oneof"`
+}
+
+type Condition_Unchanged struct {
+	Unchanged *UnchangedCondition `protobuf:"bytes,5,opt,name=unchanged,proto3,oneof"`
+}
+
+func (*Condition_Held) isCondition_Test() {}
+
+func (*Condition_Member) isCondition_Test() {}
+
+func (*Condition_Bit) isCondition_Test() {}
+
+func (*Condition_Exists) isCondition_Test() {}
+
+func (*Condition_Unchanged) isCondition_Test() {}
+
+// The consumer holds all of these entries: it was given them, and they have not been acknowledged,
+// given back, claimed or timed out since. It is false if the group is missing.
+type HeldCondition struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Key      string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Group    string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Consumer string                 `protobuf:"bytes,3,opt,name=consumer,proto3" json:"consumer,omitempty"`
+	// At least one.
+	Ids           []string `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeldCondition) Reset() {
+	*x = HeldCondition{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeldCondition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeldCondition) ProtoMessage() {}
+
+func (x *HeldCondition) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeldCondition.ProtoReflect.Descriptor instead.
+func (*HeldCondition) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *HeldCondition) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *HeldCondition) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *HeldCondition) GetConsumer() string {
+	if x != nil {
+		return x.Consumer
+	}
+	return ""
+}
+
+func (x *HeldCondition) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+// The geo set has this member.
+type MemberCondition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The member has each of these attributes, with these values. It may have others.
+	Attributes map[string]string `protobuf:"bytes,3,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The member passes all of these, as in a search.
+	Where         []*AttributeFilter `protobuf:"bytes,4,rep,name=where,proto3" json:"where,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberCondition) Reset() {
+	*x = MemberCondition{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberCondition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberCondition) ProtoMessage() {}
+
+func (x *MemberCondition) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberCondition.ProtoReflect.Descriptor instead.
+func (*MemberCondition) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *MemberCondition) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *MemberCondition) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MemberCondition) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
+func (x *MemberCondition) GetWhere() []*AttributeFilter {
+	if x != nil {
+		return x.Where
+	}
+	return nil
+}
+
+// The bit has this value. One that is past the end, or of a missing key, is false.
+type BitCondition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// From 0 to 2^32 - 1.
+	Offset        uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Value         bool   `protobuf:"varint,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BitCondition) Reset() {
+	*x = BitCondition{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BitCondition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BitCondition) ProtoMessage() {}
+
+func (x *BitCondition) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BitCondition.ProtoReflect.Descriptor instead.
+func (*BitCondition) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *BitCondition) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *BitCondition) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *BitCondition) GetValue() bool {
+	if x != nil {
+		return x.Value
+	}
+	return false
+}
+
+// The key exists, or does not.
+type ExistsCondition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Asks that the key does not exist.
+	Absent        bool `protobuf:"varint,2,opt,name=absent,proto3" json:"absent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExistsCondition) Reset() {
+	*x = ExistsCondition{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExistsCondition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExistsCondition) ProtoMessage() {}
+
+func (x *ExistsCondition) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExistsCondition.ProtoReflect.Descriptor instead.
+func (*ExistsCondition) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ExistsCondition) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *ExistsCondition) GetAbsent() bool {
+	if x != nil {
+		return x.Absent
+	}
+	return false
+}
+
+// The key has not changed since KeyService/Revisions gave this.
+type UnchangedCondition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Required.
+	Revision      *uint64 `protobuf:"varint,2,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnchangedCondition) Reset() {
+	*x = UnchangedCondition{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnchangedCondition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnchangedCondition) ProtoMessage() {}
+
+func (x *UnchangedCondition) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnchangedCondition.ProtoReflect.Descriptor instead.
+func (*UnchangedCondition) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *UnchangedCondition) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *UnchangedCondition) GetRevision() uint64 {
+	if x != nil && x.Revision != nil {
+		return *x.Revision
+	}
+	return 0
+}
+
 // The request of any unary call of the five data services.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -136,6 +698,7 @@ type Command struct {
 	//	*Command_KeyScan
 	//	*Command_KeyCount
 	//	*Command_KeyFlush
+	//	*Command_KeyRevisions
 	//	*Command_BitmapSetBit
 	//	*Command_BitmapSetBits
 	//	*Command_BitmapGetBit
@@ -151,6 +714,10 @@ type Command struct {
 	//	*Command_BitmapSetBitRange
 	//	*Command_BitmapListBits
 	//	*Command_BitmapRuns
+	//	*Command_BitmapAssignOffsets
+	//	*Command_BitmapGetOffsets
+	//	*Command_BitmapGetIds
+	//	*Command_BitmapListIds
 	//	*Command_HyperloglogAdd
 	//	*Command_HyperloglogCount
 	//	*Command_HyperloglogMerge
@@ -169,6 +736,9 @@ type Command struct {
 	//	*Command_GeoSetFences
 	//	*Command_GeoDeleteFences
 	//	*Command_GeoListFences
+	//	*Command_GeoGetFence
+	//	*Command_GeoSetAttributes
+	//	*Command_GeoCountCells
 	//	*Command_StreamAdd
 	//	*Command_StreamLength
 	//	*Command_StreamRange
@@ -207,7 +777,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[2]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -219,7 +789,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[2]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -232,7 +802,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{2}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Command) GetRequest() isCommand_Request {
@@ -336,6 +906,15 @@ func (x *Command) GetKeyFlush() *FlushRequest {
 	if x != nil {
 		if x, ok := x.Request.(*Command_KeyFlush); ok {
 			return x.KeyFlush
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetKeyRevisions() *RevisionsRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_KeyRevisions); ok {
+			return x.KeyRevisions
 		}
 	}
 	return nil
@@ -471,6 +1050,42 @@ func (x *Command) GetBitmapRuns() *RunsRequest {
 	if x != nil {
 		if x, ok := x.Request.(*Command_BitmapRuns); ok {
 			return x.BitmapRuns
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetBitmapAssignOffsets() *AssignOffsetsRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_BitmapAssignOffsets); ok {
+			return x.BitmapAssignOffsets
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetBitmapGetOffsets() *GetOffsetsRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_BitmapGetOffsets); ok {
+			return x.BitmapGetOffsets
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetBitmapGetIds() *GetIdsRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_BitmapGetIds); ok {
+			return x.BitmapGetIds
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetBitmapListIds() *ListIdsRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_BitmapListIds); ok {
+			return x.BitmapListIds
 		}
 	}
 	return nil
@@ -633,6 +1248,33 @@ func (x *Command) GetGeoListFences() *ListFencesRequest {
 	if x != nil {
 		if x, ok := x.Request.(*Command_GeoListFences); ok {
 			return x.GeoListFences
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetGeoGetFence() *GetFenceRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_GeoGetFence); ok {
+			return x.GeoGetFence
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetGeoSetAttributes() *SetAttributesRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_GeoSetAttributes); ok {
+			return x.GeoSetAttributes
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetGeoCountCells() *CountCellsRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_GeoCountCells); ok {
+			return x.GeoCountCells
 		}
 	}
 	return nil
@@ -965,6 +1607,10 @@ type Command_KeyFlush struct {
 	KeyFlush *FlushRequest `protobuf:"bytes,20,opt,name=key_flush,json=keyFlush,proto3,oneof"`
 }
 
+type Command_KeyRevisions struct {
+	KeyRevisions *RevisionsRequest `protobuf:"bytes,21,opt,name=key_revisions,json=keyRevisions,proto3,oneof"`
+}
+
 type Command_BitmapSetBit struct {
 	BitmapSetBit *SetBitRequest `protobuf:"bytes,30,opt,name=bitmap_set_bit,json=bitmapSetBit,proto3,oneof"`
 }
@@ -1023,6 +1669,22 @@ type Command_BitmapListBits struct {
 
 type Command_BitmapRuns struct {
 	BitmapRuns *RunsRequest `protobuf:"bytes,44,opt,name=bitmap_runs,json=bitmapRuns,proto3,oneof"`
+}
+
+type Command_BitmapAssignOffsets struct {
+	BitmapAssignOffsets *AssignOffsetsRequest `protobuf:"bytes,45,opt,name=bitmap_assign_offsets,json=bitmapAssignOffsets,proto3,oneof"`
+}
+
+type Command_BitmapGetOffsets struct {
+	BitmapGetOffsets *GetOffsetsRequest `protobuf:"bytes,46,opt,name=bitmap_get_offsets,json=bitmapGetOffsets,proto3,oneof"`
+}
+
+type Command_BitmapGetIds struct {
+	BitmapGetIds *GetIdsRequest `protobuf:"bytes,47,opt,name=bitmap_get_ids,json=bitmapGetIds,proto3,oneof"`
+}
+
+type Command_BitmapListIds struct {
+	BitmapListIds *ListIdsRequest `protobuf:"bytes,48,opt,name=bitmap_list_ids,json=bitmapListIds,proto3,oneof"`
 }
 
 type Command_HyperloglogAdd struct {
@@ -1095,6 +1757,18 @@ type Command_GeoDeleteFences struct {
 
 type Command_GeoListFences struct {
 	GeoListFences *ListFencesRequest `protobuf:"bytes,72,opt,name=geo_list_fences,json=geoListFences,proto3,oneof"`
+}
+
+type Command_GeoGetFence struct {
+	GeoGetFence *GetFenceRequest `protobuf:"bytes,73,opt,name=geo_get_fence,json=geoGetFence,proto3,oneof"`
+}
+
+type Command_GeoSetAttributes struct {
+	GeoSetAttributes *SetAttributesRequest `protobuf:"bytes,74,opt,name=geo_set_attributes,json=geoSetAttributes,proto3,oneof"`
+}
+
+type Command_GeoCountCells struct {
+	GeoCountCells *CountCellsRequest `protobuf:"bytes,75,opt,name=geo_count_cells,json=geoCountCells,proto3,oneof"`
 }
 
 type Command_StreamAdd struct {
@@ -1243,6 +1917,8 @@ func (*Command_KeyCount) isCommand_Request() {}
 
 func (*Command_KeyFlush) isCommand_Request() {}
 
+func (*Command_KeyRevisions) isCommand_Request() {}
+
 func (*Command_BitmapSetBit) isCommand_Request() {}
 
 func (*Command_BitmapSetBits) isCommand_Request() {}
@@ -1272,6 +1948,14 @@ func (*Command_BitmapSetBitRange) isCommand_Request() {}
 func (*Command_BitmapListBits) isCommand_Request() {}
 
 func (*Command_BitmapRuns) isCommand_Request() {}
+
+func (*Command_BitmapAssignOffsets) isCommand_Request() {}
+
+func (*Command_BitmapGetOffsets) isCommand_Request() {}
+
+func (*Command_BitmapGetIds) isCommand_Request() {}
+
+func (*Command_BitmapListIds) isCommand_Request() {}
 
 func (*Command_HyperloglogAdd) isCommand_Request() {}
 
@@ -1308,6 +1992,12 @@ func (*Command_GeoSetFences) isCommand_Request() {}
 func (*Command_GeoDeleteFences) isCommand_Request() {}
 
 func (*Command_GeoListFences) isCommand_Request() {}
+
+func (*Command_GeoGetFence) isCommand_Request() {}
+
+func (*Command_GeoSetAttributes) isCommand_Request() {}
+
+func (*Command_GeoCountCells) isCommand_Request() {}
 
 func (*Command_StreamAdd) isCommand_Request() {}
 
@@ -1388,6 +2078,7 @@ type Reply struct {
 	//	*Reply_KeyScan
 	//	*Reply_KeyCount
 	//	*Reply_KeyFlush
+	//	*Reply_KeyRevisions
 	//	*Reply_BitmapSetBit
 	//	*Reply_BitmapSetBits
 	//	*Reply_BitmapGetBit
@@ -1403,6 +2094,10 @@ type Reply struct {
 	//	*Reply_BitmapSetBitRange
 	//	*Reply_BitmapListBits
 	//	*Reply_BitmapRuns
+	//	*Reply_BitmapAssignOffsets
+	//	*Reply_BitmapGetOffsets
+	//	*Reply_BitmapGetIds
+	//	*Reply_BitmapListIds
 	//	*Reply_HyperloglogAdd
 	//	*Reply_HyperloglogCount
 	//	*Reply_HyperloglogMerge
@@ -1421,6 +2116,9 @@ type Reply struct {
 	//	*Reply_GeoSetFences
 	//	*Reply_GeoDeleteFences
 	//	*Reply_GeoListFences
+	//	*Reply_GeoGetFence
+	//	*Reply_GeoSetAttributes
+	//	*Reply_GeoCountCells
 	//	*Reply_StreamAdd
 	//	*Reply_StreamLength
 	//	*Reply_StreamRange
@@ -1459,7 +2157,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[3]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +2169,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[3]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +2182,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{3}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reply) GetResponse() isReply_Response {
@@ -1597,6 +2295,15 @@ func (x *Reply) GetKeyFlush() *FlushResponse {
 	if x != nil {
 		if x, ok := x.Response.(*Reply_KeyFlush); ok {
 			return x.KeyFlush
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetKeyRevisions() *RevisionsResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_KeyRevisions); ok {
+			return x.KeyRevisions
 		}
 	}
 	return nil
@@ -1732,6 +2439,42 @@ func (x *Reply) GetBitmapRuns() *RunsResponse {
 	if x != nil {
 		if x, ok := x.Response.(*Reply_BitmapRuns); ok {
 			return x.BitmapRuns
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetBitmapAssignOffsets() *AssignOffsetsResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_BitmapAssignOffsets); ok {
+			return x.BitmapAssignOffsets
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetBitmapGetOffsets() *GetOffsetsResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_BitmapGetOffsets); ok {
+			return x.BitmapGetOffsets
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetBitmapGetIds() *GetIdsResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_BitmapGetIds); ok {
+			return x.BitmapGetIds
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetBitmapListIds() *ListIdsResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_BitmapListIds); ok {
+			return x.BitmapListIds
 		}
 	}
 	return nil
@@ -1894,6 +2637,33 @@ func (x *Reply) GetGeoListFences() *ListFencesResponse {
 	if x != nil {
 		if x, ok := x.Response.(*Reply_GeoListFences); ok {
 			return x.GeoListFences
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetGeoGetFence() *GetFenceResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_GeoGetFence); ok {
+			return x.GeoGetFence
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetGeoSetAttributes() *SetAttributesResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_GeoSetAttributes); ok {
+			return x.GeoSetAttributes
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetGeoCountCells() *CountCellsResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_GeoCountCells); ok {
+			return x.GeoCountCells
 		}
 	}
 	return nil
@@ -2230,6 +3000,10 @@ type Reply_KeyFlush struct {
 	KeyFlush *FlushResponse `protobuf:"bytes,20,opt,name=key_flush,json=keyFlush,proto3,oneof"`
 }
 
+type Reply_KeyRevisions struct {
+	KeyRevisions *RevisionsResponse `protobuf:"bytes,21,opt,name=key_revisions,json=keyRevisions,proto3,oneof"`
+}
+
 type Reply_BitmapSetBit struct {
 	BitmapSetBit *SetBitResponse `protobuf:"bytes,30,opt,name=bitmap_set_bit,json=bitmapSetBit,proto3,oneof"`
 }
@@ -2288,6 +3062,22 @@ type Reply_BitmapListBits struct {
 
 type Reply_BitmapRuns struct {
 	BitmapRuns *RunsResponse `protobuf:"bytes,44,opt,name=bitmap_runs,json=bitmapRuns,proto3,oneof"`
+}
+
+type Reply_BitmapAssignOffsets struct {
+	BitmapAssignOffsets *AssignOffsetsResponse `protobuf:"bytes,45,opt,name=bitmap_assign_offsets,json=bitmapAssignOffsets,proto3,oneof"`
+}
+
+type Reply_BitmapGetOffsets struct {
+	BitmapGetOffsets *GetOffsetsResponse `protobuf:"bytes,46,opt,name=bitmap_get_offsets,json=bitmapGetOffsets,proto3,oneof"`
+}
+
+type Reply_BitmapGetIds struct {
+	BitmapGetIds *GetIdsResponse `protobuf:"bytes,47,opt,name=bitmap_get_ids,json=bitmapGetIds,proto3,oneof"`
+}
+
+type Reply_BitmapListIds struct {
+	BitmapListIds *ListIdsResponse `protobuf:"bytes,48,opt,name=bitmap_list_ids,json=bitmapListIds,proto3,oneof"`
 }
 
 type Reply_HyperloglogAdd struct {
@@ -2360,6 +3150,18 @@ type Reply_GeoDeleteFences struct {
 
 type Reply_GeoListFences struct {
 	GeoListFences *ListFencesResponse `protobuf:"bytes,72,opt,name=geo_list_fences,json=geoListFences,proto3,oneof"`
+}
+
+type Reply_GeoGetFence struct {
+	GeoGetFence *GetFenceResponse `protobuf:"bytes,73,opt,name=geo_get_fence,json=geoGetFence,proto3,oneof"`
+}
+
+type Reply_GeoSetAttributes struct {
+	GeoSetAttributes *SetAttributesResponse `protobuf:"bytes,74,opt,name=geo_set_attributes,json=geoSetAttributes,proto3,oneof"`
+}
+
+type Reply_GeoCountCells struct {
+	GeoCountCells *CountCellsResponse `protobuf:"bytes,75,opt,name=geo_count_cells,json=geoCountCells,proto3,oneof"`
 }
 
 type Reply_StreamAdd struct {
@@ -2510,6 +3312,8 @@ func (*Reply_KeyCount) isReply_Response() {}
 
 func (*Reply_KeyFlush) isReply_Response() {}
 
+func (*Reply_KeyRevisions) isReply_Response() {}
+
 func (*Reply_BitmapSetBit) isReply_Response() {}
 
 func (*Reply_BitmapSetBits) isReply_Response() {}
@@ -2539,6 +3343,14 @@ func (*Reply_BitmapSetBitRange) isReply_Response() {}
 func (*Reply_BitmapListBits) isReply_Response() {}
 
 func (*Reply_BitmapRuns) isReply_Response() {}
+
+func (*Reply_BitmapAssignOffsets) isReply_Response() {}
+
+func (*Reply_BitmapGetOffsets) isReply_Response() {}
+
+func (*Reply_BitmapGetIds) isReply_Response() {}
+
+func (*Reply_BitmapListIds) isReply_Response() {}
 
 func (*Reply_HyperloglogAdd) isReply_Response() {}
 
@@ -2575,6 +3387,12 @@ func (*Reply_GeoSetFences) isReply_Response() {}
 func (*Reply_GeoDeleteFences) isReply_Response() {}
 
 func (*Reply_GeoListFences) isReply_Response() {}
+
+func (*Reply_GeoGetFence) isReply_Response() {}
+
+func (*Reply_GeoSetAttributes) isReply_Response() {}
+
+func (*Reply_GeoCountCells) isReply_Response() {}
 
 func (*Reply_StreamAdd) isReply_Response() {}
 
@@ -2652,7 +3470,7 @@ type CommandError struct {
 
 func (x *CommandError) Reset() {
 	*x = CommandError{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[4]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2664,7 +3482,7 @@ func (x *CommandError) String() string {
 func (*CommandError) ProtoMessage() {}
 
 func (x *CommandError) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[4]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2677,7 +3495,7 @@ func (x *CommandError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandError.ProtoReflect.Descriptor instead.
 func (*CommandError) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{4}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CommandError) GetCode() int32 {
@@ -2705,13 +3523,58 @@ var File_fourfold_v1_batch_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\n" +
-	"\x17fourfold/v1/batch.proto\x12\vfourfold.v1\x1a\x18fourfold/v1/bitmap.proto\x1a\x15fourfold/v1/geo.proto\x1a\x1dfourfold/v1/hyperloglog.proto\x1a\x15fourfold/v1/key.proto\x1a fourfold/v1/stream_entries.proto\x1a\x1ffourfold/v1/stream_groups.proto\x1a\x1dfourfold/v1/stream_info.proto\"a\n" +
+	"\x17fourfold/v1/batch.proto\x12\vfourfold.v1\x1a\x18fourfold/v1/bitmap.proto\x1a\x18fourfold/v1/common.proto\x1a\x15fourfold/v1/geo.proto\x1a\x1dfourfold/v1/hyperloglog.proto\x1a\x15fourfold/v1/key.proto\x1a fourfold/v1/stream_entries.proto\x1a\x1ffourfold/v1/stream_groups.proto\x1a\x1dfourfold/v1/stream_info.proto\"\x99\x01\n" +
 	"\x0eExecuteRequest\x120\n" +
-	"\bcommands\x18\x01 \x03(\v2\x14.fourfold.v1.CommandR\bcommands\x12\x1d\n" +
+	"\bcommands\x18\x01 \x03(\v2\x14.fourfold.v1.CommandR\bcommands\x126\n" +
+	"\n" +
+	"conditions\x18\x02 \x03(\v2\x16.fourfold.v1.ConditionR\n" +
+	"conditions\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"?\n" +
 	"\x0fExecuteResponse\x12,\n" +
-	"\aresults\x18\x01 \x03(\v2\x12.fourfold.v1.ReplyR\aresults\"\xd8*\n" +
+	"\aresults\x18\x01 \x03(\v2\x12.fourfold.v1.ReplyR\aresults\"\x9a\x01\n" +
+	"\x0fTransactRequest\x120\n" +
+	"\bcommands\x18\x01 \x03(\v2\x14.fourfold.v1.CommandR\bcommands\x126\n" +
+	"\n" +
+	"conditions\x18\x02 \x03(\v2\x16.fourfold.v1.ConditionR\n" +
+	"conditions\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\"@\n" +
+	"\x10TransactResponse\x12,\n" +
+	"\aresults\x18\x01 \x03(\v2\x12.fourfold.v1.ReplyR\aresults\"\xa5\x02\n" +
+	"\tCondition\x120\n" +
+	"\x04held\x18\x01 \x01(\v2\x1a.fourfold.v1.HeldConditionH\x00R\x04held\x126\n" +
+	"\x06member\x18\x02 \x01(\v2\x1c.fourfold.v1.MemberConditionH\x00R\x06member\x12-\n" +
+	"\x03bit\x18\x03 \x01(\v2\x19.fourfold.v1.BitConditionH\x00R\x03bit\x126\n" +
+	"\x06exists\x18\x04 \x01(\v2\x1c.fourfold.v1.ExistsConditionH\x00R\x06exists\x12?\n" +
+	"\tunchanged\x18\x05 \x01(\v2\x1f.fourfold.v1.UnchangedConditionH\x00R\tunchangedB\x06\n" +
+	"\x04test\"e\n" +
+	"\rHeldCondition\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
+	"\bconsumer\x18\x03 \x01(\tR\bconsumer\x12\x10\n" +
+	"\x03ids\x18\x04 \x03(\tR\x03ids\"\xf8\x01\n" +
+	"\x0fMemberCondition\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12L\n" +
+	"\n" +
+	"attributes\x18\x03 \x03(\v2,.fourfold.v1.MemberCondition.AttributesEntryR\n" +
+	"attributes\x122\n" +
+	"\x05where\x18\x04 \x03(\v2\x1c.fourfold.v1.AttributeFilterR\x05where\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"N\n" +
+	"\fBitCondition\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\bR\x05value\";\n" +
+	"\x0fExistsCondition\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
+	"\x06absent\x18\x02 \x01(\bR\x06absent\"T\n" +
+	"\x12UnchangedCondition\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1f\n" +
+	"\brevision\x18\x02 \x01(\x04H\x00R\brevision\x88\x01\x01B\v\n" +
+	"\t_revision\"\xb3/\n" +
 	"\aCommand\x12E\n" +
 	"\n" +
 	"key_delete\x18\n" +
@@ -2729,7 +3592,8 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"keyPersist\x12?\n" +
 	"\bkey_scan\x18\x12 \x01(\v2\".fourfold.v1.KeyServiceScanRequestH\x00R\akeyScan\x12B\n" +
 	"\tkey_count\x18\x13 \x01(\v2#.fourfold.v1.KeyServiceCountRequestH\x00R\bkeyCount\x128\n" +
-	"\tkey_flush\x18\x14 \x01(\v2\x19.fourfold.v1.FlushRequestH\x00R\bkeyFlush\x12B\n" +
+	"\tkey_flush\x18\x14 \x01(\v2\x19.fourfold.v1.FlushRequestH\x00R\bkeyFlush\x12D\n" +
+	"\rkey_revisions\x18\x15 \x01(\v2\x1d.fourfold.v1.RevisionsRequestH\x00R\fkeyRevisions\x12B\n" +
 	"\x0ebitmap_set_bit\x18\x1e \x01(\v2\x1a.fourfold.v1.SetBitRequestH\x00R\fbitmapSetBit\x12E\n" +
 	"\x0fbitmap_set_bits\x18\x1f \x01(\v2\x1b.fourfold.v1.SetBitsRequestH\x00R\rbitmapSetBits\x12B\n" +
 	"\x0ebitmap_get_bit\x18  \x01(\v2\x1a.fourfold.v1.GetBitRequestH\x00R\fbitmapGetBit\x12E\n" +
@@ -2746,7 +3610,11 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x14bitmap_set_bit_range\x18* \x01(\v2\x1f.fourfold.v1.SetBitRangeRequestH\x00R\x11bitmapSetBitRange\x12H\n" +
 	"\x10bitmap_list_bits\x18+ \x01(\v2\x1c.fourfold.v1.ListBitsRequestH\x00R\x0ebitmapListBits\x12;\n" +
 	"\vbitmap_runs\x18, \x01(\v2\x18.fourfold.v1.RunsRequestH\x00R\n" +
-	"bitmapRuns\x12T\n" +
+	"bitmapRuns\x12W\n" +
+	"\x15bitmap_assign_offsets\x18- \x01(\v2!.fourfold.v1.AssignOffsetsRequestH\x00R\x13bitmapAssignOffsets\x12N\n" +
+	"\x12bitmap_get_offsets\x18. \x01(\v2\x1e.fourfold.v1.GetOffsetsRequestH\x00R\x10bitmapGetOffsets\x12B\n" +
+	"\x0ebitmap_get_ids\x18/ \x01(\v2\x1a.fourfold.v1.GetIdsRequestH\x00R\fbitmapGetIds\x12E\n" +
+	"\x0fbitmap_list_ids\x180 \x01(\v2\x1b.fourfold.v1.ListIdsRequestH\x00R\rbitmapListIds\x12T\n" +
 	"\x0fhyperloglog_add\x182 \x01(\v2).fourfold.v1.HyperLogLogServiceAddRequestH\x00R\x0ehyperloglogAdd\x12Z\n" +
 	"\x11hyperloglog_count\x183 \x01(\v2+.fourfold.v1.HyperLogLogServiceCountRequestH\x00R\x10hyperloglogCount\x12H\n" +
 	"\x11hyperloglog_merge\x184 \x01(\v2\x19.fourfold.v1.MergeRequestH\x00R\x10hyperloglogMerge\x12U\n" +
@@ -2766,7 +3634,10 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\bgeo_scan\x18E \x01(\v2\".fourfold.v1.GeoServiceScanRequestH\x00R\ageoScan\x12E\n" +
 	"\x0egeo_set_fences\x18F \x01(\v2\x1d.fourfold.v1.SetFencesRequestH\x00R\fgeoSetFences\x12N\n" +
 	"\x11geo_delete_fences\x18G \x01(\v2 .fourfold.v1.DeleteFencesRequestH\x00R\x0fgeoDeleteFences\x12H\n" +
-	"\x0fgeo_list_fences\x18H \x01(\v2\x1e.fourfold.v1.ListFencesRequestH\x00R\rgeoListFences\x12E\n" +
+	"\x0fgeo_list_fences\x18H \x01(\v2\x1e.fourfold.v1.ListFencesRequestH\x00R\rgeoListFences\x12B\n" +
+	"\rgeo_get_fence\x18I \x01(\v2\x1c.fourfold.v1.GetFenceRequestH\x00R\vgeoGetFence\x12Q\n" +
+	"\x12geo_set_attributes\x18J \x01(\v2!.fourfold.v1.SetAttributesRequestH\x00R\x10geoSetAttributes\x12H\n" +
+	"\x0fgeo_count_cells\x18K \x01(\v2\x1e.fourfold.v1.CountCellsRequestH\x00R\rgeoCountCells\x12E\n" +
 	"\n" +
 	"stream_add\x18P \x01(\v2$.fourfold.v1.StreamServiceAddRequestH\x00R\tstreamAdd\x12N\n" +
 	"\rstream_length\x18Q \x01(\v2'.fourfold.v1.StreamServiceLengthRequestH\x00R\fstreamLength\x12>\n" +
@@ -2803,7 +3674,7 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x1astream_update_group_policy\x18l \x01(\v2%.fourfold.v1.UpdateGroupPolicyRequestH\x00R\x17streamUpdateGroupPolicy\x12Q\n" +
 	"\x13stream_list_delayed\x18m \x01(\v2\x1f.fourfold.v1.ListDelayedRequestH\x00R\x11streamListDelayed\x12W\n" +
 	"\x15stream_cancel_delayed\x18n \x01(\v2!.fourfold.v1.CancelDelayedRequestH\x00R\x13streamCancelDelayedB\t\n" +
-	"\arequest\"\xd5+\n" +
+	"\arequest\"\xb80\n" +
 	"\x05Reply\x121\n" +
 	"\x05error\x18\x01 \x01(\v2\x19.fourfold.v1.CommandErrorH\x00R\x05error\x12F\n" +
 	"\n" +
@@ -2822,7 +3693,8 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"keyPersist\x12@\n" +
 	"\bkey_scan\x18\x12 \x01(\v2#.fourfold.v1.KeyServiceScanResponseH\x00R\akeyScan\x12C\n" +
 	"\tkey_count\x18\x13 \x01(\v2$.fourfold.v1.KeyServiceCountResponseH\x00R\bkeyCount\x129\n" +
-	"\tkey_flush\x18\x14 \x01(\v2\x1a.fourfold.v1.FlushResponseH\x00R\bkeyFlush\x12C\n" +
+	"\tkey_flush\x18\x14 \x01(\v2\x1a.fourfold.v1.FlushResponseH\x00R\bkeyFlush\x12E\n" +
+	"\rkey_revisions\x18\x15 \x01(\v2\x1e.fourfold.v1.RevisionsResponseH\x00R\fkeyRevisions\x12C\n" +
 	"\x0ebitmap_set_bit\x18\x1e \x01(\v2\x1b.fourfold.v1.SetBitResponseH\x00R\fbitmapSetBit\x12F\n" +
 	"\x0fbitmap_set_bits\x18\x1f \x01(\v2\x1c.fourfold.v1.SetBitsResponseH\x00R\rbitmapSetBits\x12C\n" +
 	"\x0ebitmap_get_bit\x18  \x01(\v2\x1b.fourfold.v1.GetBitResponseH\x00R\fbitmapGetBit\x12F\n" +
@@ -2839,7 +3711,11 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x14bitmap_set_bit_range\x18* \x01(\v2 .fourfold.v1.SetBitRangeResponseH\x00R\x11bitmapSetBitRange\x12I\n" +
 	"\x10bitmap_list_bits\x18+ \x01(\v2\x1d.fourfold.v1.ListBitsResponseH\x00R\x0ebitmapListBits\x12<\n" +
 	"\vbitmap_runs\x18, \x01(\v2\x19.fourfold.v1.RunsResponseH\x00R\n" +
-	"bitmapRuns\x12U\n" +
+	"bitmapRuns\x12X\n" +
+	"\x15bitmap_assign_offsets\x18- \x01(\v2\".fourfold.v1.AssignOffsetsResponseH\x00R\x13bitmapAssignOffsets\x12O\n" +
+	"\x12bitmap_get_offsets\x18. \x01(\v2\x1f.fourfold.v1.GetOffsetsResponseH\x00R\x10bitmapGetOffsets\x12C\n" +
+	"\x0ebitmap_get_ids\x18/ \x01(\v2\x1b.fourfold.v1.GetIdsResponseH\x00R\fbitmapGetIds\x12F\n" +
+	"\x0fbitmap_list_ids\x180 \x01(\v2\x1c.fourfold.v1.ListIdsResponseH\x00R\rbitmapListIds\x12U\n" +
 	"\x0fhyperloglog_add\x182 \x01(\v2*.fourfold.v1.HyperLogLogServiceAddResponseH\x00R\x0ehyperloglogAdd\x12[\n" +
 	"\x11hyperloglog_count\x183 \x01(\v2,.fourfold.v1.HyperLogLogServiceCountResponseH\x00R\x10hyperloglogCount\x12I\n" +
 	"\x11hyperloglog_merge\x184 \x01(\v2\x1a.fourfold.v1.MergeResponseH\x00R\x10hyperloglogMerge\x12V\n" +
@@ -2859,7 +3735,10 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\bgeo_scan\x18E \x01(\v2#.fourfold.v1.GeoServiceScanResponseH\x00R\ageoScan\x12F\n" +
 	"\x0egeo_set_fences\x18F \x01(\v2\x1e.fourfold.v1.SetFencesResponseH\x00R\fgeoSetFences\x12O\n" +
 	"\x11geo_delete_fences\x18G \x01(\v2!.fourfold.v1.DeleteFencesResponseH\x00R\x0fgeoDeleteFences\x12I\n" +
-	"\x0fgeo_list_fences\x18H \x01(\v2\x1f.fourfold.v1.ListFencesResponseH\x00R\rgeoListFences\x12F\n" +
+	"\x0fgeo_list_fences\x18H \x01(\v2\x1f.fourfold.v1.ListFencesResponseH\x00R\rgeoListFences\x12C\n" +
+	"\rgeo_get_fence\x18I \x01(\v2\x1d.fourfold.v1.GetFenceResponseH\x00R\vgeoGetFence\x12R\n" +
+	"\x12geo_set_attributes\x18J \x01(\v2\".fourfold.v1.SetAttributesResponseH\x00R\x10geoSetAttributes\x12I\n" +
+	"\x0fgeo_count_cells\x18K \x01(\v2\x1f.fourfold.v1.CountCellsResponseH\x00R\rgeoCountCells\x12F\n" +
 	"\n" +
 	"stream_add\x18P \x01(\v2%.fourfold.v1.StreamServiceAddResponseH\x00R\tstreamAdd\x12O\n" +
 	"\rstream_length\x18Q \x01(\v2(.fourfold.v1.StreamServiceLengthResponseH\x00R\fstreamLength\x12?\n" +
@@ -2901,9 +3780,10 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\fCommandError\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage2T\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage2\x9d\x01\n" +
 	"\fBatchService\x12D\n" +
-	"\aExecute\x12\x1b.fourfold.v1.ExecuteRequest\x1a\x1c.fourfold.v1.ExecuteResponseB{\n" +
+	"\aExecute\x12\x1b.fourfold.v1.ExecuteRequest\x1a\x1c.fourfold.v1.ExecuteResponse\x12G\n" +
+	"\bTransact\x12\x1c.fourfold.v1.TransactRequest\x1a\x1d.fourfold.v1.TransactResponseB{\n" +
 	"\x0fcom.fourfold.v1B\n" +
 	"BatchProtoP\x01Z\x0ffourfold/gen;pb\xa2\x02\x03FXX\xaa\x02\vFourfold.V1\xca\x02\vFourfold\\V1\xe2\x02\x17Fourfold\\V1\\GPBMetadata\xea\x02\fFourfold::V1b\x06proto3"
 
@@ -2919,325 +3799,380 @@ func file_fourfold_v1_batch_proto_rawDescGZIP() []byte {
 	return file_fourfold_v1_batch_proto_rawDescData
 }
 
-var file_fourfold_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_fourfold_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_fourfold_v1_batch_proto_goTypes = []any{
 	(*ExecuteRequest)(nil),                  // 0: fourfold.v1.ExecuteRequest
 	(*ExecuteResponse)(nil),                 // 1: fourfold.v1.ExecuteResponse
-	(*Command)(nil),                         // 2: fourfold.v1.Command
-	(*Reply)(nil),                           // 3: fourfold.v1.Reply
-	(*CommandError)(nil),                    // 4: fourfold.v1.CommandError
-	(*KeyServiceDeleteRequest)(nil),         // 5: fourfold.v1.KeyServiceDeleteRequest
-	(*ExistsRequest)(nil),                   // 6: fourfold.v1.ExistsRequest
-	(*TypeRequest)(nil),                     // 7: fourfold.v1.TypeRequest
-	(*RenameRequest)(nil),                   // 8: fourfold.v1.RenameRequest
-	(*CopyRequest)(nil),                     // 9: fourfold.v1.CopyRequest
-	(*ExpireRequest)(nil),                   // 10: fourfold.v1.ExpireRequest
-	(*TtlRequest)(nil),                      // 11: fourfold.v1.TtlRequest
-	(*PersistRequest)(nil),                  // 12: fourfold.v1.PersistRequest
-	(*KeyServiceScanRequest)(nil),           // 13: fourfold.v1.KeyServiceScanRequest
-	(*KeyServiceCountRequest)(nil),          // 14: fourfold.v1.KeyServiceCountRequest
-	(*FlushRequest)(nil),                    // 15: fourfold.v1.FlushRequest
-	(*SetBitRequest)(nil),                   // 16: fourfold.v1.SetBitRequest
-	(*SetBitsRequest)(nil),                  // 17: fourfold.v1.SetBitsRequest
-	(*GetBitRequest)(nil),                   // 18: fourfold.v1.GetBitRequest
-	(*GetBitsRequest)(nil),                  // 19: fourfold.v1.GetBitsRequest
-	(*BitmapServiceCountRequest)(nil),       // 20: fourfold.v1.BitmapServiceCountRequest
-	(*FindRequest)(nil),                     // 21: fourfold.v1.FindRequest
-	(*CombineRequest)(nil),                  // 22: fourfold.v1.CombineRequest
-	(*FieldsRequest)(nil),                   // 23: fourfold.v1.FieldsRequest
-	(*BitmapServiceLengthRequest)(nil),      // 24: fourfold.v1.BitmapServiceLengthRequest
-	(*GetBytesRequest)(nil),                 // 25: fourfold.v1.GetBytesRequest
-	(*SetBytesRequest)(nil),                 // 26: fourfold.v1.SetBytesRequest
-	(*WriteBytesRequest)(nil),               // 27: fourfold.v1.WriteBytesRequest
-	(*SetBitRangeRequest)(nil),              // 28: fourfold.v1.SetBitRangeRequest
-	(*ListBitsRequest)(nil),                 // 29: fourfold.v1.ListBitsRequest
-	(*RunsRequest)(nil),                     // 30: fourfold.v1.RunsRequest
-	(*HyperLogLogServiceAddRequest)(nil),    // 31: fourfold.v1.HyperLogLogServiceAddRequest
-	(*HyperLogLogServiceCountRequest)(nil),  // 32: fourfold.v1.HyperLogLogServiceCountRequest
-	(*MergeRequest)(nil),                    // 33: fourfold.v1.MergeRequest
-	(*CountEachRequest)(nil),                // 34: fourfold.v1.CountEachRequest
-	(*OverlapRequest)(nil),                  // 35: fourfold.v1.OverlapRequest
-	(*GeoServiceAddRequest)(nil),            // 36: fourfold.v1.GeoServiceAddRequest
-	(*SetScoresRequest)(nil),                // 37: fourfold.v1.SetScoresRequest
-	(*RemoveRequest)(nil),                   // 38: fourfold.v1.RemoveRequest
-	(*GetRequest)(nil),                      // 39: fourfold.v1.GetRequest
-	(*DistanceRequest)(nil),                 // 40: fourfold.v1.DistanceRequest
-	(*SearchRequest)(nil),                   // 41: fourfold.v1.SearchRequest
-	(*SearchStoreRequest)(nil),              // 42: fourfold.v1.SearchStoreRequest
-	(*GeoServiceCountRequest)(nil),          // 43: fourfold.v1.GeoServiceCountRequest
-	(*ListRequest)(nil),                     // 44: fourfold.v1.ListRequest
-	(*GeoServiceScanRequest)(nil),           // 45: fourfold.v1.GeoServiceScanRequest
-	(*SetFencesRequest)(nil),                // 46: fourfold.v1.SetFencesRequest
-	(*DeleteFencesRequest)(nil),             // 47: fourfold.v1.DeleteFencesRequest
-	(*ListFencesRequest)(nil),               // 48: fourfold.v1.ListFencesRequest
-	(*StreamServiceAddRequest)(nil),         // 49: fourfold.v1.StreamServiceAddRequest
-	(*StreamServiceLengthRequest)(nil),      // 50: fourfold.v1.StreamServiceLengthRequest
-	(*RangeRequest)(nil),                    // 51: fourfold.v1.RangeRequest
-	(*StreamServiceDeleteRequest)(nil),      // 52: fourfold.v1.StreamServiceDeleteRequest
-	(*TrimRequest)(nil),                     // 53: fourfold.v1.TrimRequest
-	(*SetLastIdRequest)(nil),                // 54: fourfold.v1.SetLastIdRequest
-	(*FetchRequest)(nil),                    // 55: fourfold.v1.FetchRequest
-	(*FetchGroupRequest)(nil),               // 56: fourfold.v1.FetchGroupRequest
-	(*CreateGroupRequest)(nil),              // 57: fourfold.v1.CreateGroupRequest
-	(*SeekGroupRequest)(nil),                // 58: fourfold.v1.SeekGroupRequest
-	(*DeleteGroupRequest)(nil),              // 59: fourfold.v1.DeleteGroupRequest
-	(*CreateConsumerRequest)(nil),           // 60: fourfold.v1.CreateConsumerRequest
-	(*DeleteConsumerRequest)(nil),           // 61: fourfold.v1.DeleteConsumerRequest
-	(*AckRequest)(nil),                      // 62: fourfold.v1.AckRequest
-	(*AckDeleteRequest)(nil),                // 63: fourfold.v1.AckDeleteRequest
-	(*NackRequest)(nil),                     // 64: fourfold.v1.NackRequest
-	(*ClaimRequest)(nil),                    // 65: fourfold.v1.ClaimRequest
-	(*AutoClaimRequest)(nil),                // 66: fourfold.v1.AutoClaimRequest
-	(*PendingSummaryRequest)(nil),           // 67: fourfold.v1.PendingSummaryRequest
-	(*ListPendingRequest)(nil),              // 68: fourfold.v1.ListPendingRequest
-	(*InfoRequest)(nil),                     // 69: fourfold.v1.InfoRequest
-	(*ListGroupsRequest)(nil),               // 70: fourfold.v1.ListGroupsRequest
-	(*ListConsumersRequest)(nil),            // 71: fourfold.v1.ListConsumersRequest
-	(*ConfigureRequest)(nil),                // 72: fourfold.v1.ConfigureRequest
-	(*ImportGroupRequest)(nil),              // 73: fourfold.v1.ImportGroupRequest
-	(*SetGroupPolicyRequest)(nil),           // 74: fourfold.v1.SetGroupPolicyRequest
-	(*ExtendRequest)(nil),                   // 75: fourfold.v1.ExtendRequest
-	(*RedriveRequest)(nil),                  // 76: fourfold.v1.RedriveRequest
-	(*UpdateGroupPolicyRequest)(nil),        // 77: fourfold.v1.UpdateGroupPolicyRequest
-	(*ListDelayedRequest)(nil),              // 78: fourfold.v1.ListDelayedRequest
-	(*CancelDelayedRequest)(nil),            // 79: fourfold.v1.CancelDelayedRequest
-	(*KeyServiceDeleteResponse)(nil),        // 80: fourfold.v1.KeyServiceDeleteResponse
-	(*ExistsResponse)(nil),                  // 81: fourfold.v1.ExistsResponse
-	(*TypeResponse)(nil),                    // 82: fourfold.v1.TypeResponse
-	(*RenameResponse)(nil),                  // 83: fourfold.v1.RenameResponse
-	(*CopyResponse)(nil),                    // 84: fourfold.v1.CopyResponse
-	(*ExpireResponse)(nil),                  // 85: fourfold.v1.ExpireResponse
-	(*TtlResponse)(nil),                     // 86: fourfold.v1.TtlResponse
-	(*PersistResponse)(nil),                 // 87: fourfold.v1.PersistResponse
-	(*KeyServiceScanResponse)(nil),          // 88: fourfold.v1.KeyServiceScanResponse
-	(*KeyServiceCountResponse)(nil),         // 89: fourfold.v1.KeyServiceCountResponse
-	(*FlushResponse)(nil),                   // 90: fourfold.v1.FlushResponse
-	(*SetBitResponse)(nil),                  // 91: fourfold.v1.SetBitResponse
-	(*SetBitsResponse)(nil),                 // 92: fourfold.v1.SetBitsResponse
-	(*GetBitResponse)(nil),                  // 93: fourfold.v1.GetBitResponse
-	(*GetBitsResponse)(nil),                 // 94: fourfold.v1.GetBitsResponse
-	(*BitmapServiceCountResponse)(nil),      // 95: fourfold.v1.BitmapServiceCountResponse
-	(*FindResponse)(nil),                    // 96: fourfold.v1.FindResponse
-	(*CombineResponse)(nil),                 // 97: fourfold.v1.CombineResponse
-	(*FieldsResponse)(nil),                  // 98: fourfold.v1.FieldsResponse
-	(*BitmapServiceLengthResponse)(nil),     // 99: fourfold.v1.BitmapServiceLengthResponse
-	(*GetBytesResponse)(nil),                // 100: fourfold.v1.GetBytesResponse
-	(*SetBytesResponse)(nil),                // 101: fourfold.v1.SetBytesResponse
-	(*WriteBytesResponse)(nil),              // 102: fourfold.v1.WriteBytesResponse
-	(*SetBitRangeResponse)(nil),             // 103: fourfold.v1.SetBitRangeResponse
-	(*ListBitsResponse)(nil),                // 104: fourfold.v1.ListBitsResponse
-	(*RunsResponse)(nil),                    // 105: fourfold.v1.RunsResponse
-	(*HyperLogLogServiceAddResponse)(nil),   // 106: fourfold.v1.HyperLogLogServiceAddResponse
-	(*HyperLogLogServiceCountResponse)(nil), // 107: fourfold.v1.HyperLogLogServiceCountResponse
-	(*MergeResponse)(nil),                   // 108: fourfold.v1.MergeResponse
-	(*CountEachResponse)(nil),               // 109: fourfold.v1.CountEachResponse
-	(*OverlapResponse)(nil),                 // 110: fourfold.v1.OverlapResponse
-	(*GeoServiceAddResponse)(nil),           // 111: fourfold.v1.GeoServiceAddResponse
-	(*SetScoresResponse)(nil),               // 112: fourfold.v1.SetScoresResponse
-	(*RemoveResponse)(nil),                  // 113: fourfold.v1.RemoveResponse
-	(*GetResponse)(nil),                     // 114: fourfold.v1.GetResponse
-	(*DistanceResponse)(nil),                // 115: fourfold.v1.DistanceResponse
-	(*SearchResponse)(nil),                  // 116: fourfold.v1.SearchResponse
-	(*SearchStoreResponse)(nil),             // 117: fourfold.v1.SearchStoreResponse
-	(*GeoServiceCountResponse)(nil),         // 118: fourfold.v1.GeoServiceCountResponse
-	(*ListResponse)(nil),                    // 119: fourfold.v1.ListResponse
-	(*GeoServiceScanResponse)(nil),          // 120: fourfold.v1.GeoServiceScanResponse
-	(*SetFencesResponse)(nil),               // 121: fourfold.v1.SetFencesResponse
-	(*DeleteFencesResponse)(nil),            // 122: fourfold.v1.DeleteFencesResponse
-	(*ListFencesResponse)(nil),              // 123: fourfold.v1.ListFencesResponse
-	(*StreamServiceAddResponse)(nil),        // 124: fourfold.v1.StreamServiceAddResponse
-	(*StreamServiceLengthResponse)(nil),     // 125: fourfold.v1.StreamServiceLengthResponse
-	(*RangeResponse)(nil),                   // 126: fourfold.v1.RangeResponse
-	(*StreamServiceDeleteResponse)(nil),     // 127: fourfold.v1.StreamServiceDeleteResponse
-	(*TrimResponse)(nil),                    // 128: fourfold.v1.TrimResponse
-	(*SetLastIdResponse)(nil),               // 129: fourfold.v1.SetLastIdResponse
-	(*FetchResponse)(nil),                   // 130: fourfold.v1.FetchResponse
-	(*FetchGroupResponse)(nil),              // 131: fourfold.v1.FetchGroupResponse
-	(*CreateGroupResponse)(nil),             // 132: fourfold.v1.CreateGroupResponse
-	(*SeekGroupResponse)(nil),               // 133: fourfold.v1.SeekGroupResponse
-	(*DeleteGroupResponse)(nil),             // 134: fourfold.v1.DeleteGroupResponse
-	(*CreateConsumerResponse)(nil),          // 135: fourfold.v1.CreateConsumerResponse
-	(*DeleteConsumerResponse)(nil),          // 136: fourfold.v1.DeleteConsumerResponse
-	(*AckResponse)(nil),                     // 137: fourfold.v1.AckResponse
-	(*AckDeleteResponse)(nil),               // 138: fourfold.v1.AckDeleteResponse
-	(*NackResponse)(nil),                    // 139: fourfold.v1.NackResponse
-	(*ClaimResponse)(nil),                   // 140: fourfold.v1.ClaimResponse
-	(*AutoClaimResponse)(nil),               // 141: fourfold.v1.AutoClaimResponse
-	(*PendingSummaryResponse)(nil),          // 142: fourfold.v1.PendingSummaryResponse
-	(*ListPendingResponse)(nil),             // 143: fourfold.v1.ListPendingResponse
-	(*InfoResponse)(nil),                    // 144: fourfold.v1.InfoResponse
-	(*ListGroupsResponse)(nil),              // 145: fourfold.v1.ListGroupsResponse
-	(*ListConsumersResponse)(nil),           // 146: fourfold.v1.ListConsumersResponse
-	(*ConfigureResponse)(nil),               // 147: fourfold.v1.ConfigureResponse
-	(*ImportGroupResponse)(nil),             // 148: fourfold.v1.ImportGroupResponse
-	(*SetGroupPolicyResponse)(nil),          // 149: fourfold.v1.SetGroupPolicyResponse
-	(*ExtendResponse)(nil),                  // 150: fourfold.v1.ExtendResponse
-	(*RedriveResponse)(nil),                 // 151: fourfold.v1.RedriveResponse
-	(*UpdateGroupPolicyResponse)(nil),       // 152: fourfold.v1.UpdateGroupPolicyResponse
-	(*ListDelayedResponse)(nil),             // 153: fourfold.v1.ListDelayedResponse
-	(*CancelDelayedResponse)(nil),           // 154: fourfold.v1.CancelDelayedResponse
+	(*TransactRequest)(nil),                 // 2: fourfold.v1.TransactRequest
+	(*TransactResponse)(nil),                // 3: fourfold.v1.TransactResponse
+	(*Condition)(nil),                       // 4: fourfold.v1.Condition
+	(*HeldCondition)(nil),                   // 5: fourfold.v1.HeldCondition
+	(*MemberCondition)(nil),                 // 6: fourfold.v1.MemberCondition
+	(*BitCondition)(nil),                    // 7: fourfold.v1.BitCondition
+	(*ExistsCondition)(nil),                 // 8: fourfold.v1.ExistsCondition
+	(*UnchangedCondition)(nil),              // 9: fourfold.v1.UnchangedCondition
+	(*Command)(nil),                         // 10: fourfold.v1.Command
+	(*Reply)(nil),                           // 11: fourfold.v1.Reply
+	(*CommandError)(nil),                    // 12: fourfold.v1.CommandError
+	nil,                                     // 13: fourfold.v1.MemberCondition.AttributesEntry
+	(*AttributeFilter)(nil),                 // 14: fourfold.v1.AttributeFilter
+	(*KeyServiceDeleteRequest)(nil),         // 15: fourfold.v1.KeyServiceDeleteRequest
+	(*ExistsRequest)(nil),                   // 16: fourfold.v1.ExistsRequest
+	(*TypeRequest)(nil),                     // 17: fourfold.v1.TypeRequest
+	(*RenameRequest)(nil),                   // 18: fourfold.v1.RenameRequest
+	(*CopyRequest)(nil),                     // 19: fourfold.v1.CopyRequest
+	(*ExpireRequest)(nil),                   // 20: fourfold.v1.ExpireRequest
+	(*TtlRequest)(nil),                      // 21: fourfold.v1.TtlRequest
+	(*PersistRequest)(nil),                  // 22: fourfold.v1.PersistRequest
+	(*KeyServiceScanRequest)(nil),           // 23: fourfold.v1.KeyServiceScanRequest
+	(*KeyServiceCountRequest)(nil),          // 24: fourfold.v1.KeyServiceCountRequest
+	(*FlushRequest)(nil),                    // 25: fourfold.v1.FlushRequest
+	(*RevisionsRequest)(nil),                // 26: fourfold.v1.RevisionsRequest
+	(*SetBitRequest)(nil),                   // 27: fourfold.v1.SetBitRequest
+	(*SetBitsRequest)(nil),                  // 28: fourfold.v1.SetBitsRequest
+	(*GetBitRequest)(nil),                   // 29: fourfold.v1.GetBitRequest
+	(*GetBitsRequest)(nil),                  // 30: fourfold.v1.GetBitsRequest
+	(*BitmapServiceCountRequest)(nil),       // 31: fourfold.v1.BitmapServiceCountRequest
+	(*FindRequest)(nil),                     // 32: fourfold.v1.FindRequest
+	(*CombineRequest)(nil),                  // 33: fourfold.v1.CombineRequest
+	(*FieldsRequest)(nil),                   // 34: fourfold.v1.FieldsRequest
+	(*BitmapServiceLengthRequest)(nil),      // 35: fourfold.v1.BitmapServiceLengthRequest
+	(*GetBytesRequest)(nil),                 // 36: fourfold.v1.GetBytesRequest
+	(*SetBytesRequest)(nil),                 // 37: fourfold.v1.SetBytesRequest
+	(*WriteBytesRequest)(nil),               // 38: fourfold.v1.WriteBytesRequest
+	(*SetBitRangeRequest)(nil),              // 39: fourfold.v1.SetBitRangeRequest
+	(*ListBitsRequest)(nil),                 // 40: fourfold.v1.ListBitsRequest
+	(*RunsRequest)(nil),                     // 41: fourfold.v1.RunsRequest
+	(*AssignOffsetsRequest)(nil),            // 42: fourfold.v1.AssignOffsetsRequest
+	(*GetOffsetsRequest)(nil),               // 43: fourfold.v1.GetOffsetsRequest
+	(*GetIdsRequest)(nil),                   // 44: fourfold.v1.GetIdsRequest
+	(*ListIdsRequest)(nil),                  // 45: fourfold.v1.ListIdsRequest
+	(*HyperLogLogServiceAddRequest)(nil),    // 46: fourfold.v1.HyperLogLogServiceAddRequest
+	(*HyperLogLogServiceCountRequest)(nil),  // 47: fourfold.v1.HyperLogLogServiceCountRequest
+	(*MergeRequest)(nil),                    // 48: fourfold.v1.MergeRequest
+	(*CountEachRequest)(nil),                // 49: fourfold.v1.CountEachRequest
+	(*OverlapRequest)(nil),                  // 50: fourfold.v1.OverlapRequest
+	(*GeoServiceAddRequest)(nil),            // 51: fourfold.v1.GeoServiceAddRequest
+	(*SetScoresRequest)(nil),                // 52: fourfold.v1.SetScoresRequest
+	(*RemoveRequest)(nil),                   // 53: fourfold.v1.RemoveRequest
+	(*GetRequest)(nil),                      // 54: fourfold.v1.GetRequest
+	(*DistanceRequest)(nil),                 // 55: fourfold.v1.DistanceRequest
+	(*SearchRequest)(nil),                   // 56: fourfold.v1.SearchRequest
+	(*SearchStoreRequest)(nil),              // 57: fourfold.v1.SearchStoreRequest
+	(*GeoServiceCountRequest)(nil),          // 58: fourfold.v1.GeoServiceCountRequest
+	(*ListRequest)(nil),                     // 59: fourfold.v1.ListRequest
+	(*GeoServiceScanRequest)(nil),           // 60: fourfold.v1.GeoServiceScanRequest
+	(*SetFencesRequest)(nil),                // 61: fourfold.v1.SetFencesRequest
+	(*DeleteFencesRequest)(nil),             // 62: fourfold.v1.DeleteFencesRequest
+	(*ListFencesRequest)(nil),               // 63: fourfold.v1.ListFencesRequest
+	(*GetFenceRequest)(nil),                 // 64: fourfold.v1.GetFenceRequest
+	(*SetAttributesRequest)(nil),            // 65: fourfold.v1.SetAttributesRequest
+	(*CountCellsRequest)(nil),               // 66: fourfold.v1.CountCellsRequest
+	(*StreamServiceAddRequest)(nil),         // 67: fourfold.v1.StreamServiceAddRequest
+	(*StreamServiceLengthRequest)(nil),      // 68: fourfold.v1.StreamServiceLengthRequest
+	(*RangeRequest)(nil),                    // 69: fourfold.v1.RangeRequest
+	(*StreamServiceDeleteRequest)(nil),      // 70: fourfold.v1.StreamServiceDeleteRequest
+	(*TrimRequest)(nil),                     // 71: fourfold.v1.TrimRequest
+	(*SetLastIdRequest)(nil),                // 72: fourfold.v1.SetLastIdRequest
+	(*FetchRequest)(nil),                    // 73: fourfold.v1.FetchRequest
+	(*FetchGroupRequest)(nil),               // 74: fourfold.v1.FetchGroupRequest
+	(*CreateGroupRequest)(nil),              // 75: fourfold.v1.CreateGroupRequest
+	(*SeekGroupRequest)(nil),                // 76: fourfold.v1.SeekGroupRequest
+	(*DeleteGroupRequest)(nil),              // 77: fourfold.v1.DeleteGroupRequest
+	(*CreateConsumerRequest)(nil),           // 78: fourfold.v1.CreateConsumerRequest
+	(*DeleteConsumerRequest)(nil),           // 79: fourfold.v1.DeleteConsumerRequest
+	(*AckRequest)(nil),                      // 80: fourfold.v1.AckRequest
+	(*AckDeleteRequest)(nil),                // 81: fourfold.v1.AckDeleteRequest
+	(*NackRequest)(nil),                     // 82: fourfold.v1.NackRequest
+	(*ClaimRequest)(nil),                    // 83: fourfold.v1.ClaimRequest
+	(*AutoClaimRequest)(nil),                // 84: fourfold.v1.AutoClaimRequest
+	(*PendingSummaryRequest)(nil),           // 85: fourfold.v1.PendingSummaryRequest
+	(*ListPendingRequest)(nil),              // 86: fourfold.v1.ListPendingRequest
+	(*InfoRequest)(nil),                     // 87: fourfold.v1.InfoRequest
+	(*ListGroupsRequest)(nil),               // 88: fourfold.v1.ListGroupsRequest
+	(*ListConsumersRequest)(nil),            // 89: fourfold.v1.ListConsumersRequest
+	(*ConfigureRequest)(nil),                // 90: fourfold.v1.ConfigureRequest
+	(*ImportGroupRequest)(nil),              // 91: fourfold.v1.ImportGroupRequest
+	(*SetGroupPolicyRequest)(nil),           // 92: fourfold.v1.SetGroupPolicyRequest
+	(*ExtendRequest)(nil),                   // 93: fourfold.v1.ExtendRequest
+	(*RedriveRequest)(nil),                  // 94: fourfold.v1.RedriveRequest
+	(*UpdateGroupPolicyRequest)(nil),        // 95: fourfold.v1.UpdateGroupPolicyRequest
+	(*ListDelayedRequest)(nil),              // 96: fourfold.v1.ListDelayedRequest
+	(*CancelDelayedRequest)(nil),            // 97: fourfold.v1.CancelDelayedRequest
+	(*KeyServiceDeleteResponse)(nil),        // 98: fourfold.v1.KeyServiceDeleteResponse
+	(*ExistsResponse)(nil),                  // 99: fourfold.v1.ExistsResponse
+	(*TypeResponse)(nil),                    // 100: fourfold.v1.TypeResponse
+	(*RenameResponse)(nil),                  // 101: fourfold.v1.RenameResponse
+	(*CopyResponse)(nil),                    // 102: fourfold.v1.CopyResponse
+	(*ExpireResponse)(nil),                  // 103: fourfold.v1.ExpireResponse
+	(*TtlResponse)(nil),                     // 104: fourfold.v1.TtlResponse
+	(*PersistResponse)(nil),                 // 105: fourfold.v1.PersistResponse
+	(*KeyServiceScanResponse)(nil),          // 106: fourfold.v1.KeyServiceScanResponse
+	(*KeyServiceCountResponse)(nil),         // 107: fourfold.v1.KeyServiceCountResponse
+	(*FlushResponse)(nil),                   // 108: fourfold.v1.FlushResponse
+	(*RevisionsResponse)(nil),               // 109: fourfold.v1.RevisionsResponse
+	(*SetBitResponse)(nil),                  // 110: fourfold.v1.SetBitResponse
+	(*SetBitsResponse)(nil),                 // 111: fourfold.v1.SetBitsResponse
+	(*GetBitResponse)(nil),                  // 112: fourfold.v1.GetBitResponse
+	(*GetBitsResponse)(nil),                 // 113: fourfold.v1.GetBitsResponse
+	(*BitmapServiceCountResponse)(nil),      // 114: fourfold.v1.BitmapServiceCountResponse
+	(*FindResponse)(nil),                    // 115: fourfold.v1.FindResponse
+	(*CombineResponse)(nil),                 // 116: fourfold.v1.CombineResponse
+	(*FieldsResponse)(nil),                  // 117: fourfold.v1.FieldsResponse
+	(*BitmapServiceLengthResponse)(nil),     // 118: fourfold.v1.BitmapServiceLengthResponse
+	(*GetBytesResponse)(nil),                // 119: fourfold.v1.GetBytesResponse
+	(*SetBytesResponse)(nil),                // 120: fourfold.v1.SetBytesResponse
+	(*WriteBytesResponse)(nil),              // 121: fourfold.v1.WriteBytesResponse
+	(*SetBitRangeResponse)(nil),             // 122: fourfold.v1.SetBitRangeResponse
+	(*ListBitsResponse)(nil),                // 123: fourfold.v1.ListBitsResponse
+	(*RunsResponse)(nil),                    // 124: fourfold.v1.RunsResponse
+	(*AssignOffsetsResponse)(nil),           // 125: fourfold.v1.AssignOffsetsResponse
+	(*GetOffsetsResponse)(nil),              // 126: fourfold.v1.GetOffsetsResponse
+	(*GetIdsResponse)(nil),                  // 127: fourfold.v1.GetIdsResponse
+	(*ListIdsResponse)(nil),                 // 128: fourfold.v1.ListIdsResponse
+	(*HyperLogLogServiceAddResponse)(nil),   // 129: fourfold.v1.HyperLogLogServiceAddResponse
+	(*HyperLogLogServiceCountResponse)(nil), // 130: fourfold.v1.HyperLogLogServiceCountResponse
+	(*MergeResponse)(nil),                   // 131: fourfold.v1.MergeResponse
+	(*CountEachResponse)(nil),               // 132: fourfold.v1.CountEachResponse
+	(*OverlapResponse)(nil),                 // 133: fourfold.v1.OverlapResponse
+	(*GeoServiceAddResponse)(nil),           // 134: fourfold.v1.GeoServiceAddResponse
+	(*SetScoresResponse)(nil),               // 135: fourfold.v1.SetScoresResponse
+	(*RemoveResponse)(nil),                  // 136: fourfold.v1.RemoveResponse
+	(*GetResponse)(nil),                     // 137: fourfold.v1.GetResponse
+	(*DistanceResponse)(nil),                // 138: fourfold.v1.DistanceResponse
+	(*SearchResponse)(nil),                  // 139: fourfold.v1.SearchResponse
+	(*SearchStoreResponse)(nil),             // 140: fourfold.v1.SearchStoreResponse
+	(*GeoServiceCountResponse)(nil),         // 141: fourfold.v1.GeoServiceCountResponse
+	(*ListResponse)(nil),                    // 142: fourfold.v1.ListResponse
+	(*GeoServiceScanResponse)(nil),          // 143: fourfold.v1.GeoServiceScanResponse
+	(*SetFencesResponse)(nil),               // 144: fourfold.v1.SetFencesResponse
+	(*DeleteFencesResponse)(nil),            // 145: fourfold.v1.DeleteFencesResponse
+	(*ListFencesResponse)(nil),              // 146: fourfold.v1.ListFencesResponse
+	(*GetFenceResponse)(nil),                // 147: fourfold.v1.GetFenceResponse
+	(*SetAttributesResponse)(nil),           // 148: fourfold.v1.SetAttributesResponse
+	(*CountCellsResponse)(nil),              // 149: fourfold.v1.CountCellsResponse
+	(*StreamServiceAddResponse)(nil),        // 150: fourfold.v1.StreamServiceAddResponse
+	(*StreamServiceLengthResponse)(nil),     // 151: fourfold.v1.StreamServiceLengthResponse
+	(*RangeResponse)(nil),                   // 152: fourfold.v1.RangeResponse
+	(*StreamServiceDeleteResponse)(nil),     // 153: fourfold.v1.StreamServiceDeleteResponse
+	(*TrimResponse)(nil),                    // 154: fourfold.v1.TrimResponse
+	(*SetLastIdResponse)(nil),               // 155: fourfold.v1.SetLastIdResponse
+	(*FetchResponse)(nil),                   // 156: fourfold.v1.FetchResponse
+	(*FetchGroupResponse)(nil),              // 157: fourfold.v1.FetchGroupResponse
+	(*CreateGroupResponse)(nil),             // 158: fourfold.v1.CreateGroupResponse
+	(*SeekGroupResponse)(nil),               // 159: fourfold.v1.SeekGroupResponse
+	(*DeleteGroupResponse)(nil),             // 160: fourfold.v1.DeleteGroupResponse
+	(*CreateConsumerResponse)(nil),          // 161: fourfold.v1.CreateConsumerResponse
+	(*DeleteConsumerResponse)(nil),          // 162: fourfold.v1.DeleteConsumerResponse
+	(*AckResponse)(nil),                     // 163: fourfold.v1.AckResponse
+	(*AckDeleteResponse)(nil),               // 164: fourfold.v1.AckDeleteResponse
+	(*NackResponse)(nil),                    // 165: fourfold.v1.NackResponse
+	(*ClaimResponse)(nil),                   // 166: fourfold.v1.ClaimResponse
+	(*AutoClaimResponse)(nil),               // 167: fourfold.v1.AutoClaimResponse
+	(*PendingSummaryResponse)(nil),          // 168: fourfold.v1.PendingSummaryResponse
+	(*ListPendingResponse)(nil),             // 169: fourfold.v1.ListPendingResponse
+	(*InfoResponse)(nil),                    // 170: fourfold.v1.InfoResponse
+	(*ListGroupsResponse)(nil),              // 171: fourfold.v1.ListGroupsResponse
+	(*ListConsumersResponse)(nil),           // 172: fourfold.v1.ListConsumersResponse
+	(*ConfigureResponse)(nil),               // 173: fourfold.v1.ConfigureResponse
+	(*ImportGroupResponse)(nil),             // 174: fourfold.v1.ImportGroupResponse
+	(*SetGroupPolicyResponse)(nil),          // 175: fourfold.v1.SetGroupPolicyResponse
+	(*ExtendResponse)(nil),                  // 176: fourfold.v1.ExtendResponse
+	(*RedriveResponse)(nil),                 // 177: fourfold.v1.RedriveResponse
+	(*UpdateGroupPolicyResponse)(nil),       // 178: fourfold.v1.UpdateGroupPolicyResponse
+	(*ListDelayedResponse)(nil),             // 179: fourfold.v1.ListDelayedResponse
+	(*CancelDelayedResponse)(nil),           // 180: fourfold.v1.CancelDelayedResponse
 }
 var file_fourfold_v1_batch_proto_depIdxs = []int32{
-	2,   // 0: fourfold.v1.ExecuteRequest.commands:type_name -> fourfold.v1.Command
-	3,   // 1: fourfold.v1.ExecuteResponse.results:type_name -> fourfold.v1.Reply
-	5,   // 2: fourfold.v1.Command.key_delete:type_name -> fourfold.v1.KeyServiceDeleteRequest
-	6,   // 3: fourfold.v1.Command.key_exists:type_name -> fourfold.v1.ExistsRequest
-	7,   // 4: fourfold.v1.Command.key_type:type_name -> fourfold.v1.TypeRequest
-	8,   // 5: fourfold.v1.Command.key_rename:type_name -> fourfold.v1.RenameRequest
-	9,   // 6: fourfold.v1.Command.key_copy:type_name -> fourfold.v1.CopyRequest
-	10,  // 7: fourfold.v1.Command.key_expire:type_name -> fourfold.v1.ExpireRequest
-	11,  // 8: fourfold.v1.Command.key_ttl:type_name -> fourfold.v1.TtlRequest
-	12,  // 9: fourfold.v1.Command.key_persist:type_name -> fourfold.v1.PersistRequest
-	13,  // 10: fourfold.v1.Command.key_scan:type_name -> fourfold.v1.KeyServiceScanRequest
-	14,  // 11: fourfold.v1.Command.key_count:type_name -> fourfold.v1.KeyServiceCountRequest
-	15,  // 12: fourfold.v1.Command.key_flush:type_name -> fourfold.v1.FlushRequest
-	16,  // 13: fourfold.v1.Command.bitmap_set_bit:type_name -> fourfold.v1.SetBitRequest
-	17,  // 14: fourfold.v1.Command.bitmap_set_bits:type_name -> fourfold.v1.SetBitsRequest
-	18,  // 15: fourfold.v1.Command.bitmap_get_bit:type_name -> fourfold.v1.GetBitRequest
-	19,  // 16: fourfold.v1.Command.bitmap_get_bits:type_name -> fourfold.v1.GetBitsRequest
-	20,  // 17: fourfold.v1.Command.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountRequest
-	21,  // 18: fourfold.v1.Command.bitmap_find:type_name -> fourfold.v1.FindRequest
-	22,  // 19: fourfold.v1.Command.bitmap_combine:type_name -> fourfold.v1.CombineRequest
-	23,  // 20: fourfold.v1.Command.bitmap_fields:type_name -> fourfold.v1.FieldsRequest
-	24,  // 21: fourfold.v1.Command.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthRequest
-	25,  // 22: fourfold.v1.Command.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesRequest
-	26,  // 23: fourfold.v1.Command.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesRequest
-	27,  // 24: fourfold.v1.Command.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesRequest
-	28,  // 25: fourfold.v1.Command.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeRequest
-	29,  // 26: fourfold.v1.Command.bitmap_list_bits:type_name -> fourfold.v1.ListBitsRequest
-	30,  // 27: fourfold.v1.Command.bitmap_runs:type_name -> fourfold.v1.RunsRequest
-	31,  // 28: fourfold.v1.Command.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddRequest
-	32,  // 29: fourfold.v1.Command.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountRequest
-	33,  // 30: fourfold.v1.Command.hyperloglog_merge:type_name -> fourfold.v1.MergeRequest
-	34,  // 31: fourfold.v1.Command.hyperloglog_count_each:type_name -> fourfold.v1.CountEachRequest
-	35,  // 32: fourfold.v1.Command.hyperloglog_overlap:type_name -> fourfold.v1.OverlapRequest
-	36,  // 33: fourfold.v1.Command.geo_add:type_name -> fourfold.v1.GeoServiceAddRequest
-	37,  // 34: fourfold.v1.Command.geo_set_scores:type_name -> fourfold.v1.SetScoresRequest
-	38,  // 35: fourfold.v1.Command.geo_remove:type_name -> fourfold.v1.RemoveRequest
-	39,  // 36: fourfold.v1.Command.geo_get:type_name -> fourfold.v1.GetRequest
-	40,  // 37: fourfold.v1.Command.geo_distance:type_name -> fourfold.v1.DistanceRequest
-	41,  // 38: fourfold.v1.Command.geo_search:type_name -> fourfold.v1.SearchRequest
-	42,  // 39: fourfold.v1.Command.geo_search_store:type_name -> fourfold.v1.SearchStoreRequest
-	43,  // 40: fourfold.v1.Command.geo_count:type_name -> fourfold.v1.GeoServiceCountRequest
-	44,  // 41: fourfold.v1.Command.geo_list:type_name -> fourfold.v1.ListRequest
-	45,  // 42: fourfold.v1.Command.geo_scan:type_name -> fourfold.v1.GeoServiceScanRequest
-	46,  // 43: fourfold.v1.Command.geo_set_fences:type_name -> fourfold.v1.SetFencesRequest
-	47,  // 44: fourfold.v1.Command.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesRequest
-	48,  // 45: fourfold.v1.Command.geo_list_fences:type_name -> fourfold.v1.ListFencesRequest
-	49,  // 46: fourfold.v1.Command.stream_add:type_name -> fourfold.v1.StreamServiceAddRequest
-	50,  // 47: fourfold.v1.Command.stream_length:type_name -> fourfold.v1.StreamServiceLengthRequest
-	51,  // 48: fourfold.v1.Command.stream_range:type_name -> fourfold.v1.RangeRequest
-	52,  // 49: fourfold.v1.Command.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteRequest
-	53,  // 50: fourfold.v1.Command.stream_trim:type_name -> fourfold.v1.TrimRequest
-	54,  // 51: fourfold.v1.Command.stream_set_last_id:type_name -> fourfold.v1.SetLastIdRequest
-	55,  // 52: fourfold.v1.Command.stream_fetch:type_name -> fourfold.v1.FetchRequest
-	56,  // 53: fourfold.v1.Command.stream_fetch_group:type_name -> fourfold.v1.FetchGroupRequest
-	57,  // 54: fourfold.v1.Command.stream_create_group:type_name -> fourfold.v1.CreateGroupRequest
-	58,  // 55: fourfold.v1.Command.stream_seek_group:type_name -> fourfold.v1.SeekGroupRequest
-	59,  // 56: fourfold.v1.Command.stream_delete_group:type_name -> fourfold.v1.DeleteGroupRequest
-	60,  // 57: fourfold.v1.Command.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerRequest
-	61,  // 58: fourfold.v1.Command.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerRequest
-	62,  // 59: fourfold.v1.Command.stream_ack:type_name -> fourfold.v1.AckRequest
-	63,  // 60: fourfold.v1.Command.stream_ack_delete:type_name -> fourfold.v1.AckDeleteRequest
-	64,  // 61: fourfold.v1.Command.stream_nack:type_name -> fourfold.v1.NackRequest
-	65,  // 62: fourfold.v1.Command.stream_claim:type_name -> fourfold.v1.ClaimRequest
-	66,  // 63: fourfold.v1.Command.stream_auto_claim:type_name -> fourfold.v1.AutoClaimRequest
-	67,  // 64: fourfold.v1.Command.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryRequest
-	68,  // 65: fourfold.v1.Command.stream_list_pending:type_name -> fourfold.v1.ListPendingRequest
-	69,  // 66: fourfold.v1.Command.stream_info:type_name -> fourfold.v1.InfoRequest
-	70,  // 67: fourfold.v1.Command.stream_list_groups:type_name -> fourfold.v1.ListGroupsRequest
-	71,  // 68: fourfold.v1.Command.stream_list_consumers:type_name -> fourfold.v1.ListConsumersRequest
-	72,  // 69: fourfold.v1.Command.stream_configure:type_name -> fourfold.v1.ConfigureRequest
-	73,  // 70: fourfold.v1.Command.stream_import_group:type_name -> fourfold.v1.ImportGroupRequest
-	74,  // 71: fourfold.v1.Command.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyRequest
-	75,  // 72: fourfold.v1.Command.stream_extend:type_name -> fourfold.v1.ExtendRequest
-	76,  // 73: fourfold.v1.Command.stream_redrive:type_name -> fourfold.v1.RedriveRequest
-	77,  // 74: fourfold.v1.Command.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyRequest
-	78,  // 75: fourfold.v1.Command.stream_list_delayed:type_name -> fourfold.v1.ListDelayedRequest
-	79,  // 76: fourfold.v1.Command.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedRequest
-	4,   // 77: fourfold.v1.Reply.error:type_name -> fourfold.v1.CommandError
-	80,  // 78: fourfold.v1.Reply.key_delete:type_name -> fourfold.v1.KeyServiceDeleteResponse
-	81,  // 79: fourfold.v1.Reply.key_exists:type_name -> fourfold.v1.ExistsResponse
-	82,  // 80: fourfold.v1.Reply.key_type:type_name -> fourfold.v1.TypeResponse
-	83,  // 81: fourfold.v1.Reply.key_rename:type_name -> fourfold.v1.RenameResponse
-	84,  // 82: fourfold.v1.Reply.key_copy:type_name -> fourfold.v1.CopyResponse
-	85,  // 83: fourfold.v1.Reply.key_expire:type_name -> fourfold.v1.ExpireResponse
-	86,  // 84: fourfold.v1.Reply.key_ttl:type_name -> fourfold.v1.TtlResponse
-	87,  // 85: fourfold.v1.Reply.key_persist:type_name -> fourfold.v1.PersistResponse
-	88,  // 86: fourfold.v1.Reply.key_scan:type_name -> fourfold.v1.KeyServiceScanResponse
-	89,  // 87: fourfold.v1.Reply.key_count:type_name -> fourfold.v1.KeyServiceCountResponse
-	90,  // 88: fourfold.v1.Reply.key_flush:type_name -> fourfold.v1.FlushResponse
-	91,  // 89: fourfold.v1.Reply.bitmap_set_bit:type_name -> fourfold.v1.SetBitResponse
-	92,  // 90: fourfold.v1.Reply.bitmap_set_bits:type_name -> fourfold.v1.SetBitsResponse
-	93,  // 91: fourfold.v1.Reply.bitmap_get_bit:type_name -> fourfold.v1.GetBitResponse
-	94,  // 92: fourfold.v1.Reply.bitmap_get_bits:type_name -> fourfold.v1.GetBitsResponse
-	95,  // 93: fourfold.v1.Reply.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountResponse
-	96,  // 94: fourfold.v1.Reply.bitmap_find:type_name -> fourfold.v1.FindResponse
-	97,  // 95: fourfold.v1.Reply.bitmap_combine:type_name -> fourfold.v1.CombineResponse
-	98,  // 96: fourfold.v1.Reply.bitmap_fields:type_name -> fourfold.v1.FieldsResponse
-	99,  // 97: fourfold.v1.Reply.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthResponse
-	100, // 98: fourfold.v1.Reply.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesResponse
-	101, // 99: fourfold.v1.Reply.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesResponse
-	102, // 100: fourfold.v1.Reply.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesResponse
-	103, // 101: fourfold.v1.Reply.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeResponse
-	104, // 102: fourfold.v1.Reply.bitmap_list_bits:type_name -> fourfold.v1.ListBitsResponse
-	105, // 103: fourfold.v1.Reply.bitmap_runs:type_name -> fourfold.v1.RunsResponse
-	106, // 104: fourfold.v1.Reply.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddResponse
-	107, // 105: fourfold.v1.Reply.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountResponse
-	108, // 106: fourfold.v1.Reply.hyperloglog_merge:type_name -> fourfold.v1.MergeResponse
-	109, // 107: fourfold.v1.Reply.hyperloglog_count_each:type_name -> fourfold.v1.CountEachResponse
-	110, // 108: fourfold.v1.Reply.hyperloglog_overlap:type_name -> fourfold.v1.OverlapResponse
-	111, // 109: fourfold.v1.Reply.geo_add:type_name -> fourfold.v1.GeoServiceAddResponse
-	112, // 110: fourfold.v1.Reply.geo_set_scores:type_name -> fourfold.v1.SetScoresResponse
-	113, // 111: fourfold.v1.Reply.geo_remove:type_name -> fourfold.v1.RemoveResponse
-	114, // 112: fourfold.v1.Reply.geo_get:type_name -> fourfold.v1.GetResponse
-	115, // 113: fourfold.v1.Reply.geo_distance:type_name -> fourfold.v1.DistanceResponse
-	116, // 114: fourfold.v1.Reply.geo_search:type_name -> fourfold.v1.SearchResponse
-	117, // 115: fourfold.v1.Reply.geo_search_store:type_name -> fourfold.v1.SearchStoreResponse
-	118, // 116: fourfold.v1.Reply.geo_count:type_name -> fourfold.v1.GeoServiceCountResponse
-	119, // 117: fourfold.v1.Reply.geo_list:type_name -> fourfold.v1.ListResponse
-	120, // 118: fourfold.v1.Reply.geo_scan:type_name -> fourfold.v1.GeoServiceScanResponse
-	121, // 119: fourfold.v1.Reply.geo_set_fences:type_name -> fourfold.v1.SetFencesResponse
-	122, // 120: fourfold.v1.Reply.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesResponse
-	123, // 121: fourfold.v1.Reply.geo_list_fences:type_name -> fourfold.v1.ListFencesResponse
-	124, // 122: fourfold.v1.Reply.stream_add:type_name -> fourfold.v1.StreamServiceAddResponse
-	125, // 123: fourfold.v1.Reply.stream_length:type_name -> fourfold.v1.StreamServiceLengthResponse
-	126, // 124: fourfold.v1.Reply.stream_range:type_name -> fourfold.v1.RangeResponse
-	127, // 125: fourfold.v1.Reply.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteResponse
-	128, // 126: fourfold.v1.Reply.stream_trim:type_name -> fourfold.v1.TrimResponse
-	129, // 127: fourfold.v1.Reply.stream_set_last_id:type_name -> fourfold.v1.SetLastIdResponse
-	130, // 128: fourfold.v1.Reply.stream_fetch:type_name -> fourfold.v1.FetchResponse
-	131, // 129: fourfold.v1.Reply.stream_fetch_group:type_name -> fourfold.v1.FetchGroupResponse
-	132, // 130: fourfold.v1.Reply.stream_create_group:type_name -> fourfold.v1.CreateGroupResponse
-	133, // 131: fourfold.v1.Reply.stream_seek_group:type_name -> fourfold.v1.SeekGroupResponse
-	134, // 132: fourfold.v1.Reply.stream_delete_group:type_name -> fourfold.v1.DeleteGroupResponse
-	135, // 133: fourfold.v1.Reply.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerResponse
-	136, // 134: fourfold.v1.Reply.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerResponse
-	137, // 135: fourfold.v1.Reply.stream_ack:type_name -> fourfold.v1.AckResponse
-	138, // 136: fourfold.v1.Reply.stream_ack_delete:type_name -> fourfold.v1.AckDeleteResponse
-	139, // 137: fourfold.v1.Reply.stream_nack:type_name -> fourfold.v1.NackResponse
-	140, // 138: fourfold.v1.Reply.stream_claim:type_name -> fourfold.v1.ClaimResponse
-	141, // 139: fourfold.v1.Reply.stream_auto_claim:type_name -> fourfold.v1.AutoClaimResponse
-	142, // 140: fourfold.v1.Reply.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryResponse
-	143, // 141: fourfold.v1.Reply.stream_list_pending:type_name -> fourfold.v1.ListPendingResponse
-	144, // 142: fourfold.v1.Reply.stream_info:type_name -> fourfold.v1.InfoResponse
-	145, // 143: fourfold.v1.Reply.stream_list_groups:type_name -> fourfold.v1.ListGroupsResponse
-	146, // 144: fourfold.v1.Reply.stream_list_consumers:type_name -> fourfold.v1.ListConsumersResponse
-	147, // 145: fourfold.v1.Reply.stream_configure:type_name -> fourfold.v1.ConfigureResponse
-	148, // 146: fourfold.v1.Reply.stream_import_group:type_name -> fourfold.v1.ImportGroupResponse
-	149, // 147: fourfold.v1.Reply.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyResponse
-	150, // 148: fourfold.v1.Reply.stream_extend:type_name -> fourfold.v1.ExtendResponse
-	151, // 149: fourfold.v1.Reply.stream_redrive:type_name -> fourfold.v1.RedriveResponse
-	152, // 150: fourfold.v1.Reply.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyResponse
-	153, // 151: fourfold.v1.Reply.stream_list_delayed:type_name -> fourfold.v1.ListDelayedResponse
-	154, // 152: fourfold.v1.Reply.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedResponse
-	0,   // 153: fourfold.v1.BatchService.Execute:input_type -> fourfold.v1.ExecuteRequest
-	1,   // 154: fourfold.v1.BatchService.Execute:output_type -> fourfold.v1.ExecuteResponse
-	154, // [154:155] is the sub-list for method output_type
-	153, // [153:154] is the sub-list for method input_type
-	153, // [153:153] is the sub-list for extension type_name
-	153, // [153:153] is the sub-list for extension extendee
-	0,   // [0:153] is the sub-list for field type_name
+	10,  // 0: fourfold.v1.ExecuteRequest.commands:type_name -> fourfold.v1.Command
+	4,   // 1: fourfold.v1.ExecuteRequest.conditions:type_name -> fourfold.v1.Condition
+	11,  // 2: fourfold.v1.ExecuteResponse.results:type_name -> fourfold.v1.Reply
+	10,  // 3: fourfold.v1.TransactRequest.commands:type_name -> fourfold.v1.Command
+	4,   // 4: fourfold.v1.TransactRequest.conditions:type_name -> fourfold.v1.Condition
+	11,  // 5: fourfold.v1.TransactResponse.results:type_name -> fourfold.v1.Reply
+	5,   // 6: fourfold.v1.Condition.held:type_name -> fourfold.v1.HeldCondition
+	6,   // 7: fourfold.v1.Condition.member:type_name -> fourfold.v1.MemberCondition
+	7,   // 8: fourfold.v1.Condition.bit:type_name -> fourfold.v1.BitCondition
+	8,   // 9: fourfold.v1.Condition.exists:type_name -> fourfold.v1.ExistsCondition
+	9,   // 10: fourfold.v1.Condition.unchanged:type_name -> fourfold.v1.UnchangedCondition
+	13,  // 11: fourfold.v1.MemberCondition.attributes:type_name -> fourfold.v1.MemberCondition.AttributesEntry
+	14,  // 12: fourfold.v1.MemberCondition.where:type_name -> fourfold.v1.AttributeFilter
+	15,  // 13: fourfold.v1.Command.key_delete:type_name -> fourfold.v1.KeyServiceDeleteRequest
+	16,  // 14: fourfold.v1.Command.key_exists:type_name -> fourfold.v1.ExistsRequest
+	17,  // 15: fourfold.v1.Command.key_type:type_name -> fourfold.v1.TypeRequest
+	18,  // 16: fourfold.v1.Command.key_rename:type_name -> fourfold.v1.RenameRequest
+	19,  // 17: fourfold.v1.Command.key_copy:type_name -> fourfold.v1.CopyRequest
+	20,  // 18: fourfold.v1.Command.key_expire:type_name -> fourfold.v1.ExpireRequest
+	21,  // 19: fourfold.v1.Command.key_ttl:type_name -> fourfold.v1.TtlRequest
+	22,  // 20: fourfold.v1.Command.key_persist:type_name -> fourfold.v1.PersistRequest
+	23,  // 21: fourfold.v1.Command.key_scan:type_name -> fourfold.v1.KeyServiceScanRequest
+	24,  // 22: fourfold.v1.Command.key_count:type_name -> fourfold.v1.KeyServiceCountRequest
+	25,  // 23: fourfold.v1.Command.key_flush:type_name -> fourfold.v1.FlushRequest
+	26,  // 24: fourfold.v1.Command.key_revisions:type_name -> fourfold.v1.RevisionsRequest
+	27,  // 25: fourfold.v1.Command.bitmap_set_bit:type_name -> fourfold.v1.SetBitRequest
+	28,  // 26: fourfold.v1.Command.bitmap_set_bits:type_name -> fourfold.v1.SetBitsRequest
+	29,  // 27: fourfold.v1.Command.bitmap_get_bit:type_name -> fourfold.v1.GetBitRequest
+	30,  // 28: fourfold.v1.Command.bitmap_get_bits:type_name -> fourfold.v1.GetBitsRequest
+	31,  // 29: fourfold.v1.Command.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountRequest
+	32,  // 30: fourfold.v1.Command.bitmap_find:type_name -> fourfold.v1.FindRequest
+	33,  // 31: fourfold.v1.Command.bitmap_combine:type_name -> fourfold.v1.CombineRequest
+	34,  // 32: fourfold.v1.Command.bitmap_fields:type_name -> fourfold.v1.FieldsRequest
+	35,  // 33: fourfold.v1.Command.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthRequest
+	36,  // 34: fourfold.v1.Command.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesRequest
+	37,  // 35: fourfold.v1.Command.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesRequest
+	38,  // 36: fourfold.v1.Command.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesRequest
+	39,  // 37: fourfold.v1.Command.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeRequest
+	40,  // 38: fourfold.v1.Command.bitmap_list_bits:type_name -> fourfold.v1.ListBitsRequest
+	41,  // 39: fourfold.v1.Command.bitmap_runs:type_name -> fourfold.v1.RunsRequest
+	42,  // 40: fourfold.v1.Command.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsRequest
+	43,  // 41: fourfold.v1.Command.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsRequest
+	44,  // 42: fourfold.v1.Command.bitmap_get_ids:type_name -> fourfold.v1.GetIdsRequest
+	45,  // 43: fourfold.v1.Command.bitmap_list_ids:type_name -> fourfold.v1.ListIdsRequest
+	46,  // 44: fourfold.v1.Command.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddRequest
+	47,  // 45: fourfold.v1.Command.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountRequest
+	48,  // 46: fourfold.v1.Command.hyperloglog_merge:type_name -> fourfold.v1.MergeRequest
+	49,  // 47: fourfold.v1.Command.hyperloglog_count_each:type_name -> fourfold.v1.CountEachRequest
+	50,  // 48: fourfold.v1.Command.hyperloglog_overlap:type_name -> fourfold.v1.OverlapRequest
+	51,  // 49: fourfold.v1.Command.geo_add:type_name -> fourfold.v1.GeoServiceAddRequest
+	52,  // 50: fourfold.v1.Command.geo_set_scores:type_name -> fourfold.v1.SetScoresRequest
+	53,  // 51: fourfold.v1.Command.geo_remove:type_name -> fourfold.v1.RemoveRequest
+	54,  // 52: fourfold.v1.Command.geo_get:type_name -> fourfold.v1.GetRequest
+	55,  // 53: fourfold.v1.Command.geo_distance:type_name -> fourfold.v1.DistanceRequest
+	56,  // 54: fourfold.v1.Command.geo_search:type_name -> fourfold.v1.SearchRequest
+	57,  // 55: fourfold.v1.Command.geo_search_store:type_name -> fourfold.v1.SearchStoreRequest
+	58,  // 56: fourfold.v1.Command.geo_count:type_name -> fourfold.v1.GeoServiceCountRequest
+	59,  // 57: fourfold.v1.Command.geo_list:type_name -> fourfold.v1.ListRequest
+	60,  // 58: fourfold.v1.Command.geo_scan:type_name -> fourfold.v1.GeoServiceScanRequest
+	61,  // 59: fourfold.v1.Command.geo_set_fences:type_name -> fourfold.v1.SetFencesRequest
+	62,  // 60: fourfold.v1.Command.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesRequest
+	63,  // 61: fourfold.v1.Command.geo_list_fences:type_name -> fourfold.v1.ListFencesRequest
+	64,  // 62: fourfold.v1.Command.geo_get_fence:type_name -> fourfold.v1.GetFenceRequest
+	65,  // 63: fourfold.v1.Command.geo_set_attributes:type_name -> fourfold.v1.SetAttributesRequest
+	66,  // 64: fourfold.v1.Command.geo_count_cells:type_name -> fourfold.v1.CountCellsRequest
+	67,  // 65: fourfold.v1.Command.stream_add:type_name -> fourfold.v1.StreamServiceAddRequest
+	68,  // 66: fourfold.v1.Command.stream_length:type_name -> fourfold.v1.StreamServiceLengthRequest
+	69,  // 67: fourfold.v1.Command.stream_range:type_name -> fourfold.v1.RangeRequest
+	70,  // 68: fourfold.v1.Command.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteRequest
+	71,  // 69: fourfold.v1.Command.stream_trim:type_name -> fourfold.v1.TrimRequest
+	72,  // 70: fourfold.v1.Command.stream_set_last_id:type_name -> fourfold.v1.SetLastIdRequest
+	73,  // 71: fourfold.v1.Command.stream_fetch:type_name -> fourfold.v1.FetchRequest
+	74,  // 72: fourfold.v1.Command.stream_fetch_group:type_name -> fourfold.v1.FetchGroupRequest
+	75,  // 73: fourfold.v1.Command.stream_create_group:type_name -> fourfold.v1.CreateGroupRequest
+	76,  // 74: fourfold.v1.Command.stream_seek_group:type_name -> fourfold.v1.SeekGroupRequest
+	77,  // 75: fourfold.v1.Command.stream_delete_group:type_name -> fourfold.v1.DeleteGroupRequest
+	78,  // 76: fourfold.v1.Command.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerRequest
+	79,  // 77: fourfold.v1.Command.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerRequest
+	80,  // 78: fourfold.v1.Command.stream_ack:type_name -> fourfold.v1.AckRequest
+	81,  // 79: fourfold.v1.Command.stream_ack_delete:type_name -> fourfold.v1.AckDeleteRequest
+	82,  // 80: fourfold.v1.Command.stream_nack:type_name -> fourfold.v1.NackRequest
+	83,  // 81: fourfold.v1.Command.stream_claim:type_name -> fourfold.v1.ClaimRequest
+	84,  // 82: fourfold.v1.Command.stream_auto_claim:type_name -> fourfold.v1.AutoClaimRequest
+	85,  // 83: fourfold.v1.Command.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryRequest
+	86,  // 84: fourfold.v1.Command.stream_list_pending:type_name -> fourfold.v1.ListPendingRequest
+	87,  // 85: fourfold.v1.Command.stream_info:type_name -> fourfold.v1.InfoRequest
+	88,  // 86: fourfold.v1.Command.stream_list_groups:type_name -> fourfold.v1.ListGroupsRequest
+	89,  // 87: fourfold.v1.Command.stream_list_consumers:type_name -> fourfold.v1.ListConsumersRequest
+	90,  // 88: fourfold.v1.Command.stream_configure:type_name -> fourfold.v1.ConfigureRequest
+	91,  // 89: fourfold.v1.Command.stream_import_group:type_name -> fourfold.v1.ImportGroupRequest
+	92,  // 90: fourfold.v1.Command.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyRequest
+	93,  // 91: fourfold.v1.Command.stream_extend:type_name -> fourfold.v1.ExtendRequest
+	94,  // 92: fourfold.v1.Command.stream_redrive:type_name -> fourfold.v1.RedriveRequest
+	95,  // 93: fourfold.v1.Command.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyRequest
+	96,  // 94: fourfold.v1.Command.stream_list_delayed:type_name -> fourfold.v1.ListDelayedRequest
+	97,  // 95: fourfold.v1.Command.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedRequest
+	12,  // 96: fourfold.v1.Reply.error:type_name -> fourfold.v1.CommandError
+	98,  // 97: fourfold.v1.Reply.key_delete:type_name -> fourfold.v1.KeyServiceDeleteResponse
+	99,  // 98: fourfold.v1.Reply.key_exists:type_name -> fourfold.v1.ExistsResponse
+	100, // 99: fourfold.v1.Reply.key_type:type_name -> fourfold.v1.TypeResponse
+	101, // 100: fourfold.v1.Reply.key_rename:type_name -> fourfold.v1.RenameResponse
+	102, // 101: fourfold.v1.Reply.key_copy:type_name -> fourfold.v1.CopyResponse
+	103, // 102: fourfold.v1.Reply.key_expire:type_name -> fourfold.v1.ExpireResponse
+	104, // 103: fourfold.v1.Reply.key_ttl:type_name -> fourfold.v1.TtlResponse
+	105, // 104: fourfold.v1.Reply.key_persist:type_name -> fourfold.v1.PersistResponse
+	106, // 105: fourfold.v1.Reply.key_scan:type_name -> fourfold.v1.KeyServiceScanResponse
+	107, // 106: fourfold.v1.Reply.key_count:type_name -> fourfold.v1.KeyServiceCountResponse
+	108, // 107: fourfold.v1.Reply.key_flush:type_name -> fourfold.v1.FlushResponse
+	109, // 108: fourfold.v1.Reply.key_revisions:type_name -> fourfold.v1.RevisionsResponse
+	110, // 109: fourfold.v1.Reply.bitmap_set_bit:type_name -> fourfold.v1.SetBitResponse
+	111, // 110: fourfold.v1.Reply.bitmap_set_bits:type_name -> fourfold.v1.SetBitsResponse
+	112, // 111: fourfold.v1.Reply.bitmap_get_bit:type_name -> fourfold.v1.GetBitResponse
+	113, // 112: fourfold.v1.Reply.bitmap_get_bits:type_name -> fourfold.v1.GetBitsResponse
+	114, // 113: fourfold.v1.Reply.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountResponse
+	115, // 114: fourfold.v1.Reply.bitmap_find:type_name -> fourfold.v1.FindResponse
+	116, // 115: fourfold.v1.Reply.bitmap_combine:type_name -> fourfold.v1.CombineResponse
+	117, // 116: fourfold.v1.Reply.bitmap_fields:type_name -> fourfold.v1.FieldsResponse
+	118, // 117: fourfold.v1.Reply.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthResponse
+	119, // 118: fourfold.v1.Reply.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesResponse
+	120, // 119: fourfold.v1.Reply.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesResponse
+	121, // 120: fourfold.v1.Reply.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesResponse
+	122, // 121: fourfold.v1.Reply.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeResponse
+	123, // 122: fourfold.v1.Reply.bitmap_list_bits:type_name -> fourfold.v1.ListBitsResponse
+	124, // 123: fourfold.v1.Reply.bitmap_runs:type_name -> fourfold.v1.RunsResponse
+	125, // 124: fourfold.v1.Reply.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsResponse
+	126, // 125: fourfold.v1.Reply.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsResponse
+	127, // 126: fourfold.v1.Reply.bitmap_get_ids:type_name -> fourfold.v1.GetIdsResponse
+	128, // 127: fourfold.v1.Reply.bitmap_list_ids:type_name -> fourfold.v1.ListIdsResponse
+	129, // 128: fourfold.v1.Reply.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddResponse
+	130, // 129: fourfold.v1.Reply.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountResponse
+	131, // 130: fourfold.v1.Reply.hyperloglog_merge:type_name -> fourfold.v1.MergeResponse
+	132, // 131: fourfold.v1.Reply.hyperloglog_count_each:type_name -> fourfold.v1.CountEachResponse
+	133, // 132: fourfold.v1.Reply.hyperloglog_overlap:type_name -> fourfold.v1.OverlapResponse
+	134, // 133: fourfold.v1.Reply.geo_add:type_name -> fourfold.v1.GeoServiceAddResponse
+	135, // 134: fourfold.v1.Reply.geo_set_scores:type_name -> fourfold.v1.SetScoresResponse
+	136, // 135: fourfold.v1.Reply.geo_remove:type_name -> fourfold.v1.RemoveResponse
+	137, // 136: fourfold.v1.Reply.geo_get:type_name -> fourfold.v1.GetResponse
+	138, // 137: fourfold.v1.Reply.geo_distance:type_name -> fourfold.v1.DistanceResponse
+	139, // 138: fourfold.v1.Reply.geo_search:type_name -> fourfold.v1.SearchResponse
+	140, // 139: fourfold.v1.Reply.geo_search_store:type_name -> fourfold.v1.SearchStoreResponse
+	141, // 140: fourfold.v1.Reply.geo_count:type_name -> fourfold.v1.GeoServiceCountResponse
+	142, // 141: fourfold.v1.Reply.geo_list:type_name -> fourfold.v1.ListResponse
+	143, // 142: fourfold.v1.Reply.geo_scan:type_name -> fourfold.v1.GeoServiceScanResponse
+	144, // 143: fourfold.v1.Reply.geo_set_fences:type_name -> fourfold.v1.SetFencesResponse
+	145, // 144: fourfold.v1.Reply.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesResponse
+	146, // 145: fourfold.v1.Reply.geo_list_fences:type_name -> fourfold.v1.ListFencesResponse
+	147, // 146: fourfold.v1.Reply.geo_get_fence:type_name -> fourfold.v1.GetFenceResponse
+	148, // 147: fourfold.v1.Reply.geo_set_attributes:type_name -> fourfold.v1.SetAttributesResponse
+	149, // 148: fourfold.v1.Reply.geo_count_cells:type_name -> fourfold.v1.CountCellsResponse
+	150, // 149: fourfold.v1.Reply.stream_add:type_name -> fourfold.v1.StreamServiceAddResponse
+	151, // 150: fourfold.v1.Reply.stream_length:type_name -> fourfold.v1.StreamServiceLengthResponse
+	152, // 151: fourfold.v1.Reply.stream_range:type_name -> fourfold.v1.RangeResponse
+	153, // 152: fourfold.v1.Reply.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteResponse
+	154, // 153: fourfold.v1.Reply.stream_trim:type_name -> fourfold.v1.TrimResponse
+	155, // 154: fourfold.v1.Reply.stream_set_last_id:type_name -> fourfold.v1.SetLastIdResponse
+	156, // 155: fourfold.v1.Reply.stream_fetch:type_name -> fourfold.v1.FetchResponse
+	157, // 156: fourfold.v1.Reply.stream_fetch_group:type_name -> fourfold.v1.FetchGroupResponse
+	158, // 157: fourfold.v1.Reply.stream_create_group:type_name -> fourfold.v1.CreateGroupResponse
+	159, // 158: fourfold.v1.Reply.stream_seek_group:type_name -> fourfold.v1.SeekGroupResponse
+	160, // 159: fourfold.v1.Reply.stream_delete_group:type_name -> fourfold.v1.DeleteGroupResponse
+	161, // 160: fourfold.v1.Reply.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerResponse
+	162, // 161: fourfold.v1.Reply.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerResponse
+	163, // 162: fourfold.v1.Reply.stream_ack:type_name -> fourfold.v1.AckResponse
+	164, // 163: fourfold.v1.Reply.stream_ack_delete:type_name -> fourfold.v1.AckDeleteResponse
+	165, // 164: fourfold.v1.Reply.stream_nack:type_name -> fourfold.v1.NackResponse
+	166, // 165: fourfold.v1.Reply.stream_claim:type_name -> fourfold.v1.ClaimResponse
+	167, // 166: fourfold.v1.Reply.stream_auto_claim:type_name -> fourfold.v1.AutoClaimResponse
+	168, // 167: fourfold.v1.Reply.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryResponse
+	169, // 168: fourfold.v1.Reply.stream_list_pending:type_name -> fourfold.v1.ListPendingResponse
+	170, // 169: fourfold.v1.Reply.stream_info:type_name -> fourfold.v1.InfoResponse
+	171, // 170: fourfold.v1.Reply.stream_list_groups:type_name -> fourfold.v1.ListGroupsResponse
+	172, // 171: fourfold.v1.Reply.stream_list_consumers:type_name -> fourfold.v1.ListConsumersResponse
+	173, // 172: fourfold.v1.Reply.stream_configure:type_name -> fourfold.v1.ConfigureResponse
+	174, // 173: fourfold.v1.Reply.stream_import_group:type_name -> fourfold.v1.ImportGroupResponse
+	175, // 174: fourfold.v1.Reply.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyResponse
+	176, // 175: fourfold.v1.Reply.stream_extend:type_name -> fourfold.v1.ExtendResponse
+	177, // 176: fourfold.v1.Reply.stream_redrive:type_name -> fourfold.v1.RedriveResponse
+	178, // 177: fourfold.v1.Reply.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyResponse
+	179, // 178: fourfold.v1.Reply.stream_list_delayed:type_name -> fourfold.v1.ListDelayedResponse
+	180, // 179: fourfold.v1.Reply.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedResponse
+	0,   // 180: fourfold.v1.BatchService.Execute:input_type -> fourfold.v1.ExecuteRequest
+	2,   // 181: fourfold.v1.BatchService.Transact:input_type -> fourfold.v1.TransactRequest
+	1,   // 182: fourfold.v1.BatchService.Execute:output_type -> fourfold.v1.ExecuteResponse
+	3,   // 183: fourfold.v1.BatchService.Transact:output_type -> fourfold.v1.TransactResponse
+	182, // [182:184] is the sub-list for method output_type
+	180, // [180:182] is the sub-list for method input_type
+	180, // [180:180] is the sub-list for extension type_name
+	180, // [180:180] is the sub-list for extension extendee
+	0,   // [0:180] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_batch_proto_init() }
@@ -3246,13 +4181,22 @@ func file_fourfold_v1_batch_proto_init() {
 		return
 	}
 	file_fourfold_v1_bitmap_proto_init()
+	file_fourfold_v1_common_proto_init()
 	file_fourfold_v1_geo_proto_init()
 	file_fourfold_v1_hyperloglog_proto_init()
 	file_fourfold_v1_key_proto_init()
 	file_fourfold_v1_stream_entries_proto_init()
 	file_fourfold_v1_stream_groups_proto_init()
 	file_fourfold_v1_stream_info_proto_init()
-	file_fourfold_v1_batch_proto_msgTypes[2].OneofWrappers = []any{
+	file_fourfold_v1_batch_proto_msgTypes[4].OneofWrappers = []any{
+		(*Condition_Held)(nil),
+		(*Condition_Member)(nil),
+		(*Condition_Bit)(nil),
+		(*Condition_Exists)(nil),
+		(*Condition_Unchanged)(nil),
+	}
+	file_fourfold_v1_batch_proto_msgTypes[9].OneofWrappers = []any{}
+	file_fourfold_v1_batch_proto_msgTypes[10].OneofWrappers = []any{
 		(*Command_KeyDelete)(nil),
 		(*Command_KeyExists)(nil),
 		(*Command_KeyType)(nil),
@@ -3264,6 +4208,7 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_KeyScan)(nil),
 		(*Command_KeyCount)(nil),
 		(*Command_KeyFlush)(nil),
+		(*Command_KeyRevisions)(nil),
 		(*Command_BitmapSetBit)(nil),
 		(*Command_BitmapSetBits)(nil),
 		(*Command_BitmapGetBit)(nil),
@@ -3279,6 +4224,10 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_BitmapSetBitRange)(nil),
 		(*Command_BitmapListBits)(nil),
 		(*Command_BitmapRuns)(nil),
+		(*Command_BitmapAssignOffsets)(nil),
+		(*Command_BitmapGetOffsets)(nil),
+		(*Command_BitmapGetIds)(nil),
+		(*Command_BitmapListIds)(nil),
 		(*Command_HyperloglogAdd)(nil),
 		(*Command_HyperloglogCount)(nil),
 		(*Command_HyperloglogMerge)(nil),
@@ -3297,6 +4246,9 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_GeoSetFences)(nil),
 		(*Command_GeoDeleteFences)(nil),
 		(*Command_GeoListFences)(nil),
+		(*Command_GeoGetFence)(nil),
+		(*Command_GeoSetAttributes)(nil),
+		(*Command_GeoCountCells)(nil),
 		(*Command_StreamAdd)(nil),
 		(*Command_StreamLength)(nil),
 		(*Command_StreamRange)(nil),
@@ -3329,7 +4281,7 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_StreamListDelayed)(nil),
 		(*Command_StreamCancelDelayed)(nil),
 	}
-	file_fourfold_v1_batch_proto_msgTypes[3].OneofWrappers = []any{
+	file_fourfold_v1_batch_proto_msgTypes[11].OneofWrappers = []any{
 		(*Reply_Error)(nil),
 		(*Reply_KeyDelete)(nil),
 		(*Reply_KeyExists)(nil),
@@ -3342,6 +4294,7 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Reply_KeyScan)(nil),
 		(*Reply_KeyCount)(nil),
 		(*Reply_KeyFlush)(nil),
+		(*Reply_KeyRevisions)(nil),
 		(*Reply_BitmapSetBit)(nil),
 		(*Reply_BitmapSetBits)(nil),
 		(*Reply_BitmapGetBit)(nil),
@@ -3357,6 +4310,10 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Reply_BitmapSetBitRange)(nil),
 		(*Reply_BitmapListBits)(nil),
 		(*Reply_BitmapRuns)(nil),
+		(*Reply_BitmapAssignOffsets)(nil),
+		(*Reply_BitmapGetOffsets)(nil),
+		(*Reply_BitmapGetIds)(nil),
+		(*Reply_BitmapListIds)(nil),
 		(*Reply_HyperloglogAdd)(nil),
 		(*Reply_HyperloglogCount)(nil),
 		(*Reply_HyperloglogMerge)(nil),
@@ -3375,6 +4332,9 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Reply_GeoSetFences)(nil),
 		(*Reply_GeoDeleteFences)(nil),
 		(*Reply_GeoListFences)(nil),
+		(*Reply_GeoGetFence)(nil),
+		(*Reply_GeoSetAttributes)(nil),
+		(*Reply_GeoCountCells)(nil),
 		(*Reply_StreamAdd)(nil),
 		(*Reply_StreamLength)(nil),
 		(*Reply_StreamRange)(nil),
@@ -3413,7 +4373,7 @@ func file_fourfold_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_batch_proto_rawDesc), len(file_fourfold_v1_batch_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,7 +19,8 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	BatchService_Execute_FullMethodName = "/fourfold.v1.BatchService/Execute"
+	BatchService_Execute_FullMethodName  = "/fourfold.v1.BatchService/Execute"
+	BatchService_Transact_FullMethodName = "/fourfold.v1.BatchService/Transact"
 )
 
 // BatchServiceClient is the client API for BatchService service.
@@ -36,6 +37,13 @@ type BatchServiceClient interface {
 	// still run. The commands share one reply of about 1 MiB, so later pages may be cut short or
 	// empty, and then say so. A batch that writes is safe to retry only with a request_id.
 	Execute(ctx context.Context, in *ExecuteRequest, opts ...grpc.CallOption) (*ExecuteResponse, error)
+	// As Execute, but the commands take effect all together or not at all. Redis has no equivalent.
+	//
+	// A false condition fails the call with ABORTED (CONDITION_FAILED). A command that fails undoes
+	// those before it, and the call fails with that command's status. The message names the condition
+	// or the command. A call that failed may be made again with the same request_id. One that writes
+	// is otherwise safe to retry only with a request_id.
+	Transact(ctx context.Context, in *TransactRequest, opts ...grpc.CallOption) (*TransactResponse, error)
 }
 
 type batchServiceClient struct {
@@ -56,6 +64,16 @@ func (c *batchServiceClient) Execute(ctx context.Context, in *ExecuteRequest, op
 	return out, nil
 }
 
+func (c *batchServiceClient) Transact(ctx context.Context, in *TransactRequest, opts ...grpc.CallOption) (*TransactResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TransactResponse)
+	err := c.cc.Invoke(ctx, BatchService_Transact_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // BatchServiceServer is the server API for BatchService service.
 // All implementations must embed UnimplementedBatchServiceServer
 // for forward compatibility.
@@ -70,6 +88,13 @@ type BatchServiceServer interface {
 	// still run. The commands share one reply of about 1 MiB, so later pages may be cut short or
 	// empty, and then say so. A batch that writes is safe to retry only with a request_id.
 	Execute(context.Context, *ExecuteRequest) (*ExecuteResponse, error)
+	// As Execute, but the commands take effect all together or not at all. Redis has no equivalent.
+	//
+	// A false condition fails the call with ABORTED (CONDITION_FAILED). A command that fails undoes
+	// those before it, and the call fails with that command's status. The message names the condition
+	// or the command. A call that failed may be made again with the same request_id. One that writes
+	// is otherwise safe to retry only with a request_id.
+	Transact(context.Context, *TransactRequest) (*TransactResponse, error)
 	mustEmbedUnimplementedBatchServiceServer()
 }
 
@@ -82,6 +107,9 @@ type UnimplementedBatchServiceServer struct{}
 
 func (UnimplementedBatchServiceServer) Execute(context.Context, *ExecuteRequest) (*ExecuteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Execute not implemented")
+}
+func (UnimplementedBatchServiceServer) Transact(context.Context, *TransactRequest) (*TransactResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Transact not implemented")
 }
 func (UnimplementedBatchServiceServer) mustEmbedUnimplementedBatchServiceServer() {}
 func (UnimplementedBatchServiceServer) testEmbeddedByValue()                      {}
@@ -122,6 +150,24 @@ func _BatchService_Execute_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BatchService_Transact_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TransactRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BatchServiceServer).Transact(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BatchService_Transact_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BatchServiceServer).Transact(ctx, req.(*TransactRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // BatchService_ServiceDesc is the grpc.ServiceDesc for BatchService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -132,6 +178,10 @@ var BatchService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Execute",
 			Handler:    _BatchService_Execute_Handler,
+		},
+		{
+			MethodName: "Transact",
+			Handler:    _BatchService_Transact_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -338,10 +338,16 @@ func (x *SetBitResponse) GetPrevious() bool {
 type SetBitsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// At least one, each from 0 to 2^32 - 1.
+	// At least one, each from 0 to 2^32 - 1, unless there are `ids`.
 	Offsets []uint64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	Value   bool     `protobuf:"varint,3,opt,name=value,proto3" json:"value,omitempty"`
-	// If set, the key expires this long after the write.
+	// The key of the ID map that has the offsets of `ids`. Setting bits writes to it, and clearing
+	// them only reads it.
+	IdMap string `protobuf:"bytes,4,opt,name=id_map,json=idMap,proto3" json:"id_map,omitempty"`
+	// In place of `offsets`. Setting gives new IDs the next offsets, in order and in the same step.
+	// Clearing passes over an ID that has none.
+	Ids []string `protobuf:"bytes,5,rep,name=ids,proto3" json:"ids,omitempty"`
+	// If set, `key` expires this long after the write. The ID map does not.
 	Ttl *durationpb.Duration `protobuf:"bytes,14,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
 	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -400,6 +406,20 @@ func (x *SetBitsRequest) GetValue() bool {
 	return false
 }
 
+func (x *SetBitsRequest) GetIdMap() string {
+	if x != nil {
+		return x.IdMap
+	}
+	return ""
+}
+
+func (x *SetBitsRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 func (x *SetBitsRequest) GetTtl() *durationpb.Duration {
 	if x != nil {
 		return x.Ttl
@@ -416,7 +436,7 @@ func (x *SetBitsRequest) GetRequestId() string {
 
 type SetBitsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One for each offset.
+	// One for each offset or ID.
 	Previous      []bool `protobuf:"varint,1,rep,packed,name=previous,proto3" json:"previous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -692,7 +712,11 @@ type GetBitsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// Each from 0 to 2^32 - 1.
-	Offsets       []uint64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	Offsets []uint64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	// The key of the ID map that has the offsets of `ids`.
+	IdMap string `protobuf:"bytes,3,opt,name=id_map,json=idMap,proto3" json:"id_map,omitempty"`
+	// In place of `offsets`. An ID that the map lacks reads as false, and is not added.
+	Ids           []string `protobuf:"bytes,4,rep,name=ids,proto3" json:"ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -741,9 +765,23 @@ func (x *GetBitsRequest) GetOffsets() []uint64 {
 	return nil
 }
 
+func (x *GetBitsRequest) GetIdMap() string {
+	if x != nil {
+		return x.IdMap
+	}
+	return ""
+}
+
+func (x *GetBitsRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 type GetBitsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One for each offset.
+	// One for each offset or ID.
 	Values        []bool `protobuf:"varint,1,rep,packed,name=values,proto3" json:"values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1062,10 +1100,12 @@ func (x *FindResponse) GetOffset() uint64 {
 
 // Keys that are combined as in CombineRequest.
 type Combination struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Operation     BitOperation           `protobuf:"varint,1,opt,name=operation,proto3,enum=fourfold.v1.BitOperation" json:"operation,omitempty"`
-	Keys          []string               `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
-	AtLeast       uint32                 `protobuf:"varint,3,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Operation BitOperation           `protobuf:"varint,1,opt,name=operation,proto3,enum=fourfold.v1.BitOperation" json:"operation,omitempty"`
+	Keys      []string               `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
+	AtLeast   uint32                 `protobuf:"varint,3,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	// In place of `keys`.
+	Operands      []*Operand `protobuf:"bytes,4,rep,name=operands,proto3" json:"operands,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1121,6 +1161,102 @@ func (x *Combination) GetAtLeast() uint32 {
 	return 0
 }
 
+func (x *Combination) GetOperands() []*Operand {
+	if x != nil {
+		return x.Operands
+	}
+	return nil
+}
+
+// A key, or the string that a combination would store. That is as long as its longest operand, so
+// NOT sets no bit past its own operand's end.
+//
+// Combinations go up to 8 deep, the outermost included. A request has up to 4,096 operands at all
+// depths, of which up to 256 are combinations (TOO_LARGE).
+type Operand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	//
+	// Types that are valid to be assigned to Source:
+	//
+	//	*Operand_Key
+	//	*Operand_Combination
+	Source        isOperand_Source `protobuf_oneof:"source"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Operand) Reset() {
+	*x = Operand{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Operand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Operand) ProtoMessage() {}
+
+func (x *Operand) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Operand.ProtoReflect.Descriptor instead.
+func (*Operand) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Operand) GetSource() isOperand_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *Operand) GetKey() string {
+	if x != nil {
+		if x, ok := x.Source.(*Operand_Key); ok {
+			return x.Key
+		}
+	}
+	return ""
+}
+
+func (x *Operand) GetCombination() *Combination {
+	if x != nil {
+		if x, ok := x.Source.(*Operand_Combination); ok {
+			return x.Combination
+		}
+	}
+	return nil
+}
+
+type isOperand_Source interface {
+	isOperand_Source()
+}
+
+type Operand_Key struct {
+	Key string `protobuf:"bytes,1,opt,name=key,proto3,oneof"`
+}
+
+type Operand_Combination struct {
+	Combination *Combination `protobuf:"bytes,2,opt,name=combination,proto3,oneof"`
+}
+
+func (*Operand_Key) isOperand_Source() {}
+
+func (*Operand_Combination) isOperand_Source() {}
+
 type ListBitsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
@@ -1133,15 +1269,17 @@ type ListBitsRequest struct {
 	// The first and last offsets, both included. They default to the whole string.
 	Start uint64  `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
 	End   *uint64 `protobuf:"varint,4,opt,name=end,proto3,oneof" json:"end,omitempty"`
-	// The most offsets in this page. 0 means as many as fit in 1 MiB.
-	Limit         uint64 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The most bits in this page. 0 means as many as fit in about 1 MiB.
+	Limit uint64 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The key of an ID map. If set, bits are listed by their IDs.
+	IdMap         string `protobuf:"bytes,6,opt,name=id_map,json=idMap,proto3" json:"id_map,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListBitsRequest) Reset() {
 	*x = ListBitsRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[16]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1153,7 +1291,7 @@ func (x *ListBitsRequest) String() string {
 func (*ListBitsRequest) ProtoMessage() {}
 
 func (x *ListBitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[16]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1166,7 +1304,7 @@ func (x *ListBitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBitsRequest.ProtoReflect.Descriptor instead.
 func (*ListBitsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{16}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListBitsRequest) GetSource() isListBitsRequest_Source {
@@ -1215,6 +1353,13 @@ func (x *ListBitsRequest) GetLimit() uint64 {
 	return 0
 }
 
+func (x *ListBitsRequest) GetIdMap() string {
+	if x != nil {
+		return x.IdMap
+	}
+	return ""
+}
+
 type isListBitsRequest_Source interface {
 	isListBitsRequest_Source()
 }
@@ -1233,17 +1378,19 @@ func (*ListBitsRequest_Combination) isListBitsRequest_Source() {}
 
 type ListBitsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Rising.
+	// Rising. With `id_map`, only the set bits that have no ID, which come after those that have.
 	Offsets []uint64 `protobuf:"varint,1,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	// Set if the range has more set bits: the `start` that continues it.
-	NextStart     *uint64 `protobuf:"varint,2,opt,name=next_start,json=nextStart,proto3,oneof" json:"next_start,omitempty"`
+	NextStart *uint64 `protobuf:"varint,2,opt,name=next_start,json=nextStart,proto3,oneof" json:"next_start,omitempty"`
+	// With `id_map`, the IDs of the set bits, by rising offset.
+	Ids           []string `protobuf:"bytes,3,rep,name=ids,proto3" json:"ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListBitsResponse) Reset() {
 	*x = ListBitsResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[17]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1402,7 @@ func (x *ListBitsResponse) String() string {
 func (*ListBitsResponse) ProtoMessage() {}
 
 func (x *ListBitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[17]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1415,7 @@ func (x *ListBitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBitsResponse.ProtoReflect.Descriptor instead.
 func (*ListBitsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{17}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListBitsResponse) GetOffsets() []uint64 {
@@ -1285,6 +1432,13 @@ func (x *ListBitsResponse) GetNextStart() uint64 {
 	return 0
 }
 
+func (x *ListBitsResponse) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
 type RunsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -1298,7 +1452,7 @@ type RunsRequest struct {
 
 func (x *RunsRequest) Reset() {
 	*x = RunsRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[18]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1464,7 @@ func (x *RunsRequest) String() string {
 func (*RunsRequest) ProtoMessage() {}
 
 func (x *RunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[18]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1477,7 @@ func (x *RunsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunsRequest.ProtoReflect.Descriptor instead.
 func (*RunsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{18}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RunsRequest) GetKey() string {
@@ -1359,7 +1513,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[19]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1525,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[19]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1538,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{19}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Run) GetStart() uint64 {
@@ -1414,7 +1568,7 @@ type RunsResponse struct {
 
 func (x *RunsResponse) Reset() {
 	*x = RunsResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[20]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1580,7 @@ func (x *RunsResponse) String() string {
 func (*RunsResponse) ProtoMessage() {}
 
 func (x *RunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[20]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1593,7 @@ func (x *RunsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunsResponse.ProtoReflect.Descriptor instead.
 func (*RunsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{20}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RunsResponse) GetLongest() *Run {
@@ -1462,8 +1616,10 @@ type CombineRequest struct {
 	Keys      []string               `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
 	// Replaced by the result, whatever it held, or deleted if the result has no bytes.
 	Destination *string `protobuf:"bytes,3,opt,name=destination,proto3,oneof" json:"destination,omitempty"`
-	// For BIT_OPERATION_AT_LEAST, from 1 to the number of keys.
+	// For BIT_OPERATION_AT_LEAST, from 1 to the number of keys or operands.
 	AtLeast uint32 `protobuf:"varint,4,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	// In place of `keys`, and in the same order. Nested combinations are worked out in the same pass.
+	Operands []*Operand `protobuf:"bytes,5,rep,name=operands,proto3" json:"operands,omitempty"`
 	// If set, the destination expires this long after the write.
 	Ttl *durationpb.Duration `protobuf:"bytes,14,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
@@ -1474,7 +1630,7 @@ type CombineRequest struct {
 
 func (x *CombineRequest) Reset() {
 	*x = CombineRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[21]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1642,7 @@ func (x *CombineRequest) String() string {
 func (*CombineRequest) ProtoMessage() {}
 
 func (x *CombineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[21]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1655,7 @@ func (x *CombineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CombineRequest.ProtoReflect.Descriptor instead.
 func (*CombineRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{21}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CombineRequest) GetOperation() BitOperation {
@@ -1530,6 +1686,13 @@ func (x *CombineRequest) GetAtLeast() uint32 {
 	return 0
 }
 
+func (x *CombineRequest) GetOperands() []*Operand {
+	if x != nil {
+		return x.Operands
+	}
+	return nil
+}
+
 func (x *CombineRequest) GetTtl() *durationpb.Duration {
 	if x != nil {
 		return x.Ttl
@@ -1556,7 +1719,7 @@ type CombineResponse struct {
 
 func (x *CombineResponse) Reset() {
 	*x = CombineResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[22]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1731,7 @@ func (x *CombineResponse) String() string {
 func (*CombineResponse) ProtoMessage() {}
 
 func (x *CombineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[22]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1744,7 @@ func (x *CombineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CombineResponse.ProtoReflect.Descriptor instead.
 func (*CombineResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{22}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CombineResponse) GetCount() uint64 {
@@ -1618,7 +1781,7 @@ type FieldOperation struct {
 
 func (x *FieldOperation) Reset() {
 	*x = FieldOperation{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[23]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1793,7 @@ func (x *FieldOperation) String() string {
 func (*FieldOperation) ProtoMessage() {}
 
 func (x *FieldOperation) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[23]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1806,7 @@ func (x *FieldOperation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldOperation.ProtoReflect.Descriptor instead.
 func (*FieldOperation) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{23}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FieldOperation) GetBits() uint32 {
@@ -1731,7 +1894,7 @@ type FieldsRequest struct {
 
 func (x *FieldsRequest) Reset() {
 	*x = FieldsRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[24]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1743,7 +1906,7 @@ func (x *FieldsRequest) String() string {
 func (*FieldsRequest) ProtoMessage() {}
 
 func (x *FieldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[24]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1756,7 +1919,7 @@ func (x *FieldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldsRequest.ProtoReflect.Descriptor instead.
 func (*FieldsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{24}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FieldsRequest) GetKey() string {
@@ -1797,7 +1960,7 @@ type FieldResult struct {
 
 func (x *FieldResult) Reset() {
 	*x = FieldResult{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[25]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1809,7 +1972,7 @@ func (x *FieldResult) String() string {
 func (*FieldResult) ProtoMessage() {}
 
 func (x *FieldResult) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[25]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1822,7 +1985,7 @@ func (x *FieldResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldResult.ProtoReflect.Descriptor instead.
 func (*FieldResult) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{25}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FieldResult) GetValue() int64 {
@@ -1842,7 +2005,7 @@ type FieldsResponse struct {
 
 func (x *FieldsResponse) Reset() {
 	*x = FieldsResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[26]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +2017,7 @@ func (x *FieldsResponse) String() string {
 func (*FieldsResponse) ProtoMessage() {}
 
 func (x *FieldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[26]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +2030,7 @@ func (x *FieldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldsResponse.ProtoReflect.Descriptor instead.
 func (*FieldsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{26}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FieldsResponse) GetResults() []*FieldResult {
@@ -1886,7 +2049,7 @@ type BitmapServiceLengthRequest struct {
 
 func (x *BitmapServiceLengthRequest) Reset() {
 	*x = BitmapServiceLengthRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[27]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1898,7 +2061,7 @@ func (x *BitmapServiceLengthRequest) String() string {
 func (*BitmapServiceLengthRequest) ProtoMessage() {}
 
 func (x *BitmapServiceLengthRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[27]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1911,7 +2074,7 @@ func (x *BitmapServiceLengthRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BitmapServiceLengthRequest.ProtoReflect.Descriptor instead.
 func (*BitmapServiceLengthRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{27}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BitmapServiceLengthRequest) GetKey() string {
@@ -1930,7 +2093,7 @@ type BitmapServiceLengthResponse struct {
 
 func (x *BitmapServiceLengthResponse) Reset() {
 	*x = BitmapServiceLengthResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[28]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1942,7 +2105,7 @@ func (x *BitmapServiceLengthResponse) String() string {
 func (*BitmapServiceLengthResponse) ProtoMessage() {}
 
 func (x *BitmapServiceLengthResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[28]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1955,7 +2118,7 @@ func (x *BitmapServiceLengthResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BitmapServiceLengthResponse.ProtoReflect.Descriptor instead.
 func (*BitmapServiceLengthResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{28}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BitmapServiceLengthResponse) GetLength() uint64 {
@@ -1978,7 +2141,7 @@ type GetBytesRequest struct {
 
 func (x *GetBytesRequest) Reset() {
 	*x = GetBytesRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[29]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1990,7 +2153,7 @@ func (x *GetBytesRequest) String() string {
 func (*GetBytesRequest) ProtoMessage() {}
 
 func (x *GetBytesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[29]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2003,7 +2166,7 @@ func (x *GetBytesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBytesRequest.ProtoReflect.Descriptor instead.
 func (*GetBytesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{29}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetBytesRequest) GetKey() string {
@@ -2040,7 +2203,7 @@ type GetBytesResponse struct {
 
 func (x *GetBytesResponse) Reset() {
 	*x = GetBytesResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[30]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2215,7 @@ func (x *GetBytesResponse) String() string {
 func (*GetBytesResponse) ProtoMessage() {}
 
 func (x *GetBytesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[30]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2228,7 @@ func (x *GetBytesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBytesResponse.ProtoReflect.Descriptor instead.
 func (*GetBytesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{30}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetBytesResponse) GetData() []byte {
@@ -2113,7 +2276,7 @@ type SetBytesRequest struct {
 
 func (x *SetBytesRequest) Reset() {
 	*x = SetBytesRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[31]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +2288,7 @@ func (x *SetBytesRequest) String() string {
 func (*SetBytesRequest) ProtoMessage() {}
 
 func (x *SetBytesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[31]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +2301,7 @@ func (x *SetBytesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBytesRequest.ProtoReflect.Descriptor instead.
 func (*SetBytesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{31}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SetBytesRequest) GetKey() string {
@@ -2243,7 +2406,7 @@ type SetBytesResponse struct {
 
 func (x *SetBytesResponse) Reset() {
 	*x = SetBytesResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[32]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2418,7 @@ func (x *SetBytesResponse) String() string {
 func (*SetBytesResponse) ProtoMessage() {}
 
 func (x *SetBytesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[32]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2431,7 @@ func (x *SetBytesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBytesResponse.ProtoReflect.Descriptor instead.
 func (*SetBytesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{32}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SetBytesResponse) GetWritten() bool {
@@ -2302,7 +2465,7 @@ type WriteBytesRequest struct {
 
 func (x *WriteBytesRequest) Reset() {
 	*x = WriteBytesRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[33]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2314,7 +2477,7 @@ func (x *WriteBytesRequest) String() string {
 func (*WriteBytesRequest) ProtoMessage() {}
 
 func (x *WriteBytesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[33]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2327,7 +2490,7 @@ func (x *WriteBytesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteBytesRequest.ProtoReflect.Descriptor instead.
 func (*WriteBytesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{33}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *WriteBytesRequest) GetKey() string {
@@ -2375,7 +2538,7 @@ type WriteBytesResponse struct {
 
 func (x *WriteBytesResponse) Reset() {
 	*x = WriteBytesResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[34]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +2550,7 @@ func (x *WriteBytesResponse) String() string {
 func (*WriteBytesResponse) ProtoMessage() {}
 
 func (x *WriteBytesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[34]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +2563,7 @@ func (x *WriteBytesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteBytesResponse.ProtoReflect.Descriptor instead.
 func (*WriteBytesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{34}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WriteBytesResponse) GetLength() uint64 {
@@ -2419,7 +2582,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[35]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2431,7 +2594,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[35]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2444,7 +2607,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{35}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ExportRequest) GetKey() string {
@@ -2467,7 +2630,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[36]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2479,7 +2642,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[36]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2655,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{36}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExportResponse) GetOffset() uint64 {
@@ -2516,6 +2679,537 @@ func (x *ExportResponse) GetLength() uint64 {
 	return 0
 }
 
+type AssignOffsetsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID map.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// At least one. New ones get their offsets in this order.
+	Ids []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	// If set, the key expires this long after the write.
+	Ttl *durationpb.Duration `protobuf:"bytes,14,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Makes a repeat of this call return the first reply and change nothing.
+	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssignOffsetsRequest) Reset() {
+	*x = AssignOffsetsRequest{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssignOffsetsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssignOffsetsRequest) ProtoMessage() {}
+
+func (x *AssignOffsetsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssignOffsetsRequest.ProtoReflect.Descriptor instead.
+func (*AssignOffsetsRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *AssignOffsetsRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *AssignOffsetsRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *AssignOffsetsRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *AssignOffsetsRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type AssignOffsetsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each ID.
+	Offsets       []uint64 `protobuf:"varint,1,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssignOffsetsResponse) Reset() {
+	*x = AssignOffsetsResponse{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssignOffsetsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssignOffsetsResponse) ProtoMessage() {}
+
+func (x *AssignOffsetsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssignOffsetsResponse.ProtoReflect.Descriptor instead.
+func (*AssignOffsetsResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *AssignOffsetsResponse) GetOffsets() []uint64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+type GetOffsetsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID map.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Up to 131,072.
+	Ids           []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetOffsetsRequest) Reset() {
+	*x = GetOffsetsRequest{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetOffsetsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetOffsetsRequest) ProtoMessage() {}
+
+func (x *GetOffsetsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetOffsetsRequest.ProtoReflect.Descriptor instead.
+func (*GetOffsetsRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *GetOffsetsRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *GetOffsetsRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type OffsetResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset if the map lacks the ID.
+	Offset        *uint64 `protobuf:"varint,1,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OffsetResult) Reset() {
+	*x = OffsetResult{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OffsetResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OffsetResult) ProtoMessage() {}
+
+func (x *OffsetResult) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OffsetResult.ProtoReflect.Descriptor instead.
+func (*OffsetResult) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *OffsetResult) GetOffset() uint64 {
+	if x != nil && x.Offset != nil {
+		return *x.Offset
+	}
+	return 0
+}
+
+type GetOffsetsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each ID.
+	Results       []*OffsetResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetOffsetsResponse) Reset() {
+	*x = GetOffsetsResponse{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetOffsetsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetOffsetsResponse) ProtoMessage() {}
+
+func (x *GetOffsetsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetOffsetsResponse.ProtoReflect.Descriptor instead.
+func (*GetOffsetsResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *GetOffsetsResponse) GetResults() []*OffsetResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type GetIdsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID map.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Up to 4,096, each from 0 to 2^32 - 1.
+	Offsets       []uint64 `protobuf:"varint,2,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetIdsRequest) Reset() {
+	*x = GetIdsRequest{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetIdsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetIdsRequest) ProtoMessage() {}
+
+func (x *GetIdsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetIdsRequest.ProtoReflect.Descriptor instead.
+func (*GetIdsRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *GetIdsRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *GetIdsRequest) GetOffsets() []uint64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
+type IdResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset if no ID has the offset.
+	Id            *string `protobuf:"bytes,1,opt,name=id,proto3,oneof" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IdResult) Reset() {
+	*x = IdResult{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IdResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IdResult) ProtoMessage() {}
+
+func (x *IdResult) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IdResult.ProtoReflect.Descriptor instead.
+func (*IdResult) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *IdResult) GetId() string {
+	if x != nil && x.Id != nil {
+		return *x.Id
+	}
+	return ""
+}
+
+type GetIdsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each offset.
+	Results       []*IdResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetIdsResponse) Reset() {
+	*x = GetIdsResponse{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetIdsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetIdsResponse) ProtoMessage() {}
+
+func (x *GetIdsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetIdsResponse.ProtoReflect.Descriptor instead.
+func (*GetIdsResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *GetIdsResponse) GetResults() []*IdResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type ListIdsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID map.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// The first offset.
+	Start uint64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	// The most IDs in this page. 0 means as many as fit in 1 MiB.
+	Limit         uint64 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListIdsRequest) Reset() {
+	*x = ListIdsRequest{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListIdsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListIdsRequest) ProtoMessage() {}
+
+func (x *ListIdsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListIdsRequest.ProtoReflect.Descriptor instead.
+func (*ListIdsRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *ListIdsRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *ListIdsRequest) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *ListIdsRequest) GetLimit() uint64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type ListIdsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those of the offsets from `start` on, with no gap.
+	Ids []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	// Set if the map has more: the `start` that continues it.
+	NextStart *uint64 `protobuf:"varint,2,opt,name=next_start,json=nextStart,proto3,oneof" json:"next_start,omitempty"`
+	// How many IDs the whole map has.
+	Count         *uint64 `protobuf:"varint,3,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListIdsResponse) Reset() {
+	*x = ListIdsResponse{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListIdsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListIdsResponse) ProtoMessage() {}
+
+func (x *ListIdsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListIdsResponse.ProtoReflect.Descriptor instead.
+func (*ListIdsResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *ListIdsResponse) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *ListIdsResponse) GetNextStart() uint64 {
+	if x != nil && x.NextStart != nil {
+		return *x.NextStart
+	}
+	return 0
+}
+
+func (x *ListIdsResponse) GetCount() uint64 {
+	if x != nil && x.Count != nil {
+		return *x.Count
+	}
+	return 0
+}
+
 var File_fourfold_v1_bitmap_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_bitmap_proto_rawDesc = "" +
@@ -2530,11 +3224,13 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"request_id\x18\x0f \x01(\tR\trequestId\">\n" +
 	"\x0eSetBitResponse\x12\x1f\n" +
 	"\bprevious\x18\x01 \x01(\bH\x00R\bprevious\x88\x01\x01B\v\n" +
-	"\t_previous\"\x9e\x01\n" +
+	"\t_previous\"\xc7\x01\n" +
 	"\x0eSetBitsRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
 	"\aoffsets\x18\x02 \x03(\x04R\aoffsets\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\bR\x05value\x12+\n" +
+	"\x05value\x18\x03 \x01(\bR\x05value\x12\x15\n" +
+	"\x06id_map\x18\x04 \x01(\tR\x05idMap\x12\x10\n" +
+	"\x03ids\x18\x05 \x03(\tR\x03ids\x12+\n" +
 	"\x03ttl\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"-\n" +
@@ -2558,10 +3254,12 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\"5\n" +
 	"\x0eGetBitResponse\x12\x19\n" +
 	"\x05value\x18\x01 \x01(\bH\x00R\x05value\x88\x01\x01B\b\n" +
-	"\x06_value\"<\n" +
+	"\x06_value\"e\n" +
 	"\x0eGetBitsRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
-	"\aoffsets\x18\x02 \x03(\x04R\aoffsets\")\n" +
+	"\aoffsets\x18\x02 \x03(\x04R\aoffsets\x12\x15\n" +
+	"\x06id_map\x18\x03 \x01(\tR\x05idMap\x12\x10\n" +
+	"\x03ids\x18\x04 \x03(\tR\x03ids\")\n" +
 	"\x0fGetBitsResponse\x12\x16\n" +
 	"\x06values\x18\x01 \x03(\bR\x06values\"k\n" +
 	"\bBitRange\x12\x14\n" +
@@ -2582,23 +3280,30 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\x04last\x18\x04 \x01(\bR\x04last\"6\n" +
 	"\fFindResponse\x12\x1b\n" +
 	"\x06offset\x18\x01 \x01(\x04H\x00R\x06offset\x88\x01\x01B\t\n" +
-	"\a_offset\"u\n" +
+	"\a_offset\"\xa7\x01\n" +
 	"\vCombination\x127\n" +
 	"\toperation\x18\x01 \x01(\x0e2\x19.fourfold.v1.BitOperationR\toperation\x12\x12\n" +
 	"\x04keys\x18\x02 \x03(\tR\x04keys\x12\x19\n" +
-	"\bat_least\x18\x03 \x01(\rR\aatLeast\"\xb8\x01\n" +
+	"\bat_least\x18\x03 \x01(\rR\aatLeast\x120\n" +
+	"\boperands\x18\x04 \x03(\v2\x14.fourfold.v1.OperandR\boperands\"e\n" +
+	"\aOperand\x12\x12\n" +
+	"\x03key\x18\x01 \x01(\tH\x00R\x03key\x12<\n" +
+	"\vcombination\x18\x02 \x01(\v2\x18.fourfold.v1.CombinationH\x00R\vcombinationB\b\n" +
+	"\x06source\"\xcf\x01\n" +
 	"\x0fListBitsRequest\x12\x12\n" +
 	"\x03key\x18\x01 \x01(\tH\x00R\x03key\x12<\n" +
 	"\vcombination\x18\x02 \x01(\v2\x18.fourfold.v1.CombinationH\x00R\vcombination\x12\x14\n" +
 	"\x05start\x18\x03 \x01(\x04R\x05start\x12\x15\n" +
 	"\x03end\x18\x04 \x01(\x04H\x01R\x03end\x88\x01\x01\x12\x14\n" +
-	"\x05limit\x18\x05 \x01(\x04R\x05limitB\b\n" +
+	"\x05limit\x18\x05 \x01(\x04R\x05limit\x12\x15\n" +
+	"\x06id_map\x18\x06 \x01(\tR\x05idMapB\b\n" +
 	"\x06sourceB\x06\n" +
-	"\x04_end\"_\n" +
+	"\x04_end\"q\n" +
 	"\x10ListBitsResponse\x12\x18\n" +
 	"\aoffsets\x18\x01 \x03(\x04R\aoffsets\x12\"\n" +
 	"\n" +
-	"next_start\x18\x02 \x01(\x04H\x00R\tnextStart\x88\x01\x01B\r\n" +
+	"next_start\x18\x02 \x01(\x04H\x00R\tnextStart\x88\x01\x01\x12\x10\n" +
+	"\x03ids\x18\x03 \x03(\tR\x03idsB\r\n" +
 	"\v_next_start\"T\n" +
 	"\vRunsRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2612,12 +3317,13 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\a_length\"f\n" +
 	"\fRunsResponse\x12*\n" +
 	"\alongest\x18\x01 \x01(\v2\x10.fourfold.v1.RunR\alongest\x12*\n" +
-	"\acurrent\x18\x02 \x01(\v2\x10.fourfold.v1.RunR\acurrent\"\xfb\x01\n" +
+	"\acurrent\x18\x02 \x01(\v2\x10.fourfold.v1.RunR\acurrent\"\xad\x02\n" +
 	"\x0eCombineRequest\x127\n" +
 	"\toperation\x18\x01 \x01(\x0e2\x19.fourfold.v1.BitOperationR\toperation\x12\x12\n" +
 	"\x04keys\x18\x02 \x03(\tR\x04keys\x12%\n" +
 	"\vdestination\x18\x03 \x01(\tH\x00R\vdestination\x88\x01\x01\x12\x19\n" +
-	"\bat_least\x18\x04 \x01(\rR\aatLeast\x12+\n" +
+	"\bat_least\x18\x04 \x01(\rR\aatLeast\x120\n" +
+	"\boperands\x18\x05 \x03(\v2\x14.fourfold.v1.OperandR\boperands\x12+\n" +
 	"\x03ttl\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestIdB\x0e\n" +
@@ -2701,7 +3407,42 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1b\n" +
 	"\x06length\x18\x03 \x01(\x04H\x01R\x06length\x88\x01\x01B\t\n" +
 	"\a_offsetB\t\n" +
-	"\a_length*R\n" +
+	"\a_length\"\x86\x01\n" +
+	"\x14AssignOffsetsRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\x12+\n" +
+	"\x03ttl\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\"1\n" +
+	"\x15AssignOffsetsResponse\x12\x18\n" +
+	"\aoffsets\x18\x01 \x03(\x04R\aoffsets\"7\n" +
+	"\x11GetOffsetsRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x10\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\"6\n" +
+	"\fOffsetResult\x12\x1b\n" +
+	"\x06offset\x18\x01 \x01(\x04H\x00R\x06offset\x88\x01\x01B\t\n" +
+	"\a_offset\"I\n" +
+	"\x12GetOffsetsResponse\x123\n" +
+	"\aresults\x18\x01 \x03(\v2\x19.fourfold.v1.OffsetResultR\aresults\";\n" +
+	"\rGetIdsRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
+	"\aoffsets\x18\x02 \x03(\x04R\aoffsets\"&\n" +
+	"\bIdResult\x12\x13\n" +
+	"\x02id\x18\x01 \x01(\tH\x00R\x02id\x88\x01\x01B\x05\n" +
+	"\x03_id\"A\n" +
+	"\x0eGetIdsResponse\x12/\n" +
+	"\aresults\x18\x01 \x03(\v2\x15.fourfold.v1.IdResultR\aresults\"N\n" +
+	"\x0eListIdsRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x04R\x05start\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x04R\x05limit\"{\n" +
+	"\x0fListIdsResponse\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\"\n" +
+	"\n" +
+	"next_start\x18\x02 \x01(\x04H\x00R\tnextStart\x88\x01\x01\x12\x19\n" +
+	"\x05count\x18\x03 \x01(\x04H\x01R\x05count\x88\x01\x01B\r\n" +
+	"\v_next_startB\b\n" +
+	"\x06_count*R\n" +
 	"\tRangeUnit\x12\x1a\n" +
 	"\x16RANGE_UNIT_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10RANGE_UNIT_BYTES\x10\x01\x12\x13\n" +
@@ -2721,7 +3462,7 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\x14OVERFLOW_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rOVERFLOW_WRAP\x10\x01\x12\x15\n" +
 	"\x11OVERFLOW_SATURATE\x10\x02\x12\x11\n" +
-	"\rOVERFLOW_FAIL\x10\x032\xc9\t\n" +
+	"\rOVERFLOW_FAIL\x10\x032\x88\f\n" +
 	"\rBitmapService\x12A\n" +
 	"\x06SetBit\x12\x1a.fourfold.v1.SetBitRequest\x1a\x1b.fourfold.v1.SetBitResponse\x12D\n" +
 	"\aSetBits\x12\x1b.fourfold.v1.SetBitsRequest\x1a\x1c.fourfold.v1.SetBitsResponse\x12P\n" +
@@ -2739,7 +3480,12 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\bSetBytes\x12\x1c.fourfold.v1.SetBytesRequest\x1a\x1d.fourfold.v1.SetBytesResponse\x12M\n" +
 	"\n" +
 	"WriteBytes\x12\x1e.fourfold.v1.WriteBytesRequest\x1a\x1f.fourfold.v1.WriteBytesResponse\x12H\n" +
-	"\x06Export\x12\x1a.fourfold.v1.ExportRequest\x1a\x1b.fourfold.v1.ExportResponse\"\x03\x90\x02\x010\x01B|\n" +
+	"\x06Export\x12\x1a.fourfold.v1.ExportRequest\x1a\x1b.fourfold.v1.ExportResponse\"\x03\x90\x02\x010\x01\x12V\n" +
+	"\rAssignOffsets\x12!.fourfold.v1.AssignOffsetsRequest\x1a\".fourfold.v1.AssignOffsetsResponse\x12R\n" +
+	"\n" +
+	"GetOffsets\x12\x1e.fourfold.v1.GetOffsetsRequest\x1a\x1f.fourfold.v1.GetOffsetsResponse\"\x03\x90\x02\x01\x12F\n" +
+	"\x06GetIds\x12\x1a.fourfold.v1.GetIdsRequest\x1a\x1b.fourfold.v1.GetIdsResponse\"\x03\x90\x02\x01\x12I\n" +
+	"\aListIds\x12\x1b.fourfold.v1.ListIdsRequest\x1a\x1c.fourfold.v1.ListIdsResponse\"\x03\x90\x02\x01B|\n" +
 	"\x0fcom.fourfold.v1B\vBitmapProtoP\x01Z\x0ffourfold/gen;pb\xa2\x02\x03FXX\xaa\x02\vFourfold.V1\xca\x02\vFourfold\\V1\xe2\x02\x17Fourfold\\V1\\GPBMetadata\xea\x02\fFourfold::V1b\x06proto3"
 
 var (
@@ -2755,7 +3501,7 @@ func file_fourfold_v1_bitmap_proto_rawDescGZIP() []byte {
 }
 
 var file_fourfold_v1_bitmap_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_fourfold_v1_bitmap_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_fourfold_v1_bitmap_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_fourfold_v1_bitmap_proto_goTypes = []any{
 	(RangeUnit)(0),                      // 0: fourfold.v1.RangeUnit
 	(BitOperation)(0),                   // 1: fourfold.v1.BitOperation
@@ -2776,89 +3522,114 @@ var file_fourfold_v1_bitmap_proto_goTypes = []any{
 	(*FindRequest)(nil),                 // 16: fourfold.v1.FindRequest
 	(*FindResponse)(nil),                // 17: fourfold.v1.FindResponse
 	(*Combination)(nil),                 // 18: fourfold.v1.Combination
-	(*ListBitsRequest)(nil),             // 19: fourfold.v1.ListBitsRequest
-	(*ListBitsResponse)(nil),            // 20: fourfold.v1.ListBitsResponse
-	(*RunsRequest)(nil),                 // 21: fourfold.v1.RunsRequest
-	(*Run)(nil),                         // 22: fourfold.v1.Run
-	(*RunsResponse)(nil),                // 23: fourfold.v1.RunsResponse
-	(*CombineRequest)(nil),              // 24: fourfold.v1.CombineRequest
-	(*CombineResponse)(nil),             // 25: fourfold.v1.CombineResponse
-	(*FieldOperation)(nil),              // 26: fourfold.v1.FieldOperation
-	(*FieldsRequest)(nil),               // 27: fourfold.v1.FieldsRequest
-	(*FieldResult)(nil),                 // 28: fourfold.v1.FieldResult
-	(*FieldsResponse)(nil),              // 29: fourfold.v1.FieldsResponse
-	(*BitmapServiceLengthRequest)(nil),  // 30: fourfold.v1.BitmapServiceLengthRequest
-	(*BitmapServiceLengthResponse)(nil), // 31: fourfold.v1.BitmapServiceLengthResponse
-	(*GetBytesRequest)(nil),             // 32: fourfold.v1.GetBytesRequest
-	(*GetBytesResponse)(nil),            // 33: fourfold.v1.GetBytesResponse
-	(*SetBytesRequest)(nil),             // 34: fourfold.v1.SetBytesRequest
-	(*SetBytesResponse)(nil),            // 35: fourfold.v1.SetBytesResponse
-	(*WriteBytesRequest)(nil),           // 36: fourfold.v1.WriteBytesRequest
-	(*WriteBytesResponse)(nil),          // 37: fourfold.v1.WriteBytesResponse
-	(*ExportRequest)(nil),               // 38: fourfold.v1.ExportRequest
-	(*ExportResponse)(nil),              // 39: fourfold.v1.ExportResponse
-	(*durationpb.Duration)(nil),         // 40: google.protobuf.Duration
-	(Presence)(0),                       // 41: fourfold.v1.Presence
-	(*timestamppb.Timestamp)(nil),       // 42: google.protobuf.Timestamp
+	(*Operand)(nil),                     // 19: fourfold.v1.Operand
+	(*ListBitsRequest)(nil),             // 20: fourfold.v1.ListBitsRequest
+	(*ListBitsResponse)(nil),            // 21: fourfold.v1.ListBitsResponse
+	(*RunsRequest)(nil),                 // 22: fourfold.v1.RunsRequest
+	(*Run)(nil),                         // 23: fourfold.v1.Run
+	(*RunsResponse)(nil),                // 24: fourfold.v1.RunsResponse
+	(*CombineRequest)(nil),              // 25: fourfold.v1.CombineRequest
+	(*CombineResponse)(nil),             // 26: fourfold.v1.CombineResponse
+	(*FieldOperation)(nil),              // 27: fourfold.v1.FieldOperation
+	(*FieldsRequest)(nil),               // 28: fourfold.v1.FieldsRequest
+	(*FieldResult)(nil),                 // 29: fourfold.v1.FieldResult
+	(*FieldsResponse)(nil),              // 30: fourfold.v1.FieldsResponse
+	(*BitmapServiceLengthRequest)(nil),  // 31: fourfold.v1.BitmapServiceLengthRequest
+	(*BitmapServiceLengthResponse)(nil), // 32: fourfold.v1.BitmapServiceLengthResponse
+	(*GetBytesRequest)(nil),             // 33: fourfold.v1.GetBytesRequest
+	(*GetBytesResponse)(nil),            // 34: fourfold.v1.GetBytesResponse
+	(*SetBytesRequest)(nil),             // 35: fourfold.v1.SetBytesRequest
+	(*SetBytesResponse)(nil),            // 36: fourfold.v1.SetBytesResponse
+	(*WriteBytesRequest)(nil),           // 37: fourfold.v1.WriteBytesRequest
+	(*WriteBytesResponse)(nil),          // 38: fourfold.v1.WriteBytesResponse
+	(*ExportRequest)(nil),               // 39: fourfold.v1.ExportRequest
+	(*ExportResponse)(nil),              // 40: fourfold.v1.ExportResponse
+	(*AssignOffsetsRequest)(nil),        // 41: fourfold.v1.AssignOffsetsRequest
+	(*AssignOffsetsResponse)(nil),       // 42: fourfold.v1.AssignOffsetsResponse
+	(*GetOffsetsRequest)(nil),           // 43: fourfold.v1.GetOffsetsRequest
+	(*OffsetResult)(nil),                // 44: fourfold.v1.OffsetResult
+	(*GetOffsetsResponse)(nil),          // 45: fourfold.v1.GetOffsetsResponse
+	(*GetIdsRequest)(nil),               // 46: fourfold.v1.GetIdsRequest
+	(*IdResult)(nil),                    // 47: fourfold.v1.IdResult
+	(*GetIdsResponse)(nil),              // 48: fourfold.v1.GetIdsResponse
+	(*ListIdsRequest)(nil),              // 49: fourfold.v1.ListIdsRequest
+	(*ListIdsResponse)(nil),             // 50: fourfold.v1.ListIdsResponse
+	(*durationpb.Duration)(nil),         // 51: google.protobuf.Duration
+	(Presence)(0),                       // 52: fourfold.v1.Presence
+	(*timestamppb.Timestamp)(nil),       // 53: google.protobuf.Timestamp
 }
 var file_fourfold_v1_bitmap_proto_depIdxs = []int32{
-	40, // 0: fourfold.v1.SetBitRequest.ttl:type_name -> google.protobuf.Duration
-	40, // 1: fourfold.v1.SetBitsRequest.ttl:type_name -> google.protobuf.Duration
-	40, // 2: fourfold.v1.SetBitRangeRequest.ttl:type_name -> google.protobuf.Duration
+	51, // 0: fourfold.v1.SetBitRequest.ttl:type_name -> google.protobuf.Duration
+	51, // 1: fourfold.v1.SetBitsRequest.ttl:type_name -> google.protobuf.Duration
+	51, // 2: fourfold.v1.SetBitRangeRequest.ttl:type_name -> google.protobuf.Duration
 	0,  // 3: fourfold.v1.BitRange.unit:type_name -> fourfold.v1.RangeUnit
 	13, // 4: fourfold.v1.BitmapServiceCountRequest.range:type_name -> fourfold.v1.BitRange
 	13, // 5: fourfold.v1.FindRequest.range:type_name -> fourfold.v1.BitRange
 	1,  // 6: fourfold.v1.Combination.operation:type_name -> fourfold.v1.BitOperation
-	18, // 7: fourfold.v1.ListBitsRequest.combination:type_name -> fourfold.v1.Combination
-	22, // 8: fourfold.v1.RunsResponse.longest:type_name -> fourfold.v1.Run
-	22, // 9: fourfold.v1.RunsResponse.current:type_name -> fourfold.v1.Run
-	1,  // 10: fourfold.v1.CombineRequest.operation:type_name -> fourfold.v1.BitOperation
-	40, // 11: fourfold.v1.CombineRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 12: fourfold.v1.FieldOperation.overflow:type_name -> fourfold.v1.Overflow
-	26, // 13: fourfold.v1.FieldsRequest.operations:type_name -> fourfold.v1.FieldOperation
-	40, // 14: fourfold.v1.FieldsRequest.ttl:type_name -> google.protobuf.Duration
-	28, // 15: fourfold.v1.FieldsResponse.results:type_name -> fourfold.v1.FieldResult
-	41, // 16: fourfold.v1.SetBytesRequest.only_if:type_name -> fourfold.v1.Presence
-	42, // 17: fourfold.v1.SetBytesRequest.expire_time:type_name -> google.protobuf.Timestamp
-	40, // 18: fourfold.v1.SetBytesRequest.ttl:type_name -> google.protobuf.Duration
-	40, // 19: fourfold.v1.WriteBytesRequest.ttl:type_name -> google.protobuf.Duration
-	3,  // 20: fourfold.v1.BitmapService.SetBit:input_type -> fourfold.v1.SetBitRequest
-	5,  // 21: fourfold.v1.BitmapService.SetBits:input_type -> fourfold.v1.SetBitsRequest
-	7,  // 22: fourfold.v1.BitmapService.SetBitRange:input_type -> fourfold.v1.SetBitRangeRequest
-	9,  // 23: fourfold.v1.BitmapService.GetBit:input_type -> fourfold.v1.GetBitRequest
-	11, // 24: fourfold.v1.BitmapService.GetBits:input_type -> fourfold.v1.GetBitsRequest
-	14, // 25: fourfold.v1.BitmapService.Count:input_type -> fourfold.v1.BitmapServiceCountRequest
-	16, // 26: fourfold.v1.BitmapService.Find:input_type -> fourfold.v1.FindRequest
-	19, // 27: fourfold.v1.BitmapService.ListBits:input_type -> fourfold.v1.ListBitsRequest
-	21, // 28: fourfold.v1.BitmapService.Runs:input_type -> fourfold.v1.RunsRequest
-	24, // 29: fourfold.v1.BitmapService.Combine:input_type -> fourfold.v1.CombineRequest
-	27, // 30: fourfold.v1.BitmapService.Fields:input_type -> fourfold.v1.FieldsRequest
-	30, // 31: fourfold.v1.BitmapService.Length:input_type -> fourfold.v1.BitmapServiceLengthRequest
-	32, // 32: fourfold.v1.BitmapService.GetBytes:input_type -> fourfold.v1.GetBytesRequest
-	34, // 33: fourfold.v1.BitmapService.SetBytes:input_type -> fourfold.v1.SetBytesRequest
-	36, // 34: fourfold.v1.BitmapService.WriteBytes:input_type -> fourfold.v1.WriteBytesRequest
-	38, // 35: fourfold.v1.BitmapService.Export:input_type -> fourfold.v1.ExportRequest
-	4,  // 36: fourfold.v1.BitmapService.SetBit:output_type -> fourfold.v1.SetBitResponse
-	6,  // 37: fourfold.v1.BitmapService.SetBits:output_type -> fourfold.v1.SetBitsResponse
-	8,  // 38: fourfold.v1.BitmapService.SetBitRange:output_type -> fourfold.v1.SetBitRangeResponse
-	10, // 39: fourfold.v1.BitmapService.GetBit:output_type -> fourfold.v1.GetBitResponse
-	12, // 40: fourfold.v1.BitmapService.GetBits:output_type -> fourfold.v1.GetBitsResponse
-	15, // 41: fourfold.v1.BitmapService.Count:output_type -> fourfold.v1.BitmapServiceCountResponse
-	17, // 42: fourfold.v1.BitmapService.Find:output_type -> fourfold.v1.FindResponse
-	20, // 43: fourfold.v1.BitmapService.ListBits:output_type -> fourfold.v1.ListBitsResponse
-	23, // 44: fourfold.v1.BitmapService.Runs:output_type -> fourfold.v1.RunsResponse
-	25, // 45: fourfold.v1.BitmapService.Combine:output_type -> fourfold.v1.CombineResponse
-	29, // 46: fourfold.v1.BitmapService.Fields:output_type -> fourfold.v1.FieldsResponse
-	31, // 47: fourfold.v1.BitmapService.Length:output_type -> fourfold.v1.BitmapServiceLengthResponse
-	33, // 48: fourfold.v1.BitmapService.GetBytes:output_type -> fourfold.v1.GetBytesResponse
-	35, // 49: fourfold.v1.BitmapService.SetBytes:output_type -> fourfold.v1.SetBytesResponse
-	37, // 50: fourfold.v1.BitmapService.WriteBytes:output_type -> fourfold.v1.WriteBytesResponse
-	39, // 51: fourfold.v1.BitmapService.Export:output_type -> fourfold.v1.ExportResponse
-	36, // [36:52] is the sub-list for method output_type
-	20, // [20:36] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	19, // 7: fourfold.v1.Combination.operands:type_name -> fourfold.v1.Operand
+	18, // 8: fourfold.v1.Operand.combination:type_name -> fourfold.v1.Combination
+	18, // 9: fourfold.v1.ListBitsRequest.combination:type_name -> fourfold.v1.Combination
+	23, // 10: fourfold.v1.RunsResponse.longest:type_name -> fourfold.v1.Run
+	23, // 11: fourfold.v1.RunsResponse.current:type_name -> fourfold.v1.Run
+	1,  // 12: fourfold.v1.CombineRequest.operation:type_name -> fourfold.v1.BitOperation
+	19, // 13: fourfold.v1.CombineRequest.operands:type_name -> fourfold.v1.Operand
+	51, // 14: fourfold.v1.CombineRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 15: fourfold.v1.FieldOperation.overflow:type_name -> fourfold.v1.Overflow
+	27, // 16: fourfold.v1.FieldsRequest.operations:type_name -> fourfold.v1.FieldOperation
+	51, // 17: fourfold.v1.FieldsRequest.ttl:type_name -> google.protobuf.Duration
+	29, // 18: fourfold.v1.FieldsResponse.results:type_name -> fourfold.v1.FieldResult
+	52, // 19: fourfold.v1.SetBytesRequest.only_if:type_name -> fourfold.v1.Presence
+	53, // 20: fourfold.v1.SetBytesRequest.expire_time:type_name -> google.protobuf.Timestamp
+	51, // 21: fourfold.v1.SetBytesRequest.ttl:type_name -> google.protobuf.Duration
+	51, // 22: fourfold.v1.WriteBytesRequest.ttl:type_name -> google.protobuf.Duration
+	51, // 23: fourfold.v1.AssignOffsetsRequest.ttl:type_name -> google.protobuf.Duration
+	44, // 24: fourfold.v1.GetOffsetsResponse.results:type_name -> fourfold.v1.OffsetResult
+	47, // 25: fourfold.v1.GetIdsResponse.results:type_name -> fourfold.v1.IdResult
+	3,  // 26: fourfold.v1.BitmapService.SetBit:input_type -> fourfold.v1.SetBitRequest
+	5,  // 27: fourfold.v1.BitmapService.SetBits:input_type -> fourfold.v1.SetBitsRequest
+	7,  // 28: fourfold.v1.BitmapService.SetBitRange:input_type -> fourfold.v1.SetBitRangeRequest
+	9,  // 29: fourfold.v1.BitmapService.GetBit:input_type -> fourfold.v1.GetBitRequest
+	11, // 30: fourfold.v1.BitmapService.GetBits:input_type -> fourfold.v1.GetBitsRequest
+	14, // 31: fourfold.v1.BitmapService.Count:input_type -> fourfold.v1.BitmapServiceCountRequest
+	16, // 32: fourfold.v1.BitmapService.Find:input_type -> fourfold.v1.FindRequest
+	20, // 33: fourfold.v1.BitmapService.ListBits:input_type -> fourfold.v1.ListBitsRequest
+	22, // 34: fourfold.v1.BitmapService.Runs:input_type -> fourfold.v1.RunsRequest
+	25, // 35: fourfold.v1.BitmapService.Combine:input_type -> fourfold.v1.CombineRequest
+	28, // 36: fourfold.v1.BitmapService.Fields:input_type -> fourfold.v1.FieldsRequest
+	31, // 37: fourfold.v1.BitmapService.Length:input_type -> fourfold.v1.BitmapServiceLengthRequest
+	33, // 38: fourfold.v1.BitmapService.GetBytes:input_type -> fourfold.v1.GetBytesRequest
+	35, // 39: fourfold.v1.BitmapService.SetBytes:input_type -> fourfold.v1.SetBytesRequest
+	37, // 40: fourfold.v1.BitmapService.WriteBytes:input_type -> fourfold.v1.WriteBytesRequest
+	39, // 41: fourfold.v1.BitmapService.Export:input_type -> fourfold.v1.ExportRequest
+	41, // 42: fourfold.v1.BitmapService.AssignOffsets:input_type -> fourfold.v1.AssignOffsetsRequest
+	43, // 43: fourfold.v1.BitmapService.GetOffsets:input_type -> fourfold.v1.GetOffsetsRequest
+	46, // 44: fourfold.v1.BitmapService.GetIds:input_type -> fourfold.v1.GetIdsRequest
+	49, // 45: fourfold.v1.BitmapService.ListIds:input_type -> fourfold.v1.ListIdsRequest
+	4,  // 46: fourfold.v1.BitmapService.SetBit:output_type -> fourfold.v1.SetBitResponse
+	6,  // 47: fourfold.v1.BitmapService.SetBits:output_type -> fourfold.v1.SetBitsResponse
+	8,  // 48: fourfold.v1.BitmapService.SetBitRange:output_type -> fourfold.v1.SetBitRangeResponse
+	10, // 49: fourfold.v1.BitmapService.GetBit:output_type -> fourfold.v1.GetBitResponse
+	12, // 50: fourfold.v1.BitmapService.GetBits:output_type -> fourfold.v1.GetBitsResponse
+	15, // 51: fourfold.v1.BitmapService.Count:output_type -> fourfold.v1.BitmapServiceCountResponse
+	17, // 52: fourfold.v1.BitmapService.Find:output_type -> fourfold.v1.FindResponse
+	21, // 53: fourfold.v1.BitmapService.ListBits:output_type -> fourfold.v1.ListBitsResponse
+	24, // 54: fourfold.v1.BitmapService.Runs:output_type -> fourfold.v1.RunsResponse
+	26, // 55: fourfold.v1.BitmapService.Combine:output_type -> fourfold.v1.CombineResponse
+	30, // 56: fourfold.v1.BitmapService.Fields:output_type -> fourfold.v1.FieldsResponse
+	32, // 57: fourfold.v1.BitmapService.Length:output_type -> fourfold.v1.BitmapServiceLengthResponse
+	34, // 58: fourfold.v1.BitmapService.GetBytes:output_type -> fourfold.v1.GetBytesResponse
+	36, // 59: fourfold.v1.BitmapService.SetBytes:output_type -> fourfold.v1.SetBytesResponse
+	38, // 60: fourfold.v1.BitmapService.WriteBytes:output_type -> fourfold.v1.WriteBytesResponse
+	40, // 61: fourfold.v1.BitmapService.Export:output_type -> fourfold.v1.ExportResponse
+	42, // 62: fourfold.v1.BitmapService.AssignOffsets:output_type -> fourfold.v1.AssignOffsetsResponse
+	45, // 63: fourfold.v1.BitmapService.GetOffsets:output_type -> fourfold.v1.GetOffsetsResponse
+	48, // 64: fourfold.v1.BitmapService.GetIds:output_type -> fourfold.v1.GetIdsResponse
+	50, // 65: fourfold.v1.BitmapService.ListIds:output_type -> fourfold.v1.ListIdsResponse
+	46, // [46:66] is the sub-list for method output_type
+	26, // [26:46] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_bitmap_proto_init() }
@@ -2875,38 +3646,45 @@ func file_fourfold_v1_bitmap_proto_init() {
 	file_fourfold_v1_bitmap_proto_msgTypes[12].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[14].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[16].OneofWrappers = []any{
+		(*Operand_Key)(nil),
+		(*Operand_Combination)(nil),
+	}
+	file_fourfold_v1_bitmap_proto_msgTypes[17].OneofWrappers = []any{
 		(*ListBitsRequest_Key)(nil),
 		(*ListBitsRequest_Combination)(nil),
 	}
-	file_fourfold_v1_bitmap_proto_msgTypes[17].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[18].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[19].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[21].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[20].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[22].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[23].OneofWrappers = []any{
+	file_fourfold_v1_bitmap_proto_msgTypes[23].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[24].OneofWrappers = []any{
 		(*FieldOperation_Set)(nil),
 		(*FieldOperation_Increment)(nil),
 	}
-	file_fourfold_v1_bitmap_proto_msgTypes[25].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[28].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[26].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[29].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[30].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[31].OneofWrappers = []any{
+	file_fourfold_v1_bitmap_proto_msgTypes[31].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[32].OneofWrappers = []any{
 		(*SetBytesRequest_KeepTtl)(nil),
 		(*SetBytesRequest_ExpireTime)(nil),
 		(*SetBytesRequest_Ttl)(nil),
 	}
-	file_fourfold_v1_bitmap_proto_msgTypes[32].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[33].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[34].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[36].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[35].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[37].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[41].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[44].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[47].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_bitmap_proto_rawDesc), len(file_fourfold_v1_bitmap_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   37,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,22 +19,26 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	BitmapService_SetBit_FullMethodName      = "/fourfold.v1.BitmapService/SetBit"
-	BitmapService_SetBits_FullMethodName     = "/fourfold.v1.BitmapService/SetBits"
-	BitmapService_SetBitRange_FullMethodName = "/fourfold.v1.BitmapService/SetBitRange"
-	BitmapService_GetBit_FullMethodName      = "/fourfold.v1.BitmapService/GetBit"
-	BitmapService_GetBits_FullMethodName     = "/fourfold.v1.BitmapService/GetBits"
-	BitmapService_Count_FullMethodName       = "/fourfold.v1.BitmapService/Count"
-	BitmapService_Find_FullMethodName        = "/fourfold.v1.BitmapService/Find"
-	BitmapService_ListBits_FullMethodName    = "/fourfold.v1.BitmapService/ListBits"
-	BitmapService_Runs_FullMethodName        = "/fourfold.v1.BitmapService/Runs"
-	BitmapService_Combine_FullMethodName     = "/fourfold.v1.BitmapService/Combine"
-	BitmapService_Fields_FullMethodName      = "/fourfold.v1.BitmapService/Fields"
-	BitmapService_Length_FullMethodName      = "/fourfold.v1.BitmapService/Length"
-	BitmapService_GetBytes_FullMethodName    = "/fourfold.v1.BitmapService/GetBytes"
-	BitmapService_SetBytes_FullMethodName    = "/fourfold.v1.BitmapService/SetBytes"
-	BitmapService_WriteBytes_FullMethodName  = "/fourfold.v1.BitmapService/WriteBytes"
-	BitmapService_Export_FullMethodName      = "/fourfold.v1.BitmapService/Export"
+	BitmapService_SetBit_FullMethodName        = "/fourfold.v1.BitmapService/SetBit"
+	BitmapService_SetBits_FullMethodName       = "/fourfold.v1.BitmapService/SetBits"
+	BitmapService_SetBitRange_FullMethodName   = "/fourfold.v1.BitmapService/SetBitRange"
+	BitmapService_GetBit_FullMethodName        = "/fourfold.v1.BitmapService/GetBit"
+	BitmapService_GetBits_FullMethodName       = "/fourfold.v1.BitmapService/GetBits"
+	BitmapService_Count_FullMethodName         = "/fourfold.v1.BitmapService/Count"
+	BitmapService_Find_FullMethodName          = "/fourfold.v1.BitmapService/Find"
+	BitmapService_ListBits_FullMethodName      = "/fourfold.v1.BitmapService/ListBits"
+	BitmapService_Runs_FullMethodName          = "/fourfold.v1.BitmapService/Runs"
+	BitmapService_Combine_FullMethodName       = "/fourfold.v1.BitmapService/Combine"
+	BitmapService_Fields_FullMethodName        = "/fourfold.v1.BitmapService/Fields"
+	BitmapService_Length_FullMethodName        = "/fourfold.v1.BitmapService/Length"
+	BitmapService_GetBytes_FullMethodName      = "/fourfold.v1.BitmapService/GetBytes"
+	BitmapService_SetBytes_FullMethodName      = "/fourfold.v1.BitmapService/SetBytes"
+	BitmapService_WriteBytes_FullMethodName    = "/fourfold.v1.BitmapService/WriteBytes"
+	BitmapService_Export_FullMethodName        = "/fourfold.v1.BitmapService/Export"
+	BitmapService_AssignOffsets_FullMethodName = "/fourfold.v1.BitmapService/AssignOffsets"
+	BitmapService_GetOffsets_FullMethodName    = "/fourfold.v1.BitmapService/GetOffsets"
+	BitmapService_GetIds_FullMethodName        = "/fourfold.v1.BitmapService/GetIds"
+	BitmapService_ListIds_FullMethodName       = "/fourfold.v1.BitmapService/ListIds"
 )
 
 // BitmapServiceClient is the client API for BitmapService service.
@@ -43,21 +47,24 @@ const (
 //
 // Strings of up to 2^32 bits, addressed by bit or by byte. Bit 0 is the top bit of byte 0.
 //
-// A missing key reads as an empty string. A key that holds a geo set or a stream fails with
+// An ID map is a key that gives each text ID the next offset, from 0 and for good, so that bits
+// can go by ID. An ID has 1 to 256 bytes, and is compared exactly. A map holds up to 2^32.
+//
+// A missing key reads as an empty string, or an empty map. A key that holds another type fails with
 // FAILED_PRECONDITION (WRONGTYPE), and a bad argument with INVALID_ARGUMENT. Reads are safe to
 // retry, and so is any write that carries a request_id.
 type BitmapServiceClient interface {
 	// SETBIT. Sets or clears one bit, creating or growing the string. A retry without request_id
 	// leaves the same bit, but reports its own first write as `previous`.
 	SetBit(ctx context.Context, in *SetBitRequest, opts ...grpc.CallOption) (*SetBitResponse, error)
-	// SETBIT for many offsets, atomically. Retries behave as for SetBit.
+	// SETBIT for many offsets or IDs, atomically. Retries behave as for SetBit.
 	SetBits(ctx context.Context, in *SetBitsRequest, opts ...grpc.CallOption) (*SetBitsResponse, error)
 	// Sets or clears a range of bits, creating or growing the string. Redis has no equivalent. A
 	// retry without request_id counts nothing as changed.
 	SetBitRange(ctx context.Context, in *SetBitRangeRequest, opts ...grpc.CallOption) (*SetBitRangeResponse, error)
 	// GETBIT. A bit past the end is false.
 	GetBit(ctx context.Context, in *GetBitRequest, opts ...grpc.CallOption) (*GetBitResponse, error)
-	// GETBIT for many offsets.
+	// GETBIT for many offsets or IDs.
 	GetBits(ctx context.Context, in *GetBitsRequest, opts ...grpc.CallOption) (*GetBitsResponse, error)
 	// BITCOUNT. Counts the set bits of the string, or of a range of it.
 	Count(ctx context.Context, in *BitmapServiceCountRequest, opts ...grpc.CallOption) (*BitmapServiceCountResponse, error)
@@ -85,6 +92,15 @@ type BitmapServiceClient interface {
 	WriteBytes(ctx context.Context, in *WriteBytesRequest, opts ...grpc.CallOption) (*WriteBytesResponse, error)
 	// GET, in frames of at most 1 MiB that all come from one moment. A missing key gives no frame.
 	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportResponse], error)
+	// Gives each new ID the next offset of an ID map, creating the map. Redis has no equivalent. A
+	// retry gives the same offsets, even without request_id.
+	AssignOffsets(ctx context.Context, in *AssignOffsetsRequest, opts ...grpc.CallOption) (*AssignOffsetsResponse, error)
+	// Looks up the offsets of IDs in an ID map, and adds none. Redis has no equivalent.
+	GetOffsets(ctx context.Context, in *GetOffsetsRequest, opts ...grpc.CallOption) (*GetOffsetsResponse, error)
+	// Looks up the IDs of offsets in an ID map. Redis has no equivalent.
+	GetIds(ctx context.Context, in *GetIdsRequest, opts ...grpc.CallOption) (*GetIdsResponse, error)
+	// Lists the IDs of an ID map by offset, in pages, and counts them. Redis has no equivalent.
+	ListIds(ctx context.Context, in *ListIdsRequest, opts ...grpc.CallOption) (*ListIdsResponse, error)
 }
 
 type bitmapServiceClient struct {
@@ -264,27 +280,70 @@ func (c *bitmapServiceClient) Export(ctx context.Context, in *ExportRequest, opt
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type BitmapService_ExportClient = grpc.ServerStreamingClient[ExportResponse]
 
+func (c *bitmapServiceClient) AssignOffsets(ctx context.Context, in *AssignOffsetsRequest, opts ...grpc.CallOption) (*AssignOffsetsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AssignOffsetsResponse)
+	err := c.cc.Invoke(ctx, BitmapService_AssignOffsets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *bitmapServiceClient) GetOffsets(ctx context.Context, in *GetOffsetsRequest, opts ...grpc.CallOption) (*GetOffsetsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetOffsetsResponse)
+	err := c.cc.Invoke(ctx, BitmapService_GetOffsets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *bitmapServiceClient) GetIds(ctx context.Context, in *GetIdsRequest, opts ...grpc.CallOption) (*GetIdsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetIdsResponse)
+	err := c.cc.Invoke(ctx, BitmapService_GetIds_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *bitmapServiceClient) ListIds(ctx context.Context, in *ListIdsRequest, opts ...grpc.CallOption) (*ListIdsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListIdsResponse)
+	err := c.cc.Invoke(ctx, BitmapService_ListIds_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // BitmapServiceServer is the server API for BitmapService service.
 // All implementations must embed UnimplementedBitmapServiceServer
 // for forward compatibility.
 //
 // Strings of up to 2^32 bits, addressed by bit or by byte. Bit 0 is the top bit of byte 0.
 //
-// A missing key reads as an empty string. A key that holds a geo set or a stream fails with
+// An ID map is a key that gives each text ID the next offset, from 0 and for good, so that bits
+// can go by ID. An ID has 1 to 256 bytes, and is compared exactly. A map holds up to 2^32.
+//
+// A missing key reads as an empty string, or an empty map. A key that holds another type fails with
 // FAILED_PRECONDITION (WRONGTYPE), and a bad argument with INVALID_ARGUMENT. Reads are safe to
 // retry, and so is any write that carries a request_id.
 type BitmapServiceServer interface {
 	// SETBIT. Sets or clears one bit, creating or growing the string. A retry without request_id
 	// leaves the same bit, but reports its own first write as `previous`.
 	SetBit(context.Context, *SetBitRequest) (*SetBitResponse, error)
-	// SETBIT for many offsets, atomically. Retries behave as for SetBit.
+	// SETBIT for many offsets or IDs, atomically. Retries behave as for SetBit.
 	SetBits(context.Context, *SetBitsRequest) (*SetBitsResponse, error)
 	// Sets or clears a range of bits, creating or growing the string. Redis has no equivalent. A
 	// retry without request_id counts nothing as changed.
 	SetBitRange(context.Context, *SetBitRangeRequest) (*SetBitRangeResponse, error)
 	// GETBIT. A bit past the end is false.
 	GetBit(context.Context, *GetBitRequest) (*GetBitResponse, error)
-	// GETBIT for many offsets.
+	// GETBIT for many offsets or IDs.
 	GetBits(context.Context, *GetBitsRequest) (*GetBitsResponse, error)
 	// BITCOUNT. Counts the set bits of the string, or of a range of it.
 	Count(context.Context, *BitmapServiceCountRequest) (*BitmapServiceCountResponse, error)
@@ -312,6 +371,15 @@ type BitmapServiceServer interface {
 	WriteBytes(context.Context, *WriteBytesRequest) (*WriteBytesResponse, error)
 	// GET, in frames of at most 1 MiB that all come from one moment. A missing key gives no frame.
 	Export(*ExportRequest, grpc.ServerStreamingServer[ExportResponse]) error
+	// Gives each new ID the next offset of an ID map, creating the map. Redis has no equivalent. A
+	// retry gives the same offsets, even without request_id.
+	AssignOffsets(context.Context, *AssignOffsetsRequest) (*AssignOffsetsResponse, error)
+	// Looks up the offsets of IDs in an ID map, and adds none. Redis has no equivalent.
+	GetOffsets(context.Context, *GetOffsetsRequest) (*GetOffsetsResponse, error)
+	// Looks up the IDs of offsets in an ID map. Redis has no equivalent.
+	GetIds(context.Context, *GetIdsRequest) (*GetIdsResponse, error)
+	// Lists the IDs of an ID map by offset, in pages, and counts them. Redis has no equivalent.
+	ListIds(context.Context, *ListIdsRequest) (*ListIdsResponse, error)
 	mustEmbedUnimplementedBitmapServiceServer()
 }
 
@@ -369,6 +437,18 @@ func (UnimplementedBitmapServiceServer) WriteBytes(context.Context, *WriteBytesR
 }
 func (UnimplementedBitmapServiceServer) Export(*ExportRequest, grpc.ServerStreamingServer[ExportResponse]) error {
 	return status.Error(codes.Unimplemented, "method Export not implemented")
+}
+func (UnimplementedBitmapServiceServer) AssignOffsets(context.Context, *AssignOffsetsRequest) (*AssignOffsetsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AssignOffsets not implemented")
+}
+func (UnimplementedBitmapServiceServer) GetOffsets(context.Context, *GetOffsetsRequest) (*GetOffsetsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetOffsets not implemented")
+}
+func (UnimplementedBitmapServiceServer) GetIds(context.Context, *GetIdsRequest) (*GetIdsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetIds not implemented")
+}
+func (UnimplementedBitmapServiceServer) ListIds(context.Context, *ListIdsRequest) (*ListIdsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListIds not implemented")
 }
 func (UnimplementedBitmapServiceServer) mustEmbedUnimplementedBitmapServiceServer() {}
 func (UnimplementedBitmapServiceServer) testEmbeddedByValue()                       {}
@@ -672,6 +752,78 @@ func _BitmapService_Export_Handler(srv interface{}, stream grpc.ServerStream) er
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type BitmapService_ExportServer = grpc.ServerStreamingServer[ExportResponse]
 
+func _BitmapService_AssignOffsets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AssignOffsetsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BitmapServiceServer).AssignOffsets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BitmapService_AssignOffsets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BitmapServiceServer).AssignOffsets(ctx, req.(*AssignOffsetsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BitmapService_GetOffsets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetOffsetsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BitmapServiceServer).GetOffsets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BitmapService_GetOffsets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BitmapServiceServer).GetOffsets(ctx, req.(*GetOffsetsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BitmapService_GetIds_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetIdsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BitmapServiceServer).GetIds(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BitmapService_GetIds_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BitmapServiceServer).GetIds(ctx, req.(*GetIdsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _BitmapService_ListIds_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListIdsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BitmapServiceServer).ListIds(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BitmapService_ListIds_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BitmapServiceServer).ListIds(ctx, req.(*ListIdsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // BitmapService_ServiceDesc is the grpc.ServiceDesc for BitmapService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -738,6 +890,22 @@ var BitmapService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "WriteBytes",
 			Handler:    _BitmapService_WriteBytes_Handler,
+		},
+		{
+			MethodName: "AssignOffsets",
+			Handler:    _BitmapService_AssignOffsets_Handler,
+		},
+		{
+			MethodName: "GetOffsets",
+			Handler:    _BitmapService_GetOffsets_Handler,
+		},
+		{
+			MethodName: "GetIds",
+			Handler:    _BitmapService_GetIds_Handler,
+		},
+		{
+			MethodName: "ListIds",
+			Handler:    _BitmapService_ListIds_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -127,11 +127,252 @@ func (Comparison) EnumDescriptor() ([]byte, []int) {
 	return file_fourfold_v1_common_proto_rawDescGZIP(), []int{1}
 }
 
+// A test of one attribute of a geo set's member. A member that lacks the attribute fails it.
+type AttributeFilter struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Attribute string                 `protobuf:"bytes,1,opt,name=attribute,proto3" json:"attribute,omitempty"`
+	// Required.
+	//
+	// Types that are valid to be assigned to Test:
+	//
+	//	*AttributeFilter_Equals
+	//	*AttributeFilter_OneOf
+	//	*AttributeFilter_Range
+	Test          isAttributeFilter_Test `protobuf_oneof:"test"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttributeFilter) Reset() {
+	*x = AttributeFilter{}
+	mi := &file_fourfold_v1_common_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttributeFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttributeFilter) ProtoMessage() {}
+
+func (x *AttributeFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_common_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttributeFilter.ProtoReflect.Descriptor instead.
+func (*AttributeFilter) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_common_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *AttributeFilter) GetAttribute() string {
+	if x != nil {
+		return x.Attribute
+	}
+	return ""
+}
+
+func (x *AttributeFilter) GetTest() isAttributeFilter_Test {
+	if x != nil {
+		return x.Test
+	}
+	return nil
+}
+
+func (x *AttributeFilter) GetEquals() string {
+	if x != nil {
+		if x, ok := x.Test.(*AttributeFilter_Equals); ok {
+			return x.Equals
+		}
+	}
+	return ""
+}
+
+func (x *AttributeFilter) GetOneOf() *AttributeValues {
+	if x != nil {
+		if x, ok := x.Test.(*AttributeFilter_OneOf); ok {
+			return x.OneOf
+		}
+	}
+	return nil
+}
+
+func (x *AttributeFilter) GetRange() *NumberRange {
+	if x != nil {
+		if x, ok := x.Test.(*AttributeFilter_Range); ok {
+			return x.Range
+		}
+	}
+	return nil
+}
+
+type isAttributeFilter_Test interface {
+	isAttributeFilter_Test()
+}
+
+type AttributeFilter_Equals struct {
+	Equals string `protobuf:"bytes,2,opt,name=equals,proto3,oneof"`
+}
+
+type AttributeFilter_OneOf struct {
+	OneOf *AttributeValues `protobuf:"bytes,3,opt,name=one_of,json=oneOf,proto3,oneof"`
+}
+
+type AttributeFilter_Range struct {
+	// A value that is not a decimal number, such as "4.8" or "-1e3", fails it.
+	Range *NumberRange `protobuf:"bytes,4,opt,name=range,proto3,oneof"`
+}
+
+func (*AttributeFilter_Equals) isAttributeFilter_Test() {}
+
+func (*AttributeFilter_OneOf) isAttributeFilter_Test() {}
+
+func (*AttributeFilter_Range) isAttributeFilter_Test() {}
+
+type AttributeValues struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1 to 1,024.
+	Values        []string `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttributeValues) Reset() {
+	*x = AttributeValues{}
+	mi := &file_fourfold_v1_common_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttributeValues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttributeValues) ProtoMessage() {}
+
+func (x *AttributeValues) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_common_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttributeValues.ProtoReflect.Descriptor instead.
+func (*AttributeValues) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_common_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *AttributeValues) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+// At least one end is required. An unset end is unbounded.
+type NumberRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Min           *float64               `protobuf:"fixed64,1,opt,name=min,proto3,oneof" json:"min,omitempty"`
+	Max           *float64               `protobuf:"fixed64,2,opt,name=max,proto3,oneof" json:"max,omitempty"`
+	ExcludeMin    bool                   `protobuf:"varint,3,opt,name=exclude_min,json=excludeMin,proto3" json:"exclude_min,omitempty"`
+	ExcludeMax    bool                   `protobuf:"varint,4,opt,name=exclude_max,json=excludeMax,proto3" json:"exclude_max,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NumberRange) Reset() {
+	*x = NumberRange{}
+	mi := &file_fourfold_v1_common_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NumberRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NumberRange) ProtoMessage() {}
+
+func (x *NumberRange) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_common_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NumberRange.ProtoReflect.Descriptor instead.
+func (*NumberRange) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_common_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *NumberRange) GetMin() float64 {
+	if x != nil && x.Min != nil {
+		return *x.Min
+	}
+	return 0
+}
+
+func (x *NumberRange) GetMax() float64 {
+	if x != nil && x.Max != nil {
+		return *x.Max
+	}
+	return 0
+}
+
+func (x *NumberRange) GetExcludeMin() bool {
+	if x != nil {
+		return x.ExcludeMin
+	}
+	return false
+}
+
+func (x *NumberRange) GetExcludeMax() bool {
+	if x != nil {
+		return x.ExcludeMax
+	}
+	return false
+}
+
 var File_fourfold_v1_common_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_common_proto_rawDesc = "" +
 	"\n" +
-	"\x18fourfold/v1/common.proto\x12\vfourfold.v1*O\n" +
+	"\x18fourfold/v1/common.proto\x12\vfourfold.v1\"\xba\x01\n" +
+	"\x0fAttributeFilter\x12\x1c\n" +
+	"\tattribute\x18\x01 \x01(\tR\tattribute\x12\x18\n" +
+	"\x06equals\x18\x02 \x01(\tH\x00R\x06equals\x125\n" +
+	"\x06one_of\x18\x03 \x01(\v2\x1c.fourfold.v1.AttributeValuesH\x00R\x05oneOf\x120\n" +
+	"\x05range\x18\x04 \x01(\v2\x18.fourfold.v1.NumberRangeH\x00R\x05rangeB\x06\n" +
+	"\x04test\")\n" +
+	"\x0fAttributeValues\x12\x16\n" +
+	"\x06values\x18\x01 \x03(\tR\x06values\"\x8d\x01\n" +
+	"\vNumberRange\x12\x15\n" +
+	"\x03min\x18\x01 \x01(\x01H\x00R\x03min\x88\x01\x01\x12\x15\n" +
+	"\x03max\x18\x02 \x01(\x01H\x01R\x03max\x88\x01\x01\x12\x1f\n" +
+	"\vexclude_min\x18\x03 \x01(\bR\n" +
+	"excludeMin\x12\x1f\n" +
+	"\vexclude_max\x18\x04 \x01(\bR\n" +
+	"excludeMaxB\x06\n" +
+	"\x04_minB\x06\n" +
+	"\x04_max*O\n" +
 	"\bPresence\x12\x18\n" +
 	"\x14PRESENCE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPRESENCE_ABSENT\x10\x01\x12\x14\n" +
@@ -156,16 +397,22 @@ func file_fourfold_v1_common_proto_rawDescGZIP() []byte {
 }
 
 var file_fourfold_v1_common_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_fourfold_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_fourfold_v1_common_proto_goTypes = []any{
-	(Presence)(0),   // 0: fourfold.v1.Presence
-	(Comparison)(0), // 1: fourfold.v1.Comparison
+	(Presence)(0),           // 0: fourfold.v1.Presence
+	(Comparison)(0),         // 1: fourfold.v1.Comparison
+	(*AttributeFilter)(nil), // 2: fourfold.v1.AttributeFilter
+	(*AttributeValues)(nil), // 3: fourfold.v1.AttributeValues
+	(*NumberRange)(nil),     // 4: fourfold.v1.NumberRange
 }
 var file_fourfold_v1_common_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	3, // 0: fourfold.v1.AttributeFilter.one_of:type_name -> fourfold.v1.AttributeValues
+	4, // 1: fourfold.v1.AttributeFilter.range:type_name -> fourfold.v1.NumberRange
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_common_proto_init() }
@@ -173,19 +420,26 @@ func file_fourfold_v1_common_proto_init() {
 	if File_fourfold_v1_common_proto != nil {
 		return
 	}
+	file_fourfold_v1_common_proto_msgTypes[0].OneofWrappers = []any{
+		(*AttributeFilter_Equals)(nil),
+		(*AttributeFilter_OneOf)(nil),
+		(*AttributeFilter_Range)(nil),
+	}
+	file_fourfold_v1_common_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_common_proto_rawDesc), len(file_fourfold_v1_common_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   0,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_fourfold_v1_common_proto_goTypes,
 		DependencyIndexes: file_fourfold_v1_common_proto_depIdxs,
 		EnumInfos:         file_fourfold_v1_common_proto_enumTypes,
+		MessageInfos:      file_fourfold_v1_common_proto_msgTypes,
 	}.Build()
 	File_fourfold_v1_common_proto = out.File
 	file_fourfold_v1_common_proto_goTypes = nil

@@ -187,7 +187,7 @@ type Position struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Degrees east, from -180 to 180.
 	Longitude *float64 `protobuf:"fixed64,1,opt,name=longitude,proto3,oneof" json:"longitude,omitempty"`
-	// Degrees north, from -85.05112878 to 85.05112878.
+	// Degrees north, from -85.05112878 to 85.05112878. In a ring, from -90 to 90.
 	Latitude      *float64 `protobuf:"fixed64,2,opt,name=latitude,proto3,oneof" json:"latitude,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -283,14 +283,17 @@ func (x *Ring) GetPositions() []*Position {
 	return nil
 }
 
-// An area with its border. An edge is straight on a map of longitude and latitude, as in GeoJSON,
-// and takes the shorter way round, so it may cross the antimeridian. Rings may not cross
-// themselves or each other, or go round a pole, and have at most 16,384 positions together.
+// An area with its border. A point is inside if an odd number of the rings are around it, so rings
+// may touch and cross. They have at most 250,000 positions together, and may not go round a pole.
+//
+// An edge is straight on a map of longitude and latitude, and takes the shorter way round, so it
+// may cross the antimeridian. One whose ends are 180 to 270 degrees apart is refused as ambiguous.
+// One from -180 to 180 spans the world, unless the ring would then fail to close.
 type Polygon struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
 	Outer *Ring `protobuf:"bytes,1,opt,name=outer,proto3" json:"outer,omitempty"`
-	// At most 64.
+	// At most 4,096.
 	Holes         []*Ring `protobuf:"bytes,2,rep,name=holes,proto3" json:"holes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -340,6 +343,80 @@ func (x *Polygon) GetHoles() []*Ring {
 	return nil
 }
 
+// A box of longitudes and latitudes with its border, such as a map's viewport. It runs east from
+// `west`, so it crosses the antimeridian if that is above `east`. From -180 to 180 is the world.
+type Bounds struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Degrees east, from -180 to 180.
+	West float64 `protobuf:"fixed64,1,opt,name=west,proto3" json:"west,omitempty"`
+	// Degrees north, from -90 to `north`.
+	South float64 `protobuf:"fixed64,2,opt,name=south,proto3" json:"south,omitempty"`
+	// Degrees east, from -180 to 180.
+	East float64 `protobuf:"fixed64,3,opt,name=east,proto3" json:"east,omitempty"`
+	// Degrees north, up to 90.
+	North         float64 `protobuf:"fixed64,4,opt,name=north,proto3" json:"north,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Bounds) Reset() {
+	*x = Bounds{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bounds) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bounds) ProtoMessage() {}
+
+func (x *Bounds) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bounds.ProtoReflect.Descriptor instead.
+func (*Bounds) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Bounds) GetWest() float64 {
+	if x != nil {
+		return x.West
+	}
+	return 0
+}
+
+func (x *Bounds) GetSouth() float64 {
+	if x != nil {
+		return x.South
+	}
+	return 0
+}
+
+func (x *Bounds) GetEast() float64 {
+	if x != nil {
+		return x.East
+	}
+	return 0
+}
+
+func (x *Bounds) GetNorth() float64 {
+	if x != nil {
+		return x.North
+	}
+	return 0
+}
+
 type NewMember struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -348,15 +425,19 @@ type NewMember struct {
 	// If set, the member expires this long after the write. Otherwise it no longer expires.
 	Ttl *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// When the position was measured, to the millisecond. If the member has a later one, it stays as
-	// it is. A write without this always counts, and clears it.
-	ObservedTime  *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=observed_time,json=observedTime,proto3" json:"observed_time,omitempty"`
+	// it is. A member that was removed or expired in the last 15 minutes comes back only for a later
+	// one than it had. A write without this always counts, and clears it.
+	ObservedTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=observed_time,json=observedTime,proto3" json:"observed_time,omitempty"`
+	// Set with the move. The member keeps any others that it has. A name has 1 to 128 bytes and a value
+	// up to 1,024, and the members of a key have up to 64 names between them (TOO_LARGE).
+	Attributes    map[string]string `protobuf:"bytes,5,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NewMember) Reset() {
 	*x = NewMember{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[3]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -368,7 +449,7 @@ func (x *NewMember) String() string {
 func (*NewMember) ProtoMessage() {}
 
 func (x *NewMember) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[3]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -381,7 +462,7 @@ func (x *NewMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NewMember.ProtoReflect.Descriptor instead.
 func (*NewMember) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{3}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NewMember) GetName() string {
@@ -412,6 +493,13 @@ func (x *NewMember) GetObservedTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *NewMember) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
 type GeoServiceAddRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -429,7 +517,7 @@ type GeoServiceAddRequest struct {
 
 func (x *GeoServiceAddRequest) Reset() {
 	*x = GeoServiceAddRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[4]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -441,7 +529,7 @@ func (x *GeoServiceAddRequest) String() string {
 func (*GeoServiceAddRequest) ProtoMessage() {}
 
 func (x *GeoServiceAddRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[4]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -454,7 +542,7 @@ func (x *GeoServiceAddRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceAddRequest.ProtoReflect.Descriptor instead.
 func (*GeoServiceAddRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{4}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GeoServiceAddRequest) GetKey() string {
@@ -495,7 +583,7 @@ func (x *GeoServiceAddRequest) GetRequestId() string {
 type GeoServiceAddResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Added *uint64                `protobuf:"varint,1,opt,name=added,proto3,oneof" json:"added,omitempty"`
-	// Members added or moved (CH).
+	// Members added or moved (CH). A change of attributes alone does not count.
 	Changed *uint64 `protobuf:"varint,2,opt,name=changed,proto3,oneof" json:"changed,omitempty"`
 	// Positions that were left out, since they were observed before the stored ones.
 	Stale         *uint64 `protobuf:"varint,3,opt,name=stale,proto3,oneof" json:"stale,omitempty"`
@@ -505,7 +593,7 @@ type GeoServiceAddResponse struct {
 
 func (x *GeoServiceAddResponse) Reset() {
 	*x = GeoServiceAddResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[5]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +605,7 @@ func (x *GeoServiceAddResponse) String() string {
 func (*GeoServiceAddResponse) ProtoMessage() {}
 
 func (x *GeoServiceAddResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[5]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +618,7 @@ func (x *GeoServiceAddResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceAddResponse.ProtoReflect.Descriptor instead.
 func (*GeoServiceAddResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{5}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GeoServiceAddResponse) GetAdded() uint64 {
@@ -565,7 +653,7 @@ type ScoredName struct {
 
 func (x *ScoredName) Reset() {
 	*x = ScoredName{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[6]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -577,7 +665,7 @@ func (x *ScoredName) String() string {
 func (*ScoredName) ProtoMessage() {}
 
 func (x *ScoredName) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[6]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -590,7 +678,7 @@ func (x *ScoredName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScoredName.ProtoReflect.Descriptor instead.
 func (*ScoredName) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{6}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ScoredName) GetName() string {
@@ -628,7 +716,7 @@ type SetScoresRequest struct {
 
 func (x *SetScoresRequest) Reset() {
 	*x = SetScoresRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[7]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +728,7 @@ func (x *SetScoresRequest) String() string {
 func (*SetScoresRequest) ProtoMessage() {}
 
 func (x *SetScoresRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[7]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +741,7 @@ func (x *SetScoresRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetScoresRequest.ProtoReflect.Descriptor instead.
 func (*SetScoresRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{7}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SetScoresRequest) GetKey() string {
@@ -718,7 +806,7 @@ type SetScoresResponse struct {
 
 func (x *SetScoresResponse) Reset() {
 	*x = SetScoresResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[8]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +818,7 @@ func (x *SetScoresResponse) String() string {
 func (*SetScoresResponse) ProtoMessage() {}
 
 func (x *SetScoresResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[8]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +831,7 @@ func (x *SetScoresResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetScoresResponse.ProtoReflect.Descriptor instead.
 func (*SetScoresResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{8}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SetScoresResponse) GetAdded() uint64 {
@@ -772,6 +860,9 @@ type RemoveRequest struct {
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// At least one.
 	Names []string `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	// When they went, by the clock of their `observed_time`. For 15 minutes, no position observed up to
+	// then adds one of them. A member that has been observed since stays.
+	ObservedTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=observed_time,json=observedTime,proto3" json:"observed_time,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
 	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -780,7 +871,7 @@ type RemoveRequest struct {
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[9]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +883,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[9]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +896,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{9}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RemoveRequest) GetKey() string {
@@ -822,6 +913,13 @@ func (x *RemoveRequest) GetNames() []string {
 	return nil
 }
 
+func (x *RemoveRequest) GetObservedTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ObservedTime
+	}
+	return nil
+}
+
 func (x *RemoveRequest) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
@@ -830,15 +928,17 @@ func (x *RemoveRequest) GetRequestId() string {
 }
 
 type RemoveResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Removed       *uint64                `protobuf:"varint,1,opt,name=removed,proto3,oneof" json:"removed,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Removed *uint64                `protobuf:"varint,1,opt,name=removed,proto3,oneof" json:"removed,omitempty"`
+	// With `observed_time`, the names that were left as they are, since something later is known.
+	Stale         *uint64 `protobuf:"varint,2,opt,name=stale,proto3,oneof" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RemoveResponse) Reset() {
 	*x = RemoveResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[10]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -850,7 +950,7 @@ func (x *RemoveResponse) String() string {
 func (*RemoveResponse) ProtoMessage() {}
 
 func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[10]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -863,7 +963,7 @@ func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveResponse.ProtoReflect.Descriptor instead.
 func (*RemoveResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{10}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RemoveResponse) GetRemoved() uint64 {
@@ -873,17 +973,196 @@ func (x *RemoveResponse) GetRemoved() uint64 {
 	return 0
 }
 
-type GetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Names         []string               `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+func (x *RemoveResponse) GetStale() uint64 {
+	if x != nil && x.Stale != nil {
+		return *x.Stale
+	}
+	return 0
+}
+
+type AttributeChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The member's.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in NewMember. The member keeps any others that it has.
+	Attributes map[string]string `protobuf:"bytes,2,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The names of attributes to remove.
+	Remove        []string `protobuf:"bytes,3,rep,name=remove,proto3" json:"remove,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *AttributeChange) Reset() {
+	*x = AttributeChange{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttributeChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttributeChange) ProtoMessage() {}
+
+func (x *AttributeChange) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttributeChange.ProtoReflect.Descriptor instead.
+func (*AttributeChange) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AttributeChange) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AttributeChange) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
+func (x *AttributeChange) GetRemove() []string {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
+type SetAttributesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// At least one.
+	Members []*AttributeChange `protobuf:"bytes,2,rep,name=members,proto3" json:"members,omitempty"`
+	// Makes a repeat of this call return the first reply and change nothing.
+	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetAttributesRequest) Reset() {
+	*x = SetAttributesRequest{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetAttributesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetAttributesRequest) ProtoMessage() {}
+
+func (x *SetAttributesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetAttributesRequest.ProtoReflect.Descriptor instead.
+func (*SetAttributesRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SetAttributesRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *SetAttributesRequest) GetMembers() []*AttributeChange {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+func (x *SetAttributesRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type SetAttributesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many of the members now have other attributes than before.
+	Changed       *uint64 `protobuf:"varint,1,opt,name=changed,proto3,oneof" json:"changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetAttributesResponse) Reset() {
+	*x = SetAttributesResponse{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetAttributesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetAttributesResponse) ProtoMessage() {}
+
+func (x *SetAttributesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetAttributesResponse.ProtoReflect.Descriptor instead.
+func (*SetAttributesResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SetAttributesResponse) GetChanged() uint64 {
+	if x != nil && x.Changed != nil {
+		return *x.Changed
+	}
+	return 0
+}
+
+type GetRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Names []string               `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	// Fails with TOO_LARGE if those of all the members come to over 1 MiB.
+	WithAttributes bool `protobuf:"varint,3,opt,name=with_attributes,json=withAttributes,proto3" json:"with_attributes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[11]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +1174,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[11]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +1187,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{11}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetRequest) GetKey() string {
@@ -925,6 +1204,13 @@ func (x *GetRequest) GetNames() []string {
 	return nil
 }
 
+func (x *GetRequest) GetWithAttributes() bool {
+	if x != nil {
+		return x.WithAttributes
+	}
+	return false
+}
+
 // Where a member is. Every field is unset for a name that is not in the set.
 type Location struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -934,13 +1220,14 @@ type Location struct {
 	Score         *float64               `protobuf:"fixed64,3,opt,name=score,proto3,oneof" json:"score,omitempty"`
 	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	ObservedTime  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=observed_time,json=observedTime,proto3" json:"observed_time,omitempty"`
+	Attributes    map[string]string      `protobuf:"bytes,6,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[12]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1239,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[12]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1252,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{12}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Location) GetPosition() *Position {
@@ -1003,6 +1290,13 @@ func (x *Location) GetObservedTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Location) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
 type GetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each name.
@@ -1013,7 +1307,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[13]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1319,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[13]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1332,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{13}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetResponse) GetLocations() []*Location {
@@ -1061,7 +1355,7 @@ type DistanceRequest struct {
 
 func (x *DistanceRequest) Reset() {
 	*x = DistanceRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[14]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1367,7 @@ func (x *DistanceRequest) String() string {
 func (*DistanceRequest) ProtoMessage() {}
 
 func (x *DistanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[14]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1380,7 @@ func (x *DistanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DistanceRequest.ProtoReflect.Descriptor instead.
 func (*DistanceRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{14}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DistanceRequest) GetKey() string {
@@ -1134,7 +1428,7 @@ type DistanceResponse struct {
 
 func (x *DistanceResponse) Reset() {
 	*x = DistanceResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[15]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1440,7 @@ func (x *DistanceResponse) String() string {
 func (*DistanceResponse) ProtoMessage() {}
 
 func (x *DistanceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[15]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1453,7 @@ func (x *DistanceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DistanceResponse.ProtoReflect.Descriptor instead.
 func (*DistanceResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{15}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DistanceResponse) GetDistance() float64 {
@@ -1180,7 +1474,7 @@ type BoxSize struct {
 
 func (x *BoxSize) Reset() {
 	*x = BoxSize{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[16]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1486,7 @@ func (x *BoxSize) String() string {
 func (*BoxSize) ProtoMessage() {}
 
 func (x *BoxSize) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[16]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1499,7 @@ func (x *BoxSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BoxSize.ProtoReflect.Descriptor instead.
 func (*BoxSize) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{16}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BoxSize) GetWidth() float64 {
@@ -1225,8 +1519,8 @@ func (x *BoxSize) GetHeight() float64 {
 type SearchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// Where distances are measured from. Required, except that a polygon has the middle of its outer
-	// positions as a default.
+	// Where distances are measured from. Required, except that `bounds` have their middle as a
+	// default, and `polygon` and `geojson` the mean of their outer positions.
 	//
 	// Types that are valid to be assigned to Center:
 	//
@@ -1240,6 +1534,8 @@ type SearchRequest struct {
 	//	*SearchRequest_Radius
 	//	*SearchRequest_Box
 	//	*SearchRequest_Polygon
+	//	*SearchRequest_Bounds
+	//	*SearchRequest_Geojson
 	Shape isSearchRequest_Shape `protobuf_oneof:"shape"`
 	// The unit of the shape and of the distances returned.
 	Unit DistanceUnit `protobuf:"varint,6,opt,name=unit,proto3,enum=fourfold.v1.DistanceUnit" json:"unit,omitempty"`
@@ -1254,14 +1550,18 @@ type SearchRequest struct {
 	// The `next_page_token` of the previous reply to the same request.
 	PageToken string `protobuf:"bytes,12,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// For `radius`, the order and the distances returned. A box is always measured on the sphere.
-	Model         EarthModel `protobuf:"varint,14,opt,name=model,proto3,enum=fourfold.v1.EarthModel" json:"model,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Model EarthModel `protobuf:"varint,14,opt,name=model,proto3,enum=fourfold.v1.EarthModel" json:"model,omitempty"`
+	// Only members that pass all of these match. At most 64.
+	Where []*AttributeFilter `protobuf:"bytes,17,rep,name=where,proto3" json:"where,omitempty"`
+	// In a stored search, the destination's members get them.
+	WithAttributes bool `protobuf:"varint,18,opt,name=with_attributes,json=withAttributes,proto3" json:"with_attributes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SearchRequest) Reset() {
 	*x = SearchRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[17]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1573,7 @@ func (x *SearchRequest) String() string {
 func (*SearchRequest) ProtoMessage() {}
 
 func (x *SearchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[17]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1586,7 @@ func (x *SearchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
 func (*SearchRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{17}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SearchRequest) GetKey() string {
@@ -1355,6 +1655,24 @@ func (x *SearchRequest) GetPolygon() *Polygon {
 	return nil
 }
 
+func (x *SearchRequest) GetBounds() *Bounds {
+	if x != nil {
+		if x, ok := x.Shape.(*SearchRequest_Bounds); ok {
+			return x.Bounds
+		}
+	}
+	return nil
+}
+
+func (x *SearchRequest) GetGeojson() string {
+	if x != nil {
+		if x, ok := x.Shape.(*SearchRequest_Geojson); ok {
+			return x.Geojson
+		}
+	}
+	return ""
+}
+
 func (x *SearchRequest) GetUnit() DistanceUnit {
 	if x != nil {
 		return x.Unit
@@ -1411,6 +1729,20 @@ func (x *SearchRequest) GetModel() EarthModel {
 	return EarthModel_EARTH_MODEL_UNSPECIFIED
 }
 
+func (x *SearchRequest) GetWhere() []*AttributeFilter {
+	if x != nil {
+		return x.Where
+	}
+	return nil
+}
+
+func (x *SearchRequest) GetWithAttributes() bool {
+	if x != nil {
+		return x.WithAttributes
+	}
+	return false
+}
+
 type isSearchRequest_Center interface {
 	isSearchRequest_Center()
 }
@@ -1443,11 +1775,26 @@ type SearchRequest_Polygon struct {
 	Polygon *Polygon `protobuf:"bytes,13,opt,name=polygon,proto3,oneof"`
 }
 
+type SearchRequest_Bounds struct {
+	Bounds *Bounds `protobuf:"bytes,15,opt,name=bounds,proto3,oneof"`
+}
+
+type SearchRequest_Geojson struct {
+	// The text of a GeoJSON Polygon or MultiPolygon, or of a Feature or a collection of those, with
+	// the rule and the limits of `Polygon`. Its edges are as written, so one from -100 to 100 is 200
+	// degrees wide (RFC 7946). Several polygons give their union.
+	Geojson string `protobuf:"bytes,16,opt,name=geojson,proto3,oneof"`
+}
+
 func (*SearchRequest_Radius) isSearchRequest_Shape() {}
 
 func (*SearchRequest_Box) isSearchRequest_Shape() {}
 
 func (*SearchRequest_Polygon) isSearchRequest_Shape() {}
+
+func (*SearchRequest_Bounds) isSearchRequest_Shape() {}
+
+func (*SearchRequest_Geojson) isSearchRequest_Shape() {}
 
 type Match struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1455,13 +1802,14 @@ type Match struct {
 	Distance      *float64               `protobuf:"fixed64,2,opt,name=distance,proto3,oneof" json:"distance,omitempty"`
 	Position      *Position              `protobuf:"bytes,3,opt,name=position,proto3" json:"position,omitempty"`
 	Score         *float64               `protobuf:"fixed64,4,opt,name=score,proto3,oneof" json:"score,omitempty"`
+	Attributes    map[string]string      `protobuf:"bytes,5,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Match) Reset() {
 	*x = Match{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[18]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1473,7 +1821,7 @@ func (x *Match) String() string {
 func (*Match) ProtoMessage() {}
 
 func (x *Match) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[18]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1486,7 +1834,7 @@ func (x *Match) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Match.ProtoReflect.Descriptor instead.
 func (*Match) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{18}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Match) GetName() string {
@@ -1517,6 +1865,13 @@ func (x *Match) GetScore() float64 {
 	return 0
 }
 
+func (x *Match) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
 type SearchResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Matches []*Match               `protobuf:"bytes,1,rep,name=matches,proto3" json:"matches,omitempty"`
@@ -1528,7 +1883,7 @@ type SearchResponse struct {
 
 func (x *SearchResponse) Reset() {
 	*x = SearchResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[19]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1895,7 @@ func (x *SearchResponse) String() string {
 func (*SearchResponse) ProtoMessage() {}
 
 func (x *SearchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[19]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1908,7 @@ func (x *SearchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchResponse.ProtoReflect.Descriptor instead.
 func (*SearchResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{19}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SearchResponse) GetMatches() []*Match {
@@ -1588,7 +1943,7 @@ type SearchStoreRequest struct {
 
 func (x *SearchStoreRequest) Reset() {
 	*x = SearchStoreRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[20]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1955,7 @@ func (x *SearchStoreRequest) String() string {
 func (*SearchStoreRequest) ProtoMessage() {}
 
 func (x *SearchStoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[20]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1968,7 @@ func (x *SearchStoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchStoreRequest.ProtoReflect.Descriptor instead.
 func (*SearchStoreRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{20}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SearchStoreRequest) GetDestination() string {
@@ -1660,7 +2015,7 @@ type SearchStoreResponse struct {
 
 func (x *SearchStoreResponse) Reset() {
 	*x = SearchStoreResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[21]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +2027,7 @@ func (x *SearchStoreResponse) String() string {
 func (*SearchStoreResponse) ProtoMessage() {}
 
 func (x *SearchStoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[21]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +2040,7 @@ func (x *SearchStoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchStoreResponse.ProtoReflect.Descriptor instead.
 func (*SearchStoreResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{21}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SearchStoreResponse) GetStored() uint64 {
@@ -1693,6 +2048,274 @@ func (x *SearchStoreResponse) GetStored() uint64 {
 		return *x.Stored
 	}
 	return 0
+}
+
+type CountCellsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Defaults to the whole Earth. A cell on its border counts only the members that are inside.
+	//
+	// Types that are valid to be assigned to Area:
+	//
+	//	*CountCellsRequest_Circle
+	//	*CountCellsRequest_Polygon
+	//	*CountCellsRequest_Bounds
+	//	*CountCellsRequest_Geojson
+	Area isCountCellsRequest_Area `protobuf_oneof:"area"`
+	// Only members that pass all of these count. At most 64.
+	Where []*AttributeFilter `protobuf:"bytes,6,rep,name=where,proto3" json:"where,omitempty"`
+	// Required. The characters in a cell's geohash, from 1 to 10. At the equator, 5 gives cells of about
+	// 4.9 by 4.9 km, 6 of 1.2 by 0.6 km, and 7 of 153 by 153 m.
+	Precision uint32 `protobuf:"varint,7,opt,name=precision,proto3" json:"precision,omitempty"`
+	// The lowest geohash to list.
+	Start         string `protobuf:"bytes,8,opt,name=start,proto3" json:"start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountCellsRequest) Reset() {
+	*x = CountCellsRequest{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountCellsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountCellsRequest) ProtoMessage() {}
+
+func (x *CountCellsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountCellsRequest.ProtoReflect.Descriptor instead.
+func (*CountCellsRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *CountCellsRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *CountCellsRequest) GetArea() isCountCellsRequest_Area {
+	if x != nil {
+		return x.Area
+	}
+	return nil
+}
+
+func (x *CountCellsRequest) GetCircle() *Circle {
+	if x != nil {
+		if x, ok := x.Area.(*CountCellsRequest_Circle); ok {
+			return x.Circle
+		}
+	}
+	return nil
+}
+
+func (x *CountCellsRequest) GetPolygon() *Polygon {
+	if x != nil {
+		if x, ok := x.Area.(*CountCellsRequest_Polygon); ok {
+			return x.Polygon
+		}
+	}
+	return nil
+}
+
+func (x *CountCellsRequest) GetBounds() *Bounds {
+	if x != nil {
+		if x, ok := x.Area.(*CountCellsRequest_Bounds); ok {
+			return x.Bounds
+		}
+	}
+	return nil
+}
+
+func (x *CountCellsRequest) GetGeojson() string {
+	if x != nil {
+		if x, ok := x.Area.(*CountCellsRequest_Geojson); ok {
+			return x.Geojson
+		}
+	}
+	return ""
+}
+
+func (x *CountCellsRequest) GetWhere() []*AttributeFilter {
+	if x != nil {
+		return x.Where
+	}
+	return nil
+}
+
+func (x *CountCellsRequest) GetPrecision() uint32 {
+	if x != nil {
+		return x.Precision
+	}
+	return 0
+}
+
+func (x *CountCellsRequest) GetStart() string {
+	if x != nil {
+		return x.Start
+	}
+	return ""
+}
+
+type isCountCellsRequest_Area interface {
+	isCountCellsRequest_Area()
+}
+
+type CountCellsRequest_Circle struct {
+	Circle *Circle `protobuf:"bytes,2,opt,name=circle,proto3,oneof"`
+}
+
+type CountCellsRequest_Polygon struct {
+	Polygon *Polygon `protobuf:"bytes,3,opt,name=polygon,proto3,oneof"`
+}
+
+type CountCellsRequest_Bounds struct {
+	Bounds *Bounds `protobuf:"bytes,4,opt,name=bounds,proto3,oneof"`
+}
+
+type CountCellsRequest_Geojson struct {
+	// As in SearchRequest.
+	Geojson string `protobuf:"bytes,5,opt,name=geojson,proto3,oneof"`
+}
+
+func (*CountCellsRequest_Circle) isCountCellsRequest_Area() {}
+
+func (*CountCellsRequest_Polygon) isCountCellsRequest_Area() {}
+
+func (*CountCellsRequest_Bounds) isCountCellsRequest_Area() {}
+
+func (*CountCellsRequest_Geojson) isCountCellsRequest_Area() {}
+
+type CellCount struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Geohash string                 `protobuf:"bytes,1,opt,name=geohash,proto3" json:"geohash,omitempty"`
+	Count   *uint64                `protobuf:"varint,2,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	// The middle of the cell.
+	Center        *Position `protobuf:"bytes,3,opt,name=center,proto3" json:"center,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CellCount) Reset() {
+	*x = CellCount{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CellCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CellCount) ProtoMessage() {}
+
+func (x *CellCount) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CellCount.ProtoReflect.Descriptor instead.
+func (*CellCount) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *CellCount) GetGeohash() string {
+	if x != nil {
+		return x.Geohash
+	}
+	return ""
+}
+
+func (x *CellCount) GetCount() uint64 {
+	if x != nil && x.Count != nil {
+		return *x.Count
+	}
+	return 0
+}
+
+func (x *CellCount) GetCenter() *Position {
+	if x != nil {
+		return x.Center
+	}
+	return nil
+}
+
+type CountCellsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that have any members, by geohash.
+	Cells []*CellCount `protobuf:"bytes,1,rep,name=cells,proto3" json:"cells,omitempty"`
+	// Set if the reply was cut near 1 MiB: the `start` that continues it.
+	NextStart     *string `protobuf:"bytes,2,opt,name=next_start,json=nextStart,proto3,oneof" json:"next_start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CountCellsResponse) Reset() {
+	*x = CountCellsResponse{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CountCellsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CountCellsResponse) ProtoMessage() {}
+
+func (x *CountCellsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CountCellsResponse.ProtoReflect.Descriptor instead.
+func (*CountCellsResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *CountCellsResponse) GetCells() []*CellCount {
+	if x != nil {
+		return x.Cells
+	}
+	return nil
+}
+
+func (x *CountCellsResponse) GetNextStart() string {
+	if x != nil && x.NextStart != nil {
+		return *x.NextStart
+	}
+	return ""
 }
 
 type GeoServiceCountRequest struct {
@@ -1704,7 +2327,7 @@ type GeoServiceCountRequest struct {
 
 func (x *GeoServiceCountRequest) Reset() {
 	*x = GeoServiceCountRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[22]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +2339,7 @@ func (x *GeoServiceCountRequest) String() string {
 func (*GeoServiceCountRequest) ProtoMessage() {}
 
 func (x *GeoServiceCountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[22]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +2352,7 @@ func (x *GeoServiceCountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceCountRequest.ProtoReflect.Descriptor instead.
 func (*GeoServiceCountRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{22}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GeoServiceCountRequest) GetKey() string {
@@ -1748,7 +2371,7 @@ type GeoServiceCountResponse struct {
 
 func (x *GeoServiceCountResponse) Reset() {
 	*x = GeoServiceCountResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[23]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1760,7 +2383,7 @@ func (x *GeoServiceCountResponse) String() string {
 func (*GeoServiceCountResponse) ProtoMessage() {}
 
 func (x *GeoServiceCountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[23]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +2396,7 @@ func (x *GeoServiceCountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceCountResponse.ProtoReflect.Descriptor instead.
 func (*GeoServiceCountResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{23}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GeoServiceCountResponse) GetCount() uint64 {
@@ -1795,7 +2418,7 @@ type RankRange struct {
 
 func (x *RankRange) Reset() {
 	*x = RankRange{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[24]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +2430,7 @@ func (x *RankRange) String() string {
 func (*RankRange) ProtoMessage() {}
 
 func (x *RankRange) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[24]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +2443,7 @@ func (x *RankRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RankRange.ProtoReflect.Descriptor instead.
 func (*RankRange) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{24}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RankRange) GetStart() int64 {
@@ -1850,7 +2473,7 @@ type ScoreRange struct {
 
 func (x *ScoreRange) Reset() {
 	*x = ScoreRange{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[25]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1862,7 +2485,7 @@ func (x *ScoreRange) String() string {
 func (*ScoreRange) ProtoMessage() {}
 
 func (x *ScoreRange) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[25]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1875,7 +2498,7 @@ func (x *ScoreRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScoreRange.ProtoReflect.Descriptor instead.
 func (*ScoreRange) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{25}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ScoreRange) GetMin() float64 {
@@ -1919,7 +2542,7 @@ type NameRange struct {
 
 func (x *NameRange) Reset() {
 	*x = NameRange{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[26]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1931,7 +2554,7 @@ func (x *NameRange) String() string {
 func (*NameRange) ProtoMessage() {}
 
 func (x *NameRange) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[26]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1944,7 +2567,7 @@ func (x *NameRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRange.ProtoReflect.Descriptor instead.
 func (*NameRange) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{26}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *NameRange) GetMin() string {
@@ -1993,14 +2616,16 @@ type ListRequest struct {
 	// The most members in this page. 0 means as many as fit in 1 MiB.
 	Limit uint64 `protobuf:"varint,7,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The `next_page_token` of the previous reply to the same request.
-	PageToken     string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Also gives each member's attributes and times.
+	WithDetails   bool `protobuf:"varint,9,opt,name=with_details,json=withDetails,proto3" json:"with_details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[27]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2637,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[27]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2650,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{27}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListRequest) GetKey() string {
@@ -2097,6 +2722,13 @@ func (x *ListRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListRequest) GetWithDetails() bool {
+	if x != nil {
+		return x.WithDetails
+	}
+	return false
+}
+
 type isListRequest_Range interface {
 	isListRequest_Range()
 }
@@ -2123,15 +2755,19 @@ type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The score read as a geohash.
-	Position      *Position `protobuf:"bytes,2,opt,name=position,proto3" json:"position,omitempty"`
-	Score         *float64  `protobuf:"fixed64,3,opt,name=score,proto3,oneof" json:"score,omitempty"`
+	Position *Position `protobuf:"bytes,2,opt,name=position,proto3" json:"position,omitempty"`
+	Score    *float64  `protobuf:"fixed64,3,opt,name=score,proto3,oneof" json:"score,omitempty"`
+	// The rest are set only for `with_details`.
+	Attributes    map[string]string      `protobuf:"bytes,4,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	ObservedTime  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=observed_time,json=observedTime,proto3" json:"observed_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[28]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2143,7 +2779,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[28]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2156,7 +2792,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{28}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Member) GetName() string {
@@ -2180,6 +2816,27 @@ func (x *Member) GetScore() float64 {
 	return 0
 }
 
+func (x *Member) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
+func (x *Member) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+func (x *Member) GetObservedTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ObservedTime
+	}
+	return nil
+}
+
 type ListResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Members []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
@@ -2191,7 +2848,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[29]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2860,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[29]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2873,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{29}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListResponse) GetMembers() []*Member {
@@ -2241,14 +2898,16 @@ type GeoServiceScanRequest struct {
 	// A glob with `*`, `?`, `[a-z]`, `[^a]` and `\`. Defaults to every name.
 	Pattern *string `protobuf:"bytes,3,opt,name=pattern,proto3,oneof" json:"pattern,omitempty"`
 	// How many members to look at, matching or not. Defaults to 1000.
-	Limit         uint64 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint64 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Also gives each member's attributes and times.
+	WithDetails   bool `protobuf:"varint,5,opt,name=with_details,json=withDetails,proto3" json:"with_details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GeoServiceScanRequest) Reset() {
 	*x = GeoServiceScanRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[30]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2260,7 +2919,7 @@ func (x *GeoServiceScanRequest) String() string {
 func (*GeoServiceScanRequest) ProtoMessage() {}
 
 func (x *GeoServiceScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[30]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2273,7 +2932,7 @@ func (x *GeoServiceScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceScanRequest.ProtoReflect.Descriptor instead.
 func (*GeoServiceScanRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{30}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GeoServiceScanRequest) GetKey() string {
@@ -2304,6 +2963,13 @@ func (x *GeoServiceScanRequest) GetLimit() uint64 {
 	return 0
 }
 
+func (x *GeoServiceScanRequest) GetWithDetails() bool {
+	if x != nil {
+		return x.WithDetails
+	}
+	return false
+}
+
 type GeoServiceScanResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Members []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
@@ -2315,7 +2981,7 @@ type GeoServiceScanResponse struct {
 
 func (x *GeoServiceScanResponse) Reset() {
 	*x = GeoServiceScanResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[31]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2327,7 +2993,7 @@ func (x *GeoServiceScanResponse) String() string {
 func (*GeoServiceScanResponse) ProtoMessage() {}
 
 func (x *GeoServiceScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[31]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2340,7 +3006,7 @@ func (x *GeoServiceScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceScanResponse.ProtoReflect.Descriptor instead.
 func (*GeoServiceScanResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{31}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GeoServiceScanResponse) GetMembers() []*Member {
@@ -2370,7 +3036,7 @@ type Circle struct {
 
 func (x *Circle) Reset() {
 	*x = Circle{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[32]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2382,7 +3048,7 @@ func (x *Circle) String() string {
 func (*Circle) ProtoMessage() {}
 
 func (x *Circle) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[32]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2395,7 +3061,7 @@ func (x *Circle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Circle.ProtoReflect.Descriptor instead.
 func (*Circle) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{32}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Circle) GetCenter() *Position {
@@ -2419,8 +3085,9 @@ func (x *Circle) GetUnit() DistanceUnit {
 	return DistanceUnit_DISTANCE_UNIT_UNSPECIFIED
 }
 
-// An event has the fields "event" ("enter" or "exit"), "key", "fence", "member", "longitude",
-// "latitude" and "cause" ("move", "removal", "expiry" or "present"). Of one move, exits come first.
+// An event has the fields "event" ("enter", "dwell" or "exit"), "key", "fence", "member", "longitude",
+// "latitude" and "cause" ("move", "attributes", "removal", "expiry", "present", "fence" or "time"). A
+// member's "enter" and "exit" for a fence alternate. Of one move, exits come first.
 type Fence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2430,17 +3097,29 @@ type Fence struct {
 	//
 	//	*Fence_Circle
 	//	*Fence_Polygon
+	//	*Fence_Bounds
+	//	*Fence_Geojson
 	Area isFence_Area `protobuf_oneof:"area"`
 	// Required. The stream for its events, created if needed. While that key holds another type,
 	// moves and removals fail with WRONGTYPE. One key's fences may have up to 256 streams.
-	StreamKey     string `protobuf:"bytes,4,opt,name=stream_key,json=streamKey,proto3" json:"stream_key,omitempty"`
+	StreamKey string `protobuf:"bytes,4,opt,name=stream_key,json=streamKey,proto3" json:"stream_key,omitempty"`
+	// Only members that pass all of these are inside, so a change of attributes can enter or exit.
+	Where []*AttributeFilter `protobuf:"bytes,7,rep,name=where,proto3" json:"where,omitempty"`
+	// In meters, up to 10,000. A member enters at the border, and exits only once it is further outside
+	// than this, so one that jitters across the border makes one event.
+	Margin float64 `protobuf:"fixed64,8,opt,name=margin,proto3" json:"margin,omitempty"`
+	// If set, a member that has been inside for this long gives one "dwell". For those that are inside
+	// already, the time counts from now.
+	Dwell *durationpb.Duration `protobuf:"bytes,9,opt,name=dwell,proto3" json:"dwell,omitempty"`
+	// Output only. If ListFences left the area out for its size, the bytes that GetFence gives.
+	OmittedBytes  uint64 `protobuf:"varint,12,opt,name=omitted_bytes,json=omittedBytes,proto3" json:"omitted_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[33]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +3131,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[33]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +3144,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{33}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Fence) GetName() string {
@@ -2500,11 +3179,57 @@ func (x *Fence) GetPolygon() *Polygon {
 	return nil
 }
 
+func (x *Fence) GetBounds() *Bounds {
+	if x != nil {
+		if x, ok := x.Area.(*Fence_Bounds); ok {
+			return x.Bounds
+		}
+	}
+	return nil
+}
+
+func (x *Fence) GetGeojson() string {
+	if x != nil {
+		if x, ok := x.Area.(*Fence_Geojson); ok {
+			return x.Geojson
+		}
+	}
+	return ""
+}
+
 func (x *Fence) GetStreamKey() string {
 	if x != nil {
 		return x.StreamKey
 	}
 	return ""
+}
+
+func (x *Fence) GetWhere() []*AttributeFilter {
+	if x != nil {
+		return x.Where
+	}
+	return nil
+}
+
+func (x *Fence) GetMargin() float64 {
+	if x != nil {
+		return x.Margin
+	}
+	return 0
+}
+
+func (x *Fence) GetDwell() *durationpb.Duration {
+	if x != nil {
+		return x.Dwell
+	}
+	return nil
+}
+
+func (x *Fence) GetOmittedBytes() uint64 {
+	if x != nil {
+		return x.OmittedBytes
+	}
+	return 0
 }
 
 type isFence_Area interface {
@@ -2519,9 +3244,22 @@ type Fence_Polygon struct {
 	Polygon *Polygon `protobuf:"bytes,3,opt,name=polygon,proto3,oneof"`
 }
 
+type Fence_Bounds struct {
+	Bounds *Bounds `protobuf:"bytes,5,opt,name=bounds,proto3,oneof"`
+}
+
+type Fence_Geojson struct {
+	// As in SearchRequest.
+	Geojson string `protobuf:"bytes,6,opt,name=geojson,proto3,oneof"`
+}
+
 func (*Fence_Circle) isFence_Area() {}
 
 func (*Fence_Polygon) isFence_Area() {}
+
+func (*Fence_Bounds) isFence_Area() {}
+
+func (*Fence_Geojson) isFence_Area() {}
 
 type SetFencesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2529,7 +3267,7 @@ type SetFencesRequest struct {
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// At least one.
 	Fences []*Fence `protobuf:"bytes,2,rep,name=fences,proto3" json:"fences,omitempty"`
-	// Adds an "enter" for each member that is inside already, so that every "exit" has one.
+	// Adds an "enter" for each member that is inside a new fence already, so that every "exit" has one.
 	ReportPresent bool `protobuf:"varint,3,opt,name=report_present,json=reportPresent,proto3" json:"report_present,omitempty"`
 	// If set, the key expires this long after the write.
 	Ttl *durationpb.Duration `protobuf:"bytes,14,opt,name=ttl,proto3" json:"ttl,omitempty"`
@@ -2541,7 +3279,7 @@ type SetFencesRequest struct {
 
 func (x *SetFencesRequest) Reset() {
 	*x = SetFencesRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[34]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2553,7 +3291,7 @@ func (x *SetFencesRequest) String() string {
 func (*SetFencesRequest) ProtoMessage() {}
 
 func (x *SetFencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[34]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2566,7 +3304,7 @@ func (x *SetFencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetFencesRequest.ProtoReflect.Descriptor instead.
 func (*SetFencesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{34}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SetFencesRequest) GetKey() string {
@@ -2614,7 +3352,7 @@ type SetFencesResponse struct {
 
 func (x *SetFencesResponse) Reset() {
 	*x = SetFencesResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[35]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +3364,7 @@ func (x *SetFencesResponse) String() string {
 func (*SetFencesResponse) ProtoMessage() {}
 
 func (x *SetFencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[35]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +3377,7 @@ func (x *SetFencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetFencesResponse.ProtoReflect.Descriptor instead.
 func (*SetFencesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{35}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SetFencesResponse) GetAdded() uint64 {
@@ -2654,6 +3392,8 @@ type DeleteFencesRequest struct {
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// At least one.
 	Names []string `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	// Adds an "exit" for each member that is inside, so that every "enter" has one.
+	ReportPresent bool `protobuf:"varint,3,opt,name=report_present,json=reportPresent,proto3" json:"report_present,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
 	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2662,7 +3402,7 @@ type DeleteFencesRequest struct {
 
 func (x *DeleteFencesRequest) Reset() {
 	*x = DeleteFencesRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[36]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2674,7 +3414,7 @@ func (x *DeleteFencesRequest) String() string {
 func (*DeleteFencesRequest) ProtoMessage() {}
 
 func (x *DeleteFencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[36]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2687,7 +3427,7 @@ func (x *DeleteFencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFencesRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFencesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{36}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *DeleteFencesRequest) GetKey() string {
@@ -2702,6 +3442,13 @@ func (x *DeleteFencesRequest) GetNames() []string {
 		return x.Names
 	}
 	return nil
+}
+
+func (x *DeleteFencesRequest) GetReportPresent() bool {
+	if x != nil {
+		return x.ReportPresent
+	}
+	return false
 }
 
 func (x *DeleteFencesRequest) GetRequestId() string {
@@ -2720,7 +3467,7 @@ type DeleteFencesResponse struct {
 
 func (x *DeleteFencesResponse) Reset() {
 	*x = DeleteFencesResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[37]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2732,7 +3479,7 @@ func (x *DeleteFencesResponse) String() string {
 func (*DeleteFencesResponse) ProtoMessage() {}
 
 func (x *DeleteFencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[37]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2745,7 +3492,7 @@ func (x *DeleteFencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFencesResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFencesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{37}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeleteFencesResponse) GetDeleted() uint64 {
@@ -2766,7 +3513,7 @@ type ListFencesRequest struct {
 
 func (x *ListFencesRequest) Reset() {
 	*x = ListFencesRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[38]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2778,7 +3525,7 @@ func (x *ListFencesRequest) String() string {
 func (*ListFencesRequest) ProtoMessage() {}
 
 func (x *ListFencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[38]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2791,7 +3538,7 @@ func (x *ListFencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFencesRequest.ProtoReflect.Descriptor instead.
 func (*ListFencesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{38}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListFencesRequest) GetKey() string {
@@ -2819,7 +3566,7 @@ type ListFencesResponse struct {
 
 func (x *ListFencesResponse) Reset() {
 	*x = ListFencesResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[39]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2831,7 +3578,7 @@ func (x *ListFencesResponse) String() string {
 func (*ListFencesResponse) ProtoMessage() {}
 
 func (x *ListFencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[39]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2844,7 +3591,7 @@ func (x *ListFencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFencesResponse.ProtoReflect.Descriptor instead.
 func (*ListFencesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{39}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListFencesResponse) GetFences() []*Fence {
@@ -2859,6 +3606,130 @@ func (x *ListFencesResponse) GetNextName() string {
 		return *x.NextName
 	}
 	return ""
+}
+
+type GetFenceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// 0 to start, then the previous reply's `next_start`.
+	Start         uint64 `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetFenceRequest) Reset() {
+	*x = GetFenceRequest{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetFenceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetFenceRequest) ProtoMessage() {}
+
+func (x *GetFenceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetFenceRequest.ProtoReflect.Descriptor instead.
+func (*GetFenceRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *GetFenceRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *GetFenceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetFenceRequest) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+type GetFenceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 1 MiB of the encoded `Fence`.
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// Set if there is more: the `start` that continues it.
+	NextStart *uint64 `protobuf:"varint,2,opt,name=next_start,json=nextStart,proto3,oneof" json:"next_start,omitempty"`
+	// The CRC-32 of the whole. If it differs between pieces, the fence was replaced: start again.
+	Checksum      *uint32 `protobuf:"varint,3,opt,name=checksum,proto3,oneof" json:"checksum,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetFenceResponse) Reset() {
+	*x = GetFenceResponse{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetFenceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetFenceResponse) ProtoMessage() {}
+
+func (x *GetFenceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetFenceResponse.ProtoReflect.Descriptor instead.
+func (*GetFenceResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *GetFenceResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *GetFenceResponse) GetNextStart() uint64 {
+	if x != nil && x.NextStart != nil {
+		return *x.NextStart
+	}
+	return 0
+}
+
+func (x *GetFenceResponse) GetChecksum() uint32 {
+	if x != nil && x.Checksum != nil {
+		return *x.Checksum
+	}
+	return 0
 }
 
 var File_fourfold_v1_geo_proto protoreflect.FileDescriptor
@@ -2876,12 +3747,23 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\tpositions\x18\x01 \x03(\v2\x15.fourfold.v1.PositionR\tpositions\"[\n" +
 	"\aPolygon\x12'\n" +
 	"\x05outer\x18\x01 \x01(\v2\x11.fourfold.v1.RingR\x05outer\x12'\n" +
-	"\x05holes\x18\x02 \x03(\v2\x11.fourfold.v1.RingR\x05holes\"\xc0\x01\n" +
+	"\x05holes\x18\x02 \x03(\v2\x11.fourfold.v1.RingR\x05holes\"\\\n" +
+	"\x06Bounds\x12\x12\n" +
+	"\x04west\x18\x01 \x01(\x01R\x04west\x12\x14\n" +
+	"\x05south\x18\x02 \x01(\x01R\x05south\x12\x12\n" +
+	"\x04east\x18\x03 \x01(\x01R\x04east\x12\x14\n" +
+	"\x05north\x18\x04 \x01(\x01R\x05north\"\xc7\x02\n" +
 	"\tNewMember\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\bposition\x18\x02 \x01(\v2\x15.fourfold.v1.PositionR\bposition\x12+\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12?\n" +
-	"\robserved_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fobservedTime\"\xd6\x01\n" +
+	"\robserved_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fobservedTime\x12F\n" +
+	"\n" +
+	"attributes\x18\x05 \x03(\v2&.fourfold.v1.NewMember.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd6\x01\n" +
 	"\x14GeoServiceAddRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
 	"\amembers\x18\x02 \x03(\v2\x16.fourfold.v1.NewMemberR\amembers\x12.\n" +
@@ -2917,27 +3799,55 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\x06_addedB\n" +
 	"\n" +
 	"\b_changedB\b\n" +
-	"\x06_score\"V\n" +
+	"\x06_score\"\x97\x01\n" +
 	"\rRemoveRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05names\x18\x02 \x03(\tR\x05names\x12\x1d\n" +
+	"\x05names\x18\x02 \x03(\tR\x05names\x12?\n" +
+	"\robserved_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\fobservedTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x0f \x01(\tR\trequestId\";\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\"`\n" +
 	"\x0eRemoveResponse\x12\x1d\n" +
-	"\aremoved\x18\x01 \x01(\x04H\x00R\aremoved\x88\x01\x01B\n" +
+	"\aremoved\x18\x01 \x01(\x04H\x00R\aremoved\x88\x01\x01\x12\x19\n" +
+	"\x05stale\x18\x02 \x01(\x04H\x01R\x05stale\x88\x01\x01B\n" +
 	"\n" +
-	"\b_removed\"4\n" +
+	"\b_removedB\b\n" +
+	"\x06_stale\"\xca\x01\n" +
+	"\x0fAttributeChange\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12L\n" +
+	"\n" +
+	"attributes\x18\x02 \x03(\v2,.fourfold.v1.AttributeChange.AttributesEntryR\n" +
+	"attributes\x12\x16\n" +
+	"\x06remove\x18\x03 \x03(\tR\x06remove\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x7f\n" +
+	"\x14SetAttributesRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x126\n" +
+	"\amembers\x18\x02 \x03(\v2\x1c.fourfold.v1.AttributeChangeR\amembers\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\"B\n" +
+	"\x15SetAttributesResponse\x12\x1d\n" +
+	"\achanged\x18\x01 \x01(\x04H\x00R\achanged\x88\x01\x01B\n" +
+	"\n" +
+	"\b_changed\"]\n" +
 	"\n" +
 	"GetRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05names\x18\x02 \x03(\tR\x05names\"\xfa\x01\n" +
+	"\x05names\x18\x02 \x03(\tR\x05names\x12'\n" +
+	"\x0fwith_attributes\x18\x03 \x01(\bR\x0ewithAttributes\"\x80\x03\n" +
 	"\bLocation\x121\n" +
 	"\bposition\x18\x01 \x01(\v2\x15.fourfold.v1.PositionR\bposition\x12\x18\n" +
 	"\ageohash\x18\x02 \x01(\tR\ageohash\x12\x19\n" +
 	"\x05score\x18\x03 \x01(\x01H\x00R\x05score\x88\x01\x01\x12;\n" +
 	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12?\n" +
-	"\robserved_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\fobservedTimeB\b\n" +
+	"\robserved_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\fobservedTime\x12E\n" +
+	"\n" +
+	"attributes\x18\x06 \x03(\v2%.fourfold.v1.Location.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
 	"\x06_score\"B\n" +
 	"\vGetResponse\x123\n" +
 	"\tlocations\x18\x01 \x03(\v2\x15.fourfold.v1.LocationR\tlocations\"\xbf\x01\n" +
@@ -2953,7 +3863,7 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\t_distance\"7\n" +
 	"\aBoxSize\x12\x14\n" +
 	"\x05width\x18\x01 \x01(\x01R\x05width\x12\x16\n" +
-	"\x06height\x18\x02 \x01(\x01R\x06height\"\xa4\x04\n" +
+	"\x06height\x18\x02 \x01(\x01R\x06height\"\xcc\x05\n" +
 	"\rSearchRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12<\n" +
 	"\rfrom_position\x18\x02 \x01(\v2\x15.fourfold.v1.PositionH\x00R\ffromPosition\x12!\n" +
@@ -2962,6 +3872,8 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\x06radius\x18\x04 \x01(\x01H\x01R\x06radius\x12(\n" +
 	"\x03box\x18\x05 \x01(\v2\x14.fourfold.v1.BoxSizeH\x01R\x03box\x120\n" +
 	"\apolygon\x18\r \x01(\v2\x14.fourfold.v1.PolygonH\x01R\apolygon\x12-\n" +
+	"\x06bounds\x18\x0f \x01(\v2\x13.fourfold.v1.BoundsH\x01R\x06bounds\x12\x1a\n" +
+	"\ageojson\x18\x10 \x01(\tH\x01R\ageojson\x12-\n" +
 	"\x04unit\x18\x06 \x01(\x0e2\x19.fourfold.v1.DistanceUnitR\x04unit\x12.\n" +
 	"\x05order\x18\a \x01(\x0e2\x18.fourfold.v1.SearchOrderR\x05order\x12\x14\n" +
 	"\x05limit\x18\b \x01(\x04R\x05limit\x12\x10\n" +
@@ -2972,14 +3884,22 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"with_score\x18\v \x01(\bR\twithScore\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\f \x01(\tR\tpageToken\x12-\n" +
-	"\x05model\x18\x0e \x01(\x0e2\x17.fourfold.v1.EarthModelR\x05modelB\b\n" +
+	"\x05model\x18\x0e \x01(\x0e2\x17.fourfold.v1.EarthModelR\x05model\x122\n" +
+	"\x05where\x18\x11 \x03(\v2\x1c.fourfold.v1.AttributeFilterR\x05where\x12'\n" +
+	"\x0fwith_attributes\x18\x12 \x01(\bR\x0ewithAttributesB\b\n" +
 	"\x06centerB\a\n" +
-	"\x05shape\"\xa1\x01\n" +
+	"\x05shape\"\xa4\x02\n" +
 	"\x05Match\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\bdistance\x18\x02 \x01(\x01H\x00R\bdistance\x88\x01\x01\x121\n" +
 	"\bposition\x18\x03 \x01(\v2\x15.fourfold.v1.PositionR\bposition\x12\x19\n" +
-	"\x05score\x18\x04 \x01(\x01H\x01R\x05score\x88\x01\x01B\v\n" +
+	"\x05score\x18\x04 \x01(\x01H\x01R\x05score\x88\x01\x01\x12B\n" +
+	"\n" +
+	"attributes\x18\x05 \x03(\v2\".fourfold.v1.Match.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
 	"\t_distanceB\b\n" +
 	"\x06_score\"f\n" +
 	"\x0eSearchResponse\x12,\n" +
@@ -2994,7 +3914,27 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"=\n" +
 	"\x13SearchStoreResponse\x12\x1b\n" +
 	"\x06stored\x18\x01 \x01(\x04H\x00R\x06stored\x88\x01\x01B\t\n" +
-	"\a_stored\"*\n" +
+	"\a_stored\"\xc1\x02\n" +
+	"\x11CountCellsRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12-\n" +
+	"\x06circle\x18\x02 \x01(\v2\x13.fourfold.v1.CircleH\x00R\x06circle\x120\n" +
+	"\apolygon\x18\x03 \x01(\v2\x14.fourfold.v1.PolygonH\x00R\apolygon\x12-\n" +
+	"\x06bounds\x18\x04 \x01(\v2\x13.fourfold.v1.BoundsH\x00R\x06bounds\x12\x1a\n" +
+	"\ageojson\x18\x05 \x01(\tH\x00R\ageojson\x122\n" +
+	"\x05where\x18\x06 \x03(\v2\x1c.fourfold.v1.AttributeFilterR\x05where\x12\x1c\n" +
+	"\tprecision\x18\a \x01(\rR\tprecision\x12\x14\n" +
+	"\x05start\x18\b \x01(\tR\x05startB\x06\n" +
+	"\x04area\"y\n" +
+	"\tCellCount\x12\x18\n" +
+	"\ageohash\x18\x01 \x01(\tR\ageohash\x12\x19\n" +
+	"\x05count\x18\x02 \x01(\x04H\x00R\x05count\x88\x01\x01\x12-\n" +
+	"\x06center\x18\x03 \x01(\v2\x15.fourfold.v1.PositionR\x06centerB\b\n" +
+	"\x06_count\"u\n" +
+	"\x12CountCellsResponse\x12,\n" +
+	"\x05cells\x18\x01 \x03(\v2\x16.fourfold.v1.CellCountR\x05cells\x12\"\n" +
+	"\n" +
+	"next_start\x18\x02 \x01(\tH\x00R\tnextStart\x88\x01\x01B\r\n" +
+	"\v_next_start\"*\n" +
 	"\x16GeoServiceCountRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\">\n" +
 	"\x17GeoServiceCountResponse\x12\x19\n" +
@@ -3022,7 +3962,7 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\vexclude_max\x18\x04 \x01(\bR\n" +
 	"excludeMaxB\x06\n" +
 	"\x04_minB\x06\n" +
-	"\x04_max\"\xa2\x02\n" +
+	"\x04_max\"\xc5\x02\n" +
 	"\vListRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
 	"\x05ranks\x18\x02 \x01(\v2\x16.fourfold.v1.RankRangeH\x00R\x05ranks\x121\n" +
@@ -3032,21 +3972,32 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\x06offset\x18\x06 \x01(\x04R\x06offset\x12\x14\n" +
 	"\x05limit\x18\a \x01(\x04R\x05limit\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\b \x01(\tR\tpageTokenB\a\n" +
-	"\x05range\"t\n" +
+	"page_token\x18\b \x01(\tR\tpageToken\x12!\n" +
+	"\fwith_details\x18\t \x01(\bR\vwithDetailsB\a\n" +
+	"\x05range\"\xf6\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\bposition\x18\x02 \x01(\v2\x15.fourfold.v1.PositionR\bposition\x12\x19\n" +
-	"\x05score\x18\x03 \x01(\x01H\x00R\x05score\x88\x01\x01B\b\n" +
+	"\x05score\x18\x03 \x01(\x01H\x00R\x05score\x88\x01\x01\x12C\n" +
+	"\n" +
+	"attributes\x18\x04 \x03(\v2#.fourfold.v1.Member.AttributesEntryR\n" +
+	"attributes\x12;\n" +
+	"\vexpire_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\x12?\n" +
+	"\robserved_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\fobservedTime\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
 	"\x06_score\"e\n" +
 	"\fListResponse\x12-\n" +
 	"\amembers\x18\x01 \x03(\v2\x13.fourfold.v1.MemberR\amembers\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x82\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa5\x01\n" +
 	"\x15GeoServiceScanRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\x04R\x06cursor\x12\x1d\n" +
 	"\apattern\x18\x03 \x01(\tH\x00R\apattern\x88\x01\x01\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\x04R\x05limitB\n" +
+	"\x05limit\x18\x04 \x01(\x04R\x05limit\x12!\n" +
+	"\fwith_details\x18\x05 \x01(\bR\vwithDetailsB\n" +
 	"\n" +
 	"\b_pattern\"o\n" +
 	"\x16GeoServiceScanResponse\x12-\n" +
@@ -3056,13 +4007,19 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\x06Circle\x12-\n" +
 	"\x06center\x18\x01 \x01(\v2\x15.fourfold.v1.PositionR\x06center\x12\x16\n" +
 	"\x06radius\x18\x02 \x01(\x01R\x06radius\x12-\n" +
-	"\x04unit\x18\x03 \x01(\x0e2\x19.fourfold.v1.DistanceUnitR\x04unit\"\xa3\x01\n" +
+	"\x04unit\x18\x03 \x01(\x0e2\x19.fourfold.v1.DistanceUnitR\x04unit\"\x90\x03\n" +
 	"\x05Fence\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x06circle\x18\x02 \x01(\v2\x13.fourfold.v1.CircleH\x00R\x06circle\x120\n" +
-	"\apolygon\x18\x03 \x01(\v2\x14.fourfold.v1.PolygonH\x00R\apolygon\x12\x1d\n" +
+	"\apolygon\x18\x03 \x01(\v2\x14.fourfold.v1.PolygonH\x00R\apolygon\x12-\n" +
+	"\x06bounds\x18\x05 \x01(\v2\x13.fourfold.v1.BoundsH\x00R\x06bounds\x12\x1a\n" +
+	"\ageojson\x18\x06 \x01(\tH\x00R\ageojson\x12\x1d\n" +
 	"\n" +
-	"stream_key\x18\x04 \x01(\tR\tstreamKeyB\x06\n" +
+	"stream_key\x18\x04 \x01(\tR\tstreamKey\x122\n" +
+	"\x05where\x18\a \x03(\v2\x1c.fourfold.v1.AttributeFilterR\x05where\x12\x16\n" +
+	"\x06margin\x18\b \x01(\x01R\x06margin\x12/\n" +
+	"\x05dwell\x18\t \x01(\v2\x19.google.protobuf.DurationR\x05dwell\x12#\n" +
+	"\romitted_bytes\x18\f \x01(\x04R\fomittedBytesB\x06\n" +
 	"\x04area\"\xc3\x01\n" +
 	"\x10SetFencesRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12*\n" +
@@ -3073,10 +4030,11 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"8\n" +
 	"\x11SetFencesResponse\x12\x19\n" +
 	"\x05added\x18\x01 \x01(\x04H\x00R\x05added\x88\x01\x01B\b\n" +
-	"\x06_added\"\\\n" +
+	"\x06_added\"\x83\x01\n" +
 	"\x13DeleteFencesRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05names\x18\x02 \x03(\tR\x05names\x12\x1d\n" +
+	"\x05names\x18\x02 \x03(\tR\x05names\x12%\n" +
+	"\x0ereport_present\x18\x03 \x01(\bR\rreportPresent\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"A\n" +
 	"\x14DeleteFencesResponse\x12\x1d\n" +
@@ -3090,7 +4048,18 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\x06fences\x18\x01 \x03(\v2\x12.fourfold.v1.FenceR\x06fences\x12 \n" +
 	"\tnext_name\x18\x02 \x01(\tH\x00R\bnextName\x88\x01\x01B\f\n" +
 	"\n" +
-	"_next_name*\x96\x01\n" +
+	"_next_name\"M\n" +
+	"\x0fGetFenceRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\x04R\x05start\"\x87\x01\n" +
+	"\x10GetFenceResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\"\n" +
+	"\n" +
+	"next_start\x18\x02 \x01(\x04H\x00R\tnextStart\x88\x01\x01\x12\x1f\n" +
+	"\bchecksum\x18\x03 \x01(\rH\x01R\bchecksum\x88\x01\x01B\r\n" +
+	"\v_next_startB\v\n" +
+	"\t_checksum*\x96\x01\n" +
 	"\fDistanceUnit\x12\x1d\n" +
 	"\x19DISTANCE_UNIT_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14DISTANCE_UNIT_METERS\x10\x01\x12\x1c\n" +
@@ -3105,23 +4074,27 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\vSearchOrder\x12\x1c\n" +
 	"\x18SEARCH_ORDER_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aSEARCH_ORDER_NEAREST_FIRST\x10\x01\x12\x1f\n" +
-	"\x1bSEARCH_ORDER_FARTHEST_FIRST\x10\x022\xf6\a\n" +
+	"\x1bSEARCH_ORDER_FARTHEST_FIRST\x10\x022\xf0\t\n" +
 	"\n" +
 	"GeoService\x12L\n" +
 	"\x03Add\x12!.fourfold.v1.GeoServiceAddRequest\x1a\".fourfold.v1.GeoServiceAddResponse\x12J\n" +
 	"\tSetScores\x12\x1d.fourfold.v1.SetScoresRequest\x1a\x1e.fourfold.v1.SetScoresResponse\x12A\n" +
-	"\x06Remove\x12\x1a.fourfold.v1.RemoveRequest\x1a\x1b.fourfold.v1.RemoveResponse\x12=\n" +
+	"\x06Remove\x12\x1a.fourfold.v1.RemoveRequest\x1a\x1b.fourfold.v1.RemoveResponse\x12V\n" +
+	"\rSetAttributes\x12!.fourfold.v1.SetAttributesRequest\x1a\".fourfold.v1.SetAttributesResponse\x12=\n" +
 	"\x03Get\x12\x17.fourfold.v1.GetRequest\x1a\x18.fourfold.v1.GetResponse\"\x03\x90\x02\x01\x12L\n" +
 	"\bDistance\x12\x1c.fourfold.v1.DistanceRequest\x1a\x1d.fourfold.v1.DistanceResponse\"\x03\x90\x02\x01\x12F\n" +
 	"\x06Search\x12\x1a.fourfold.v1.SearchRequest\x1a\x1b.fourfold.v1.SearchResponse\"\x03\x90\x02\x01\x12P\n" +
-	"\vSearchStore\x12\x1f.fourfold.v1.SearchStoreRequest\x1a .fourfold.v1.SearchStoreResponse\x12W\n" +
+	"\vSearchStore\x12\x1f.fourfold.v1.SearchStoreRequest\x1a .fourfold.v1.SearchStoreResponse\x12R\n" +
+	"\n" +
+	"CountCells\x12\x1e.fourfold.v1.CountCellsRequest\x1a\x1f.fourfold.v1.CountCellsResponse\"\x03\x90\x02\x01\x12W\n" +
 	"\x05Count\x12#.fourfold.v1.GeoServiceCountRequest\x1a$.fourfold.v1.GeoServiceCountResponse\"\x03\x90\x02\x01\x12@\n" +
 	"\x04List\x12\x18.fourfold.v1.ListRequest\x1a\x19.fourfold.v1.ListResponse\"\x03\x90\x02\x01\x12T\n" +
 	"\x04Scan\x12\".fourfold.v1.GeoServiceScanRequest\x1a#.fourfold.v1.GeoServiceScanResponse\"\x03\x90\x02\x01\x12J\n" +
 	"\tSetFences\x12\x1d.fourfold.v1.SetFencesRequest\x1a\x1e.fourfold.v1.SetFencesResponse\x12S\n" +
 	"\fDeleteFences\x12 .fourfold.v1.DeleteFencesRequest\x1a!.fourfold.v1.DeleteFencesResponse\x12R\n" +
 	"\n" +
-	"ListFences\x12\x1e.fourfold.v1.ListFencesRequest\x1a\x1f.fourfold.v1.ListFencesResponse\"\x03\x90\x02\x01By\n" +
+	"ListFences\x12\x1e.fourfold.v1.ListFencesRequest\x1a\x1f.fourfold.v1.ListFencesResponse\"\x03\x90\x02\x01\x12L\n" +
+	"\bGetFence\x12\x1c.fourfold.v1.GetFenceRequest\x1a\x1d.fourfold.v1.GetFenceResponse\"\x03\x90\x02\x01By\n" +
 	"\x0fcom.fourfold.v1B\bGeoProtoP\x01Z\x0ffourfold/gen;pb\xa2\x02\x03FXX\xaa\x02\vFourfold.V1\xca\x02\vFourfold\\V1\xe2\x02\x17Fourfold\\V1\\GPBMetadata\xea\x02\fFourfold::V1b\x06proto3"
 
 var (
@@ -3137,7 +4110,7 @@ func file_fourfold_v1_geo_proto_rawDescGZIP() []byte {
 }
 
 var file_fourfold_v1_geo_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_fourfold_v1_geo_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_fourfold_v1_geo_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_fourfold_v1_geo_proto_goTypes = []any{
 	(DistanceUnit)(0),               // 0: fourfold.v1.DistanceUnit
 	(EarthModel)(0),                 // 1: fourfold.v1.EarthModel
@@ -3145,122 +4118,163 @@ var file_fourfold_v1_geo_proto_goTypes = []any{
 	(*Position)(nil),                // 3: fourfold.v1.Position
 	(*Ring)(nil),                    // 4: fourfold.v1.Ring
 	(*Polygon)(nil),                 // 5: fourfold.v1.Polygon
-	(*NewMember)(nil),               // 6: fourfold.v1.NewMember
-	(*GeoServiceAddRequest)(nil),    // 7: fourfold.v1.GeoServiceAddRequest
-	(*GeoServiceAddResponse)(nil),   // 8: fourfold.v1.GeoServiceAddResponse
-	(*ScoredName)(nil),              // 9: fourfold.v1.ScoredName
-	(*SetScoresRequest)(nil),        // 10: fourfold.v1.SetScoresRequest
-	(*SetScoresResponse)(nil),       // 11: fourfold.v1.SetScoresResponse
-	(*RemoveRequest)(nil),           // 12: fourfold.v1.RemoveRequest
-	(*RemoveResponse)(nil),          // 13: fourfold.v1.RemoveResponse
-	(*GetRequest)(nil),              // 14: fourfold.v1.GetRequest
-	(*Location)(nil),                // 15: fourfold.v1.Location
-	(*GetResponse)(nil),             // 16: fourfold.v1.GetResponse
-	(*DistanceRequest)(nil),         // 17: fourfold.v1.DistanceRequest
-	(*DistanceResponse)(nil),        // 18: fourfold.v1.DistanceResponse
-	(*BoxSize)(nil),                 // 19: fourfold.v1.BoxSize
-	(*SearchRequest)(nil),           // 20: fourfold.v1.SearchRequest
-	(*Match)(nil),                   // 21: fourfold.v1.Match
-	(*SearchResponse)(nil),          // 22: fourfold.v1.SearchResponse
-	(*SearchStoreRequest)(nil),      // 23: fourfold.v1.SearchStoreRequest
-	(*SearchStoreResponse)(nil),     // 24: fourfold.v1.SearchStoreResponse
-	(*GeoServiceCountRequest)(nil),  // 25: fourfold.v1.GeoServiceCountRequest
-	(*GeoServiceCountResponse)(nil), // 26: fourfold.v1.GeoServiceCountResponse
-	(*RankRange)(nil),               // 27: fourfold.v1.RankRange
-	(*ScoreRange)(nil),              // 28: fourfold.v1.ScoreRange
-	(*NameRange)(nil),               // 29: fourfold.v1.NameRange
-	(*ListRequest)(nil),             // 30: fourfold.v1.ListRequest
-	(*Member)(nil),                  // 31: fourfold.v1.Member
-	(*ListResponse)(nil),            // 32: fourfold.v1.ListResponse
-	(*GeoServiceScanRequest)(nil),   // 33: fourfold.v1.GeoServiceScanRequest
-	(*GeoServiceScanResponse)(nil),  // 34: fourfold.v1.GeoServiceScanResponse
-	(*Circle)(nil),                  // 35: fourfold.v1.Circle
-	(*Fence)(nil),                   // 36: fourfold.v1.Fence
-	(*SetFencesRequest)(nil),        // 37: fourfold.v1.SetFencesRequest
-	(*SetFencesResponse)(nil),       // 38: fourfold.v1.SetFencesResponse
-	(*DeleteFencesRequest)(nil),     // 39: fourfold.v1.DeleteFencesRequest
-	(*DeleteFencesResponse)(nil),    // 40: fourfold.v1.DeleteFencesResponse
-	(*ListFencesRequest)(nil),       // 41: fourfold.v1.ListFencesRequest
-	(*ListFencesResponse)(nil),      // 42: fourfold.v1.ListFencesResponse
-	(*durationpb.Duration)(nil),     // 43: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 44: google.protobuf.Timestamp
-	(Presence)(0),                   // 45: fourfold.v1.Presence
-	(Comparison)(0),                 // 46: fourfold.v1.Comparison
+	(*Bounds)(nil),                  // 6: fourfold.v1.Bounds
+	(*NewMember)(nil),               // 7: fourfold.v1.NewMember
+	(*GeoServiceAddRequest)(nil),    // 8: fourfold.v1.GeoServiceAddRequest
+	(*GeoServiceAddResponse)(nil),   // 9: fourfold.v1.GeoServiceAddResponse
+	(*ScoredName)(nil),              // 10: fourfold.v1.ScoredName
+	(*SetScoresRequest)(nil),        // 11: fourfold.v1.SetScoresRequest
+	(*SetScoresResponse)(nil),       // 12: fourfold.v1.SetScoresResponse
+	(*RemoveRequest)(nil),           // 13: fourfold.v1.RemoveRequest
+	(*RemoveResponse)(nil),          // 14: fourfold.v1.RemoveResponse
+	(*AttributeChange)(nil),         // 15: fourfold.v1.AttributeChange
+	(*SetAttributesRequest)(nil),    // 16: fourfold.v1.SetAttributesRequest
+	(*SetAttributesResponse)(nil),   // 17: fourfold.v1.SetAttributesResponse
+	(*GetRequest)(nil),              // 18: fourfold.v1.GetRequest
+	(*Location)(nil),                // 19: fourfold.v1.Location
+	(*GetResponse)(nil),             // 20: fourfold.v1.GetResponse
+	(*DistanceRequest)(nil),         // 21: fourfold.v1.DistanceRequest
+	(*DistanceResponse)(nil),        // 22: fourfold.v1.DistanceResponse
+	(*BoxSize)(nil),                 // 23: fourfold.v1.BoxSize
+	(*SearchRequest)(nil),           // 24: fourfold.v1.SearchRequest
+	(*Match)(nil),                   // 25: fourfold.v1.Match
+	(*SearchResponse)(nil),          // 26: fourfold.v1.SearchResponse
+	(*SearchStoreRequest)(nil),      // 27: fourfold.v1.SearchStoreRequest
+	(*SearchStoreResponse)(nil),     // 28: fourfold.v1.SearchStoreResponse
+	(*CountCellsRequest)(nil),       // 29: fourfold.v1.CountCellsRequest
+	(*CellCount)(nil),               // 30: fourfold.v1.CellCount
+	(*CountCellsResponse)(nil),      // 31: fourfold.v1.CountCellsResponse
+	(*GeoServiceCountRequest)(nil),  // 32: fourfold.v1.GeoServiceCountRequest
+	(*GeoServiceCountResponse)(nil), // 33: fourfold.v1.GeoServiceCountResponse
+	(*RankRange)(nil),               // 34: fourfold.v1.RankRange
+	(*ScoreRange)(nil),              // 35: fourfold.v1.ScoreRange
+	(*NameRange)(nil),               // 36: fourfold.v1.NameRange
+	(*ListRequest)(nil),             // 37: fourfold.v1.ListRequest
+	(*Member)(nil),                  // 38: fourfold.v1.Member
+	(*ListResponse)(nil),            // 39: fourfold.v1.ListResponse
+	(*GeoServiceScanRequest)(nil),   // 40: fourfold.v1.GeoServiceScanRequest
+	(*GeoServiceScanResponse)(nil),  // 41: fourfold.v1.GeoServiceScanResponse
+	(*Circle)(nil),                  // 42: fourfold.v1.Circle
+	(*Fence)(nil),                   // 43: fourfold.v1.Fence
+	(*SetFencesRequest)(nil),        // 44: fourfold.v1.SetFencesRequest
+	(*SetFencesResponse)(nil),       // 45: fourfold.v1.SetFencesResponse
+	(*DeleteFencesRequest)(nil),     // 46: fourfold.v1.DeleteFencesRequest
+	(*DeleteFencesResponse)(nil),    // 47: fourfold.v1.DeleteFencesResponse
+	(*ListFencesRequest)(nil),       // 48: fourfold.v1.ListFencesRequest
+	(*ListFencesResponse)(nil),      // 49: fourfold.v1.ListFencesResponse
+	(*GetFenceRequest)(nil),         // 50: fourfold.v1.GetFenceRequest
+	(*GetFenceResponse)(nil),        // 51: fourfold.v1.GetFenceResponse
+	nil,                             // 52: fourfold.v1.NewMember.AttributesEntry
+	nil,                             // 53: fourfold.v1.AttributeChange.AttributesEntry
+	nil,                             // 54: fourfold.v1.Location.AttributesEntry
+	nil,                             // 55: fourfold.v1.Match.AttributesEntry
+	nil,                             // 56: fourfold.v1.Member.AttributesEntry
+	(*durationpb.Duration)(nil),     // 57: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 58: google.protobuf.Timestamp
+	(Presence)(0),                   // 59: fourfold.v1.Presence
+	(Comparison)(0),                 // 60: fourfold.v1.Comparison
+	(*AttributeFilter)(nil),         // 61: fourfold.v1.AttributeFilter
 }
 var file_fourfold_v1_geo_proto_depIdxs = []int32{
 	3,  // 0: fourfold.v1.Ring.positions:type_name -> fourfold.v1.Position
 	4,  // 1: fourfold.v1.Polygon.outer:type_name -> fourfold.v1.Ring
 	4,  // 2: fourfold.v1.Polygon.holes:type_name -> fourfold.v1.Ring
 	3,  // 3: fourfold.v1.NewMember.position:type_name -> fourfold.v1.Position
-	43, // 4: fourfold.v1.NewMember.ttl:type_name -> google.protobuf.Duration
-	44, // 5: fourfold.v1.NewMember.observed_time:type_name -> google.protobuf.Timestamp
-	6,  // 6: fourfold.v1.GeoServiceAddRequest.members:type_name -> fourfold.v1.NewMember
-	45, // 7: fourfold.v1.GeoServiceAddRequest.only_if:type_name -> fourfold.v1.Presence
-	43, // 8: fourfold.v1.GeoServiceAddRequest.ttl:type_name -> google.protobuf.Duration
-	9,  // 9: fourfold.v1.SetScoresRequest.members:type_name -> fourfold.v1.ScoredName
-	45, // 10: fourfold.v1.SetScoresRequest.only_if:type_name -> fourfold.v1.Presence
-	46, // 11: fourfold.v1.SetScoresRequest.only_when:type_name -> fourfold.v1.Comparison
-	43, // 12: fourfold.v1.SetScoresRequest.ttl:type_name -> google.protobuf.Duration
-	3,  // 13: fourfold.v1.Location.position:type_name -> fourfold.v1.Position
-	44, // 14: fourfold.v1.Location.expire_time:type_name -> google.protobuf.Timestamp
-	44, // 15: fourfold.v1.Location.observed_time:type_name -> google.protobuf.Timestamp
-	15, // 16: fourfold.v1.GetResponse.locations:type_name -> fourfold.v1.Location
-	0,  // 17: fourfold.v1.DistanceRequest.unit:type_name -> fourfold.v1.DistanceUnit
-	1,  // 18: fourfold.v1.DistanceRequest.model:type_name -> fourfold.v1.EarthModel
-	3,  // 19: fourfold.v1.SearchRequest.from_position:type_name -> fourfold.v1.Position
-	19, // 20: fourfold.v1.SearchRequest.box:type_name -> fourfold.v1.BoxSize
-	5,  // 21: fourfold.v1.SearchRequest.polygon:type_name -> fourfold.v1.Polygon
-	0,  // 22: fourfold.v1.SearchRequest.unit:type_name -> fourfold.v1.DistanceUnit
-	2,  // 23: fourfold.v1.SearchRequest.order:type_name -> fourfold.v1.SearchOrder
-	1,  // 24: fourfold.v1.SearchRequest.model:type_name -> fourfold.v1.EarthModel
-	3,  // 25: fourfold.v1.Match.position:type_name -> fourfold.v1.Position
-	21, // 26: fourfold.v1.SearchResponse.matches:type_name -> fourfold.v1.Match
-	20, // 27: fourfold.v1.SearchStoreRequest.search:type_name -> fourfold.v1.SearchRequest
-	43, // 28: fourfold.v1.SearchStoreRequest.ttl:type_name -> google.protobuf.Duration
-	27, // 29: fourfold.v1.ListRequest.ranks:type_name -> fourfold.v1.RankRange
-	28, // 30: fourfold.v1.ListRequest.scores:type_name -> fourfold.v1.ScoreRange
-	29, // 31: fourfold.v1.ListRequest.names:type_name -> fourfold.v1.NameRange
-	3,  // 32: fourfold.v1.Member.position:type_name -> fourfold.v1.Position
-	31, // 33: fourfold.v1.ListResponse.members:type_name -> fourfold.v1.Member
-	31, // 34: fourfold.v1.GeoServiceScanResponse.members:type_name -> fourfold.v1.Member
-	3,  // 35: fourfold.v1.Circle.center:type_name -> fourfold.v1.Position
-	0,  // 36: fourfold.v1.Circle.unit:type_name -> fourfold.v1.DistanceUnit
-	35, // 37: fourfold.v1.Fence.circle:type_name -> fourfold.v1.Circle
-	5,  // 38: fourfold.v1.Fence.polygon:type_name -> fourfold.v1.Polygon
-	36, // 39: fourfold.v1.SetFencesRequest.fences:type_name -> fourfold.v1.Fence
-	43, // 40: fourfold.v1.SetFencesRequest.ttl:type_name -> google.protobuf.Duration
-	36, // 41: fourfold.v1.ListFencesResponse.fences:type_name -> fourfold.v1.Fence
-	7,  // 42: fourfold.v1.GeoService.Add:input_type -> fourfold.v1.GeoServiceAddRequest
-	10, // 43: fourfold.v1.GeoService.SetScores:input_type -> fourfold.v1.SetScoresRequest
-	12, // 44: fourfold.v1.GeoService.Remove:input_type -> fourfold.v1.RemoveRequest
-	14, // 45: fourfold.v1.GeoService.Get:input_type -> fourfold.v1.GetRequest
-	17, // 46: fourfold.v1.GeoService.Distance:input_type -> fourfold.v1.DistanceRequest
-	20, // 47: fourfold.v1.GeoService.Search:input_type -> fourfold.v1.SearchRequest
-	23, // 48: fourfold.v1.GeoService.SearchStore:input_type -> fourfold.v1.SearchStoreRequest
-	25, // 49: fourfold.v1.GeoService.Count:input_type -> fourfold.v1.GeoServiceCountRequest
-	30, // 50: fourfold.v1.GeoService.List:input_type -> fourfold.v1.ListRequest
-	33, // 51: fourfold.v1.GeoService.Scan:input_type -> fourfold.v1.GeoServiceScanRequest
-	37, // 52: fourfold.v1.GeoService.SetFences:input_type -> fourfold.v1.SetFencesRequest
-	39, // 53: fourfold.v1.GeoService.DeleteFences:input_type -> fourfold.v1.DeleteFencesRequest
-	41, // 54: fourfold.v1.GeoService.ListFences:input_type -> fourfold.v1.ListFencesRequest
-	8,  // 55: fourfold.v1.GeoService.Add:output_type -> fourfold.v1.GeoServiceAddResponse
-	11, // 56: fourfold.v1.GeoService.SetScores:output_type -> fourfold.v1.SetScoresResponse
-	13, // 57: fourfold.v1.GeoService.Remove:output_type -> fourfold.v1.RemoveResponse
-	16, // 58: fourfold.v1.GeoService.Get:output_type -> fourfold.v1.GetResponse
-	18, // 59: fourfold.v1.GeoService.Distance:output_type -> fourfold.v1.DistanceResponse
-	22, // 60: fourfold.v1.GeoService.Search:output_type -> fourfold.v1.SearchResponse
-	24, // 61: fourfold.v1.GeoService.SearchStore:output_type -> fourfold.v1.SearchStoreResponse
-	26, // 62: fourfold.v1.GeoService.Count:output_type -> fourfold.v1.GeoServiceCountResponse
-	32, // 63: fourfold.v1.GeoService.List:output_type -> fourfold.v1.ListResponse
-	34, // 64: fourfold.v1.GeoService.Scan:output_type -> fourfold.v1.GeoServiceScanResponse
-	38, // 65: fourfold.v1.GeoService.SetFences:output_type -> fourfold.v1.SetFencesResponse
-	40, // 66: fourfold.v1.GeoService.DeleteFences:output_type -> fourfold.v1.DeleteFencesResponse
-	42, // 67: fourfold.v1.GeoService.ListFences:output_type -> fourfold.v1.ListFencesResponse
-	55, // [55:68] is the sub-list for method output_type
-	42, // [42:55] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	57, // 4: fourfold.v1.NewMember.ttl:type_name -> google.protobuf.Duration
+	58, // 5: fourfold.v1.NewMember.observed_time:type_name -> google.protobuf.Timestamp
+	52, // 6: fourfold.v1.NewMember.attributes:type_name -> fourfold.v1.NewMember.AttributesEntry
+	7,  // 7: fourfold.v1.GeoServiceAddRequest.members:type_name -> fourfold.v1.NewMember
+	59, // 8: fourfold.v1.GeoServiceAddRequest.only_if:type_name -> fourfold.v1.Presence
+	57, // 9: fourfold.v1.GeoServiceAddRequest.ttl:type_name -> google.protobuf.Duration
+	10, // 10: fourfold.v1.SetScoresRequest.members:type_name -> fourfold.v1.ScoredName
+	59, // 11: fourfold.v1.SetScoresRequest.only_if:type_name -> fourfold.v1.Presence
+	60, // 12: fourfold.v1.SetScoresRequest.only_when:type_name -> fourfold.v1.Comparison
+	57, // 13: fourfold.v1.SetScoresRequest.ttl:type_name -> google.protobuf.Duration
+	58, // 14: fourfold.v1.RemoveRequest.observed_time:type_name -> google.protobuf.Timestamp
+	53, // 15: fourfold.v1.AttributeChange.attributes:type_name -> fourfold.v1.AttributeChange.AttributesEntry
+	15, // 16: fourfold.v1.SetAttributesRequest.members:type_name -> fourfold.v1.AttributeChange
+	3,  // 17: fourfold.v1.Location.position:type_name -> fourfold.v1.Position
+	58, // 18: fourfold.v1.Location.expire_time:type_name -> google.protobuf.Timestamp
+	58, // 19: fourfold.v1.Location.observed_time:type_name -> google.protobuf.Timestamp
+	54, // 20: fourfold.v1.Location.attributes:type_name -> fourfold.v1.Location.AttributesEntry
+	19, // 21: fourfold.v1.GetResponse.locations:type_name -> fourfold.v1.Location
+	0,  // 22: fourfold.v1.DistanceRequest.unit:type_name -> fourfold.v1.DistanceUnit
+	1,  // 23: fourfold.v1.DistanceRequest.model:type_name -> fourfold.v1.EarthModel
+	3,  // 24: fourfold.v1.SearchRequest.from_position:type_name -> fourfold.v1.Position
+	23, // 25: fourfold.v1.SearchRequest.box:type_name -> fourfold.v1.BoxSize
+	5,  // 26: fourfold.v1.SearchRequest.polygon:type_name -> fourfold.v1.Polygon
+	6,  // 27: fourfold.v1.SearchRequest.bounds:type_name -> fourfold.v1.Bounds
+	0,  // 28: fourfold.v1.SearchRequest.unit:type_name -> fourfold.v1.DistanceUnit
+	2,  // 29: fourfold.v1.SearchRequest.order:type_name -> fourfold.v1.SearchOrder
+	1,  // 30: fourfold.v1.SearchRequest.model:type_name -> fourfold.v1.EarthModel
+	61, // 31: fourfold.v1.SearchRequest.where:type_name -> fourfold.v1.AttributeFilter
+	3,  // 32: fourfold.v1.Match.position:type_name -> fourfold.v1.Position
+	55, // 33: fourfold.v1.Match.attributes:type_name -> fourfold.v1.Match.AttributesEntry
+	25, // 34: fourfold.v1.SearchResponse.matches:type_name -> fourfold.v1.Match
+	24, // 35: fourfold.v1.SearchStoreRequest.search:type_name -> fourfold.v1.SearchRequest
+	57, // 36: fourfold.v1.SearchStoreRequest.ttl:type_name -> google.protobuf.Duration
+	42, // 37: fourfold.v1.CountCellsRequest.circle:type_name -> fourfold.v1.Circle
+	5,  // 38: fourfold.v1.CountCellsRequest.polygon:type_name -> fourfold.v1.Polygon
+	6,  // 39: fourfold.v1.CountCellsRequest.bounds:type_name -> fourfold.v1.Bounds
+	61, // 40: fourfold.v1.CountCellsRequest.where:type_name -> fourfold.v1.AttributeFilter
+	3,  // 41: fourfold.v1.CellCount.center:type_name -> fourfold.v1.Position
+	30, // 42: fourfold.v1.CountCellsResponse.cells:type_name -> fourfold.v1.CellCount
+	34, // 43: fourfold.v1.ListRequest.ranks:type_name -> fourfold.v1.RankRange
+	35, // 44: fourfold.v1.ListRequest.scores:type_name -> fourfold.v1.ScoreRange
+	36, // 45: fourfold.v1.ListRequest.names:type_name -> fourfold.v1.NameRange
+	3,  // 46: fourfold.v1.Member.position:type_name -> fourfold.v1.Position
+	56, // 47: fourfold.v1.Member.attributes:type_name -> fourfold.v1.Member.AttributesEntry
+	58, // 48: fourfold.v1.Member.expire_time:type_name -> google.protobuf.Timestamp
+	58, // 49: fourfold.v1.Member.observed_time:type_name -> google.protobuf.Timestamp
+	38, // 50: fourfold.v1.ListResponse.members:type_name -> fourfold.v1.Member
+	38, // 51: fourfold.v1.GeoServiceScanResponse.members:type_name -> fourfold.v1.Member
+	3,  // 52: fourfold.v1.Circle.center:type_name -> fourfold.v1.Position
+	0,  // 53: fourfold.v1.Circle.unit:type_name -> fourfold.v1.DistanceUnit
+	42, // 54: fourfold.v1.Fence.circle:type_name -> fourfold.v1.Circle
+	5,  // 55: fourfold.v1.Fence.polygon:type_name -> fourfold.v1.Polygon
+	6,  // 56: fourfold.v1.Fence.bounds:type_name -> fourfold.v1.Bounds
+	61, // 57: fourfold.v1.Fence.where:type_name -> fourfold.v1.AttributeFilter
+	57, // 58: fourfold.v1.Fence.dwell:type_name -> google.protobuf.Duration
+	43, // 59: fourfold.v1.SetFencesRequest.fences:type_name -> fourfold.v1.Fence
+	57, // 60: fourfold.v1.SetFencesRequest.ttl:type_name -> google.protobuf.Duration
+	43, // 61: fourfold.v1.ListFencesResponse.fences:type_name -> fourfold.v1.Fence
+	8,  // 62: fourfold.v1.GeoService.Add:input_type -> fourfold.v1.GeoServiceAddRequest
+	11, // 63: fourfold.v1.GeoService.SetScores:input_type -> fourfold.v1.SetScoresRequest
+	13, // 64: fourfold.v1.GeoService.Remove:input_type -> fourfold.v1.RemoveRequest
+	16, // 65: fourfold.v1.GeoService.SetAttributes:input_type -> fourfold.v1.SetAttributesRequest
+	18, // 66: fourfold.v1.GeoService.Get:input_type -> fourfold.v1.GetRequest
+	21, // 67: fourfold.v1.GeoService.Distance:input_type -> fourfold.v1.DistanceRequest
+	24, // 68: fourfold.v1.GeoService.Search:input_type -> fourfold.v1.SearchRequest
+	27, // 69: fourfold.v1.GeoService.SearchStore:input_type -> fourfold.v1.SearchStoreRequest
+	29, // 70: fourfold.v1.GeoService.CountCells:input_type -> fourfold.v1.CountCellsRequest
+	32, // 71: fourfold.v1.GeoService.Count:input_type -> fourfold.v1.GeoServiceCountRequest
+	37, // 72: fourfold.v1.GeoService.List:input_type -> fourfold.v1.ListRequest
+	40, // 73: fourfold.v1.GeoService.Scan:input_type -> fourfold.v1.GeoServiceScanRequest
+	44, // 74: fourfold.v1.GeoService.SetFences:input_type -> fourfold.v1.SetFencesRequest
+	46, // 75: fourfold.v1.GeoService.DeleteFences:input_type -> fourfold.v1.DeleteFencesRequest
+	48, // 76: fourfold.v1.GeoService.ListFences:input_type -> fourfold.v1.ListFencesRequest
+	50, // 77: fourfold.v1.GeoService.GetFence:input_type -> fourfold.v1.GetFenceRequest
+	9,  // 78: fourfold.v1.GeoService.Add:output_type -> fourfold.v1.GeoServiceAddResponse
+	12, // 79: fourfold.v1.GeoService.SetScores:output_type -> fourfold.v1.SetScoresResponse
+	14, // 80: fourfold.v1.GeoService.Remove:output_type -> fourfold.v1.RemoveResponse
+	17, // 81: fourfold.v1.GeoService.SetAttributes:output_type -> fourfold.v1.SetAttributesResponse
+	20, // 82: fourfold.v1.GeoService.Get:output_type -> fourfold.v1.GetResponse
+	22, // 83: fourfold.v1.GeoService.Distance:output_type -> fourfold.v1.DistanceResponse
+	26, // 84: fourfold.v1.GeoService.Search:output_type -> fourfold.v1.SearchResponse
+	28, // 85: fourfold.v1.GeoService.SearchStore:output_type -> fourfold.v1.SearchStoreResponse
+	31, // 86: fourfold.v1.GeoService.CountCells:output_type -> fourfold.v1.CountCellsResponse
+	33, // 87: fourfold.v1.GeoService.Count:output_type -> fourfold.v1.GeoServiceCountResponse
+	39, // 88: fourfold.v1.GeoService.List:output_type -> fourfold.v1.ListResponse
+	41, // 89: fourfold.v1.GeoService.Scan:output_type -> fourfold.v1.GeoServiceScanResponse
+	45, // 90: fourfold.v1.GeoService.SetFences:output_type -> fourfold.v1.SetFencesResponse
+	47, // 91: fourfold.v1.GeoService.DeleteFences:output_type -> fourfold.v1.DeleteFencesResponse
+	49, // 92: fourfold.v1.GeoService.ListFences:output_type -> fourfold.v1.ListFencesResponse
+	51, // 93: fourfold.v1.GeoService.GetFence:output_type -> fourfold.v1.GetFenceResponse
+	78, // [78:94] is the sub-list for method output_type
+	62, // [62:78] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_geo_proto_init() }
@@ -3270,46 +4284,60 @@ func file_fourfold_v1_geo_proto_init() {
 	}
 	file_fourfold_v1_common_proto_init()
 	file_fourfold_v1_geo_proto_msgTypes[0].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[5].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[8].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[10].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[12].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[15].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[17].OneofWrappers = []any{
+	file_fourfold_v1_geo_proto_msgTypes[6].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[9].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[11].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[14].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[16].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[19].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[21].OneofWrappers = []any{
 		(*SearchRequest_FromPosition)(nil),
 		(*SearchRequest_FromMember)(nil),
 		(*SearchRequest_Radius)(nil),
 		(*SearchRequest_Box)(nil),
 		(*SearchRequest_Polygon)(nil),
+		(*SearchRequest_Bounds)(nil),
+		(*SearchRequest_Geojson)(nil),
 	}
-	file_fourfold_v1_geo_proto_msgTypes[18].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[21].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[23].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[24].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[22].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[25].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[26].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[27].OneofWrappers = []any{
+	file_fourfold_v1_geo_proto_msgTypes[26].OneofWrappers = []any{
+		(*CountCellsRequest_Circle)(nil),
+		(*CountCellsRequest_Polygon)(nil),
+		(*CountCellsRequest_Bounds)(nil),
+		(*CountCellsRequest_Geojson)(nil),
+	}
+	file_fourfold_v1_geo_proto_msgTypes[27].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[28].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[30].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[31].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[32].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[33].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[34].OneofWrappers = []any{
 		(*ListRequest_Ranks)(nil),
 		(*ListRequest_Scores)(nil),
 		(*ListRequest_Names)(nil),
 	}
-	file_fourfold_v1_geo_proto_msgTypes[28].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[30].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[31].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[33].OneofWrappers = []any{
-		(*Fence_Circle)(nil),
-		(*Fence_Polygon)(nil),
-	}
 	file_fourfold_v1_geo_proto_msgTypes[35].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[37].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[39].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[38].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[40].OneofWrappers = []any{
+		(*Fence_Circle)(nil),
+		(*Fence_Polygon)(nil),
+		(*Fence_Bounds)(nil),
+		(*Fence_Geojson)(nil),
+	}
+	file_fourfold_v1_geo_proto_msgTypes[42].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[44].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[46].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[48].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_geo_proto_rawDesc), len(file_fourfold_v1_geo_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   40,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

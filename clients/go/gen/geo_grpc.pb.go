@@ -19,19 +19,22 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	GeoService_Add_FullMethodName          = "/fourfold.v1.GeoService/Add"
-	GeoService_SetScores_FullMethodName    = "/fourfold.v1.GeoService/SetScores"
-	GeoService_Remove_FullMethodName       = "/fourfold.v1.GeoService/Remove"
-	GeoService_Get_FullMethodName          = "/fourfold.v1.GeoService/Get"
-	GeoService_Distance_FullMethodName     = "/fourfold.v1.GeoService/Distance"
-	GeoService_Search_FullMethodName       = "/fourfold.v1.GeoService/Search"
-	GeoService_SearchStore_FullMethodName  = "/fourfold.v1.GeoService/SearchStore"
-	GeoService_Count_FullMethodName        = "/fourfold.v1.GeoService/Count"
-	GeoService_List_FullMethodName         = "/fourfold.v1.GeoService/List"
-	GeoService_Scan_FullMethodName         = "/fourfold.v1.GeoService/Scan"
-	GeoService_SetFences_FullMethodName    = "/fourfold.v1.GeoService/SetFences"
-	GeoService_DeleteFences_FullMethodName = "/fourfold.v1.GeoService/DeleteFences"
-	GeoService_ListFences_FullMethodName   = "/fourfold.v1.GeoService/ListFences"
+	GeoService_Add_FullMethodName           = "/fourfold.v1.GeoService/Add"
+	GeoService_SetScores_FullMethodName     = "/fourfold.v1.GeoService/SetScores"
+	GeoService_Remove_FullMethodName        = "/fourfold.v1.GeoService/Remove"
+	GeoService_SetAttributes_FullMethodName = "/fourfold.v1.GeoService/SetAttributes"
+	GeoService_Get_FullMethodName           = "/fourfold.v1.GeoService/Get"
+	GeoService_Distance_FullMethodName      = "/fourfold.v1.GeoService/Distance"
+	GeoService_Search_FullMethodName        = "/fourfold.v1.GeoService/Search"
+	GeoService_SearchStore_FullMethodName   = "/fourfold.v1.GeoService/SearchStore"
+	GeoService_CountCells_FullMethodName    = "/fourfold.v1.GeoService/CountCells"
+	GeoService_Count_FullMethodName         = "/fourfold.v1.GeoService/Count"
+	GeoService_List_FullMethodName          = "/fourfold.v1.GeoService/List"
+	GeoService_Scan_FullMethodName          = "/fourfold.v1.GeoService/Scan"
+	GeoService_SetFences_FullMethodName     = "/fourfold.v1.GeoService/SetFences"
+	GeoService_DeleteFences_FullMethodName  = "/fourfold.v1.GeoService/DeleteFences"
+	GeoService_ListFences_FullMethodName    = "/fourfold.v1.GeoService/ListFences"
+	GeoService_GetFence_FullMethodName      = "/fourfold.v1.GeoService/GetFence"
 )
 
 // GeoServiceClient is the client API for GeoService service.
@@ -52,6 +55,10 @@ type GeoServiceClient interface {
 	SetScores(ctx context.Context, in *SetScoresRequest, opts ...grpc.CallOption) (*SetScoresResponse, error)
 	// ZREM. A retry without request_id counts nothing as removed.
 	Remove(ctx context.Context, in *RemoveRequest, opts ...grpc.CallOption) (*RemoveResponse, error)
+	// Changes members' attributes, and leaves their positions and times as they are. Redis has no
+	// equivalent. If any member is missing, it fails with NOT_FOUND (NO_SUCH_MEMBER) and changes nothing.
+	// A retry without request_id can undo a newer change.
+	SetAttributes(ctx context.Context, in *SetAttributesRequest, opts ...grpc.CallOption) (*SetAttributesResponse, error)
 	// GEOPOS, GEOHASH and ZSCORE in one.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
 	// GEODIST. Measured on Redis's sphere by default.
@@ -62,6 +69,8 @@ type GeoServiceClient interface {
 	// GEOSEARCHSTORE, and GEORADIUS with STORE. Fails as Search does. A retry needs request_id if
 	// the destination is the key searched.
 	SearchStore(ctx context.Context, in *SearchStoreRequest, opts ...grpc.CallOption) (*SearchStoreResponse, error)
+	// Counts an area's members by geohash cell, for a heat map. Redis has no equivalent.
+	CountCells(ctx context.Context, in *CountCellsRequest, opts ...grpc.CallOption) (*CountCellsResponse, error)
 	// ZCARD. The number of members.
 	Count(ctx context.Context, in *GeoServiceCountRequest, opts ...grpc.CallOption) (*GeoServiceCountResponse, error)
 	// ZRANGE. Members in pages, ordered by score and then by name.
@@ -70,13 +79,17 @@ type GeoServiceClient interface {
 	// there throughout, even one that moves.
 	Scan(ctx context.Context, in *GeoServiceScanRequest, opts ...grpc.CallOption) (*GeoServiceScanResponse, error)
 	// Puts fences on a key, in place of any of the same names. From then on, a member that enters or
-	// leaves one adds an entry to its stream, in the same step as the move. Redis has no equivalent.
-	// A retry needs request_id if it has `report_present`.
+	// leaves one adds an entry to its stream, in the same step as the move. Replacing a fence reports
+	// the members that it leaves outside or takes in. Redis has no equivalent. A retry without
+	// request_id counts nothing as added.
 	SetFences(ctx context.Context, in *SetFencesRequest, opts ...grpc.CallOption) (*SetFencesResponse, error)
-	// Removes fences, with no events. A retry without request_id counts nothing as deleted.
+	// Removes fences. A retry without request_id counts nothing as deleted.
 	DeleteFences(ctx context.Context, in *DeleteFencesRequest, opts ...grpc.CallOption) (*DeleteFencesResponse, error)
-	// A key's fences by name, in pages.
+	// A key's fences by name, in pages. One of over 1 MiB comes without its area.
 	ListFences(ctx context.Context, in *ListFencesRequest, opts ...grpc.CallOption) (*ListFencesResponse, error)
+	// One fence of any size, as an encoded `Fence` in pieces. Redis has no equivalent. A fence that
+	// does not exist fails with NOT_FOUND (NO_SUCH_FENCE).
+	GetFence(ctx context.Context, in *GetFenceRequest, opts ...grpc.CallOption) (*GetFenceResponse, error)
 }
 
 type geoServiceClient struct {
@@ -117,6 +130,16 @@ func (c *geoServiceClient) Remove(ctx context.Context, in *RemoveRequest, opts .
 	return out, nil
 }
 
+func (c *geoServiceClient) SetAttributes(ctx context.Context, in *SetAttributesRequest, opts ...grpc.CallOption) (*SetAttributesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetAttributesResponse)
+	err := c.cc.Invoke(ctx, GeoService_SetAttributes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *geoServiceClient) Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetResponse)
@@ -151,6 +174,16 @@ func (c *geoServiceClient) SearchStore(ctx context.Context, in *SearchStoreReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SearchStoreResponse)
 	err := c.cc.Invoke(ctx, GeoService_SearchStore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *geoServiceClient) CountCells(ctx context.Context, in *CountCellsRequest, opts ...grpc.CallOption) (*CountCellsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CountCellsResponse)
+	err := c.cc.Invoke(ctx, GeoService_CountCells_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -217,6 +250,16 @@ func (c *geoServiceClient) ListFences(ctx context.Context, in *ListFencesRequest
 	return out, nil
 }
 
+func (c *geoServiceClient) GetFence(ctx context.Context, in *GetFenceRequest, opts ...grpc.CallOption) (*GetFenceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetFenceResponse)
+	err := c.cc.Invoke(ctx, GeoService_GetFence_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // GeoServiceServer is the server API for GeoService service.
 // All implementations must embed UnimplementedGeoServiceServer
 // for forward compatibility.
@@ -235,6 +278,10 @@ type GeoServiceServer interface {
 	SetScores(context.Context, *SetScoresRequest) (*SetScoresResponse, error)
 	// ZREM. A retry without request_id counts nothing as removed.
 	Remove(context.Context, *RemoveRequest) (*RemoveResponse, error)
+	// Changes members' attributes, and leaves their positions and times as they are. Redis has no
+	// equivalent. If any member is missing, it fails with NOT_FOUND (NO_SUCH_MEMBER) and changes nothing.
+	// A retry without request_id can undo a newer change.
+	SetAttributes(context.Context, *SetAttributesRequest) (*SetAttributesResponse, error)
 	// GEOPOS, GEOHASH and ZSCORE in one.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
 	// GEODIST. Measured on Redis's sphere by default.
@@ -245,6 +292,8 @@ type GeoServiceServer interface {
 	// GEOSEARCHSTORE, and GEORADIUS with STORE. Fails as Search does. A retry needs request_id if
 	// the destination is the key searched.
 	SearchStore(context.Context, *SearchStoreRequest) (*SearchStoreResponse, error)
+	// Counts an area's members by geohash cell, for a heat map. Redis has no equivalent.
+	CountCells(context.Context, *CountCellsRequest) (*CountCellsResponse, error)
 	// ZCARD. The number of members.
 	Count(context.Context, *GeoServiceCountRequest) (*GeoServiceCountResponse, error)
 	// ZRANGE. Members in pages, ordered by score and then by name.
@@ -253,13 +302,17 @@ type GeoServiceServer interface {
 	// there throughout, even one that moves.
 	Scan(context.Context, *GeoServiceScanRequest) (*GeoServiceScanResponse, error)
 	// Puts fences on a key, in place of any of the same names. From then on, a member that enters or
-	// leaves one adds an entry to its stream, in the same step as the move. Redis has no equivalent.
-	// A retry needs request_id if it has `report_present`.
+	// leaves one adds an entry to its stream, in the same step as the move. Replacing a fence reports
+	// the members that it leaves outside or takes in. Redis has no equivalent. A retry without
+	// request_id counts nothing as added.
 	SetFences(context.Context, *SetFencesRequest) (*SetFencesResponse, error)
-	// Removes fences, with no events. A retry without request_id counts nothing as deleted.
+	// Removes fences. A retry without request_id counts nothing as deleted.
 	DeleteFences(context.Context, *DeleteFencesRequest) (*DeleteFencesResponse, error)
-	// A key's fences by name, in pages.
+	// A key's fences by name, in pages. One of over 1 MiB comes without its area.
 	ListFences(context.Context, *ListFencesRequest) (*ListFencesResponse, error)
+	// One fence of any size, as an encoded `Fence` in pieces. Redis has no equivalent. A fence that
+	// does not exist fails with NOT_FOUND (NO_SUCH_FENCE).
+	GetFence(context.Context, *GetFenceRequest) (*GetFenceResponse, error)
 	mustEmbedUnimplementedGeoServiceServer()
 }
 
@@ -279,6 +332,9 @@ func (UnimplementedGeoServiceServer) SetScores(context.Context, *SetScoresReques
 func (UnimplementedGeoServiceServer) Remove(context.Context, *RemoveRequest) (*RemoveResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Remove not implemented")
 }
+func (UnimplementedGeoServiceServer) SetAttributes(context.Context, *SetAttributesRequest) (*SetAttributesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetAttributes not implemented")
+}
 func (UnimplementedGeoServiceServer) Get(context.Context, *GetRequest) (*GetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Get not implemented")
 }
@@ -290,6 +346,9 @@ func (UnimplementedGeoServiceServer) Search(context.Context, *SearchRequest) (*S
 }
 func (UnimplementedGeoServiceServer) SearchStore(context.Context, *SearchStoreRequest) (*SearchStoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SearchStore not implemented")
+}
+func (UnimplementedGeoServiceServer) CountCells(context.Context, *CountCellsRequest) (*CountCellsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CountCells not implemented")
 }
 func (UnimplementedGeoServiceServer) Count(context.Context, *GeoServiceCountRequest) (*GeoServiceCountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Count not implemented")
@@ -308,6 +367,9 @@ func (UnimplementedGeoServiceServer) DeleteFences(context.Context, *DeleteFences
 }
 func (UnimplementedGeoServiceServer) ListFences(context.Context, *ListFencesRequest) (*ListFencesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListFences not implemented")
+}
+func (UnimplementedGeoServiceServer) GetFence(context.Context, *GetFenceRequest) (*GetFenceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetFence not implemented")
 }
 func (UnimplementedGeoServiceServer) mustEmbedUnimplementedGeoServiceServer() {}
 func (UnimplementedGeoServiceServer) testEmbeddedByValue()                    {}
@@ -384,6 +446,24 @@ func _GeoService_Remove_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GeoService_SetAttributes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetAttributesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GeoServiceServer).SetAttributes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GeoService_SetAttributes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GeoServiceServer).SetAttributes(ctx, req.(*SetAttributesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _GeoService_Get_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetRequest)
 	if err := dec(in); err != nil {
@@ -452,6 +532,24 @@ func _GeoService_SearchStore_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(GeoServiceServer).SearchStore(ctx, req.(*SearchStoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GeoService_CountCells_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CountCellsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GeoServiceServer).CountCells(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GeoService_CountCells_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GeoServiceServer).CountCells(ctx, req.(*CountCellsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -564,6 +662,24 @@ func _GeoService_ListFences_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GeoService_GetFence_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetFenceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GeoServiceServer).GetFence(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GeoService_GetFence_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GeoServiceServer).GetFence(ctx, req.(*GetFenceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // GeoService_ServiceDesc is the grpc.ServiceDesc for GeoService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -584,6 +700,10 @@ var GeoService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _GeoService_Remove_Handler,
 		},
 		{
+			MethodName: "SetAttributes",
+			Handler:    _GeoService_SetAttributes_Handler,
+		},
+		{
 			MethodName: "Get",
 			Handler:    _GeoService_Get_Handler,
 		},
@@ -598,6 +718,10 @@ var GeoService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SearchStore",
 			Handler:    _GeoService_SearchStore_Handler,
+		},
+		{
+			MethodName: "CountCells",
+			Handler:    _GeoService_CountCells_Handler,
 		},
 		{
 			MethodName: "Count",
@@ -622,6 +746,10 @@ var GeoService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListFences",
 			Handler:    _GeoService_ListFences_Handler,
+		},
+		{
+			MethodName: "GetFence",
+			Handler:    _GeoService_GetFence_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

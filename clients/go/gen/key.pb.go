@@ -33,6 +33,8 @@ const (
 	// A geo set, which Redis calls a zset.
 	KeyType_KEY_TYPE_GEO    KeyType = 2
 	KeyType_KEY_TYPE_STREAM KeyType = 3
+	// The offsets of text IDs, for bitmaps. The Redis dialect calls it an idmap.
+	KeyType_KEY_TYPE_ID_MAP KeyType = 4
 )
 
 // Enum value maps for KeyType.
@@ -42,12 +44,14 @@ var (
 		1: "KEY_TYPE_STRING",
 		2: "KEY_TYPE_GEO",
 		3: "KEY_TYPE_STREAM",
+		4: "KEY_TYPE_ID_MAP",
 	}
 	KeyType_value = map[string]int32{
 		"KEY_TYPE_UNSPECIFIED": 0,
 		"KEY_TYPE_STRING":      1,
 		"KEY_TYPE_GEO":         2,
 		"KEY_TYPE_STREAM":      3,
+		"KEY_TYPE_ID_MAP":      4,
 	}
 )
 
@@ -353,6 +357,97 @@ func (x *TypeResponse) GetType() KeyType {
 	return KeyType_KEY_TYPE_UNSPECIFIED
 }
 
+type RevisionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At least one.
+	Keys          []string `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevisionsRequest) Reset() {
+	*x = RevisionsRequest{}
+	mi := &file_fourfold_v1_key_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevisionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevisionsRequest) ProtoMessage() {}
+
+func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_key_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevisionsRequest.ProtoReflect.Descriptor instead.
+func (*RevisionsRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RevisionsRequest) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+type RevisionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each key, and 0 for one that is missing. Only their equality means anything. A key gets
+	// another when its contents or its expiry change, but not for the work of a stream's groups.
+	Revisions     []uint64 `protobuf:"varint,1,rep,packed,name=revisions,proto3" json:"revisions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevisionsResponse) Reset() {
+	*x = RevisionsResponse{}
+	mi := &file_fourfold_v1_key_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevisionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevisionsResponse) ProtoMessage() {}
+
+func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_key_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevisionsResponse.ProtoReflect.Descriptor instead.
+func (*RevisionsResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RevisionsResponse) GetRevisions() []uint64 {
+	if x != nil {
+		return x.Revisions
+	}
+	return nil
+}
+
 type RenameRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -368,7 +463,7 @@ type RenameRequest struct {
 
 func (x *RenameRequest) Reset() {
 	*x = RenameRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[6]
+	mi := &file_fourfold_v1_key_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +475,7 @@ func (x *RenameRequest) String() string {
 func (*RenameRequest) ProtoMessage() {}
 
 func (x *RenameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[6]
+	mi := &file_fourfold_v1_key_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +488,7 @@ func (x *RenameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameRequest.ProtoReflect.Descriptor instead.
 func (*RenameRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{6}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RenameRequest) GetKey() string {
@@ -433,7 +528,7 @@ type RenameResponse struct {
 
 func (x *RenameResponse) Reset() {
 	*x = RenameResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[7]
+	mi := &file_fourfold_v1_key_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +540,7 @@ func (x *RenameResponse) String() string {
 func (*RenameResponse) ProtoMessage() {}
 
 func (x *RenameResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[7]
+	mi := &file_fourfold_v1_key_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +553,7 @@ func (x *RenameResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameResponse.ProtoReflect.Descriptor instead.
 func (*RenameResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{7}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RenameResponse) GetRenamed() bool {
@@ -483,7 +578,7 @@ type CopyRequest struct {
 
 func (x *CopyRequest) Reset() {
 	*x = CopyRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[8]
+	mi := &file_fourfold_v1_key_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +590,7 @@ func (x *CopyRequest) String() string {
 func (*CopyRequest) ProtoMessage() {}
 
 func (x *CopyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[8]
+	mi := &file_fourfold_v1_key_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +603,7 @@ func (x *CopyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyRequest.ProtoReflect.Descriptor instead.
 func (*CopyRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{8}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CopyRequest) GetKey() string {
@@ -549,7 +644,7 @@ type CopyResponse struct {
 
 func (x *CopyResponse) Reset() {
 	*x = CopyResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[9]
+	mi := &file_fourfold_v1_key_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +656,7 @@ func (x *CopyResponse) String() string {
 func (*CopyResponse) ProtoMessage() {}
 
 func (x *CopyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[9]
+	mi := &file_fourfold_v1_key_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +669,7 @@ func (x *CopyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResponse.ProtoReflect.Descriptor instead.
 func (*CopyResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{9}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CopyResponse) GetCopied() bool {
@@ -606,7 +701,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[10]
+	mi := &file_fourfold_v1_key_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -618,7 +713,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[10]
+	mi := &file_fourfold_v1_key_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -631,7 +726,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{10}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ExpireRequest) GetKey() string {
@@ -713,7 +808,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[11]
+	mi := &file_fourfold_v1_key_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +820,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[11]
+	mi := &file_fourfold_v1_key_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +833,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{11}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ExpireResponse) GetChanged() bool {
@@ -757,7 +852,7 @@ type TtlRequest struct {
 
 func (x *TtlRequest) Reset() {
 	*x = TtlRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[12]
+	mi := &file_fourfold_v1_key_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +864,7 @@ func (x *TtlRequest) String() string {
 func (*TtlRequest) ProtoMessage() {}
 
 func (x *TtlRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[12]
+	mi := &file_fourfold_v1_key_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +877,7 @@ func (x *TtlRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TtlRequest.ProtoReflect.Descriptor instead.
 func (*TtlRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{12}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TtlRequest) GetKey() string {
@@ -804,7 +899,7 @@ type TtlResponse struct {
 
 func (x *TtlResponse) Reset() {
 	*x = TtlResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[13]
+	mi := &file_fourfold_v1_key_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -816,7 +911,7 @@ func (x *TtlResponse) String() string {
 func (*TtlResponse) ProtoMessage() {}
 
 func (x *TtlResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[13]
+	mi := &file_fourfold_v1_key_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -829,7 +924,7 @@ func (x *TtlResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TtlResponse.ProtoReflect.Descriptor instead.
 func (*TtlResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{13}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TtlResponse) GetExists() bool {
@@ -864,7 +959,7 @@ type PersistRequest struct {
 
 func (x *PersistRequest) Reset() {
 	*x = PersistRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[14]
+	mi := &file_fourfold_v1_key_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +971,7 @@ func (x *PersistRequest) String() string {
 func (*PersistRequest) ProtoMessage() {}
 
 func (x *PersistRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[14]
+	mi := &file_fourfold_v1_key_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +984,7 @@ func (x *PersistRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistRequest.ProtoReflect.Descriptor instead.
 func (*PersistRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{14}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PersistRequest) GetKey() string {
@@ -916,7 +1011,7 @@ type PersistResponse struct {
 
 func (x *PersistResponse) Reset() {
 	*x = PersistResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[15]
+	mi := &file_fourfold_v1_key_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1023,7 @@ func (x *PersistResponse) String() string {
 func (*PersistResponse) ProtoMessage() {}
 
 func (x *PersistResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[15]
+	mi := &file_fourfold_v1_key_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1036,7 @@ func (x *PersistResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistResponse.ProtoReflect.Descriptor instead.
 func (*PersistResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{15}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PersistResponse) GetChanged() bool {
@@ -966,7 +1061,7 @@ type KeyServiceScanRequest struct {
 
 func (x *KeyServiceScanRequest) Reset() {
 	*x = KeyServiceScanRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[16]
+	mi := &file_fourfold_v1_key_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -978,7 +1073,7 @@ func (x *KeyServiceScanRequest) String() string {
 func (*KeyServiceScanRequest) ProtoMessage() {}
 
 func (x *KeyServiceScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[16]
+	mi := &file_fourfold_v1_key_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -991,7 +1086,7 @@ func (x *KeyServiceScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyServiceScanRequest.ProtoReflect.Descriptor instead.
 func (*KeyServiceScanRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{16}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *KeyServiceScanRequest) GetCursor() uint64 {
@@ -1033,7 +1128,7 @@ type KeyServiceScanResponse struct {
 
 func (x *KeyServiceScanResponse) Reset() {
 	*x = KeyServiceScanResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[17]
+	mi := &file_fourfold_v1_key_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1140,7 @@ func (x *KeyServiceScanResponse) String() string {
 func (*KeyServiceScanResponse) ProtoMessage() {}
 
 func (x *KeyServiceScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[17]
+	mi := &file_fourfold_v1_key_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1153,7 @@ func (x *KeyServiceScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyServiceScanResponse.ProtoReflect.Descriptor instead.
 func (*KeyServiceScanResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{17}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *KeyServiceScanResponse) GetKeys() []string {
@@ -1083,7 +1178,7 @@ type KeyServiceCountRequest struct {
 
 func (x *KeyServiceCountRequest) Reset() {
 	*x = KeyServiceCountRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[18]
+	mi := &file_fourfold_v1_key_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1190,7 @@ func (x *KeyServiceCountRequest) String() string {
 func (*KeyServiceCountRequest) ProtoMessage() {}
 
 func (x *KeyServiceCountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[18]
+	mi := &file_fourfold_v1_key_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1203,7 @@ func (x *KeyServiceCountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyServiceCountRequest.ProtoReflect.Descriptor instead.
 func (*KeyServiceCountRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{18}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{20}
 }
 
 type KeyServiceCountResponse struct {
@@ -1122,7 +1217,7 @@ type KeyServiceCountResponse struct {
 
 func (x *KeyServiceCountResponse) Reset() {
 	*x = KeyServiceCountResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[19]
+	mi := &file_fourfold_v1_key_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1229,7 @@ func (x *KeyServiceCountResponse) String() string {
 func (*KeyServiceCountResponse) ProtoMessage() {}
 
 func (x *KeyServiceCountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[19]
+	mi := &file_fourfold_v1_key_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1242,7 @@ func (x *KeyServiceCountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyServiceCountResponse.ProtoReflect.Descriptor instead.
 func (*KeyServiceCountResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{19}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *KeyServiceCountResponse) GetCount() uint64 {
@@ -1174,7 +1269,7 @@ type FlushRequest struct {
 
 func (x *FlushRequest) Reset() {
 	*x = FlushRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[20]
+	mi := &file_fourfold_v1_key_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1281,7 @@ func (x *FlushRequest) String() string {
 func (*FlushRequest) ProtoMessage() {}
 
 func (x *FlushRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[20]
+	mi := &file_fourfold_v1_key_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1294,7 @@ func (x *FlushRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FlushRequest.ProtoReflect.Descriptor instead.
 func (*FlushRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{20}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FlushRequest) GetRequestId() string {
@@ -1217,7 +1312,7 @@ type FlushResponse struct {
 
 func (x *FlushResponse) Reset() {
 	*x = FlushResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[21]
+	mi := &file_fourfold_v1_key_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1324,7 @@ func (x *FlushResponse) String() string {
 func (*FlushResponse) ProtoMessage() {}
 
 func (x *FlushResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[21]
+	mi := &file_fourfold_v1_key_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1337,7 @@ func (x *FlushResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FlushResponse.ProtoReflect.Descriptor instead.
 func (*FlushResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{21}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{23}
 }
 
 var File_fourfold_v1_key_proto protoreflect.FileDescriptor
@@ -1266,7 +1361,11 @@ const file_fourfold_v1_key_proto_rawDesc = "" +
 	"\vTypeRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"8\n" +
 	"\fTypeResponse\x12(\n" +
-	"\x04type\x18\x01 \x01(\x0e2\x14.fourfold.v1.KeyTypeR\x04type\"\x8d\x01\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x14.fourfold.v1.KeyTypeR\x04type\"&\n" +
+	"\x10RevisionsRequest\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\tR\x04keys\"1\n" +
+	"\x11RevisionsResponse\x12\x1c\n" +
+	"\trevisions\x18\x01 \x03(\x04R\trevisions\"\x8d\x01\n" +
 	"\rRenameRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12 \n" +
 	"\vdestination\x18\x02 \x01(\tR\vdestination\x12)\n" +
@@ -1337,17 +1436,19 @@ const file_fourfold_v1_key_proto_rawDesc = "" +
 	"\fFlushRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"\x0f\n" +
-	"\rFlushResponse*_\n" +
+	"\rFlushResponse*t\n" +
 	"\aKeyType\x12\x18\n" +
 	"\x14KEY_TYPE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fKEY_TYPE_STRING\x10\x01\x12\x10\n" +
 	"\fKEY_TYPE_GEO\x10\x02\x12\x13\n" +
-	"\x0fKEY_TYPE_STREAM\x10\x032\xa4\x06\n" +
+	"\x0fKEY_TYPE_STREAM\x10\x03\x12\x13\n" +
+	"\x0fKEY_TYPE_ID_MAP\x10\x042\xf5\x06\n" +
 	"\n" +
 	"KeyService\x12U\n" +
 	"\x06Delete\x12$.fourfold.v1.KeyServiceDeleteRequest\x1a%.fourfold.v1.KeyServiceDeleteResponse\x12F\n" +
 	"\x06Exists\x12\x1a.fourfold.v1.ExistsRequest\x1a\x1b.fourfold.v1.ExistsResponse\"\x03\x90\x02\x01\x12@\n" +
-	"\x04Type\x12\x18.fourfold.v1.TypeRequest\x1a\x19.fourfold.v1.TypeResponse\"\x03\x90\x02\x01\x12A\n" +
+	"\x04Type\x12\x18.fourfold.v1.TypeRequest\x1a\x19.fourfold.v1.TypeResponse\"\x03\x90\x02\x01\x12O\n" +
+	"\tRevisions\x12\x1d.fourfold.v1.RevisionsRequest\x1a\x1e.fourfold.v1.RevisionsResponse\"\x03\x90\x02\x01\x12A\n" +
 	"\x06Rename\x12\x1a.fourfold.v1.RenameRequest\x1a\x1b.fourfold.v1.RenameResponse\x12;\n" +
 	"\x04Copy\x12\x18.fourfold.v1.CopyRequest\x1a\x19.fourfold.v1.CopyResponse\x12A\n" +
 	"\x06Expire\x12\x1a.fourfold.v1.ExpireRequest\x1a\x1b.fourfold.v1.ExpireResponse\x12=\n" +
@@ -1371,7 +1472,7 @@ func file_fourfold_v1_key_proto_rawDescGZIP() []byte {
 }
 
 var file_fourfold_v1_key_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fourfold_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_fourfold_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_fourfold_v1_key_proto_goTypes = []any{
 	(KeyType)(0),                     // 0: fourfold.v1.KeyType
 	(*KeyServiceDeleteRequest)(nil),  // 1: fourfold.v1.KeyServiceDeleteRequest
@@ -1380,60 +1481,64 @@ var file_fourfold_v1_key_proto_goTypes = []any{
 	(*ExistsResponse)(nil),           // 4: fourfold.v1.ExistsResponse
 	(*TypeRequest)(nil),              // 5: fourfold.v1.TypeRequest
 	(*TypeResponse)(nil),             // 6: fourfold.v1.TypeResponse
-	(*RenameRequest)(nil),            // 7: fourfold.v1.RenameRequest
-	(*RenameResponse)(nil),           // 8: fourfold.v1.RenameResponse
-	(*CopyRequest)(nil),              // 9: fourfold.v1.CopyRequest
-	(*CopyResponse)(nil),             // 10: fourfold.v1.CopyResponse
-	(*ExpireRequest)(nil),            // 11: fourfold.v1.ExpireRequest
-	(*ExpireResponse)(nil),           // 12: fourfold.v1.ExpireResponse
-	(*TtlRequest)(nil),               // 13: fourfold.v1.TtlRequest
-	(*TtlResponse)(nil),              // 14: fourfold.v1.TtlResponse
-	(*PersistRequest)(nil),           // 15: fourfold.v1.PersistRequest
-	(*PersistResponse)(nil),          // 16: fourfold.v1.PersistResponse
-	(*KeyServiceScanRequest)(nil),    // 17: fourfold.v1.KeyServiceScanRequest
-	(*KeyServiceScanResponse)(nil),   // 18: fourfold.v1.KeyServiceScanResponse
-	(*KeyServiceCountRequest)(nil),   // 19: fourfold.v1.KeyServiceCountRequest
-	(*KeyServiceCountResponse)(nil),  // 20: fourfold.v1.KeyServiceCountResponse
-	(*FlushRequest)(nil),             // 21: fourfold.v1.FlushRequest
-	(*FlushResponse)(nil),            // 22: fourfold.v1.FlushResponse
-	(*durationpb.Duration)(nil),      // 23: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 24: google.protobuf.Timestamp
-	(Presence)(0),                    // 25: fourfold.v1.Presence
-	(Comparison)(0),                  // 26: fourfold.v1.Comparison
+	(*RevisionsRequest)(nil),         // 7: fourfold.v1.RevisionsRequest
+	(*RevisionsResponse)(nil),        // 8: fourfold.v1.RevisionsResponse
+	(*RenameRequest)(nil),            // 9: fourfold.v1.RenameRequest
+	(*RenameResponse)(nil),           // 10: fourfold.v1.RenameResponse
+	(*CopyRequest)(nil),              // 11: fourfold.v1.CopyRequest
+	(*CopyResponse)(nil),             // 12: fourfold.v1.CopyResponse
+	(*ExpireRequest)(nil),            // 13: fourfold.v1.ExpireRequest
+	(*ExpireResponse)(nil),           // 14: fourfold.v1.ExpireResponse
+	(*TtlRequest)(nil),               // 15: fourfold.v1.TtlRequest
+	(*TtlResponse)(nil),              // 16: fourfold.v1.TtlResponse
+	(*PersistRequest)(nil),           // 17: fourfold.v1.PersistRequest
+	(*PersistResponse)(nil),          // 18: fourfold.v1.PersistResponse
+	(*KeyServiceScanRequest)(nil),    // 19: fourfold.v1.KeyServiceScanRequest
+	(*KeyServiceScanResponse)(nil),   // 20: fourfold.v1.KeyServiceScanResponse
+	(*KeyServiceCountRequest)(nil),   // 21: fourfold.v1.KeyServiceCountRequest
+	(*KeyServiceCountResponse)(nil),  // 22: fourfold.v1.KeyServiceCountResponse
+	(*FlushRequest)(nil),             // 23: fourfold.v1.FlushRequest
+	(*FlushResponse)(nil),            // 24: fourfold.v1.FlushResponse
+	(*durationpb.Duration)(nil),      // 25: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),    // 26: google.protobuf.Timestamp
+	(Presence)(0),                    // 27: fourfold.v1.Presence
+	(Comparison)(0),                  // 28: fourfold.v1.Comparison
 }
 var file_fourfold_v1_key_proto_depIdxs = []int32{
 	0,  // 0: fourfold.v1.TypeResponse.type:type_name -> fourfold.v1.KeyType
-	23, // 1: fourfold.v1.ExpireRequest.ttl:type_name -> google.protobuf.Duration
-	24, // 2: fourfold.v1.ExpireRequest.expire_time:type_name -> google.protobuf.Timestamp
-	25, // 3: fourfold.v1.ExpireRequest.only_if:type_name -> fourfold.v1.Presence
-	26, // 4: fourfold.v1.ExpireRequest.only_when:type_name -> fourfold.v1.Comparison
-	23, // 5: fourfold.v1.TtlResponse.ttl:type_name -> google.protobuf.Duration
-	24, // 6: fourfold.v1.TtlResponse.expire_time:type_name -> google.protobuf.Timestamp
+	25, // 1: fourfold.v1.ExpireRequest.ttl:type_name -> google.protobuf.Duration
+	26, // 2: fourfold.v1.ExpireRequest.expire_time:type_name -> google.protobuf.Timestamp
+	27, // 3: fourfold.v1.ExpireRequest.only_if:type_name -> fourfold.v1.Presence
+	28, // 4: fourfold.v1.ExpireRequest.only_when:type_name -> fourfold.v1.Comparison
+	25, // 5: fourfold.v1.TtlResponse.ttl:type_name -> google.protobuf.Duration
+	26, // 6: fourfold.v1.TtlResponse.expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 7: fourfold.v1.KeyServiceScanRequest.type:type_name -> fourfold.v1.KeyType
 	1,  // 8: fourfold.v1.KeyService.Delete:input_type -> fourfold.v1.KeyServiceDeleteRequest
 	3,  // 9: fourfold.v1.KeyService.Exists:input_type -> fourfold.v1.ExistsRequest
 	5,  // 10: fourfold.v1.KeyService.Type:input_type -> fourfold.v1.TypeRequest
-	7,  // 11: fourfold.v1.KeyService.Rename:input_type -> fourfold.v1.RenameRequest
-	9,  // 12: fourfold.v1.KeyService.Copy:input_type -> fourfold.v1.CopyRequest
-	11, // 13: fourfold.v1.KeyService.Expire:input_type -> fourfold.v1.ExpireRequest
-	13, // 14: fourfold.v1.KeyService.Ttl:input_type -> fourfold.v1.TtlRequest
-	15, // 15: fourfold.v1.KeyService.Persist:input_type -> fourfold.v1.PersistRequest
-	17, // 16: fourfold.v1.KeyService.Scan:input_type -> fourfold.v1.KeyServiceScanRequest
-	19, // 17: fourfold.v1.KeyService.Count:input_type -> fourfold.v1.KeyServiceCountRequest
-	21, // 18: fourfold.v1.KeyService.Flush:input_type -> fourfold.v1.FlushRequest
-	2,  // 19: fourfold.v1.KeyService.Delete:output_type -> fourfold.v1.KeyServiceDeleteResponse
-	4,  // 20: fourfold.v1.KeyService.Exists:output_type -> fourfold.v1.ExistsResponse
-	6,  // 21: fourfold.v1.KeyService.Type:output_type -> fourfold.v1.TypeResponse
-	8,  // 22: fourfold.v1.KeyService.Rename:output_type -> fourfold.v1.RenameResponse
-	10, // 23: fourfold.v1.KeyService.Copy:output_type -> fourfold.v1.CopyResponse
-	12, // 24: fourfold.v1.KeyService.Expire:output_type -> fourfold.v1.ExpireResponse
-	14, // 25: fourfold.v1.KeyService.Ttl:output_type -> fourfold.v1.TtlResponse
-	16, // 26: fourfold.v1.KeyService.Persist:output_type -> fourfold.v1.PersistResponse
-	18, // 27: fourfold.v1.KeyService.Scan:output_type -> fourfold.v1.KeyServiceScanResponse
-	20, // 28: fourfold.v1.KeyService.Count:output_type -> fourfold.v1.KeyServiceCountResponse
-	22, // 29: fourfold.v1.KeyService.Flush:output_type -> fourfold.v1.FlushResponse
-	19, // [19:30] is the sub-list for method output_type
-	8,  // [8:19] is the sub-list for method input_type
+	7,  // 11: fourfold.v1.KeyService.Revisions:input_type -> fourfold.v1.RevisionsRequest
+	9,  // 12: fourfold.v1.KeyService.Rename:input_type -> fourfold.v1.RenameRequest
+	11, // 13: fourfold.v1.KeyService.Copy:input_type -> fourfold.v1.CopyRequest
+	13, // 14: fourfold.v1.KeyService.Expire:input_type -> fourfold.v1.ExpireRequest
+	15, // 15: fourfold.v1.KeyService.Ttl:input_type -> fourfold.v1.TtlRequest
+	17, // 16: fourfold.v1.KeyService.Persist:input_type -> fourfold.v1.PersistRequest
+	19, // 17: fourfold.v1.KeyService.Scan:input_type -> fourfold.v1.KeyServiceScanRequest
+	21, // 18: fourfold.v1.KeyService.Count:input_type -> fourfold.v1.KeyServiceCountRequest
+	23, // 19: fourfold.v1.KeyService.Flush:input_type -> fourfold.v1.FlushRequest
+	2,  // 20: fourfold.v1.KeyService.Delete:output_type -> fourfold.v1.KeyServiceDeleteResponse
+	4,  // 21: fourfold.v1.KeyService.Exists:output_type -> fourfold.v1.ExistsResponse
+	6,  // 22: fourfold.v1.KeyService.Type:output_type -> fourfold.v1.TypeResponse
+	8,  // 23: fourfold.v1.KeyService.Revisions:output_type -> fourfold.v1.RevisionsResponse
+	10, // 24: fourfold.v1.KeyService.Rename:output_type -> fourfold.v1.RenameResponse
+	12, // 25: fourfold.v1.KeyService.Copy:output_type -> fourfold.v1.CopyResponse
+	14, // 26: fourfold.v1.KeyService.Expire:output_type -> fourfold.v1.ExpireResponse
+	16, // 27: fourfold.v1.KeyService.Ttl:output_type -> fourfold.v1.TtlResponse
+	18, // 28: fourfold.v1.KeyService.Persist:output_type -> fourfold.v1.PersistResponse
+	20, // 29: fourfold.v1.KeyService.Scan:output_type -> fourfold.v1.KeyServiceScanResponse
+	22, // 30: fourfold.v1.KeyService.Count:output_type -> fourfold.v1.KeyServiceCountResponse
+	24, // 31: fourfold.v1.KeyService.Flush:output_type -> fourfold.v1.FlushResponse
+	20, // [20:32] is the sub-list for method output_type
+	8,  // [8:20] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
 	8,  // [8:8] is the sub-list for extension extendee
 	0,  // [0:8] is the sub-list for field type_name
@@ -1447,25 +1552,25 @@ func file_fourfold_v1_key_proto_init() {
 	file_fourfold_v1_common_proto_init()
 	file_fourfold_v1_key_proto_msgTypes[1].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[3].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[7].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[9].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[10].OneofWrappers = []any{
+	file_fourfold_v1_key_proto_msgTypes[11].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[12].OneofWrappers = []any{
 		(*ExpireRequest_Ttl)(nil),
 		(*ExpireRequest_ExpireTime)(nil),
 	}
-	file_fourfold_v1_key_proto_msgTypes[11].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[13].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[15].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[16].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[17].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[18].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[19].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[21].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_key_proto_rawDesc), len(file_fourfold_v1_key_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

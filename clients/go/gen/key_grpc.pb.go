@@ -19,17 +19,18 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	KeyService_Delete_FullMethodName  = "/fourfold.v1.KeyService/Delete"
-	KeyService_Exists_FullMethodName  = "/fourfold.v1.KeyService/Exists"
-	KeyService_Type_FullMethodName    = "/fourfold.v1.KeyService/Type"
-	KeyService_Rename_FullMethodName  = "/fourfold.v1.KeyService/Rename"
-	KeyService_Copy_FullMethodName    = "/fourfold.v1.KeyService/Copy"
-	KeyService_Expire_FullMethodName  = "/fourfold.v1.KeyService/Expire"
-	KeyService_Ttl_FullMethodName     = "/fourfold.v1.KeyService/Ttl"
-	KeyService_Persist_FullMethodName = "/fourfold.v1.KeyService/Persist"
-	KeyService_Scan_FullMethodName    = "/fourfold.v1.KeyService/Scan"
-	KeyService_Count_FullMethodName   = "/fourfold.v1.KeyService/Count"
-	KeyService_Flush_FullMethodName   = "/fourfold.v1.KeyService/Flush"
+	KeyService_Delete_FullMethodName    = "/fourfold.v1.KeyService/Delete"
+	KeyService_Exists_FullMethodName    = "/fourfold.v1.KeyService/Exists"
+	KeyService_Type_FullMethodName      = "/fourfold.v1.KeyService/Type"
+	KeyService_Revisions_FullMethodName = "/fourfold.v1.KeyService/Revisions"
+	KeyService_Rename_FullMethodName    = "/fourfold.v1.KeyService/Rename"
+	KeyService_Copy_FullMethodName      = "/fourfold.v1.KeyService/Copy"
+	KeyService_Expire_FullMethodName    = "/fourfold.v1.KeyService/Expire"
+	KeyService_Ttl_FullMethodName       = "/fourfold.v1.KeyService/Ttl"
+	KeyService_Persist_FullMethodName   = "/fourfold.v1.KeyService/Persist"
+	KeyService_Scan_FullMethodName      = "/fourfold.v1.KeyService/Scan"
+	KeyService_Count_FullMethodName     = "/fourfold.v1.KeyService/Count"
+	KeyService_Flush_FullMethodName     = "/fourfold.v1.KeyService/Flush"
 )
 
 // KeyServiceClient is the client API for KeyService service.
@@ -47,6 +48,9 @@ type KeyServiceClient interface {
 	Exists(ctx context.Context, in *ExistsRequest, opts ...grpc.CallOption) (*ExistsResponse, error)
 	// TYPE.
 	Type(ctx context.Context, in *TypeRequest, opts ...grpc.CallOption) (*TypeResponse, error)
+	// WATCH. What the `unchanged` condition of a batch compares with. Call it before reading the keys,
+	// or in one Execute with the reads.
+	Revisions(ctx context.Context, in *RevisionsRequest, opts ...grpc.CallOption) (*RevisionsResponse, error)
 	// RENAME and RENAMENX. The expiry moves with the value. A missing key fails with NOT_FOUND
 	// (NO_SUCH_KEY), as does a retry without request_id.
 	Rename(ctx context.Context, in *RenameRequest, opts ...grpc.CallOption) (*RenameResponse, error)
@@ -100,6 +104,16 @@ func (c *keyServiceClient) Type(ctx context.Context, in *TypeRequest, opts ...gr
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TypeResponse)
 	err := c.cc.Invoke(ctx, KeyService_Type_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *keyServiceClient) Revisions(ctx context.Context, in *RevisionsRequest, opts ...grpc.CallOption) (*RevisionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevisionsResponse)
+	err := c.cc.Invoke(ctx, KeyService_Revisions_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -201,6 +215,9 @@ type KeyServiceServer interface {
 	Exists(context.Context, *ExistsRequest) (*ExistsResponse, error)
 	// TYPE.
 	Type(context.Context, *TypeRequest) (*TypeResponse, error)
+	// WATCH. What the `unchanged` condition of a batch compares with. Call it before reading the keys,
+	// or in one Execute with the reads.
+	Revisions(context.Context, *RevisionsRequest) (*RevisionsResponse, error)
 	// RENAME and RENAMENX. The expiry moves with the value. A missing key fails with NOT_FOUND
 	// (NO_SUCH_KEY), as does a retry without request_id.
 	Rename(context.Context, *RenameRequest) (*RenameResponse, error)
@@ -238,6 +255,9 @@ func (UnimplementedKeyServiceServer) Exists(context.Context, *ExistsRequest) (*E
 }
 func (UnimplementedKeyServiceServer) Type(context.Context, *TypeRequest) (*TypeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Type not implemented")
+}
+func (UnimplementedKeyServiceServer) Revisions(context.Context, *RevisionsRequest) (*RevisionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Revisions not implemented")
 }
 func (UnimplementedKeyServiceServer) Rename(context.Context, *RenameRequest) (*RenameResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rename not implemented")
@@ -334,6 +354,24 @@ func _KeyService_Type_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(KeyServiceServer).Type(ctx, req.(*TypeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KeyService_Revisions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevisionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KeyServiceServer).Revisions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KeyService_Revisions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KeyServiceServer).Revisions(ctx, req.(*RevisionsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -500,6 +538,10 @@ var KeyService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Type",
 			Handler:    _KeyService_Type_Handler,
+		},
+		{
+			MethodName: "Revisions",
+			Handler:    _KeyService_Revisions_Handler,
 		},
 		{
 			MethodName: "Rename",
