@@ -17,6 +17,10 @@ import (
 // error's text as the reason. Delivery is at least once, so the work must be safe to repeat.
 type Handler func(ctx context.Context, entry Entry) error
 
+// TransactionalHandler is a Handler that can attach commands to its acknowledgement. They are sent only
+// if it returns nil in time.
+type TransactionalHandler func(ctx context.Context, entry Entry, tx *Transaction) error
+
 // ConsumerConfig needs Keys and Group.
 type ConsumerConfig struct {
 	Keys  []string
@@ -78,9 +82,23 @@ func (e fatalError) Unwrap() error { return e.error }
 // The handlers' context has ctx's values, but does not end with it. A handler that is past
 // MaxHandlingTime is not waited for.
 func (c *Client) Consume(ctx context.Context, config ConsumerConfig, handler Handler) error {
+	if handler == nil {
+		return errIncompleteConsumer
+	}
+	return c.ConsumeTransactional(ctx, config, func(ctx context.Context, entry Entry, _ *Transaction) error {
+		return handler(ctx, entry)
+	})
+}
+
+var errIncompleteConsumer = errors.New("fourfold: a consumer needs Keys, Group and a handler")
+
+// ConsumeTransactional is Consume with a handler that gets a Transaction. Its commands and the
+// acknowledgement take effect together, and only if this consumer still holds the entry. An entry with
+// nothing attached is only acknowledged.
+func (c *Client) ConsumeTransactional(ctx context.Context, config ConsumerConfig, handler TransactionalHandler) error {
 	switch {
 	case len(config.Keys) == 0 || config.Group == "" || handler == nil:
-		return errors.New("fourfold: a consumer needs Keys, Group and a handler")
+		return errIncompleteConsumer
 	case min(config.Concurrency, config.MaxInFlight) < 0:
 		return errors.New("fourfold: Concurrency and MaxInFlight may not be negative")
 	case min(config.RetryDelay, config.ClaimIdle, config.MaxHandlingTime, config.DrainTimeout) < 0:
@@ -107,10 +125,10 @@ type consumer struct {
 	generatedName bool
 	client        *Client
 	logger        *slog.Logger
-	handler       Handler
+	handler       TransactionalHandler
 }
 
-func newConsumer(client *Client, config ConsumerConfig, handler Handler) *consumer {
+func newConsumer(client *Client, config ConsumerConfig, handler TransactionalHandler) *consumer {
 	c := &consumer{ConsumerConfig: config, generatedName: config.Name == "", client: client, handler: handler}
 	if c.generatedName {
 		c.Name = generateName()

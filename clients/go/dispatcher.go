@@ -18,6 +18,8 @@ type stage int
 const (
 	queued stage = iota
 	running
+	// Its handler's transaction is on its way.
+	committing
 	// Its verdict is waiting to be sent, or on its way.
 	settling
 	// It came again while its nack was on its way, and the server is being asked if that is so.
@@ -70,6 +72,10 @@ type dispatcher struct {
 	// The handlers that have not returned, and how many of them ignore their cancellation.
 	handlers int
 	stuck    int
+	// The transactions on their way, each in its handler's slot.
+	commits int
+	// When the log last warned of a postponed entry.
+	postponedWarnedAt time.Time
 	// When a handler last returned, and when the log last warned that none does.
 	finishedAt time.Time
 	warnedAt   time.Time
@@ -216,21 +222,32 @@ func (d *dispatcher) settled(batch settlement, err error) {
 	if err != nil {
 		d.stop(err)
 	}
-	var returned []*holding
+	if batch.verdict != acknowledged {
+		d.released(batch.key, batch.entries)
+		return
+	}
 	for _, item := range batch.entries {
-		if item.resent && batch.verdict != acknowledged && d.intake == subscribed {
+		delete(d.held, item.ref())
+	}
+}
+
+// released forgets entries that the server has taken back, unless they have come again.
+func (d *dispatcher) released(key string, items []*holding) {
+	var returned []*holding
+	for _, item := range items {
+		if item.resent && d.intake == subscribed {
 			returned = append(returned, item)
 		} else {
 			delete(d.held, item.ref())
 		}
 	}
 	if len(returned) > 0 {
-		d.confirm(batch.key, returned)
+		d.confirm(key, returned)
 	}
 }
 
-// confirm queues entries that came again during their nack, if this consumer holds them. Each is
-// either the next delivery, which overtook the nack's reply, or a reconnect's copy of the last one.
+// confirm queues entries that came again during their nack or commit, if this consumer holds them. Each is
+// either the next delivery, which overtook the reply, or a reconnect's copy of the last one.
 func (d *dispatcher) confirm(key string, items []*holding) {
 	for _, item := range items {
 		item.stage, item.resent = confirming, false

@@ -22,13 +22,14 @@ func (d *dispatcher) scheduleExtension(key string) {
 	}
 }
 
-// startExtension extends every entry that is queued or running, with one call for each key.
+// startExtension extends every entry that is queued, running or committing, with one call for each key.
 func (d *dispatcher) startExtension() {
 	d.extensionAt = time.Time{}
 	idsByKey := map[string][]string{}
 	for ref, item := range d.held {
-		if (item.stage == queued || item.stage == running) && d.timeToExtend(ref.key) > 0 {
-			item.resent = false
+		if (item.stage == queued || item.stage == running || item.stage == committing) && d.timeToExtend(ref.key) > 0 {
+			// A commit that is refused must still know whether its entry came again.
+			item.resent = item.resent && item.stage == committing
 			idsByKey[ref.key] = append(idsByKey[ref.key], ref.id)
 		}
 	}

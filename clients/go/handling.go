@@ -26,13 +26,14 @@ const (
 // handling is one run of the handler. It keeps its slot until it returns.
 type handling struct {
 	item   *holding
+	tx     Transaction
 	state  handlerState
 	cancel context.CancelCauseFunc
 	timer  *time.Timer
 }
 
 func (d *dispatcher) startHandlers() {
-	for len(d.queue) > 0 && d.handlers < d.Concurrency {
+	for len(d.queue) > 0 && d.handlers+d.commits < d.Concurrency {
 		item := d.queue[0]
 		d.queue[0], d.queue = nil, d.queue[1:]
 		if item.entry.Deleted {
@@ -53,7 +54,7 @@ func (d *dispatcher) startHandler(item *holding) {
 	ctx, cancel := context.WithCancelCause(d.handlerCtx)
 	run := &handling{item: item, cancel: cancel}
 	run.timer = d.postAfter(d.MaxHandlingTime, func() { d.overran(run) })
-	go d.handle(ctx, entry, func(err error) {
+	go d.handle(ctx, entry, &run.tx, func(err error) {
 		d.post(func() { d.finished(run, err) })
 	})
 }
@@ -63,7 +64,7 @@ func (d *dispatcher) postAfter(delay time.Duration, action func()) *time.Timer {
 }
 
 // handle reports from a deferred call, so that a panic or a Goexit does not strand the entry.
-func (c *consumer) handle(ctx context.Context, entry Entry, report func(error)) {
+func (c *consumer) handle(ctx context.Context, entry Entry, tx *Transaction, report func(error)) {
 	err := errors.New("the handler's goroutine exited")
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -71,9 +72,10 @@ func (c *consumer) handle(ctx context.Context, entry Entry, report func(error)) 
 				"key", entry.Key, "id", entry.Id, "panic", cause, "stack", string(debug.Stack()))
 			err = fmt.Errorf("panic: %v", cause)
 		}
+		tx.close()
 		report(err)
 	}()
-	err = c.handler(ctx, entry)
+	err = c.handler(ctx, entry, tx)
 }
 
 func (d *dispatcher) finished(run *handling, err error) {
@@ -87,8 +89,10 @@ func (d *dispatcher) finished(run *handling, err error) {
 	case state == stuck:
 		d.stuck--
 	case state == cancelled:
-	case err == nil:
+	case err == nil && run.tx.isEmpty():
 		d.decide(run.item, acknowledged)
+	case err == nil:
+		d.startCommit(run.item, &run.tx)
 	case d.handlerCtx.Err() != nil && errors.Is(err, context.Canceled):
 		d.decide(run.item, givenBack)
 	default:

@@ -130,10 +130,49 @@ func (c *Client) ListFences(ctx context.Context, request *pb.ListFencesRequest) 
 	})
 }
 
-// ListBits yields the offsets of Bitmap.ListBits. Limit is the size of a page.
+// CountCells yields the cells of Geo.CountCells.
+func (c *Client) CountCells(ctx context.Context, request *pb.CountCellsRequest) iter.Seq2[*pb.CellCount, error] {
+	return pages(ctx, c.Geo.CountCells, request, func(next *pb.CountCellsRequest, page *pb.CountCellsResponse) ([]*pb.CellCount, bool) {
+		next.Start = page.GetNextStart()
+		return page.Cells, page.NextStart != nil
+	})
+}
+
+// ListBits yields the offsets of Bitmap.ListBits, for a request with no IdMap. Limit is the size of a page.
 func (c *Client) ListBits(ctx context.Context, request *pb.ListBitsRequest) iter.Seq2[uint64, error] {
+	if request.GetIdMap() != "" {
+		return invalid[uint64]("id_map is set, so use ListBitIDs, which yields IDs")
+	}
 	return pages(ctx, c.Bitmap.ListBits, request, func(next *pb.ListBitsRequest, page *pb.ListBitsResponse) ([]uint64, bool) {
 		next.Start = page.GetNextStart()
 		return page.Offsets, page.NextStart != nil
 	})
+}
+
+// ListBitIDs yields the IDs of Bitmap.ListBits, for a request with an IdMap. A set bit that has no ID is
+// left out. Limit is the size of a page.
+func (c *Client) ListBitIDs(ctx context.Context, request *pb.ListBitsRequest) iter.Seq2[string, error] {
+	if request.GetIdMap() == "" {
+		return invalid[string]("id_map is required to list bits by ID")
+	}
+	return pages(ctx, c.Bitmap.ListBits, request, func(next *pb.ListBitsRequest, page *pb.ListBitsResponse) ([]string, bool) {
+		next.Start = page.GetNextStart()
+		return page.Ids, page.NextStart != nil
+	})
+}
+
+// ListIDs yields the IDs of Bitmap.ListIds. Limit is the size of a page.
+func (c *Client) ListIDs(ctx context.Context, request *pb.ListIdsRequest) iter.Seq2[string, error] {
+	return pages(ctx, c.Bitmap.ListIds, request, func(next *pb.ListIdsRequest, page *pb.ListIdsResponse) ([]string, bool) {
+		next.Start = page.GetNextStart()
+		return page.Ids, page.NextStart != nil
+	})
+}
+
+// invalid yields only the error that refuses a request.
+func invalid[Item any](message string) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		var none Item
+		yield(none, invalidArgument(message))
+	}
 }

@@ -50,6 +50,8 @@ func writes(request protoreflect.Message) bool {
 		})
 	case *pb.ExecuteRequest:
 		return slices.ContainsFunc(request.GetCommands(), commandWrites)
+	case *pb.TransactRequest:
+		return slices.ContainsFunc(request.GetCommands(), commandWrites)
 	}
 	return requestIDField(request) != nil
 }

@@ -122,12 +122,16 @@ func TestOnlyWritesGetARequestID(t *testing.T) {
 	w.equal(sentID(client.Bitmap.Combine(w.ctx, combine)), "")
 	w.equal(sentID(client.Bitmap.Fields(w.ctx, fields)), "")
 	w.equal(sentID(client.Batch.Execute(w.ctx, batch)), "")
+	transaction := &pb.TransactRequest{Commands: batch.Commands}
+	w.equal(sentID(client.Batch.Transact(w.ctx, transaction)), "")
 
 	combine.Destination = new("b")
 	fields.Operations[0].Action = &pb.FieldOperation_Increment{Increment: 1}
 	w.equal(len(sentID(client.Bitmap.Combine(w.ctx, combine))), 36)
 	w.equal(len(sentID(client.Bitmap.Fields(w.ctx, fields))), 36)
 	w.equal(len(sentID(client.Batch.Execute(w.ctx, batch))), 36)
+	w.equal(len(sentID(client.Batch.Transact(w.ctx, transaction))), 36)
+	w.equal(len(sentID(client.Bitmap.AssignOffsets(w.ctx, &pb.AssignOffsetsRequest{Key: "users", Ids: []string{"ann"}}))), 36)
 
 	combine.RequestId = "mine"
 	w.equal(sentID(client.Bitmap.Combine(w.ctx, combine)), "mine")

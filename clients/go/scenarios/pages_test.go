@@ -51,6 +51,17 @@ func TestBitsArePaged(t *testing.T) {
 	w.ok(err)
 	request := &pb.ListBitsRequest{Source: &pb.ListBitsRequest_Key{Key: "bits"}, Limit: 2}
 	w.equal(collect(w, w.ListBits(w.ctx, request), func(offset uint64) uint64 { return offset }), offsets)
+
+	// Either would otherwise yield nothing.
+	var reasons []string
+	for _, err := range w.ListBitIDs(w.ctx, request) {
+		reasons = append(reasons, fourfold.Reason(err))
+	}
+	request.IdMap = "users"
+	for _, err := range w.ListBits(w.ctx, request) {
+		reasons = append(reasons, fourfold.Reason(err))
+	}
+	w.equal(reasons, []string{"INVALID_ARGUMENT", "INVALID_ARGUMENT"})
 }
 
 // Some calls have no page size, so only long names can fill their pages.

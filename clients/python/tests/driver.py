@@ -10,7 +10,17 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from fourfold import Client, Consumer, Entry, FatalError, NewGroup, Producer, aio, v1
+from fourfold import (
+    Client,
+    Consumer,
+    Entry,
+    FatalError,
+    NewGroup,
+    Producer,
+    aio,
+    current_transaction,
+    v1,
+)
 
 Task = dict[str, Any]
 _output = threading.Lock()
@@ -64,14 +74,34 @@ def list_request(task: Task) -> Any:
             return v1.ListDelayedRequest(key=key, limit=page)
         case "keys":
             return v1.KeyServiceScanRequest(limit=page)
+        case "ids":
+            return v1.ListIdsRequest(key=key, limit=page)
+        case "bit_ids":
+            return v1.ListBitsRequest(key=key, id_map=task["id_map"], limit=page)
+        case "cells":
+            return v1.CountCellsRequest(key=key, precision=10)
     raise ValueError(f"unknown call {task['call']!r}")
 
 
 def emit_item(item: Any) -> None:
     if isinstance(item, v1.DelayedEntry):
         emit("item", id=item.handle)
+    elif isinstance(item, v1.CellCount):
+        emit("item", id=item.geohash)
     else:
         emit("item", id=item if isinstance(item, str) else item.id)
+
+
+def attach(entry: Entry) -> None:
+    transaction = current_transaction()
+    if "mark" in entry:
+        request = v1.SetBitRequest(key=str(entry["mark"]), value=True)
+        transaction.attach(v1.Command(bitmap_set_bit=request))
+    if "to" in entry:
+        transaction.append(str(entry["to"]), {"n": entry["n"]})
+    if "unless" in entry:
+        absent = v1.ExistsCondition(key=str(entry["unless"]), absent=True)
+        transaction.require(v1.Condition(exists=absent))
 
 
 def conclude(entry: Entry) -> None:
@@ -86,6 +116,7 @@ def conclude(entry: Entry) -> None:
 
 
 def handle(entry: Entry) -> None:
+    attach(entry)
     emit("start", id=entry.id, n=entry.get("n"))
     if "ms" in entry:
         time.sleep(int(entry["ms"]) / 1000)
@@ -95,6 +126,7 @@ def handle(entry: Entry) -> None:
 
 
 async def handle_async(entry: Entry) -> None:
+    attach(entry)
     emit("start", id=entry.id, n=entry.get("n"))
     if "ms" in entry:
         await asyncio.sleep(int(entry["ms"]) / 1000)

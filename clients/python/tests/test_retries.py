@@ -40,6 +40,7 @@ def test_a_write_is_retried_under_one_id(api, scripted):
         ("Combine", v1.CombineRequest(keys=["a"], destination=""), True),
         ("Fields", v1.FieldsRequest(operations=[v1.FieldOperation(bits=8)]), False),
         ("Fields", v1.FieldsRequest(operations=[v1.FieldOperation(bits=8, set=0)]), True),
+        ("AssignOffsets", v1.AssignOffsetsRequest(ids=["ann"]), True),
     ],
 )
 def test_only_writes_get_an_id(api, scripted, method, message, gets_id):
@@ -49,17 +50,25 @@ def test_only_writes_get_an_id(api, scripted, method, message, gets_id):
     assert bool(server.requests[0].request_id) == gets_id
 
 
-def test_a_batch_gets_an_id_only_if_it_writes(api, scripted):
-    server = scripted("Batch", "Execute")
+@pytest.mark.parametrize("method", ["Execute", "Transact"])
+def test_a_batch_gets_an_id_only_if_it_writes(api, scripted, method):
+    server = scripted("Batch", method)
+    request = getattr(v1, f"{method}Request")
     reads = [v1.Command(stream_length={"key": "a"}), v1.Command(bitmap_combine={"keys": ["a"]})]
     with api.Client(server.address) as client:
-        client.batch.Execute(v1.ExecuteRequest(commands=reads))
-        client.batch.Execute(v1.ExecuteRequest(commands=[*reads, v1.Command(bitmap_set_bit={})]))
+        call = getattr(client.batch, method)
+        call(request(commands=reads))
+        call(request(commands=[*reads, v1.Command(bitmap_set_bit={})]))
     assert [bool(seen.request_id) for seen in server.requests] == [False, True]
 
 
 @pytest.mark.parametrize(
-    "failure", [(StatusCode.RESOURCE_EXHAUSTED, "OOM"), (StatusCode.UNAUTHENTICATED, None)]
+    "failure",
+    [
+        (StatusCode.RESOURCE_EXHAUSTED, "OOM"),
+        (StatusCode.ABORTED, "CONDITION_FAILED"),
+        (StatusCode.UNAUTHENTICATED, None),
+    ],
 )
 def test_other_errors_are_not_retried(api, scripted, failure):
     server = scripted("Bitmap", "SetBit", lambda _, call: refuse(call, *failure))

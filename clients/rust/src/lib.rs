@@ -19,7 +19,7 @@ mod subscription;
 
 pub use builder::ClientBuilder;
 pub use client::Client;
-pub use consumer::{Consumer, Failure};
+pub use consumer::{Consumer, Failure, Transaction};
 pub use error::{Error, Result};
 pub use pages::Items;
 pub use producer::{Producer, Receipt, SendOptions};

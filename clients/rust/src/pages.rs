@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use tonic::Status;
 
 use crate::{Result, proto};
 
@@ -31,6 +32,11 @@ impl<T: Send + 'static> Items<T> {
         });
         let items = pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten();
         Self(items.fuse().boxed())
+    }
+
+    /// Has one item: the error that refuses the request.
+    fn invalid(message: &str) -> Self {
+        Self(stream::iter([Err(Status::invalid_argument(message).into())]).boxed())
     }
 
     /// The next item, with no need for a `StreamExt`. Dropping the future loses nothing.
@@ -124,9 +130,46 @@ paged!(GeoService {
         cursor => |it| it.cursor;
     list_fences_items: list_fences(ListFencesRequest) -> fences: proto::Fence,
         next_name => |it| it.start;
+    count_cells_items: count_cells(CountCellsRequest) -> cells: proto::CellCount,
+        next_start => |it| it.start;
 });
 
 paged!(BitmapService {
-    list_bits_items: list_bits(ListBitsRequest) -> offsets: u64,
+    list_ids_items: list_ids(ListIdsRequest) -> ids: String,
         next_start => |it| it.start;
 });
+
+impl proto::BitmapService<'_> {
+    /// The offsets of every page of [`list_bits`](Self::list_bits), for a request with no `id_map`.
+    pub fn list_bits_items(self, request: proto::ListBitsRequest) -> Items<u64> {
+        if !request.id_map.is_empty() {
+            return Items::invalid("id_map is set, so use list_bit_ids_items, which gives IDs");
+        }
+        self.bit_items(request, |page| page.offsets)
+    }
+
+    /// The IDs of every page of [`list_bits`](Self::list_bits), for a request with an `id_map`. A set
+    /// bit that has no ID is left out.
+    pub fn list_bit_ids_items(self, request: proto::ListBitsRequest) -> Items<String> {
+        if request.id_map.is_empty() {
+            return Items::invalid("id_map is required to list bits by ID");
+        }
+        self.bit_items(request, |page| page.ids)
+    }
+
+    fn bit_items<T: Send + 'static>(
+        self,
+        request: proto::ListBitsRequest,
+        items: fn(proto::ListBitsResponse) -> Vec<T>,
+    ) -> Items<T> {
+        let client = self.0.clone();
+        Items::new(request, move |request| {
+            let client = client.clone();
+            async move {
+                let page = client.bitmap().list_bits(request.clone()).await?;
+                let next = page.next_start.map(|start| proto::ListBitsRequest { start, ..request });
+                Ok((items(page), next))
+            }
+        })
+    }
+}

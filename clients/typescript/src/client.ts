@@ -1,6 +1,6 @@
 import type { DescService } from "@bufbuild/protobuf";
 import type { ConnectOptions } from "./connect-options.js";
-import type { ConsumeOptions, Handler } from "./consume-options.js";
+import type { ConsumeOptions, TransactionalHandler } from "./consume-options.js";
 import { Consumer } from "./consumer.js";
 import type { ReadRequestSchema } from "./gen/index.js";
 import { Services } from "./gen/services.js";
@@ -53,7 +53,7 @@ export class Client extends Services {
    * Runs a handler on a group's entries until `signal` aborts, and resolves once it has drained.
    * It rejects on an error that reconnecting cannot cure, such as NOGROUP.
    */
-  async consume(options: ConsumeOptions, handler: Handler): Promise<void> {
+  async consume(options: ConsumeOptions, handler: TransactionalHandler): Promise<void> {
     await new Consumer(this.#transport, options, handler).run();
   }
 

@@ -4,6 +4,7 @@ import { GroupPolicySchema, type Field, type GroupPolicy } from "./gen/index.js"
 import { milliseconds, positiveInteger, refuseUnknown } from "./options.js";
 import { toMessage, type RequestShape } from "./request.js";
 import type { SubscribeOptions } from "./subscription.js";
+import type { Transaction } from "./transaction.js";
 
 export interface Delivery {
   readonly key: string;
@@ -20,6 +21,13 @@ export interface HandlerContext {
 
 /** Returning acknowledges the entry, and throwing nacks it. A `FatalError` dead-letters it. */
 export type Handler = (delivery: Delivery, context: HandlerContext) => unknown;
+
+export interface TransactionalContext extends HandlerContext {
+  readonly transaction: Transaction;
+}
+
+/** A `Handler` that may attach commands to its acknowledgement. */
+export type TransactionalHandler = (delivery: Delivery, context: TransactionalContext) => unknown;
 
 export interface ConsumeOptions extends SubscribeOptions {
   keys: readonly string[];

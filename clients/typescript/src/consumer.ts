@@ -2,13 +2,19 @@ import { setMaxListeners } from "node:events";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { onAbort } from "./abort.js";
 import { Backlog, MAX_WAIT_MS } from "./backlog.js";
-import { settingsOf, type ConsumeOptions, type Handler, type Settings } from "./consume-options.js";
+import {
+  settingsOf,
+  type ConsumeOptions,
+  type Settings,
+  type TransactionalHandler,
+} from "./consume-options.js";
 import { asError } from "./errors.js";
 import { StreamService } from "./gen/index.js";
 import { CLAIM_IDLE_MS, Holdings, type Job, type Shared } from "./holdings.js";
 import { formatMs, quote, type Logger } from "./log.js";
 import { Slots } from "./slots.js";
 import { subscribe } from "./subscription.js";
+import { Attachments } from "./transaction.js";
 import type { Transport } from "./transport.js";
 
 const STALL_WARNING_GAP_MS = 30_000;
@@ -32,7 +38,7 @@ export class Consumer {
   #warnedAt = -Infinity;
   #onChange: (() => void) | undefined;
 
-  constructor(transport: Transport, options: ConsumeOptions, handler: Handler) {
+  constructor(transport: Transport, options: ConsumeOptions, handler: TransactionalHandler) {
     const settings = settingsOf(options);
     this.#transport = transport;
     this.#log = transport.log;
@@ -129,10 +135,13 @@ export class Consumer {
 
   async #process(job: Job): Promise<void> {
     job.stage = "running";
-    const failure = job.deleted ? undefined : await this.#slots.run(job.delivery);
-    if (!failure) return job.holdings.succeed(job);
-    this.#report(failure);
-    await job.holdings.fail(job, failure);
+    const result = job.deleted ? undefined : await this.#slots.run(job.delivery);
+    if (!result) return job.holdings.succeed(job);
+    if (result instanceof Attachments) {
+      return job.holdings.commit(job, result).finally(() => this.#slots.free());
+    }
+    this.#report(result);
+    await job.holdings.fail(job, result);
   }
 
   #giveBackStale(jobs: Job[]): void {

@@ -1,11 +1,14 @@
+import { setTimeout } from "node:timers/promises";
 import type { Backlog } from "./backlog.js";
 import type { Delivery, Settings } from "./consume-options.js";
-import { asError, FatalError } from "./errors.js";
+import { asError, FatalError, type FourfoldError } from "./errors.js";
 import type { EntryBatch } from "./gen/index.js";
 import { Group } from "./group.js";
 import { formatMs, quote, type Logger } from "./log.js";
 import { Membership } from "./membership.js";
 import { milliseconds } from "./options.js";
+import { refusalOf } from "./refusal.js";
+import type { Attachments } from "./transaction.js";
 import type { Transport } from "./transport.js";
 
 /** When an entry counts as abandoned, in a group with no deadline. */
@@ -14,6 +17,10 @@ const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 64_000;
 const FATAL_RETRY_MS = 24 * 3_600_000;
 const SHORTEST_PERIOD_MS = 10;
+/** How long a postponed entry keeps its slot, so that a full output slows the consumer down. */
+const POSTPONED_PAUSE_MS = 250;
+const POSTPONED_DELAY_MS = 1000;
+const POSTPONED_WARNING_GAP_MS = 30_000;
 
 export interface Job {
   readonly holdings: Holdings;
@@ -45,6 +52,7 @@ export class Holdings {
   readonly #log: Logger;
   readonly #jobs = new Map<string, Job>();
   #claimIdleMs: number | undefined;
+  #postponedWarnedAt = -Infinity;
   #extender: { periodMs: number; timer: NodeJS.Timeout } | undefined;
 
   constructor(key: string, shared: Shared) {
@@ -92,6 +100,34 @@ export class Holdings {
     this.#jobs.delete(job.delivery.id);
   }
 
+  /** The job stays "running" until the answer, so that it is extended meanwhile. */
+  async commit(job: Job, attached: Attachments): Promise<void> {
+    const { resends, delivery } = job;
+    const error = await this.membership.commit(delivery.id, attached);
+    if (!error) {
+      this.#jobs.delete(delivery.id);
+      return;
+    }
+    const entry = `${this.group.label}: entry ${delivery.id}`;
+    switch (refusalOf(error)) {
+      case "notHeld":
+        this.#log.warn(`${entry} is no longer held, so its transaction is dropped`);
+        job.stage = "reporting";
+        return this.#forgetUnlessBack(job, resends);
+      case "failed": {
+        const failure = new Error(`the transaction failed: ${describe(error)}`, { cause: error });
+        this.#shared.onError(failure);
+        return this.fail(job, failure);
+      }
+      case "postponed":
+        this.#logPostponed(`${entry} is postponed, and has not failed: ${quote(describe(error))}`);
+        await setTimeout(POSTPONED_PAUSE_MS);
+        return this.#release([job], () =>
+          this.membership.giveBack([delivery.id], POSTPONED_DELAY_MS),
+        );
+    }
+  }
+
   async fail(job: Job, error: Error): Promise<void> {
     const { id, deliveries } = job.delivery;
     const reason = String(error.message || error.name);
@@ -114,6 +150,14 @@ export class Holdings {
   async giveBack(jobs: Job[]): Promise<void> {
     const ids = jobs.map(({ delivery }) => delivery.id);
     await this.#release(jobs, () => this.membership.giveBack(ids));
+  }
+
+  /** A full output refuses every entry, again and again. */
+  #logPostponed(line: string): void {
+    const now = performance.now();
+    if (now - this.#postponedWarnedAt < POSTPONED_WARNING_GAP_MS) return this.#log.debug(line);
+    this.#postponedWarnedAt = now;
+    this.#log.warn(line);
   }
 
   #delay(deliveries: bigint): number | undefined {
@@ -191,4 +235,8 @@ export class Holdings {
       this.#shared.onError(asError(error));
     }
   }
+}
+
+function describe({ reason, message }: FourfoldError): string {
+  return reason ? `${reason}: ${message}` : message;
 }

@@ -1,7 +1,14 @@
 export { status as Code } from "@grpc/grpc-js";
 export { Client, connect } from "./client.js";
 export type { ConnectOptions, TlsOptions } from "./connect-options.js";
-export type { ConsumeOptions, Delivery, Handler, HandlerContext } from "./consume-options.js";
+export type {
+  ConsumeOptions,
+  Delivery,
+  Handler,
+  HandlerContext,
+  TransactionalContext,
+  TransactionalHandler,
+} from "./consume-options.js";
 export { FatalError, FourfoldError } from "./errors.js";
 export { binary, text, toFields, type Fields } from "./fields.js";
 export * from "./gen/index.js";
@@ -12,4 +19,5 @@ export type { ReadEvent } from "./reader.js";
 export type { RequestShape } from "./request.js";
 export type { Service } from "./service.js";
 export type { SubscribeOptions } from "./subscription.js";
+export type { Transaction } from "./transaction.js";
 export type { CallOptions } from "./transport.js";

@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { Backoff } from "./backoff.js";
-import { isTransient } from "./errors.js";
-import { NackMode, StreamService } from "./gen/index.js";
+import { FourfoldError, isTransient } from "./errors.js";
+import { BatchService, NackMode, StreamService } from "./gen/index.js";
+import type { Attachments } from "./transaction.js";
 import type { Transport } from "./transport.js";
 
 const MAX_IDS_PER_CALL = 10_000;
@@ -11,6 +12,7 @@ const MAX_SWEEPS = 10;
 const LEAVE_TIMEOUT_MS = 5000;
 
 const { ack, deleteConsumer, extend, listPending, nack } = StreamService.method;
+const { transact } = BatchService.method;
 
 export interface MembershipOptions {
   key: string;
@@ -60,6 +62,24 @@ export class Membership {
     return this.#nextAck.done;
   }
 
+  /** Sends a transaction with its entry's acknowledgement. Returns the server's refusal, if any. */
+  async commit(id: string, attached: Attachments): Promise<FourfoldError | undefined> {
+    const { key, group } = this.#identity;
+    const request = {
+      conditions: [{ held: { ...this.#identity, ids: [id] } }, ...attached.conditions],
+      commands: [...attached.commands, { streamAck: { key, group, ids: [id] } }],
+      // Fixed here, since it must outlast one retry budget.
+      requestId: randomUUID(),
+    };
+    try {
+      await this.#insist(() => this.#transport.unary(transact, request));
+      return undefined;
+    } catch (error) {
+      if (isTransient(error) || !(error instanceof FourfoldError)) throw error;
+      return error;
+    }
+  }
+
   async nack(id: string, { reason, fatal, delayMs }: Failure): Promise<void> {
     const request = {
       ...this.#identity,
@@ -83,9 +103,9 @@ export class Membership {
     return lost;
   }
 
-  async giveBack(ids: string[]): Promise<void> {
+  async giveBack(ids: string[], delayMs = 0): Promise<void> {
     // With no delay, a group that has no policy would leave them waiting for a claim.
-    const release = { ...this.#identity, mode: NackMode.SILENT, delay: durationFromMs(0) };
+    const release = { ...this.#identity, mode: NackMode.SILENT, delay: durationFromMs(delayMs) };
     for (const chunk of chunks(ids)) {
       const request = { ...release, ids: chunk, requestId: randomUUID() };
       await this.#insist(() => this.#transport.unary(nack, request));

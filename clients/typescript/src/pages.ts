@@ -5,6 +5,14 @@ import type { CallOptions } from "./transport.js";
 export type Iterators = ReturnType<typeof iterators>;
 
 export function iterators({ bitmap, geo, key, stream }: Services) {
+  const listOffsets: typeof bitmap.listBits = (request, options) => {
+    if (request.idMap) throw new TypeError("idMap is set, so use listBitIds, which yields IDs");
+    return bitmap.listBits(request, options);
+  };
+  const listBitIds: typeof bitmap.listBits = (request, options) => {
+    if (!request.idMap) throw new TypeError("idMap is required to list bits by ID");
+    return bitmap.listBits(request, options);
+  };
   return {
     stream: {
       range: pager(stream.range, "entries", ({ nextId }, { reverse }) => {
@@ -24,9 +32,14 @@ export function iterators({ bitmap, geo, key, stream }: Services) {
       list: pager(geo.list, "members", byToken),
       scan: pager(geo.scan, "members", byCursor),
       listFences: pager(geo.listFences, "fences", (page) => at(page.nextName)),
+      countCells: pager(geo.countCells, "cells", (page) => at(page.nextStart)),
     },
     bitmap: {
-      listBits: pager(bitmap.listBits, "offsets", (page) => at(page.nextStart)),
+      /** The offsets of set bits, for a request with no `idMap`. */
+      listBits: pager(listOffsets, "offsets", (page) => at(page.nextStart)),
+      /** The IDs of set bits, for a request with an `idMap`. A bit that has no ID is left out. */
+      listBitIds: pager(listBitIds, "ids", (page) => at(page.nextStart)),
+      listIds: pager(bitmap.listIds, "ids", (page) => at(page.nextStart)),
     },
   };
 }

@@ -1,6 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { isMessage, type Message } from "@bufbuild/protobuf";
-import { CombineRequestSchema, ExecuteRequestSchema, FieldsRequestSchema } from "./gen/index.js";
+import {
+  CombineRequestSchema,
+  ExecuteRequestSchema,
+  FieldsRequestSchema,
+  TransactRequestSchema,
+} from "./gen/index.js";
 
 /** Gives a write an ID if it has none, in a copy, so that the caller can send it again as new. */
 export function withRequestId<T extends Message>(request: T): T {
@@ -14,7 +19,7 @@ function onlyReads(request: Message): boolean {
   if (isMessage(request, FieldsRequestSchema)) {
     return request.operations.every(({ action }) => action.case === undefined);
   }
-  if (isMessage(request, ExecuteRequestSchema)) {
+  if (isMessage(request, ExecuteRequestSchema) || isMessage(request, TransactRequestSchema)) {
     return request.commands.every(
       ({ request: { value } }) => !value || !("requestId" in value) || onlyReads(value),
     );

@@ -87,9 +87,11 @@ function checkField(field: DescField, input: unknown, path: string): unknown {
     const items = input.map((item, index) => checkMessage(schema, item, `${path}[${index}]`));
     return items.every((item, index) => item === input[index]) ? input : items;
   }
-  if (!hasProperties(schema)) return input;
-  if (field.fieldKind !== "map") return checkMessage(schema, input, path);
+  if (field.fieldKind !== "map") {
+    return hasProperties(schema) ? checkMessage(schema, input, path) : input;
+  }
   const pairs = Object.entries(asProperties(input, path));
+  if (!hasProperties(schema)) return input;
   return Object.fromEntries(
     pairs.map(([key, value]) => [key, checkMessage(schema, value, `${path}.${key}`)]),
   );

@@ -1,7 +1,8 @@
 import { setImmediate } from "node:timers/promises";
-import type { Delivery, Handler } from "./consume-options.js";
+import type { Delivery, TransactionalHandler } from "./consume-options.js";
 import { asError } from "./errors.js";
 import { formatMs } from "./log.js";
+import { Attachments } from "./transaction.js";
 
 export interface SlotOptions {
   concurrency: number;
@@ -14,12 +15,12 @@ export interface SlotOptions {
 
 /** Runs handlers, so many at once and each for so long. */
 export class Slots {
-  readonly #handler: Handler;
+  readonly #handler: TransactionalHandler;
   readonly #options: SlotOptions;
   #taken = 0;
   #stuck = 0;
 
-  constructor(handler: Handler, options: SlotOptions) {
+  constructor(handler: TransactionalHandler, options: SlotOptions) {
     this.#handler = handler;
     this.#options = options;
   }
@@ -32,10 +33,14 @@ export class Slots {
     return this.#stuck === this.#options.concurrency;
   }
 
-  /** Resolves to the failure, if any. At the time limit it does, though the slot stays taken. */
-  run(delivery: Delivery): Promise<Error | undefined> {
+  /**
+   * Resolves to the failure, if any. At the time limit it does, though the slot stays taken. If the
+   * handler succeeds with something attached, it resolves to that, and keeps the slot until `free`.
+   */
+  run(delivery: Delivery): Promise<Error | Attachments | undefined> {
     const { maxHandlingMs } = this.#options;
     const controller = new AbortController();
+    const attachments = new Attachments();
     let state: "running" | "overdue" | "stuck" | "returned" = "running";
     this.#taken++;
     return new Promise((resolve) => {
@@ -53,29 +58,41 @@ export class Slots {
         resolve(error);
       };
       const timer = setTimeout(() => void expire(), maxHandlingMs);
-      void this.#call(delivery, controller).then((failure) => {
+      void this.#call(delivery, controller, attachments).then((failure) => {
         clearTimeout(timer);
+        if (state === "running" && !failure && !attachments.empty) return resolve(attachments);
         if (state === "running") resolve(failure);
         if (state === "stuck") this.#stuck--;
         state = "returned";
-        this.#taken--;
-        this.#options.onFree();
+        this.free();
       });
     });
   }
 
-  async #call(delivery: Delivery, controller: AbortController): Promise<Error | undefined> {
+  free(): void {
+    this.#taken--;
+    this.#options.onFree();
+  }
+
+  async #call(
+    delivery: Delivery,
+    controller: AbortController,
+    transaction: Attachments,
+  ): Promise<Error | undefined> {
     // Node makes the signal at its first use, which most handlers are then spared.
     const context = {
       get signal() {
         return controller.signal;
       },
+      transaction,
     };
     try {
       await this.#handler(delivery, context);
       return undefined;
     } catch (error) {
       return asError(error);
+    } finally {
+      transaction.close();
     }
   }
 }

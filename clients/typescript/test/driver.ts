@@ -3,7 +3,15 @@ import { writeSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
-import { connect, FatalError, FourfoldError, text, type Client, type Handler } from "fourfold";
+import {
+  connect,
+  FatalError,
+  FourfoldError,
+  text,
+  type Client,
+  type Handler,
+  type TransactionalHandler,
+} from "fourfold";
 
 interface Policy {
   ack_deadline_ms?: number;
@@ -20,6 +28,7 @@ interface Order {
   group: string;
   name?: string;
   create?: boolean;
+  transactional?: boolean;
   policy?: Policy;
   concurrency?: number;
   claim_idle_ms?: number;
@@ -27,6 +36,7 @@ interface Order {
   entries: { n: string; delay_ms?: number; deduplication_id?: string }[];
   call: string;
   page?: number;
+  id_map?: string;
 }
 
 /** Not through `process.stdout`, whose buffer a crash would lose. */
@@ -52,6 +62,14 @@ const handle: Handler = async (entry, { signal }) => {
   print({ event: "done", ...about });
 };
 
+const attachAndHandle: TransactionalHandler = (entry, context) => {
+  const [mark, to, unless] = ["mark", "to", "unless"].map((name) => text(entry, name));
+  if (mark) context.transaction.attach({ bitmapSetBit: { key: mark, value: true } });
+  if (to) context.transaction.append(to, { n: text(entry, "n") ?? "" });
+  if (unless) context.transaction.require({ exists: { key: unless, absent: true } });
+  return handle(entry, context);
+};
+
 function policyOf(policy: Policy) {
   return {
     ackDeadline: ifSet(policy.ack_deadline_ms, durationFromMs),
@@ -75,7 +93,7 @@ async function consume(client: Client, order: Order): Promise<void> {
     maxHandlingMs: order.max_handling_ms,
     signal: stop.signal,
   };
-  await client.consume(options, handle);
+  await client.consume(options, order.transactional ? attachAndHandle : handle);
 }
 
 async function produce(client: Client, { key, entries }: Order): Promise<void> {
@@ -91,7 +109,10 @@ async function produce(client: Client, { key, entries }: Order): Promise<void> {
   await producer.close();
 }
 
-async function list({ iterate }: Client, { call, key, group, page }: Order): Promise<void> {
+async function list(
+  { iterate }: Client,
+  { call, key, group, page, id_map: idMap }: Order,
+): Promise<void> {
   const limit = ifSet(page, BigInt);
   const item = (id: string) => print({ event: "item", id });
   if (call === "range") {
@@ -102,6 +123,12 @@ async function list({ iterate }: Client, { call, key, group, page }: Order): Pro
     for await (const { handle } of iterate.stream.listDelayed({ key, limit })) item(handle);
   } else if (call === "keys") {
     for await (const name of iterate.key.scan({ limit })) item(name);
+  } else if (call === "ids") {
+    for await (const id of iterate.bitmap.listIds({ key, limit })) item(id);
+  } else if (call === "bit_ids") {
+    for await (const id of iterate.bitmap.listBitIds({ key, idMap, limit })) item(id);
+  } else if (call === "cells") {
+    for await (const { geohash } of iterate.geo.countCells({ key, precision: 10 })) item(geohash);
   } else {
     throw new Error(`no such call: ${call}`);
   }

@@ -22,6 +22,11 @@ test("set bits", LIMIT, async (t) => {
   const offsets = [0n, 1n, 9n, 70_000n, 70_001n];
   await client.bitmap.setBits({ key: "b", offsets, value: true });
   assert.deepEqual(await collect(client.iterate.bitmap.listBits({ key: "b", limit: 2n })), offsets);
+
+  // Either would otherwise yield nothing.
+  const { listBits, listBitIds } = client.iterate.bitmap;
+  await assert.rejects(listBits({ key: "b", idMap: "users" }).next(), /use listBitIds/);
+  await assert.rejects(listBitIds({ key: "b" }).next(), /idMap is required/);
 });
 
 test("geo members, matches and fences", LIMIT, async (t) => {

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { create } from "@bufbuild/protobuf";
-import { StreamServiceAddRequestSchema, text } from "fourfold";
+import { BitOperation, StreamServiceAddRequestSchema, text } from "fourfold";
 import { start } from "./server.js";
 import { collect, LIMIT, storedNumbers } from "./support.js";
 
@@ -55,4 +55,48 @@ test("nothing in a request is dropped in silence", LIMIT, async (t) => {
     await refused(consuming, /"stray"/);
   }
   assert.equal((await client.key.exists({ keys: ["s"] })).count, 0n);
+});
+
+test("a map is an object with any names", LIMIT, async (t) => {
+  const { client } = await start(t);
+  const position = { longitude: 116, latitude: 39 };
+  const add = (attributes: Record<string, string>) =>
+    client.geo.add({ key: "cars", members: [{ name: "a", position, attributes }] });
+  const attributes = { class: "xl", case: "1", value: "2", constructor: "3" };
+  await add(attributes);
+  const where = [{ attribute: "class", equals: "xl" }];
+  const { matches } = await client.geo.search({
+    key: "cars",
+    fromPosition: position,
+    radius: 9,
+    where,
+  });
+  assert.equal(matches.length, 1);
+  await client.batch.transact({
+    conditions: [{ member: { key: "cars", name: "a", attributes } }],
+    commands: [{ geoCount: { key: "cars" } }],
+  });
+
+  // A Map has no properties, and would be sent as no attributes.
+  const map = new Map([["class", "s"]]) as unknown as Record<string, string>;
+  await assert.rejects(add(map), { name: "TypeError", message: /\.attributes must be an object/ });
+});
+
+test("a message that nests itself is checked at every depth", LIMIT, async (t) => {
+  const { client } = await start(t);
+  const days = { mon: ["ann", "bob"], tue: ["cy"], paid: ["bob", "cy", "dee"] };
+  for (const [key, ids] of Object.entries(days)) {
+    await client.bitmap.setBits({ key, idMap: "users", ids, value: true });
+  }
+  const paidOn = (day: object) => {
+    const either = { operation: BitOperation.OR, operands: [{ key: "mon" }, day] };
+    const operands = [{ combination: either }, { key: "paid" }];
+    const combination = { operation: BitOperation.AND, operands };
+    return collect(client.iterate.bitmap.listBitIds({ combination, idMap: "users" }));
+  };
+  assert.deepEqual(await paidOn({ key: "tue" }), ["bob", "cy"]);
+  await assert.rejects(
+    paidOn({ kye: "tue" }),
+    /operands\[0\]\.combination\.operands\[1\] has no property "kye"/,
+  );
 });

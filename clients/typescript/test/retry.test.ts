@@ -153,5 +153,7 @@ test("a batch gets an ID only when it writes", LIMIT, async (t) => {
   ] as const;
   await batch.execute({ commands: [...reads] });
   await batch.execute({ commands: [...reads, { request: { case: "bitmapSetBit", value: {} } }] });
-  assert.deepEqual(requestIds.map(Boolean), [false, true]);
+  await batch.transact({ commands: [...reads] });
+  await batch.transact({ commands: [...reads, { bitmapAssignOffsets: {} }] });
+  assert.deepEqual(requestIds.map(Boolean), [false, true, false, true]);
 });

@@ -46,7 +46,23 @@ func consume(ctx context.Context, client *fourfold.Client, job job) error {
 	if job.Create || job.Policy != nil {
 		config.Create = &fourfold.GroupConfig{Policy: job.Policy.message()}
 	}
+	if job.Transactional {
+		return client.ConsumeTransactional(ctx, config, attachAndHandle)
+	}
 	return client.Consume(ctx, config, handle)
+}
+
+func attachAndHandle(ctx context.Context, entry fourfold.Entry, tx *fourfold.Transaction) error {
+	if key := entry.Text("mark"); key != "" {
+		tx.Attach(&pb.Command{Request: &pb.Command_BitmapSetBit{BitmapSetBit: &pb.SetBitRequest{Key: key, Value: true}}})
+	}
+	if key := entry.Text("to"); key != "" {
+		tx.Append(key, fourfold.Text("n", entry.Text("n")))
+	}
+	if key := entry.Text("unless"); key != "" {
+		tx.Require(&pb.Condition{Test: &pb.Condition_Exists{Exists: &pb.ExistsCondition{Key: key, Absent: true}}})
+	}
+	return handle(ctx, entry)
 }
 
 func handle(ctx context.Context, entry fourfold.Entry) error {

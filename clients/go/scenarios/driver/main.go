@@ -25,6 +25,7 @@ type job struct {
 
 	Name          string
 	Create        bool
+	Transactional bool
 	Policy        *policy
 	Concurrency   int
 	ClaimIdleMs   milliseconds `json:"claim_idle_ms"`
@@ -36,8 +37,9 @@ type job struct {
 		DeduplicationID string       `json:"deduplication_id"`
 	}
 
-	Call string
-	Page uint64
+	Call  string
+	Page  uint64
+	IDMap string `json:"id_map"`
 }
 
 type milliseconds int64
@@ -126,6 +128,15 @@ func list(ctx context.Context, client *fourfold.Client, job job) error {
 	case "keys":
 		request := &pb.KeyServiceScanRequest{Limit: job.Page}
 		return emitItems(client.ScanKeys(ctx, request), func(key string) string { return key })
+	case "ids":
+		request := &pb.ListIdsRequest{Key: job.Key, Limit: job.Page}
+		return emitItems(client.ListIDs(ctx, request), func(id string) string { return id })
+	case "bit_ids":
+		request := &pb.ListBitsRequest{Source: &pb.ListBitsRequest_Key{Key: job.Key}, IdMap: job.IDMap, Limit: job.Page}
+		return emitItems(client.ListBitIDs(ctx, request), func(id string) string { return id })
+	case "cells":
+		request := &pb.CountCellsRequest{Key: job.Key, Precision: 10}
+		return emitItems(client.CountCells(ctx, request), (*pb.CellCount).GetGeohash)
 	}
 	return fmt.Errorf("unknown call %q", job.Call)
 }

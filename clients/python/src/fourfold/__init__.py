@@ -4,6 +4,7 @@ from fourfold._core.endpoints import Tls
 from fourfold._core.entries import Entry, Fields, Gap
 from fourfold._core.errors import FatalError, FourfoldError
 from fourfold._core.policy import NewGroup
+from fourfold._core.transaction import Transaction, current_transaction
 from fourfold.sync.client import Client
 from fourfold.sync.consumer import Consumer
 from fourfold.sync.producer import Producer
@@ -21,4 +22,6 @@ __all__ = [
     "Producer",
     "Reader",
     "Tls",
+    "Transaction",
+    "current_transaction",
 ]

@@ -6,10 +6,14 @@ use super::Failure;
 use super::handlers::Attempt;
 use super::member::Member;
 use crate::Result;
+use crate::proto::TransactRequest;
 
 pub(super) enum Call {
     Ack(Vec<String>),
     Nack(Attempt, Failure),
+    Commit(Attempt, TransactRequest),
+    /// Gives back, for later, an entry whose transaction was refused through no fault of its own.
+    Postpone(String),
     GiveBack(Vec<String>),
     /// Gives back whatever the server says that the consumer holds.
     Sweep,
@@ -37,6 +41,8 @@ impl Call {
         let result = match &self {
             Self::Ack(ids) => member.ack(ids).await.map(none_lost),
             Self::Nack(attempt, failure) => member.nack(attempt, failure).await.map(none_lost),
+            Self::Commit(_, request) => member.commit(request).await.map(none_lost),
+            Self::Postpone(id) => member.postpone(id).await.map(none_lost),
             Self::GiveBack(ids) => member.give_back(ids).await.map(none_lost),
             Self::Sweep => member.give_back_the_rest().await.map(|_| Vec::new()),
             Self::Extend { ids, .. } | Self::Confirm { ids, .. } => member.extend(ids).await,

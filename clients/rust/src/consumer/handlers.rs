@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::task::{self, AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::Failure;
+use super::{Failure, Transaction};
 
 /// How long an aborted task gets to end before it counts as hung.
 const ABORT_GRACE: Duration = Duration::from_millis(500);
 
-pub(super) type Outcome = Result<(), Failure>;
+pub(super) type Outcome = Result<Transaction, Failure>;
 
 /// One delivery of an entry.
 pub(super) struct Attempt {
@@ -49,8 +49,8 @@ impl Handlers {
         }
     }
 
-    pub fn has_free_slot(&self) -> bool {
-        self.tasks.len() < self.concurrency
+    pub fn free_slots(&self) -> usize {
+        self.concurrency - self.tasks.len()
     }
 
     /// Whether any handler is still within its time.

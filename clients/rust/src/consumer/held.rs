@@ -19,6 +19,8 @@ enum Stage {
     Queued(Delivery),
     Running,
     Acking,
+    /// If the entry was lost meanwhile, its next delivery can overtake the refusal.
+    Committing(Option<Delivery>),
     /// The next delivery can overtake the nack's reply, and must not be taken for a repeat.
     Nacking(Option<Delivery>),
 }
@@ -43,7 +45,9 @@ impl Held {
                 self.stages.insert(id.clone(), Stage::Queued(delivery));
             }
             Some(Stage::Queued(earlier)) => *earlier = delivery,
-            Some(Stage::Nacking(redelivery)) => *redelivery = Some(delivery),
+            Some(Stage::Committing(redelivery) | Stage::Nacking(redelivery)) => {
+                *redelivery = Some(delivery);
+            }
             Some(Stage::Running | Stage::Acking) => {}
         }
     }
@@ -75,8 +79,17 @@ impl Held {
         }
     }
 
+    pub fn committing(&mut self, id: String) {
+        self.stages.insert(id, Stage::Committing(None));
+    }
+
+    /// Keeps a delivery that came during the entry's commit, for `nacked` to find.
     pub fn nacking(&mut self, id: String) {
-        self.stages.insert(id, Stage::Nacking(None));
+        let redelivery = match self.stages.remove(&id) {
+            Some(Stage::Committing(redelivery)) => redelivery,
+            _ => None,
+        };
+        self.stages.insert(id, Stage::Nacking(redelivery));
     }
 
     /// Forgets the entries, and gives the IDs of those that came again, which wait for `confirm`.
@@ -104,10 +117,12 @@ impl Held {
         }
     }
 
-    /// The IDs that are queued or running.
+    /// The IDs that are queued, running or being committed.
     pub fn unfinished(&self) -> Vec<String> {
         let stages = self.stages.iter();
-        let unfinished = stages.filter(|(_, it)| matches!(it, Stage::Queued(_) | Stage::Running));
+        let unfinished = stages.filter(|(_, it)| {
+            matches!(it, Stage::Queued(_) | Stage::Running | Stage::Committing(_))
+        });
         unfinished.map(|(id, _)| id.clone()).collect()
     }
 
@@ -173,6 +188,21 @@ mod tests {
         held.nacking("1-0".into());
         held.receive(delivery(2), Instant::now());
         assert_eq!(held.start_next(), None);
+        let ids = held.nacked(vec!["1-0".into()]);
+        held.confirm(&ids, &[], held.arrivals());
+        assert_eq!(held.start_next(), Some(delivery(2)));
+    }
+
+    #[test]
+    fn an_entry_is_extended_during_its_commit_and_kept_if_it_comes_again() {
+        let mut held = Held::default();
+        held.receive(delivery(1), Instant::now());
+        held.start_next();
+        held.committing("1-0".into());
+        assert_eq!(held.unfinished(), ["1-0"]);
+        held.receive(delivery(2), Instant::now());
+        assert_eq!(held.start_next(), None);
+        held.nacking("1-0".into());
         let ids = held.nacked(vec!["1-0".into()]);
         held.confirm(&ids, &[], held.arrivals());
         assert_eq!(held.start_next(), Some(delivery(2)));

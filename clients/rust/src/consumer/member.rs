@@ -17,6 +17,7 @@ const IDS_PER_CALL: usize = 10_000;
 const DEFAULT_CLAIM_IDLE: Duration = Duration::from_secs(30);
 /// How long an entry that can never succeed rests, in a group with no dead letters.
 const FATAL_DELAY: Duration = Duration::from_hours(24);
+const POSTPONED_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Member {
     pub client: Client,
@@ -132,6 +133,12 @@ impl Member {
             self.client.stream().nack(self.silent_nack(ids.to_vec())).await?;
         }
         Ok(())
+    }
+
+    pub async fn postpone(&self, id: &str) -> Result<()> {
+        let delay = Some(to_proto(POSTPONED_DELAY));
+        let request = NackRequest { delay, ..self.silent_nack(vec![id.into()]) };
+        self.client.stream().nack(request).await.map(drop)
     }
 
     pub fn silent_nack(&self, ids: Vec<String>) -> NackRequest {

@@ -1,6 +1,7 @@
 //! A member of a consumer group, which runs a handler on each of its entries.
 
 mod call;
+mod commit;
 mod failure;
 mod handlers;
 mod held;
@@ -9,6 +10,7 @@ mod member;
 mod policy;
 mod reading;
 mod stalls;
+mod transaction;
 mod worker;
 
 use std::future::pending;
@@ -16,12 +18,14 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use tonic::Status;
 
 pub use self::failure::Failure;
 use self::handlers::Handlers;
 use self::member::Member;
 use self::reading::Reading;
+pub use self::transaction::Transaction;
 use self::worker::Worker;
 use crate::proto::{Entry, GroupPolicy};
 use crate::{Client, Result};
@@ -132,10 +136,33 @@ impl Consumer {
     pub async fn run_until<F>(
         self,
         shutdown: impl Future,
-        handler: impl FnMut(Entry) -> F,
+        mut handler: impl FnMut(Entry) -> F,
     ) -> Result<()>
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let attaching_nothing = move |entry| handler(entry).map_ok(|()| Transaction::new());
+        self.run_transactional_until(shutdown, attaching_nothing).await
+    }
+
+    /// As [`run`](Self::run), with a handler that returns a [`Transaction`]. Its commands and the
+    /// acknowledgement take effect together, and only if this consumer still holds the entry.
+    pub async fn run_transactional<F>(self, handler: impl FnMut(Entry) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Transaction, Failure>> + Send + 'static,
+    {
+        self.run_transactional_until(pending::<()>(), handler).await
+    }
+
+    /// As [`run_transactional`](Self::run_transactional), until `shutdown` resolves. It then stops
+    /// as [`run_until`](Self::run_until) does, and waits for the transactions too.
+    pub async fn run_transactional_until<F>(
+        self,
+        shutdown: impl Future,
+        handler: impl FnMut(Entry) -> F,
+    ) -> Result<()>
+    where
+        F: Future<Output = Result<Transaction, Failure>> + Send + 'static,
     {
         self.check()?;
         let member = Arc::new(self.member());

@@ -9,7 +9,9 @@ use futures_util::StreamExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use super::Transaction;
 use super::call::{Answer, Call};
+use super::commit::Refusal;
 use super::handlers::{Attempt, Handlers, Outcome};
 use super::held::Held;
 use super::member::Member;
@@ -28,6 +30,8 @@ pub(super) struct Worker {
     held: Held,
     handlers: Handlers,
     calls: JoinSet<Answer>,
+    /// How many of the calls are commits. Each keeps its handler's slot.
+    commits: usize,
     stalls: Stalls,
     /// The next ack. One is in flight at a time, and what finishes meanwhile gathers here.
     finished: Vec<String>,
@@ -48,6 +52,7 @@ impl Worker {
             held: Held::default(),
             handlers,
             calls: JoinSet::new(),
+            commits: 0,
             stalls: Stalls::default(),
             finished: Vec::new(),
             is_acking: false,
@@ -175,12 +180,12 @@ impl Worker {
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        while self.handlers.has_free_slot()
+        while self.handlers.free_slots() > self.commits
             && let Some(entry) = self.held.start_next()
         {
             let attempt = Attempt { id: entry.id.clone(), deliveries: entry.deliveries };
             if entry.deleted {
-                self.settle(attempt, Ok(()));
+                self.settle(attempt, Ok(Transaction::new()));
             } else {
                 self.handlers.start(attempt, handler(entry));
             }
@@ -196,14 +201,41 @@ impl Worker {
 
     fn settle(&mut self, attempt: Attempt, outcome: Outcome) {
         match outcome {
-            Ok(()) => {
+            Ok(transaction) if transaction.is_empty() => {
                 self.held.acking(attempt.id.clone());
                 self.finished.push(attempt.id);
+            }
+            Ok(transaction) => {
+                let request = self.member.commit_request(&attempt.id, transaction);
+                self.held.committing(attempt.id.clone());
+                self.commits += 1;
+                self.call(Call::Commit(attempt, request), Duration::ZERO);
             }
             Err(failure) => {
                 self.member.log_failure(&attempt, &failure);
                 self.held.nacking(attempt.id.clone());
                 self.call(Call::Nack(attempt, failure), Duration::ZERO);
+            }
+        }
+    }
+
+    fn settle_refused(&mut self, attempt: Attempt, error: &Error) {
+        let id = attempt.id.clone();
+        match Refusal::of(error) {
+            Refusal::Failed => {
+                self.settle(attempt, Err(format!("the transaction failed: {error}").into()));
+            }
+            Refusal::Postponed => {
+                self.stalls.log_postponed(&self.member, &id, error);
+                self.held.nacking(id.clone());
+                self.call(Call::Postpone(id), Duration::ZERO);
+            }
+            Refusal::NotHeld => {
+                let member = &self.member;
+                log!(WARN, "{member}: entry {id} is no longer held, so its transaction is dropped");
+                // It is gone as if a nack had been answered, and may likewise have come again.
+                self.held.nacking(id.clone());
+                self.finish_nack(vec![id]);
             }
         }
     }
@@ -241,9 +273,14 @@ impl Worker {
     }
 
     fn finish_call(&mut self, (call, result): Answer) {
+        let mut refusal = None;
         let lost = match result {
             Ok(lost) => lost,
             Err(_) if call.is_optional() => Vec::new(),
+            Err(error) if matches!(call, Call::Commit(..)) && !error.is_outage() => {
+                refusal = Some(error);
+                Vec::new()
+            }
             // A running consumer outlasts any outage, as its stream does.
             Err(error) if !self.is_stopping && error.is_outage() => {
                 return self.call(call, PAUSE_AFTER_OUTAGE);
@@ -259,6 +296,14 @@ impl Worker {
                 self.held.acked(&ids);
             }
             Call::Nack(attempt, _) => self.finish_nack(vec![attempt.id]),
+            Call::Commit(attempt, _) => {
+                self.commits -= 1;
+                match refusal {
+                    Some(error) => self.settle_refused(attempt, &error),
+                    None => self.held.acked(&[attempt.id]),
+                }
+            }
+            Call::Postpone(id) => self.finish_nack(vec![id]),
             Call::GiveBack(ids) => self.finish_nack(ids),
             Call::Extend { as_of, .. } => {
                 self.is_extending = false;

@@ -3,8 +3,10 @@
 use std::time::Duration;
 use std::{process, thread};
 
-use fourfold_client::proto::{Backoff, Entry, GroupPolicy};
-use fourfold_client::{Client, Consumer, Failure, prost_types};
+use fourfold_client::proto::command::Request;
+use fourfold_client::proto::condition::Test;
+use fourfold_client::proto::{Backoff, Entry, ExistsCondition, Field, GroupPolicy, SetBitRequest};
+use fourfold_client::{Client, Consumer, Failure, Transaction, prost_types};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -32,6 +34,9 @@ pub async fn consume(client: &Client, key: String, options: &Value) -> Result {
     if let Some(time) = millis(&options["max_handling_ms"])? {
         consumer = consumer.max_handling_time(time);
     }
+    if options["transactional"] == true {
+        return Ok(consumer.run_transactional_until(terminate.recv(), attach_and_handle).await?);
+    }
     Ok(consumer.run_until(terminate.recv(), handle).await?)
 }
 
@@ -47,6 +52,23 @@ fn policy(options: &Value) -> Result<GroupPolicy> {
         backoff: duration("backoff_ms")?.map(|it| Backoff { initial: Some(it), max: None }),
         ..Default::default()
     })
+}
+
+async fn attach_and_handle(entry: Entry) -> std::result::Result<Transaction, Failure> {
+    let mut transaction = Transaction::new();
+    if let Some(key) = entry.text("mark") {
+        let request = SetBitRequest { key: key.into(), value: true, ..Default::default() };
+        transaction = transaction.attach(Request::BitmapSetBit(request));
+    }
+    if let Some(key) = entry.text("to") {
+        transaction = transaction.append(key, [Field::text("n", entry.text("n").unwrap_or(""))]);
+    }
+    if let Some(key) = entry.text("unless") {
+        let absent = ExistsCondition { key: key.into(), absent: true };
+        transaction = transaction.require(Test::Exists(absent));
+    }
+    handle(entry).await?;
+    Ok(transaction)
 }
 
 async fn handle(entry: Entry) -> std::result::Result<(), Failure> {

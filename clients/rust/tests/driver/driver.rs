@@ -7,8 +7,9 @@ use std::time::Duration;
 use std::{env, io, process};
 
 use fourfold_client::proto::{
-    Field, KeyServiceScanRequest, ListDelayedRequest, ListPendingRequest, RangeRequest,
-    StreamServiceLengthRequest,
+    CountCellsRequest, Field, KeyServiceScanRequest, ListBitsRequest, ListDelayedRequest,
+    ListIdsRequest, ListPendingRequest, RangeRequest, StreamServiceLengthRequest,
+    list_bits_request,
 };
 use fourfold_client::{Client, Items, Producer, SendOptions};
 use serde_json::{Value, json};
@@ -81,6 +82,20 @@ async fn list(client: &Client, key: String, options: &Value) -> Result {
         Some("keys") => {
             let request = KeyServiceScanRequest { limit, ..Default::default() };
             emit_items(client.key().scan_items(request), |key| key).await
+        }
+        Some("ids") => {
+            let request = ListIdsRequest { key, limit, ..Default::default() };
+            emit_items(client.bitmap().list_ids_items(request), |id| id).await
+        }
+        Some("bit_ids") => {
+            let source = Some(list_bits_request::Source::Key(key));
+            let id_map = text(&options["id_map"]);
+            let request = ListBitsRequest { source, id_map, limit, ..Default::default() };
+            emit_items(client.bitmap().list_bit_ids_items(request), |id| id).await
+        }
+        Some("cells") => {
+            let request = CountCellsRequest { key, precision: 10, ..Default::default() };
+            emit_items(client.geo().count_cells_items(request), |it| it.geohash).await
         }
         _ => Err("no such call".into()),
     }

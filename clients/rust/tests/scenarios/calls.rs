@@ -118,7 +118,10 @@ fn requests_that_only_read_stay_out_of_the_log() {
         assert_eq!(client.bitmap().combine(combine.clone()).await.unwrap().count, Some(1));
         assert_eq!(client.bitmap().fields(fields).await.unwrap().results[0].value, Some(1));
         let reads = batch([command::Request::BitmapCombine(combine), count]);
+        let transaction =
+            TransactRequest { commands: reads.commands.clone(), ..Default::default() };
         assert_eq!(client.batch().execute(reads).await.unwrap().results.len(), 2);
+        assert_eq!(client.batch().transact(transaction).await.unwrap().results.len(), 2);
         assert_eq!(logged().await, before);
     });
 }

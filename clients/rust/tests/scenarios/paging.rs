@@ -35,7 +35,13 @@ fn items_come_from_every_page() {
         client.bitmap().set_bits(bits).await.unwrap();
         let source = Some(list_bits_request::Source::Key("bits".into()));
         let list = ListBitsRequest { source, limit: 2, ..Default::default() };
-        assert_eq!(all(client.bitmap().list_bits_items(list), |it| it).await, offsets);
+        assert_eq!(all(client.bitmap().list_bits_items(list.clone()), |it| it).await, offsets);
+        // Either would otherwise yield nothing.
+        let error = client.bitmap().list_bit_ids_items(list.clone()).next().await.unwrap();
+        assert!(error.unwrap_err().message().contains("id_map is required"));
+        let by_id = ListBitsRequest { id_map: "users".into(), ..list };
+        let error = client.bitmap().list_bits_items(by_id).next().await.unwrap();
+        assert!(error.unwrap_err().message().contains("list_bit_ids_items"));
 
         let names = ["a", "b", "c", "d", "e"];
         let position = Some(Position { longitude: Some(116.0), latitude: Some(39.0) });

@@ -111,6 +111,13 @@ class ConsumerBase(Generic[Client, Result]):
         self._failure = self._failure or error
         self.stop()
 
+    def _repeats_commit(self, error: FourfoldError) -> bool:
+        """For a transient error, says whether to send a transaction again. A stop gives up."""
+        if self._ledger.stopping:
+            self._fail(error)
+            return False
+        return True
+
     def _repeats(self, chore: Chore, error: FourfoldError) -> bool:
         """Says whether to make a failed call again, or raises if the consumer cannot go on."""
         if chore.optional:

@@ -4,13 +4,16 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fourfold import v1
+from fourfold._core.commits import Commits
 from fourfold._core.entries import Entry
 from fourfold._core.errors import FatalError
 from fourfold._core.group import Group
 from fourfold._core.log import log
 from fourfold._core.outcomes import Outcome, Outcomes, Slot, reason_for
+from fourfold._core.transaction import Transaction
 
 _LONGEST_WAIT = 2.0
 _WARN_EVERY = 30.0
@@ -27,18 +30,22 @@ class Job:
     overdue: bool = False
     cancel: Callable[[], object] | None = None
     """Set where the handler can be cancelled."""
+    transaction: Transaction = field(default_factory=Transaction)
 
 
 class Jobs:
     """The server's in-flight limits bound the queue. Both tables are in order of `due`."""
 
-    def __init__(self, group: Group, outcomes: Outcomes, max_handling_time: float) -> None:
+    def __init__(
+        self, group: Group, outcomes: Outcomes, commits: Commits, max_handling_time: float
+    ) -> None:
         if not max_handling_time > 0:
             raise ValueError("max_handling_time must be positive")
         self.queued: OrderedDict[Slot, Job] = OrderedDict()
         self.running: OrderedDict[Slot, Job] = OrderedDict()
         self.overdue = 0
         """How many handlers ran out of time and have yet to return."""
+        self._commits = commits
         self._group = group
         self._outcomes = outcomes
         self._max_handling_time = max_handling_time
@@ -49,7 +56,15 @@ class Jobs:
 
     def is_under_way(self, slot: Slot) -> bool:
         """Says whether the entry's handler is running, or its outcome is still being reported."""
-        return slot in self.running or slot in self._outcomes.settling
+        return (
+            slot in self.running
+            or slot in self._commits.in_flight
+            or slot in self._outcomes.settling
+        )
+
+    def are_any_active(self) -> bool:
+        """Says whether any handler is within its time, or any transaction is on its way."""
+        return bool(self.running or self._commits.in_flight)
 
     def add(self, entry: Entry) -> None:
         slot = (entry.key, entry.id)
@@ -63,10 +78,15 @@ class Jobs:
         self.running[slot] = job
         return job
 
-    def finish(self, job: Job, error: BaseException | None) -> None:
-        if self._end(job):
-            outcome = Outcome(job.entry.key) if error is None else self._failure(job.entry, error)
-            self._outcomes.owe(outcome, job.entry.id)
+    def finish(self, job: Job, error: BaseException | None) -> v1.TransactRequest | None:
+        """Gives the job's transaction if there is one to send. The caller must end that commit."""
+        if not self._end(job):
+            return None
+        if error is None and not job.transaction._is_empty():
+            return self._commits.begin(job.entry, job.transaction)
+        outcome = Outcome(job.entry.key) if error is None else self._failure(job.entry, error)
+        self._outcomes.owe(outcome, job.entry.id)
+        return None
 
     def give_back(self, job: Job) -> None:
         """Ends a job that was started, and counts no failure against its entry."""

@@ -3,8 +3,10 @@
 import time
 
 from fourfold import v1
+from fourfold._core.commits import Commits
 from fourfold._core.departure import Departure
-from fourfold._core.entries import decode_entry
+from fourfold._core.entries import Entry, decode_entry
+from fourfold._core.errors import FourfoldError
 from fourfold._core.group import Group
 from fourfold._core.jobs import Jobs
 from fourfold._core.log import log
@@ -12,9 +14,9 @@ from fourfold._core.outcomes import Chore, Outcome, Outcomes
 
 
 class Ledger:
-    """An entry is queued, then running, then owed an outcome.
+    """An entry is queued, then running, then committing or owed an outcome.
 
-    The server's in-flight limits bound all three, since it counts an entry until it has the outcome.
+    The server's in-flight limits bound them all, since it counts an entry until it has the outcome.
     """
 
     def __init__(
@@ -33,7 +35,8 @@ class Ledger:
         self._concurrency = concurrency
         self._temporary = temporary
         self._outcomes = Outcomes(group.name, consumer)
-        self.jobs = Jobs(group, self._outcomes, max_handling_time)
+        self.commits = Commits(group, consumer, self._outcomes)
+        self.jobs = Jobs(group, self._outcomes, self.commits, max_handling_time)
         self._departure = Departure(group, consumer, self._outcomes, self.jobs)
         self._sweeps_after_handlers = False
         self._extend_every: dict[str, float] = {}
@@ -57,6 +60,13 @@ class Ledger:
             if lease := self._group.lease(batch):
                 self._extend_every[batch.key] = lease / 3
                 self._extend_by(batch.key, time.monotonic() + lease / 3)
+
+    def end_commit(self, entry: Entry, refusal: FourfoldError | None) -> None:
+        redelivery = self.commits.end(entry, refusal)
+        if redelivery and self._reading:
+            self.jobs.add(redelivery)
+        elif redelivery:
+            self._outcomes.give_back(entry.key, entry.id)
 
     def can_start(self) -> bool:
         return bool(self.jobs.queued) and not self.stopping and not self._paused
@@ -90,7 +100,7 @@ class Ledger:
         if established:
             self._departure.sweep()
             # The server may deliver more before it learns that we have stopped.
-            self._sweeps_after_handlers = bool(self.jobs.running)
+            self._sweeps_after_handlers = self.jobs.are_any_active()
         else:
             self._temporary = False  # The server may never have heard of us.
 
@@ -110,10 +120,10 @@ class Ledger:
             return chore
         if self._reading:
             return None
-        if self._sweeps_after_handlers and not self.jobs.running:
+        if self._sweeps_after_handlers and not self.jobs.are_any_active():
             self._sweeps_after_handlers = False
             self._departure.sweep()
-        if (chore := self._departure.next_chore()) or self.jobs.running:
+        if (chore := self._departure.next_chore()) or self.jobs.are_any_active():
             return chore
         self._drained = True
         if self.stopping and self._temporary:
@@ -125,6 +135,8 @@ class Ledger:
 
     def _accept(self, key: str, entry: v1.Entry) -> None:
         slot = (key, entry.id)
+        if slot in self.commits.in_flight and not entry.deleted:
+            self.commits.in_flight[slot] = decode_entry(key, entry)
         if self.jobs.is_under_way(slot):
             return  # After a reconnect, the server resends all that we hold.
         if entry.deleted:
@@ -146,7 +158,8 @@ class Ledger:
 
     def _extend(self, key: str) -> Chore | None:
         queued = {job.entry.id: job for job in self.jobs.queued.values() if job.entry.key == key}
-        ids = [*queued, *(entry_id for stream, entry_id in self.jobs.running if stream == key)]
+        active = [*self.jobs.running, *self.commits.in_flight]
+        ids = [*queued, *(entry_id for stream, entry_id in active if stream == key)]
         if not ids:
             return None
         sent = time.monotonic()

@@ -87,4 +87,8 @@ def reason_for(error: BaseException) -> str:
     text = str(error)
     if not isinstance(error, FatalError):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return cut_reason(text)
+
+
+def cut_reason(text: str) -> str:
     return text.encode(errors="replace")[:_REASON_BYTES].decode(errors="ignore")

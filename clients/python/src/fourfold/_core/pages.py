@@ -31,6 +31,8 @@ _PAGINGS: dict[type[Message], _Paging] = {
     v1.ListRequest: _Paging("geo", "List", "members", "next_page_token", "page_token"),
     v1.GeoServiceScanRequest: _Paging("geo", "Scan", "members", "cursor", "cursor"),
     v1.ListFencesRequest: _Paging("geo", "ListFences", "fences", "next_name", "start"),
+    v1.CountCellsRequest: _Paging("geo", "CountCells", "cells", "next_start", "start"),
+    v1.ListIdsRequest: _Paging("bitmap", "ListIds", "ids", "next_start", "start"),
     v1.ListBitsRequest: _Paging("bitmap", "ListBits", "offsets", "next_start", "start"),
 }
 
@@ -42,6 +44,8 @@ class Pager:
             raise TypeError(f"{type(request).__name__} is not the request of a paged call")
         if isinstance(request, v1.RangeRequest) and request.reverse:
             paging = paging._replace(start="end")
+        if isinstance(request, v1.ListBitsRequest) and request.id_map:
+            paging = paging._replace(items="ids")
         stub = getattr(client, paging.service)
         self.call = getattr(stub, paging.method)
         self.request = copy.deepcopy(request)

@@ -37,7 +37,7 @@ def _only_reads(request: Message) -> bool:
         return not request.HasField("destination")
     if isinstance(request, v1.FieldsRequest):
         return not any(operation.HasField("action") for operation in request.operations)
-    if isinstance(request, v1.ExecuteRequest):
+    if isinstance(request, v1.ExecuteRequest | v1.TransactRequest):
         commands = (value for command in request.commands for _, value in command.ListFields())
         return all(not hasattr(each, "request_id") or _only_reads(each) for each in commands)
     return False

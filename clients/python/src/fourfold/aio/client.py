@@ -61,7 +61,13 @@ class Client(AsyncServices):
     @overload
     def iterate(self, request: v1.ListFencesRequest) -> AsyncIterator[v1.Fence]: ...
     @overload
-    def iterate(self, request: v1.ListBitsRequest) -> AsyncIterator[int]: ...
+    def iterate(self, request: v1.CountCellsRequest) -> AsyncIterator[v1.CellCount]: ...
+    @overload
+    def iterate(self, request: v1.ListIdsRequest) -> AsyncIterator[str]: ...
+    @overload
+    def iterate(self, request: v1.ListBitsRequest) -> AsyncIterator[Any]:
+        """Yields offsets as `int`, or with an `id_map`, IDs as `str`."""
+
     def iterate(self, request: Message) -> AsyncIterator[Any]:
         """Yields the items of a paged call, and fetches each page when it is needed."""
         return _items(Pager(self, request))

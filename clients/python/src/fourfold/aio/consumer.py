@@ -6,11 +6,14 @@ import inspect
 from collections.abc import Awaitable, Callable
 
 from fourfold import v1
+from fourfold._core.commits import POSTPONED_PAUSE, postpones
 from fourfold._core.consumer import CHORE_PAUSE, OPTIONAL_CHORE_TIMEOUT, ConsumerBase
-from fourfold._core.errors import FourfoldError
+from fourfold._core.entries import Entry
+from fourfold._core.errors import FourfoldError, is_transient
 from fourfold._core.handlers import may_be_async
 from fourfold._core.jobs import Job
 from fourfold._core.outcomes import Chore
+from fourfold._core.transaction import Attaching
 from fourfold.aio.channel import task_is_cancelled
 from fourfold.aio.client import Client
 from fourfold.aio.subscription import Subscription
@@ -24,7 +27,10 @@ _CANCEL_GRACE = 0.5
 
 
 class Consumer(ConsumerBase[Client, Awaitable[object]]):
-    """Acknowledges an entry when its handler returns, and nacks it when the handler raises."""
+    """Acknowledges an entry when its handler returns, and nacks it when the handler raises.
+
+    A handler can attach commands to its acknowledgement, through `fourfold.current_transaction()`.
+    """
 
     def _prepare(self) -> None:
         if not may_be_async(self._handler):
@@ -92,7 +98,7 @@ class Consumer(ConsumerBase[Client, Awaitable[object]]):
         try:
             await asyncio.gather(*tasks)
             # The chores end before the handlers if a call fails.
-            while self._jobs.running:
+            while self._jobs.are_any_active():
                 await self._changed.wait()
         except asyncio.CancelledError:
             for worker in self._workers:
@@ -147,7 +153,8 @@ class Consumer(ConsumerBase[Client, Awaitable[object]]):
             while self._ledger.can_start():
                 job = self._jobs.start()
                 job.cancel = worker.cancel
-                await self._handle(job)
+                if request := await self._handle(job):
+                    await self._commit(job.entry, request)
                 self._wake_all()
                 if job.overdue:
                     break  # This task was cancelled, so a new one takes its slot.
@@ -157,22 +164,50 @@ class Consumer(ConsumerBase[Client, Awaitable[object]]):
         if self._ledger.can_start():
             self._start_workers()
 
-    async def _handle(self, job: Job) -> None:
+    async def _handle(self, job: Job) -> v1.TransactRequest | None:
+        """Gives the handler's transaction, if there is one to send."""
         failure: BaseException | None = None
         try:
-            result = self._handler(job.entry)
-            if not inspect.isawaitable(result):
-                self._fail(TypeError(_WRONG_HANDLER))
-                self._jobs.give_back(job)
-                return
-            await result
+            with Attaching(job.transaction):
+                result = self._handler(job.entry)
+                if not inspect.isawaitable(result):
+                    self._fail(TypeError(_WRONG_HANDLER))
+                    self._jobs.give_back(job)
+                    return None
+                await result
         except asyncio.CancelledError as error:
             if task_is_cancelled() and not job.overdue:
                 raise
             failure = error  # It ran out of time, or something that it awaited was cancelled.
         except Exception as error:
             failure = error
-        self._jobs.finish(job, failure)
+        return self._jobs.finish(job, failure)
+
+    async def _commit(self, entry: Entry, request: v1.TransactRequest) -> None:
+        refusal = None
+        try:
+            refusal = await self._transact(request)
+            if check := self._ledger.commits.check_return(entry, refusal):
+                await self._do(check)
+        finally:
+            self._ledger.end_commit(entry, refusal)
+            self._wake_all()  # Even after an error, since a drain may be waiting.
+
+    async def _transact(self, request: v1.TransactRequest) -> FourfoldError | None:
+        """Gives the server's refusal, if any. Only a stop ends it during an outage."""
+        while True:
+            try:
+                await self._client.batch.Transact(request)
+            except FourfoldError as error:
+                if not is_transient(error):
+                    if postpones(error):
+                        await asyncio.sleep(POSTPONED_PAUSE)
+                    return error
+                if not self._repeats_commit(error):
+                    return None
+                await asyncio.sleep(CHORE_PAUSE)
+            else:
+                return None
 
     async def _do_chores(self) -> None:
         while True:

@@ -59,7 +59,13 @@ class Client(Services):
     @overload
     def iterate(self, request: v1.ListFencesRequest) -> Iterator[v1.Fence]: ...
     @overload
-    def iterate(self, request: v1.ListBitsRequest) -> Iterator[int]: ...
+    def iterate(self, request: v1.CountCellsRequest) -> Iterator[v1.CellCount]: ...
+    @overload
+    def iterate(self, request: v1.ListIdsRequest) -> Iterator[str]: ...
+    @overload
+    def iterate(self, request: v1.ListBitsRequest) -> Iterator[Any]:
+        """Yields offsets as `int`, or with an `id_map`, IDs as `str`."""
+
     def iterate(self, request: Message) -> Iterator[Any]:
         """Yields the items of a paged call, and fetches each page when it is needed."""
         return _items(Pager(self, request))

@@ -7,11 +7,14 @@ import time
 from collections.abc import Callable
 
 from fourfold import v1
+from fourfold._core.commits import POSTPONED_PAUSE, postpones
 from fourfold._core.consumer import CHORE_PAUSE, OPTIONAL_CHORE_TIMEOUT, ConsumerBase
-from fourfold._core.errors import FourfoldError
+from fourfold._core.entries import Entry
+from fourfold._core.errors import FourfoldError, is_transient
 from fourfold._core.handlers import is_async
 from fourfold._core.jobs import Job
 from fourfold._core.outcomes import Chore
+from fourfold._core.transaction import Attaching
 from fourfold.sync.client import Client
 from fourfold.sync.subscription import Subscription
 
@@ -19,7 +22,10 @@ _WRONG_HANDLER = "an async handler needs fourfold.aio.Consumer"
 
 
 class Consumer(ConsumerBase[Client, object]):
-    """Acknowledges an entry when its handler returns, and nacks it when the handler raises."""
+    """Acknowledges an entry when its handler returns, and nacks it when the handler raises.
+
+    A handler can attach commands to its acknowledgement, through `fourfold.current_transaction()`.
+    """
 
     def _prepare(self) -> None:
         if not callable(self._handler):
@@ -92,7 +98,7 @@ class Consumer(ConsumerBase[Client, object]):
                 thread.join()
             with self._changed:
                 # The chores end before the handlers if a call fails.
-                self._changed.wait_for(lambda: not self._jobs.running)
+                self._changed.wait_for(lambda: not self._jobs.are_any_active())
         finally:
             self._over.set()
 
@@ -138,25 +144,57 @@ class Consumer(ConsumerBase[Client, object]):
                         return
                     self._work.wait()
                 job = self._jobs.start()
-            self._handle(job)
+            if request := self._handle(job):
+                self._commit(job.entry, request)
 
-    def _handle(self, job: Job) -> None:
+    def _handle(self, job: Job) -> v1.TransactRequest | None:
+        """Gives the handler's transaction, if there is one to send."""
         result = None
         failure = None
         try:
-            result = self._handler(job.entry)
+            with Attaching(job.transaction):
+                result = self._handler(job.entry)
         except BaseException as error:
             failure = error
             if not isinstance(error, Exception):
                 self._fail(error)  # Such as SystemExit, which `run` raises once it has drained.
         with self._changed:
+            self._changed.notify_all()
             if inspect.iscoroutine(result):
                 result.close()
                 self._fail(TypeError(_WRONG_HANDLER))
                 self._jobs.give_back(job)
+                return None
+            return self._jobs.finish(job, failure)
+
+    def _commit(self, entry: Entry, request: v1.TransactRequest) -> None:
+        refusal = None
+        try:
+            refusal = self._transact(request)
+            with self._changed:
+                check = self._ledger.commits.check_return(entry, refusal)
+            if check:
+                self._do(check)
+        finally:
+            with self._changed:
+                self._ledger.end_commit(entry, refusal)
+                self._changed.notify_all()
+
+    def _transact(self, request: v1.TransactRequest) -> FourfoldError | None:
+        """Gives the server's refusal, if any. Only a stop ends it during an outage."""
+        while True:
+            try:
+                self._client.batch.Transact(request)
+            except FourfoldError as error:
+                if not is_transient(error):
+                    if postpones(error):
+                        time.sleep(POSTPONED_PAUSE)
+                    return error
+                if not self._repeats_commit(error):
+                    return None
+                time.sleep(CHORE_PAUSE)
             else:
-                self._jobs.finish(job, failure)
-            self._changed.notify_all()
+                return None
 
     def _do_chores(self) -> None:
         while True:

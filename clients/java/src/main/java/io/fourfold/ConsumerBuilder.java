@@ -112,6 +112,16 @@ public final class ConsumerBuilder {
    */
   public GroupConsumer start(Handler handler) {
     Objects.requireNonNull(handler, "handler");
+    return startTransactional((delivery, unused) -> handler.handle(delivery));
+  }
+
+  /**
+   * As {@link #start}, with a handler that gets a {@link Transaction}. Its commands and the
+   * acknowledgement take effect together, and only if this consumer still holds the entry. An entry
+   * with nothing attached is only acknowledged.
+   */
+  public GroupConsumer startTransactional(TransactionalHandler handler) {
+    Objects.requireNonNull(handler, "handler");
     if (groupStart != null) {
       keys.forEach(this::createGroupOn);
     }

@@ -36,7 +36,7 @@ final class Failures {
     retry(delivery, "the handler ran for over " + Text.of(settings.maxHandlingTime()));
   }
 
-  private void retry(Delivery delivery, String reason) {
+  void retry(Delivery delivery, String reason) {
     LOG.log(Level.WARNING, settings.label(delivery) + " failed: " + Text.quote(reason));
     calls.nack(delivery, NackMode.NACK_MODE_FAIL, reason, retryDelay(delivery));
   }

@@ -7,13 +7,18 @@ import static java.util.stream.Collectors.mapping;
 import static java.util.stream.Collectors.toList;
 
 import io.fourfold.v1.AckRequest;
+import io.fourfold.v1.BatchServiceGrpc.BatchServiceBlockingStub;
+import io.fourfold.v1.Command;
+import io.fourfold.v1.Condition;
 import io.fourfold.v1.DeleteConsumerRequest;
 import io.fourfold.v1.ExtendRequest;
+import io.fourfold.v1.HeldCondition;
 import io.fourfold.v1.ListPendingRequest;
 import io.fourfold.v1.NackMode;
 import io.fourfold.v1.NackRequest;
 import io.fourfold.v1.PendingEntry;
 import io.fourfold.v1.StreamServiceGrpc.StreamServiceBlockingStub;
+import io.fourfold.v1.TransactRequest;
 import io.grpc.StatusRuntimeException;
 import java.nio.ByteBuffer;
 import java.nio.CharBuffer;
@@ -22,6 +27,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.UUID;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
@@ -35,12 +41,14 @@ final class GroupCalls {
   private static final int SWEEP_ROUNDS = 8;
 
   private final StreamServiceBlockingStub stub;
+  private final BatchServiceBlockingStub batch;
   private final String group;
   private final String consumer;
   private final BooleanSupplier stopping;
 
-  GroupCalls(StreamServiceBlockingStub stub, ConsumerSettings settings, BooleanSupplier stopping) {
-    this.stub = stub;
+  GroupCalls(Fourfold client, ConsumerSettings settings, BooleanSupplier stopping) {
+    this.stub = client.stream();
+    this.batch = client.batch();
     this.group = settings.group();
     this.consumer = settings.name();
     this.stopping = stopping;
@@ -48,6 +56,28 @@ final class GroupCalls {
 
   void ack(List<Delivery> deliveries) {
     idsByKey(deliveries).forEach(this::ack);
+  }
+
+  /** Sends a transaction with its entry's acknowledgement, provided that this consumer holds it. */
+  void commit(Delivery delivery, Transaction transaction) {
+    String key = delivery.key();
+    var held =
+        HeldCondition.newBuilder()
+            .setKey(key)
+            .setGroup(group)
+            .setConsumer(consumer)
+            .addIds(delivery.id());
+    var ack = AckRequest.newBuilder().setKey(key).setGroup(group).addIds(delivery.id());
+    var request =
+        TransactRequest.newBuilder()
+            .addConditions(Condition.newBuilder().setHeld(held))
+            .addAllConditions(transaction.conditions())
+            .addAllCommands(transaction.commands())
+            .addCommands(Command.newBuilder().setStreamAck(ack))
+            // Set here, since it must outlast one retry budget.
+            .setRequestId(UUID.randomUUID().toString())
+            .build();
+    persist(() -> batch.transact(request));
   }
 
   /** {@code delay} is null to leave the wait to the group's policy. */
@@ -110,6 +140,17 @@ final class GroupCalls {
       lost.addAll(timely.extend(request.build()).getLostIdsList());
     }
     return lost;
+  }
+
+  /** Asks by extending the entry. */
+  boolean holds(Delivery delivery) {
+    var request =
+        ExtendRequest.newBuilder()
+            .setKey(delivery.key())
+            .setGroup(group)
+            .setConsumer(consumer)
+            .addIds(delivery.id());
+    return persist(() -> stub.extend(request.build())).getLostIdsCount() == 0;
   }
 
   private void ack(String key, List<String> ids) {

@@ -2,6 +2,7 @@ package io.fourfold;
 
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
+import io.fourfold.HeldEntries.Ending;
 import io.fourfold.v1.EntryBatch;
 import io.fourfold.v1.ReadGroupResponse;
 import io.grpc.StatusRuntimeException;
@@ -21,12 +22,13 @@ public final class GroupConsumer implements AutoCloseable {
   private static final long CHECK_NANOS = MILLISECONDS.toNanos(100);
 
   private final ConsumerSettings settings;
-  private final Handler handler;
+  private final TransactionalHandler handler;
   private final Policies policies;
   private final GroupFeed feed;
   private final HeldEntries held;
   private final GroupCalls calls;
   private final Failures failures;
+  private final Commits commits;
   private final DeadlineKeeper deadlines;
   private final Watchdog watchdog;
   private final ThreadLocal<Boolean> inHandler = ThreadLocal.withInitial(() -> false);
@@ -34,14 +36,15 @@ public final class GroupConsumer implements AutoCloseable {
   private final CompletableFuture<Void> drained = new CompletableFuture<>();
   private volatile boolean settled;
 
-  GroupConsumer(Fourfold client, ConsumerSettings settings, Handler handler) {
+  GroupConsumer(Fourfold client, ConsumerSettings settings, TransactionalHandler handler) {
     this.settings = settings;
     this.handler = handler;
     policies = new Policies(client, settings);
     feed = new GroupFeed(client, settings, policies);
     held = new HeldEntries(2 * settings.maxInFlight() * settings.keys().size());
-    calls = new GroupCalls(client.stream(), settings, () -> held.isStopping() || client.isClosed());
+    calls = new GroupCalls(client, settings, () -> held.isStopping() || client.isClosed());
     failures = new Failures(settings, policies, calls);
+    commits = new Commits(settings, held, calls, failures);
     deadlines = new DeadlineKeeper(held, calls, settings.keys().size());
     watchdog = new Watchdog(settings, held, feed, calls, failures);
   }
@@ -161,22 +164,32 @@ public final class GroupConsumer implements AutoCloseable {
   private void work() {
     inHandler.set(true);
     for (Delivery next = held.takeToRun(); next != null; next = held.takeToRun()) {
-      Delivery delivery = next;
-      Throwable thrown = delivery.entry().getDeleted() ? null : handle(delivery);
-      boolean mustNack = held.finish(delivery, thrown != null);
-      // A flag that is left set would cancel the nack, or fail the next entry.
-      Thread.interrupted();
-      if (mustNack) {
-        guard(() -> failures.threw(delivery, thrown));
-        held.nacked(1);
-      }
+      process(next);
+    }
+  }
+
+  private void process(Delivery delivery) {
+    var transaction = new Transaction();
+    Throwable thrown = delivery.entry().getDeleted() ? null : handle(delivery, transaction);
+    transaction.close();
+    Ending success = transaction.isEmpty() ? Ending.ACK : Ending.COMMIT;
+    Ending ending = thrown == null ? success : Ending.NACK;
+    boolean inTime = held.finish(delivery, ending);
+    // A flag that is left set would cancel the next call, or fail the next entry.
+    Thread.interrupted();
+    if (inTime && ending == Ending.NACK) {
+      guard(() -> failures.threw(delivery, thrown));
+      held.nacked(1);
+    } else if (inTime && ending == Ending.COMMIT) {
+      guard(() -> commits.commit(delivery, transaction));
+      held.committed(delivery);
     }
   }
 
   /** Returns what the handler threw, or null. An Error too is only that entry's failure. */
-  private Throwable handle(Delivery delivery) {
+  private Throwable handle(Delivery delivery, Transaction transaction) {
     try {
-      handler.handle(delivery);
+      handler.handle(delivery, transaction);
       return null;
     } catch (Throwable thrown) {
       return thrown;

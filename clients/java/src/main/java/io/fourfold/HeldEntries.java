@@ -14,7 +14,7 @@ import java.util.Set;
 import java.util.function.BooleanSupplier;
 import java.util.stream.Stream;
 
-/** The entries that a consumer holds, each of them queued, running or awaiting its ack or nack. */
+/** The entries that a consumer holds, each of them queued, running, committing or being settled. */
 final class HeldEntries {
   private record Ref(String key, String id) {
     static Ref of(Delivery delivery) {
@@ -26,15 +26,40 @@ final class HeldEntries {
 
   private record Running(Delivery delivery, long since, Thread thread) {}
 
+  /** How a handler's run ended, and so what the caller of {@link #finish} does next. */
+  enum Ending {
+    /** The entry joins the next batch of acknowledgements. */
+    ACK,
+    /** The caller sends the transaction, and then calls {@link #committed}. */
+    COMMIT,
+    /** The caller nacks the entry, and then calls {@link #nacked}. */
+    NACK
+  }
+
+  /**
+   * A transaction on its way. If its entry was lost, the next delivery can overtake the refusal.
+   */
+  private static final class Committing {
+    private final Delivery delivery;
+    private Delivery redelivery;
+
+    Committing(Delivery delivery) {
+      this.delivery = delivery;
+    }
+  }
+
   private final long capacity;
   private final Map<Ref, Queued> queued = new LinkedHashMap<>();
   private final Map<Ref, Running> running = new HashMap<>();
+  private final Map<Ref, Committing> committing = new HashMap<>();
   private final Map<Ref, Delivery> succeeded = new LinkedHashMap<>();
 
   /** The threads whose handlers ran too long and have yet to return, and since when. */
   private final Map<Thread, Long> abandoned = new HashMap<>();
 
-  private int nacking;
+  /** The nacks and commits that have yet to end. */
+  private int settling;
+
   private long finishes;
   private long lastFinish = System.nanoTime();
   private boolean stopping;
@@ -46,7 +71,9 @@ final class HeldEntries {
   /** Queues an entry, unless it is one that the server sent again while it is being dealt with. */
   synchronized void offer(Delivery delivery) {
     Ref ref = Ref.of(delivery);
-    if (!running.containsKey(ref) && !succeeded.containsKey(ref)) {
+    if (committing.containsKey(ref)) {
+      committing.get(ref).redelivery = delivery;
+    } else if (!running.containsKey(ref) && !succeeded.containsKey(ref)) {
       queued.put(ref, new Queued(delivery, System.nanoTime()));
       notifyAll();
     }
@@ -71,10 +98,10 @@ final class HeldEntries {
   }
 
   /**
-   * Ends this thread's run of an entry. Returns whether the caller must nack it, and then call
-   * {@link #nacked}. The entry is forgotten first, as its next delivery can overtake the reply.
+   * Ends this thread's run of an entry. Returns false if it was abandoned, and nothing is left to
+   * do. An entry to nack is forgotten first, as its next delivery can overtake the reply.
    */
-  synchronized boolean finish(Delivery delivery, boolean failed) {
+  synchronized boolean finish(Delivery delivery, Ending ending) {
     notifyAll();
     if (abandoned.remove(Thread.currentThread()) != null) {
       return false;
@@ -82,12 +109,43 @@ final class HeldEntries {
     finishes++;
     lastFinish = System.nanoTime();
     running.remove(Ref.of(delivery));
-    if (failed) {
-      nacking++;
-    } else {
+    if (ending == Ending.ACK) {
       succeeded.put(Ref.of(delivery), delivery);
+    } else {
+      settling++;
     }
-    return failed;
+    if (ending == Ending.COMMIT) {
+      committing.put(Ref.of(delivery), new Committing(delivery));
+    }
+    return true;
+  }
+
+  /** Forgets an entry whose commit is over. This comes before any nack, as in {@link #finish}. */
+  synchronized void release(Delivery delivery) {
+    Committing commit = committing.get(Ref.of(delivery));
+    // After an earlier release, another thread may be committing the next delivery.
+    if (commit != null && commit.delivery == delivery) {
+      committing.remove(Ref.of(delivery));
+    }
+  }
+
+  /** The entry's latest delivery during its commit, or null. */
+  synchronized Delivery redelivery(Delivery delivery) {
+    return committing.get(Ref.of(delivery)).redelivery;
+  }
+
+  /** Forgets an entry that is lost, unless it has come again since the delivery {@code stale}. */
+  synchronized void requeueIfBack(Delivery delivery, Delivery stale) {
+    Delivery redelivery = committing.remove(Ref.of(delivery)).redelivery;
+    if (redelivery != stale) {
+      offer(redelivery);
+    }
+  }
+
+  synchronized void committed(Delivery delivery) {
+    release(delivery);
+    settling--;
+    notifyAll();
   }
 
   /**
@@ -100,7 +158,7 @@ final class HeldEntries {
     for (Running run : overdue) {
       running.remove(Ref.of(run.delivery()));
       abandoned.put(run.thread(), System.nanoTime());
-      nacking++;
+      settling++;
       // Under the lock, so that it cannot reach the thread's next entry.
       run.thread().interrupt();
     }
@@ -108,7 +166,7 @@ final class HeldEntries {
   }
 
   synchronized void nacked(int entries) {
-    nacking -= entries;
+    settling -= entries;
     notifyAll();
   }
 
@@ -145,14 +203,16 @@ final class HeldEntries {
 
   /** Waits until every entry that was started has been acknowledged or nacked. */
   synchronized void awaitSettled() {
-    await(() -> running.isEmpty() && succeeded.isEmpty() && nacking == 0);
+    await(() -> running.isEmpty() && succeeded.isEmpty() && settling == 0);
   }
 
-  /** The entries of a stream that are queued or running. */
+  /** The entries of a stream that are queued, running or committing. */
   synchronized List<Delivery> unfinished(String key) {
-    return Stream.concat(
+    return Stream.of(
+            committing.values().stream().map(commit -> commit.delivery),
             running.values().stream().map(Running::delivery),
             queued.values().stream().map(Queued::delivery))
+        .flatMap(deliveries -> deliveries)
         .filter(delivery -> delivery.key().equals(key))
         .toList();
   }

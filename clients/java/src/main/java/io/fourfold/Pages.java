@@ -1,6 +1,9 @@
 package io.fourfold;
 
+import io.fourfold.v1.CellCount;
 import io.fourfold.v1.ConsumerInfo;
+import io.fourfold.v1.CountCellsRequest;
+import io.fourfold.v1.CountCellsResponse;
 import io.fourfold.v1.DelayedEntry;
 import io.fourfold.v1.Entry;
 import io.fourfold.v1.Fence;
@@ -19,6 +22,8 @@ import io.fourfold.v1.ListFencesRequest;
 import io.fourfold.v1.ListFencesResponse;
 import io.fourfold.v1.ListGroupsRequest;
 import io.fourfold.v1.ListGroupsResponse;
+import io.fourfold.v1.ListIdsRequest;
+import io.fourfold.v1.ListIdsResponse;
 import io.fourfold.v1.ListPendingRequest;
 import io.fourfold.v1.ListPendingResponse;
 import io.fourfold.v1.ListRequest;
@@ -143,14 +148,46 @@ public final class Pages {
             reply.hasNextName() ? last.toBuilder().setStart(reply.getNextName()).build() : null);
   }
 
-  /** The offsets of a bitmap's set bits. */
-  public Paged<Long> bits(ListBitsRequest request) {
+  /** The cells of a geo set that have members, with their counts. */
+  public Paged<CellCount> cells(CountCellsRequest request) {
     return new Paged<>(
         request,
-        client.bitmap()::listBits,
-        ListBitsResponse::getOffsetsList,
+        client.geo()::countCells,
+        CountCellsResponse::getCellsList,
         (last, reply) ->
             reply.hasNextStart() ? last.toBuilder().setStart(reply.getNextStart()).build() : null);
+  }
+
+  /** The offsets of a bitmap's set bits, for a request with no {@code id_map}. */
+  public Paged<Long> bits(ListBitsRequest request) {
+    if (!request.getIdMap().isEmpty()) {
+      throw new IllegalArgumentException("id_map is set, so use bitIds, which gives IDs");
+    }
+    return new Paged<>(
+        request, client.bitmap()::listBits, ListBitsResponse::getOffsetsList, Pages::restOfBits);
+  }
+
+  /** The IDs of set bits, for a request with an {@code id_map}. A bit with no ID is left out. */
+  public Paged<String> bitIds(ListBitsRequest request) {
+    if (request.getIdMap().isEmpty()) {
+      throw new IllegalArgumentException("id_map is required to list bits by ID");
+    }
+    return new Paged<>(
+        request, client.bitmap()::listBits, ListBitsResponse::getIdsList, Pages::restOfBits);
+  }
+
+  /** An ID map's IDs, by offset. */
+  public Paged<String> ids(ListIdsRequest request) {
+    return new Paged<>(
+        request,
+        client.bitmap()::listIds,
+        ListIdsResponse::getIdsList,
+        (last, reply) ->
+            reply.hasNextStart() ? last.toBuilder().setStart(reply.getNextStart()).build() : null);
+  }
+
+  private static ListBitsRequest restOfBits(ListBitsRequest last, ListBitsResponse reply) {
+    return reply.hasNextStart() ? last.toBuilder().setStart(reply.getNextStart()).build() : null;
   }
 
   private static RangeRequest restOfRange(RangeRequest last, RangeResponse reply) {

@@ -3,9 +3,12 @@ package io.fourfold;
 import com.google.protobuf.Descriptors.FieldDescriptor;
 import com.google.protobuf.Message;
 import io.fourfold.v1.CombineRequest;
+import io.fourfold.v1.Command;
 import io.fourfold.v1.ExecuteRequest;
 import io.fourfold.v1.FieldOperation;
 import io.fourfold.v1.FieldsRequest;
+import io.fourfold.v1.TransactRequest;
+import java.util.List;
 import java.util.UUID;
 
 /** Gives writes the ID that makes them safe to send again. */
@@ -35,12 +38,19 @@ final class RequestIds {
       return !combine.hasDestination();
     }
     if (request instanceof ExecuteRequest batch) {
-      return batch.getCommandsList().stream()
-          .flatMap(command -> command.getAllFields().values().stream())
-          .allMatch(it -> it instanceof Message step && (idField(step) == null || onlyReads(step)));
+      return allOnlyRead(batch.getCommandsList());
+    }
+    if (request instanceof TransactRequest batch) {
+      return allOnlyRead(batch.getCommandsList());
     }
     return request instanceof FieldsRequest fields
         && fields.getOperationsList().stream()
             .allMatch(step -> step.getActionCase() == FieldOperation.ActionCase.ACTION_NOT_SET);
+  }
+
+  private static boolean allOnlyRead(List<Command> commands) {
+    return commands.stream()
+        .flatMap(command -> command.getAllFields().values().stream())
+        .allMatch(it -> it instanceof Message step && (idField(step) == null || onlyReads(step)));
   }
 }

@@ -15,15 +15,24 @@ import io.fourfold.GroupConsumer;
 import io.fourfold.Pages;
 import io.fourfold.Producer;
 import io.fourfold.SendOptions;
+import io.fourfold.Transaction;
+import io.fourfold.v1.CellCount;
+import io.fourfold.v1.Command;
+import io.fourfold.v1.Condition;
+import io.fourfold.v1.CountCellsRequest;
 import io.fourfold.v1.DelayedEntry;
 import io.fourfold.v1.Entry;
+import io.fourfold.v1.ExistsCondition;
 import io.fourfold.v1.Field;
 import io.fourfold.v1.GroupPolicy;
 import io.fourfold.v1.KeyServiceScanRequest;
+import io.fourfold.v1.ListBitsRequest;
 import io.fourfold.v1.ListDelayedRequest;
+import io.fourfold.v1.ListIdsRequest;
 import io.fourfold.v1.ListPendingRequest;
 import io.fourfold.v1.PendingEntry;
 import io.fourfold.v1.RangeRequest;
+import io.fourfold.v1.SetBitRequest;
 import io.fourfold.v1.StreamServiceLengthRequest;
 import java.io.BufferedReader;
 import java.io.IOException;
@@ -46,12 +55,14 @@ final class Driver {
       String group,
       String name,
       boolean create,
+      boolean transactional,
       Policy policy,
       Integer concurrency,
       Long claimIdleMs,
       Long maxHandlingMs,
       List<Send> entries,
       String call,
+      String idMap,
       long page) {}
 
   private record Policy(
@@ -100,7 +111,11 @@ final class Driver {
           new Semaphore(0).acquireUninterruptibly();
         };
     Runtime.getRuntime().addShutdownHook(new Thread(hook));
-    GroupConsumer consumer = configure(client, options).start(Driver::handle);
+    ConsumerBuilder builder = configure(client, options);
+    GroupConsumer consumer =
+        options.transactional()
+            ? builder.startTransactional(Driver::attachAndHandle)
+            : builder.start(Driver::handle);
     terminated.thenRun(consumer::stop);
     consumer.await();
   }
@@ -142,6 +157,25 @@ final class Driver {
       policy.setOrderByField(given.orderByField());
     }
     return policy.build();
+  }
+
+  private static void attachAndHandle(Delivery delivery, Transaction transaction)
+      throws IOException, InterruptedException {
+    String mark = field(delivery, "mark", null);
+    if (mark != null) {
+      var request = SetBitRequest.newBuilder().setKey(mark).setValue(true);
+      transaction.attach(Command.newBuilder().setBitmapSetBit(request).build());
+    }
+    String to = field(delivery, "to", null);
+    if (to != null) {
+      transaction.append(to, Fields.text("n", delivery.text("n")));
+    }
+    String unless = field(delivery, "unless", null);
+    if (unless != null) {
+      var absent = ExistsCondition.newBuilder().setKey(unless).setAbsent(true);
+      transaction.require(Condition.newBuilder().setExists(absent).build());
+    }
+    handle(delivery);
   }
 
   private static void handle(Delivery delivery) throws IOException, InterruptedException {
@@ -199,6 +233,16 @@ final class Driver {
         yield pages.delayed(request.build()).stream().map(DelayedEntry::getHandle);
       }
       case "keys" -> pages.keys(KeyServiceScanRequest.newBuilder().setLimit(page).build()).stream();
+      case "ids" ->
+          pages.ids(ListIdsRequest.newBuilder().setKey(key).setLimit(page).build()).stream();
+      case "bit_ids" -> {
+        var request = ListBitsRequest.newBuilder().setKey(key).setIdMap(options.idMap());
+        yield pages.bitIds(request.setLimit(page).build()).stream();
+      }
+      case "cells" -> {
+        var request = CountCellsRequest.newBuilder().setKey(key).setPrecision(10);
+        yield pages.cells(request.build()).stream().map(CellCount::getGeohash);
+      }
       default -> throw new IllegalArgumentException("unknown call " + options.call());
     };
   }

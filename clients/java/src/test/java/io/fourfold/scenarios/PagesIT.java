@@ -105,6 +105,11 @@ class PagesIT extends Scenario {
     client.bitmap().setBits(set.build());
     var list = ListBitsRequest.newBuilder().setKey("bits").setLimit(2).build();
     assertEquals(offsets, client.pages().bits(list).stream().toList());
+
+    // Either would otherwise give nothing.
+    var byId = list.toBuilder().setIdMap("users").build();
+    assertThrows(IllegalArgumentException.class, () -> client.pages().bits(byId));
+    assertThrows(IllegalArgumentException.class, () -> client.pages().bitIds(list));
   }
 
   @Test

@@ -21,6 +21,8 @@ import io.fourfold.v1.FieldsResponse;
 import io.fourfold.v1.SetBitRequest;
 import io.fourfold.v1.SetBitResponse;
 import io.fourfold.v1.StreamServiceLengthRequest;
+import io.fourfold.v1.TransactRequest;
+import io.fourfold.v1.TransactResponse;
 import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.netty.shaded.io.grpc.netty.NettyServerBuilder;
@@ -115,6 +117,12 @@ class RetryIT {
     client.batch().execute(batch.build());
     client.batch().execute(batch.addCommands(Command.newBuilder().setBitmapSetBit(SET)).build());
     assertEquals(List.of(0, 36), ids.stream().map(String::length).toList());
+
+    ids.clear();
+    var transaction = TransactRequest.newBuilder().addCommands(batch.getCommands(1));
+    client.batch().transact(transaction.build());
+    client.batch().transact(transaction.addCommands(batch.getCommands(2)).build());
+    assertEquals(List.of(0, 36), ids.stream().map(String::length).toList());
   }
 
   @Test
@@ -151,6 +159,13 @@ class RetryIT {
   }
 
   private final class BatchScript extends BatchServiceGrpc.BatchServiceImplBase {
+    @Override
+    public void transact(TransactRequest request, StreamObserver<TransactResponse> out) {
+      ids.add(request.getRequestId());
+      out.onNext(TransactResponse.getDefaultInstance());
+      out.onCompleted();
+    }
+
     @Override
     public void execute(ExecuteRequest request, StreamObserver<ExecuteResponse> out) {
       ids.add(request.getRequestId());
