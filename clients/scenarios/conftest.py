@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from balancer import Balancer
 from drivers import Client, find_drivers
+from gateway import Gateway
 from queues import Queue
 from servers import Port, Server
 
@@ -26,6 +27,8 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
+    if "client" not in metafunc.fixturenames:
+        return
     drivers = find_drivers(metafunc.config.getoption("work_dir"))
     metafunc.parametrize("client", drivers.values(), ids=list(drivers), indirect=True)
 
@@ -47,10 +50,14 @@ def queue(server):
 def client(request, queue):
     client = Client(*request.param, queue)
     yield client
-    for driver in client.drivers:
-        driver.kill()
-    for driver in client.drivers:
-        driver.report()
+    client.close()
+
+
+@pytest.fixture
+def every_client(pytestconfig, cleanup, queue):
+    """For a scenario that runs once, with all the languages together."""
+    drivers = find_drivers(pytestconfig.getoption("work_dir")).values()
+    return [cleanup.enter_context(closing(Client(*driver, queue))) for driver in drivers]
 
 
 @pytest.fixture
@@ -88,3 +95,9 @@ def cluster(cleanup, start_server):
 def balancer(server):
     with closing(Balancer(server)) as balancer:
         yield balancer
+
+
+@pytest.fixture
+def gateway(server):
+    with closing(Gateway(server)) as gateway:
+        yield gateway

@@ -80,3 +80,9 @@ class Client:
 
     def consume(self, **options):
         return self.start("consume", **{"group": self._group, **options})
+
+    def close(self):
+        for driver in self.drivers:
+            driver.kill()
+        for driver in self.drivers:
+            driver.report()

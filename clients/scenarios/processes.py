@@ -1,5 +1,7 @@
 """A child process whose output is collected as it comes."""
 
+import os
+import signal
 import subprocess
 import threading
 
@@ -46,6 +48,13 @@ class Process:
     def stop(self):
         self.child.terminate()
         return self.status()
+
+    def freeze(self):
+        self.child.send_signal(signal.SIGSTOP)
+        os.waitpid(self.child.pid, os.WUNTRACED)
+
+    def thaw(self):
+        self.child.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.child.kill()

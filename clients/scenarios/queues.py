@@ -13,6 +13,7 @@ class Queue:
         self.key = key
         self.group = group
         self.dead_key = f"{key}:dead"
+        self.output_key = f"{key}:output"
 
     def at(self, server):
         return Queue(server, self.key, self.group)
@@ -24,7 +25,7 @@ class Queue:
         return self.call(method, group=self.group, **fields)
 
     def add(self, *names, **orders):
-        """Adds an entry for each name. `do` and `ms` tell the handler what to do. Gives the IDs."""
+        """Adds an entry for each name. Other fields tell the handler what to do. Gives the IDs."""
         shared = [{"name": name, "text": str(value)} for name, value in orders.items()]
         entries = [{"fields": [{"name": "n", "text": name}, *shared]} for name in names]
         return self.call("Add", entries=entries)["ids"]
@@ -48,13 +49,24 @@ class Queue:
 
     def entries(self):
         """Each entry's fields, by its ID."""
-        entries = self.call("Range")["entries"]
+        page = self.call("Range")
+        entries = page["entries"]
+        while page["next_id"]:
+            page = self.call("Range", start=page["next_id"])
+            entries += page["entries"]
         return {
             it["id"]: {field["name"]: field["text"] for field in it["fields"]} for it in entries
         }
 
     def dead_letters(self):
         return list(Queue(self.server, self.dead_key).entries().values())
+
+    def output(self):
+        return Queue(self.server, self.output_key)
+
+    def outputs(self):
+        """The names that handlers have appended to `output_key`, in order."""
+        return [fields["n"] for fields in self.output().entries().values()]
 
     def is_drained(self):
         info = self.info()

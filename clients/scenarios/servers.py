@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import socket
 import tempfile
 
@@ -61,8 +60,12 @@ class Server:
         self.start()
 
     def freeze(self):
-        self.process.child.send_signal(signal.SIGSTOP)
-        os.waitpid(self.process.child.pid, os.WUNTRACED)
+        self.process.freeze()
+
+    def kill(self):
+        """Ends it with SIGKILL. It can be started again."""
+        self._channel.close()
+        self.process.kill()
 
     def close(self):
         if self._channel:
