@@ -89,10 +89,10 @@ fn a_large_fence_is_long_to_build_and_quick_to_test() {
     let mut set = GeoSet::default();
     set.change_fence("", fence(outline).built().ok(), Notice::Silence, 0, |_| {});
     assert!(effort_to_move(&set, 1000) <= Effort::SHORT_WRITE);
-    // Each position has 20 bytes in the definition, 16 in its ring and 4 in the index.
-    assert_eq!(set.fence_bytes() / 250_000, 40);
+    // Each position has 20 bytes in the definition, 16 in its ring and 8 in the index.
+    assert_eq!(set.fence_bytes() / 250_000, 44);
 
-    // No box sets these edges apart, so a move does look at them all.
+    // These edges lie on each other, so a move on to them looks at them all.
     let zigzag = (0..250_000).map(|step| [f64::from(step % 2); 2]);
     set.change_fence("", fence(polygon(zigzag)).built().ok(), Notice::Silence, 0, |_| {});
     assert!(effort_to_move(&set, 2) > Effort::SHORT_WRITE);

@@ -4,7 +4,7 @@
 //! - `set`: the members, found by name, by rank or by slot.
 //! - `index`: the members in score order.
 //! - `cell`, `spans`, `shape`, `search` and `visit`: which parts of that order an area needs read.
-//! - `polygon`, `ring` and `unroll`: areas with edges, their index, and how they lie on the map.
+//! - `polygon`, `ring`, `strip` and `unroll`: areas with edges, their index, and how they lie on the map.
 //! - `ellipsoid`: one more way to measure.
 //! - `times`, `tombstones`, `attributes` and `filter`: what only some sets have of their members.
 //! - `fences`, `stays` and `presence`: areas, and who is inside them.
@@ -28,6 +28,7 @@ mod set;
 mod shape;
 mod spans;
 mod stays;
+mod strip;
 #[cfg(test)]
 mod tests;
 mod times;

@@ -8,7 +8,7 @@
 //!
 //! **Invariants.** There is a ring. Those of one part are consecutive, the outer one first.
 //!
-//! **Costs.** Building takes O(edges + rings log rings). A test takes O(log rings), and a test of
+//! **Costs.** Building takes O(edges log edges). A test takes O(log rings), and a test of
 //! each ring whose box holds the point.
 
 use std::ops::ControlFlow;
@@ -26,7 +26,7 @@ use super::unroll;
 /// Up to this many rings are quicker to look through than a tree.
 const FEW_RINGS: usize = 8;
 
-/// About what a ring takes besides its corners and boxes, with its share of the tree.
+/// About what a ring takes besides its corners and their index, with its share of the tree.
 const RING_BYTES: usize = 160;
 
 #[derive(Debug)]

@@ -1,17 +1,20 @@
 //! A closed line in the plane, with an index of its edges.
 //!
-//! **Layout.** The corners, and a binary tree of bounding boxes over runs of consecutive edges. A leaf
-//! has up to 16 edges. The boxes are in preorder, so the tree needs no pointers.
+//! **Layout.** The corners, and a binary tree over runs of consecutive edges. A leaf has up to 16 edges.
+//! Each run has a *hull*: the part of its bounding box that is in a strip along its longest edge. The
+//! hulls are in preorder, so the tree needs no pointers.
 //!
-//! **Invariants.** The last corner repeats the first. The predicates are exact, so no answer depends
-//! on the machine or on the shape of the tree.
+//! **Invariants.** The last corner repeats the first. A hull is convex and holds its run. The predicates
+//! on edges are exact, so no answer depends on the machine or on the hulls.
 //!
-//! **Costs.** Building takes O(edges), and 20 bytes for each. A test opens only the runs whose boxes
-//! hold the point, which is O(log edges) on an outline. It nears O(edges) only among long slanting
-//! edges whose boxes all overlap.
+//! **Costs.** Building takes O(edges log edges), and 24 bytes for each. A test opens only the runs whose
+//! hulls hold the point, which is O(log edges) on an outline. It nears O(edges) only on a ring that
+//! winds round the point or crosses itself there again and again.
 
 use ::geo::kernels::RobustKernel;
 use ::geo::{Kernel, Orientation};
+
+use super::strip::Strip;
 
 /// A longitude and a latitude. The longitude may be past the antimeridian.
 pub type Corner = [f64; 2];
@@ -20,7 +23,7 @@ const LEAF_EDGES: usize = 16;
 
 #[cfg(test)]
 thread_local! {
-    /// How many boxes and edges this thread has looked at.
+    /// How many hulls and edges this thread has looked at.
     pub(super) static VISITS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
 }
 
@@ -82,17 +85,29 @@ impl Extent {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Hull {
+    extent: Extent,
+    strip: Strip,
+}
+
+impl Hull {
+    fn may_meet(&self, query: Extent) -> bool {
+        self.extent.meets(query) && self.strip.may_meet(query.min, query.max)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Ring {
     corners: Box<[Corner]>,
-    boxes: Box<[Extent]>,
+    hulls: Box<[Hull]>,
 }
 
-/// A node of the tree: some consecutive edges, and the boxes of its subtree, its own first.
+/// A node of the tree: some consecutive edges, and the hulls of its subtree, its own first.
 #[derive(Clone, Copy)]
 struct Run<'a> {
     corners: &'a [Corner],
-    boxes: &'a [Extent],
+    hulls: &'a [Hull],
 }
 
 fn leaves(corners: &[Corner]) -> usize {
@@ -105,32 +120,50 @@ fn halves(corners: &[Corner]) -> Option<(&[Corner], &[Corner])> {
     (middle > 0).then(|| (&corners[..=middle], &corners[middle..]))
 }
 
-fn push_boxes(corners: &[Corner], boxes: &mut Vec<Extent>) -> Extent {
-    let own = boxes.len();
-    boxes.push(Extent::EMPTY);
-    boxes[own] = match halves(corners) {
-        Some((first, second)) => push_boxes(first, boxes).union(push_boxes(second, boxes)),
-        None => Extent::of(corners),
+/// Returns the run's box, and its longest edge as a step.
+fn push_hulls(corners: &[Corner], hulls: &mut Vec<Hull>) -> (Extent, [f64; 2]) {
+    let length = |[x, y]: [f64; 2]| x * x + y * y;
+    let longer = |a, b| if length(a) >= length(b) { a } else { b };
+    let own = hulls.len();
+    hulls.push(Hull { extent: Extent::EMPTY, strip: Strip::default() });
+    let (extent, longest) = if let Some((first, second)) = halves(corners) {
+        let first = push_hulls(first, hulls);
+        let second = push_hulls(second, hulls);
+        (first.0.union(second.0), longer(first.1, second.1))
+    } else {
+        let steps = corners.windows(2).map(|it| [it[1][0] - it[0][0], it[1][1] - it[0][1]]);
+        (Extent::of(corners), steps.fold([0.0; 2], longer))
     };
-    boxes[own]
+    hulls[own] = Hull { extent, strip: Strip::along(longest, corners) };
+    (extent, longest)
 }
 
 fn side(from: Corner, to: Corner, point: Corner) -> Orientation {
     RobustKernel::orient2d(from.into(), to.into(), point.into())
 }
 
-/// Whether a line between these ends crosses the point's parallel an odd number of times.
-fn straddles(from: Corner, to: Corner, point: Corner) -> bool {
-    (from[1] > point[1]) != (to[1] > point[1])
+/// Whether a ray due east from the point crosses an edge. `None` is on the edge.
+fn crosses(from: Corner, to: Corner, point: Corner) -> Option<bool> {
+    let extent = Extent::at(from).union(Extent::at(to));
+    let is_east = if extent.meets(Extent::at(point)) {
+        match side(from, to, point) {
+            Orientation::Collinear => return None,
+            Orientation::CounterClockwise => from[1] < to[1],
+            Orientation::Clockwise => from[1] > to[1],
+        }
+    } else {
+        extent.min[0] > point[0]
+    };
+    Some(is_east && (from[1] > point[1]) != (to[1] > point[1]))
 }
 
 impl<'a> Run<'a> {
     fn halves(self) -> Option<[Self; 2]> {
         let (first, second) = halves(self.corners)?;
-        let (first_boxes, second_boxes) = self.boxes[1..].split_at(2 * leaves(first) - 1);
+        let (first_hulls, second_hulls) = self.hulls[1..].split_at(2 * leaves(first) - 1);
         Some([
-            Self { corners: first, boxes: first_boxes },
-            Self { corners: second, boxes: second_boxes },
+            Self { corners: first, hulls: first_hulls },
+            Self { corners: second, hulls: second_hulls },
         ])
     }
 
@@ -140,40 +173,24 @@ impl<'a> Run<'a> {
 
     fn crosses_oddly(self, point: Corner) -> Option<bool> {
         count_visit();
-        let extent = self.boxes[0];
-        if !extent.meets(Extent::at(point)) {
-            // Of a run that is wholly to the east, the ray meets every crossing of the parallel.
-            let last = self.corners[self.corners.len() - 1];
-            return Some(extent.min[0] > point[0] && straddles(self.corners[0], last, point));
+        if !self.hulls[0].may_meet(Extent::at(point)) {
+            // The run and the line between its ends make a loop, and the point is outside that.
+            return crosses(self.corners[0], self.corners[self.corners.len() - 1], point);
         }
         if let Some([first, second]) = self.halves() {
             return Some(first.crosses_oddly(point)? != second.crosses_oddly(point)?);
         }
-        let mut is_odd = false;
-        for (from, to) in self.edges() {
-            let extent = Extent::at(from).union(Extent::at(to));
-            let is_east = if extent.meets(Extent::at(point)) {
-                match side(from, to, point) {
-                    Orientation::Collinear => return None,
-                    Orientation::CounterClockwise => from[1] < to[1],
-                    Orientation::Clockwise => from[1] > to[1],
-                }
-            } else {
-                extent.min[0] > point[0]
-            };
-            is_odd ^= is_east && straddles(from, to, point);
-        }
-        Some(is_odd)
+        self.edges().try_fold(false, |is_odd, (from, to)| Some(is_odd != crosses(from, to, point)?))
     }
 
-    /// Looks only in runs whose boxes pass `may_hold`.
+    /// Looks only in runs whose hulls pass `may_hold`.
     fn has_edge(
         self,
-        may_hold: &impl Fn(Extent) -> bool,
+        may_hold: &impl Fn(&Hull) -> bool,
         is_wanted: &impl Fn(Corner, Corner) -> bool,
     ) -> bool {
         count_visit();
-        may_hold(self.boxes[0])
+        may_hold(&self.hulls[0])
             && match self.halves() {
                 Some(halves) => halves.iter().any(|half| half.has_edge(may_hold, is_wanted)),
                 None => self.edges().any(|(from, to)| is_wanted(from, to)),
@@ -183,7 +200,7 @@ impl<'a> Run<'a> {
     fn push_leaf_boxes(self, found: &mut Vec<Extent>) {
         match self.halves() {
             Some(halves) => halves.iter().for_each(|half| half.push_leaf_boxes(found)),
-            None => found.push(self.boxes[0]),
+            None => found.push(self.hulls[0].extent),
         }
     }
 }
@@ -194,9 +211,9 @@ impl Ring {
         if corners.len() == 1 || corners.first() != corners.last() {
             corners.push(corners[0]);
         }
-        let mut boxes = Vec::with_capacity(2 * leaves(&corners) - 1);
-        push_boxes(&corners, &mut boxes);
-        Self { corners: corners.into(), boxes: boxes.into() }
+        let mut hulls = Vec::with_capacity(2 * leaves(&corners) - 1);
+        push_hulls(&corners, &mut hulls);
+        Self { corners: corners.into(), hulls: hulls.into() }
     }
 
     pub fn corners(&self) -> &[Corner] {
@@ -204,7 +221,7 @@ impl Ring {
     }
 
     pub fn extent(&self) -> Extent {
-        self.boxes[0]
+        self.hulls[0].extent
     }
 
     /// Whether a ray due east from the point crosses an odd number of edges. `None` is on an edge.
@@ -221,7 +238,7 @@ impl Ring {
             let sides = cell.corners().map(|corner| side(from, to, corner));
             sides[0] == Orientation::Collinear || sides.iter().any(|&it| it != sides[0])
         };
-        self.root().has_edge(&|extent| extent.meets(cell), &passes_through)
+        self.root().has_edge(&|hull| hull.may_meet(cell), &passes_through)
     }
 
     /// Whether an edge has a point in the ellipse with this centre and these radii.
@@ -229,8 +246,11 @@ impl Ring {
         // In these coordinates, the ellipse is the unit circle.
         let scaled = |[x, y]: Corner| [(x - center[0]) / radii[0], (y - center[1]) / radii[1]];
         let is_in_circle = |[x, y]: Corner| x * x + y * y <= 1.0;
-        let may_hold = |Extent { min, max }| {
-            is_in_circle(scaled([0, 1].map(|axis| center[axis].clamp(min[axis], max[axis]))))
+        let around = Extent::at(center).widened(radii);
+        let may_hold = |hull: &Hull| {
+            let Extent { min, max } = hull.extent;
+            let nearest = [0, 1].map(|axis| center[axis].clamp(min[axis], max[axis]));
+            hull.may_meet(around) && is_in_circle(scaled(nearest))
         };
         let passes_through = |from, to| {
             let [x, y] = scaled(from);
@@ -249,10 +269,10 @@ impl Ring {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.corners) + size_of_val(&*self.boxes)
+        size_of_val(&*self.corners) + size_of_val(&*self.hulls)
     }
 
     fn root(&self) -> Run<'_> {
-        Run { corners: &self.corners, boxes: &self.boxes }
+        Run { corners: &self.corners, hulls: &self.hulls }
     }
 }

@@ -168,6 +168,23 @@ fn a_test_looks_at_few_of_a_quarter_of_a_million_edges() {
 }
 
 #[test]
+fn long_slanting_edges_are_told_apart_though_their_boxes_overlap() {
+    const CORNERS: u32 = 100_000;
+    let on_ray = |step: u32, radius: f64| {
+        let angle = TAU * f64::from(step) / f64::from(CORNERS);
+        [radius * angle.cos(), radius * angle.sin()]
+    };
+    let spike = |step| on_ray(step, if step % 2 == 0 { 50.0 } else { 5.0 });
+    let star = Polygon::new(&Vec::from_iter((0..CORNERS).map(spike)), &[]).unwrap();
+    for step in (0..CORNERS).step_by(331) {
+        VISITS.set(0);
+        assert_eq!(star.contains(point(on_ray(step, 25.0))), step % 2 == 0, "{step}");
+        assert!(VISITS.get() < 300, "{} at {step}", VISITS.get());
+        assert!(star.contains(point(spike(step))), "{step}");
+    }
+}
+
+#[test]
 fn a_cell_meets_a_polygon_if_they_share_a_point() {
     let triangle = Polygon::new(&[[170.0, 0.0], [-170.0, 0.0], [-170.0, 20.0]], &[]).unwrap();
     for (min, max, expected) in [
