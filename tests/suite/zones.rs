@@ -306,6 +306,18 @@ async fn a_fence_too_large_to_list_is_read_in_pieces() {
     server.refused("Geo/GetFence", json!({"key": "k", "name": "other"}), "NO_SUCH_FENCE").await;
 }
 
+#[tokio::test]
+async fn a_fence_is_held_to_the_memory_that_its_index_takes() {
+    let server = Embedded::with(|it| it.max_memory = 4 << 20).await;
+    // The text of the larger has under 0.5 MiB.
+    let islands = |count: usize| {
+        let parts = vec![[[[0, 0], [1, 0], [0, 1]]]; count];
+        set_fence("k", &geojson(json!({"type": "MultiPolygon", "coordinates": parts})))
+    };
+    server.refused("Geo/SetFences", islands(20_000), "OOM").await;
+    server.check("Geo/SetFences", islands(2000), json!({"added": "1"})).await;
+}
+
 #[test]
 fn bypolygon_has_the_same_wide_edges() {
     let server = Standalone::start(&[]);
