@@ -4,6 +4,7 @@ mod cluster;
 #[path = "../compare/data.rs"]
 #[expect(dead_code, reason = "only the orders are needed")]
 mod data;
+mod dispatch;
 mod ids;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -25,7 +26,7 @@ const KEY: &str = "orders";
 #[derive(Parser)]
 struct Options {
     /// The parts to run. Defaults to all
-    #[arg(value_parser = ["backlog", "things", "ids", "cluster"])]
+    #[arg(value_parser = ["backlog", "things", "ids", "dispatch", "cluster"])]
     parts: Vec<String>,
     /// The length of the backlog, and the number of IDs
     #[arg(long, default_value_t = 10_000_000)]
@@ -288,6 +289,9 @@ async fn main() -> Result<()> {
     }
     if wants("ids") {
         ids::run(entries as u64).await?;
+    }
+    if wants("dispatch") {
+        dispatch::run().await?;
     }
     if wants("cluster") {
         cluster::run(entries).await?;

@@ -4,7 +4,7 @@ use super::effort::Effort;
 use super::handler::{Effect, Handler, Outcome};
 use super::key_set::{Access, Keys};
 use super::read::MayBlock;
-use super::{Context, check};
+use super::{Context, check, undo_memory};
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{Command, Condition, Error, ExecuteResponse, Reason, Reply, Result};
@@ -63,6 +63,7 @@ impl<'a> Batch<'a> {
         {
             Ok(self.run_rest_pinned(context))
         } else if self.is_transaction {
+            context.take_slack(|| undo_memory::estimate(self.commands, context))?;
             context.atomically(|context| self.run_commands(context))
         } else {
             self.run_commands(context)

@@ -5,7 +5,7 @@
 //!
 //! - `handler`, `key_set` and `effort`: what every command implements and declares.
 //! - `keys`, `bitmap`, `hyperloglog`, `geo` and `stream`: the commands. `dispatch` and `batch` call them.
-//! - `conditions`, `transaction` and `undo_log`: what a batch requires first, and taking it back if it fails.
+//! - `conditions`: what a batch requires first. `transaction`, `undo_log` and `undo_memory`: taking it back.
 //! - `engine`, `keyspace`, `shard`, `object`, `value` and `requests`: the state. `context`: a command's
 //!   view of it.
 //! - `read`, `write`, `step` and `apply`: running a read, a write, a part of a record and a whole one.
@@ -52,6 +52,7 @@ pub mod stream;
 mod timers;
 mod transaction;
 mod undo_log;
+mod undo_memory;
 mod value;
 mod write;
 

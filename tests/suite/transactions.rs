@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tonic::Code;
 
 use crate::support::workload::{self, Workload};
-use crate::support::{Bare, Client, Embedded, Resp, setting, typed};
+use crate::support::{Bare, Client, Embedded, Resp, Standalone, setting, typed};
 
 fn append(key: &str, text: &str) -> Value {
     json!({"stream_add": {"key": key, "entries": [{"fields": [{"name": "n", "text": text}]}]}})
@@ -115,6 +115,26 @@ async fn a_full_output_leaves_the_input_pending() {
     assert_eq!(server.call("Batch/Transact", request).await, first);
     server.check("Stream/PendingSummary", pending, json!({"pending": "0"})).await;
     server.check("Stream/Length", json!({"key": "out"}), json!({"length": "1"})).await;
+}
+
+#[tokio::test]
+async fn a_transaction_is_refused_if_the_pages_that_it_must_keep_do_not_fit() {
+    let server = Standalone::start(&["--max-memory", "16MiB"]);
+    let client = server.client().await;
+    let pages = 1900;
+    let dense = fourfold::api::SetBytesRequest {
+        key: "b".into(),
+        data: vec![0x55; pages << 13],
+        ..Default::default()
+    };
+    client.try_raw("Bitmap/SetBytes", prost::Message::encode_to_vec(&dense).into()).await.unwrap();
+    let set = |pages: usize| {
+        let offsets = Vec::from_iter((0..pages).map(|page| page << 16));
+        json!({"commands": [{"bitmap_set_bits": {"key": "b", "offsets": offsets, "value": true}}]})
+    };
+    client.refused("Batch/Transact", set(pages), "OOM").await;
+    client.call("Batch/Transact", set(10)).await;
+    client.call("Batch/Execute", set(pages)).await;
 }
 
 #[tokio::test]

@@ -1,4 +1,5 @@
-//! Producers that retry and consumers that fail, each call at any node.
+//! Producers that retry and consumers that fail, each call at any node. Consumers copy what they
+//! acknowledge to an output, in a transaction.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -8,7 +9,7 @@ use rand::Rng;
 use serde_json::{Value, json};
 
 use super::{Stage, random};
-use crate::support::Client;
+use crate::support::{Client, reason_of, until};
 
 const ORDERS: u64 = 3;
 /// So many entries in a row share a value of the ordering field.
@@ -53,7 +54,7 @@ async fn range(client: &Client, key: &str) -> Vec<Value> {
 }
 
 pub async fn stored(client: &Client) -> Vec<Value> {
-    [range(client, "orders").await, range(client, "orders:dead").await].concat()
+    join_all(["orders", "orders:dead", "orders:done"].map(|key| range(client, key))).await.concat()
 }
 
 impl Ledger {
@@ -111,25 +112,11 @@ impl Ledger {
                     handled.push(id);
                 }
             }
-            let acks = Vec::from_iter(
-                handled
-                    .iter()
-                    .map(|id| json!({"stream_ack": {"key": "orders", "group": "g", "ids": [id]}})),
-            );
-            if !acks.is_empty() {
-                let batch =
-                    json!({"commands": acks, "request_id": random.random::<u64>().to_string()});
-                for (id, result) in handled
-                    .into_iter()
-                    .zip(list(&stage.call(&mut random, "Batch/Execute", batch).await["results"]))
-                {
-                    let mut acknowledged = self.acknowledged.borrow_mut();
+            if !handled.is_empty() && self.commit(stage, &mut random, &consumer, &handled).await {
+                let mut acknowledged = self.acknowledged.borrow_mut();
+                for id in handled {
                     let count = acknowledged.len();
-                    assert!(
-                        result["stream_ack"]["acknowledged"] == "0"
-                            || acknowledged.insert(id, count).is_none(),
-                        "an entry ended twice"
-                    );
+                    assert!(acknowledged.insert(id, count).is_none(), "an entry ended twice");
                 }
             }
             if self.producers_done.get() == ORDERS {
@@ -146,6 +133,34 @@ impl Ledger {
         }
     }
 
+    /// Returns false if the consumer had lost any of the entries.
+    async fn commit(
+        &self,
+        stage: &Stage,
+        random: &mut impl Rng,
+        consumer: &str,
+        ids: &[String],
+    ) -> bool {
+        let outputs =
+            Vec::from_iter(ids.iter().map(|id| json!({"fields": [{"name": "of", "text": id}]})));
+        let request = json!({
+            "conditions": [{"held": {"key": "orders", "group": "g", "consumer": consumer, "ids": ids}}],
+            "commands": [
+                {"stream_add": {"key": "orders:done", "entries": outputs}},
+                {"stream_ack": {"key": "orders", "group": "g", "ids": ids}},
+            ],
+            "request_id": random.random::<u64>().to_string(),
+        });
+        let mut is_made = false;
+        until("outcome of a transaction", async || {
+            let result = stage.try_call(random, "Batch/Transact", request.clone()).await;
+            is_made = result.is_ok();
+            result.err().is_none_or(|status| reason_of(&status) == "CONDITION_FAILED")
+        })
+        .await;
+        is_made
+    }
+
     pub async fn balance(&self, client: &Client) {
         let entries = range(client, "orders").await;
         let stored = BTreeMap::from_iter(
@@ -159,12 +174,16 @@ impl Ledger {
         let dead_names: HashSet<String> = dead.iter().map(name).collect();
         assert_eq!(dead_names.len(), dead.len());
         assert!(self.overtaken.borrow().is_subset(&dead_names), "an entry came before its turn");
+        let outputs = range(client, "orders:done").await;
+        let done =
+            HashSet::<String>::from_iter(outputs.iter().map(|it| text(&it["fields"][0]["text"])));
+        assert_eq!(done.len(), outputs.len(), "an entry has two outputs");
+        assert!(
+            self.acknowledged.borrow().keys().all(|id| done.contains(id)),
+            "an output was lost"
+        );
         for (id, name) in &stored {
-            assert_ne!(
-                self.acknowledged.borrow().contains_key(id),
-                dead_names.contains(name),
-                "{id} did not end once"
-            );
+            assert_ne!(done.contains(id), dead_names.contains(name), "{id} did not end once");
         }
         println!("{} entries, of which {} are dead letters", stored.len(), dead.len());
     }
