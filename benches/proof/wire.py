@@ -106,12 +106,17 @@ def unary(port: int, method: str, request: bytes) -> bool:
         connection.sendall(
             PREFACE + frame(SETTINGS, 0, 0, b"\0\4" + window) + frame(WINDOW_UPDATE, 0, 0, window)
         )
+        unsent = call_frames(1, method, request)
         has_reply = False
         while header := replies.read(9):
             kind, flags = header[3:5]
             replies.read(int.from_bytes(header[:3], "big"))
             if kind == SETTINGS and not flags & ACK:
-                connection.sendall(frame(SETTINGS, ACK, 0, b"") + call_frames(1, method, request))
+                connection.sendall(frame(SETTINGS, ACK, 0, b""))
+            # The server's first update widens the connection's window from 64 KiB.
+            if kind == WINDOW_UPDATE and unsent:
+                connection.sendall(unsent)
+                unsent = b""
             has_reply |= kind == DATA
             if kind == HEADERS and flags & END_STREAM:
                 return has_reply
