@@ -3,9 +3,8 @@
 import threading
 
 import grpc
-import pytest
 from queues import names
-from waiting import PATIENCE, until
+from waiting import until
 
 AT_ONCE = {"initial": "0s"}
 DROPPED = "no longer held"
@@ -41,40 +40,30 @@ def test_each_lane_keeps_its_order_through_failures(client, queue):
     assert by_lane == [*names(12, "a"), *names(12, "b"), *names(12, "c")]
 
 
-def test_a_handler_that_fails_or_overruns_sends_nothing(client, queue):
+def test_nothing_takes_effect_if_the_handler_a_command_or_a_condition_fails(client, queue):
+    bitmap, undone, kept = (f"{queue.key}:{name}" for name in ("bitmap", "undone", "kept"))
+    queue.server.call("Bitmap/SetBit", key=bitmap, value=True)
     queue.create_group(max_deliveries=1, dead_letter_key=queue.dead_key)
     queue.add("failing", to=queue.output_key, do="fail")
     queue.add("fatal", to=queue.output_key, do="fatal")
+    # The rest get the only slot after this handler has returned.
     queue.add("late", to=queue.output_key, ms=1500)
-    # This has the only slot after the late handler has returned.
-    queue.add("good", to=queue.output_key)
-    consume(client, max_handling_ms=1000)
-
-    queue.wait_drained()
-    assert queue.outputs() == ["good"]
-    assert [letter["n"] for letter in queue.dead_letters()] == ["failing", "fatal", "late"]
-
-
-def test_a_failed_command_or_a_false_condition_fails_the_entry(client, queue):
-    bitmap, undone, kept = (f"{queue.key}:{name}" for name in ("bitmap", "undone", "kept"))
-    queue.server.call("Bitmap/SetBit", key=bitmap, value=True)
-    queue.create_group(max_deliveries=2, dead_letter_key=queue.dead_key, backoff=AT_ONCE)
     queue.add("wrong-type", mark=undone, to=bitmap)
     queue.add("false", mark=undone, to=queue.output_key, unless=bitmap)
     queue.add("only-a-condition", unless=bitmap)
-    queue.add("true", mark=kept, to=queue.output_key, unless=undone)
-    worker = consume(client)
+    queue.add("good", mark=kept, to=queue.output_key, unless=undone)
+    worker = consume(client, max_handling_ms=1000)
 
     queue.wait_drained()
     assert worker.stop() == 0
+    assert queue.outputs() == ["good"]
+    assert (exists(queue, undone), exists(queue, kept)) == (False, True)
     reasons = {letter["n"]: letter["dead_letter.reason"] for letter in queue.dead_letters()}
-    assert sorted(reasons) == ["false", "only-a-condition", "wrong-type"]
+    assert set(reasons) == {"failing", "fatal", "late", "wrong-type", "false", "only-a-condition"}
     assert "WRONGTYPE" in reasons["wrong-type"]
     assert "conditions[1]" in reasons["false"]
-    assert len(worker.logged("WRONGTYPE")) == 2
-    assert len(worker.logged("CONDITION_FAILED")) == 4
-    assert queue.outputs() == ["true"]
-    assert (exists(queue, undone), exists(queue, kept)) == (False, True)
+    assert len(worker.logged("WRONGTYPE")) == 1
+    assert len(worker.logged("CONDITION_FAILED")) == 2
 
 
 def test_a_full_output_loses_nothing_and_fails_nothing(client, queue):
@@ -158,39 +147,37 @@ def test_a_commit_whose_reply_is_lost_is_sent_again_unchanged(client, queue, gat
     assert queue.outputs() == ["order"]
 
 
-@pytest.mark.parametrize("lost_again", [False, True], ids=["kept", "lost_again"])
 def test_an_entry_that_returns_during_its_refused_commit_is_run_if_it_is_held(
-    client, queue, gateway, cleanup, lost_again
+    client, queue, gateway, cleanup
 ):
-    opened, refused = gate(cleanup), gate(cleanup)
+    stolen, opened = gate(cleanup), gate(cleanup)
+    refusals = []
 
-    def steal():
-        gateway.before = lambda: None
-        queue.call_group("Claim", consumer="thief", ids=ids)
-
-    def hold_the_reply(_):
-        refused.set()
+    def hold_the_reply(context):
+        refusals.append(context)
         opened.wait()
 
-    gateway.before, gateway.after = steal, hold_the_reply
-    # No deadline would bring it back in time.
+    gateway.before, gateway.after = stolen.wait, hold_the_reply
+    # No deadline would bring them back in time.
     queue.create_group(ack_deadline="3600s")
-    ids = queue.add("order", to=queue.output_key)
-    worker = consume(client, addresses=[gateway.address], name="worker", concurrency=2)
-    assert refused.wait(PATIENCE)
+    ids = queue.add("kept", "lost-again", to=queue.output_key)
+    worker = consume(client, addresses=[gateway.address], name="worker", concurrency=3)
+    worker.until("two commits", lambda: len(gateway.transactions) == 2)
+    queue.call_group("Claim", consumer="thief", ids=ids)
+    stolen.set()
+    until("two refusals", lambda: len(refusals) == 2)
 
     queue.call_group("Nack", ids=ids, mode="NACK_MODE_SILENT", delay="0s")
-    until("its return", lambda: queue.pending()[0].get("consumer") == "worker")
-    # This follows it in the subscription, so the worker has seen both.
+    until("their return", lambda: {it.get("consumer") for it in queue.pending()} == {"worker"})
+    # This follows them in the subscription, so the worker has seen all three.
     queue.add("witness")
     worker.wait_done("witness")
-    if lost_again:
-        queue.call_group("Ack", ids=ids)
+    queue.call_group("Ack", ids=ids[1:])
     opened.set()
-    worker.until("the question whether it is held", lambda: "Extend" in gateway.answered)
+    worker.until("it to ask about each", lambda: gateway.answered.count("Extend") >= 2)
     queue.add("last")
     queue.wait_drained()
     assert worker.stop() == 0
-    assert worker.started().count("order") == (1 if lost_again else 2)
-    assert queue.outputs() == ([] if lost_again else ["order"])
+    assert sorted(worker.started()) == ["kept", "kept", "last", "lost-again", "witness"]
+    assert queue.outputs() == ["kept"]
     assert "Nack" not in gateway.answered

@@ -5,6 +5,7 @@ mod connecting;
 mod consuming;
 mod crash;
 mod hanging;
+mod messages;
 mod minority;
 mod paging;
 mod producing;
