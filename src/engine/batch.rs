@@ -4,7 +4,8 @@ use super::effort::Effort;
 use super::handler::{Effect, Handler, Outcome};
 use super::key_set::{Access, Keys};
 use super::read::MayBlock;
-use super::{Context, check, undo_memory};
+use super::undo_memory::KeptPages;
+use super::{Context, check};
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{Command, Condition, Error, ExecuteResponse, Reason, Reply, Result};
@@ -63,7 +64,6 @@ impl<'a> Batch<'a> {
         {
             Ok(self.run_rest_pinned(context))
         } else if self.is_transaction {
-            context.take_slack(|| undo_memory::estimate(self.commands, context))?;
             context.atomically(|context| self.run_commands(context))
         } else {
             self.run_commands(context)
@@ -73,8 +73,10 @@ impl<'a> Batch<'a> {
     fn run_commands(&self, context: &mut Context) -> Result<Outcome<ExecuteResponse>> {
         let mut outcomes = Vec::with_capacity(self.commands.len());
         let mut left_for_later = 0;
+        let mut kept_pages = self.is_transaction.then(KeptPages::default);
         for (index, command) in self.commands.iter().enumerate() {
-            let outcome = command.run(context);
+            let undo_bytes = || kept_pages.as_mut().map_or(0, |it| it.bytes_for(command, context));
+            let outcome = context.take_slack(undo_bytes).and_then(|()| command.run(context));
             match &outcome {
                 Err(error) if self.is_transaction => {
                     return Err(failed("commands", index, error.clone()));

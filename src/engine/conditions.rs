@@ -60,7 +60,7 @@ impl Condition {
                     .then(|| format!("key {} {found}", Quoted(key)))
             }
             Test::Unchanged(UnchangedCondition { key, revision }) => {
-                let is_unchanged = context.revision(key).is_some_and(|it| Some(it) == *revision);
+                let is_unchanged = Some(context.revision(key)?) == *revision;
                 (!is_unchanged).then(|| format!("key {} has changed", Quoted(key)))
             }
         })

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::growth::MemoryLeft;
 use super::key_set::{Access, Keys};
 use super::keyspace::Keyspace;
-use super::object::Object;
+use super::object::{Object, Stamp};
 use super::shard::Shard;
 use super::undo_log::UndoLog;
 use super::value::{Conversions, Value};
@@ -105,6 +105,7 @@ pub struct Context<'a> {
     /// Set for a read that must be short, whose searches stop once they have spent it.
     pub(super) visits_left: Option<Cell<u64>>,
     conversions: Conversions,
+    stamps: u64,
     /// Set within [`Self::atomically`].
     pub(super) undo_log: Option<Box<UndoLog>>,
     /// See [`Self::grow`] and [`Self::take_slack`].
@@ -146,6 +147,7 @@ impl<'a> Context<'a> {
             now_ms,
             visits_left: None,
             conversions: Conversions::default(),
+            stamps: 0,
             undo_log: None,
             reply_bytes_left: Cell::new(reply_bytes),
             looks_left: Cell::new(keyspace.version().scan_looks()),
@@ -248,11 +250,11 @@ impl<'a> Context<'a> {
         object.filter(|object| object.is_alive_at(self.now_ms))
     }
 
-    /// 0 for a missing key. `None` while changes are not counted.
-    pub(super) fn revision(&self, key: &str) -> Option<u64> {
-        let Some(object) = self.object(key) else { return Some(0) };
-        let revision = object.revision_in(self.keyspace.step());
-        self.version().has_revisions().then_some(revision.number.max(1))
+    /// 0 for a missing key.
+    pub(super) fn revision(&self, key: &str) -> Result<u64> {
+        let Some(object) = self.object(key) else { return Ok(0) };
+        self.version().check_revisions()?;
+        Ok(object.revision_at(self.keyspace.stamp()).number.max(1))
     }
 
     pub(super) fn value(&self, key: &str) -> Option<&Value> {
@@ -400,8 +402,8 @@ impl<'a> Context<'a> {
         if deadline_ms.is_some_and(|deadline| deadline <= self.now_ms) {
             self.remove(key);
         } else if self.object(key).is_some() {
-            let step = self.keyspace.step();
-            self.shard_mut(key).set_deadline(key, deadline_ms, step);
+            let stamp = self.next_stamp();
+            self.shard_mut(key).set_deadline(key, deadline_ms, stamp);
         }
     }
 
@@ -429,9 +431,14 @@ impl<'a> Context<'a> {
         self.set_deadline(key, deadline_ms);
     }
 
+    fn next_stamp(&mut self) -> Stamp {
+        self.stamps += 1;
+        Stamp { part: self.stamps, ..self.keyspace.stamp() }
+    }
+
     fn insert(&mut self, mut object: Box<Object>) {
         self.remove(&object.key);
-        object.revise(self.keyspace.step());
+        object.revise(self.next_stamp());
         self.shard_mut(&object.key).insert(object);
     }
 

@@ -100,9 +100,8 @@ impl Handler for RevisionsRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        // A change that goes uncounted must not be missed, so this one matches nothing later.
-        let revision = |key: &String| context.revision(key).unwrap_or(u64::MAX);
-        ready(RevisionsResponse { revisions: self.keys.iter().map(revision).collect() })
+        let revisions = self.keys.iter().map(|key| context.revision(key));
+        ready(RevisionsResponse { revisions: revisions.collect::<Result<_>>()? })
     }
 }
 

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::changes::Epoch;
 use super::key_set::Keys;
+use super::object::Stamp;
 use super::shard::Shard;
 use crate::format::Version;
 use crate::structures::stream::Moment;
@@ -122,6 +123,10 @@ impl Keyspace {
 
     pub fn step(&self) -> u64 {
         self.step.load(Ordering::Relaxed)
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { step: self.step(), time_ms: self.time_ms(), part: 0 }
     }
 
     pub fn outage_ms(&self) -> u64 {

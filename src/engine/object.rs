@@ -48,14 +48,21 @@ pub struct Revision {
     edition: u64,
 }
 
+/// The step of a record that makes a change. The time tells apart the steps that have one number, after
+/// a restore or a lost tail of the log.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    /// 0 in the first version, whose rows have no revisions.
+    pub step: u64,
+    pub time_ms: u64,
+    /// Tells apart the changes within the step.
+    pub part: u64,
+}
+
 impl Revision {
-    /// Steps are not counted in the first version, whose rows have no revisions.
-    fn next(self, step: u64) -> u64 {
-        if step == 0 {
-            0
-        } else {
-            xxh3_64([self.number, step].map(u64::to_le_bytes).as_flattened())
-        }
+    fn next(self, Stamp { step, time_ms, part }: Stamp) -> u64 {
+        let bytes = [self.number, step, time_ms, part].map(u64::to_le_bytes);
+        if step == 0 { 0 } else { xxh3_64(bytes.as_flattened()) }
     }
 }
 
@@ -91,19 +98,17 @@ impl Object {
     }
 
     /// The revision, with any change that this step has made to the value.
-    pub fn revision_in(&self, step: u64) -> Revision {
+    pub fn revision_at(&self, stamp: Stamp) -> Revision {
         let edition = self.value.edition();
-        let is_current = edition == self.revision.edition;
-        if is_current {
-            self.revision
-        } else {
-            Revision { number: self.revision.next(step), edition }
+        match edition.wrapping_sub(self.revision.edition) {
+            0 => self.revision,
+            part => Revision { number: self.revision.next(Stamp { part, ..stamp }), edition },
         }
     }
 
     /// Follows a change that the value does not show.
-    pub fn revise(&mut self, step: u64) {
-        self.revision.number = self.revision.next(step);
+    pub fn revise(&mut self, stamp: Stamp) {
+        self.revision.number = self.revision.next(stamp);
     }
 
     pub fn heading(&self) -> Heading {

@@ -17,7 +17,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use compact_str::CompactString;
 
 use super::changes::{Epoch, Taken};
-use super::object::{Handle, Object, key_hash};
+use super::object::{Handle, Object, Stamp, key_hash};
 use super::value::Value;
 use crate::structures::stream::Marks;
 
@@ -202,11 +202,11 @@ impl Shard {
         });
     }
 
-    pub fn set_deadline(&mut self, key: &str, deadline_ms: Option<u64>, step: u64) {
+    pub fn set_deadline(&mut self, key: &str, deadline_ms: Option<u64>, stamp: Stamp) {
         let Some(object) = self.get_mut(key).filter(|it| it.deadline_ms != deadline_ms) else {
             return;
         };
-        object.revise(step);
+        object.revise(stamp);
         let handle = object.handle();
         if let Some(old) = mem::replace(&mut object.deadline_ms, deadline_ms) {
             self.deadlines.remove(&(old, handle));
@@ -232,7 +232,7 @@ impl Shard {
     }
 
     /// Ends a spell of changes. Lists the streams among them, and returns the growth in bytes.
-    pub fn settle(&mut self, step: u64, streams: &mut Vec<Touched>) -> i64 {
+    pub fn settle(&mut self, stamp: Stamp, streams: &mut Vec<Touched>) -> i64 {
         let vanished = self.vanished_streams.drain(..);
         streams.extend(vanished.map(|key| Touched { key, marks: None }));
         for handle in self.touched.drain(..) {
@@ -240,7 +240,7 @@ impl Shard {
                 continue;
             };
             object.is_touched = false;
-            object.revision = object.revision_in(step);
+            object.revision = object.revision_at(stamp);
             let timer_ms = object.value.next_due_ms();
             if object.timer_ms != timer_ms {
                 let old_ms = mem::replace(&mut object.timer_ms, timer_ms);

@@ -19,6 +19,7 @@ pub struct UndoLog {
     /// The objects that they had, by ID.
     pub originals: HashMap<u64, Original>,
     /// The originals that have no key now.
+    #[expect(clippy::vec_box, reason = "shards take and give objects in their boxes")]
     pub displaced: Vec<Box<Object>>,
 }
 

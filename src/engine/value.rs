@@ -96,7 +96,8 @@ impl Value {
         copy
     }
 
-    /// Differs after any change that counts for the key's revision. It does not outlast a restart.
+    /// Differs after any change that counts for the key's revision, by as much on every replica. It does
+    /// not outlast a restart.
     pub fn edition(&self) -> u64 {
         match self {
             Self::Bitmap(bitmap) => bitmap.edition(),

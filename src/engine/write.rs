@@ -105,7 +105,7 @@ impl Keyspace {
         let result = change(numbers.into_iter().zip(shards).collect());
         for shard in &mut guards {
             // A negative growth wraps to a subtraction.
-            self.data_bytes.fetch_add(shard.settle(self.step(), touched) as u64, Ordering::SeqCst);
+            self.data_bytes.fetch_add(shard.settle(self.stamp(), touched) as u64, Ordering::SeqCst);
             if let Some(deadline_ms) = shard.next_due_ms() {
                 self.next_deadline_ms.fetch_min(deadline_ms, Ordering::Relaxed);
             }

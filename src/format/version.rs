@@ -88,6 +88,11 @@ impl Version {
         self > Self::FIRST
     }
 
+    /// Without revisions, nothing can tell whether a key has changed.
+    pub fn check_revisions(self) -> Result<()> {
+        if self.has_revisions() { Ok(()) } else { Err(self.lacks("revisions, which WATCH needs")) }
+    }
+
     /// Whether replacing a fence reports the members that it leaves outside or takes in.
     pub fn reports_replaced_fences(self) -> bool {
         self > Self::FIRST

@@ -358,13 +358,12 @@ impl Transaction {
         }
         self.bytes += bytes;
         // As in Redis, nothing waits within a transaction.
-        match &mut work {
-            Work::Run(Plan { command: Command { request: Some(request) }, .. }) => match request {
-                Request::StreamFetch(fetch) => fetch.block = None,
-                Request::StreamFetchGroup(fetch) => fetch.block = None,
+        if let Work::Run(plan) = &mut work {
+            match &mut plan.command.request {
+                Some(Request::StreamFetch(fetch)) => fetch.block = None,
+                Some(Request::StreamFetchGroup(fetch)) => fetch.block = None,
                 _ => {}
-            },
-            _ => {}
+            }
         }
         self.queued.push(work);
     }

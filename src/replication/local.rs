@@ -61,6 +61,10 @@ impl Local {
         resources.directory.raise_format(Version::CURRENT)?;
         partition.upgrade(Version::CURRENT, partition.options().settings);
 
+        if partition.applied_index() > 0 && partition.cluster().version() < Version::CURRENT {
+            // Reads that need the new version must not wait for a write.
+            drop(partition.tick());
+        }
         partition.note_outage();
         partition.clock().show(partition.clock().own());
 

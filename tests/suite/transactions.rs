@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tonic::Code;
 
 use crate::support::workload::{self, Workload};
-use crate::support::{Bare, Client, Embedded, Resp, Standalone, setting, typed};
+use crate::support::{Bare, Client, Embedded, Resp, Standalone, copy_tree, setting, typed, until};
 
 fn append(key: &str, text: &str) -> Value {
     json!({"stream_add": {"key": key, "entries": [{"fields": [{"name": "n", "text": text}]}]}})
@@ -134,6 +134,8 @@ async fn a_transaction_is_refused_if_the_pages_that_it_must_keep_do_not_fit() {
     };
     client.refused("Batch/Transact", set(pages), "OOM").await;
     client.call("Batch/Transact", set(10)).await;
+    let one_page = json!({"bitmap_set_bits": {"key": "b", "offsets": Vec::from_iter(0..pages)}});
+    client.call("Batch/Transact", json!({"commands": [one_page]})).await;
     client.call("Batch/Execute", set(pages)).await;
 }
 
@@ -252,20 +254,38 @@ async fn a_revision_lasts_until_the_key_changes() {
 }
 
 #[test]
-fn a_revision_from_before_changes_were_counted_matches_nothing() {
-    let mut engine = Bare { version: Version::FIRST, ..Bare::new(1) };
-    let set = |engine: &Bare, offset: u32| {
-        engine.call::<SetBitRequest>(json!({"key": "k", "offset": offset, "value": true})).unwrap()
-    };
-    set(&engine, 1);
-    let read = engine.call::<RevisionsRequest>(json!({"keys": ["k"]})).unwrap().revisions[0];
-    set(&engine, 2);
-    let unchanged = json!({"conditions": [{"unchanged": {"key": "k", "revision": read}}]});
-    for version in [Version::FIRST, Version::CURRENT] {
-        engine.version = version;
-        let result = engine.apply(Action::Transaction(typed("TransactRequest", unchanged.clone())));
-        assert_eq!(result.unwrap_err().reason, Reason::ConditionFailed);
+fn a_revision_from_the_middle_of_a_batch_is_not_that_of_its_end() {
+    let engine = Bare::new(1);
+    let revision = json!({"key_revisions": {"keys": ["k"]}});
+    let member = |x: u32| json!({"name": "a", "position": {"longitude": x, "latitude": 0}});
+    let writes: [&dyn Fn(u32) -> Value; 5] = [
+        &|n| json!({"bitmap_set_bit": {"key": "k", "offset": n, "value": true}}),
+        &|n| json!({"bitmap_set_bytes": {"key": "k", "data": format!("AAA{n}")}}),
+        &|n| json!({"hyperloglog_add": {"key": "k", "elements": [n.to_string()]}}),
+        &|n| json!({"geo_add": {"key": "k", "members": [member(n)]}}),
+        &|n| append("k", &n.to_string()),
+    ];
+    for write in writes {
+        let commands =
+            json!([{"key_delete": {"keys": ["k"]}}, write(1), revision, write(2), revision]);
+        let batch = Action::Batch(typed("ExecuteRequest", json!({"commands": commands})));
+        let results = engine.apply(batch).unwrap();
+        assert_ne!(results[2], results[4], "{commands}");
+        let after = engine.call::<RevisionsRequest>(json!({"keys": ["k"]})).unwrap();
+        assert_eq!(results[4], Response::KeyRevisions(after));
     }
+}
+
+#[tokio::test]
+async fn revisions_are_refused_at_the_first_version_and_come_with_no_write_after_it() {
+    let engine = Bare { version: Version::FIRST, ..Bare::new(1) };
+    engine.call::<SetBitRequest>(json!({"key": "k", "value": true})).unwrap();
+    let refused = engine.call::<RevisionsRequest>(json!({"keys": ["k"]})).unwrap_err();
+    assert_eq!(refused.reason, Reason::UpgradePending);
+
+    let server = Embedded::on(copy_tree("tests/formats/1/clean".as_ref()), 0, |_| {}).await;
+    let read = json!({"keys": ["kept:bits"]});
+    until("revision", async || server.try_call("Key/Revisions", read.clone()).await.is_ok()).await;
 }
 
 #[tokio::test]

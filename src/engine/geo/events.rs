@@ -16,11 +16,13 @@ pub struct Events<'a> {
     time_ms: u64,
     list: Vec<(Arc<Fence>, Fields)>,
     bytes: usize,
+    /// What fences have come to remember. A move into a margin adds that, and makes no event.
+    stay_bytes: usize,
 }
 
 impl<'a> Events<'a> {
     pub fn of(key: &'a str, time_ms: u64) -> Self {
-        Self { key, time_ms, list: Vec::new(), bytes: 0 }
+        Self { key, time_ms, list: Vec::new(), bytes: 0, stay_bytes: 0 }
     }
 
     pub fn bytes(&self) -> usize {
@@ -39,7 +41,10 @@ impl<'a> Events<'a> {
         if self.are_too_many() {
             return T::default();
         }
-        set.track(member, self.time_ms, change, |event| self.push(event, cause))
+        let bytes_before = set.stays().heap_bytes();
+        let changed = set.track(member, self.time_ms, change, |event| self.push(event, cause));
+        self.stay_bytes += set.stays().heap_bytes().saturating_sub(bytes_before);
+        changed
     }
 
     pub fn push(&mut self, Event { kind, fence, member, point }: Event, cause: &str) {
@@ -64,17 +69,17 @@ impl<'a> Events<'a> {
     }
 
     pub fn are_too_many(&self) -> bool {
-        self.bytes > EVENT_BYTES_MAX
+        self.bytes.max(self.stay_bytes) > EVENT_BYTES_MAX
     }
 
     /// Fails unless every event has a stream that will take it, and there is memory for them.
     pub fn check(&self, context: &Context) -> Result<()> {
         if self.are_too_many() {
-            let found = format!("{} bytes of fence events", self.bytes);
+            let found = format!("{} bytes of fence events", self.bytes.max(self.stay_bytes));
             return Err(Error::too_large("the request", found, EVENT_BYTES_MAX));
         }
         self.by_stream().try_for_each(|(key, _)| check_stream(context, key))?;
-        context.take_slack(|| self.bytes as u64)
+        context.take_slack(|| (self.bytes + self.stay_bytes) as u64)
     }
 
     /// Call `check` first. Only a timer cannot be refused, and then loses what has no stream.

@@ -41,6 +41,10 @@ impl Fence {
         })
     }
 
+    fn has_stays(&self) -> bool {
+        self.margin > 0.0 || self.dwell.is_some()
+    }
+
     fn geojson(&self) -> Option<&str> {
         if let Some(Area::Geojson(text)) = &self.area { Some(text) } else { None }
     }
@@ -95,7 +99,7 @@ fn change_fences<'a>(
                 continue;
             }
             let growth = new.as_ref().map_or(0, |new| set.stay_growth(new));
-            context.take_slack(|| growth as u64)?;
+            context.grow(|| growth as u64)?;
             let cause = if old.is_some() && reports_replacements { "fence" } else { "present" };
             context.geo_or_new(key)?.change_fence(name, new, notice, now_ms, |event| {
                 if !events.are_too_many() {
@@ -145,12 +149,16 @@ impl Handler for SetFencesRequest {
     }
 
     fn amplifies(&self) -> bool {
-        self.fences.iter().any(|fence| fence.geojson().is_some())
+        self.fences.iter().any(|fence| fence.geojson().is_some() || fence.has_stays())
     }
 
-    fn growth(&self, _: &Context) -> u64 {
+    fn growth(&self, context: &Context) -> u64 {
         let most = |text: &str| (GEOJSON_GROWTH * text.len()).min(text.len() + INDEX_BYTES_MAX);
-        self.fences.iter().filter_map(Fence::geojson).map(most).sum::<usize>() as u64
+        let areas: usize = self.fences.iter().filter_map(Fence::geojson).map(most).sum();
+        let members = context.geo(&self.key).ok().flatten().map_or(0, geo::GeoSet::len);
+        let stays =
+            self.fences.iter().filter(|it| it.has_stays()).map(|it| geo::Stay::bytes(&it.name));
+        (areas + members * stays.sum::<usize>()) as u64
     }
 
     fn effort(&self, context: &Context) -> Effort {

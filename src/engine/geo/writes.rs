@@ -257,10 +257,13 @@ impl RemoveRequest {
 impl Handler for RemoveRequest {
     type Response = RemoveResponse;
 
-    const EFFECT: Effect = Effect::Frees;
-
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::Fences)
+    }
+
+    fn effect(&self) -> Effect {
+        // With a time, it makes a tombstone even for a name that was never there.
+        if self.observed_time.is_some() { Effect::Upkeep } else { Effect::Frees }
     }
 
     fn check(&self) -> Result<()> {
@@ -282,7 +285,7 @@ impl Handler for RemoveRequest {
         let remember_until_ms = tombstone_expiry_ms(context);
         context.take_slack(|| {
             let remembered = self.names.iter().filter(|_| observed_ms.is_some());
-            remembered.map(|name| (TOMBSTONE_BYTES + 2 * name.len()) as u64).sum()
+            remembered.map(|name| (TOMBSTONE_BYTES + name.len()) as u64).sum()
         })?;
         let (removed, stale) = change_members(context, &self.key, |set, events| {
             let (mut removed, mut stale) = (0, 0);

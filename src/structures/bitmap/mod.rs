@@ -94,9 +94,9 @@ impl Bitmap {
         self.len == 0
     }
 
-    /// Differs after any change to the string.
+    /// Rises with any change to the string.
     pub fn edition(&self) -> u64 {
-        self.len << 32 | u64::from(self.table.edits())
+        self.len + self.table.edits()
     }
 
     /// Pads the string with zeros to `len` bytes, at most [`MAX_BYTES`]. Never shortens it.
@@ -221,7 +221,7 @@ impl Bitmap {
 }
 
 impl Undo for Bitmap {
-    type Mark = (u64, u32);
+    type Mark = (u64, u64);
 
     fn begin(&mut self) -> Self::Mark {
         (self.len, self.table_mut().begin())

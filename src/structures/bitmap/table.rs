@@ -41,7 +41,7 @@ pub(super) struct PageTable {
 struct Totals {
     present: u32,
     page_bytes: u32,
-    edits: u32,
+    edits: u64,
 }
 
 impl Totals {
@@ -51,7 +51,7 @@ impl Totals {
         let changed = change(&mut slot.page);
         self.present += u32::from(!slot.page.is_absent());
         self.page_bytes += slot.page.heap_bytes() as u32;
-        self.edits = self.edits.wrapping_add(changed.into());
+        self.edits += u64::from(changed);
         slot.dirty |= changed;
         changed
     }
@@ -67,7 +67,7 @@ impl PageTable {
             + self.later().len().div_ceil(SLOTS_PER_NODE) * TREE_NODE_BYTES
     }
 
-    pub fn edits(&self) -> u32 {
+    pub fn edits(&self) -> u64 {
         self.totals.edits
     }
 
@@ -158,9 +158,9 @@ impl PageTable {
 }
 
 impl Undo for PageTable {
-    type Mark = u32;
+    type Mark = u64;
 
-    fn begin(&mut self) -> u32 {
+    fn begin(&mut self) -> u64 {
         self.journal.open();
         self.totals.edits
     }
@@ -169,7 +169,7 @@ impl Undo for PageTable {
         self.journal.close();
     }
 
-    fn undo(&mut self, edits: u32) {
+    fn undo(&mut self, edits: u64) {
         self.journal.close().into_iter().for_each(|(index, page)| self.insert(index, page));
         self.totals.edits = edits;
     }

@@ -186,7 +186,7 @@ impl Attributes {
     fn acquire(&mut self, text: &str) -> u32 {
         let value = self.find(text).unwrap_or_else(|| {
             let value = Value { text: text.into(), number: decimal(text), uses: 0 };
-            self.text_bytes += heap_bytes(&value.text);
+            self.text_bytes += super::heap_bytes(&value.text);
             let value = self.values.insert(value);
             let hash_of = |&it: &u32| self.hasher.hash_one(self.values[it].text.as_str());
             self.by_text.insert_unique(hash_of(&value), value, hash_of);
@@ -203,7 +203,7 @@ impl Attributes {
             return;
         }
         let text = self.values.remove(value).text;
-        self.text_bytes -= heap_bytes(&text);
+        self.text_bytes -= super::heap_bytes(&text);
         let found = self.by_text.find_entry(self.hasher.hash_one(text.as_str()), |&it| it == value);
         found.expect("a value is in the table").remove();
         let hash_of = |&it: &u32| self.hasher.hash_one(self.values[it].text.as_str());
@@ -232,8 +232,4 @@ impl Undo for Attributes {
 /// NaN for any text but a decimal number. Rust would also read "inf", which is someone's name.
 pub(super) fn decimal(text: &str) -> f64 {
     text.trim().parse().ok().filter(|it: &f64| it.is_finite()).unwrap_or(f64::NAN)
-}
-
-fn heap_bytes(text: &CompactString) -> usize {
-    if text.is_heap_allocated() { text.len() } else { 0 }
 }

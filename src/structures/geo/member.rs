@@ -27,7 +27,7 @@ impl Member {
 
     /// The bytes held outside the member itself.
     pub(super) fn heap_bytes(&self) -> usize {
-        if self.name.is_heap_allocated() { self.name.len() } else { 0 }
+        super::heap_bytes(&self.name)
     }
 }
 

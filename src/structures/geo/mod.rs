@@ -36,6 +36,7 @@ mod tombstones;
 mod unroll;
 mod visit;
 
+use compact_str::CompactString;
 use hashbrown::HashTable;
 
 pub use attributes::{AttributeChunk, Attributes};
@@ -54,6 +55,11 @@ pub use shape::Shape;
 pub use stays::{Stay, Stays};
 pub use times::{Times, TimesChunk, Timetable};
 pub use tombstones::{TOMBSTONE_BYTES, Tombstone, Tombstones};
+
+/// What a text takes outside its own 24 bytes.
+fn heap_bytes(text: &CompactString) -> usize {
+    if text.is_heap_allocated() { text.len() } else { 0 }
+}
 
 /// Whether adding or removing so many items may rebuild the table, in O(n).
 fn may_rehash(table: &HashTable<u32>, changes: usize) -> bool {

@@ -8,13 +8,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::stays::STAY_BYTES;
 use super::{Fence, GeoSet, Point, Stay};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum EventKind {
     Enter,
-    /// The member has been inside for the fence's time. It comes at most once between the other two.
+    /// The member has been inside for the fence's time. It comes between the other two.
     Dwell,
     Exit,
 }
@@ -130,7 +129,7 @@ impl GeoSet {
     pub fn stay_growth(&self, new: &Fence) -> usize {
         let old = self.fences().get(&new.name).filter(|_| new.margin_m > 0.0);
         let fences = old.map(Arc::as_ref).into_iter().chain(new.dwell_ms.map(|_| new));
-        fences.map(|fence| self.meeting(fence).len() * STAY_BYTES).sum()
+        fences.map(|fence| self.meeting(fence).len() * Stay::bytes(&new.name)).sum()
     }
 
     pub fn next_dwell_ms(&self) -> Option<u64> {

@@ -68,7 +68,7 @@ impl GeoSet {
         self.is_empty() && self.fences().is_empty()
     }
 
-    /// Differs after any change to the members or the fences.
+    /// Rises with any change to the members or the fences.
     pub fn edition(&self) -> u64 {
         self.edits
     }
@@ -267,7 +267,8 @@ impl GeoSet {
     pub fn rehashed_within(&self, changes: usize) -> usize {
         let may_rehash = super::may_rehash(&self.by_name, changes)
             || self.attributes.as_ref().is_some_and(|it| it.may_rehash_within(changes));
-        if may_rehash { self.len() } else { 0 }
+        let tombstones = self.tombstones.as_deref().filter(|it| it.may_rehash_within(changes));
+        tombstones.map_or(0, Tombstones::len) + if may_rehash { self.len() } else { 0 }
     }
 }
 

@@ -14,7 +14,7 @@ use compact_str::CompactString;
 use crate::structures::rewind::Rewind;
 use crate::structures::slab::{Indexed, Slab};
 
-pub(super) const STAY_BYTES: usize = 160;
+const STAY_BYTES: usize = 160;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stay {
@@ -28,6 +28,11 @@ pub struct Stay {
 }
 
 impl Stay {
+    /// What one takes in a fence of this name.
+    pub fn bytes(fence: &str) -> usize {
+        STAY_BYTES + 2 * fence.len()
+    }
+
     pub(super) fn says_anything(&self) -> bool {
         self.is_in_margin || self.dwell_ms.is_some()
     }
@@ -86,7 +91,7 @@ impl Stays {
         }
     }
 
-    pub(super) fn heap_bytes(&self) -> usize {
+    pub fn heap_bytes(&self) -> usize {
         self.items.len() * STAY_BYTES + 2 * self.name_bytes
     }
 

@@ -50,6 +50,12 @@ impl Timetable {
         self.slots += (offset + 1).saturating_sub(chunk.len());
         chunk.resize(chunk.len().max(offset + 1), Times::default());
         chunk[offset] = times;
+        while chunk.pop_if(|last| *last == Times::default()).is_some() {
+            self.slots -= 1;
+        }
+        if chunk.is_empty() {
+            chunk.shrink_to_fit();
+        }
         true
     }
 

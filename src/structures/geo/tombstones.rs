@@ -1,20 +1,23 @@
 //! When members that have gone were last observed, so that a late position does not bring one back.
 //!
-//! **Layout.** A slab, which is what a checkpoint saves, with B-trees by name and by expiry.
+//! **Layout.** A slab, which is what a checkpoint saves, with a hash table by name and a B-tree by expiry.
 //!
 //! **Invariants.** No name has both a tombstone and a member. One that has expired may still be here,
 //! and counts for nothing.
 //!
-//! **Costs.** O(log n), and about 130 bytes for each.
+//! **Costs.** O(log n), and about 72 bytes for each. That is less than the member took, so removing frees memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 
 use compact_str::CompactString;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
 use crate::structures::rewind::Rewind;
 use crate::structures::slab::{Indexed, Slab};
 
-pub const TOMBSTONE_BYTES: usize = 130;
+pub const TOMBSTONE_BYTES: usize = 72;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tombstone {
@@ -26,9 +29,10 @@ pub struct Tombstone {
 #[derive(Clone, Debug, Default)]
 pub struct Tombstones {
     items: Slab<Tombstone>,
-    by_name: BTreeMap<CompactString, u32>,
+    by_name: HashTable<u32>,
+    hasher: RandomState,
     by_expiry: BTreeSet<(u64, u32)>,
-    name_bytes: usize,
+    long_name_bytes: usize,
 }
 
 impl Tombstones {
@@ -41,7 +45,7 @@ impl Tombstones {
     }
 
     pub fn observed_ms(&self, name: &str, now_ms: u64) -> Option<u64> {
-        let tombstone = &self.items[*self.by_name.get(name)?];
+        let tombstone = &self.items[self.slot_of(name)?];
         (tombstone.expires_ms > now_ms).then_some(tombstone.observed_ms)
     }
 
@@ -61,7 +65,7 @@ impl Tombstones {
     }
 
     pub(super) fn remove(&mut self, name: &str) {
-        if let Some(&slot) = self.by_name.get(name) {
+        if let Some(slot) = self.slot_of(name) {
             self.release(slot);
         }
     }
@@ -80,7 +84,15 @@ impl Tombstones {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        self.items.len() * TOMBSTONE_BYTES + 2 * self.name_bytes
+        self.items.len() * TOMBSTONE_BYTES + self.long_name_bytes
+    }
+
+    pub(super) fn may_rehash_within(&self, changes: usize) -> bool {
+        super::may_rehash(&self.by_name, changes)
+    }
+
+    fn slot_of(&self, name: &str) -> Option<u32> {
+        self.by_name.find(self.hasher.hash_one(name), |&it| self.items[it].name == name).copied()
     }
 }
 
@@ -93,16 +105,20 @@ impl Indexed for Tombstones {
 
     fn index(&mut self, slot: u32) {
         let Tombstone { name, expires_ms, .. } = &self.items[slot];
-        self.by_name.insert(name.clone(), slot);
+        let hash_of = |&it: &u32| self.hasher.hash_one(self.items[it].name.as_str());
+        self.by_name.insert_unique(hash_of(&slot), slot, hash_of);
         self.by_expiry.insert((*expires_ms, slot));
-        self.name_bytes += name.len();
+        self.long_name_bytes += super::heap_bytes(name);
     }
 
     fn release(&mut self, slot: u32) -> Tombstone {
+        let hash_of = |&it: &u32| self.hasher.hash_one(self.items[it].name.as_str());
+        let found = self.by_name.find_entry(hash_of(&slot), |&it| it == slot);
+        found.expect("a tombstone is in the table").remove();
+        super::shrink_if_sparse(&mut self.by_name, hash_of);
         let tombstone = self.items.remove(slot);
-        self.by_name.remove(&tombstone.name);
         self.by_expiry.remove(&(tombstone.expires_ms, slot));
-        self.name_bytes -= tombstone.name.len();
+        self.long_name_bytes -= super::heap_bytes(&tombstone.name);
         tombstone
     }
 }

@@ -75,7 +75,7 @@ pub struct Sketch {
     bytes: Arc<Vec<u8>>,
     /// Does the work of the header's cache, which a read may not fill.
     estimate: OnceLock<u64>,
-    edits: u32,
+    edits: u64,
 }
 
 /// What follows the header.
@@ -112,9 +112,9 @@ impl Sketch {
         &self.bytes
     }
 
-    /// Differs after any change to the bytes.
+    /// Rises with any change to the bytes.
     pub fn edition(&self) -> u64 {
-        self.edits.into()
+        self.edits
     }
 
     /// The memory held, even if shared.
@@ -183,7 +183,7 @@ impl Sketch {
     }
 
     fn forget_count(&mut self) {
-        self.edits = self.edits.wrapping_add(1);
+        self.edits += 1;
         Arc::make_mut(&mut self.bytes)[HEADER_BYTES - 1] |= CACHE_STALE;
         self.estimate.take();
     }

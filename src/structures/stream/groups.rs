@@ -157,7 +157,7 @@ impl Undo for Groups {
 
     fn keep(&mut self) {
         for name in self.journal.close().keys() {
-            self.by_name.get_mut(name).map(|group| group.keep());
+            self.by_name.get_mut(name).into_iter().for_each(|group| group.keep());
         }
     }
 

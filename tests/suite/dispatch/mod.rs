@@ -6,7 +6,7 @@ use fourfold::api::{GeoServiceAddRequest, RangeRequest, RemoveRequest, SetFences
 use fourfold::format::Version;
 use serde_json::{Value, json};
 
-use crate::support::{Bare, Client, Embedded, START_MS};
+use crate::support::{Bare, Client, Embedded, START_MS, Standalone};
 
 /// A metre of longitude on the equator, in degrees.
 const METER: f64 = 1.0 / 111_226.3;
@@ -230,6 +230,48 @@ async fn a_car_that_jitters_on_a_border_makes_one_event_and_then_dwells() {
     assert_eq!(frames.entries(1).await[0]["fields"][0]["text"], "dwell");
     place(&server, "car", 112.0, json!({})).await;
     assert_eq!(events(&server).await, ["dwell car time", "exit car move"]);
+}
+
+#[tokio::test]
+async fn neither_stays_nor_tombstones_take_memory_past_the_limit() {
+    let server = Standalone::start(&["--max-memory", "4MiB"]);
+    let client = server.client().await;
+    let data_bytes = async || -> u64 {
+        client.call("Admin/Status", json!({})).await["data_bytes"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
+    let cars = |meters| {
+        let car = |n: u32| json!({"name": n.to_string(), "position": at(meters), "observed_time": timestamp(1)});
+        json!({"key": "cars", "members": Vec::from_iter((0..1000).map(car))})
+    };
+    let fences = |fence: Value| {
+        let named = |n: u32| {
+            let mut fence = self::fence(100.0, fence.clone())["fences"][0].take();
+            fence["name"] = json!(format!("{n:1000}"));
+            fence
+        };
+        json!({"key": "cars", "fences": Vec::from_iter((0..6).map(named))})
+    };
+    client.call("Geo/Add", cars(0.0)).await;
+    client.refused("Geo/SetFences", fences(json!({"dwell": "60s"})), "OOM").await;
+    client.call("Geo/SetFences", fences(json!({"margin": 10}))).await;
+    client.refused("Geo/Add", cars(105.0), "OOM").await;
+
+    let names = |numbers: std::ops::Range<u32>| Vec::from_iter(numbers.map(|it| it.to_string()));
+    client.call("Key/Delete", json!({"keys": ["cars"]})).await;
+    client.call("Geo/Add", cars(0.0)).await;
+    let with_members = data_bytes().await;
+    client.call("Geo/Remove", json!({"key": "cars", "names": names(0..1000)})).await;
+    assert!(data_bytes().await < with_members);
+
+    let unknown = |key: u32| json!({"key": key.to_string(), "names": names(0..30_000), "observed_time": timestamp(1)});
+    for key in 0..3 {
+        client.call("Geo/Remove", unknown(key)).await;
+    }
+    client.refused("Geo/Remove", unknown(3), "OOM").await;
 }
 
 #[test]
