@@ -2,6 +2,7 @@
 
 mod backup;
 mod cluster;
+mod files;
 mod import;
 mod serve;
 mod shell;
@@ -25,6 +26,10 @@ enum Command {
     Cli(shell::Flags),
     /// Copy strings, sorted sets and streams from a running Redis
     Import(import::Flags),
+    /// Fill keys from a CSV, JSON Lines or GeoJSON file
+    Load(Box<files::load::Flags>),
+    /// Write a key to a file that `load` reads back
+    Export(files::export::Flags),
     /// Watch a server's throughput, largest keys and groups
     Top(top::Flags),
     /// Change a group's policy, replay, redrive, and manage delayed entries
@@ -49,6 +54,8 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => serve::run(*flags),
         Command::Cli(flags) => shell::run(flags),
         Command::Import(flags) => import::run(flags),
+        Command::Load(flags) => files::load::run(*flags),
+        Command::Export(flags) => files::export::run(flags),
         Command::Top(flags) => top::run(flags),
         Command::Stream(flags) => stream::run(*flags),
         Command::Cluster(flags) => cluster::run(flags),

@@ -15,6 +15,7 @@ mod damage;
 mod delayed;
 mod delivery;
 mod dispatch;
+mod files;
 mod formats;
 mod group;
 mod growth;
