@@ -153,6 +153,38 @@ def id_maps(day: Day) -> None:
     day.delete("day", "users", "copy")
 
 
+def transactions(day: Day) -> None:
+    size = day.memory // 20
+    day.load("SET", (["SET", key, day.random.randbytes(size)] for key in "abcd"))
+    day.add_cars()
+    day.add_entries(day.many // 4, 100)
+    offsets = b"".join(proto(2, at) for at in range(0, 8 * size, 65536))
+    commands = [proto(31, proto(1, key.encode()) + offsets + proto(3, 1)) for key in "abcd"]
+    commands.append(proto(84, proto(1, b"s") + proto(2, proto(1, 0))))
+    commands.append(
+        proto(62, proto(1, b"cars") + b"".join(proto(2, b"%d" % it) for it in range(90_000)))
+    )
+    # The last command meets a key of another type.
+    commands.append(proto(81, proto(1, b"cars")))
+    undone = "every page, entry and many cars, undone"
+    day.call(undone, "BatchService/Transact", *(proto(1, it) for it in commands))
+    day.delete(*"abcd", "s", "cars")
+
+
+def dispatch(day: Day) -> None:
+    day.add_cars()
+    attributes = b"".join(proto(2, proto(1, b"%d" % it) + proto(2, b"v")) for it in range(64))
+    spread = (proto(2, proto(1, b"%d" % it) + attributes) for it in range(0, day.many, 256))
+    cars = proto(1, b"cars")
+    day.call("64 attributes in every chunk", "GeoService/SetAttributes", cars, *spread)
+    day.call("CountCells of the smallest", "GeoService/CountCells", cars, proto(7, 10))
+    world = b'{"type":"Polygon","coordinates":[[[0,0],[90,0],[90,80],[0,80]]]}'
+    fence = proto(4, b"events") + proto(6, world) + proto(9, proto(1, 1))
+    fences = (proto(2, proto(1, b"%d" % it) + fence) for it in range(100))
+    day.call("100 fences in which all dwell", "GeoService/SetFences", cars, *fences)
+    day.delete("cars", "events")
+
+
 def sketches(day: Day) -> None:
     day.ask("PFADD", ["PFADD", "h", *range(day.many // 2)])
     keys = [f"h{it}" for it in range(day.many // 256)]
@@ -264,6 +296,8 @@ CASES: list[Callable[[Day], None]] = [
     bitmaps,
     nested_combinations,
     id_maps,
+    transactions,
+    dispatch,
     sketches,
     flush,
     mass_expiry,

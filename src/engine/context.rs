@@ -1,12 +1,9 @@
 //! A command's view of the engine: the shards that it has locked, the time, and its reply's size.
 
-use std::borrow::Cow;
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use compact_str::CompactString;
-use foldhash::HashMap;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
@@ -14,19 +11,13 @@ use super::growth::MemoryLeft;
 use super::key_set::{Access, Keys};
 use super::keyspace::Keyspace;
 use super::object::{Object, Stamp};
+use super::permits::Permits;
 use super::shard::Shard;
 use super::undo_log::UndoLog;
 use super::value::{Conversions, Value};
-use crate::api::{Error, KeyType, Reason, Result};
+use crate::api::{Error, Reason, Result};
 use crate::format::Version;
-use crate::structures::bitmap::Bitmap;
-use crate::structures::geo::GeoSet;
-use crate::structures::hyperloglog::Sketch;
-use crate::structures::id_map::IdMap;
-use crate::structures::stream::{Moment, Stream};
-
-/// Up to this many keys are searched one by one.
-const FEW_KEYS: usize = 4;
+use crate::structures::stream::Moment;
 
 pub(super) enum Locked<'a> {
     Shared(&'a Shard),
@@ -49,46 +40,6 @@ impl Locked<'_> {
     }
 }
 
-/// What a command may do with a key, and the place of the key's shard in its context.
-#[derive(Clone, Copy)]
-struct Permit {
-    access: Access,
-    place: usize,
-}
-
-enum Permits<'a> {
-    Few(SmallVec<[(&'a str, Permit); FEW_KEYS]>),
-    Many(HashMap<&'a str, Permit>),
-}
-
-impl<'a> Permits<'a> {
-    fn new(
-        count: usize,
-        keys: impl Iterator<Item = (&'a str, Access)>,
-        place_of: impl Fn(&str) -> usize,
-    ) -> Self {
-        let permit = |key, access| Permit { access, place: place_of(key) };
-        if count <= FEW_KEYS {
-            return Self::Few(keys.map(|(key, access)| (key, permit(key, access))).collect());
-        }
-        let mut by_key = HashMap::with_capacity_and_hasher(count, Default::default());
-        for (key, access) in keys {
-            let known = by_key.entry(key).or_insert_with(|| permit(key, access));
-            known.access = known.access.max(access);
-        }
-        Self::Many(by_key)
-    }
-
-    fn place(&self, key: &str, access: Access) -> Option<usize> {
-        let allows = |permit: &&Permit| permit.access >= access;
-        let permit = match self {
-            Self::Few(few) => few.iter().filter(|it| it.0 == key).map(|it| &it.1).find(allows),
-            Self::Many(by_key) => by_key.get(key).filter(allows),
-        };
-        Some(permit?.place)
-    }
-}
-
 /// Using a key in a way that the command did not declare is a bug. It panics in every build, since
 /// that use has passed no check of rights, and may hold no lock.
 pub struct Context<'a> {
@@ -104,7 +55,7 @@ pub struct Context<'a> {
     looks_left: Cell<u64>,
     /// Set for a read that must be short, whose searches stop once they have spent it.
     pub(super) visits_left: Option<Cell<u64>>,
-    conversions: Conversions,
+    pub(super) conversions: Conversions,
     stamps: u64,
     /// Set within [`Self::atomically`].
     pub(super) undo_log: Option<Box<UndoLog>>,
@@ -224,6 +175,10 @@ impl<'a> Context<'a> {
         }
     }
 
+    pub(super) fn is_hidden(&self, key: &str) -> bool {
+        self.shard(self.place(key, Access::Read)).get(key).is_some_and(|it| it.is_hidden)
+    }
+
     pub(super) fn is_lent(&self, key: &str) -> bool {
         self.shard(self.place(key, Access::Read)).get(key).is_some_and(|it| it.is_stand_in)
     }
@@ -259,118 +214,6 @@ impl<'a> Context<'a> {
 
     pub(super) fn value(&self, key: &str) -> Option<&Value> {
         Some(&self.object(key)?.value)
-    }
-
-    pub(super) fn bitmap(&self, key: &str) -> Result<Option<Cow<'_, Bitmap>>> {
-        self.value(key).map(|value| self.conversions.bitmap(key, value)).transpose()
-    }
-
-    pub(super) fn sketch(&self, key: &str) -> Result<Option<Cow<'_, Sketch>>> {
-        self.value(key).map(|value| self.conversions.sketch(key, value)).transpose()
-    }
-
-    pub(super) fn geo(&self, key: &str) -> Result<Option<&GeoSet>> {
-        match self.value(key) {
-            None => Ok(None),
-            Some(Value::Geo(set)) => Ok(Some(set)),
-            Some(other) => Err(other.is_not(KeyType::Geo, key)),
-        }
-    }
-
-    pub(super) fn stream(&self, key: &str) -> Result<Option<&Stream>> {
-        match self.value(key) {
-            None => Ok(None),
-            Some(Value::Stream(stream)) => Ok(Some(stream)),
-            Some(other) => Err(other.is_not(KeyType::Stream, key)),
-        }
-    }
-
-    pub(super) fn id_map(&self, key: &str) -> Result<Option<&IdMap>> {
-        match self.value(key) {
-            None => Ok(None),
-            Some(Value::IdMap(map)) => Ok(Some(map)),
-            Some(other) => Err(other.is_not(KeyType::IdMap, key)),
-        }
-    }
-
-    pub(super) fn geo_mut(&mut self, key: &str) -> Result<Option<&mut GeoSet>> {
-        match self.value_mut(key) {
-            None => Ok(None),
-            Some(Value::Geo(set)) => Ok(Some(Arc::make_mut(set))),
-            Some(other) => Err(other.is_not(KeyType::Geo, key)),
-        }
-    }
-
-    pub(super) fn stream_mut(&mut self, key: &str) -> Result<Option<&mut Stream>> {
-        match self.value_mut(key) {
-            None => Ok(None),
-            Some(Value::Stream(stream)) => Ok(Some(Arc::make_mut(stream))),
-            Some(other) => Err(other.is_not(KeyType::Stream, key)),
-        }
-    }
-
-    pub(super) fn bitmap_or_new(&mut self, key: &str) -> Result<&mut Bitmap> {
-        if let Cow::Owned(bitmap) = self.bitmap(key)?.unwrap_or_default() {
-            self.reshape(key, Value::Bitmap(bitmap));
-        }
-        match self.value_mut(key) {
-            Some(Value::Bitmap(bitmap)) => Ok(bitmap),
-            _ => unreachable!("the key was just made a bitmap"),
-        }
-    }
-
-    pub(super) fn sketch_or_new(&mut self, key: &str) -> Result<&mut Sketch> {
-        if let Cow::Owned(sketch) = self.sketch(key)?.unwrap_or_default() {
-            self.reshape(key, Value::Sketch(sketch));
-        }
-        match self.value_mut(key) {
-            Some(Value::Sketch(sketch)) => Ok(sketch),
-            _ => unreachable!("the key was just made a sketch"),
-        }
-    }
-
-    /// A set that was hidden comes back, with its tombstones. Call `hide_if_bare` afterwards.
-    pub(super) fn geo_or_new(&mut self, key: &str) -> Result<&mut GeoSet> {
-        if self.is_hidden(key) {
-            self.reinsert(key, key, |object| object.is_hidden = false);
-        } else if self.object(key).is_none() {
-            self.put(key, Value::Geo(Arc::default()));
-        }
-        Ok(self.geo_mut(key)?.expect("the key exists"))
-    }
-
-    pub(super) fn is_hidden(&self, key: &str) -> bool {
-        self.shard(self.place(key, Access::Read)).get(key).is_some_and(|it| it.is_hidden)
-    }
-
-    /// A geo set goes with its last member or fence. Only its tombstones stay, if it has any.
-    pub(super) fn hide_if_bare(&mut self, key: &str) {
-        let Some(Value::Geo(set)) = self.value(key) else { return };
-        match (set.is_bare(), set.tombstones().is_empty()) {
-            (false, _) => {}
-            (true, true) => _ = self.remove(key),
-            (true, false) => self.reinsert(key, key, |object| {
-                object.is_hidden = true;
-                object.deadline_ms = None;
-            }),
-        }
-    }
-
-    pub(super) fn stream_or_new(&mut self, key: &str) -> Result<&mut Stream> {
-        if self.object(key).is_none() {
-            self.put(key, Value::Stream(Arc::default()));
-        }
-        Ok(self.stream_mut(key)?.expect("the key exists"))
-    }
-
-    pub(super) fn id_map_or_new(&mut self, key: &str) -> Result<&mut IdMap> {
-        if self.id_map(key)?.is_none() {
-            self.put(key, Value::IdMap(IdMap::default()));
-        }
-        match self.value_mut(key) {
-            Some(Value::IdMap(map)) => Ok(map),
-            _ => unreachable!("the key was just made an ID map"),
-        }
     }
 
     /// Replaces whatever the key held, and its deadline.
@@ -424,13 +267,6 @@ impl<'a> Context<'a> {
         self.conversions = Conversions::default();
     }
 
-    /// Gives a key a value of another form, and keeps its deadline.
-    fn reshape(&mut self, key: &str, value: Value) {
-        let deadline_ms = self.object(key).and_then(|it| it.deadline_ms);
-        self.put(key, value);
-        self.set_deadline(key, deadline_ms);
-    }
-
     fn next_stamp(&mut self) -> Stamp {
         self.stamps += 1;
         Stamp { part: self.stamps, ..self.keyspace.stamp() }
@@ -443,7 +279,12 @@ impl<'a> Context<'a> {
     }
 
     /// For a change that the shard's indexes must see.
-    fn reinsert(&mut self, key: &str, destination: &str, change: impl FnOnce(&mut Object)) {
+    pub(super) fn reinsert(
+        &mut self,
+        key: &str,
+        destination: &str,
+        change: impl FnOnce(&mut Object),
+    ) {
         if let Some(mut object) = self.shard_mut(key).take(key) {
             object.key = destination.into();
             change(&mut object);
@@ -451,7 +292,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    fn value_mut(&mut self, key: &str) -> Option<&mut Value> {
+    pub(super) fn value_mut(&mut self, key: &str) -> Option<&mut Value> {
         let place = self.prepare_change(key);
         let object = self.shards[place].1.exclusive().get_mut(key);
         let object = object.filter(|it| it.is_alive_at(self.now_ms))?;

@@ -6,8 +6,8 @@
 //! - `handler`, `key_set` and `effort`: what every command implements and declares.
 //! - `keys`, `bitmap`, `hyperloglog`, `geo` and `stream`: the commands. `dispatch` and `batch` call them.
 //! - `conditions`: what a batch requires first. `transaction`, `undo_log` and `undo_memory`: taking it back.
-//! - `engine`, `keyspace`, `shard`, `object`, `value` and `requests`: the state. `context`: a command's
-//!   view of it.
+//! - `engine`, `keyspace`, `shard`, `object`, `value` and `requests`: the state.
+//! - `context`, `permits` and `typed`: a command's view of it.
 //! - `read`, `write`, `step` and `apply`: running a read, a write, a part of a record and a whole one.
 //! - `holds`, `job` and `jobs`: long writes, and the steps that wait behind them.
 //! - `timers`: what happens as time passes. `indirect`: the streams that a write reaches unnamed.
@@ -43,6 +43,7 @@ mod keys;
 mod keyspace;
 mod object;
 mod overview;
+mod permits;
 mod read;
 mod requests;
 mod rewind;
@@ -51,6 +52,7 @@ mod step;
 pub mod stream;
 mod timers;
 mod transaction;
+mod typed;
 mod undo_log;
 mod undo_memory;
 mod value;

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! - `table`: every command. `commands` turns each into a request, and its response into a `value`.
-//! - `session` and `watch`: pipelines and transactions, on a `backend`.
+//! - `session`, `work` and `watch`: pipelines and transactions, on a `backend`.
 //! - `long_reply`: replies that go out page by page.
 //! - `connection`, `info` and `introspection`: the commands that need no data.
 //! - `fault`: errors, with the codes and phrases that clients match on.
@@ -28,6 +28,7 @@ mod table;
 mod value;
 mod watch;
 mod words;
+mod work;
 
 pub use backend::Backend;
 pub use commands::{Plan, Render};

@@ -15,13 +15,12 @@ use super::introspection::introspect;
 use super::table::{Action, Spec};
 use super::watch::Watched;
 use super::words::Words;
+use super::work::{Transaction, Work};
 use super::{Protocol, Value, info};
 use crate::access::Gate;
 use crate::api::KeyServiceCountRequest;
-use crate::api::command::Request;
 use crate::api::reply::Response;
-use crate::api::{self, Call, Command, Condition, ExecuteRequest, Reason, StatusResponse};
-use crate::engine::{Effect, Handler};
+use crate::api::{self, Call, Condition, ExecuteRequest, Reason, StatusResponse};
 
 /// What a waiting command takes besides its words.
 const COMMAND_BYTES: usize = 256;
@@ -46,26 +45,6 @@ pub struct Session<B> {
     /// As of those that have been taken. 0 if no key is watched.
     watched_bytes: usize,
     has_ended: bool,
-}
-
-#[derive(Default)]
-struct Transaction {
-    queued: Vec<Work>,
-    bytes: usize,
-    is_aborted: bool,
-}
-
-#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
-enum Work {
-    Done(Value),
-    Run(Plan),
-    /// Its sections, and whether it counts the keys.
-    Info(Vec<String>, bool),
-    Exec(Vec<Work>),
-    /// Its keys, or why it was refused.
-    Watch(Result<Vec<String>>),
-    /// Ends the watch. An EXEC within it runs only if no watched key has changed.
-    Unwatch(Box<Work>),
 }
 
 /// The replies to commands that ran together. Each is put into Redis's shape as it is taken.
@@ -168,7 +147,7 @@ impl<B: Backend> Session<B> {
     /// Answers a command that could not be taken. A transaction must not run without it.
     pub fn refuse(&mut self, fault: Fault) {
         if let Some(transaction) = &mut self.transaction {
-            *transaction = Transaction { is_aborted: true, ..Transaction::default() };
+            *transaction = Transaction::aborted();
         }
         self.waiting.push_back((Work::Done(fault.into()), self.connection.protocol));
     }
@@ -347,82 +326,6 @@ impl<B: Backend> Session<B> {
                 Ok(Work::Done(Value::Status("QUEUED")))
             }
             None => Ok(work),
-        }
-    }
-}
-
-impl Transaction {
-    fn queue(&mut self, mut work: Work, bytes: usize) {
-        if self.is_aborted {
-            return;
-        }
-        self.bytes += bytes;
-        // As in Redis, nothing waits within a transaction.
-        if let Work::Run(plan) = &mut work {
-            match &mut plan.command.request {
-                Some(Request::StreamFetch(fetch)) => fetch.block = None,
-                Some(Request::StreamFetchGroup(fetch)) => fetch.block = None,
-                _ => {}
-            }
-        }
-        self.queued.push(work);
-    }
-
-    fn run(self) -> Work {
-        if self.is_aborted {
-            let message = "the transaction had a refused command, and none ran";
-            return Work::Done(Fault::coded("EXECABORT", message).into());
-        }
-        Work::Exec(self.queued)
-    }
-}
-
-impl Work {
-    /// Of a reply that is made already.
-    fn reply_bytes(&self) -> usize {
-        if let Self::Done(value @ (Value::Array(_) | Value::Map(_))) = self {
-            value.bytes()
-        } else {
-            0
-        }
-    }
-
-    fn blocks(&self) -> bool {
-        matches!(self, Self::Run(plan) if plan.command.blocks())
-    }
-
-    fn runs_alone(&self) -> bool {
-        self.blocks() || matches!(self, Self::Watch(_) | Self::Unwatch(_))
-    }
-
-    fn writes(&self) -> bool {
-        match self {
-            Self::Run(plan) => plan.command.effect() != Effect::Read,
-            Self::Exec(works) => works.iter().any(Self::writes),
-            Self::Unwatch(work) => work.writes(),
-            Self::Done(_) | Self::Info(..) | Self::Watch(_) => false,
-        }
-    }
-
-    /// Whether it costs next to nothing to log and to apply.
-    fn is_light(&self) -> bool {
-        match self {
-            Self::Run(plan) => plan.command.is_lookup(),
-            Self::Exec(works) => works.iter().all(Self::is_light),
-            Self::Done(_) => true,
-            Self::Info(..) | Self::Watch(_) | Self::Unwatch(_) => false,
-        }
-    }
-
-    fn gather(&mut self, commands: &mut Vec<Command>, needs_info: &mut bool) {
-        match self {
-            Self::Done(_) | Self::Watch(_) | Self::Unwatch(_) => {}
-            Self::Run(plan) => commands.push(std::mem::take(&mut plan.command)),
-            Self::Info(_, counts_keys) => {
-                commands.extend(counts_keys.then(|| KeyServiceCountRequest {}.into()));
-                *needs_info = true;
-            }
-            Self::Exec(works) => works.iter_mut().for_each(|it| it.gather(commands, needs_info)),
         }
     }
 }
