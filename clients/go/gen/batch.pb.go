@@ -512,7 +512,7 @@ func (x *MemberCondition) GetWhere() []*AttributeFilter {
 	return nil
 }
 
-// The bit has this value. One that is past the end, or of a missing key, is false.
+// The bit has this value. A bit past the end, or of a missing key, counts as 0.
 type BitCondition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`

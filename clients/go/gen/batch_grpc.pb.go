@@ -40,9 +40,9 @@ type BatchServiceClient interface {
 	// As Execute, but the commands take effect all together or not at all. Redis has no equivalent.
 	//
 	// A false condition fails the call with ABORTED (CONDITION_FAILED). A command that fails undoes
-	// those before it, and the call fails with that command's status. The message names the condition
-	// or the command. A call that failed may be made again with the same request_id. One that writes
-	// is otherwise safe to retry only with a request_id.
+	// those before it, and the call fails with that command's status. The message starts with the
+	// place, such as "conditions[0]" or "commands[2]". A call that failed may be made again with the
+	// same request_id. One that writes is otherwise safe to retry only with a request_id.
 	Transact(ctx context.Context, in *TransactRequest, opts ...grpc.CallOption) (*TransactResponse, error)
 }
 
@@ -91,9 +91,9 @@ type BatchServiceServer interface {
 	// As Execute, but the commands take effect all together or not at all. Redis has no equivalent.
 	//
 	// A false condition fails the call with ABORTED (CONDITION_FAILED). A command that fails undoes
-	// those before it, and the call fails with that command's status. The message names the condition
-	// or the command. A call that failed may be made again with the same request_id. One that writes
-	// is otherwise safe to retry only with a request_id.
+	// those before it, and the call fails with that command's status. The message starts with the
+	// place, such as "conditions[0]" or "commands[2]". A call that failed may be made again with the
+	// same request_id. One that writes is otherwise safe to retry only with a request_id.
 	Transact(context.Context, *TransactRequest) (*TransactResponse, error)
 	mustEmbedUnimplementedBatchServiceServer()
 }

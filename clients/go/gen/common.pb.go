@@ -227,7 +227,7 @@ type AttributeFilter_OneOf struct {
 }
 
 type AttributeFilter_Range struct {
-	// A value that is not a decimal number, such as "4.8" or "-1e3", fails it.
+	// Only a decimal number, such as "4.8" or "-1e3", can pass it.
 	Range *NumberRange `protobuf:"bytes,4,opt,name=range,proto3,oneof"`
 }
 

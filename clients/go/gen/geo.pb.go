@@ -3109,7 +3109,7 @@ type Fence struct {
 	// than this, so one that jitters across the border makes one event.
 	Margin float64 `protobuf:"fixed64,8,opt,name=margin,proto3" json:"margin,omitempty"`
 	// If set, a member that has been inside for this long gives one "dwell". For those that are inside
-	// already, the time counts from now.
+	// already, the time counts from now, unless the fence that this replaces had a `dwell` too.
 	Dwell *durationpb.Duration `protobuf:"bytes,9,opt,name=dwell,proto3" json:"dwell,omitempty"`
 	// Output only. If ListFences left the area out for its size, the bytes that GetFence gives.
 	OmittedBytes  uint64 `protobuf:"varint,12,opt,name=omitted_bytes,json=omittedBytes,proto3" json:"omitted_bytes,omitempty"`
