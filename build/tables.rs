@@ -1,8 +1,8 @@
-//! The lists of commands and services, as macros that pass their rows to another macro.
+//! The list of commands, as a macro that passes its rows to another macro.
 
 use std::fmt::Write;
 
-use heck::{ToSnakeCase, ToUpperCamelCase};
+use heck::ToUpperCamelCase;
 use prost_types::{DescriptorProto, FileDescriptorSet, MethodDescriptorProto};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -16,28 +16,19 @@ pub fn generate(descriptors: &FileDescriptorSet) -> Result<String> {
     let files = || descriptors.file.iter().filter(|file| file.package() == PACKAGE);
     let messages: Vec<&DescriptorProto> = files().flat_map(|file| &file.message_type).collect();
     let mut commands = String::new();
-    let mut services = String::new();
     for service in files().flat_map(|file| &file.service) {
         let name = service.name();
         if OTHER_SERVICES.contains(&name) {
             continue;
         }
-        let mut unary = String::new();
-        let mut streaming = String::new();
-        for method in &service.method {
-            let function = method.name().to_snake_case();
-            let request = short(method.input_type());
-            if method.server_streaming() {
-                write!(streaming, "r#{function}({request}) -> {}Stream,", method.name())?;
-            } else {
-                write!(unary, "r#{function}({request}),")?;
-                writeln!(commands, "{}", command_row(&messages, name, method)?)?;
-            }
+        for method in service.method.iter().filter(|method| !method.server_streaming()) {
+            writeln!(commands, "{}", command_row(&messages, name, method)?)?;
         }
-        let module = name.to_snake_case();
-        writeln!(services, "{module}_server::{name} {name}Server [{unary}] [{streaming}]")?;
     }
-    Ok(table("with_commands", &commands) + &table("with_services", &services))
+    Ok(format!(
+        "macro_rules! with_commands {{ ($callback:ident) => {{ $callback! {{\n{commands}}} }}; }}\n\
+         pub(crate) use with_commands;\n"
+    ))
 }
 
 fn command_row(
@@ -68,11 +59,4 @@ fn command_row(
 
 fn short(type_name: &str) -> &str {
     type_name.rsplit('.').next().unwrap_or(type_name)
-}
-
-fn table(name: &str, rows: &str) -> String {
-    format!(
-        "macro_rules! {name} {{ ($callback:ident) => {{ $callback! {{\n{rows}}} }}; }}\n\
-         pub(crate) use {name};\n"
-    )
 }

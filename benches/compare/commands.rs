@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use crate::Options;
@@ -11,17 +11,23 @@ use crate::servers::Contender;
 
 pub struct Ports {
     pub client: SocketAddr,
+    /// Only ours has two protocols.
+    pub resp: SocketAddr,
     peer: SocketAddr,
 }
 
 impl Ports {
     pub fn free(nodes: usize) -> Result<Vec<Self>> {
         let held: Vec<_> =
-            (0..2 * nodes).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).try_collect()?;
+            (0..3 * nodes).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).try_collect()?;
         held.iter()
             .tuples()
-            .map(|(client, peer)| {
-                Ok(Self { client: client.local_addr()?, peer: peer.local_addr()? })
+            .map(|(client, resp, peer)| {
+                Ok(Self {
+                    client: client.local_addr()?,
+                    resp: resp.local_addr()?,
+                    peer: peer.local_addr()?,
+                })
             })
             .collect()
     }
@@ -33,13 +39,14 @@ pub fn command(
     all: &[Ports],
     options: &Options,
 ) -> Result<Command> {
-    let Ports { client, peer } = &all[node];
+    let Ports { client, resp, peer } = &all[node];
     let port = all[node].client.port();
     let fsync = |relaxed| if options.relaxed { relaxed } else { "always" };
-    let fourfold = |listen| {
+    let fourfold = |program| {
+        let listen = format!("--listen {client} --resp-listen {resp}");
         let initial = (1..).zip(all).map(|(id, it)| format!("{id}={}", it.peer)).join(",");
         (
-            env!("CARGO_BIN_EXE_fourfold").into(),
+            program,
             format!("serve --log error --fsync {} {listen} {}", fsync("1s"), options.flags),
             format!("--node-id {} --peer-listen {peer} --initial-cluster {initial}", node + 1),
         )
@@ -60,8 +67,11 @@ pub fn command(
         )
     };
     let (program, always, together) = match contender {
-        Contender::Fourfold => fourfold(format!("--listen {client}")),
-        Contender::FourfoldResp => fourfold(format!("--listen 127.0.0.1:0 --resp-listen {client}")),
+        Contender::Fourfold | Contender::FourfoldResp => {
+            fourfold(env!("CARGO_BIN_EXE_fourfold").into())
+        }
+        Contender::Other => fourfold(options.other.clone().context("--other is needed")?),
+        Contender::Disk => bail!("the disk has no program"),
         Contender::Redis => redis("redis-server"),
         Contender::Valkey => redis("valkey-server"),
         Contender::Nats => {

@@ -3,6 +3,8 @@
 //! A shared machine's speed drifts, so the servers take turns in short rounds, and a row's result is
 //! the median of the rounds' ratios.
 
+mod calls;
+mod chart;
 mod commands;
 mod data;
 mod grpc;
@@ -15,6 +17,7 @@ mod rows;
 mod servers;
 mod store;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
@@ -25,7 +28,7 @@ use servers::{Contender, Server};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 pub struct Options {
     /// The rows to run, by the start of their names. Defaults to all
     rows: Vec<String>,
@@ -44,8 +47,14 @@ pub struct Options {
     #[arg(long, default_value_t = 1)]
     nodes: usize,
     /// The first is compared with each of the others
-    #[arg(long, value_delimiter = ',', default_value = "fourfold,redis,valkey,nats,idle")]
+    #[arg(long, value_delimiter = ',', default_value = "fourfold,redis,valkey,nats,idle,disk")]
     servers: Vec<Contender>,
+    /// The program of the server "other"
+    #[arg(long)]
+    other: Option<PathBuf>,
+    /// Where to write the leads, as an SVG chart
+    #[arg(long)]
+    chart: Option<PathBuf>,
     /// More flags for `fourfold serve`
     #[arg(long, allow_hyphen_values = true, default_value = "")]
     flags: String,
@@ -72,6 +81,9 @@ async fn compare(options: Options) -> anyhow::Result<()> {
         let mut servers = Vec::new();
         let contenders =
             Vec::from_iter(options.servers.iter().copied().filter(|&it| row.takes(it)));
+        if contenders.is_empty() {
+            continue;
+        }
         for &contender in &contenders {
             let server = Server::start(contender, &options).await?;
             row.prepare(&server).await?;
@@ -89,6 +101,9 @@ async fn compare(options: Options) -> anyhow::Result<()> {
         results.print();
         finished.push(results);
     }
-    report::print_chart(&finished);
+    if let Some(path) = &options.chart {
+        let leads = Vec::from_iter(finished.iter().filter_map(|it| Some((it.row, it.lead()?))));
+        std::fs::write(path, chart::draw(&leads)?)?;
+    }
     Ok(())
 }

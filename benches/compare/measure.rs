@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
+use procfs::process::Process;
 
-use crate::servers::Server;
+use crate::servers::{Server, cpu_time};
 
 #[derive(Clone, Copy)]
 pub enum Score {
     PerSecond(f64),
+    BytesPerSecond(f64),
     /// Less is better.
     P99Micros(f64),
     Bytes(f64),
@@ -22,6 +24,7 @@ pub enum Score {
 impl Score {
     pub fn value(self) -> f64 {
         let (Self::PerSecond(value)
+        | Self::BytesPerSecond(value)
         | Self::P99Micros(value)
         | Self::Bytes(value)
         | Self::Slowdown(value)) = self;
@@ -30,7 +33,10 @@ impl Score {
 
     /// More is better.
     pub fn merit(self) -> f64 {
-        if let Self::PerSecond(rate) = self { rate } else { 1.0 / self.value() }
+        match self {
+            Self::PerSecond(rate) | Self::BytesPerSecond(rate) => rate,
+            _ => 1.0 / self.value(),
+        }
     }
 }
 
@@ -45,12 +51,17 @@ pub struct Timing {
     pub p50_us: f64,
     pub p99_us: f64,
     pub cpu_us_per_item: f64,
+    /// The shares of one core that the server and the benchmark took, which show whose limit was met.
+    pub server_busy: f64,
+    pub client_busy: f64,
+    pub resident_bytes: f64,
 }
 
 pub struct Stopwatch<'a> {
     server: &'a Server,
     started: Instant,
     cpu_at_start: Duration,
+    own_cpu_at_start: Duration,
     latencies_ns: RefCell<Histogram<u64>>,
     items: Cell<usize>,
 }
@@ -63,6 +74,7 @@ impl<'a> Stopwatch<'a> {
             server,
             started: Instant::now(),
             cpu_at_start,
+            own_cpu_at_start: own_cpu_time()?,
             latencies_ns,
             items: Cell::new(0),
         })
@@ -116,8 +128,18 @@ impl<'a> Stopwatch<'a> {
     pub fn timing(&self) -> Result<Timing> {
         let quantile_us =
             |quantile| self.latencies_ns.borrow().value_at_quantile(quantile) as f64 / 1e3;
-        let cpu_us = (self.server.cpu_time()? - self.cpu_at_start).as_secs_f64() * 1e6;
-        let cpu_us_per_item = cpu_us / self.items() as f64;
-        Ok(Timing { p50_us: quantile_us(0.5), p99_us: quantile_us(0.99), cpu_us_per_item })
+        let cpu = self.server.cpu_time()? - self.cpu_at_start;
+        Ok(Timing {
+            p50_us: quantile_us(0.5),
+            p99_us: quantile_us(0.99),
+            cpu_us_per_item: cpu.as_secs_f64() * 1e6 / self.items() as f64,
+            server_busy: cpu.div_duration_f64(self.elapsed()),
+            client_busy: (own_cpu_time()? - self.own_cpu_at_start).div_duration_f64(self.elapsed()),
+            resident_bytes: self.server.resident_bytes()? as f64,
+        })
     }
+}
+
+fn own_cpu_time() -> Result<Duration> {
+    Ok(cpu_time(&Process::myself()?.stat()?))
 }

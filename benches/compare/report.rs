@@ -1,4 +1,4 @@
-//! The results, as a Markdown table and a chart.
+//! The results, as a Markdown table.
 
 use itertools::Itertools;
 
@@ -6,13 +6,23 @@ use crate::measure::{Sample, Score, Timing};
 use crate::servers::Contender;
 
 pub struct Results {
-    row: &'static str,
+    pub row: &'static str,
     by_server: Vec<(Contender, Vec<Sample>)>,
 }
 
+/// Over the rounds.
+#[derive(Clone, Copy)]
+pub struct Lead {
+    pub median: f64,
+    pub least: f64,
+    pub most: f64,
+}
+
 pub fn print_header() {
-    println!("| Row | Server | Result | p50 µs | p99 µs | CPU µs per item | Our lead (range) |");
-    println!("|---|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Row | Server | Result | p50 µs | p99 µs | CPU µs per item | Server, client busy | Memory | Our lead (range) |"
+    );
+    println!("|---|---|--:|--:|--:|--:|--:|--:|--:|");
 }
 
 impl Results {
@@ -29,6 +39,7 @@ impl Results {
             let value = figure(median(samples.iter().map(|sample| sample.score.value())));
             let unit = match samples[0].score {
                 Score::PerSecond(_) => "/s",
+                Score::BytesPerSecond(_) => "B/s",
                 Score::P99Micros(_) => " µs",
                 Score::Bytes(_) => " bytes",
                 Score::Slowdown(_) => "x",
@@ -39,40 +50,35 @@ impl Results {
             let p50 = timing(|it| it.p50_us);
             let p99 = timing(|it| it.p99_us);
             let cpu = timing(|it| it.cpu_us_per_item);
-            let ratios = self.ratios(samples);
-            let least = ratios[0];
-            let most = ratios[ratios.len() - 1];
-            let ratio = format!("{:.2} ({least:.2}–{most:.2})", median(ratios));
+            let server_busy = timing(|it| 100.0 * it.server_busy);
+            let client_busy = timing(|it| 100.0 * it.client_busy);
+            let memory = timing(|it| it.resident_bytes);
+            let Lead { median, least, most } = self.lead_over(samples);
+            let ratio = format!("{median:.2} ({least:.2}–{most:.2})");
             let (row, ratio) = if at == 0 { (self.row, "") } else { ("", &*ratio) };
-            println!("| {row} | {server:?} | {value}{unit} | {p50} | {p99} | {cpu} | {ratio} |");
+            println!(
+                "| {row} | {server:?} | {value}{unit} | {p50} | {p99} | {cpu} \
+                 | {server_busy}% {client_busy}% | {memory} | {ratio} |"
+            );
         }
     }
 
-    /// The first server's merit over this one's, round by round, in rising order.
-    fn ratios(&self, peer: &[Sample]) -> Vec<f64> {
+    /// The first server's merit over this one's, round by round.
+    fn lead_over(&self, peer: &[Sample]) -> Lead {
         let rounds = self.by_server[0].1.iter().zip(peer);
-        rounds
-            .map(|(ours, theirs)| ours.score.merit() / theirs.score.merit())
-            .sorted_by(f64::total_cmp)
-            .collect()
+        let ratios = rounds.map(|(ours, theirs)| ours.score.merit() / theirs.score.merit());
+        let ratios = Vec::from_iter(ratios.sorted_by(f64::total_cmp));
+        Lead { least: ratios[0], most: ratios[ratios.len() - 1], median: median(ratios) }
     }
 
     /// Against the better of Redis and Valkey, for a row that measures speed.
-    fn lead(&self) -> Option<f64> {
+    pub fn lead(&self) -> Option<Lead> {
         let peers = self.by_server[1..].iter().filter(|(server, samples)| {
             matches!(server, Contender::Redis | Contender::Valkey)
-                && matches!(samples[0].score, Score::PerSecond(_) | Score::P99Micros(_))
+                && !matches!(samples[0].score, Score::Bytes(_) | Score::Slowdown(_))
         });
-        peers.map(|(_, samples)| median(self.ratios(samples))).min_by(f64::total_cmp)
-    }
-}
-
-/// A bar for each row. A stroke marks the peer's speed, and each doubling takes four more.
-pub fn print_chart(rows: &[Results]) {
-    for (row, lead) in rows.iter().filter_map(|it| Some((it.row, it.lead()?))) {
-        let len = (4.0 * lead.log2()).round() as isize;
-        let [slower, faster] = [-len, len].map(|len| "█".repeat(len.max(0) as usize));
-        println!("{row:<17}{slower:>6}│{faster} {lead:.1}x");
+        let leads = peers.map(|(_, samples)| self.lead_over(samples));
+        leads.min_by(|a, b| a.median.total_cmp(&b.median))
     }
 }
 

@@ -22,6 +22,15 @@ impl Resp {
         Ok(pipeline.query_async(&mut self.connection).await?)
     }
 
+    pub async fn write_one<T: FromRedisValue>(&mut self, command: Cmd) -> Result<T> {
+        if self.replicas_awaited == 0 {
+            return self.ask(&command).await;
+        }
+        let mut pipeline = pipe();
+        pipeline.add_command(command);
+        Ok(self.write::<(T,)>(pipeline).await?.0)
+    }
+
     pub async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
         Ok(command.query_async(&mut self.connection).await?)
     }

@@ -1,12 +1,14 @@
 //! Starting each server, and asking the kernel what it has used.
 
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fourfold::api::cluster_service_client::ClusterServiceClient;
 use fourfold::api::{GetClusterRequest, NodeRole};
+use fourfold_client::Client;
 use futures_util::future::try_join_all;
 use procfs::process::{Process, Stat};
 use tempfile::TempDir;
@@ -14,6 +16,7 @@ use tokio::time::timeout;
 use tonic::transport::Channel;
 
 use crate::Options;
+use crate::calls::Caller;
 use crate::commands::{Ports, command};
 use crate::grpc::Grpc;
 use crate::nats::Nats;
@@ -25,18 +28,41 @@ pub enum Contender {
     Fourfold,
     /// Fourfold through its RESP listener
     FourfoldResp,
+    /// Another build of Fourfold
+    Other,
     Redis,
     Valkey,
     /// JetStream, which has only a queue
     Nats,
     /// A tonic server that does nothing
     Idle,
+    /// A plain file, written and synced
+    Disk,
+}
+
+impl Contender {
+    /// Whether it is Fourfold over gRPC.
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Fourfold | Self::Other)
+    }
+
+    pub fn has_queue(self) -> bool {
+        !matches!(self, Self::Idle | Self::Disk)
+    }
+
+    /// Whether it is called in Redis's protocol.
+    pub fn is_redis(self) -> bool {
+        matches!(self, Self::Redis | Self::Valkey | Self::FourfoldResp)
+    }
 }
 
 pub struct Server {
     pub contender: Contender,
     /// The leader's, if there are several nodes.
     pub address: SocketAddr,
+    pub resp_address: SocketAddr,
+    /// Those of the node at `address` are last.
+    ports: Vec<Ports>,
     children: Vec<Child>,
     directory: TempDir,
 }
@@ -47,21 +73,26 @@ impl Server {
         let mut server = Self {
             contender,
             address: ports[0].client,
+            resp_address: ports[0].resp,
+            ports,
             children: Vec::new(),
             directory: TempDir::new()?,
         };
+        if contender == Contender::Disk {
+            return Ok(server);
+        }
         for node in 0..options.nodes {
             let directory = server.directory.path().join(node.to_string());
             std::fs::create_dir(&directory)?;
-            let mut command = command(contender, node, &ports, options)?;
+            let mut command = command(contender, node, &server.ports, options)?;
             let child = command.current_dir(directory).stdout(Stdio::null()).spawn();
             server
                 .children
                 .push(child.with_context(|| format!("cannot start {:?}", command.get_program()))?);
         }
         let started = Instant::now();
-        for ports in ports.iter().cycle() {
-            server.address = ports.client;
+        loop {
+            server.turn_to_next_node();
             match server.make_ready().await {
                 Ok(()) => break,
                 Err(error) => {
@@ -71,6 +102,18 @@ impl Server {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(server)
+    }
+
+    pub fn turn_to_next_node(&mut self) {
+        let Ports { client, resp, .. } = self.ports[0];
+        let is_peer = matches!(self.contender, Contender::Redis | Contender::Valkey);
+        self.address = client;
+        self.resp_address = if is_peer { client } else { resp };
+        self.ports.rotate_left(1);
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     /// Fails unless the node at `address` leads, and the others follow.
@@ -84,7 +127,7 @@ impl Server {
             }
             Contender::Idle => {}
             _ if followers == 0 => {}
-            Contender::Fourfold => {
+            Contender::Fourfold | Contender::Other => {
                 let view = ClusterServiceClient::new(self.channel().await?)
                     .get_cluster(GetClusterRequest {})
                     .await?
@@ -114,21 +157,38 @@ impl Server {
 
     /// Callers that share one connection, which each protocol serves best.
     pub async fn stores(&self, callers: usize) -> Result<Vec<Box<dyn Store>>> {
-        if matches!(self.contender, Contender::Fourfold | Contender::Idle) {
+        if !self.contender.is_redis() {
             let channel = self.channel().await?;
             return Ok((0..callers).map(|_| Box::new(Grpc(channel.clone())) as _).collect());
         }
+        Ok(self.resps(callers).await?.into_iter().map(|it| Box::new(it) as _).collect())
+    }
+
+    /// As `stores`, through each server's own client.
+    pub async fn callers(&self, callers: usize) -> Result<Vec<Caller>> {
+        Ok(match self.contender {
+            Contender::Nats => vec![Caller::Nats(self.nats().await?); callers],
+            it if it.is_ours() => vec![Caller::Client(self.client()?); callers],
+            _ => self.resps(callers).await?.into_iter().map(Caller::Resp).collect(),
+        })
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::builder([self.address.to_string()]).pipelining(true).build()?)
+    }
+
+    async fn resps(&self, callers: usize) -> Result<Vec<Resp>> {
         // WAIT holds up its connection.
         let connections = if self.children.len() > 1 { callers.min(64) } else { 1 };
         let connections = try_join_all((0..connections).map(|_| self.resp())).await?;
-        Ok(connections.iter().cycle().take(callers).map(|it| Box::new(it.clone()) as _).collect())
+        Ok(connections.iter().cycle().take(callers).cloned().collect())
     }
 
-    async fn resp(&self) -> Result<Resp> {
+    pub async fn resp(&self) -> Result<Resp> {
         let patient = redis::AsyncConnectionConfig::new()
             .set_response_timeout(None)
             .set_connection_timeout(None);
-        let client = redis::Client::open(format!("redis://{}", self.address))?;
+        let client = redis::Client::open(format!("redis://{}", self.resp_address))?;
         let connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
         Ok(Resp { connection, replicas_awaited: self.children.len() / 2 })
     }
@@ -149,7 +209,7 @@ impl Server {
         match self.contender {
             // What it has left unsynced would slow the next server's syncs.
             Contender::Nats => Ok(rustix::fs::syncfs(std::fs::File::open(&self.directory)?)?),
-            Contender::Idle => Ok(()),
+            Contender::Idle | Contender::Disk => Ok(()),
             _ => self.store().await?.settle().await,
         }
     }
@@ -161,14 +221,12 @@ impl Server {
         Ok(Nats { context, replicas: self.children.len() })
     }
 
-    /// Includes the children that Redis forks to rewrite its log.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let ticks = self.sum(|it| it.utime + it.stime + (it.cutime + it.cstime) as u64)?;
-        Ok(Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64))
+        self.stats().map(|stat| Ok(cpu_time(&stat?))).sum()
     }
 
     pub fn resident_bytes(&self) -> Result<u64> {
-        Ok(self.sum(|it| it.rss)? * procfs::page_size())
+        self.stats().map(|stat| Ok(stat?.rss * procfs::page_size())).sum()
     }
 
     pub fn disk_bytes(&self) -> u64 {
@@ -179,9 +237,15 @@ impl Server {
             .sum()
     }
 
-    fn sum(&self, part: fn(Stat) -> u64) -> Result<u64> {
-        self.children.iter().map(|child| Ok(part(Process::new(child.id() as i32)?.stat()?))).sum()
+    fn stats(&self) -> impl Iterator<Item = Result<Stat>> {
+        self.children.iter().map(|child| Ok(Process::new(child.id() as i32)?.stat()?))
     }
+}
+
+/// It includes children that have ended, such as those that Redis forks to rewrite its log.
+pub fn cpu_time(stat: &Stat) -> Duration {
+    let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64;
+    Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64)
 }
 
 impl Drop for Server {

@@ -1,5 +1,5 @@
 //! Compiles the protos with protox, so that building needs no `protoc`. Beside tonic's stubs, it
-//! writes a wrapper for each service that sends every call through `Client::call`.
+//! writes a wrapper for each service that sends every call through the `Client`.
 
 use std::collections::HashSet;
 use std::error::Error;
@@ -25,10 +25,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     let command = messages().find(|it| it.name() == "Command").ok_or("no Command message")?;
     let path = Path::new(&env::var("OUT_DIR")?).join("command_only_reads.rs");
     fs::write(path, command_only_reads(command, &with_request_id))?;
+    let reply = messages().find(|it| it.name() == "Reply").ok_or("no Reply message")?;
+    let path = Path::new(&env::var("OUT_DIR")?).join("as_command.rs");
+    fs::write(path, as_command(command, reply)?)?;
+    let commands = command.field.iter().map(|field| field.type_name().to_owned()).collect();
 
     let stubs = tonic_prost_build::configure().build_server(false).build_transport(false);
     prost_build::Config::new()
-        .service_generator(Box::new(Wrappers { stubs: stubs.service_generator(), with_request_id }))
+        .service_generator(Box::new(Wrappers {
+            stubs: stubs.service_generator(),
+            with_request_id,
+            commands,
+        }))
         .compile_fds(descriptors)?;
     Ok(())
 }
@@ -45,19 +53,44 @@ fn command_only_reads(command: &DescriptorProto, with_request_id: &HashSet<Strin
     )
 }
 
+/// An `AsCommand` for each request in `Command`.
+fn as_command(command: &DescriptorProto, reply: &DescriptorProto) -> Result<String, String> {
+    let short = |name: &str| name.trim_start_matches(".fourfold.v1.").to_upper_camel_case();
+    let mut code = String::new();
+    for field in &command.field {
+        let result = reply.field.iter().find(|it| it.name() == field.name());
+        let response = short(result.ok_or(format!("Reply has no {}", field.name()))?.type_name());
+        let request = short(field.type_name());
+        let number = field.number();
+        let variant = field.name().to_upper_camel_case();
+        let may_block = ["FetchRequest", "FetchGroupRequest"].contains(&request.as_str());
+        let blocks = if may_block { "self.block.is_some()" } else { "false" };
+        code += &format!(
+            "impl AsCommand for crate::proto::{request} {{
+                const FIELD: u32 = {number};
+                type Response = crate::proto::{response};
+
+                fn response(reply: Response) -> Option<Self::Response> {{
+                    if let Response::{variant}(response) = reply {{ Some(response) }} else {{ None }}
+                }}
+
+                fn blocks(&self) -> bool {{ {blocks} }}
+            }}\n"
+        );
+    }
+    Ok(code)
+}
+
 struct Wrappers {
     stubs: Box<dyn ServiceGenerator>,
     /// The full names of the messages that have a `request_id`.
     with_request_id: HashSet<String>,
+    /// Those of the requests that can be commands.
+    commands: HashSet<String>,
 }
 
 impl Wrappers {
     fn method(&self, stub: &str, method: &Method) -> String {
-        assert!(
-            !method.client_streaming,
-            "{} streams requests, which cannot be resent",
-            method.name
-        );
         let Method { name, input_type, output_type, .. } = method;
         let mut docs = String::new();
         method.comments.append_with_indent(0, &mut docs);
@@ -74,10 +107,12 @@ impl Wrappers {
         } else {
             ""
         };
+        let call =
+            if self.commands.contains(&method.input_proto_type) { "command" } else { "call" };
         format!(
             "{docs} pub async fn {name}(self, request: {input_type}) -> crate::Result<{output}> {{
                 {identify}
-                self.0.call(&request, |channel, request| async move {{
+                self.0.{call}(&request, |channel, request| async move {{
                     {stub}::new(channel).{name}(request).await
                 }}).await
             }}\n"
@@ -90,7 +125,9 @@ impl ServiceGenerator for Wrappers {
         let name = &service.name;
         let accessor = name.trim_end_matches("Service").to_lowercase();
         let stub = format!("{}_client::{name}Client", name.to_snake_case());
-        let methods: String = service.methods.iter().map(|it| self.method(&stub, it)).collect();
+        // `ClientBuilder::pipelining` stands for the one call that streams its requests.
+        let methods = service.methods.iter().filter(|it| !it.client_streaming);
+        let methods: String = methods.map(|it| self.method(&stub, it)).collect();
         service.comments.append_with_indent(0, code);
         code.push_str(&format!(
             "#[derive(Clone, Copy, Debug)]

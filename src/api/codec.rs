@@ -7,7 +7,11 @@ use tonic::Status;
 use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
 
-use super::Reason;
+use super::{Reason, Result};
+
+pub fn decode<T: Message + Default>(bytes: &[u8]) -> Result<T> {
+    T::decode(bytes).map_err(|error| Reason::InvalidArgument.error(error.to_string()))
+}
 
 /// Most messages are far smaller than tonic's 8 KiB, which it allocates twice for every call.
 const BUFFER_BYTES: usize = 1024;
@@ -47,9 +51,7 @@ impl<Out, In: Message + Default> Decoder for Codec<Out, In> {
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
         // Prost is faster on a slice than on a buffer that may have several parts.
         let bytes = bytes::Buf::copy_to_bytes(buffer, bytes::Buf::remaining(buffer));
-
-        let invalid = |error: prost::DecodeError| Reason::InvalidArgument.error(error.to_string());
-        Ok(Some(In::decode(&bytes[..]).map_err(invalid)?))
+        Ok(Some(decode(&bytes)?))
     }
 
     fn buffer_settings(&self) -> BufferSettings {

@@ -1,10 +1,12 @@
-//! Requests as commands. The build lists them from the protos, for these two macros to pass on:
+//! Requests as commands. The build lists them from the protos, for this macro to pass on:
 //!
 //! ```text
 //! with_commands!   "BitmapService/SetBit" BitmapSetBit(SetBitRequest) -> SetBitResponse [request_id];
-//! with_services!   geo_service_server::GeoService GeoServiceServer [unary calls] [streaming calls]
 //! ```
 
+use prost::Message;
+
+use super::codec::decode;
 use super::command::Request;
 use super::reply::Response;
 use super::*;
@@ -18,6 +20,8 @@ pub trait Call: Into<Command> {
     /// `None` if this is the response to some other call.
     fn response(reply: Response) -> Option<Self::Response>;
 }
+
+pub type CommandDecoder = fn(&[u8]) -> Result<Command>;
 
 macro_rules! conversions {
     ($($rpc:literal $variant:ident($request:ident) -> $response:ident [$($id:ident)?];)*) => {
@@ -40,7 +44,32 @@ macro_rules! conversions {
             }
         )*
 
+        /// As the reply of the command's own call, with no `Reply` around it.
+        impl Response {
+            pub fn bare_len(&self) -> usize {
+                match self {
+                    $(Self::$variant(response) => response.encoded_len(),)*
+                    Self::Error(error) => error.encoded_len(),
+                }
+            }
+
+            pub fn encode_bare(&self, to: &mut Vec<u8>) {
+                match self {
+                    $(Self::$variant(response) => response.encode_raw(to),)*
+                    Self::Error(error) => error.encode_raw(to),
+                }
+            }
+        }
+
         impl Command {
+            /// What reads the request of this call, if it is a command.
+            pub(super) fn decoder(rpc: &str) -> Option<CommandDecoder> {
+                match rpc {
+                    $($rpc => Some(|bytes| decode::<$request>(bytes).map(Self::from)),)*
+                    _ => None,
+                }
+            }
+
             /// The call that the command stands for, such as "BitmapService/SetBit".
             pub fn rpc(&self) -> Option<&'static str> {
                 self.request.as_ref().map(|request| match request {

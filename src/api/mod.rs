@@ -19,9 +19,9 @@ mod generated {
     tonic::include_proto!("fourfold.v1");
 }
 
-pub use codec::Codec;
+pub use codec::{Codec, decode};
 pub use commands::Call;
-pub(crate) use commands::{with_commands, with_services};
+pub(crate) use commands::with_commands;
 pub use elements::{Elements, HyperLogLogServiceAddRequest};
 pub use entry::{Entry, NewEntry};
 pub use error::{Error, Quoted, Reason, Result};

@@ -9,12 +9,14 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use prost::Message;
+use itertools::Itertools;
 use prost::encoding::{WireType, decode_key, decode_varint};
+use prost::{Message, Name};
 use prost_types::field_descriptor_proto::{Label, Type};
 use prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorSet};
 
-use super::{Reason, Result};
+use super::commands::CommandDecoder;
+use super::{Command, Reason, Result};
 
 /// The public API as an encoded `FileDescriptorSet`, comments included.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.binpb"));
@@ -45,9 +47,16 @@ pub struct Schema {
 pub struct Rpc {
     /// Such as "BitmapService/SetBit".
     pub name: String,
-    /// The place of its request in `Schema::messages`.
-    request: usize,
+    /// Such as "fourfold.v1.BitmapService".
+    service: String,
+    pub request: RequestShape,
+    /// Set if its request is a command.
+    pub decode_command: Option<CommandDecoder>,
 }
+
+/// A message's place in `Schema::messages`.
+#[derive(Clone, Copy)]
+pub struct RequestShape(usize);
 
 struct MessageShape {
     name: String,
@@ -177,8 +186,13 @@ impl Schema {
             for service in &file.service {
                 for method in &service.method {
                     let name = format!("{}/{}", service.name(), method.name());
-                    let request = types.places[method.input_type()];
-                    rpcs.insert(format!("/{}.{name}", file.package()), Rpc { name, request });
+                    let rpc = Rpc {
+                        service: format!("{}.{}", file.package(), service.name()),
+                        request: RequestShape(types.places[method.input_type()]),
+                        decode_command: Command::decoder(&name),
+                        name,
+                    };
+                    rpcs.insert(format!("/{}.{}", file.package(), rpc.name), rpc);
                 }
             }
         }
@@ -263,11 +277,21 @@ impl Rpc {
         API.rpcs.get(path)
     }
 
+    pub fn services() -> impl Iterator<Item = &'static str> {
+        API.rpcs.values().map(|rpc| rpc.service.as_str()).unique()
+    }
+}
+
+impl RequestShape {
+    pub fn of<T: Name>() -> Self {
+        Self(API.by_name[T::NAME])
+    }
+
     /// Refuses a request that has an unknown field, too many items or too many levels. Otherwise it gives
     /// about what the items take once they are decoded.
-    pub fn check_request(&self, bytes: &[u8]) -> Result<usize> {
+    pub fn check(self, bytes: &[u8]) -> Result<usize> {
         let mut rules = Rules { items_max: ITEMS_MAX, checks_enums: false };
-        API.scan_message(self.request, bytes, &mut rules, 0).map_err(|violation| match violation {
+        API.scan_message(self.0, bytes, &mut rules, 0).map_err(|violation| match violation {
             Violation::Unknown(unknown) => Reason::InvalidArgument
                 .error(format!("this server, {RELEASE}, does not know {unknown}; a newer one may")),
             Violation::TooManyItems => Reason::TooLarge

@@ -140,7 +140,6 @@ impl Value {
     pub fn effort_to_change(&self, items: usize) -> Effort {
         let own = match self {
             Self::Geo(set) => set.rehashed_within(items),
-            Self::Stream(stream) => stream.groups().count() as usize / 4,
             Self::IdMap(map) => map.bytes_to_unshare(items) / 1024,
             _ => 0,
         };
@@ -168,8 +167,7 @@ impl Value {
 
     pub fn dead_letter_keys(&self) -> impl Iterator<Item = &CompactString> {
         let stream = if let Self::Stream(stream) = self { Some(stream) } else { None };
-        let groups = stream.into_iter().flat_map(|stream| stream.groups().iter_from(""));
-        groups.filter_map(|(_, group)| group.policy()?.dead_letter_key.as_ref())
+        stream.into_iter().flat_map(|stream| stream.groups().dead_letter_keys())
     }
 
     /// About what a copy takes, from the contents alone, so that every replica finds the same.

@@ -124,6 +124,7 @@ impl Version {
             delivery.min_in_flight = 0;
             delivery.resumes = false;
             delivery.node = 0;
+            delivery.holds_elsewhere = false;
         }
     }
 

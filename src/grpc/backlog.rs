@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tokio_util::sync::CancellationToken;
+use tonic::Code;
+
 use crate::api::Result;
 use crate::node::{Charge, Node, SMALL_BYTES, STALL_TIME};
 
@@ -17,6 +20,8 @@ pub struct Backlog {
     calls: AtomicU64,
     unsent_bytes: AtomicU64,
     sent_bytes: AtomicU64,
+    /// Has the connection send GOAWAY.
+    leave: CancellationToken,
 }
 
 pub struct OpenCall<'a>(&'a Backlog);
@@ -28,8 +33,21 @@ pub struct Unsent {
 }
 
 impl Backlog {
-    pub fn new(node: Arc<Node>) -> Arc<Self> {
-        Arc::new(Self { node, calls: 0.into(), unsent_bytes: 0.into(), sent_bytes: 0.into() })
+    pub fn new(node: Arc<Node>, leave: CancellationToken) -> Arc<Self> {
+        Arc::new(Self {
+            node,
+            calls: 0.into(),
+            unsent_bytes: 0.into(),
+            sent_bytes: 0.into(),
+            leave,
+        })
+    }
+
+    /// After `UNAVAILABLE` the client is told to dial again, and a balancer may give it another node.
+    pub fn note_outcome(&self, code: Code) {
+        if code == Code::Unavailable {
+            self.leave.cancel();
+        }
     }
 
     pub fn open_call(&self) -> Result<OpenCall<'_>> {

@@ -4,34 +4,36 @@ use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
+use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::service::Routes;
 use tonic::{Code, Status};
-use tower::Service;
+use tower::ServiceExt;
 use tracing::Instrument;
 
 use super::backlog::Backlog;
-use super::frames::{self, PREFIX_BYTES};
+use super::calls::{Answer, call};
+use super::incoming::Messages;
+use super::pipeline;
 use super::reply::{Reply, count_call, past_deadline};
 use super::router::{Health, routes};
-use super::services::LocalReads;
 use super::traces::Traces;
 use crate::access::Credential;
 use crate::api::schema::Rpc;
-use crate::api::{self, Error, Reason};
+use crate::api::{self, Error};
 use crate::blocking::{in_place, steps_in_place};
 use crate::net::{Connection, serve_http2};
-use crate::node::{Charge, Node, STALL_TIME};
+use crate::node::{Caller, Node};
+
+/// Where pages are cut. The item that crosses it still leaves a reply far below 4 MiB.
+pub const REPLY_BYTES: u64 = crate::node::PAGE_BYTES;
 
 /// About what a call takes besides its message.
 const CALL_BYTES: u64 = 4096;
@@ -80,7 +82,7 @@ fn deadline(headers: &HeaderMap, now: Instant) -> Option<Instant> {
 
 impl Edge {
     pub fn new(node: Arc<Node>, traces: Traces) -> (Arc<Self>, Health) {
-        let (routes, health) = routes(node.clone());
+        let (routes, health) = routes();
         (Arc::new(Self { node, routes, traces }), health)
     }
 
@@ -92,9 +94,9 @@ impl Edge {
         closing: CancellationToken,
     ) -> io::Result<()> {
         let leave = closing.child_token();
-        let backlog = Backlog::new(self.node.clone());
-        let served = serve_http2(connection, leave.clone(), |request| {
-            self.clone().answer(request, admission.clone(), backlog.clone(), leave.clone())
+        let backlog = Backlog::new(self.node.clone(), leave.clone());
+        let served = serve_http2(connection, leave, |request| {
+            self.clone().answer(request, admission.clone(), backlog.clone())
         });
         tokio::select! {
             biased;
@@ -108,7 +110,6 @@ impl Edge {
         request: Request<Incoming>,
         admission: api::Result<()>,
         backlog: Arc<Backlog>,
-        leave: CancellationToken,
     ) -> Result<Response<Reply>, Infallible> {
         let started = Instant::now();
         let known = Rpc::at(request.uri().path());
@@ -120,33 +121,28 @@ impl Edge {
         let answered = async {
             admission?;
             let _call = backlog.open_call()?;
-            match known {
-                Some(rpc) => self.dispatch(rpc, request, &backlog).await,
+            let Some(rpc) = known else {
                 // Health and reflection are open to all, and show no data.
-                None => Ok(self
-                    .routes
-                    .clone()
-                    .call(request)
-                    .await
-                    .unwrap_or_else(|never| match never {})),
-            }
+                let Ok(response) = Box::pin(self.routes.clone().oneshot(request)).await;
+                return Ok((response, false));
+            };
+            Ok(match self.dispatch(rpc, request, &backlog).await? {
+                Answer::Unary(body) => (response(body), false),
+                Answer::Stream(body) => (response(body), true),
+            })
         };
         let answered = tokio::select! {
             biased;
             answered = answered.instrument(log_span.clone()) => answered,
             () = async { tokio::time::sleep_until(deadline.unwrap_or(started)).await }, if deadline.is_some() => Err(past_deadline()),
         };
-        let mut response = answered.unwrap_or_else(Status::into_http);
-        let is_stream = frames::restore(&mut response);
+        let (response, is_stream) = answered.unwrap_or_else(|status| (status.into_http(), false));
 
         if let Some(rpc) = rpc {
             // A stream is counted when it ends. Any other call that fails has its status among the headers.
             let code =
                 if is_stream { Code::Ok } else { count_call(&self.node, rpc, response.headers()) };
-            if code == Code::Unavailable {
-                // GOAWAY has the client dial again, and a balancer may then give it another node.
-                leave.cancel();
-            }
+            backlog.note_outcome(code);
             self.node.meters.time_call(rpc, started.elapsed());
             tracing::debug!(parent: &log_span, rpc, ?code, time = ?started.elapsed(), "answered");
             trace.into_iter().for_each(|trace| trace.end(code));
@@ -158,80 +154,36 @@ impl Edge {
         &self,
         rpc: &Rpc,
         request: Request<Incoming>,
-        backlog: &Backlog,
-    ) -> Result<Response<Body>, Status> {
-        let (mut head, body) = request.into_parts();
+        backlog: &Arc<Backlog>,
+    ) -> Result<Answer, Status> {
         // A caller with no valid token is refused before any of the message is kept.
-        let gate = &self.node.settings().gate;
-        if !gate.is_open() {
-            let credential = credential(&head.headers);
-            gate.rights(credential)?;
-            head.extensions.insert(credential);
+        let caller = self.caller(request.headers())?;
+        let messages = Messages::new(request.into_body(), backlog.clone());
+        if rpc.name == "BatchService/Pipeline" {
+            return Ok(Answer::Stream(pipeline::open(caller, messages, backlog.clone())?));
         }
-        if reads_locally(&head.headers)? {
-            head.extensions.insert(LocalReads);
-        }
-        let (body, mut charge) = self.receive(body, backlog).await?;
-        // A compressed message is left for tonic to refuse.
-        if let Some(([0, ..], message)) = body.split_first_chunk::<PREFIX_BYTES>() {
-            let item_bytes = in_place(message.len(), || rpc.check_request(message))?;
-            backlog.check_request((message.len() + item_bytes) as u64)?;
-            charge.set(charge.bytes() + item_bytes as u64);
-        }
-        let request = Request::from_parts(head, Full::new(body));
-        let call = pin!(self.routes.clone().call(request));
-        let response = steps_in_place(charge.bytes() as usize, call).await;
-        Ok(response.unwrap_or_else(|never| match never {}))
+        let _charge = self.node.requests.charge(CALL_BYTES);
+        backlog.check_request(0)?;
+        let (message, mut charge) = messages.only().await?;
+        let bytes = message.len() + in_place(message.len(), || rpc.request.check(&message))?;
+        backlog.check_request(bytes as u64)?;
+        charge.set(bytes as u64);
+        Ok(steps_in_place(bytes, pin!(call(caller, rpc, message))).await?)
     }
 
-    /// Every RPC of ours takes one message.
-    async fn receive(
-        &self,
-        mut body: Incoming,
-        backlog: &Backlog,
-    ) -> Result<(Bytes, Charge), Status> {
-        let budget = &self.node.requests;
-        let bytes_max = self.node.settings().largest_request_bytes;
-        let mut message = Bytes::new();
-        let mut charge = budget.charge(CALL_BYTES);
-        backlog.check_request(0)?;
-        let received = AtomicU64::new(0);
-        let mut stalled = pin!(budget.watch(STALL_TIME, || Some(received.load(Relaxed))));
-        loop {
-            let frame = tokio::select! {
-                biased;
-                frame = body.frame() => frame,
-                _ = &mut stalled => {
-                    return Err(Reason::Overloaded.error("the request stalled while others needed its room").into());
-                }
-            };
-            let Some(frame) = frame else { return Ok((message, charge)) };
-            let frame = frame.map_err(|error| Status::cancelled(error.to_string()))?;
-            let Ok(piece) = frame.into_data() else { continue };
-            message = if message.is_empty() {
-                piece
-            } else {
-                let mut joined = BytesMut::from(message);
-                joined.extend_from_slice(&piece);
-                joined.freeze()
-            };
-            if let Some((&[_, length @ ..], so_far)) = message.split_first_chunk::<PREFIX_BYTES>() {
-                let announced = u32::from_be_bytes(length) as usize;
-                if announced > bytes_max {
-                    return Err(Error::too_large(
-                        "the request",
-                        format!("{announced} bytes"),
-                        bytes_max,
-                    )
-                    .into());
-                } else if so_far.len() > announced {
-                    return Err(Error::invalid("the request", "has more than one message").into());
-                }
-            }
-            let len = message.len() as u64;
-            received.store(len, Relaxed);
-            charge.set(CALL_BYTES + len);
-            backlog.check_request(len)?;
+    fn caller(&self, headers: &HeaderMap) -> api::Result<Caller> {
+        let mut caller = Caller::new(self.node.clone(), REPLY_BYTES);
+        if !self.node.settings().gate.is_open() {
+            caller.credential = credential(headers);
+            caller.rights()?;
         }
+        caller.reads_locally = reads_locally(headers)?;
+        Ok(caller)
     }
+}
+
+fn response(body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+    response
 }

@@ -13,6 +13,7 @@ use crate::api::reply::Response;
 use crate::api::*;
 use crate::engine::{Answer, Effect, Handler, validate};
 use crate::format::proposal::Action;
+use crate::replication::Arrival;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -22,11 +23,24 @@ pub struct Caller {
     pub credential: Credential,
     /// In a cluster, its reads take this node's state as it is, which may be behind.
     pub reads_locally: bool,
+    /// When the commands that it is running came. `None` is just now.
+    pub(super) arrival: Option<Arrival>,
 }
 
 impl Caller {
     pub fn new(node: Arc<Node>, reply_bytes: u64) -> Self {
-        Self { node, reply_bytes, credential: Credential::default(), reads_locally: false }
+        Self {
+            node,
+            reply_bytes,
+            credential: Credential::default(),
+            reads_locally: false,
+            arrival: None,
+        }
+    }
+
+    /// Says that all its commands until the next call of this have come, so they can share a read barrier.
+    pub fn note_arrival(&mut self) {
+        self.arrival = Some(self.node.replication().quorum().arrival());
     }
 
     /// The same caller, with replies of a page at most.

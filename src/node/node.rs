@@ -3,14 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
 use super::meters::Meters;
 use super::reservations::Reservations;
 use super::settings::Settings;
-use crate::api::{Error, Result};
+use crate::api::{Error, Reason, Result};
 use crate::partition::Partition;
 use crate::replication::{Replica, Replication, Resources};
 
@@ -99,6 +99,21 @@ impl Node {
 
     pub fn resources(&self) -> &Resources {
         &self.replica.resources
+    }
+
+    /// Resolves once `drain` has been called.
+    pub async fn draining(&self) {
+        self.draining.cancelled().await;
+    }
+
+    /// For a call that may last without end.
+    pub fn subscription_slot(&self) -> Result<OwnedSemaphorePermit> {
+        self.slots.subscriptions.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.settings.max_subscriptions;
+            Reason::Overloaded.error(format!(
+                "the server has {limit} subscriptions, pipelines and blocked reads, which is its --max-subscriptions"
+            ))
+        })
     }
 
     pub(super) fn subscription_count(&self) -> usize {

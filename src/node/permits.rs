@@ -79,7 +79,7 @@ impl Caller {
     }
 
     /// Resolves once a change of tokens has made `check` fail.
-    pub(super) async fn revocation(self, check: impl Fn(&Self) -> Result<()>) -> Error {
+    pub async fn revocation(self, check: impl Fn(&Self) -> Result<()>) -> Error {
         self.node.settings.gate.first_failure(|| check(&self)).await
     }
 

@@ -88,6 +88,7 @@ impl Caller {
         if self.reads_locally {
             return Ok(());
         }
-        self.node.replication().quorum().read_barrier().await
+        let quorum = self.node.replication().quorum();
+        quorum.read_barrier_for(self.arrival.unwrap_or_else(|| quorum.arrival())).await
     }
 }

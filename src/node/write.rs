@@ -87,6 +87,7 @@ impl Caller {
             // The cluster's version may be higher than this node has learnt yet.
             quorum.read_barrier().await?;
         }
+        self.node.partition().gather_writes();
         let applied = self.node.partition().submit(proposal)?;
         self.answer(applied.await).await
     }

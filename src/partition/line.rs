@@ -1,10 +1,12 @@
 //! A waiter, the line that it stands in, and the entries that a line is given.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
 use super::queue::Submission;
+use super::subscriber::SubscriberId;
 use crate::api::reply::Response;
 use crate::api::{EntryBatch, FetchGroupRequest, FetchGroupResponse, time};
 use crate::engine::stream::GroupView;
@@ -19,7 +21,7 @@ pub type Ticket = u64;
 
 pub struct Waiter {
     pub fetch: FetchGroupRequest,
-    /// Its limits. The fetch is put in when it is served.
+    /// Its limits. The fetch is put in when it is served, and `holds_elsewhere` is cleared if it is not so.
     pub delivery: Delivery,
     /// Likewise, without the delivery.
     pub proposal: Proposal,
@@ -27,7 +29,9 @@ pub struct Waiter {
     pub is_greedy: bool,
     /// For a subscriber: each stream's deadline as it was last told. It is answered with no entries
     /// if one changes while it holds some.
-    pub ack_deadlines_ms: BTreeMap<String, Option<u64>>,
+    pub ack_deadlines_ms: Arc<BTreeMap<String, Option<u64>>>,
+    /// If set, the fetch has only that subscriber's awake streams.
+    pub subscriber: Option<SubscriberId>,
     pub reply: oneshot::Sender<WriteResult>,
 }
 
@@ -38,6 +42,24 @@ impl Waiter {
 
     pub(super) fn most_entries(&self) -> u64 {
         self.delivery.total.min(limit_or(self.fetch.limit, u64::MAX))
+    }
+
+    /// Whether the stream needs nothing of this waiter until it changes, or `claimable_at_ms` comes.
+    pub(super) fn can_leave(&self, key: &str, view: &GroupView, now_ms: u64) -> bool {
+        let consumer = &self.fetch.consumer;
+        let has_entries = view.backlog(1) + view.retries() > 0
+            || self.claimable_at_ms(view).is_some_and(|due_ms| due_ms <= now_ms);
+        // What is delivered from other streams is company for a lone entry, and would be for a suspect.
+        let concerns_others = view.holds_lone_entry(consumer) || view.suspects() > 0;
+        let is_known = self.delivery.node == 0 || view.is_subscribed(consumer);
+        is_known
+            && !concerns_others
+            && !self.has_missed_deadline_change(key, view)
+            && !(has_entries && self.has_capacity(view))
+    }
+
+    pub(super) fn claimable_at_ms(&self, view: &GroupView) -> Option<u64> {
+        view.claimable_at_ms(self.claim_idle_ms()?)
     }
 
     fn claim_idle_ms(&self) -> Option<u64> {
@@ -152,6 +174,8 @@ pub struct Line {
     pub running_dry: BTreeSet<Ticket>,
     /// Those of `ready` that also claim, by how idle an entry must be.
     pub claiming: BTreeSet<(u64, Ticket)>,
+    /// The subscribers for which the stream is quiet.
+    pub quiet: BTreeSet<SubscriberId>,
     /// The node that they wait at. 0 on a single node.
     pub node: u64,
     /// Whether consumers wait at other nodes too, as of the last look at the group.
@@ -165,6 +189,10 @@ pub struct Line {
 impl Line {
     pub(super) fn tickets(&self) -> impl Iterator<Item = Ticket> {
         self.ready.iter().chain(&self.full).chain(&self.running_dry).copied()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.tickets().next().is_none() && self.quiet.is_empty()
     }
 
     pub(super) fn join(&mut self, ticket: Ticket, waiter: &Waiter, has_capacity: bool) {

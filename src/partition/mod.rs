@@ -13,6 +13,7 @@
 //! - `partition`: the steps above. `queue` and `draft`: writes on their way into a record.
 //! - `machine`: the state that records change. `outbox`: a record that may have to be sent again.
 //! - `waiters`, `line` and `wakeups`: consumers and plain readers that wait for entries.
+//!   `subscriber`: a consumer of several streams, which waits only for those that have changed.
 //! - `clock`, `wall_clock` and `alarm`: the time, and when timers are next due.
 //! - `schedule` and `checkpointer`: when to checkpoint, and the loop that does.
 //! - `room`: how much more the disk can be promised.
@@ -30,6 +31,7 @@ mod queue;
 mod room;
 mod round;
 mod schedule;
+mod subscriber;
 mod waiters;
 mod wakeups;
 mod wall_clock;
@@ -42,4 +44,5 @@ pub use machine::PendingCheckpoint;
 pub use outbox::{Outbox, Outgoing};
 pub use partition::{Options, Partition};
 pub use room::{Need, Room};
+pub use subscriber::SubscriberId;
 pub use wakeups::Wakeup;

@@ -19,9 +19,10 @@ use super::machine::{Machine, PendingCheckpoint};
 use super::queue::{Batch, LARGE_WRITE_BYTES, Queue};
 use super::round::Round;
 use super::schedule::Schedule;
+use super::subscriber::SubscriberId;
 use super::waiters::Waiters;
 use super::wakeups::{Wakeup, Wakeups};
-use crate::api::{Error, Reason, Result};
+use crate::api::{Cursor, Error, Reason, Result};
 use crate::blocking::blocking;
 use crate::engine::{
     Context, Effects, Effort, Engine, Handler, Keys, MayBlock, Pinned, Touched, WriteResult,
@@ -146,6 +147,18 @@ impl Partition {
             return Err(Reason::Overloaded.error(message));
         }
         self.queue.push(proposal)
+    }
+
+    /// Has the writes that are at hand share a record, where the first would otherwise get a sync to
+    /// itself. It takes no timer: the record waits only until the runtime has run the tasks that are ready.
+    pub fn gather_writes(self: &Arc<Self>) {
+        if self.queue.plug() {
+            let partition = self.clone();
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                partition.queue.unplug();
+            });
+        }
     }
 
     /// Has a record made, even with no write. The future resolves once that has been applied.
@@ -327,6 +340,19 @@ impl Partition {
 impl Partition {
     pub fn watch<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Wakeup {
         self.wakeups.register(keys)
+    }
+
+    /// For a consumer of several streams. Each of its waiters takes `awake_streams`.
+    pub fn subscribe(&self, group: &str, keys: Vec<String>) -> SubscriberId {
+        self.waiters.subscribe(group, keys)
+    }
+
+    pub fn unsubscribe(&self, id: SubscriberId) {
+        self.waiters.unsubscribe(id);
+    }
+
+    pub fn awake_streams(&self, id: SubscriberId) -> Vec<Cursor> {
+        self.waiters.take_awake(id)
     }
 
     /// Puts a consumer in line. `context` must have its streams locked, so that no append is missed, or

@@ -1,7 +1,7 @@
 //! Writes that were admitted, and wait to go into a record.
 //!
 //! Small writes go first, so that they do not wait for many records of large ones. That is safe
-//! because no caller has a second write here before its first is answered.
+//! because writes that are here together have been promised no order.
 
 use std::collections::VecDeque;
 
@@ -70,10 +70,15 @@ struct State {
     bytes: u64,
     ticks: Vec<oneshot::Sender<Result<()>>>,
     control: Control,
+    is_plugged: bool,
     is_closed: bool,
 }
 
 impl State {
+    fn is_empty(&self) -> bool {
+        self.small.is_empty() && self.large.is_empty() && self.ticks.is_empty()
+    }
+
     fn enqueue(&mut self, submission: Submission, bytes: u64) {
         self.bytes += if submission.is_delivery() { 0 } else { bytes };
         let lane = if bytes < LARGE_WRITE_BYTES { &mut self.small } else { &mut self.large };
@@ -153,6 +158,17 @@ impl Queue {
         self.state.lock().bytes
     }
 
+    /// Keeps the next record from being taken, unless it has been begun. Returns whether it did.
+    pub fn plug(&self) -> bool {
+        let mut state = self.state.lock();
+        state.is_empty() && !std::mem::replace(&mut state.is_plugged, true)
+    }
+
+    pub fn unplug(&self) {
+        self.state.lock().is_plugged = false;
+        self.has_work.notify_one();
+    }
+
     /// This causes no record by itself.
     pub fn set_control(&self, set: impl FnOnce(&mut Control)) {
         set(&mut self.state.lock().control);
@@ -162,7 +178,7 @@ impl Queue {
     /// not wait.
     pub fn take(&self, may_block: MayBlock) -> Option<Batch> {
         let mut state = self.state.lock();
-        while state.small.is_empty() && state.large.is_empty() && state.ticks.is_empty() {
+        while state.is_empty() || state.is_plugged && !state.is_closed {
             if state.is_closed || may_block == MayBlock::No {
                 return None;
             }
@@ -193,8 +209,10 @@ impl Queue {
     fn change<T>(&self, add: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let mut state = self.state.lock();
         let added = if state.is_closed { Err(Error::shutting_down()) } else { add(&mut state) };
-        drop(state);
-        self.has_work.notify_one();
+        if !state.is_plugged {
+            drop(state);
+            self.has_work.notify_one();
+        }
         added
     }
 }

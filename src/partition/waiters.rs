@@ -23,7 +23,8 @@ use parking_lot::Mutex;
 use super::line::{Line, Supply, Ticket, Waiter};
 use super::queue::{RECORD_BYTES, Submission};
 use super::round::Round;
-use crate::api::Result;
+use super::subscriber::{Subscriber, SubscriberId};
+use crate::api::{Cursor, Result};
 use crate::engine::Context;
 use crate::engine::stream::GroupView;
 use crate::format::proposal::Action;
@@ -48,16 +49,44 @@ pub struct Waiters(Mutex<State>);
 #[derive(Default)]
 struct State {
     waiters: HashMap<Ticket, Waiter>,
+    /// The waiters that are `running_dry` in their lines.
+    running_dry: BTreeSet<Ticket>,
+    subscribers: HashMap<SubscriberId, Subscriber>,
     by_key: HashMap<CompactString, Lines>,
     due: BTreeSet<(u64, CompactString)>,
+    /// Subscribers are numbered by it too.
     next_ticket: Ticket,
 }
 
 impl Waiters {
+    /// All of its streams are awake at first.
+    pub fn subscribe(&self, group: &str, keys: Vec<String>) -> SubscriberId {
+        let mut state = self.0.lock();
+        let id = state.take_ticket();
+        state.subscribers.insert(id, Subscriber::new(group, keys));
+        id
+    }
+
+    pub fn unsubscribe(&self, id: SubscriberId) {
+        let mut state = self.0.lock();
+        state.subscribers.get(&id).and_then(|it| it.ticket).map(|ticket| state.remove(ticket));
+        let Some(subscriber) = state.subscribers.remove(&id) else { return };
+        for key in subscriber.quiet_keys() {
+            state.leave_line(key, &subscriber.group, |line| _ = line.quiet.remove(&id));
+        }
+    }
+
+    /// The streams for the subscriber's next waiter, which must be added with all of them.
+    pub fn take_awake(&self, id: SubscriberId) -> Vec<Cursor> {
+        let mut state = self.0.lock();
+        let awake = state.subscribers.get_mut(&id).map(|it| std::mem::take(&mut it.awake));
+        awake.into_iter().flatten().map(new_entries).collect()
+    }
+
     /// Puts a waiter in line, and returns the deliveries to propose, which may include its own.
     pub fn add(
         &self,
-        waiter: Waiter,
+        mut waiter: Waiter,
         context: &Context,
         now_ms: u64,
     ) -> Result<(Ticket, Vec<Submission>)> {
@@ -65,16 +94,28 @@ impl Waiters {
         let look =
             |key: &String| Ok((CompactString::from(key), GroupView::new(context, key, &group)?));
         let views = waiter.fetch.streams.iter().map(|cursor| look(&cursor.key));
-        let views: Vec<(CompactString, GroupView)> = views.collect::<Result<_>>()?;
-
-        let is_pushed = waiter.delivery.window() != Window::UNLIMITED;
-        let must_run_dry = is_pushed
-            && views.len() > 1
-            && GroupView::must_run_dry(views.iter().map(|(_, view)| view), &waiter.fetch.consumer);
+        let mut views: Vec<(CompactString, GroupView)> = views.collect::<Result<_>>()?;
 
         let mut state = self.0.lock();
-        let ticket = state.next_ticket;
-        state.next_ticket += 1;
+        let ticket = state.take_ticket();
+        let subscriber = waiter.subscriber;
+        if let Some(id) = subscriber {
+            views.retain(|(key, view)| !state.quieten(id, &waiter, key, view, now_ms));
+            waiter.fetch.streams =
+                views.iter().map(|(key, _)| new_entries(key.to_string())).collect();
+            state.subscriber(id).ticket = Some(ticket);
+        }
+        let holds_elsewhere =
+            subscriber.is_some_and(|id| state.subscriber(id).holds_quiet_entries());
+        let must_run_dry = waiter.delivery.window() != Window::UNLIMITED
+            && (views.len() > 1 || subscriber.is_some())
+            && GroupView::must_run_dry(
+                views.iter().map(|(_, view)| view),
+                &waiter.fetch.consumer,
+                holds_elsewhere,
+            );
+        state.running_dry.extend(must_run_dry.then_some(ticket));
+
         for (key, view) in &views {
             let lines = state.by_key.entry(key.clone()).or_default();
             let line = lines.by_group.entry(group.clone()).or_default();
@@ -91,6 +132,10 @@ impl Waiters {
             state.update(ticket, key, view, &mut round);
             state.serve(key, &group, view, now_ms, &mut round);
         }
+        // Streams that woke since the others were locked cannot be looked at, so it must come again.
+        if subscriber.is_some_and(|id| !state.subscriber(id).awake.is_empty()) {
+            state.remove(ticket).into_iter().for_each(|waiter| waiter.answer(Vec::new()));
+        }
         Ok((ticket, round.deliveries))
     }
 
@@ -103,18 +148,19 @@ impl Waiters {
         self.0.lock().by_key.keys().cloned().sorted().collect()
     }
 
-    /// Those of the keys that have waiters.
+    /// Those of the changed keys that have waiters. All wake first, so that one delivery can serve them.
     pub fn awaited<'a>(&self, keys: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
-        let state = self.0.lock();
+        let mut state = self.0.lock();
         if state.by_key.is_empty() {
             return BTreeSet::new();
         }
-        keys.dedup().filter(|&key| state.by_key.contains_key(key)).collect()
+        keys.dedup().filter(|&key| state.wake(key)).collect()
     }
 
     /// Looks at a stream that has changed, and adds the deliveries to propose.
     pub fn review(&self, key: &str, context: &Context, now_ms: u64, round: &mut Round) {
         let mut state = self.0.lock();
+        state.wake(key);
         for group in state.groups_of(key) {
             match GroupView::new(context, key, &group) {
                 Ok(view) => {
@@ -146,6 +192,7 @@ impl Waiters {
             let due_now = if add.due.is_none() { add.entries.len() as u64 } else { 0 };
             *appended.entry(&add.key).or_default() += due_now;
         }
+        appended.retain(|key, _| state.wake(key));
         let mut round = Round::default();
         for (key, entries) in appended {
             for group in state.groups_of(key) {
@@ -186,7 +233,74 @@ impl Waiters {
     }
 }
 
+fn new_entries(key: String) -> Cursor {
+    Cursor { key, after: ">".into() }
+}
+
+/// Subscribers.
 impl State {
+    fn subscriber(&mut self, id: SubscriberId) -> &mut Subscriber {
+        self.subscribers.get_mut(&id).expect("a subscriber outlives its waiters and its places")
+    }
+
+    /// Leaves a stream out of the subscriber's waiter, if that can be done.
+    fn quieten(
+        &mut self,
+        id: SubscriberId,
+        waiter: &Waiter,
+        key: &str,
+        view: &GroupView,
+        now_ms: u64,
+    ) -> bool {
+        if !waiter.can_leave(key, view, now_ms) {
+            return false;
+        }
+        self.subscriber(id).note_quiet(key, !view.holds_nothing(&waiter.fetch.consumer));
+        let lines = self.by_key.entry(key.into()).or_default();
+        let line = lines.by_group.entry(waiter.fetch.group.as_str().into()).or_default();
+        line.quiet.insert(id);
+        line.node = waiter.delivery.node;
+        line.is_shared = line.node != 0 && view.has_subscribers_beyond(line.node);
+        if let Some(due_ms) = waiter.claimable_at_ms(view).filter(|&due_ms| due_ms > now_ms) {
+            self.review_at(key, due_ms);
+        }
+        true
+    }
+
+    /// Wakes a stream for all to whom it was quiet. Returns whether it has any waiters then.
+    fn wake(&mut self, key: &str) -> bool {
+        let Some(lines) = self.by_key.get_mut(key) else { return false };
+        let mut has_left = Vec::new();
+        for (group, line) in &mut lines.by_group {
+            while let Some(id) = line.quiet.pop_first() {
+                let subscriber = self.subscribers.get_mut(&id).expect("it has a place");
+                subscriber.note_woken(key);
+                let Some(ticket) = subscriber.ticket else {
+                    subscriber.awake.push(key.into());
+                    continue;
+                };
+                let waiter = self.waiters.get_mut(&ticket).expect("it waits");
+                waiter.fetch.streams.push(new_entries(key.into()));
+                if self.running_dry.contains(&ticket) {
+                    line.running_dry.insert(ticket);
+                } else {
+                    line.join(ticket, waiter, true);
+                }
+            }
+            has_left.extend(line.is_empty().then(|| group.clone()));
+        }
+        has_left.iter().for_each(|group| self.leave_line(key, group, |_| {}));
+        self.by_key.contains_key(key)
+    }
+}
+
+/// Lines.
+impl State {
+    fn take_ticket(&mut self) -> Ticket {
+        self.next_ticket += 1;
+        self.next_ticket
+    }
+
     fn groups_of(&self, key: &str) -> Vec<CompactString> {
         self.by_key.get(key).into_iter().flat_map(|it| it.by_group.keys()).cloned().collect()
     }
@@ -354,22 +468,34 @@ impl State {
     }
 
     fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
-        let waiter = self.waiters.remove(&ticket)?;
-        let group = waiter.fetch.group.as_str();
-        for key in waiter.fetch.streams.iter().map(|cursor| cursor.key.as_str()) {
-            // A fetch may name a stream twice.
-            let Some(lines) = self.by_key.get_mut(key) else { continue };
-            let Some(line) = lines.by_group.get_mut(group) else { continue };
-            line.leave(ticket, &waiter);
-            if line.tickets().next().is_none() {
-                lines.by_group.remove(group);
-            }
-            if lines.by_group.is_empty()
-                && let Some(Lines { due_ms: Some(due_ms), .. }) = self.by_key.remove(key)
-            {
-                self.due.remove(&(due_ms, key.into()));
-            }
+        let mut waiter = self.waiters.remove(&ticket)?;
+        self.running_dry.remove(&ticket);
+        for cursor in &waiter.fetch.streams {
+            self.leave_line(&cursor.key, &waiter.fetch.group, |line| line.leave(ticket, &waiter));
+        }
+        if let Some(id) = waiter.subscriber {
+            let subscriber = self.subscriber(id);
+            subscriber.ticket = None;
+            // The first goes last, or a busy one would take every share.
+            let keys = waiter.fetch.streams.iter().map(|cursor| cursor.key.clone());
+            subscriber.awake.extend(keys.clone().skip(1).chain(keys.take(1)));
+            waiter.delivery.holds_elsewhere &= subscriber.holds_quiet_entries();
         }
         Some(waiter)
+    }
+
+    /// Drops the line if that leaves it empty. A fetch may name a stream twice, so it may be gone.
+    fn leave_line(&mut self, key: &str, group: &str, leave: impl FnOnce(&mut Line)) {
+        let Some(lines) = self.by_key.get_mut(key) else { return };
+        let Some(line) = lines.by_group.get_mut(group) else { return };
+        leave(line);
+        if line.is_empty() {
+            lines.by_group.remove(group);
+        }
+        if lines.by_group.is_empty()
+            && let Some(Lines { due_ms: Some(due_ms), .. }) = self.by_key.remove(key)
+        {
+            self.due.remove(&(due_ms, key.into()));
+        }
     }
 }

@@ -4,12 +4,17 @@ use crate::access::Credential;
 use crate::api::reply::Response;
 use crate::api::{self, Command, ExecuteRequest, StatusResponse};
 
+/// What each command gave, or what refused them all.
+pub type Outcomes = api::Result<Vec<api::Result<Response>>>;
+
 #[expect(async_fn_in_trait, reason = "it is used only with known types")]
 pub trait Backend {
     /// Finds what would refuse the command, so that it does not take a whole batch with it.
     fn check(&self, command: &Command) -> api::Result<()>;
     async fn execute(&self, command: Command) -> api::Result<Response>;
     async fn execute_all(&self, batch: ExecuteRequest) -> api::Result<api::ExecuteResponse>;
+    /// For commands that only happened to come together. Each gives what it would have given alone.
+    async fn execute_pipeline(&self, commands: Vec<Command>) -> Outcomes;
     async fn status(&self) -> api::Result<StatusResponse>;
 
     /// Whether a transaction may grow to this size.

@@ -18,6 +18,8 @@ use crate::net::Connection;
 use crate::node::{Charge, Node, STALL_TIME};
 
 const READ_BYTES: usize = 16 << 10;
+/// What has come is read up to here at once, so that a pipeline shares a sync and a read barrier.
+const READ_AHEAD_BYTES: usize = 256 << 10;
 /// A buffer that grew past this is replaced once it is nearly empty.
 const IDLE_BUFFER_BYTES: usize = 2 * READ_BYTES + 1;
 
@@ -139,9 +141,14 @@ impl<'a> Link<'a> {
             } else if !can_take_more {
                 return Poll::Pending;
             }
-            let len = ready!(poll_read_buf(Pin::new(&mut self.socket), context, &mut self.input))?;
-            self.traffic.received_bytes.fetch_add(len as u64, Relaxed);
-            self.has_hung_up = len == 0;
+            ready!(self.poll_receive(context))?;
+            while self.input.len() == self.input.capacity()
+                && self.input.len() < READ_AHEAD_BYTES
+                && self.has_room_for_commands(self.input.len())
+            {
+                self.input.reserve(self.input.len());
+                _ = self.poll_receive(context)?;
+            }
             Poll::Ready(Ok(()))
         })
         .await?;
@@ -201,6 +208,14 @@ impl<'a> Link<'a> {
         _ = tokio::time::timeout(linger, tokio::io::copy(&mut self.socket, &mut tokio::io::sink()))
             .await;
         Ok(())
+    }
+
+    /// The input must have room.
+    fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let len = ready!(poll_read_buf(Pin::new(&mut self.socket), context, &mut self.input))?;
+        self.traffic.received_bytes.fetch_add(len as u64, Relaxed);
+        self.has_hung_up = len == 0;
+        Poll::Ready(Ok(()))
     }
 
     /// Ready if some output was taken. With none, it still pushes out what TLS holds back.

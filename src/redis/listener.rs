@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::backend::check_transaction_size;
 use super::link::{Link, Traffic};
 use super::session::Replies;
-use super::{Backend, Fault, FrameParser, Session, long_reply};
+use super::{Backend, Fault, FrameParser, Outcomes, Session, long_reply};
 use crate::access::Credential;
 use crate::api::reply::Response;
 use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, StatusResponse};
@@ -44,6 +44,11 @@ impl Backend for Caller {
 
     async fn execute_all(&self, batch: ExecuteRequest) -> api::Result<ExecuteResponse> {
         counted(self, self.execute_batch(batch)).await
+    }
+
+    async fn execute_pipeline(&self, commands: Vec<Command>) -> Outcomes {
+        let batch = ExecuteRequest { commands, ..Default::default() };
+        Backend::execute_all(self, batch).await.map(ExecuteResponse::into_outcomes)
     }
 
     async fn status(&self) -> api::Result<StatusResponse> {
@@ -168,5 +173,6 @@ fn take_requests(link: &mut Link, parser: &mut FrameParser, session: &mut Sessio
             Err(fault) => session.end_with(fault),
         }
     }
+    session.backend_mut().note_arrival();
     link.account();
 }

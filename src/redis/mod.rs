@@ -30,7 +30,7 @@ mod watch;
 mod words;
 mod work;
 
-pub use backend::Backend;
+pub use backend::{Backend, Outcomes};
 pub use commands::{Plan, Render};
 pub use fault::Fault;
 pub use frames::FrameParser;

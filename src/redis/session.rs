@@ -50,7 +50,7 @@ pub struct Session<B> {
 /// The replies to commands that ran together. Each is put into Redis's shape as it is taken.
 pub struct Replies {
     works: std::vec::IntoIter<(Work, Protocol)>,
-    outcomes: Outcomes,
+    outcomes: Gathered,
     /// Of the responses, as protobuf.
     pub bytes: usize,
 }
@@ -162,6 +162,10 @@ impl<B: Backend> Session<B> {
         &self.backend
     }
 
+    pub fn backend_mut(&mut self) -> &mut B {
+        &mut self.backend
+    }
+
     /// Takes the next command if its reply has pages, for a caller that sends them one by one.
     pub fn take_paged(&mut self) -> Option<(Plan, Protocol)> {
         let has_pages =
@@ -188,6 +192,9 @@ impl<B: Backend> Session<B> {
             1 if conditions.is_empty() => {
                 Ok(vec![self.backend.execute(commands.swap_remove(0)).await])
             }
+            _ if !works.iter().any(|(work, _)| matches!(work, Work::Exec(_))) => {
+                self.backend.execute_pipeline(commands).await
+            }
             _ => {
                 let batch = ExecuteRequest { commands, conditions, ..ExecuteRequest::default() };
                 self.backend.execute_all(batch).await.map(api::ExecuteResponse::into_outcomes)
@@ -196,7 +203,7 @@ impl<B: Backend> Session<B> {
         let status = if needs_info { Some(self.backend.status().await) } else { None };
         self.release_if_idle();
         let bytes = responses.iter().flatten().flatten().map(Response::encoded_len).sum();
-        let outcomes = Outcomes { responses: responses.map(Vec::into_iter), status };
+        let outcomes = Gathered { responses: responses.map(Vec::into_iter), status };
         Replies { works: works.into_iter(), outcomes, bytes }
     }
 
@@ -331,12 +338,12 @@ impl<B: Backend> Session<B> {
 }
 
 /// What the backend said to the commands that were gathered, in their order.
-struct Outcomes {
+struct Gathered {
     responses: api::Result<std::vec::IntoIter<api::Result<Response>>>,
     status: Option<api::Result<StatusResponse>>,
 }
 
-impl Outcomes {
+impl Gathered {
     fn reply_to(&mut self, work: Work) -> Value {
         match (work, &self.responses) {
             (Work::Done(value), _) => value,

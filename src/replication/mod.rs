@@ -18,7 +18,7 @@ mod timekeeper;
 pub use interface::Replication;
 pub use limits::{Limit, Limits, Owner};
 pub use local::Fsync;
-pub use quorum::Quorum;
+pub use quorum::{Arrival, Quorum};
 pub use raft::{ClusterOptions, DEFAULT_ELECTION_TIMEOUT};
 pub use replica::{Options, Replica};
 pub use resources::Resources;

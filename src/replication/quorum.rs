@@ -19,6 +19,10 @@ enum Status {
     Lost,
 }
 
+/// When a read came: how many read indexes had been asked for by then.
+#[derive(Clone, Copy)]
+pub struct Arrival(u64);
+
 pub struct Quorum {
     /// A replica that is a majority by itself is always current, and its reads never wait.
     is_alone: bool,
@@ -64,14 +68,26 @@ impl Quorum {
         _ = self.status.subscribe().wait_for(|&it| it == Status::Lost).await;
     }
 
-    /// Resolves once this node has every write that was acknowledged before the call.
-    pub async fn read_barrier(&self) -> Result<()> {
-        // Boxed, since every read holds this future.
-        if self.is_alone { Ok(()) } else { Box::pin(self.next_read_index()).await }
+    /// Stands for this moment.
+    pub fn arrival(&self) -> Arrival {
+        Arrival(self.asked.load(Ordering::SeqCst))
     }
 
-    async fn next_read_index(&self) -> Result<()> {
-        let too_old = self.asked.load(Ordering::SeqCst);
+    /// Resolves once this node has every write that was acknowledged before the call.
+    pub async fn read_barrier(&self) -> Result<()> {
+        self.read_barrier_for(self.arrival()).await
+    }
+
+    /// The same, for the writes before an earlier moment. Reads that came together so wait only once.
+    pub async fn read_barrier_for(&self, Arrival(too_old): Arrival) -> Result<()> {
+        if self.is_alone || *self.reached.borrow() > too_old {
+            return Ok(());
+        }
+        // Boxed, since every read holds this future.
+        Box::pin(self.read_index_after(too_old)).await
+    }
+
+    async fn read_index_after(&self, too_old: u64) -> Result<()> {
         let mut reached = self.reached.subscribe();
         self.wanted.notify_one();
         tokio::select! {

@@ -100,6 +100,7 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
     let wrong = guarded.stranger.with_token("guess");
     let commands = API.get_message_by_name("fourfold.v1.Command").unwrap();
     let mut unrestricted = Vec::new();
+    let mut pipeline = team.pipeline().await;
     for method in API.services().flat_map(|service| service.methods().collect::<Vec<_>>()) {
         let name = format!(
             "{}/{}",
@@ -115,6 +116,7 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
         let requests = trespasses(&method);
         let in_batch = commands.fields().find(|it| it.kind() == Kind::Message(method.input()));
         if requests.is_empty()
+            && !method.is_client_streaming()
             && !refusal(&team, &name, &json!({})).await.starts_with("PERMISSION_DENIED")
         {
             unrestricted.push(name.clone());
@@ -124,6 +126,11 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
                 let batch = json!({"commands": [{field.name(): request}]});
                 [("Batch/Execute", batch.clone()), ("Batch/Transact", batch)]
             });
+            if let Some(field) = &in_batch {
+                pipeline.send([json!({"command": {field.name(): request}})]);
+                let error = &pipeline.replies(1).await[&0]["error"];
+                assert_eq!(error["reason"], "PERMISSION_DENIED", "{request}");
+            }
             for (method, request) in [(name.as_str(), request.clone())].into_iter().chain(batch) {
                 let said = refusal(&team, method, &request).await;
                 assert!(
@@ -245,12 +252,14 @@ async fn a_revocation_ends_what_is_open_and_a_bad_file_changes_nothing() {
     let mut resp = guarded.server.resp();
     resp.ask(&format!("AUTH {}", guarded.tokens[2]));
     resp.send("XREAD BLOCK 0 STREAMS mine:s $");
-    root.until_subscriptions(4).await;
+    let revoked_pipeline = viewer.pipeline().await;
+    let mut kept_pipeline = team.pipeline().await;
+    root.until_subscriptions(6).await;
 
     let lines = std::fs::read_to_string(&guarded.file).unwrap();
     std::fs::write(&guarded.file, "half a line").unwrap();
     guarded.server.logged("cannot reload", 1).await;
-    root.until_subscriptions(4).await;
+    root.until_subscriptions(6).await;
     std::fs::write(
         &guarded.file,
         lines.replace("write=mine", "read=mine").replace("viewer", "# viewer"),
@@ -258,6 +267,9 @@ async fn a_revocation_ends_what_is_open_and_a_bad_file_changes_nothing() {
     .unwrap();
     assert_eq!(of_group.end().await, "PermissionDenied PERMISSION_DENIED");
     assert_eq!(revoked.end().await, "Unauthenticated UNAUTHENTICATED");
+    assert_eq!(revoked_pipeline.frames.end().await, "Unauthenticated UNAUTHENTICATED");
+    kept_pipeline.send([json!({"command": {"key_delete": {"keys": ["mine:s"]}}})]);
+    assert_eq!(kept_pipeline.replies(1).await[&0]["error"]["reason"], "PERMISSION_DENIED");
     assert!(format!("{:?}", resp.read()).starts_with("-NOAUTH"));
     root.append("mine:s", [1]).await;
     assert_eq!(kept.ids(1).await, ["1-0"]);

@@ -209,3 +209,22 @@ async fn idle_clients_give_back_the_memory_of_what_they_read() {
     }
     until("release", async || resident_bytes() < before + READERS * 900_000 / 2).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_pipeline_whose_results_are_not_read_stops_and_gives_way() {
+    let server = server(1).await;
+    let deaf = with_window(server.grpc, 1000).await;
+    let read = |tag| json!({"tag": tag, "command": {"stream_range": {"key": "s"}}});
+    let write = json!({"command": {"bitmap_set_bit": {"key": "late", "value": true}}});
+    let mut stalled = Vec::new();
+    for _ in 0..3 {
+        let pipeline = deaf.pipeline().await;
+        pipeline.send((1..2000).map(read).chain([write.clone()]));
+        stalled.push(pipeline);
+    }
+    until_spent(&server).await;
+    let mut pipeline = server.pipeline().await;
+    pipeline.send((0..8).map(read));
+    assert!(pipeline.replies(8).await.values().all(|reply| whole_entry(&reply["stream_range"])));
+    server.check("Key/Exists", json!({"keys": ["late"]}), json!({"count": "0"})).await;
+}

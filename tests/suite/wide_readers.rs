@@ -28,6 +28,7 @@ fn wait(rig: &Rig, keys: &[String], consumer: usize, is_greedy: bool) -> Reply {
         proposal: Proposal { reply_bytes: 1 << 20, ..<_>::default() },
         is_greedy,
         ack_deadlines_ms: <_>::default(),
+        subscriber: None,
         reply,
     };
     let add = |context: &Context| rig.partition.add_waiter(waiter, context);

@@ -1,5 +1,6 @@
 //! Typed gRPC calls written as JSON, the way grpcurl shows them, on a client with default limits.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
@@ -9,6 +10,8 @@ use prost_reflect::{
     DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
 };
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
@@ -141,6 +144,19 @@ impl Client {
         self.call("Stream/Add", json!({"key": key, "entries": entries})).await;
     }
 
+    pub async fn pipeline(&self) -> Pipeline {
+        let (sender, frames) = mpsc::unbounded_channel();
+        let frames = UnboundedReceiverStream::new(frames);
+        let request = Request::from_parts(self.headers.clone(), Default::default(), frames);
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
+        grpc.ready().await.unwrap();
+        let path = "/fourfold.v1.BatchService/Pipeline".parse().unwrap();
+        let stream =
+            soon("response", grpc.streaming(request, path, Raw)).await.unwrap().into_inner();
+        let frames = Frames { stream, message: describe("Batch/Pipeline").output() };
+        Pipeline { sender, frames }
+    }
+
     async fn try_open(&self, method: &str, request: Bytes) -> Result<Frames, Status> {
         let method = describe(method);
         let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
@@ -223,6 +239,33 @@ impl Frames {
                 Err(status) => return format!("{:?} {}", status.code(), reason_of(&status)),
             }
         }
+    }
+}
+
+pub struct Pipeline {
+    /// Takes encoded frames. Dropping it closes the client's side.
+    pub sender: mpsc::UnboundedSender<Bytes>,
+    pub frames: Frames,
+}
+
+impl Pipeline {
+    /// One frame, with these `TaggedCommand`s.
+    pub fn send(&self, commands: impl IntoIterator<Item = Value>) {
+        let frame = json!({"commands": Vec::from_iter(commands)});
+        self.sender.send(encode(describe("Batch/Pipeline").input(), &frame)).unwrap();
+    }
+
+    /// Exactly this many replies, by tag.
+    pub async fn replies(&mut self, count: usize) -> BTreeMap<u64, Value> {
+        let mut replies = BTreeMap::new();
+        while replies.len() < count {
+            for result in self.frames.next().await["results"].as_array().unwrap() {
+                let tag = result["tag"].as_str().map_or(0, |it| it.parse().unwrap());
+                assert_eq!(replies.insert(tag, result["reply"].clone()), None);
+            }
+        }
+        assert_eq!(replies.len(), count);
+        replies
     }
 }
 

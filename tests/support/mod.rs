@@ -16,7 +16,9 @@ pub mod workload;
 
 pub use bare::Bare;
 pub use certificates::Authority;
-pub use client::{API, Client, Frames, assert_matches, matches, reason_of, typed, was_never_sent};
+pub use client::{
+    API, Client, Frames, Pipeline, assert_matches, matches, reason_of, typed, was_never_sent,
+};
 pub use embedded::{Embedded, START_MS};
 pub use files::{copy_tree, files_in, quick_directory};
 pub use nodes::Nodes;

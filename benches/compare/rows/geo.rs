@@ -80,7 +80,12 @@ impl Row for FencedMoves {
             let center = Some(grpc::position(data::point(&mut data::random(number), 0.0)));
             let area =
                 Some(fence::Area::Circle(Circle { center, radius: 200.0, ..Default::default() }));
-            Fence { name: number.to_string(), area, stream_key: "events".into() }
+            Fence {
+                name: number.to_string(),
+                area,
+                stream_key: "events".into(),
+                ..Default::default()
+            }
         };
         let request = SetFencesRequest {
             key: "fenced".into(),

@@ -1,9 +1,13 @@
 //! The work that is measured. Every row checks its results.
 
 mod bitmaps;
+mod disk;
 mod geo;
+mod growth;
 mod interference;
+mod redis_benchmark;
 mod sketches;
+mod small;
 mod streams;
 
 use std::cell::RefCell;
@@ -17,6 +21,7 @@ use crate::Options;
 use crate::measure::Sample;
 use crate::servers::{Contender, Server};
 use interference::{Interference, Load};
+use redis_benchmark::RedisBenchmark;
 
 /// Batched writes keep this many calls of this many items in flight.
 const CALLERS: usize = 8;
@@ -25,7 +30,7 @@ const BATCH: usize = 256;
 #[async_trait(?Send)]
 pub trait Row {
     fn takes(&self, contender: Contender) -> bool {
-        !matches!(contender, Contender::Nats | Contender::Idle)
+        contender.is_ours() || contender.is_redis()
     }
 
     async fn prepare(&self, _: &Server) -> Result<()> {
@@ -43,21 +48,30 @@ pub fn all(options: &Options) -> Vec<(&'static str, Box<dyn Row>)> {
     let points = 1_000_000 * scale;
     let entries = 2_000_000 * scale;
     let search = |limit| geo::Search { time, points, limit, answers: Agreement::default() };
-    let singly = || streams::Appends { time, orders, callers: 64, batch: 1 };
+    let calls = |is_unary| small::Calls { time, orders, is_unary };
+    let wide = |has_group| growth::WideSubscription { time, orders, streams: 5000, has_group };
+    let resp = |callers, depth, requests, orders| {
+        Box::new(RedisBenchmark { callers, depth, requests, orders })
+    };
     let beside = |load, writes| Box::new(Interference { time, orders, load, writes });
     vec![
-        ("appends", Box::new(streams::Appends { time, orders, callers: CALLERS, batch: BATCH })),
-        ("single-appends", Box::new(singly())),
-        ("producer-appends", Box::new(streams::Produced(singly()))),
+        ("single-appends", Box::new(small::Appends(calls(false)))),
+        ("single-mix", Box::new(small::Mix(calls(false)))),
+        ("unary-appends", Box::new(small::Appends(calls(true)))),
+        ("unary-mix", Box::new(small::Mix(calls(true)))),
+        ("producer-appends", Box::new(streams::Produced(small::Appends(calls(false))))),
+        ("appends", Box::new(streams::Appends { time, orders })),
+        ("large-entries", Box::new(disk::LargeEntries { time })),
         ("queue", Box::new(streams::Queue { time, orders })),
         ("replay", Box::new(streams::Replay { orders, entries })),
+        ("cold-replay", Box::new(disk::ColdReplay(streams::Replay { orders, entries }))),
         ("delivery-latency", Box::new(streams::Latency { time, orders })),
         ("entry-size", Box::new(streams::EntrySize { orders, entries })),
         ("set-bits", Box::new(bitmaps::SetBits { time, users })),
         ("count-bits", Box::new(bitmaps::Streak::new(time, users, 1, false))),
         ("streak-count", Box::new(bitmaps::Streak::new(time, users, 7, false))),
         ("streak-store", Box::new(bitmaps::Streak::new(time, users, 7, true))),
-        ("add-visitors", Box::new(sketches::Add { time })),
+        ("add-visitors", Box::new(sketches::Add::new(time))),
         (
             "union-count",
             Box::new(sketches::Union { time, days: 365 * scale, answers: Agreement::default() }),
@@ -66,6 +80,13 @@ pub fn all(options: &Options) -> Vec<(&'static str, Box<dyn Row>)> {
         ("nearest-10", Box::new(search(10))),
         ("all-nearby", Box::new(search(0))),
         ("member-size", Box::new(geo::MemberSize { points })),
+        ("resp-single-appends", resp(64, 1, 1 << 17, Some(orders))),
+        ("resp-appends", resp(8, 256, 1 << 20, Some(orders))),
+        ("resp-visitors", resp(8, 256, 1 << 21, None)),
+        ("follower-reads", Box::new(growth::FollowerReads(options.clone()))),
+        ("wide-reader", Box::new(wide(false))),
+        ("wide-consumer", Box::new(wide(true))),
+        ("many-groups", Box::new(growth::ManyGroups { time, orders, groups: 50_000 })),
         ("fences", Box::new(geo::FencedMoves(geo::Moves { time, points }))),
         ("reads-beside-counts", beside(Load::Bitmaps { store: false }, false)),
         ("reads-beside-stores", beside(Load::Bitmaps { store: true }, false)),

@@ -1,3 +1,4 @@
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -5,6 +6,7 @@ use anyhow::{Result, ensure};
 use tonic::async_trait;
 
 use super::{Agreement, BATCH, CALLERS, Row};
+use crate::calls::Call;
 use crate::measure::{Sample, Stopwatch};
 use crate::servers::Server;
 
@@ -16,24 +18,33 @@ fn visitors(numbers: Range<usize>) -> Vec<String> {
 }
 
 pub struct Add {
-    pub time: Duration,
+    time: Duration,
+    /// Made beforehand, since spelling one takes longer than counting it.
+    visitors: LazyCell<Vec<String>>,
+}
+
+impl Add {
+    pub fn new(time: Duration) -> Self {
+        Self { time, visitors: LazyCell::new(|| visitors(0..1 << 24)) }
+    }
 }
 
 #[async_trait(?Send)]
 impl Row for Add {
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
+        LazyCell::force(&self.visitors);
+        let callers = server.callers(CALLERS).await?;
         let watch = Stopwatch::start(server)?;
-        let add = watch.drive(server.stores(CALLERS).await?, self.time, async |store, call| {
-            store
-                .add_elements("day", visitors(call * BATCH..(call + 1) * BATCH))
-                .await
-                .map(|()| BATCH)
+        let add = watch.drive(callers, self.time, async |caller, call| {
+            let first = call * BATCH % self.visitors.len();
+            caller.call("day", Call::Visit(&self.visitors[first..][..BATCH])).await.map(|()| BATCH)
         });
         add.await?;
         let sample = watch.rate()?;
         let mut store = server.store().await?;
         let count = store.count_distinct(&["day".into()]).await?;
-        ensure!(count.abs_diff(watch.items()) < watch.items() / 25, "the count is far off");
+        let distinct = watch.items().min(self.visitors.len());
+        ensure!(count.abs_diff(distinct) < distinct / 25, "the count is far off");
         store.delete("day").await.map(|()| sample)
     }
 }

@@ -2,14 +2,14 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use fourfold_client::Producer;
 use fourfold_client::proto::Field;
-use fourfold_client::{Client, Producer};
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::sync::Notify;
 use tonic::async_trait;
 
-use super::{BATCH, CALLERS, Row};
+use super::{BATCH, CALLERS, Row, small};
 use crate::measure::{Sample, Score, Stopwatch};
 use crate::servers::{Contender, Server};
 use crate::store::STREAM;
@@ -62,28 +62,26 @@ async fn with_consumers(
 pub struct Appends {
     pub time: Duration,
     pub orders: Orders,
-    pub callers: usize,
-    pub batch: usize,
 }
 
 #[async_trait(?Send)]
 impl Row for Appends {
     fn takes(&self, contender: Contender) -> bool {
-        contender != Contender::Idle || self.batch == 1
+        contender.has_queue()
     }
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let watch = Stopwatch::start(server)?;
         watch
-            .drive(server.queues(self.callers).await?, self.time, async |store, call| {
-                store.append(STREAM, batch(self.orders, call, self.batch)).await
+            .drive(server.queues(CALLERS).await?, self.time, async |store, call| {
+                store.append(STREAM, batch(self.orders, call, BATCH)).await
             })
             .await?;
         check_and_clear(server, &watch).await
     }
 }
 
-async fn check_and_clear(server: &Server, watch: &Stopwatch<'_>) -> Result<Sample> {
+pub async fn check_and_clear(server: &Server, watch: &Stopwatch<'_>) -> Result<Sample> {
     let sample = watch.rate()?;
     let mut queue = server.queue().await?;
     if server.contender != Contender::Idle {
@@ -94,18 +92,18 @@ async fn check_and_clear(server: &Server, watch: &Stopwatch<'_>) -> Result<Sampl
 }
 
 /// One entry for each call, through our client's producer. The others' clients pipeline by themselves.
-pub struct Produced(pub Appends);
+pub struct Produced(pub small::Appends);
 
 #[async_trait(?Send)]
 impl Row for Produced {
     async fn run(&self, server: &Server, round: usize) -> Result<Sample> {
-        if server.contender != Contender::Fourfold {
+        if !server.contender.is_ours() {
             return self.0.run(server, round).await;
         }
-        let Appends { time, orders, callers, .. } = self.0;
-        let producer = Producer::new(&Client::new(server.address.to_string())?);
+        let small::Calls { time, orders, .. } = self.0.0;
+        let producer = Producer::new(&server.client()?);
         let watch = Stopwatch::start(server)?;
-        let send = watch.drive(vec![producer; callers], time, async |producer, call| {
+        let send = watch.drive(vec![producer; small::CALLERS], time, async |producer, call| {
             Ok(producer
                 .send(STREAM, [Field::text("v", &orders[call % orders.len()])])
                 .await
@@ -125,7 +123,7 @@ pub struct Queue {
 #[async_trait(?Send)]
 impl Row for Queue {
     fn takes(&self, contender: Contender) -> bool {
-        contender != Contender::Idle
+        contender.has_queue()
     }
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
@@ -154,7 +152,7 @@ pub struct Replay {
 #[async_trait(?Send)]
 impl Row for Replay {
     fn takes(&self, contender: Contender) -> bool {
-        contender != Contender::Idle
+        contender.has_queue()
     }
 
     async fn prepare(&self, server: &Server) -> Result<()> {
@@ -184,7 +182,7 @@ pub struct Latency {
 #[async_trait(?Send)]
 impl Row for Latency {
     fn takes(&self, contender: Contender) -> bool {
-        contender != Contender::Idle
+        contender.has_queue()
     }
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
@@ -236,8 +234,8 @@ impl Row for EntrySize {
 
     async fn run(&self, server: &Server, _: usize) -> Result<Sample> {
         let used = || match server.contender {
-            Contender::Fourfold | Contender::FourfoldResp => Ok(server.disk_bytes()),
-            _ => server.resident_bytes(),
+            Contender::Redis | Contender::Valkey => server.resident_bytes(),
+            _ => Ok(server.disk_bytes()),
         };
         let before = used()?;
         fill(server, self.orders, self.entries).await?;

@@ -31,6 +31,7 @@ pub struct ClientBuilder {
     #[cfg(feature = "tls")]
     tls: Option<ClientTlsConfig>,
     local_reads: bool,
+    pipelining: bool,
     retry_budget: Duration,
     heartbeat_timeout: Duration,
 }
@@ -43,6 +44,7 @@ impl ClientBuilder {
             #[cfg(feature = "tls")]
             tls: None,
             local_reads: false,
+            pipelining: false,
             retry_budget: Duration::from_secs(60),
             heartbeat_timeout: Duration::from_secs(25),
         }
@@ -62,6 +64,12 @@ impl ClientBuilder {
     /// Sends `fourfold-read: local`. In a cluster, reads may then be stale but need no majority.
     pub fn local_reads(self, local_reads: bool) -> Self {
         Self { local_reads, ..self }
+    }
+
+    /// Sends small calls over one `BatchService/Pipeline` stream, which is several times as fast when
+    /// many are made at once. It is off by default, since a mesh's rules then see only that stream.
+    pub fn pipelining(self, pipelining: bool) -> Self {
+        Self { pipelining, ..self }
     }
 
     /// How long after its first failure a call is still sent again. The default is 60 s, and zero
@@ -93,6 +101,7 @@ impl ClientBuilder {
             authorization: self.token.as_deref().map(authorization).transpose()?,
             connections: Arc::new(Connections::new(endpoints)),
             local_reads: self.local_reads,
+            pipelining: self.pipelining,
             retry_budget: self.retry_budget,
             heartbeat_timeout: self.heartbeat_timeout,
             timeout: None,

@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
-use crate::connections::Connections;
+use crate::connections::{Connection, Connections};
+use crate::pipeline::AsCommand;
 use crate::retry::Retry;
 use crate::{ClientBuilder, Result};
 
@@ -21,6 +23,7 @@ pub struct Client {
     pub(crate) connections: Arc<Connections>,
     pub(crate) authorization: Option<AsciiMetadataValue>,
     pub(crate) local_reads: bool,
+    pub(crate) pipelining: bool,
     pub(crate) retry_budget: Duration,
     pub(crate) heartbeat_timeout: Duration,
     pub(crate) timeout: Option<Duration>,
@@ -67,17 +70,46 @@ impl Client {
     where
         F: Future<Output = Result<Response<R>, Status>>,
     {
+        // tonic's futures take kilobytes, which would otherwise be copied into the caller's.
+        self.retry(|connection| {
+            let call = Box::pin(send(connection.channel.clone(), self.request(message.clone())));
+            async { call.await.map(Response::into_inner) }
+        })
+        .await
+    }
+
+    /// As `call`, but through the pipeline if that is on and suits the message.
+    pub(crate) async fn command<C: AsCommand, F>(
+        &self,
+        message: &C,
+        send: impl Fn(Channel, Request<C>) -> F,
+    ) -> Result<C::Response>
+    where
+        F: Future<Output = Result<Response<C::Response>, Status>>,
+    {
+        if !self.pipelining || !message.suits_a_pipeline() {
+            return self.call(message, send).await;
+        }
+        let deadline = self.timeout.and_then(|limit| Instant::now().checked_add(limit));
+        self.retry(|connection| {
+            let pipeline = connection.pipeline(|| self.request(()));
+            async move { pipeline.call(message, deadline.map(|it| it - Instant::now())).await }
+        })
+        .await
+    }
+
+    async fn retry<R, F>(&self, send: impl Fn(&Connection) -> F) -> Result<R>
+    where
+        F: Future<Output = Result<R, Status>>,
+    {
         let attempts = async {
             let mut retry = Retry::within(self.retry_budget);
             loop {
                 let connection = self.connections.current();
-                // tonic's futures take kilobytes, which would otherwise be copied into the caller's.
-                let call =
-                    Box::pin(send(connection.channel.clone(), self.request(message.clone())));
-                let error = match connection.attempt(call).await {
+                let error = match connection.attempt(send(&connection)).await {
                     Ok(response) => {
                         connection.answered();
-                        return Ok(response.into_inner());
+                        return Ok(response);
                     }
                     Err(error) => error,
                 };

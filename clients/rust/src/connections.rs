@@ -5,15 +5,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint, Uri};
-use tonic::{Code, Status};
+use tonic::{Code, Request, Status};
 
 use crate::log::log;
+use crate::pipeline::Pipeline;
 use crate::{Error, Result};
 
 pub(crate) struct Connection {
     index: usize,
     address: Uri,
     pub(crate) channel: Channel,
+    /// Opened by the first call that needs it.
+    pipeline: Mutex<Option<Arc<Pipeline>>>,
     unreachable: CancellationToken,
     /// It replaced one that failed, and has had no answer yet.
     is_in_outage: AtomicBool,
@@ -25,6 +28,7 @@ impl Connection {
             index,
             address: endpoints[index].uri().clone(),
             channel: endpoints[index].connect_lazy(),
+            pipeline: Mutex::default(),
             unreachable: CancellationToken::new(),
             is_in_outage: is_in_outage.into(),
         })
@@ -38,6 +42,14 @@ impl Connection {
     ) -> Result<T> {
         let result = self.unreachable.run_until_cancelled(call).await;
         Ok(result.unwrap_or_else(|| Err(Status::unavailable("could not connect to the server")))?)
+    }
+
+    /// The open pipeline, or else a new one with these headers.
+    pub(crate) fn pipeline(&self, headers: impl FnOnce() -> Request<()>) -> Arc<Pipeline> {
+        let mut pipeline = self.pipeline.lock().expect("nothing panics under this lock");
+        pipeline.take_if(|it| it.has_ended());
+        let open = || Pipeline::open(self.channel.clone(), headers()).into();
+        pipeline.get_or_insert_with(open).clone()
     }
 
     /// Ends an outage, if there is one.

@@ -11,6 +11,7 @@ mod error;
 mod fields;
 mod log;
 mod pages;
+mod pipeline;
 mod producer;
 mod reader;
 mod request_id;

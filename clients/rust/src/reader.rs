@@ -44,7 +44,13 @@ impl Reader {
     ) -> Result<Self> {
         let streams =
             streams.into_iter().map(|(key, after)| Cursor { key: key.into(), after: after.into() });
-        let request = ReadRequest { streams: streams.collect(), ..Default::default() };
+        let mut request = ReadRequest {
+            streams: streams.collect(),
+            only_moved_cursors: true,
+            ..Default::default()
+        };
+        // `advance` looks them up.
+        request.streams.sort_by(|a, b| a.key.cmp(&b.key));
         let mut frames = subscribe(client, request);
         let first = frames.try_next().await?;
         let events = stream::iter(first.map(Ok))
@@ -68,7 +74,11 @@ impl Resumable for ReadRequest {
     }
 
     fn advance(&mut self, frame: &ReadResponse) {
-        self.streams.clone_from(&frame.cursors);
+        for cursor in &frame.cursors {
+            if let Ok(place) = self.streams.binary_search_by(|it| it.key.cmp(&cursor.key)) {
+                self.streams[place].after.clone_from(&cursor.after);
+            }
+        }
     }
 }
 

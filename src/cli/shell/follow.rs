@@ -22,7 +22,13 @@ fn idle_timeout(block: Option<Duration>) -> Option<Duration> {
 async fn read(remote: &Remote, fetch: FetchRequest) -> Result<Frames> {
     let streams = fetch.streams;
     let idle_timeout = idle_timeout(fetch.block);
-    let request = ReadRequest { streams, idle_timeout, batch_size: fetch.limit, limit: 0 };
+    let request = ReadRequest {
+        streams,
+        idle_timeout,
+        batch_size: fetch.limit,
+        limit: 0,
+        only_moved_cursors: true,
+    };
     let as_fetched = |ReadResponse { batches, .. }| {
         for batch in batches.iter().filter(|batch| !batch.trimmed_through.is_empty()) {
             let key = Quoted(&batch.key);
@@ -48,6 +54,7 @@ async fn read_group(remote: &Remote, fetch: FetchGroupRequest) -> Result<Frames>
         max_in_flight: u64::MAX,
         max_in_flight_bytes: u64::MAX,
         batch_size: fetch.limit,
+        only_moved_cursors: true,
         idle_timeout: idle_timeout(fetch.block),
         no_ack: fetch.no_ack,
         claim_idle: fetch.claim_idle,

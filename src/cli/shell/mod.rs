@@ -23,6 +23,9 @@ use output::Style;
 /// Room for the largest request with every byte written as `\xNN`.
 const LINE_BYTES_MAX: usize = 4 * REQUEST_BYTES_MAX;
 
+/// A script's commands that are read together are sent together.
+const READ_AHEAD_BYTES: usize = 256 << 10;
+
 #[derive(clap::Args)]
 pub struct Flags {
     #[command(flatten)]
@@ -87,29 +90,38 @@ impl Shell {
     fn run_script(&mut self, runtime: &Runtime) -> anyhow::Result<()> {
         // Windows editors start a file with a byte-order mark, and some write UTF-16.
         let mut decoder = DecodeReaderBytesBuilder::new();
-        let mut script =
-            BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(io::stdin()));
+        let decoded = decoder.utf8_passthru(true).strip_bom(true).build(io::stdin());
+        let mut script = BufReader::with_capacity(READ_AHEAD_BYTES, decoded);
         let mut text = Vec::new();
         while script.by_ref().take(LINE_BYTES_MAX as u64).read_until(b'\n', &mut text)? > 0 {
             ensure!(text.len() < LINE_BYTES_MAX, "a line has more than {LINE_BYTES_MAX} bytes");
             for line in text.split(|&byte| byte == b'\r') {
-                runtime.block_on(self.run_line(line))?;
+                runtime.block_on(self.take_line(line))?;
                 if self.session.has_ended() {
                     return Ok(());
                 }
             }
             text.clear();
+            // A program may be waiting for these replies before it writes more.
+            if !script.buffer().contains(&b'\n') {
+                runtime.block_on(self.show_replies())?;
+            }
         }
         Ok(())
     }
 
-    /// Only a whole line can be a comment, since BITFIELD's offsets start with "#" too.
     async fn run_line(&mut self, line: &[u8]) -> io::Result<()> {
+        self.take_line(line).await?;
+        self.show_replies().await
+    }
+
+    /// Only a whole line can be a comment, since BITFIELD's offsets start with "#" too.
+    async fn take_line(&mut self, line: &[u8]) -> io::Result<()> {
         if line.trim_ascii_start().starts_with(b"#") {
             return Ok(());
         }
         match split_line(line) {
-            Ok(words) => self.run(&words).await,
+            Ok(words) => self.take(&words).await,
             Err(fault) => {
                 self.session.refuse(fault);
                 self.show_replies().await
@@ -118,16 +130,31 @@ impl Shell {
     }
 
     async fn run(&mut self, words: &[Vec<u8>]) -> io::Result<()> {
-        let words: Vec<&[u8]> = words.iter().map(Vec::as_slice).collect();
-        if self.follows && !self.session.is_in_transaction() && self.follow(&words).await? {
-            return Ok(());
-        }
-        self.session.accept(&words);
+        self.take(words).await?;
         self.show_replies().await
     }
 
+    /// The command may wait for `show_replies`, to go with those after it.
+    async fn take(&mut self, words: &[Vec<u8>]) -> io::Result<()> {
+        let words: Vec<&[u8]> = words.iter().map(Vec::as_slice).collect();
+        let was_in_transaction = self.session.is_in_transaction();
+        if self.follows && !was_in_transaction && self.follow(&words).await? {
+            return Ok(());
+        }
+        self.session.accept(&words);
+        // A transaction goes alone, since the server may refuse it as a whole.
+        let is_of_transaction = was_in_transaction || self.session.is_in_transaction();
+        if is_of_transaction || self.follows || !self.session.has_room() {
+            self.show_replies().await?;
+        }
+        Ok(())
+    }
+
     async fn show_replies(&mut self) -> io::Result<()> {
-        self.session.advance().await.try_for_each(|(value, _)| self.show(value))
+        while !self.session.is_idle() {
+            self.session.advance().await.try_for_each(|(value, _)| self.show(value))?;
+        }
+        Ok(())
     }
 
     fn show(&mut self, value: Value) -> io::Result<()> {

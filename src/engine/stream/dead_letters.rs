@@ -46,10 +46,7 @@ pub(super) fn due_groups(
     stream: &Stream,
     now_ms: u64,
 ) -> Vec<(CompactString, Option<CompactString>)> {
-    let due = stream
-        .groups()
-        .iter_from("")
-        .filter(|it| it.1.next_due_ms().is_some_and(|ms| ms <= now_ms));
+    let due = stream.groups().due(now_ms);
     due.map(|(name, group)| (name.into(), group.policy().and_then(|it| it.dead_letter_key.clone())))
         .collect()
 }

@@ -43,24 +43,25 @@ impl FetchGroupRequest {
     }
 
     fn open_streams(&self, context: &Context, limits: &Delivery) -> Result<Open> {
-        if self.streams.len() == 1 {
+        if self.streams.len() == 1 && !limits.holds_elsewhere {
             return Ok(Open::All);
         }
         let views = self.views(context)?;
         if limits.window() != Window::UNLIMITED
-            && GroupView::must_run_dry(views.iter(), &self.consumer)
+            && GroupView::must_run_dry(views.iter(), &self.consumer, limits.holds_elsewhere)
         {
             return Ok(Open::None);
         }
-        let is_free =
-            !limits.only_new && views.iter().all(|view| view.holds_nothing(&self.consumer));
+        let is_free = !limits.only_new
+            && !limits.holds_elsewhere
+            && views.iter().all(|view| view.holds_nothing(&self.consumer));
         let with_suspect = views.iter().position(|view| is_free && view.suspects() > 0);
         Ok(with_suspect.map_or(Open::All, Open::Only))
     }
 
     /// Each group sees only its own entries, and would take one for alone that is not.
-    fn note_company(&self, context: &mut Context) -> Result<()> {
-        if self.streams.len() == 1 || !context.now().is_current() {
+    fn note_company(&self, context: &mut Context, holds_elsewhere: bool) -> Result<()> {
+        if self.streams.len() == 1 && !holds_elsewhere || !context.now().is_current() {
             return Ok(());
         }
         let holds = Vec::from_iter(
@@ -68,7 +69,7 @@ impl FetchGroupRequest {
         );
         let holding = self.streams.iter().zip(holds).filter(|&(_, holds)| holds);
         let keys = BTreeSet::from_iter(holding.map(|(cursor, _)| &cursor.key));
-        for key in keys.iter().filter(|_| keys.len() > 1) {
+        for key in keys.iter().filter(|_| keys.len() > 1 || holds_elsewhere) {
             let mut dispatcher = context.dispatcher(key, &self.group)?;
             let consumer = dispatcher.see(&self.consumer);
             dispatcher.note_company_elsewhere(consumer);
@@ -206,7 +207,7 @@ impl FetchGroupRequest {
                 pinned.push(PinnedEntries::from(delivered));
             }
         }
-        self.note_company(context)?;
+        self.note_company(context, limits.holds_elsewhere)?;
         Ok(PinnedEntries::defer_all(pinned, move |lists| FetchGroupResponse {
             batches: filled(response.batches, lists),
             ..response

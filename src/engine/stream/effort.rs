@@ -90,8 +90,11 @@ pub(super) fn to_trim(stream: &Stream, trim: Trim, added: u64) -> Effort {
     let entries = if is_plain || excess == 0 { excess.min(trim.limit) } else { u64::MAX };
     let allowance = Allowance { entries, ..Allowance::UNLIMITED };
     let survey = stream.entries().survey(EntryId::MIN..=through, Direction::Forward, allowance);
-    let groups = 1 + stream.groups().count();
-    survey.map_or(Effort::LONG, |it| Effort(it.entries / if is_plain { 256 } else { 1 }) * groups)
+    match survey {
+        Some(it) if !is_plain => Effort(it.entries) * (1 + stream.groups().count()),
+        Some(it) if it.entries == 0 || !stream.has_many_groups_behind() => Effort(it.entries / 256),
+        _ => Effort::LONG,
+    }
 }
 
 pub(in crate::engine) fn timer_effort(
@@ -99,8 +102,7 @@ pub(in crate::engine) fn timer_effort(
     now_ms: u64,
     allowance: Allowance,
 ) -> Effort {
-    let groups = stream.groups().iter_from("").map(|(_, group)| group);
-    let due = groups.filter(|group| group.next_due_ms().is_some_and(|ms| ms <= now_ms));
+    let due = stream.groups().due(now_ms).map(|(_, group)| group);
     let of_group = |group: &Group| {
         // A dead letter's payload is read.
         Effort::long_if(group.policy().is_some_and(|policy| policy.dead_letter_key.is_some()))

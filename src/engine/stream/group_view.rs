@@ -55,7 +55,11 @@ impl<'a> GroupView<'a> {
 
     /// Whether a subscriber to all of these must be given nothing until it holds nothing, so that a
     /// suspect of one stream has no company from another.
-    pub fn must_run_dry<'b>(views: impl Iterator<Item = &'b Self> + Clone, consumer: &str) -> bool
+    pub fn must_run_dry<'b>(
+        views: impl Iterator<Item = &'b Self> + Clone,
+        consumer: &str,
+        holds_elsewhere: bool,
+    ) -> bool
     where
         Self: 'b,
     {
@@ -66,7 +70,14 @@ impl<'a> GroupView<'a> {
                     .slot_of(consumer)
                     .is_some_and(|slot| view.group.is_trying_suspect(slot))
         };
-        views.clone().any(has_suspect) && views.clone().any(|view| !view.holds_nothing(consumer))
+        views.clone().any(has_suspect)
+            && (holds_elsewhere || views.clone().any(|view| !view.holds_nothing(consumer)))
+    }
+
+    /// Whether the consumer holds one entry, and has held nothing else in any stream since it got that.
+    pub fn holds_lone_entry(&self, consumer: &str) -> bool {
+        self.consumer(consumer).is_some_and(|it| it.holds_lone_entry)
+            && !self.holds_nothing(consumer)
     }
 
     /// Whether other nodes know that the consumer waits.

@@ -131,6 +131,10 @@ impl Handler for SetLastIdRequest {
         self.checked_ids().map(drop)
     }
 
+    fn effort(&self, context: &Context) -> Effort {
+        effort::on_stream(context, &self.key, |stream| Effort(stream.groups().count() / 4))
+    }
+
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let (last_id, max_deleted_id) = self.checked_ids()?;
         let stream = context.stream_mut(&self.key)?.ok_or_else(|| no_such_key(&self.key))?;

@@ -1,12 +1,14 @@
 //! Blocking XREADGROUP, as a stream and as one reply.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures_util::stream::{self, Stream, StreamExt};
 
+use super::cursors::Cursors;
 use super::grace::Grace;
 use super::pace::{Lull, Pace};
-use super::waiting::Waiting;
+use super::waiting::{Subscription, Waiting};
 use crate::api::*;
 use crate::engine::Effect;
 use crate::engine::{Answer, distinct, limit_or, validate};
@@ -28,7 +30,11 @@ struct GroupReader {
     is_greedy: bool,
     pace: Pace,
     /// The group's place in each stream, as of the last delivery.
-    cursors: Vec<Cursor>,
+    cursors: Cursors,
+    /// Set if it reads several streams, for longer than one reply.
+    subscription: Option<Subscription>,
+    /// When it must show that it is still here, in the stream that needs that soonest.
+    keepalive_ms: Option<u64>,
     /// Outlasts heartbeats, so that they do not cost the reader its place in line.
     waiting: Option<Waiting>,
     /// While entries that the consumer held at the start remain: where they go on in each stream.
@@ -36,7 +42,7 @@ struct GroupReader {
     /// Delivered, but not yet sent.
     ready: Vec<EntryBatch>,
     /// Each stream's deadline, as the consumer was last told.
-    ack_deadlines_ms: BTreeMap<String, Option<u64>>,
+    ack_deadlines_ms: Arc<BTreeMap<String, Option<u64>>>,
     /// By stream.
     graces: BTreeMap<String, Grace>,
 }
@@ -77,6 +83,11 @@ impl Caller {
         let pace =
             Pace::of_stream(&self.node, &fetch.streams, request.limit, request.idle_timeout)?;
         let mut reader = GroupReader { history: from("0"), ..GroupReader::new(self, fetch, pace) };
+        reader.cursors = Cursors::new(from(""), request.only_moved_cursors);
+        if keys.len() > 1 {
+            let partition = self.node.partition();
+            reader.subscription = Some(Subscription::start(partition, &reader.fetch.group, keys));
+        }
         reader.limits.resumes = request.resumes;
         // With no_ack nothing is ever held or settled, and the limit only bounds a frame.
         reader.limits.min_in_flight = if no_ack { 0 } else { request.min_in_flight };
@@ -85,7 +96,8 @@ impl Caller {
             limit_or(request.max_in_flight_bytes, MAX_IN_FLIGHT_BYTES);
         // This first delivery also finds the groups, and creates the consumer.
         reader.ready = reader.deliver_held().await?;
-        let first = ReadGroupResponse { batches: Vec::new(), cursors: reader.cursors.clone() };
+        let first =
+            ReadGroupResponse { batches: Vec::new(), cursors: reader.cursors.for_first_frame() };
         let later = stream::try_unfold(reader, async |mut reader| {
             Ok(reader.next_frame().await?.map(|frame| (frame, reader)))
         });
@@ -133,11 +145,13 @@ impl GroupReader {
             proposal: Proposal::default(),
             is_greedy: false,
             pace,
-            cursors: Vec::new(),
+            cursors: Cursors::default(),
+            subscription: None,
+            keepalive_ms: None,
             waiting: None,
             history: Vec::new(),
             ready: Vec::new(),
-            ack_deadlines_ms: BTreeMap::new(),
+            ack_deadlines_ms: Arc::default(),
             graces: BTreeMap::new(),
         }
     }
@@ -159,13 +173,14 @@ impl GroupReader {
         self.note_deadlines(&batches);
         batches.retain(|batch| !batch.entries.is_empty());
         self.pace.count(&batches);
-        Ok(Some(ReadGroupResponse { batches, cursors: self.cursors.clone() }))
+        Ok(Some(ReadGroupResponse { batches, cursors: self.cursors.for_next_frame() }))
     }
 
     fn note_deadlines(&mut self, batches: &[EntryBatch]) {
         for batch in batches {
             let new_ms = batch.ack_deadline.and_then(time::duration_ms).map(|ms| ms as u64);
-            if let Some(old_ms) = self.ack_deadlines_ms.insert(batch.key.clone(), new_ms)
+            if let Some(old_ms) =
+                Arc::make_mut(&mut self.ack_deadlines_ms).insert(batch.key.clone(), new_ms)
                 && let Some(new_ms) = new_ms
                 && old_ms.is_none_or(|old_ms| new_ms < old_ms)
             {
@@ -191,7 +206,7 @@ impl GroupReader {
         if fetched.batches.is_empty() {
             self.history.clear();
         }
-        self.cursors = fetched.cursors;
+        fetched.cursors.into_iter().for_each(|cursor| self.cursors.set(cursor));
         Ok(fetched.batches)
     }
 
@@ -206,7 +221,7 @@ impl GroupReader {
             let result = tokio::select! {
                 biased;
                 result = &mut waiting.result => result,
-                () = clock.reaches(waiting.keepalive_ms.unwrap_or(0)), if waiting.keepalive_ms.is_some() => {
+                () = clock.reaches(self.keepalive_ms.unwrap_or(0)), if self.keepalive_ms.is_some() => {
                     if waiting.withdraw() {
                         self.send_keepalive().await?;
                         continue;
@@ -224,13 +239,7 @@ impl GroupReader {
                 },
             };
             let fetched = fetched(self.caller.answer(result).await?)?;
-            if !fetched.cursors.is_empty() {
-                self.cursors.clone_from(&fetched.cursors);
-            }
-            if !self.is_greedy {
-                // Otherwise a busy first stream would take every share.
-                self.fetch.streams.rotate_left(1);
-            }
+            fetched.cursors.iter().for_each(|cursor| self.cursors.set(cursor.clone()));
             if !fetched.batches.is_empty() {
                 return Ok(Some(fetched));
             }
@@ -238,26 +247,46 @@ impl GroupReader {
     }
 
     /// A delivery of nothing, which has the groups note that the consumer is here.
-    async fn send_keepalive(&self) -> Result<()> {
+    async fn send_keepalive(&mut self) -> Result<()> {
+        self.keepalive_ms = None;
         let delivery =
             Delivery { fetch: Some(self.fetch.clone()), total: 0, ..self.limits.clone() };
         let action = Some(Action::Delivery(delivery));
         self.caller.propose(Proposal { action, ..Proposal::default() }).await.map(drop)
     }
 
-    async fn start_waiting(&self) -> Result<Waiting> {
+    async fn start_waiting(&mut self) -> Result<Waiting> {
+        let subscriber = self.subscription.as_ref().map(|it| it.id);
+        // Deliveries show the consumer only to the streams that they name.
+        let now_ms = self.caller.node.partition().clock().now_ms();
+        if subscriber.is_some() && self.keepalive_ms.is_some_and(|due_ms| due_ms <= now_ms) {
+            self.send_keepalive().await?;
+        }
         let node = &self.caller.node;
         node.check_uninterrupted()?;
         node.check_quota(Effect::Upkeep)?;
+        let FetchGroupRequest { streams, group, consumer, request_id, .. } = &self.fetch;
+        let fetch = FetchGroupRequest {
+            streams: subscriber
+                .map_or_else(|| streams.clone(), |id| node.partition().awake_streams(id)),
+            group: group.clone(),
+            consumer: consumer.clone(),
+            request_id: request_id.clone(),
+            ..self.fetch
+        };
         let waiter = |reply| Waiter {
-            fetch: self.fetch.clone(),
-            delivery: self.next_limits(),
+            fetch: fetch.clone(),
+            delivery: Delivery { holds_elsewhere: subscriber.is_some(), ..self.next_limits() },
             proposal: self.next_proposal(),
             is_greedy: self.is_greedy,
             ack_deadlines_ms: self.ack_deadlines_ms.clone(),
+            subscriber,
             reply,
         };
-        Waiting::start(node.partition(), &self.fetch, waiter).await
+        let waiting = Waiting::start(node.partition(), &fetch, waiter).await?;
+        let of_quiet_streams_ms = self.keepalive_ms.filter(|_| subscriber.is_some());
+        self.keepalive_ms = waiting.keepalive_ms.into_iter().chain(of_quiet_streams_ms).min();
+        Ok(waiting)
     }
 
     fn next_proposal(&self) -> Proposal {

@@ -6,8 +6,10 @@
 //! - `reader`: a plain reader is woken by a change, and looks for itself.
 //! - `group_reader` and `waiting`: a delivery is a write, so a consumer joins the partition's
 //!   waiters, and sleeps until one has been made for it.
+//! - `cursors`: where a subscription stands. Both kinds look only at streams that have changed.
 //! - `pace`: limits, timeouts and heartbeats. `grace`: work that was running when a deadline was set.
 
+mod cursors;
 mod grace;
 mod group_reader;
 mod pace;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{Cursor, EntryBatch, Error, Reason, Result};
+use crate::api::{Cursor, EntryBatch, Error, Result};
 use crate::engine::{duration_ms, limit_or};
 use crate::node::budget::Charge;
 use crate::node::node::Node;
@@ -85,12 +85,7 @@ impl Pace {
 
     fn new(node: &Node, streams: &[Cursor], timeout: Duration) -> Result<Self> {
         let now = Instant::now();
-        let Ok(slot) = node.slots.subscriptions.clone().try_acquire_owned() else {
-            let limit = node.settings.max_subscriptions;
-            return Err(Reason::Overloaded.error(format!(
-                "the server has {limit} subscriptions and blocked reads, which is its --max-subscriptions"
-            )));
-        };
+        let slot = node.subscription_slot()?;
         let name_bytes: u64 =
             streams.iter().map(|it| it.key.len() as u64 + NAME_OVERHEAD_BYTES).sum();
         let excess_bytes = (NAME_COPIES * name_bytes).saturating_sub(FREE_NAME_BYTES);

@@ -1,7 +1,10 @@
 //! Blocking XREAD, as a stream and as one reply.
 
+use std::collections::BTreeSet;
+
 use futures_util::stream::{self, Stream, StreamExt};
 
+use super::cursors::Cursors;
 use super::pace::{Lull, Pace};
 use crate::api::*;
 use crate::engine::stream::Resolve;
@@ -12,8 +15,14 @@ use crate::partition::Wakeup;
 
 struct Reader {
     caller: Caller,
-    /// Its cursors are IDs, where the last frame left them.
-    fetch: FetchRequest,
+    /// These are IDs, where the last frame left them.
+    cursors: Cursors,
+    /// The most entries of one stream in a frame.
+    batch_size: u64,
+    /// The places of the streams that may have something to report.
+    unread: BTreeSet<usize>,
+    /// The place that the next look starts from, so that one busy stream does not fill every frame.
+    first: usize,
     pace: Pace,
     wakeup: Wakeup,
 }
@@ -30,8 +39,8 @@ impl Caller {
             FetchRequest { streams: request.streams, limit: request.batch_size, block: None };
         let equivalent = [fetch.clone().into()];
         self.permit(&equivalent)?;
-        let reader = Reader::start(self, fetch, pace).await?;
-        let first = ReadResponse { batches: Vec::new(), cursors: reader.fetch.streams.clone() };
+        let mut reader = Reader::start(self, fetch, pace, request.only_moved_cursors).await?;
+        let first = ReadResponse { batches: Vec::new(), cursors: reader.cursors.for_first_frame() };
         let later = stream::try_unfold(reader, async |mut reader| {
             Ok(reader.next_frame().await?.map(|frame| (frame, reader)))
         });
@@ -46,9 +55,9 @@ impl Caller {
         fetch: FetchRequest,
     ) -> Result<FetchResponse> {
         let pace = Pace::of_one_reply(&self.node, &fetch.streams, fetch.block)?;
-        let reader = Reader::start(self, fetch, pace).await?;
+        let reader = Reader::start(self, fetch, pace, false).await?;
         loop {
-            let fetched = reader.look(reader.fetch.limit).await?;
+            let fetched = reader.look(reader.cursors.all().to_vec(), reader.batch_size).await?;
             if fetched.batches.iter().any(|batch| !batch.entries.is_empty()) {
                 return Ok(fetched);
             }
@@ -62,14 +71,21 @@ impl Caller {
 }
 
 impl Reader {
-    async fn start(caller: &Caller, fetch: FetchRequest, pace: Pace) -> Result<Self> {
+    async fn start(
+        caller: &Caller,
+        fetch: FetchRequest,
+        pace: Pace,
+        tells_only_moved: bool,
+    ) -> Result<Self> {
         validate(&fetch, caller.reply_bytes)?;
         // Registered before the first look, so that no append can fall between the two.
         let wakeup = caller.node.partition().watch(fetch.keys().iter());
         let streams = caller.read(Resolve(fetch.streams)).await?;
         // That read was up to date, and each later one follows a record that was applied here.
         let caller = Caller { reads_locally: true, ..caller.clone() };
-        Ok(Self { caller, fetch: FetchRequest { streams, ..fetch }, pace, wakeup })
+        let unread = (0..streams.len()).collect();
+        let cursors = Cursors::new(streams, tells_only_moved);
+        Ok(Self { caller, cursors, batch_size: fetch.limit, unread, first: 0, pace, wakeup })
     }
 
     async fn next_frame(&mut self) -> Result<Option<ReadResponse>> {
@@ -90,37 +106,45 @@ impl Reader {
             }
         };
         self.pace.count(&batches);
-        Ok(Some(ReadResponse { batches, cursors: self.fetch.streams.clone() }))
+        Ok(Some(ReadResponse { batches, cursors: self.cursors.for_next_frame() }))
     }
 
     /// Reads what there is, and moves the cursors past it.
     async fn advance(&mut self) -> Result<Vec<EntryBatch>> {
-        let mut wanted = self.pace.remaining;
-        let limit = limit_or(self.fetch.limit, u64::MAX).min(wanted);
-        let mut fetched = self.look(limit).await?;
-
-        // The limit holds for each stream, so several together can give more than is wanted.
-        let mut batches = fetched.batches.iter_mut().peekable();
-        for (cursor, moved) in self.fetch.streams.iter_mut().zip(fetched.cursors) {
-            let Some(batch) = batches.next_if(|batch| batch.key == cursor.key) else { continue };
-            if batch.entries.len() as u64 <= wanted {
-                cursor.after = moved.after;
-            } else {
-                batch.entries.truncate(wanted as usize);
-                batch.entries.last().inspect(|last| cursor.after = last.id.to_string());
-            }
-            wanted -= batch.entries.len() as u64;
+        self.unread.extend(self.wakeup.take_changed());
+        if self.unread.is_empty() {
+            return Ok(Vec::new());
         }
-        if fetched.truncated {
-            // Otherwise a busy first stream would fill every frame.
-            self.fetch.streams.rotate_left(1);
+        let in_turn = self.unread.range(self.first..).chain(self.unread.range(..self.first));
+        let places = Vec::from_iter(in_turn.copied());
+        let streams = places.iter().map(|&place| self.cursors.all()[place].clone()).collect();
+        let mut wanted = self.pace.remaining;
+        let limit = limit_or(self.batch_size, u64::MAX).min(wanted);
+        let mut fetched = self.look(streams, limit).await?;
+        self.first = places[0] + 1;
+
+        let mut batches = fetched.batches.iter_mut().peekable();
+        for (place, mut moved) in places.into_iter().zip(fetched.cursors) {
+            let batch = batches.next_if(|batch| batch.key == moved.key);
+            let len = batch.as_ref().map_or(0, |batch| batch.entries.len() as u64);
+            if !fetched.truncated && len < limit {
+                self.unread.remove(&place);
+            }
+            // The limit holds for each stream, so several together can give more than is wanted.
+            if let Some(batch) = batch.filter(|_| len > wanted) {
+                batch.entries.truncate(wanted as usize);
+                let Some(last) = batch.entries.last() else { continue };
+                moved.after = last.id.to_string();
+            }
+            wanted = wanted.saturating_sub(len);
+            self.cursors.set(moved);
         }
         fetched.batches.retain(|it| !it.entries.is_empty() || !it.trimmed_through.is_empty());
         Ok(fetched.batches)
     }
 
-    async fn look(&self, limit: u64) -> Result<FetchResponse> {
-        let fetch = FetchRequest { limit, ..self.fetch.clone() };
+    async fn look(&self, streams: Vec<Cursor>, limit: u64) -> Result<FetchResponse> {
+        let fetch = FetchRequest { streams, limit, block: None };
         let answer = self.caller.answer_read(Action::Command(fetch.into())).await?;
         Ok(FetchRequest::response(answer.into_one()?)
             .expect("a command has its own kind of response"))

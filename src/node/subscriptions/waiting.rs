@@ -8,7 +8,25 @@ use crate::api::{FetchGroupRequest, Result};
 use crate::blocking::blocking;
 use crate::engine::stream::GroupView;
 use crate::engine::{Context, Handler, MayBlock, WriteResult};
-use crate::partition::{Partition, Ticket, Waiter};
+use crate::partition::{Partition, SubscriberId, Ticket, Waiter};
+
+/// The standing places of a consumer of several streams.
+pub struct Subscription {
+    partition: Arc<Partition>,
+    pub id: SubscriberId,
+}
+
+impl Subscription {
+    pub fn start(partition: &Arc<Partition>, group: &str, keys: Vec<String>) -> Self {
+        Self { partition: partition.clone(), id: partition.subscribe(group, keys) }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.partition.unsubscribe(self.id);
+    }
+}
 
 /// Dropping this withdraws the waiter, so nothing is delivered to a reader that has gone.
 pub struct Waiting {

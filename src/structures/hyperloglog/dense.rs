@@ -12,7 +12,8 @@ use super::parameters::{Observation, REGISTERS};
 pub(super) const GROUPS: usize = REGISTERS / 4;
 pub(super) const BYTES: usize = GROUPS * 3;
 
-pub(super) type Packed = [u8; BYTES];
+/// The registers after one byte of anything, so that each of their bytes has one before it.
+pub(super) type Packed = [u8; 1 + BYTES];
 
 // Always inlined, so that it takes on the instruction set of the vector kernel that calls it.
 #[inline(always)]

@@ -30,6 +30,7 @@ mod dense;
 mod estimate;
 mod hash;
 mod overlap;
+mod packed_max;
 mod parameters;
 mod registers;
 mod sparse;
@@ -170,10 +171,9 @@ impl Sketch {
     }
 
     fn body(&self) -> Body<'_> {
-        let body = &self.bytes[HEADER_BYTES..];
-        match body.try_into() {
-            Ok(packed) if self.is_dense() => Body::Dense(packed),
-            _ => Body::Sparse(body),
+        match self.bytes.last_chunk() {
+            Some(packed) if self.is_dense() => Body::Dense(packed),
+            _ => Body::Sparse(&self.bytes[HEADER_BYTES..]),
         }
     }
 

@@ -8,6 +8,7 @@ use multiversion::multiversion;
 
 use super::dense::{self, GROUPS, Packed};
 use super::estimate::Histogram;
+use super::packed_max::packed_max;
 use super::parameters::{Observation, REGISTERS};
 use super::sparse::Run;
 
@@ -35,12 +36,10 @@ impl Registers {
     }
 
     pub fn absorb_packed(&mut self, sketches: &[&Packed]) {
-        let (fours, rest) = sketches.as_chunks();
-        for &four in fours {
-            absorb_four(&mut self.0, four);
-        }
-        for sketch in rest {
-            absorb_one(&mut self.0, sketch);
+        match sketches {
+            [] => {}
+            [only] => absorb_groups(&mut self.0, &only[1..]),
+            many => absorb_groups(&mut self.0, &packed_max(many)),
         }
     }
 
@@ -84,26 +83,11 @@ impl Registers {
 // These are plain loops, vectorised by the compiler for each instruction set and chosen at run
 // time. NEON needs no version of its own: every AArch64 processor has it.
 
-/// Reading four sketches side by side keeps more cache misses in flight.
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512vbmi", "x86_64+avx2"))]
-fn absorb_four(planes: &mut Planes, sketches: [&Packed; 4]) {
-    absorb(planes, sketches);
-}
-
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vbmi", "x86_64+avx2"))]
-fn absorb_one(planes: &mut Planes, sketch: &Packed) {
-    absorb(planes, [sketch]);
-}
-
-#[inline(always)]
-fn absorb<const N: usize>(planes: &mut Planes, sketches: [&Packed; N]) {
-    for group in 0..GROUPS {
-        for packed in sketches {
-            let at = group * 3;
-            let ranks = dense::unpack([packed[at], packed[at + 1], packed[at + 2]]);
-            for (plane, rank) in planes.iter_mut().zip(ranks) {
-                plane[group] = plane[group].max(rank);
-            }
+fn absorb_groups(planes: &mut Planes, packed: &[u8]) {
+    for (group, &bytes) in (0..GROUPS).zip(packed.as_chunks().0) {
+        for (plane, rank) in planes.iter_mut().zip(dense::unpack(bytes)) {
+            plane[group] = plane[group].max(rank);
         }
     }
 }

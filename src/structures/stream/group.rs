@@ -18,7 +18,7 @@ use crate::structures::slab::{Chunk, Indexed, Slab};
 use crate::structures::undo::Undo;
 
 /// What a group takes with the first nodes of its indexes, and what each consumer adds.
-const GROUP_BYTES: usize = 1400;
+const GROUP_BYTES: usize = 1700;
 const CONSUMER_BYTES: usize = 350;
 
 /// A group's policy, and what it has to remember that Redis does not.

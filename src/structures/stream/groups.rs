@@ -3,15 +3,17 @@
 //! **Layout.** Groups are kept by name, and known to a checkpoint by a number that is never reused.
 //!
 //! **Invariants.** A group is changed only through [`GroupMut`], which marks it as dirty and keeps the
-//! memory estimate current.
+//! memory estimate and the index current.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, Deref, DerefMut};
 
 use compact_str::CompactString;
+use itertools::Itertools;
 
 use super::EntryId;
 use super::group::{Group, GroupChanges, Progress};
+use super::group_index::{GroupIndex, Places};
 use crate::structures::undo::{Journal, Undo};
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +23,7 @@ pub struct Groups {
     /// The numbers of the groups removed since the last checkpoint.
     removed: Vec<u32>,
     heap_bytes: usize,
+    pub(super) index: GroupIndex,
     /// `None` is a name that was free. A group's own journals open when it is first changed.
     journal: Journal<CompactString, Option<Original>>,
 }
@@ -53,6 +56,17 @@ impl Groups {
         groups.map(|(name, group)| (name.as_str(), group.as_ref()))
     }
 
+    /// The groups whose timers are due at this time, by name.
+    pub fn due(&self, now_ms: u64) -> impl Iterator<Item = (&str, &Group)> {
+        let due = self.index.by_due_time().take_while(|&(due_ms, _)| due_ms <= now_ms);
+        due.map(|(_, name)| name).sorted_unstable().map(|name| (name, &*self.by_name[name]))
+    }
+
+    pub fn dead_letter_keys(&self) -> impl Iterator<Item = &CompactString> {
+        let groups = self.index.with_dead_letters().map(|name| &self.by_name[name]);
+        groups.filter_map(|group| group.policy()?.dead_letter_key.as_ref())
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Group> {
         self.by_name.values().map(Box::as_ref)
     }
@@ -60,7 +74,7 @@ impl Groups {
     pub(super) fn get_mut(&mut self, name: &str) -> Option<GroupMut<'_>> {
         let group = self.by_name.get_mut(name)?;
         self.journal.note(name, || Original::of(group));
-        Some(GroupMut::new(group, &mut self.heap_bytes))
+        Some(GroupMut::new(name, group, &mut self.heap_bytes, &mut self.index))
     }
 
     /// Returns false if the name is taken.
@@ -81,6 +95,7 @@ impl Groups {
             return false;
         };
         self.heap_bytes -= group.heap_bytes() + name.len();
+        self.index.update(name, Places::of(&group), Places::default());
         self.removed.push(group.number);
         if let Some(Some(original)) = self.journal.note(name, || Original::of(&mut group)) {
             original.removed.get_or_insert(group);
@@ -102,7 +117,7 @@ impl Groups {
     ) {
         for (name, group) in self.by_name.iter_mut().filter(|it| is_affected(it.1)) {
             self.journal.note(name.as_str(), || Original::of(group));
-            change(&mut GroupMut::new(group, &mut self.heap_bytes));
+            change(&mut GroupMut::new(name, group, &mut self.heap_bytes, &mut self.index));
         }
     }
 
@@ -138,6 +153,7 @@ impl Groups {
         group.number = number;
         self.next_number = self.next_number.max(number + 1);
         self.heap_bytes += group.heap_bytes() + name.len();
+        self.index.update(name, Places::default(), Places::of(&group));
         self.by_name.insert(name.into(), Box::new(group));
     }
 
@@ -179,21 +195,30 @@ impl Undo for Groups {
 
 /// A group that is being changed. Its memory is out of the total until this is dropped.
 pub struct GroupMut<'a> {
+    name: CompactString,
     group: &'a mut Group,
     total_bytes: &'a mut usize,
+    index: &'a mut GroupIndex,
+    places: Places,
 }
 
 impl<'a> GroupMut<'a> {
-    fn new(group: &'a mut Group, total_bytes: &'a mut usize) -> Self {
+    fn new(
+        name: &str,
+        group: &'a mut Group,
+        total_bytes: &'a mut usize,
+        index: &'a mut GroupIndex,
+    ) -> Self {
         group.is_dirty = true;
         *total_bytes -= group.heap_bytes();
-        Self { group, total_bytes }
+        Self { name: name.into(), places: Places::of(group), group, total_bytes, index }
     }
 }
 
 impl Drop for GroupMut<'_> {
     fn drop(&mut self) {
         *self.total_bytes += self.group.heap_bytes();
+        self.index.update(&self.name, self.places, Places::of(self.group));
     }
 }
 

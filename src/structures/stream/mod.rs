@@ -3,6 +3,7 @@
 //! - `entries`, `segment` and `block`: the entries, most of which are on disk. A payload is opaque
 //!   here. Disk access goes through the [`Stored`] trait, which is why methods return `io::Result`.
 //! - `groups`, `group`, `consumer` and `pending`: what each group has read, and has yet to acknowledge.
+//!   `group_index` orders them for appends and timers.
 //! - `receipts`: what producers added lately, to tell their repeats. `timeline`: when they did.
 //! - `delivery`, `seek`, `removal` and `lag`: Redis's rules, which involve both entries and groups.
 //! - `policy`, `retry`, `retention` and `delayed`: what a stream does by itself, as time passes.
@@ -19,6 +20,7 @@ mod delivery;
 mod entries;
 mod flow;
 mod group;
+mod group_index;
 mod groups;
 mod id;
 mod lag;
@@ -159,9 +161,9 @@ impl Stream {
         self.delayed.get_or_insert_default()
     }
 
-    /// When time alone will next change the stream. O(groups).
+    /// When time alone will next change the stream.
     pub fn next_due_ms(&self) -> Option<u64> {
-        let own = [
+        let times = [
             self.retention_due_ms(),
             self.delayed.as_deref().and_then(Delayed::next_due_ms).filter(|_| self.has_ids_left()),
             // Receipts are also checked at each use, so here they can go many at a time.
@@ -169,8 +171,9 @@ impl Stream {
                 .as_deref()
                 .and_then(Receipts::next_expiry_ms)
                 .map(|ms| ms.next_multiple_of(1000)),
+            self.groups.index.by_due_time().next().map(|(due_ms, _)| due_ms),
         ];
-        own.into_iter().chain(self.groups.iter().map(Group::next_due_ms)).flatten().min()
+        times.into_iter().flatten().min()
     }
 
     /// Whether `append_next` is sure to find an ID, however often it is called.

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use smallvec::SmallVec;
+use compact_str::CompactString;
 
 use super::entries::TrimFilter;
 use super::{EntryId, Group, Groups, Moment, Stream};
@@ -40,8 +40,7 @@ pub enum Deletion {
 
 impl Stream {
     pub fn delete(&mut self, id: EntryId, references: References) -> io::Result<Deletion> {
-        let groups = &mut self.groups;
-        if !(GroupFilter { groups, references, unread: SmallVec::new() }).allows_removal(id) {
+        if !GroupFilter::new(&mut self.groups, references, false).allows_removal(id) {
             return Ok(Deletion::Referenced);
         }
         if !self.entries.remove(id)? {
@@ -58,18 +57,11 @@ impl Stream {
             Threshold::MaxLength(len) => (EntryId::MAX, len_before.saturating_sub(len)),
             Threshold::MinId(id) => (id.previous().unwrap_or(EntryId::MIN), len_before),
         };
-        let groups = &mut self.groups;
-        let references = trim.references;
-        if references == References::Respect {
-            let cursors = groups.iter().map(|group| group.progress.last_delivered);
-            through = cursors.fold(through, EntryId::min);
+        if trim.references == References::Respect {
+            let slowest = self.groups.index.delivered_within(EntryId::MIN..through).next();
+            through = slowest.map_or(through, |(cursor, _)| cursor);
         }
-        let cursors =
-            groups.iter().filter(|_| now.is_current()).map(|group| group.progress.last_delivered);
-        let mut unread = SmallVec::from_iter(cursors.filter(|&it| it < through).map(|it| (it, 0)));
-        unread.sort_unstable();
-        unread.dedup();
-        let mut filter = GroupFilter { groups, references, unread };
+        let mut filter = GroupFilter::new(&mut self.groups, trim.references, now.is_current());
         if let Some(last) = self.entries.trim(through, excess.min(trim.limit), &mut filter)? {
             self.marks.trimmed_through = self.marks.trimmed_through.max(last);
             filter.count_losses(last);
@@ -77,36 +69,46 @@ impl Stream {
         }
         Ok(len_before - self.entries.len())
     }
+
+    /// Whether a trim of even one entry would have to note a loss in very many groups.
+    pub fn has_many_groups_behind(&self) -> bool {
+        const MANY: usize = 1024;
+        let first = self.entries.first_id().unwrap_or(EntryId::MAX);
+        self.groups.index.delivered_within(EntryId::MIN..first).nth(MANY).is_some()
+    }
 }
 
 struct GroupFilter<'a> {
     groups: &'a mut Groups,
     references: References,
-    /// Groups' cursors, rising, each with how many entries above it have been removed.
-    unread: SmallVec<[(EntryId, u64); 4]>,
+    counts_losses: bool,
+    /// How many entries have been removed, and the first of the last run. They go in order.
+    removed: u64,
+    reached: EntryId,
+    /// The groups that the trim has overtaken, each with what `removed` was then.
+    overtaken: Vec<(CompactString, u64)>,
 }
 
-impl GroupFilter<'_> {
+impl<'a> GroupFilter<'a> {
+    fn new(groups: &'a mut Groups, references: References, counts_losses: bool) -> Self {
+        let overtaken = Vec::new();
+        Self { groups, references, counts_losses, removed: 0, reached: EntryId::MIN, overtaken }
+    }
+
     fn count_losses(self, last_removed: EntryId) {
-        let lost_by = |group: &Group| {
-            let found = self.unread.binary_search_by_key(&group.progress.last_delivered, |it| it.0);
-            found.map_or(0, |at| self.unread[at].1)
-        };
-        self.groups.change_where(
-            |group| lost_by(group) > 0,
-            |group| {
-                group.policy_state.lost += lost_by(group);
-                group.policy_state.untold_loss = Some(last_removed);
-            },
-        );
+        for (name, removed_before) in self.overtaken {
+            let mut group = self.groups.get_mut(&name).expect("a trim removes no group");
+            group.policy_state.lost += self.removed - removed_before;
+            group.policy_state.untold_loss = Some(last_removed);
+        }
     }
 }
 
 impl TrimFilter for GroupFilter<'_> {
     fn cares_about(&self, ids: RangeInclusive<EntryId>) -> bool {
         let has_pending = |group: &Group| group.pending.range(ids.clone()).next().is_some();
-        let has_cursor =
-            self.unread.iter().any(|(cursor, _)| (ids.start()..ids.end()).contains(&cursor));
+        let has_cursor = self.counts_losses
+            && self.groups.index.delivered_within(*ids.start()..*ids.end()).next().is_some();
         has_cursor || self.references != References::Keep && self.groups.iter().any(has_pending)
     }
 
@@ -121,9 +123,11 @@ impl TrimFilter for GroupFilter<'_> {
     }
 
     fn note_removal(&mut self, first: EntryId, count: u64) {
-        self.unread
-            .iter_mut()
-            .filter(|(cursor, _)| *cursor < first)
-            .for_each(|(_, removed)| *removed += count);
+        if self.counts_losses && count > 0 {
+            let passed = self.groups.index.delivered_within(self.reached..first);
+            self.overtaken.extend(passed.map(|(_, name)| (name.into(), self.removed)));
+            self.reached = first;
+            self.removed += count;
+        }
     }
 }

@@ -89,6 +89,11 @@ impl Stream {
             .excess(self.entries.len() + added.entries, self.entries.bytes() + added.bytes);
         // An allowance counts more than the payloads, by about so much for small ones.
         let bytes = bytes.saturating_mul(4);
+        let is_old = |ms| self.entries.first_id() <= Some(self.timeline.added_by(ms));
+        let may_remove = (length, bytes) != (0, 0) || old_ms.is_some_and(is_old);
+        if may_remove && !retention.only_acknowledged && self.has_many_groups_behind() {
+            return false;
+        }
         old_ms.is_none_or(|ms| is_at_hand(self.timeline.added_by(ms), Allowance::UNLIMITED))
             && is_at_hand(EntryId::MAX, Allowance { entries: length, ..Allowance::UNLIMITED })
             && is_at_hand(EntryId::MAX, Allowance { bytes, ..Allowance::UNLIMITED })
@@ -117,6 +122,6 @@ impl Stream {
         if !self.retention().is_some_and(|it| it.only_acknowledged) {
             return EntryId::MAX;
         }
-        self.groups.iter().map(super::Group::acknowledged_through).min().unwrap_or(EntryId::MIN)
+        self.groups.index.acknowledged_through().unwrap_or(EntryId::MIN)
     }
 }

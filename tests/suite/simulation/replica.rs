@@ -92,6 +92,7 @@ impl<F: Files> Replica<F> {
             proposal,
             is_greedy: false,
             ack_deadlines_ms: Default::default(),
+            subscriber: None,
             reply,
         };
         let added = self.partition.engine().inspect(&fetch.keys(), MayBlock::Yes, |context| {

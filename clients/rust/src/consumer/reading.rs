@@ -33,6 +33,7 @@ impl Reading {
         expected: Option<GroupPolicy>,
     ) -> Self {
         let request = ReadGroupRequest {
+            only_moved_cursors: true,
             keys: vec![member.key.clone()],
             group: member.group.clone(),
             consumer: member.name.clone(),

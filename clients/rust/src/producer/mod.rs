@@ -210,7 +210,7 @@ impl Shared {
     async fn add(&self, request: &StreamServiceAddRequest) -> Result<Vec<String>> {
         let send =
             |channel, request| async { StreamServiceClient::new(channel).add(request).await };
-        let reply = self.client.call(request, send).await?;
+        let reply = self.client.command(request, send).await?;
         Ok(if reply.handles.is_empty() { reply.ids } else { reply.handles })
     }
 
