@@ -45,9 +45,15 @@ func (c *channel) awaitRetry(ctx context.Context, r *retries, failure *Error) er
 
 func (c *channel) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
 	request = withRequestID(request)
+	send := func(conn *connection) error { return conn.Invoke(ctx, method, request, reply, options...) }
+	if response, ok := reply.(proto.Message); ok && c.config.Pipelining {
+		if command := asCommand(ctx, request, options); command != nil {
+			send = func(conn *connection) error { return conn.pipeline.invoke(ctx, command, response) }
+		}
+	}
 	retries := retries{budget: c.retryBudget}
 	for {
-		failure := c.invokeOnce(ctx, method, request, reply, options)
+		failure := c.invokeOnce(ctx, request, send)
 		if failure == nil {
 			return nil
 		}
@@ -57,13 +63,13 @@ func (c *channel) Invoke(ctx context.Context, method string, request, reply any,
 	}
 }
 
-func (c *channel) invokeOnce(ctx context.Context, method string, request, reply any, options []grpc.CallOption) *Error {
+func (c *channel) invokeOnce(ctx context.Context, request any, send func(*connection) error) *Error {
 	conn, err := c.beginCall()
 	if err != nil {
 		return asError(err)
 	}
 	defer conn.endCall()
-	if err := conn.Invoke(ctx, method, request, reply, options...); err != nil {
+	if err := send(conn); err != nil {
 		return c.failed(ctx, conn, sendError(err, request))
 	}
 	c.answered(conn)
@@ -73,7 +79,8 @@ func (c *channel) invokeOnce(ctx context.Context, method string, request, reply 
 // singleAttempt is a call option for a stream whose caller reconnects by itself.
 type singleAttempt struct{ grpc.EmptyCallOption }
 
-// NewStream retries a server stream until its first frame. Resuming it later is up to its caller.
+// NewStream retries a server stream until its first frame. Resuming it later is up to its caller. A
+// two-way stream is never sent again once it is open.
 func (c *channel) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
 	stream := &channelStream{ctx: ctx, channel: c, oneRequest: !desc.ClientStreams}
 	stream.start = func(conn *connection) (grpc.ClientStream, error) {

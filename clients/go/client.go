@@ -38,6 +38,9 @@ type Config struct {
 	// LocalReads lets a cluster's node answer reads by itself. They may then be stale, but need no
 	// majority.
 	LocalReads bool
+	// Pipelining sends the data services' small unary calls over one stream, which is much faster for
+	// many concurrent callers. A mesh's rules and gRPC's interceptors then see only that stream.
+	Pipelining bool
 	// RetryBudget is how long a call is retried after its first failure. The default is
 	// 60 s, and a negative budget turns retries off.
 	RetryBudget time.Duration

@@ -33,8 +33,9 @@ type connection struct {
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	// woken tells watch that a call has begun on an idle connection.
-	woken  chan struct{}
-	socket atomic.Pointer[socket]
+	woken    chan struct{}
+	socket   atomic.Pointer[socket]
+	pipeline *pipeline
 
 	mutex   sync.Mutex
 	calls   int
@@ -54,6 +55,7 @@ func dial(ctx context.Context, address string, config Config) (*connection, erro
 	}
 	c.ClientConn = conn
 	c.ctx, c.end = context.WithCancelCause(ctx)
+	c.pipeline = newPipeline(c.ctx, conn)
 	return c, nil
 }
 

@@ -3,7 +3,6 @@ package fourfold
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -39,10 +38,15 @@ type holding struct {
 
 func (h *holding) ref() entryRef { return entryRef{h.entry.Key, h.entry.Id} }
 
-// settlement is entries that one call can settle.
-type settlement struct {
+// settlementKind is what the entries of one call share.
+type settlementKind struct {
 	key     string
 	verdict verdict
+}
+
+// settlement is entries that one call can settle.
+type settlement struct {
+	settlementKind
 	entries []*holding
 }
 
@@ -64,9 +68,11 @@ type dispatcher struct {
 	unsubscribe context.CancelFunc
 	terms       terms
 
-	held      map[entryRef]*holding
-	queue     []*holding
-	unsettled []settlement
+	held  map[entryRef]*holding
+	queue []*holding
+	// The entries whose verdicts wait for a call, and the order in which their kinds get one.
+	unsettled map[settlementKind][]*holding
+	turns     []settlementKind
 	calls     int
 
 	// The handlers that have not returned, and how many of them ignore their cancellation.
@@ -93,6 +99,7 @@ func newDispatcher(consumer *consumer, reader *groupReader) *dispatcher {
 		frames:    make(chan *pb.ReadGroupResponse),
 		posts:     make(chan func()),
 		held:      map[entryRef]*holding{},
+		unsettled: map[settlementKind][]*holding{},
 		deadlines: map[string]time.Duration{},
 	}
 }
@@ -185,20 +192,21 @@ func (d *dispatcher) stop(err error) {
 
 func (d *dispatcher) decide(item *holding, outcome verdict) {
 	item.stage, item.resent = settling, false
-	at := slices.IndexFunc(d.unsettled, func(batch settlement) bool {
-		return batch.key == item.entry.Key && batch.verdict == outcome
-	})
-	if at < 0 {
-		at = len(d.unsettled)
-		d.unsettled = append(d.unsettled, settlement{key: item.entry.Key, verdict: outcome})
+	d.awaitCall(settlementKind{item.entry.Key, outcome}, item)
+}
+
+func (d *dispatcher) awaitCall(kind settlementKind, items ...*holding) {
+	if d.unsettled[kind] == nil {
+		d.turns = append(d.turns, kind)
 	}
-	d.unsettled[at].entries = append(d.unsettled[at].entries, item)
+	d.unsettled[kind] = append(d.unsettled[kind], items...)
 }
 
 func (d *dispatcher) startSettlements() {
-	for len(d.unsettled) > 0 && d.calls < settlingCalls {
-		batch := d.unsettled[0]
-		d.unsettled = slices.Delete(d.unsettled, 0, 1)
+	for len(d.turns) > 0 && d.calls < settlingCalls {
+		batch := settlement{d.turns[0], d.unsettled[d.turns[0]]}
+		d.turns = d.turns[1:]
+		delete(d.unsettled, batch.settlementKind)
 		ids := idsOf(batch.entries)
 		d.calls++
 		go func() {
@@ -215,7 +223,7 @@ func (d *dispatcher) settled(batch settlement, err error) {
 		d.calls++
 		go func() {
 			sleep(d.callCtx, longestPause)
-			d.post(func() { d.calls--; d.unsettled = append(d.unsettled, batch) })
+			d.post(func() { d.calls--; d.awaitCall(batch.settlementKind, batch.entries...) })
 		}()
 		return
 	}

@@ -65,6 +65,7 @@ func (f *failover) watch(conn *connection) {
 		conn.cut()
 	}
 	_ = conn.Close()
+	conn.pipeline.wait()
 }
 
 // failed leaves the node if the failure was its own, and not the caller's doing.

@@ -87,7 +87,7 @@ func (r *groupReader) readTerms(ctx context.Context) (terms, error) {
 
 func (r *groupReader) request(terms terms) *pb.ReadGroupRequest {
 	request := &pb.ReadGroupRequest{
-		Keys: r.Keys, Group: r.Group, Consumer: r.Name, Resumes: r.resumes,
+		Keys: r.Keys, Group: r.Group, Consumer: r.Name, Resumes: r.resumes, OnlyMovedCursors: true,
 		MinInFlight: uint64(min(r.Concurrency, r.MaxInFlight)), MaxInFlight: uint64(r.MaxInFlight),
 	}
 	if terms.claimIdle > 0 {

@@ -27,6 +27,11 @@ func (c *Client) Read(ctx context.Context, request *pb.ReadRequest) iter.Seq2[Ev
 	return func(yield func(Event, error) bool) {
 		rest := &pb.ReadRequest{}
 		proto.Merge(rest, request)
+		rest.OnlyMovedCursors = true
+		cursors := make(map[string]*pb.Cursor, len(rest.Streams))
+		for _, cursor := range rest.Streams {
+			cursors[cursor.Key] = cursor
+		}
 		err := subscription[pb.ReadResponse]{
 			client: c,
 			open: func(ctx context.Context, option grpc.CallOption) (grpc.ServerStreamingClient[pb.ReadResponse], error) {
@@ -34,7 +39,11 @@ func (c *Client) Read(ctx context.Context, request *pb.ReadRequest) iter.Seq2[Ev
 				return c.Stream.Read(ctx, proto.CloneOf(rest), option)
 			},
 			take: func(frame *pb.ReadResponse) bool {
-				rest.Streams = frame.Cursors
+				for _, moved := range frame.Cursors {
+					if cursor, ok := cursors[moved.Key]; ok {
+						cursor.After = moved.After
+					}
+				}
 				for _, batch := range frame.Batches {
 					if !yieldBatch(batch, yield) {
 						return false

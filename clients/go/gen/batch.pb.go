@@ -9,6 +9,7 @@ package pb
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -20,6 +21,212 @@ const (
 	// Verify that runtime/protoimpl is sufficiently up-to-date.
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
+
+// The limit on a request's size is on each frame.
+type PipelineRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Commands      []*TaggedCommand       `protobuf:"bytes,1,rep,name=commands,proto3" json:"commands,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PipelineRequest) Reset() {
+	*x = PipelineRequest{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PipelineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PipelineRequest) ProtoMessage() {}
+
+func (x *PipelineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PipelineRequest.ProtoReflect.Descriptor instead.
+func (*PipelineRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *PipelineRequest) GetCommands() []*TaggedCommand {
+	if x != nil {
+		return x.Commands
+	}
+	return nil
+}
+
+type TaggedCommand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Any number. It only comes back with the result.
+	Tag uint64 `protobuf:"varint,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	// Required.
+	Command *Command `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
+	// The command fails with DEADLINE_EXCEEDED this long after the server has read its frame. Unset
+	// means never.
+	Timeout       *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaggedCommand) Reset() {
+	*x = TaggedCommand{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaggedCommand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaggedCommand) ProtoMessage() {}
+
+func (x *TaggedCommand) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaggedCommand.ProtoReflect.Descriptor instead.
+func (*TaggedCommand) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TaggedCommand) GetTag() uint64 {
+	if x != nil {
+		return x.Tag
+	}
+	return 0
+}
+
+func (x *TaggedCommand) GetCommand() *Command {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *TaggedCommand) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+type PipelineResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that are ready.
+	Results       []*TaggedReply `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PipelineResponse) Reset() {
+	*x = PipelineResponse{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PipelineResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PipelineResponse) ProtoMessage() {}
+
+func (x *PipelineResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PipelineResponse.ProtoReflect.Descriptor instead.
+func (*PipelineResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PipelineResponse) GetResults() []*TaggedReply {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type TaggedReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tag           uint64                 `protobuf:"varint,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	Reply         *Reply                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaggedReply) Reset() {
+	*x = TaggedReply{}
+	mi := &file_fourfold_v1_batch_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaggedReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaggedReply) ProtoMessage() {}
+
+func (x *TaggedReply) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_batch_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaggedReply.ProtoReflect.Descriptor instead.
+func (*TaggedReply) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TaggedReply) GetTag() uint64 {
+	if x != nil {
+		return x.Tag
+	}
+	return 0
+}
+
+func (x *TaggedReply) GetReply() *Reply {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
 
 type ExecuteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -35,7 +242,7 @@ type ExecuteRequest struct {
 
 func (x *ExecuteRequest) Reset() {
 	*x = ExecuteRequest{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[0]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -47,7 +254,7 @@ func (x *ExecuteRequest) String() string {
 func (*ExecuteRequest) ProtoMessage() {}
 
 func (x *ExecuteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[0]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -60,7 +267,7 @@ func (x *ExecuteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteRequest.ProtoReflect.Descriptor instead.
 func (*ExecuteRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{0}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ExecuteRequest) GetCommands() []*Command {
@@ -94,7 +301,7 @@ type ExecuteResponse struct {
 
 func (x *ExecuteResponse) Reset() {
 	*x = ExecuteResponse{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[1]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -106,7 +313,7 @@ func (x *ExecuteResponse) String() string {
 func (*ExecuteResponse) ProtoMessage() {}
 
 func (x *ExecuteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[1]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -119,7 +326,7 @@ func (x *ExecuteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteResponse.ProtoReflect.Descriptor instead.
 func (*ExecuteResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{1}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ExecuteResponse) GetResults() []*Reply {
@@ -143,7 +350,7 @@ type TransactRequest struct {
 
 func (x *TransactRequest) Reset() {
 	*x = TransactRequest{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[2]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -155,7 +362,7 @@ func (x *TransactRequest) String() string {
 func (*TransactRequest) ProtoMessage() {}
 
 func (x *TransactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[2]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -168,7 +375,7 @@ func (x *TransactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactRequest.ProtoReflect.Descriptor instead.
 func (*TransactRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{2}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TransactRequest) GetCommands() []*Command {
@@ -202,7 +409,7 @@ type TransactResponse struct {
 
 func (x *TransactResponse) Reset() {
 	*x = TransactResponse{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[3]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -214,7 +421,7 @@ func (x *TransactResponse) String() string {
 func (*TransactResponse) ProtoMessage() {}
 
 func (x *TransactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[3]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -227,7 +434,7 @@ func (x *TransactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransactResponse.ProtoReflect.Descriptor instead.
 func (*TransactResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{3}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TransactResponse) GetResults() []*Reply {
@@ -256,7 +463,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[4]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -268,7 +475,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[4]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -281,7 +488,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{4}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Condition) GetTest() isCondition_Test {
@@ -385,7 +592,7 @@ type HeldCondition struct {
 
 func (x *HeldCondition) Reset() {
 	*x = HeldCondition{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[5]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +604,7 @@ func (x *HeldCondition) String() string {
 func (*HeldCondition) ProtoMessage() {}
 
 func (x *HeldCondition) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[5]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +617,7 @@ func (x *HeldCondition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldCondition.ProtoReflect.Descriptor instead.
 func (*HeldCondition) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{5}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HeldCondition) GetKey() string {
@@ -456,7 +663,7 @@ type MemberCondition struct {
 
 func (x *MemberCondition) Reset() {
 	*x = MemberCondition{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[6]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -468,7 +675,7 @@ func (x *MemberCondition) String() string {
 func (*MemberCondition) ProtoMessage() {}
 
 func (x *MemberCondition) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[6]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -481,7 +688,7 @@ func (x *MemberCondition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberCondition.ProtoReflect.Descriptor instead.
 func (*MemberCondition) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{6}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MemberCondition) GetKey() string {
@@ -525,7 +732,7 @@ type BitCondition struct {
 
 func (x *BitCondition) Reset() {
 	*x = BitCondition{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[7]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +744,7 @@ func (x *BitCondition) String() string {
 func (*BitCondition) ProtoMessage() {}
 
 func (x *BitCondition) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[7]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +757,7 @@ func (x *BitCondition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BitCondition.ProtoReflect.Descriptor instead.
 func (*BitCondition) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{7}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BitCondition) GetKey() string {
@@ -586,7 +793,7 @@ type ExistsCondition struct {
 
 func (x *ExistsCondition) Reset() {
 	*x = ExistsCondition{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[8]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +805,7 @@ func (x *ExistsCondition) String() string {
 func (*ExistsCondition) ProtoMessage() {}
 
 func (x *ExistsCondition) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[8]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +818,7 @@ func (x *ExistsCondition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExistsCondition.ProtoReflect.Descriptor instead.
 func (*ExistsCondition) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{8}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ExistsCondition) GetKey() string {
@@ -640,7 +847,7 @@ type UnchangedCondition struct {
 
 func (x *UnchangedCondition) Reset() {
 	*x = UnchangedCondition{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[9]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -652,7 +859,7 @@ func (x *UnchangedCondition) String() string {
 func (*UnchangedCondition) ProtoMessage() {}
 
 func (x *UnchangedCondition) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[9]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -665,7 +872,7 @@ func (x *UnchangedCondition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnchangedCondition.ProtoReflect.Descriptor instead.
 func (*UnchangedCondition) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{9}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UnchangedCondition) GetKey() string {
@@ -777,7 +984,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[10]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -789,7 +996,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[10]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -802,7 +1009,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{10}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Command) GetRequest() isCommand_Request {
@@ -2157,7 +2364,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[11]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2169,7 +2376,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[11]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2182,7 +2389,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{11}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Reply) GetResponse() isReply_Response {
@@ -3461,7 +3668,7 @@ type CommandError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A gRPC status code.
 	Code int32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
-	// As in google.rpc.ErrorInfo, such as "WRONGTYPE".
+	// As in google.rpc.ErrorInfo, such as "WRONGTYPE". It is empty for DEADLINE_EXCEEDED.
 	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3470,7 +3677,7 @@ type CommandError struct {
 
 func (x *CommandError) Reset() {
 	*x = CommandError{}
-	mi := &file_fourfold_v1_batch_proto_msgTypes[12]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3482,7 +3689,7 @@ func (x *CommandError) String() string {
 func (*CommandError) ProtoMessage() {}
 
 func (x *CommandError) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_batch_proto_msgTypes[12]
+	mi := &file_fourfold_v1_batch_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3495,7 +3702,7 @@ func (x *CommandError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandError.ProtoReflect.Descriptor instead.
 func (*CommandError) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{12}
+	return file_fourfold_v1_batch_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CommandError) GetCode() int32 {
@@ -3523,7 +3730,18 @@ var File_fourfold_v1_batch_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\n" +
-	"\x17fourfold/v1/batch.proto\x12\vfourfold.v1\x1a\x18fourfold/v1/bitmap.proto\x1a\x18fourfold/v1/common.proto\x1a\x15fourfold/v1/geo.proto\x1a\x1dfourfold/v1/hyperloglog.proto\x1a\x15fourfold/v1/key.proto\x1a fourfold/v1/stream_entries.proto\x1a\x1ffourfold/v1/stream_groups.proto\x1a\x1dfourfold/v1/stream_info.proto\"\x99\x01\n" +
+	"\x17fourfold/v1/batch.proto\x12\vfourfold.v1\x1a\x18fourfold/v1/bitmap.proto\x1a\x18fourfold/v1/common.proto\x1a\x15fourfold/v1/geo.proto\x1a\x1dfourfold/v1/hyperloglog.proto\x1a\x15fourfold/v1/key.proto\x1a fourfold/v1/stream_entries.proto\x1a\x1ffourfold/v1/stream_groups.proto\x1a\x1dfourfold/v1/stream_info.proto\x1a\x1egoogle/protobuf/duration.proto\"I\n" +
+	"\x0fPipelineRequest\x126\n" +
+	"\bcommands\x18\x01 \x03(\v2\x1a.fourfold.v1.TaggedCommandR\bcommands\"\x86\x01\n" +
+	"\rTaggedCommand\x12\x10\n" +
+	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12.\n" +
+	"\acommand\x18\x02 \x01(\v2\x14.fourfold.v1.CommandR\acommand\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"F\n" +
+	"\x10PipelineResponse\x122\n" +
+	"\aresults\x18\x01 \x03(\v2\x18.fourfold.v1.TaggedReplyR\aresults\"I\n" +
+	"\vTaggedReply\x12\x10\n" +
+	"\x03tag\x18\x01 \x01(\x04R\x03tag\x12(\n" +
+	"\x05reply\x18\x02 \x01(\v2\x12.fourfold.v1.ReplyR\x05reply\"\x99\x01\n" +
 	"\x0eExecuteRequest\x120\n" +
 	"\bcommands\x18\x01 \x03(\v2\x14.fourfold.v1.CommandR\bcommands\x126\n" +
 	"\n" +
@@ -3780,10 +3998,11 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\fCommandError\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage2\x9d\x01\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage2\xea\x01\n" +
 	"\fBatchService\x12D\n" +
 	"\aExecute\x12\x1b.fourfold.v1.ExecuteRequest\x1a\x1c.fourfold.v1.ExecuteResponse\x12G\n" +
-	"\bTransact\x12\x1c.fourfold.v1.TransactRequest\x1a\x1d.fourfold.v1.TransactResponseB{\n" +
+	"\bTransact\x12\x1c.fourfold.v1.TransactRequest\x1a\x1d.fourfold.v1.TransactResponse\x12K\n" +
+	"\bPipeline\x12\x1c.fourfold.v1.PipelineRequest\x1a\x1d.fourfold.v1.PipelineResponse(\x010\x01B{\n" +
 	"\x0fcom.fourfold.v1B\n" +
 	"BatchProtoP\x01Z\x0ffourfold/gen;pb\xa2\x02\x03FXX\xaa\x02\vFourfold.V1\xca\x02\vFourfold\\V1\xe2\x02\x17Fourfold\\V1\\GPBMetadata\xea\x02\fFourfold::V1b\x06proto3"
 
@@ -3799,380 +4018,392 @@ func file_fourfold_v1_batch_proto_rawDescGZIP() []byte {
 	return file_fourfold_v1_batch_proto_rawDescData
 }
 
-var file_fourfold_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_fourfold_v1_batch_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_fourfold_v1_batch_proto_goTypes = []any{
-	(*ExecuteRequest)(nil),                  // 0: fourfold.v1.ExecuteRequest
-	(*ExecuteResponse)(nil),                 // 1: fourfold.v1.ExecuteResponse
-	(*TransactRequest)(nil),                 // 2: fourfold.v1.TransactRequest
-	(*TransactResponse)(nil),                // 3: fourfold.v1.TransactResponse
-	(*Condition)(nil),                       // 4: fourfold.v1.Condition
-	(*HeldCondition)(nil),                   // 5: fourfold.v1.HeldCondition
-	(*MemberCondition)(nil),                 // 6: fourfold.v1.MemberCondition
-	(*BitCondition)(nil),                    // 7: fourfold.v1.BitCondition
-	(*ExistsCondition)(nil),                 // 8: fourfold.v1.ExistsCondition
-	(*UnchangedCondition)(nil),              // 9: fourfold.v1.UnchangedCondition
-	(*Command)(nil),                         // 10: fourfold.v1.Command
-	(*Reply)(nil),                           // 11: fourfold.v1.Reply
-	(*CommandError)(nil),                    // 12: fourfold.v1.CommandError
-	nil,                                     // 13: fourfold.v1.MemberCondition.AttributesEntry
-	(*AttributeFilter)(nil),                 // 14: fourfold.v1.AttributeFilter
-	(*KeyServiceDeleteRequest)(nil),         // 15: fourfold.v1.KeyServiceDeleteRequest
-	(*ExistsRequest)(nil),                   // 16: fourfold.v1.ExistsRequest
-	(*TypeRequest)(nil),                     // 17: fourfold.v1.TypeRequest
-	(*RenameRequest)(nil),                   // 18: fourfold.v1.RenameRequest
-	(*CopyRequest)(nil),                     // 19: fourfold.v1.CopyRequest
-	(*ExpireRequest)(nil),                   // 20: fourfold.v1.ExpireRequest
-	(*TtlRequest)(nil),                      // 21: fourfold.v1.TtlRequest
-	(*PersistRequest)(nil),                  // 22: fourfold.v1.PersistRequest
-	(*KeyServiceScanRequest)(nil),           // 23: fourfold.v1.KeyServiceScanRequest
-	(*KeyServiceCountRequest)(nil),          // 24: fourfold.v1.KeyServiceCountRequest
-	(*FlushRequest)(nil),                    // 25: fourfold.v1.FlushRequest
-	(*RevisionsRequest)(nil),                // 26: fourfold.v1.RevisionsRequest
-	(*SetBitRequest)(nil),                   // 27: fourfold.v1.SetBitRequest
-	(*SetBitsRequest)(nil),                  // 28: fourfold.v1.SetBitsRequest
-	(*GetBitRequest)(nil),                   // 29: fourfold.v1.GetBitRequest
-	(*GetBitsRequest)(nil),                  // 30: fourfold.v1.GetBitsRequest
-	(*BitmapServiceCountRequest)(nil),       // 31: fourfold.v1.BitmapServiceCountRequest
-	(*FindRequest)(nil),                     // 32: fourfold.v1.FindRequest
-	(*CombineRequest)(nil),                  // 33: fourfold.v1.CombineRequest
-	(*FieldsRequest)(nil),                   // 34: fourfold.v1.FieldsRequest
-	(*BitmapServiceLengthRequest)(nil),      // 35: fourfold.v1.BitmapServiceLengthRequest
-	(*GetBytesRequest)(nil),                 // 36: fourfold.v1.GetBytesRequest
-	(*SetBytesRequest)(nil),                 // 37: fourfold.v1.SetBytesRequest
-	(*WriteBytesRequest)(nil),               // 38: fourfold.v1.WriteBytesRequest
-	(*SetBitRangeRequest)(nil),              // 39: fourfold.v1.SetBitRangeRequest
-	(*ListBitsRequest)(nil),                 // 40: fourfold.v1.ListBitsRequest
-	(*RunsRequest)(nil),                     // 41: fourfold.v1.RunsRequest
-	(*AssignOffsetsRequest)(nil),            // 42: fourfold.v1.AssignOffsetsRequest
-	(*GetOffsetsRequest)(nil),               // 43: fourfold.v1.GetOffsetsRequest
-	(*GetIdsRequest)(nil),                   // 44: fourfold.v1.GetIdsRequest
-	(*ListIdsRequest)(nil),                  // 45: fourfold.v1.ListIdsRequest
-	(*HyperLogLogServiceAddRequest)(nil),    // 46: fourfold.v1.HyperLogLogServiceAddRequest
-	(*HyperLogLogServiceCountRequest)(nil),  // 47: fourfold.v1.HyperLogLogServiceCountRequest
-	(*MergeRequest)(nil),                    // 48: fourfold.v1.MergeRequest
-	(*CountEachRequest)(nil),                // 49: fourfold.v1.CountEachRequest
-	(*OverlapRequest)(nil),                  // 50: fourfold.v1.OverlapRequest
-	(*GeoServiceAddRequest)(nil),            // 51: fourfold.v1.GeoServiceAddRequest
-	(*SetScoresRequest)(nil),                // 52: fourfold.v1.SetScoresRequest
-	(*RemoveRequest)(nil),                   // 53: fourfold.v1.RemoveRequest
-	(*GetRequest)(nil),                      // 54: fourfold.v1.GetRequest
-	(*DistanceRequest)(nil),                 // 55: fourfold.v1.DistanceRequest
-	(*SearchRequest)(nil),                   // 56: fourfold.v1.SearchRequest
-	(*SearchStoreRequest)(nil),              // 57: fourfold.v1.SearchStoreRequest
-	(*GeoServiceCountRequest)(nil),          // 58: fourfold.v1.GeoServiceCountRequest
-	(*ListRequest)(nil),                     // 59: fourfold.v1.ListRequest
-	(*GeoServiceScanRequest)(nil),           // 60: fourfold.v1.GeoServiceScanRequest
-	(*SetFencesRequest)(nil),                // 61: fourfold.v1.SetFencesRequest
-	(*DeleteFencesRequest)(nil),             // 62: fourfold.v1.DeleteFencesRequest
-	(*ListFencesRequest)(nil),               // 63: fourfold.v1.ListFencesRequest
-	(*GetFenceRequest)(nil),                 // 64: fourfold.v1.GetFenceRequest
-	(*SetAttributesRequest)(nil),            // 65: fourfold.v1.SetAttributesRequest
-	(*CountCellsRequest)(nil),               // 66: fourfold.v1.CountCellsRequest
-	(*StreamServiceAddRequest)(nil),         // 67: fourfold.v1.StreamServiceAddRequest
-	(*StreamServiceLengthRequest)(nil),      // 68: fourfold.v1.StreamServiceLengthRequest
-	(*RangeRequest)(nil),                    // 69: fourfold.v1.RangeRequest
-	(*StreamServiceDeleteRequest)(nil),      // 70: fourfold.v1.StreamServiceDeleteRequest
-	(*TrimRequest)(nil),                     // 71: fourfold.v1.TrimRequest
-	(*SetLastIdRequest)(nil),                // 72: fourfold.v1.SetLastIdRequest
-	(*FetchRequest)(nil),                    // 73: fourfold.v1.FetchRequest
-	(*FetchGroupRequest)(nil),               // 74: fourfold.v1.FetchGroupRequest
-	(*CreateGroupRequest)(nil),              // 75: fourfold.v1.CreateGroupRequest
-	(*SeekGroupRequest)(nil),                // 76: fourfold.v1.SeekGroupRequest
-	(*DeleteGroupRequest)(nil),              // 77: fourfold.v1.DeleteGroupRequest
-	(*CreateConsumerRequest)(nil),           // 78: fourfold.v1.CreateConsumerRequest
-	(*DeleteConsumerRequest)(nil),           // 79: fourfold.v1.DeleteConsumerRequest
-	(*AckRequest)(nil),                      // 80: fourfold.v1.AckRequest
-	(*AckDeleteRequest)(nil),                // 81: fourfold.v1.AckDeleteRequest
-	(*NackRequest)(nil),                     // 82: fourfold.v1.NackRequest
-	(*ClaimRequest)(nil),                    // 83: fourfold.v1.ClaimRequest
-	(*AutoClaimRequest)(nil),                // 84: fourfold.v1.AutoClaimRequest
-	(*PendingSummaryRequest)(nil),           // 85: fourfold.v1.PendingSummaryRequest
-	(*ListPendingRequest)(nil),              // 86: fourfold.v1.ListPendingRequest
-	(*InfoRequest)(nil),                     // 87: fourfold.v1.InfoRequest
-	(*ListGroupsRequest)(nil),               // 88: fourfold.v1.ListGroupsRequest
-	(*ListConsumersRequest)(nil),            // 89: fourfold.v1.ListConsumersRequest
-	(*ConfigureRequest)(nil),                // 90: fourfold.v1.ConfigureRequest
-	(*ImportGroupRequest)(nil),              // 91: fourfold.v1.ImportGroupRequest
-	(*SetGroupPolicyRequest)(nil),           // 92: fourfold.v1.SetGroupPolicyRequest
-	(*ExtendRequest)(nil),                   // 93: fourfold.v1.ExtendRequest
-	(*RedriveRequest)(nil),                  // 94: fourfold.v1.RedriveRequest
-	(*UpdateGroupPolicyRequest)(nil),        // 95: fourfold.v1.UpdateGroupPolicyRequest
-	(*ListDelayedRequest)(nil),              // 96: fourfold.v1.ListDelayedRequest
-	(*CancelDelayedRequest)(nil),            // 97: fourfold.v1.CancelDelayedRequest
-	(*KeyServiceDeleteResponse)(nil),        // 98: fourfold.v1.KeyServiceDeleteResponse
-	(*ExistsResponse)(nil),                  // 99: fourfold.v1.ExistsResponse
-	(*TypeResponse)(nil),                    // 100: fourfold.v1.TypeResponse
-	(*RenameResponse)(nil),                  // 101: fourfold.v1.RenameResponse
-	(*CopyResponse)(nil),                    // 102: fourfold.v1.CopyResponse
-	(*ExpireResponse)(nil),                  // 103: fourfold.v1.ExpireResponse
-	(*TtlResponse)(nil),                     // 104: fourfold.v1.TtlResponse
-	(*PersistResponse)(nil),                 // 105: fourfold.v1.PersistResponse
-	(*KeyServiceScanResponse)(nil),          // 106: fourfold.v1.KeyServiceScanResponse
-	(*KeyServiceCountResponse)(nil),         // 107: fourfold.v1.KeyServiceCountResponse
-	(*FlushResponse)(nil),                   // 108: fourfold.v1.FlushResponse
-	(*RevisionsResponse)(nil),               // 109: fourfold.v1.RevisionsResponse
-	(*SetBitResponse)(nil),                  // 110: fourfold.v1.SetBitResponse
-	(*SetBitsResponse)(nil),                 // 111: fourfold.v1.SetBitsResponse
-	(*GetBitResponse)(nil),                  // 112: fourfold.v1.GetBitResponse
-	(*GetBitsResponse)(nil),                 // 113: fourfold.v1.GetBitsResponse
-	(*BitmapServiceCountResponse)(nil),      // 114: fourfold.v1.BitmapServiceCountResponse
-	(*FindResponse)(nil),                    // 115: fourfold.v1.FindResponse
-	(*CombineResponse)(nil),                 // 116: fourfold.v1.CombineResponse
-	(*FieldsResponse)(nil),                  // 117: fourfold.v1.FieldsResponse
-	(*BitmapServiceLengthResponse)(nil),     // 118: fourfold.v1.BitmapServiceLengthResponse
-	(*GetBytesResponse)(nil),                // 119: fourfold.v1.GetBytesResponse
-	(*SetBytesResponse)(nil),                // 120: fourfold.v1.SetBytesResponse
-	(*WriteBytesResponse)(nil),              // 121: fourfold.v1.WriteBytesResponse
-	(*SetBitRangeResponse)(nil),             // 122: fourfold.v1.SetBitRangeResponse
-	(*ListBitsResponse)(nil),                // 123: fourfold.v1.ListBitsResponse
-	(*RunsResponse)(nil),                    // 124: fourfold.v1.RunsResponse
-	(*AssignOffsetsResponse)(nil),           // 125: fourfold.v1.AssignOffsetsResponse
-	(*GetOffsetsResponse)(nil),              // 126: fourfold.v1.GetOffsetsResponse
-	(*GetIdsResponse)(nil),                  // 127: fourfold.v1.GetIdsResponse
-	(*ListIdsResponse)(nil),                 // 128: fourfold.v1.ListIdsResponse
-	(*HyperLogLogServiceAddResponse)(nil),   // 129: fourfold.v1.HyperLogLogServiceAddResponse
-	(*HyperLogLogServiceCountResponse)(nil), // 130: fourfold.v1.HyperLogLogServiceCountResponse
-	(*MergeResponse)(nil),                   // 131: fourfold.v1.MergeResponse
-	(*CountEachResponse)(nil),               // 132: fourfold.v1.CountEachResponse
-	(*OverlapResponse)(nil),                 // 133: fourfold.v1.OverlapResponse
-	(*GeoServiceAddResponse)(nil),           // 134: fourfold.v1.GeoServiceAddResponse
-	(*SetScoresResponse)(nil),               // 135: fourfold.v1.SetScoresResponse
-	(*RemoveResponse)(nil),                  // 136: fourfold.v1.RemoveResponse
-	(*GetResponse)(nil),                     // 137: fourfold.v1.GetResponse
-	(*DistanceResponse)(nil),                // 138: fourfold.v1.DistanceResponse
-	(*SearchResponse)(nil),                  // 139: fourfold.v1.SearchResponse
-	(*SearchStoreResponse)(nil),             // 140: fourfold.v1.SearchStoreResponse
-	(*GeoServiceCountResponse)(nil),         // 141: fourfold.v1.GeoServiceCountResponse
-	(*ListResponse)(nil),                    // 142: fourfold.v1.ListResponse
-	(*GeoServiceScanResponse)(nil),          // 143: fourfold.v1.GeoServiceScanResponse
-	(*SetFencesResponse)(nil),               // 144: fourfold.v1.SetFencesResponse
-	(*DeleteFencesResponse)(nil),            // 145: fourfold.v1.DeleteFencesResponse
-	(*ListFencesResponse)(nil),              // 146: fourfold.v1.ListFencesResponse
-	(*GetFenceResponse)(nil),                // 147: fourfold.v1.GetFenceResponse
-	(*SetAttributesResponse)(nil),           // 148: fourfold.v1.SetAttributesResponse
-	(*CountCellsResponse)(nil),              // 149: fourfold.v1.CountCellsResponse
-	(*StreamServiceAddResponse)(nil),        // 150: fourfold.v1.StreamServiceAddResponse
-	(*StreamServiceLengthResponse)(nil),     // 151: fourfold.v1.StreamServiceLengthResponse
-	(*RangeResponse)(nil),                   // 152: fourfold.v1.RangeResponse
-	(*StreamServiceDeleteResponse)(nil),     // 153: fourfold.v1.StreamServiceDeleteResponse
-	(*TrimResponse)(nil),                    // 154: fourfold.v1.TrimResponse
-	(*SetLastIdResponse)(nil),               // 155: fourfold.v1.SetLastIdResponse
-	(*FetchResponse)(nil),                   // 156: fourfold.v1.FetchResponse
-	(*FetchGroupResponse)(nil),              // 157: fourfold.v1.FetchGroupResponse
-	(*CreateGroupResponse)(nil),             // 158: fourfold.v1.CreateGroupResponse
-	(*SeekGroupResponse)(nil),               // 159: fourfold.v1.SeekGroupResponse
-	(*DeleteGroupResponse)(nil),             // 160: fourfold.v1.DeleteGroupResponse
-	(*CreateConsumerResponse)(nil),          // 161: fourfold.v1.CreateConsumerResponse
-	(*DeleteConsumerResponse)(nil),          // 162: fourfold.v1.DeleteConsumerResponse
-	(*AckResponse)(nil),                     // 163: fourfold.v1.AckResponse
-	(*AckDeleteResponse)(nil),               // 164: fourfold.v1.AckDeleteResponse
-	(*NackResponse)(nil),                    // 165: fourfold.v1.NackResponse
-	(*ClaimResponse)(nil),                   // 166: fourfold.v1.ClaimResponse
-	(*AutoClaimResponse)(nil),               // 167: fourfold.v1.AutoClaimResponse
-	(*PendingSummaryResponse)(nil),          // 168: fourfold.v1.PendingSummaryResponse
-	(*ListPendingResponse)(nil),             // 169: fourfold.v1.ListPendingResponse
-	(*InfoResponse)(nil),                    // 170: fourfold.v1.InfoResponse
-	(*ListGroupsResponse)(nil),              // 171: fourfold.v1.ListGroupsResponse
-	(*ListConsumersResponse)(nil),           // 172: fourfold.v1.ListConsumersResponse
-	(*ConfigureResponse)(nil),               // 173: fourfold.v1.ConfigureResponse
-	(*ImportGroupResponse)(nil),             // 174: fourfold.v1.ImportGroupResponse
-	(*SetGroupPolicyResponse)(nil),          // 175: fourfold.v1.SetGroupPolicyResponse
-	(*ExtendResponse)(nil),                  // 176: fourfold.v1.ExtendResponse
-	(*RedriveResponse)(nil),                 // 177: fourfold.v1.RedriveResponse
-	(*UpdateGroupPolicyResponse)(nil),       // 178: fourfold.v1.UpdateGroupPolicyResponse
-	(*ListDelayedResponse)(nil),             // 179: fourfold.v1.ListDelayedResponse
-	(*CancelDelayedResponse)(nil),           // 180: fourfold.v1.CancelDelayedResponse
+	(*PipelineRequest)(nil),                 // 0: fourfold.v1.PipelineRequest
+	(*TaggedCommand)(nil),                   // 1: fourfold.v1.TaggedCommand
+	(*PipelineResponse)(nil),                // 2: fourfold.v1.PipelineResponse
+	(*TaggedReply)(nil),                     // 3: fourfold.v1.TaggedReply
+	(*ExecuteRequest)(nil),                  // 4: fourfold.v1.ExecuteRequest
+	(*ExecuteResponse)(nil),                 // 5: fourfold.v1.ExecuteResponse
+	(*TransactRequest)(nil),                 // 6: fourfold.v1.TransactRequest
+	(*TransactResponse)(nil),                // 7: fourfold.v1.TransactResponse
+	(*Condition)(nil),                       // 8: fourfold.v1.Condition
+	(*HeldCondition)(nil),                   // 9: fourfold.v1.HeldCondition
+	(*MemberCondition)(nil),                 // 10: fourfold.v1.MemberCondition
+	(*BitCondition)(nil),                    // 11: fourfold.v1.BitCondition
+	(*ExistsCondition)(nil),                 // 12: fourfold.v1.ExistsCondition
+	(*UnchangedCondition)(nil),              // 13: fourfold.v1.UnchangedCondition
+	(*Command)(nil),                         // 14: fourfold.v1.Command
+	(*Reply)(nil),                           // 15: fourfold.v1.Reply
+	(*CommandError)(nil),                    // 16: fourfold.v1.CommandError
+	nil,                                     // 17: fourfold.v1.MemberCondition.AttributesEntry
+	(*durationpb.Duration)(nil),             // 18: google.protobuf.Duration
+	(*AttributeFilter)(nil),                 // 19: fourfold.v1.AttributeFilter
+	(*KeyServiceDeleteRequest)(nil),         // 20: fourfold.v1.KeyServiceDeleteRequest
+	(*ExistsRequest)(nil),                   // 21: fourfold.v1.ExistsRequest
+	(*TypeRequest)(nil),                     // 22: fourfold.v1.TypeRequest
+	(*RenameRequest)(nil),                   // 23: fourfold.v1.RenameRequest
+	(*CopyRequest)(nil),                     // 24: fourfold.v1.CopyRequest
+	(*ExpireRequest)(nil),                   // 25: fourfold.v1.ExpireRequest
+	(*TtlRequest)(nil),                      // 26: fourfold.v1.TtlRequest
+	(*PersistRequest)(nil),                  // 27: fourfold.v1.PersistRequest
+	(*KeyServiceScanRequest)(nil),           // 28: fourfold.v1.KeyServiceScanRequest
+	(*KeyServiceCountRequest)(nil),          // 29: fourfold.v1.KeyServiceCountRequest
+	(*FlushRequest)(nil),                    // 30: fourfold.v1.FlushRequest
+	(*RevisionsRequest)(nil),                // 31: fourfold.v1.RevisionsRequest
+	(*SetBitRequest)(nil),                   // 32: fourfold.v1.SetBitRequest
+	(*SetBitsRequest)(nil),                  // 33: fourfold.v1.SetBitsRequest
+	(*GetBitRequest)(nil),                   // 34: fourfold.v1.GetBitRequest
+	(*GetBitsRequest)(nil),                  // 35: fourfold.v1.GetBitsRequest
+	(*BitmapServiceCountRequest)(nil),       // 36: fourfold.v1.BitmapServiceCountRequest
+	(*FindRequest)(nil),                     // 37: fourfold.v1.FindRequest
+	(*CombineRequest)(nil),                  // 38: fourfold.v1.CombineRequest
+	(*FieldsRequest)(nil),                   // 39: fourfold.v1.FieldsRequest
+	(*BitmapServiceLengthRequest)(nil),      // 40: fourfold.v1.BitmapServiceLengthRequest
+	(*GetBytesRequest)(nil),                 // 41: fourfold.v1.GetBytesRequest
+	(*SetBytesRequest)(nil),                 // 42: fourfold.v1.SetBytesRequest
+	(*WriteBytesRequest)(nil),               // 43: fourfold.v1.WriteBytesRequest
+	(*SetBitRangeRequest)(nil),              // 44: fourfold.v1.SetBitRangeRequest
+	(*ListBitsRequest)(nil),                 // 45: fourfold.v1.ListBitsRequest
+	(*RunsRequest)(nil),                     // 46: fourfold.v1.RunsRequest
+	(*AssignOffsetsRequest)(nil),            // 47: fourfold.v1.AssignOffsetsRequest
+	(*GetOffsetsRequest)(nil),               // 48: fourfold.v1.GetOffsetsRequest
+	(*GetIdsRequest)(nil),                   // 49: fourfold.v1.GetIdsRequest
+	(*ListIdsRequest)(nil),                  // 50: fourfold.v1.ListIdsRequest
+	(*HyperLogLogServiceAddRequest)(nil),    // 51: fourfold.v1.HyperLogLogServiceAddRequest
+	(*HyperLogLogServiceCountRequest)(nil),  // 52: fourfold.v1.HyperLogLogServiceCountRequest
+	(*MergeRequest)(nil),                    // 53: fourfold.v1.MergeRequest
+	(*CountEachRequest)(nil),                // 54: fourfold.v1.CountEachRequest
+	(*OverlapRequest)(nil),                  // 55: fourfold.v1.OverlapRequest
+	(*GeoServiceAddRequest)(nil),            // 56: fourfold.v1.GeoServiceAddRequest
+	(*SetScoresRequest)(nil),                // 57: fourfold.v1.SetScoresRequest
+	(*RemoveRequest)(nil),                   // 58: fourfold.v1.RemoveRequest
+	(*GetRequest)(nil),                      // 59: fourfold.v1.GetRequest
+	(*DistanceRequest)(nil),                 // 60: fourfold.v1.DistanceRequest
+	(*SearchRequest)(nil),                   // 61: fourfold.v1.SearchRequest
+	(*SearchStoreRequest)(nil),              // 62: fourfold.v1.SearchStoreRequest
+	(*GeoServiceCountRequest)(nil),          // 63: fourfold.v1.GeoServiceCountRequest
+	(*ListRequest)(nil),                     // 64: fourfold.v1.ListRequest
+	(*GeoServiceScanRequest)(nil),           // 65: fourfold.v1.GeoServiceScanRequest
+	(*SetFencesRequest)(nil),                // 66: fourfold.v1.SetFencesRequest
+	(*DeleteFencesRequest)(nil),             // 67: fourfold.v1.DeleteFencesRequest
+	(*ListFencesRequest)(nil),               // 68: fourfold.v1.ListFencesRequest
+	(*GetFenceRequest)(nil),                 // 69: fourfold.v1.GetFenceRequest
+	(*SetAttributesRequest)(nil),            // 70: fourfold.v1.SetAttributesRequest
+	(*CountCellsRequest)(nil),               // 71: fourfold.v1.CountCellsRequest
+	(*StreamServiceAddRequest)(nil),         // 72: fourfold.v1.StreamServiceAddRequest
+	(*StreamServiceLengthRequest)(nil),      // 73: fourfold.v1.StreamServiceLengthRequest
+	(*RangeRequest)(nil),                    // 74: fourfold.v1.RangeRequest
+	(*StreamServiceDeleteRequest)(nil),      // 75: fourfold.v1.StreamServiceDeleteRequest
+	(*TrimRequest)(nil),                     // 76: fourfold.v1.TrimRequest
+	(*SetLastIdRequest)(nil),                // 77: fourfold.v1.SetLastIdRequest
+	(*FetchRequest)(nil),                    // 78: fourfold.v1.FetchRequest
+	(*FetchGroupRequest)(nil),               // 79: fourfold.v1.FetchGroupRequest
+	(*CreateGroupRequest)(nil),              // 80: fourfold.v1.CreateGroupRequest
+	(*SeekGroupRequest)(nil),                // 81: fourfold.v1.SeekGroupRequest
+	(*DeleteGroupRequest)(nil),              // 82: fourfold.v1.DeleteGroupRequest
+	(*CreateConsumerRequest)(nil),           // 83: fourfold.v1.CreateConsumerRequest
+	(*DeleteConsumerRequest)(nil),           // 84: fourfold.v1.DeleteConsumerRequest
+	(*AckRequest)(nil),                      // 85: fourfold.v1.AckRequest
+	(*AckDeleteRequest)(nil),                // 86: fourfold.v1.AckDeleteRequest
+	(*NackRequest)(nil),                     // 87: fourfold.v1.NackRequest
+	(*ClaimRequest)(nil),                    // 88: fourfold.v1.ClaimRequest
+	(*AutoClaimRequest)(nil),                // 89: fourfold.v1.AutoClaimRequest
+	(*PendingSummaryRequest)(nil),           // 90: fourfold.v1.PendingSummaryRequest
+	(*ListPendingRequest)(nil),              // 91: fourfold.v1.ListPendingRequest
+	(*InfoRequest)(nil),                     // 92: fourfold.v1.InfoRequest
+	(*ListGroupsRequest)(nil),               // 93: fourfold.v1.ListGroupsRequest
+	(*ListConsumersRequest)(nil),            // 94: fourfold.v1.ListConsumersRequest
+	(*ConfigureRequest)(nil),                // 95: fourfold.v1.ConfigureRequest
+	(*ImportGroupRequest)(nil),              // 96: fourfold.v1.ImportGroupRequest
+	(*SetGroupPolicyRequest)(nil),           // 97: fourfold.v1.SetGroupPolicyRequest
+	(*ExtendRequest)(nil),                   // 98: fourfold.v1.ExtendRequest
+	(*RedriveRequest)(nil),                  // 99: fourfold.v1.RedriveRequest
+	(*UpdateGroupPolicyRequest)(nil),        // 100: fourfold.v1.UpdateGroupPolicyRequest
+	(*ListDelayedRequest)(nil),              // 101: fourfold.v1.ListDelayedRequest
+	(*CancelDelayedRequest)(nil),            // 102: fourfold.v1.CancelDelayedRequest
+	(*KeyServiceDeleteResponse)(nil),        // 103: fourfold.v1.KeyServiceDeleteResponse
+	(*ExistsResponse)(nil),                  // 104: fourfold.v1.ExistsResponse
+	(*TypeResponse)(nil),                    // 105: fourfold.v1.TypeResponse
+	(*RenameResponse)(nil),                  // 106: fourfold.v1.RenameResponse
+	(*CopyResponse)(nil),                    // 107: fourfold.v1.CopyResponse
+	(*ExpireResponse)(nil),                  // 108: fourfold.v1.ExpireResponse
+	(*TtlResponse)(nil),                     // 109: fourfold.v1.TtlResponse
+	(*PersistResponse)(nil),                 // 110: fourfold.v1.PersistResponse
+	(*KeyServiceScanResponse)(nil),          // 111: fourfold.v1.KeyServiceScanResponse
+	(*KeyServiceCountResponse)(nil),         // 112: fourfold.v1.KeyServiceCountResponse
+	(*FlushResponse)(nil),                   // 113: fourfold.v1.FlushResponse
+	(*RevisionsResponse)(nil),               // 114: fourfold.v1.RevisionsResponse
+	(*SetBitResponse)(nil),                  // 115: fourfold.v1.SetBitResponse
+	(*SetBitsResponse)(nil),                 // 116: fourfold.v1.SetBitsResponse
+	(*GetBitResponse)(nil),                  // 117: fourfold.v1.GetBitResponse
+	(*GetBitsResponse)(nil),                 // 118: fourfold.v1.GetBitsResponse
+	(*BitmapServiceCountResponse)(nil),      // 119: fourfold.v1.BitmapServiceCountResponse
+	(*FindResponse)(nil),                    // 120: fourfold.v1.FindResponse
+	(*CombineResponse)(nil),                 // 121: fourfold.v1.CombineResponse
+	(*FieldsResponse)(nil),                  // 122: fourfold.v1.FieldsResponse
+	(*BitmapServiceLengthResponse)(nil),     // 123: fourfold.v1.BitmapServiceLengthResponse
+	(*GetBytesResponse)(nil),                // 124: fourfold.v1.GetBytesResponse
+	(*SetBytesResponse)(nil),                // 125: fourfold.v1.SetBytesResponse
+	(*WriteBytesResponse)(nil),              // 126: fourfold.v1.WriteBytesResponse
+	(*SetBitRangeResponse)(nil),             // 127: fourfold.v1.SetBitRangeResponse
+	(*ListBitsResponse)(nil),                // 128: fourfold.v1.ListBitsResponse
+	(*RunsResponse)(nil),                    // 129: fourfold.v1.RunsResponse
+	(*AssignOffsetsResponse)(nil),           // 130: fourfold.v1.AssignOffsetsResponse
+	(*GetOffsetsResponse)(nil),              // 131: fourfold.v1.GetOffsetsResponse
+	(*GetIdsResponse)(nil),                  // 132: fourfold.v1.GetIdsResponse
+	(*ListIdsResponse)(nil),                 // 133: fourfold.v1.ListIdsResponse
+	(*HyperLogLogServiceAddResponse)(nil),   // 134: fourfold.v1.HyperLogLogServiceAddResponse
+	(*HyperLogLogServiceCountResponse)(nil), // 135: fourfold.v1.HyperLogLogServiceCountResponse
+	(*MergeResponse)(nil),                   // 136: fourfold.v1.MergeResponse
+	(*CountEachResponse)(nil),               // 137: fourfold.v1.CountEachResponse
+	(*OverlapResponse)(nil),                 // 138: fourfold.v1.OverlapResponse
+	(*GeoServiceAddResponse)(nil),           // 139: fourfold.v1.GeoServiceAddResponse
+	(*SetScoresResponse)(nil),               // 140: fourfold.v1.SetScoresResponse
+	(*RemoveResponse)(nil),                  // 141: fourfold.v1.RemoveResponse
+	(*GetResponse)(nil),                     // 142: fourfold.v1.GetResponse
+	(*DistanceResponse)(nil),                // 143: fourfold.v1.DistanceResponse
+	(*SearchResponse)(nil),                  // 144: fourfold.v1.SearchResponse
+	(*SearchStoreResponse)(nil),             // 145: fourfold.v1.SearchStoreResponse
+	(*GeoServiceCountResponse)(nil),         // 146: fourfold.v1.GeoServiceCountResponse
+	(*ListResponse)(nil),                    // 147: fourfold.v1.ListResponse
+	(*GeoServiceScanResponse)(nil),          // 148: fourfold.v1.GeoServiceScanResponse
+	(*SetFencesResponse)(nil),               // 149: fourfold.v1.SetFencesResponse
+	(*DeleteFencesResponse)(nil),            // 150: fourfold.v1.DeleteFencesResponse
+	(*ListFencesResponse)(nil),              // 151: fourfold.v1.ListFencesResponse
+	(*GetFenceResponse)(nil),                // 152: fourfold.v1.GetFenceResponse
+	(*SetAttributesResponse)(nil),           // 153: fourfold.v1.SetAttributesResponse
+	(*CountCellsResponse)(nil),              // 154: fourfold.v1.CountCellsResponse
+	(*StreamServiceAddResponse)(nil),        // 155: fourfold.v1.StreamServiceAddResponse
+	(*StreamServiceLengthResponse)(nil),     // 156: fourfold.v1.StreamServiceLengthResponse
+	(*RangeResponse)(nil),                   // 157: fourfold.v1.RangeResponse
+	(*StreamServiceDeleteResponse)(nil),     // 158: fourfold.v1.StreamServiceDeleteResponse
+	(*TrimResponse)(nil),                    // 159: fourfold.v1.TrimResponse
+	(*SetLastIdResponse)(nil),               // 160: fourfold.v1.SetLastIdResponse
+	(*FetchResponse)(nil),                   // 161: fourfold.v1.FetchResponse
+	(*FetchGroupResponse)(nil),              // 162: fourfold.v1.FetchGroupResponse
+	(*CreateGroupResponse)(nil),             // 163: fourfold.v1.CreateGroupResponse
+	(*SeekGroupResponse)(nil),               // 164: fourfold.v1.SeekGroupResponse
+	(*DeleteGroupResponse)(nil),             // 165: fourfold.v1.DeleteGroupResponse
+	(*CreateConsumerResponse)(nil),          // 166: fourfold.v1.CreateConsumerResponse
+	(*DeleteConsumerResponse)(nil),          // 167: fourfold.v1.DeleteConsumerResponse
+	(*AckResponse)(nil),                     // 168: fourfold.v1.AckResponse
+	(*AckDeleteResponse)(nil),               // 169: fourfold.v1.AckDeleteResponse
+	(*NackResponse)(nil),                    // 170: fourfold.v1.NackResponse
+	(*ClaimResponse)(nil),                   // 171: fourfold.v1.ClaimResponse
+	(*AutoClaimResponse)(nil),               // 172: fourfold.v1.AutoClaimResponse
+	(*PendingSummaryResponse)(nil),          // 173: fourfold.v1.PendingSummaryResponse
+	(*ListPendingResponse)(nil),             // 174: fourfold.v1.ListPendingResponse
+	(*InfoResponse)(nil),                    // 175: fourfold.v1.InfoResponse
+	(*ListGroupsResponse)(nil),              // 176: fourfold.v1.ListGroupsResponse
+	(*ListConsumersResponse)(nil),           // 177: fourfold.v1.ListConsumersResponse
+	(*ConfigureResponse)(nil),               // 178: fourfold.v1.ConfigureResponse
+	(*ImportGroupResponse)(nil),             // 179: fourfold.v1.ImportGroupResponse
+	(*SetGroupPolicyResponse)(nil),          // 180: fourfold.v1.SetGroupPolicyResponse
+	(*ExtendResponse)(nil),                  // 181: fourfold.v1.ExtendResponse
+	(*RedriveResponse)(nil),                 // 182: fourfold.v1.RedriveResponse
+	(*UpdateGroupPolicyResponse)(nil),       // 183: fourfold.v1.UpdateGroupPolicyResponse
+	(*ListDelayedResponse)(nil),             // 184: fourfold.v1.ListDelayedResponse
+	(*CancelDelayedResponse)(nil),           // 185: fourfold.v1.CancelDelayedResponse
 }
 var file_fourfold_v1_batch_proto_depIdxs = []int32{
-	10,  // 0: fourfold.v1.ExecuteRequest.commands:type_name -> fourfold.v1.Command
-	4,   // 1: fourfold.v1.ExecuteRequest.conditions:type_name -> fourfold.v1.Condition
-	11,  // 2: fourfold.v1.ExecuteResponse.results:type_name -> fourfold.v1.Reply
-	10,  // 3: fourfold.v1.TransactRequest.commands:type_name -> fourfold.v1.Command
-	4,   // 4: fourfold.v1.TransactRequest.conditions:type_name -> fourfold.v1.Condition
-	11,  // 5: fourfold.v1.TransactResponse.results:type_name -> fourfold.v1.Reply
-	5,   // 6: fourfold.v1.Condition.held:type_name -> fourfold.v1.HeldCondition
-	6,   // 7: fourfold.v1.Condition.member:type_name -> fourfold.v1.MemberCondition
-	7,   // 8: fourfold.v1.Condition.bit:type_name -> fourfold.v1.BitCondition
-	8,   // 9: fourfold.v1.Condition.exists:type_name -> fourfold.v1.ExistsCondition
-	9,   // 10: fourfold.v1.Condition.unchanged:type_name -> fourfold.v1.UnchangedCondition
-	13,  // 11: fourfold.v1.MemberCondition.attributes:type_name -> fourfold.v1.MemberCondition.AttributesEntry
-	14,  // 12: fourfold.v1.MemberCondition.where:type_name -> fourfold.v1.AttributeFilter
-	15,  // 13: fourfold.v1.Command.key_delete:type_name -> fourfold.v1.KeyServiceDeleteRequest
-	16,  // 14: fourfold.v1.Command.key_exists:type_name -> fourfold.v1.ExistsRequest
-	17,  // 15: fourfold.v1.Command.key_type:type_name -> fourfold.v1.TypeRequest
-	18,  // 16: fourfold.v1.Command.key_rename:type_name -> fourfold.v1.RenameRequest
-	19,  // 17: fourfold.v1.Command.key_copy:type_name -> fourfold.v1.CopyRequest
-	20,  // 18: fourfold.v1.Command.key_expire:type_name -> fourfold.v1.ExpireRequest
-	21,  // 19: fourfold.v1.Command.key_ttl:type_name -> fourfold.v1.TtlRequest
-	22,  // 20: fourfold.v1.Command.key_persist:type_name -> fourfold.v1.PersistRequest
-	23,  // 21: fourfold.v1.Command.key_scan:type_name -> fourfold.v1.KeyServiceScanRequest
-	24,  // 22: fourfold.v1.Command.key_count:type_name -> fourfold.v1.KeyServiceCountRequest
-	25,  // 23: fourfold.v1.Command.key_flush:type_name -> fourfold.v1.FlushRequest
-	26,  // 24: fourfold.v1.Command.key_revisions:type_name -> fourfold.v1.RevisionsRequest
-	27,  // 25: fourfold.v1.Command.bitmap_set_bit:type_name -> fourfold.v1.SetBitRequest
-	28,  // 26: fourfold.v1.Command.bitmap_set_bits:type_name -> fourfold.v1.SetBitsRequest
-	29,  // 27: fourfold.v1.Command.bitmap_get_bit:type_name -> fourfold.v1.GetBitRequest
-	30,  // 28: fourfold.v1.Command.bitmap_get_bits:type_name -> fourfold.v1.GetBitsRequest
-	31,  // 29: fourfold.v1.Command.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountRequest
-	32,  // 30: fourfold.v1.Command.bitmap_find:type_name -> fourfold.v1.FindRequest
-	33,  // 31: fourfold.v1.Command.bitmap_combine:type_name -> fourfold.v1.CombineRequest
-	34,  // 32: fourfold.v1.Command.bitmap_fields:type_name -> fourfold.v1.FieldsRequest
-	35,  // 33: fourfold.v1.Command.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthRequest
-	36,  // 34: fourfold.v1.Command.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesRequest
-	37,  // 35: fourfold.v1.Command.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesRequest
-	38,  // 36: fourfold.v1.Command.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesRequest
-	39,  // 37: fourfold.v1.Command.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeRequest
-	40,  // 38: fourfold.v1.Command.bitmap_list_bits:type_name -> fourfold.v1.ListBitsRequest
-	41,  // 39: fourfold.v1.Command.bitmap_runs:type_name -> fourfold.v1.RunsRequest
-	42,  // 40: fourfold.v1.Command.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsRequest
-	43,  // 41: fourfold.v1.Command.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsRequest
-	44,  // 42: fourfold.v1.Command.bitmap_get_ids:type_name -> fourfold.v1.GetIdsRequest
-	45,  // 43: fourfold.v1.Command.bitmap_list_ids:type_name -> fourfold.v1.ListIdsRequest
-	46,  // 44: fourfold.v1.Command.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddRequest
-	47,  // 45: fourfold.v1.Command.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountRequest
-	48,  // 46: fourfold.v1.Command.hyperloglog_merge:type_name -> fourfold.v1.MergeRequest
-	49,  // 47: fourfold.v1.Command.hyperloglog_count_each:type_name -> fourfold.v1.CountEachRequest
-	50,  // 48: fourfold.v1.Command.hyperloglog_overlap:type_name -> fourfold.v1.OverlapRequest
-	51,  // 49: fourfold.v1.Command.geo_add:type_name -> fourfold.v1.GeoServiceAddRequest
-	52,  // 50: fourfold.v1.Command.geo_set_scores:type_name -> fourfold.v1.SetScoresRequest
-	53,  // 51: fourfold.v1.Command.geo_remove:type_name -> fourfold.v1.RemoveRequest
-	54,  // 52: fourfold.v1.Command.geo_get:type_name -> fourfold.v1.GetRequest
-	55,  // 53: fourfold.v1.Command.geo_distance:type_name -> fourfold.v1.DistanceRequest
-	56,  // 54: fourfold.v1.Command.geo_search:type_name -> fourfold.v1.SearchRequest
-	57,  // 55: fourfold.v1.Command.geo_search_store:type_name -> fourfold.v1.SearchStoreRequest
-	58,  // 56: fourfold.v1.Command.geo_count:type_name -> fourfold.v1.GeoServiceCountRequest
-	59,  // 57: fourfold.v1.Command.geo_list:type_name -> fourfold.v1.ListRequest
-	60,  // 58: fourfold.v1.Command.geo_scan:type_name -> fourfold.v1.GeoServiceScanRequest
-	61,  // 59: fourfold.v1.Command.geo_set_fences:type_name -> fourfold.v1.SetFencesRequest
-	62,  // 60: fourfold.v1.Command.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesRequest
-	63,  // 61: fourfold.v1.Command.geo_list_fences:type_name -> fourfold.v1.ListFencesRequest
-	64,  // 62: fourfold.v1.Command.geo_get_fence:type_name -> fourfold.v1.GetFenceRequest
-	65,  // 63: fourfold.v1.Command.geo_set_attributes:type_name -> fourfold.v1.SetAttributesRequest
-	66,  // 64: fourfold.v1.Command.geo_count_cells:type_name -> fourfold.v1.CountCellsRequest
-	67,  // 65: fourfold.v1.Command.stream_add:type_name -> fourfold.v1.StreamServiceAddRequest
-	68,  // 66: fourfold.v1.Command.stream_length:type_name -> fourfold.v1.StreamServiceLengthRequest
-	69,  // 67: fourfold.v1.Command.stream_range:type_name -> fourfold.v1.RangeRequest
-	70,  // 68: fourfold.v1.Command.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteRequest
-	71,  // 69: fourfold.v1.Command.stream_trim:type_name -> fourfold.v1.TrimRequest
-	72,  // 70: fourfold.v1.Command.stream_set_last_id:type_name -> fourfold.v1.SetLastIdRequest
-	73,  // 71: fourfold.v1.Command.stream_fetch:type_name -> fourfold.v1.FetchRequest
-	74,  // 72: fourfold.v1.Command.stream_fetch_group:type_name -> fourfold.v1.FetchGroupRequest
-	75,  // 73: fourfold.v1.Command.stream_create_group:type_name -> fourfold.v1.CreateGroupRequest
-	76,  // 74: fourfold.v1.Command.stream_seek_group:type_name -> fourfold.v1.SeekGroupRequest
-	77,  // 75: fourfold.v1.Command.stream_delete_group:type_name -> fourfold.v1.DeleteGroupRequest
-	78,  // 76: fourfold.v1.Command.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerRequest
-	79,  // 77: fourfold.v1.Command.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerRequest
-	80,  // 78: fourfold.v1.Command.stream_ack:type_name -> fourfold.v1.AckRequest
-	81,  // 79: fourfold.v1.Command.stream_ack_delete:type_name -> fourfold.v1.AckDeleteRequest
-	82,  // 80: fourfold.v1.Command.stream_nack:type_name -> fourfold.v1.NackRequest
-	83,  // 81: fourfold.v1.Command.stream_claim:type_name -> fourfold.v1.ClaimRequest
-	84,  // 82: fourfold.v1.Command.stream_auto_claim:type_name -> fourfold.v1.AutoClaimRequest
-	85,  // 83: fourfold.v1.Command.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryRequest
-	86,  // 84: fourfold.v1.Command.stream_list_pending:type_name -> fourfold.v1.ListPendingRequest
-	87,  // 85: fourfold.v1.Command.stream_info:type_name -> fourfold.v1.InfoRequest
-	88,  // 86: fourfold.v1.Command.stream_list_groups:type_name -> fourfold.v1.ListGroupsRequest
-	89,  // 87: fourfold.v1.Command.stream_list_consumers:type_name -> fourfold.v1.ListConsumersRequest
-	90,  // 88: fourfold.v1.Command.stream_configure:type_name -> fourfold.v1.ConfigureRequest
-	91,  // 89: fourfold.v1.Command.stream_import_group:type_name -> fourfold.v1.ImportGroupRequest
-	92,  // 90: fourfold.v1.Command.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyRequest
-	93,  // 91: fourfold.v1.Command.stream_extend:type_name -> fourfold.v1.ExtendRequest
-	94,  // 92: fourfold.v1.Command.stream_redrive:type_name -> fourfold.v1.RedriveRequest
-	95,  // 93: fourfold.v1.Command.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyRequest
-	96,  // 94: fourfold.v1.Command.stream_list_delayed:type_name -> fourfold.v1.ListDelayedRequest
-	97,  // 95: fourfold.v1.Command.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedRequest
-	12,  // 96: fourfold.v1.Reply.error:type_name -> fourfold.v1.CommandError
-	98,  // 97: fourfold.v1.Reply.key_delete:type_name -> fourfold.v1.KeyServiceDeleteResponse
-	99,  // 98: fourfold.v1.Reply.key_exists:type_name -> fourfold.v1.ExistsResponse
-	100, // 99: fourfold.v1.Reply.key_type:type_name -> fourfold.v1.TypeResponse
-	101, // 100: fourfold.v1.Reply.key_rename:type_name -> fourfold.v1.RenameResponse
-	102, // 101: fourfold.v1.Reply.key_copy:type_name -> fourfold.v1.CopyResponse
-	103, // 102: fourfold.v1.Reply.key_expire:type_name -> fourfold.v1.ExpireResponse
-	104, // 103: fourfold.v1.Reply.key_ttl:type_name -> fourfold.v1.TtlResponse
-	105, // 104: fourfold.v1.Reply.key_persist:type_name -> fourfold.v1.PersistResponse
-	106, // 105: fourfold.v1.Reply.key_scan:type_name -> fourfold.v1.KeyServiceScanResponse
-	107, // 106: fourfold.v1.Reply.key_count:type_name -> fourfold.v1.KeyServiceCountResponse
-	108, // 107: fourfold.v1.Reply.key_flush:type_name -> fourfold.v1.FlushResponse
-	109, // 108: fourfold.v1.Reply.key_revisions:type_name -> fourfold.v1.RevisionsResponse
-	110, // 109: fourfold.v1.Reply.bitmap_set_bit:type_name -> fourfold.v1.SetBitResponse
-	111, // 110: fourfold.v1.Reply.bitmap_set_bits:type_name -> fourfold.v1.SetBitsResponse
-	112, // 111: fourfold.v1.Reply.bitmap_get_bit:type_name -> fourfold.v1.GetBitResponse
-	113, // 112: fourfold.v1.Reply.bitmap_get_bits:type_name -> fourfold.v1.GetBitsResponse
-	114, // 113: fourfold.v1.Reply.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountResponse
-	115, // 114: fourfold.v1.Reply.bitmap_find:type_name -> fourfold.v1.FindResponse
-	116, // 115: fourfold.v1.Reply.bitmap_combine:type_name -> fourfold.v1.CombineResponse
-	117, // 116: fourfold.v1.Reply.bitmap_fields:type_name -> fourfold.v1.FieldsResponse
-	118, // 117: fourfold.v1.Reply.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthResponse
-	119, // 118: fourfold.v1.Reply.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesResponse
-	120, // 119: fourfold.v1.Reply.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesResponse
-	121, // 120: fourfold.v1.Reply.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesResponse
-	122, // 121: fourfold.v1.Reply.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeResponse
-	123, // 122: fourfold.v1.Reply.bitmap_list_bits:type_name -> fourfold.v1.ListBitsResponse
-	124, // 123: fourfold.v1.Reply.bitmap_runs:type_name -> fourfold.v1.RunsResponse
-	125, // 124: fourfold.v1.Reply.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsResponse
-	126, // 125: fourfold.v1.Reply.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsResponse
-	127, // 126: fourfold.v1.Reply.bitmap_get_ids:type_name -> fourfold.v1.GetIdsResponse
-	128, // 127: fourfold.v1.Reply.bitmap_list_ids:type_name -> fourfold.v1.ListIdsResponse
-	129, // 128: fourfold.v1.Reply.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddResponse
-	130, // 129: fourfold.v1.Reply.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountResponse
-	131, // 130: fourfold.v1.Reply.hyperloglog_merge:type_name -> fourfold.v1.MergeResponse
-	132, // 131: fourfold.v1.Reply.hyperloglog_count_each:type_name -> fourfold.v1.CountEachResponse
-	133, // 132: fourfold.v1.Reply.hyperloglog_overlap:type_name -> fourfold.v1.OverlapResponse
-	134, // 133: fourfold.v1.Reply.geo_add:type_name -> fourfold.v1.GeoServiceAddResponse
-	135, // 134: fourfold.v1.Reply.geo_set_scores:type_name -> fourfold.v1.SetScoresResponse
-	136, // 135: fourfold.v1.Reply.geo_remove:type_name -> fourfold.v1.RemoveResponse
-	137, // 136: fourfold.v1.Reply.geo_get:type_name -> fourfold.v1.GetResponse
-	138, // 137: fourfold.v1.Reply.geo_distance:type_name -> fourfold.v1.DistanceResponse
-	139, // 138: fourfold.v1.Reply.geo_search:type_name -> fourfold.v1.SearchResponse
-	140, // 139: fourfold.v1.Reply.geo_search_store:type_name -> fourfold.v1.SearchStoreResponse
-	141, // 140: fourfold.v1.Reply.geo_count:type_name -> fourfold.v1.GeoServiceCountResponse
-	142, // 141: fourfold.v1.Reply.geo_list:type_name -> fourfold.v1.ListResponse
-	143, // 142: fourfold.v1.Reply.geo_scan:type_name -> fourfold.v1.GeoServiceScanResponse
-	144, // 143: fourfold.v1.Reply.geo_set_fences:type_name -> fourfold.v1.SetFencesResponse
-	145, // 144: fourfold.v1.Reply.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesResponse
-	146, // 145: fourfold.v1.Reply.geo_list_fences:type_name -> fourfold.v1.ListFencesResponse
-	147, // 146: fourfold.v1.Reply.geo_get_fence:type_name -> fourfold.v1.GetFenceResponse
-	148, // 147: fourfold.v1.Reply.geo_set_attributes:type_name -> fourfold.v1.SetAttributesResponse
-	149, // 148: fourfold.v1.Reply.geo_count_cells:type_name -> fourfold.v1.CountCellsResponse
-	150, // 149: fourfold.v1.Reply.stream_add:type_name -> fourfold.v1.StreamServiceAddResponse
-	151, // 150: fourfold.v1.Reply.stream_length:type_name -> fourfold.v1.StreamServiceLengthResponse
-	152, // 151: fourfold.v1.Reply.stream_range:type_name -> fourfold.v1.RangeResponse
-	153, // 152: fourfold.v1.Reply.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteResponse
-	154, // 153: fourfold.v1.Reply.stream_trim:type_name -> fourfold.v1.TrimResponse
-	155, // 154: fourfold.v1.Reply.stream_set_last_id:type_name -> fourfold.v1.SetLastIdResponse
-	156, // 155: fourfold.v1.Reply.stream_fetch:type_name -> fourfold.v1.FetchResponse
-	157, // 156: fourfold.v1.Reply.stream_fetch_group:type_name -> fourfold.v1.FetchGroupResponse
-	158, // 157: fourfold.v1.Reply.stream_create_group:type_name -> fourfold.v1.CreateGroupResponse
-	159, // 158: fourfold.v1.Reply.stream_seek_group:type_name -> fourfold.v1.SeekGroupResponse
-	160, // 159: fourfold.v1.Reply.stream_delete_group:type_name -> fourfold.v1.DeleteGroupResponse
-	161, // 160: fourfold.v1.Reply.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerResponse
-	162, // 161: fourfold.v1.Reply.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerResponse
-	163, // 162: fourfold.v1.Reply.stream_ack:type_name -> fourfold.v1.AckResponse
-	164, // 163: fourfold.v1.Reply.stream_ack_delete:type_name -> fourfold.v1.AckDeleteResponse
-	165, // 164: fourfold.v1.Reply.stream_nack:type_name -> fourfold.v1.NackResponse
-	166, // 165: fourfold.v1.Reply.stream_claim:type_name -> fourfold.v1.ClaimResponse
-	167, // 166: fourfold.v1.Reply.stream_auto_claim:type_name -> fourfold.v1.AutoClaimResponse
-	168, // 167: fourfold.v1.Reply.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryResponse
-	169, // 168: fourfold.v1.Reply.stream_list_pending:type_name -> fourfold.v1.ListPendingResponse
-	170, // 169: fourfold.v1.Reply.stream_info:type_name -> fourfold.v1.InfoResponse
-	171, // 170: fourfold.v1.Reply.stream_list_groups:type_name -> fourfold.v1.ListGroupsResponse
-	172, // 171: fourfold.v1.Reply.stream_list_consumers:type_name -> fourfold.v1.ListConsumersResponse
-	173, // 172: fourfold.v1.Reply.stream_configure:type_name -> fourfold.v1.ConfigureResponse
-	174, // 173: fourfold.v1.Reply.stream_import_group:type_name -> fourfold.v1.ImportGroupResponse
-	175, // 174: fourfold.v1.Reply.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyResponse
-	176, // 175: fourfold.v1.Reply.stream_extend:type_name -> fourfold.v1.ExtendResponse
-	177, // 176: fourfold.v1.Reply.stream_redrive:type_name -> fourfold.v1.RedriveResponse
-	178, // 177: fourfold.v1.Reply.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyResponse
-	179, // 178: fourfold.v1.Reply.stream_list_delayed:type_name -> fourfold.v1.ListDelayedResponse
-	180, // 179: fourfold.v1.Reply.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedResponse
-	0,   // 180: fourfold.v1.BatchService.Execute:input_type -> fourfold.v1.ExecuteRequest
-	2,   // 181: fourfold.v1.BatchService.Transact:input_type -> fourfold.v1.TransactRequest
-	1,   // 182: fourfold.v1.BatchService.Execute:output_type -> fourfold.v1.ExecuteResponse
-	3,   // 183: fourfold.v1.BatchService.Transact:output_type -> fourfold.v1.TransactResponse
-	182, // [182:184] is the sub-list for method output_type
-	180, // [180:182] is the sub-list for method input_type
-	180, // [180:180] is the sub-list for extension type_name
-	180, // [180:180] is the sub-list for extension extendee
-	0,   // [0:180] is the sub-list for field type_name
+	1,   // 0: fourfold.v1.PipelineRequest.commands:type_name -> fourfold.v1.TaggedCommand
+	14,  // 1: fourfold.v1.TaggedCommand.command:type_name -> fourfold.v1.Command
+	18,  // 2: fourfold.v1.TaggedCommand.timeout:type_name -> google.protobuf.Duration
+	3,   // 3: fourfold.v1.PipelineResponse.results:type_name -> fourfold.v1.TaggedReply
+	15,  // 4: fourfold.v1.TaggedReply.reply:type_name -> fourfold.v1.Reply
+	14,  // 5: fourfold.v1.ExecuteRequest.commands:type_name -> fourfold.v1.Command
+	8,   // 6: fourfold.v1.ExecuteRequest.conditions:type_name -> fourfold.v1.Condition
+	15,  // 7: fourfold.v1.ExecuteResponse.results:type_name -> fourfold.v1.Reply
+	14,  // 8: fourfold.v1.TransactRequest.commands:type_name -> fourfold.v1.Command
+	8,   // 9: fourfold.v1.TransactRequest.conditions:type_name -> fourfold.v1.Condition
+	15,  // 10: fourfold.v1.TransactResponse.results:type_name -> fourfold.v1.Reply
+	9,   // 11: fourfold.v1.Condition.held:type_name -> fourfold.v1.HeldCondition
+	10,  // 12: fourfold.v1.Condition.member:type_name -> fourfold.v1.MemberCondition
+	11,  // 13: fourfold.v1.Condition.bit:type_name -> fourfold.v1.BitCondition
+	12,  // 14: fourfold.v1.Condition.exists:type_name -> fourfold.v1.ExistsCondition
+	13,  // 15: fourfold.v1.Condition.unchanged:type_name -> fourfold.v1.UnchangedCondition
+	17,  // 16: fourfold.v1.MemberCondition.attributes:type_name -> fourfold.v1.MemberCondition.AttributesEntry
+	19,  // 17: fourfold.v1.MemberCondition.where:type_name -> fourfold.v1.AttributeFilter
+	20,  // 18: fourfold.v1.Command.key_delete:type_name -> fourfold.v1.KeyServiceDeleteRequest
+	21,  // 19: fourfold.v1.Command.key_exists:type_name -> fourfold.v1.ExistsRequest
+	22,  // 20: fourfold.v1.Command.key_type:type_name -> fourfold.v1.TypeRequest
+	23,  // 21: fourfold.v1.Command.key_rename:type_name -> fourfold.v1.RenameRequest
+	24,  // 22: fourfold.v1.Command.key_copy:type_name -> fourfold.v1.CopyRequest
+	25,  // 23: fourfold.v1.Command.key_expire:type_name -> fourfold.v1.ExpireRequest
+	26,  // 24: fourfold.v1.Command.key_ttl:type_name -> fourfold.v1.TtlRequest
+	27,  // 25: fourfold.v1.Command.key_persist:type_name -> fourfold.v1.PersistRequest
+	28,  // 26: fourfold.v1.Command.key_scan:type_name -> fourfold.v1.KeyServiceScanRequest
+	29,  // 27: fourfold.v1.Command.key_count:type_name -> fourfold.v1.KeyServiceCountRequest
+	30,  // 28: fourfold.v1.Command.key_flush:type_name -> fourfold.v1.FlushRequest
+	31,  // 29: fourfold.v1.Command.key_revisions:type_name -> fourfold.v1.RevisionsRequest
+	32,  // 30: fourfold.v1.Command.bitmap_set_bit:type_name -> fourfold.v1.SetBitRequest
+	33,  // 31: fourfold.v1.Command.bitmap_set_bits:type_name -> fourfold.v1.SetBitsRequest
+	34,  // 32: fourfold.v1.Command.bitmap_get_bit:type_name -> fourfold.v1.GetBitRequest
+	35,  // 33: fourfold.v1.Command.bitmap_get_bits:type_name -> fourfold.v1.GetBitsRequest
+	36,  // 34: fourfold.v1.Command.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountRequest
+	37,  // 35: fourfold.v1.Command.bitmap_find:type_name -> fourfold.v1.FindRequest
+	38,  // 36: fourfold.v1.Command.bitmap_combine:type_name -> fourfold.v1.CombineRequest
+	39,  // 37: fourfold.v1.Command.bitmap_fields:type_name -> fourfold.v1.FieldsRequest
+	40,  // 38: fourfold.v1.Command.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthRequest
+	41,  // 39: fourfold.v1.Command.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesRequest
+	42,  // 40: fourfold.v1.Command.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesRequest
+	43,  // 41: fourfold.v1.Command.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesRequest
+	44,  // 42: fourfold.v1.Command.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeRequest
+	45,  // 43: fourfold.v1.Command.bitmap_list_bits:type_name -> fourfold.v1.ListBitsRequest
+	46,  // 44: fourfold.v1.Command.bitmap_runs:type_name -> fourfold.v1.RunsRequest
+	47,  // 45: fourfold.v1.Command.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsRequest
+	48,  // 46: fourfold.v1.Command.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsRequest
+	49,  // 47: fourfold.v1.Command.bitmap_get_ids:type_name -> fourfold.v1.GetIdsRequest
+	50,  // 48: fourfold.v1.Command.bitmap_list_ids:type_name -> fourfold.v1.ListIdsRequest
+	51,  // 49: fourfold.v1.Command.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddRequest
+	52,  // 50: fourfold.v1.Command.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountRequest
+	53,  // 51: fourfold.v1.Command.hyperloglog_merge:type_name -> fourfold.v1.MergeRequest
+	54,  // 52: fourfold.v1.Command.hyperloglog_count_each:type_name -> fourfold.v1.CountEachRequest
+	55,  // 53: fourfold.v1.Command.hyperloglog_overlap:type_name -> fourfold.v1.OverlapRequest
+	56,  // 54: fourfold.v1.Command.geo_add:type_name -> fourfold.v1.GeoServiceAddRequest
+	57,  // 55: fourfold.v1.Command.geo_set_scores:type_name -> fourfold.v1.SetScoresRequest
+	58,  // 56: fourfold.v1.Command.geo_remove:type_name -> fourfold.v1.RemoveRequest
+	59,  // 57: fourfold.v1.Command.geo_get:type_name -> fourfold.v1.GetRequest
+	60,  // 58: fourfold.v1.Command.geo_distance:type_name -> fourfold.v1.DistanceRequest
+	61,  // 59: fourfold.v1.Command.geo_search:type_name -> fourfold.v1.SearchRequest
+	62,  // 60: fourfold.v1.Command.geo_search_store:type_name -> fourfold.v1.SearchStoreRequest
+	63,  // 61: fourfold.v1.Command.geo_count:type_name -> fourfold.v1.GeoServiceCountRequest
+	64,  // 62: fourfold.v1.Command.geo_list:type_name -> fourfold.v1.ListRequest
+	65,  // 63: fourfold.v1.Command.geo_scan:type_name -> fourfold.v1.GeoServiceScanRequest
+	66,  // 64: fourfold.v1.Command.geo_set_fences:type_name -> fourfold.v1.SetFencesRequest
+	67,  // 65: fourfold.v1.Command.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesRequest
+	68,  // 66: fourfold.v1.Command.geo_list_fences:type_name -> fourfold.v1.ListFencesRequest
+	69,  // 67: fourfold.v1.Command.geo_get_fence:type_name -> fourfold.v1.GetFenceRequest
+	70,  // 68: fourfold.v1.Command.geo_set_attributes:type_name -> fourfold.v1.SetAttributesRequest
+	71,  // 69: fourfold.v1.Command.geo_count_cells:type_name -> fourfold.v1.CountCellsRequest
+	72,  // 70: fourfold.v1.Command.stream_add:type_name -> fourfold.v1.StreamServiceAddRequest
+	73,  // 71: fourfold.v1.Command.stream_length:type_name -> fourfold.v1.StreamServiceLengthRequest
+	74,  // 72: fourfold.v1.Command.stream_range:type_name -> fourfold.v1.RangeRequest
+	75,  // 73: fourfold.v1.Command.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteRequest
+	76,  // 74: fourfold.v1.Command.stream_trim:type_name -> fourfold.v1.TrimRequest
+	77,  // 75: fourfold.v1.Command.stream_set_last_id:type_name -> fourfold.v1.SetLastIdRequest
+	78,  // 76: fourfold.v1.Command.stream_fetch:type_name -> fourfold.v1.FetchRequest
+	79,  // 77: fourfold.v1.Command.stream_fetch_group:type_name -> fourfold.v1.FetchGroupRequest
+	80,  // 78: fourfold.v1.Command.stream_create_group:type_name -> fourfold.v1.CreateGroupRequest
+	81,  // 79: fourfold.v1.Command.stream_seek_group:type_name -> fourfold.v1.SeekGroupRequest
+	82,  // 80: fourfold.v1.Command.stream_delete_group:type_name -> fourfold.v1.DeleteGroupRequest
+	83,  // 81: fourfold.v1.Command.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerRequest
+	84,  // 82: fourfold.v1.Command.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerRequest
+	85,  // 83: fourfold.v1.Command.stream_ack:type_name -> fourfold.v1.AckRequest
+	86,  // 84: fourfold.v1.Command.stream_ack_delete:type_name -> fourfold.v1.AckDeleteRequest
+	87,  // 85: fourfold.v1.Command.stream_nack:type_name -> fourfold.v1.NackRequest
+	88,  // 86: fourfold.v1.Command.stream_claim:type_name -> fourfold.v1.ClaimRequest
+	89,  // 87: fourfold.v1.Command.stream_auto_claim:type_name -> fourfold.v1.AutoClaimRequest
+	90,  // 88: fourfold.v1.Command.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryRequest
+	91,  // 89: fourfold.v1.Command.stream_list_pending:type_name -> fourfold.v1.ListPendingRequest
+	92,  // 90: fourfold.v1.Command.stream_info:type_name -> fourfold.v1.InfoRequest
+	93,  // 91: fourfold.v1.Command.stream_list_groups:type_name -> fourfold.v1.ListGroupsRequest
+	94,  // 92: fourfold.v1.Command.stream_list_consumers:type_name -> fourfold.v1.ListConsumersRequest
+	95,  // 93: fourfold.v1.Command.stream_configure:type_name -> fourfold.v1.ConfigureRequest
+	96,  // 94: fourfold.v1.Command.stream_import_group:type_name -> fourfold.v1.ImportGroupRequest
+	97,  // 95: fourfold.v1.Command.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyRequest
+	98,  // 96: fourfold.v1.Command.stream_extend:type_name -> fourfold.v1.ExtendRequest
+	99,  // 97: fourfold.v1.Command.stream_redrive:type_name -> fourfold.v1.RedriveRequest
+	100, // 98: fourfold.v1.Command.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyRequest
+	101, // 99: fourfold.v1.Command.stream_list_delayed:type_name -> fourfold.v1.ListDelayedRequest
+	102, // 100: fourfold.v1.Command.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedRequest
+	16,  // 101: fourfold.v1.Reply.error:type_name -> fourfold.v1.CommandError
+	103, // 102: fourfold.v1.Reply.key_delete:type_name -> fourfold.v1.KeyServiceDeleteResponse
+	104, // 103: fourfold.v1.Reply.key_exists:type_name -> fourfold.v1.ExistsResponse
+	105, // 104: fourfold.v1.Reply.key_type:type_name -> fourfold.v1.TypeResponse
+	106, // 105: fourfold.v1.Reply.key_rename:type_name -> fourfold.v1.RenameResponse
+	107, // 106: fourfold.v1.Reply.key_copy:type_name -> fourfold.v1.CopyResponse
+	108, // 107: fourfold.v1.Reply.key_expire:type_name -> fourfold.v1.ExpireResponse
+	109, // 108: fourfold.v1.Reply.key_ttl:type_name -> fourfold.v1.TtlResponse
+	110, // 109: fourfold.v1.Reply.key_persist:type_name -> fourfold.v1.PersistResponse
+	111, // 110: fourfold.v1.Reply.key_scan:type_name -> fourfold.v1.KeyServiceScanResponse
+	112, // 111: fourfold.v1.Reply.key_count:type_name -> fourfold.v1.KeyServiceCountResponse
+	113, // 112: fourfold.v1.Reply.key_flush:type_name -> fourfold.v1.FlushResponse
+	114, // 113: fourfold.v1.Reply.key_revisions:type_name -> fourfold.v1.RevisionsResponse
+	115, // 114: fourfold.v1.Reply.bitmap_set_bit:type_name -> fourfold.v1.SetBitResponse
+	116, // 115: fourfold.v1.Reply.bitmap_set_bits:type_name -> fourfold.v1.SetBitsResponse
+	117, // 116: fourfold.v1.Reply.bitmap_get_bit:type_name -> fourfold.v1.GetBitResponse
+	118, // 117: fourfold.v1.Reply.bitmap_get_bits:type_name -> fourfold.v1.GetBitsResponse
+	119, // 118: fourfold.v1.Reply.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountResponse
+	120, // 119: fourfold.v1.Reply.bitmap_find:type_name -> fourfold.v1.FindResponse
+	121, // 120: fourfold.v1.Reply.bitmap_combine:type_name -> fourfold.v1.CombineResponse
+	122, // 121: fourfold.v1.Reply.bitmap_fields:type_name -> fourfold.v1.FieldsResponse
+	123, // 122: fourfold.v1.Reply.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthResponse
+	124, // 123: fourfold.v1.Reply.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesResponse
+	125, // 124: fourfold.v1.Reply.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesResponse
+	126, // 125: fourfold.v1.Reply.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesResponse
+	127, // 126: fourfold.v1.Reply.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeResponse
+	128, // 127: fourfold.v1.Reply.bitmap_list_bits:type_name -> fourfold.v1.ListBitsResponse
+	129, // 128: fourfold.v1.Reply.bitmap_runs:type_name -> fourfold.v1.RunsResponse
+	130, // 129: fourfold.v1.Reply.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsResponse
+	131, // 130: fourfold.v1.Reply.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsResponse
+	132, // 131: fourfold.v1.Reply.bitmap_get_ids:type_name -> fourfold.v1.GetIdsResponse
+	133, // 132: fourfold.v1.Reply.bitmap_list_ids:type_name -> fourfold.v1.ListIdsResponse
+	134, // 133: fourfold.v1.Reply.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddResponse
+	135, // 134: fourfold.v1.Reply.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountResponse
+	136, // 135: fourfold.v1.Reply.hyperloglog_merge:type_name -> fourfold.v1.MergeResponse
+	137, // 136: fourfold.v1.Reply.hyperloglog_count_each:type_name -> fourfold.v1.CountEachResponse
+	138, // 137: fourfold.v1.Reply.hyperloglog_overlap:type_name -> fourfold.v1.OverlapResponse
+	139, // 138: fourfold.v1.Reply.geo_add:type_name -> fourfold.v1.GeoServiceAddResponse
+	140, // 139: fourfold.v1.Reply.geo_set_scores:type_name -> fourfold.v1.SetScoresResponse
+	141, // 140: fourfold.v1.Reply.geo_remove:type_name -> fourfold.v1.RemoveResponse
+	142, // 141: fourfold.v1.Reply.geo_get:type_name -> fourfold.v1.GetResponse
+	143, // 142: fourfold.v1.Reply.geo_distance:type_name -> fourfold.v1.DistanceResponse
+	144, // 143: fourfold.v1.Reply.geo_search:type_name -> fourfold.v1.SearchResponse
+	145, // 144: fourfold.v1.Reply.geo_search_store:type_name -> fourfold.v1.SearchStoreResponse
+	146, // 145: fourfold.v1.Reply.geo_count:type_name -> fourfold.v1.GeoServiceCountResponse
+	147, // 146: fourfold.v1.Reply.geo_list:type_name -> fourfold.v1.ListResponse
+	148, // 147: fourfold.v1.Reply.geo_scan:type_name -> fourfold.v1.GeoServiceScanResponse
+	149, // 148: fourfold.v1.Reply.geo_set_fences:type_name -> fourfold.v1.SetFencesResponse
+	150, // 149: fourfold.v1.Reply.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesResponse
+	151, // 150: fourfold.v1.Reply.geo_list_fences:type_name -> fourfold.v1.ListFencesResponse
+	152, // 151: fourfold.v1.Reply.geo_get_fence:type_name -> fourfold.v1.GetFenceResponse
+	153, // 152: fourfold.v1.Reply.geo_set_attributes:type_name -> fourfold.v1.SetAttributesResponse
+	154, // 153: fourfold.v1.Reply.geo_count_cells:type_name -> fourfold.v1.CountCellsResponse
+	155, // 154: fourfold.v1.Reply.stream_add:type_name -> fourfold.v1.StreamServiceAddResponse
+	156, // 155: fourfold.v1.Reply.stream_length:type_name -> fourfold.v1.StreamServiceLengthResponse
+	157, // 156: fourfold.v1.Reply.stream_range:type_name -> fourfold.v1.RangeResponse
+	158, // 157: fourfold.v1.Reply.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteResponse
+	159, // 158: fourfold.v1.Reply.stream_trim:type_name -> fourfold.v1.TrimResponse
+	160, // 159: fourfold.v1.Reply.stream_set_last_id:type_name -> fourfold.v1.SetLastIdResponse
+	161, // 160: fourfold.v1.Reply.stream_fetch:type_name -> fourfold.v1.FetchResponse
+	162, // 161: fourfold.v1.Reply.stream_fetch_group:type_name -> fourfold.v1.FetchGroupResponse
+	163, // 162: fourfold.v1.Reply.stream_create_group:type_name -> fourfold.v1.CreateGroupResponse
+	164, // 163: fourfold.v1.Reply.stream_seek_group:type_name -> fourfold.v1.SeekGroupResponse
+	165, // 164: fourfold.v1.Reply.stream_delete_group:type_name -> fourfold.v1.DeleteGroupResponse
+	166, // 165: fourfold.v1.Reply.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerResponse
+	167, // 166: fourfold.v1.Reply.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerResponse
+	168, // 167: fourfold.v1.Reply.stream_ack:type_name -> fourfold.v1.AckResponse
+	169, // 168: fourfold.v1.Reply.stream_ack_delete:type_name -> fourfold.v1.AckDeleteResponse
+	170, // 169: fourfold.v1.Reply.stream_nack:type_name -> fourfold.v1.NackResponse
+	171, // 170: fourfold.v1.Reply.stream_claim:type_name -> fourfold.v1.ClaimResponse
+	172, // 171: fourfold.v1.Reply.stream_auto_claim:type_name -> fourfold.v1.AutoClaimResponse
+	173, // 172: fourfold.v1.Reply.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryResponse
+	174, // 173: fourfold.v1.Reply.stream_list_pending:type_name -> fourfold.v1.ListPendingResponse
+	175, // 174: fourfold.v1.Reply.stream_info:type_name -> fourfold.v1.InfoResponse
+	176, // 175: fourfold.v1.Reply.stream_list_groups:type_name -> fourfold.v1.ListGroupsResponse
+	177, // 176: fourfold.v1.Reply.stream_list_consumers:type_name -> fourfold.v1.ListConsumersResponse
+	178, // 177: fourfold.v1.Reply.stream_configure:type_name -> fourfold.v1.ConfigureResponse
+	179, // 178: fourfold.v1.Reply.stream_import_group:type_name -> fourfold.v1.ImportGroupResponse
+	180, // 179: fourfold.v1.Reply.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyResponse
+	181, // 180: fourfold.v1.Reply.stream_extend:type_name -> fourfold.v1.ExtendResponse
+	182, // 181: fourfold.v1.Reply.stream_redrive:type_name -> fourfold.v1.RedriveResponse
+	183, // 182: fourfold.v1.Reply.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyResponse
+	184, // 183: fourfold.v1.Reply.stream_list_delayed:type_name -> fourfold.v1.ListDelayedResponse
+	185, // 184: fourfold.v1.Reply.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedResponse
+	4,   // 185: fourfold.v1.BatchService.Execute:input_type -> fourfold.v1.ExecuteRequest
+	6,   // 186: fourfold.v1.BatchService.Transact:input_type -> fourfold.v1.TransactRequest
+	0,   // 187: fourfold.v1.BatchService.Pipeline:input_type -> fourfold.v1.PipelineRequest
+	5,   // 188: fourfold.v1.BatchService.Execute:output_type -> fourfold.v1.ExecuteResponse
+	7,   // 189: fourfold.v1.BatchService.Transact:output_type -> fourfold.v1.TransactResponse
+	2,   // 190: fourfold.v1.BatchService.Pipeline:output_type -> fourfold.v1.PipelineResponse
+	188, // [188:191] is the sub-list for method output_type
+	185, // [185:188] is the sub-list for method input_type
+	185, // [185:185] is the sub-list for extension type_name
+	185, // [185:185] is the sub-list for extension extendee
+	0,   // [0:185] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_batch_proto_init() }
@@ -4188,15 +4419,15 @@ func file_fourfold_v1_batch_proto_init() {
 	file_fourfold_v1_stream_entries_proto_init()
 	file_fourfold_v1_stream_groups_proto_init()
 	file_fourfold_v1_stream_info_proto_init()
-	file_fourfold_v1_batch_proto_msgTypes[4].OneofWrappers = []any{
+	file_fourfold_v1_batch_proto_msgTypes[8].OneofWrappers = []any{
 		(*Condition_Held)(nil),
 		(*Condition_Member)(nil),
 		(*Condition_Bit)(nil),
 		(*Condition_Exists)(nil),
 		(*Condition_Unchanged)(nil),
 	}
-	file_fourfold_v1_batch_proto_msgTypes[9].OneofWrappers = []any{}
-	file_fourfold_v1_batch_proto_msgTypes[10].OneofWrappers = []any{
+	file_fourfold_v1_batch_proto_msgTypes[13].OneofWrappers = []any{}
+	file_fourfold_v1_batch_proto_msgTypes[14].OneofWrappers = []any{
 		(*Command_KeyDelete)(nil),
 		(*Command_KeyExists)(nil),
 		(*Command_KeyType)(nil),
@@ -4281,7 +4512,7 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_StreamListDelayed)(nil),
 		(*Command_StreamCancelDelayed)(nil),
 	}
-	file_fourfold_v1_batch_proto_msgTypes[11].OneofWrappers = []any{
+	file_fourfold_v1_batch_proto_msgTypes[15].OneofWrappers = []any{
 		(*Reply_Error)(nil),
 		(*Reply_KeyDelete)(nil),
 		(*Reply_KeyExists)(nil),
@@ -4373,7 +4604,7 @@ func file_fourfold_v1_batch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_batch_proto_rawDesc), len(file_fourfold_v1_batch_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	BatchService_Execute_FullMethodName  = "/fourfold.v1.BatchService/Execute"
 	BatchService_Transact_FullMethodName = "/fourfold.v1.BatchService/Transact"
+	BatchService_Pipeline_FullMethodName = "/fourfold.v1.BatchService/Pipeline"
 )
 
 // BatchServiceClient is the client API for BatchService service.
@@ -44,6 +45,19 @@ type BatchServiceClient interface {
 	// place, such as "conditions[0]" or "commands[2]". A call that failed may be made again with the
 	// same request_id. One that writes is otherwise safe to retry only with a request_id.
 	Transact(ctx context.Context, in *TransactRequest, opts ...grpc.CallOption) (*TransactResponse, error)
+	// A Redis pipeline, but in no order. It carries the unary calls of many callers, for far less than
+	// a call each costs.
+	//
+	// Each command runs as its own call would: with its own rights check, deadline, request_id, error
+	// and metrics. It gets one result, as soon as it has ended. To have one command follow another,
+	// wait for the first one's result.
+	//
+	// The server stops reading while 1,024 commands are running, or their results are not being read.
+	// Up to 512 of them may block, and more of those fail with OVERLOADED. The stream ends with OK once
+	// the client has closed its side and has every result. It ends with an error if a frame is too
+	// large or malformed, the token is revoked, or the server is stopping. A write with no result may
+	// then have been made or not, and is safe to retry only with a request_id.
+	Pipeline(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PipelineRequest, PipelineResponse], error)
 }
 
 type batchServiceClient struct {
@@ -74,6 +88,19 @@ func (c *batchServiceClient) Transact(ctx context.Context, in *TransactRequest, 
 	return out, nil
 }
 
+func (c *batchServiceClient) Pipeline(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PipelineRequest, PipelineResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &BatchService_ServiceDesc.Streams[0], BatchService_Pipeline_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[PipelineRequest, PipelineResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type BatchService_PipelineClient = grpc.BidiStreamingClient[PipelineRequest, PipelineResponse]
+
 // BatchServiceServer is the server API for BatchService service.
 // All implementations must embed UnimplementedBatchServiceServer
 // for forward compatibility.
@@ -95,6 +122,19 @@ type BatchServiceServer interface {
 	// place, such as "conditions[0]" or "commands[2]". A call that failed may be made again with the
 	// same request_id. One that writes is otherwise safe to retry only with a request_id.
 	Transact(context.Context, *TransactRequest) (*TransactResponse, error)
+	// A Redis pipeline, but in no order. It carries the unary calls of many callers, for far less than
+	// a call each costs.
+	//
+	// Each command runs as its own call would: with its own rights check, deadline, request_id, error
+	// and metrics. It gets one result, as soon as it has ended. To have one command follow another,
+	// wait for the first one's result.
+	//
+	// The server stops reading while 1,024 commands are running, or their results are not being read.
+	// Up to 512 of them may block, and more of those fail with OVERLOADED. The stream ends with OK once
+	// the client has closed its side and has every result. It ends with an error if a frame is too
+	// large or malformed, the token is revoked, or the server is stopping. A write with no result may
+	// then have been made or not, and is safe to retry only with a request_id.
+	Pipeline(grpc.BidiStreamingServer[PipelineRequest, PipelineResponse]) error
 	mustEmbedUnimplementedBatchServiceServer()
 }
 
@@ -110,6 +150,9 @@ func (UnimplementedBatchServiceServer) Execute(context.Context, *ExecuteRequest)
 }
 func (UnimplementedBatchServiceServer) Transact(context.Context, *TransactRequest) (*TransactResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Transact not implemented")
+}
+func (UnimplementedBatchServiceServer) Pipeline(grpc.BidiStreamingServer[PipelineRequest, PipelineResponse]) error {
+	return status.Error(codes.Unimplemented, "method Pipeline not implemented")
 }
 func (UnimplementedBatchServiceServer) mustEmbedUnimplementedBatchServiceServer() {}
 func (UnimplementedBatchServiceServer) testEmbeddedByValue()                      {}
@@ -168,6 +211,13 @@ func _BatchService_Transact_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BatchService_Pipeline_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(BatchServiceServer).Pipeline(&grpc.GenericServerStream[PipelineRequest, PipelineResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type BatchService_PipelineServer = grpc.BidiStreamingServer[PipelineRequest, PipelineResponse]
+
 // BatchService_ServiceDesc is the grpc.ServiceDesc for BatchService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -184,6 +234,13 @@ var BatchService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _BatchService_Transact_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Pipeline",
+			Handler:       _BatchService_Pipeline_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "fourfold/v1/batch.proto",
 }

@@ -1954,9 +1954,12 @@ type ReadRequest struct {
 	// Ends the call with OK after this long without an entry. Unset means never.
 	IdleTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=idle_timeout,json=idleTimeout,proto3" json:"idle_timeout,omitempty"`
 	// The most entries of one stream in a frame. 0 means as many as fit in 1 MiB.
-	BatchSize     uint64 `protobuf:"varint,4,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	BatchSize uint64 `protobuf:"varint,4,opt,name=batch_size,json=batchSize,proto3" json:"batch_size,omitempty"`
+	// After the first frame, `cursors` has only the streams whose cursors have moved, so that a frame
+	// costs the same for any number of streams. To resume, keep the latest cursor of each.
+	OnlyMovedCursors bool `protobuf:"varint,5,opt,name=only_moved_cursors,json=onlyMovedCursors,proto3" json:"only_moved_cursors,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ReadRequest) Reset() {
@@ -2017,11 +2020,18 @@ func (x *ReadRequest) GetBatchSize() uint64 {
 	return 0
 }
 
+func (x *ReadRequest) GetOnlyMovedCursors() bool {
+	if x != nil {
+		return x.OnlyMovedCursors
+	}
+	return false
+}
+
 // A frame with no batches is the first one, or a heartbeat after 10 idle seconds.
 type ReadResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Batches []*EntryBatch          `protobuf:"bytes,1,rep,name=batches,proto3" json:"batches,omitempty"`
-	// Where every stream stands after this frame.
+	// Where every stream stands after this frame, or with `only_moved_cursors`, those that moved.
 	Cursors       []*Cursor `protobuf:"bytes,2,rep,name=cursors,proto3" json:"cursors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2344,13 +2354,14 @@ const file_fourfold_v1_stream_entries_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
 	"\aentries\x18\x02 \x03(\v2\x12.fourfold.v1.EntryR\aentries\x12'\n" +
 	"\x0ftrimmed_through\x18\x03 \x01(\tR\x0etrimmedThrough\x12<\n" +
-	"\fack_deadline\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vackDeadline\"\xaf\x01\n" +
+	"\fack_deadline\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vackDeadline\"\xdd\x01\n" +
 	"\vReadRequest\x12-\n" +
 	"\astreams\x18\x01 \x03(\v2\x13.fourfold.v1.CursorR\astreams\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12<\n" +
 	"\fidle_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\vidleTimeout\x12\x1d\n" +
 	"\n" +
-	"batch_size\x18\x04 \x01(\x04R\tbatchSize\"p\n" +
+	"batch_size\x18\x04 \x01(\x04R\tbatchSize\x12,\n" +
+	"\x12only_moved_cursors\x18\x05 \x01(\bR\x10onlyMovedCursors\"p\n" +
 	"\fReadResponse\x121\n" +
 	"\abatches\x18\x01 \x03(\v2\x17.fourfold.v1.EntryBatchR\abatches\x12-\n" +
 	"\acursors\x18\x02 \x03(\v2\x13.fourfold.v1.CursorR\acursors\"\x84\x01\n" +

@@ -181,9 +181,12 @@ type ReadGroupRequest struct {
 	MinInFlight uint64 `protobuf:"varint,11,opt,name=min_in_flight,json=minInFlight,proto3" json:"min_in_flight,omitempty"`
 	// The consumer has kept running since its last call, so the break counts against none of the
 	// entries that it holds. Leave it unset in a process's first call.
-	Resumes       bool `protobuf:"varint,12,opt,name=resumes,proto3" json:"resumes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Resumes bool `protobuf:"varint,12,opt,name=resumes,proto3" json:"resumes,omitempty"`
+	// After the first frame, `cursors` has only the streams whose cursors have moved, so that a frame
+	// costs the same for any number of streams.
+	OnlyMovedCursors bool `protobuf:"varint,13,opt,name=only_moved_cursors,json=onlyMovedCursors,proto3" json:"only_moved_cursors,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ReadGroupRequest) Reset() {
@@ -296,6 +299,13 @@ func (x *ReadGroupRequest) GetMinInFlight() uint64 {
 func (x *ReadGroupRequest) GetResumes() bool {
 	if x != nil {
 		return x.Resumes
+	}
+	return false
+}
+
+func (x *ReadGroupRequest) GetOnlyMovedCursors() bool {
+	if x != nil {
+		return x.OnlyMovedCursors
 	}
 	return false
 }
@@ -2877,7 +2887,7 @@ var File_fourfold_v1_stream_groups_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"\n" +
-	"\x1ffourfold/v1/stream_groups.proto\x12\vfourfold.v1\x1a fourfold/v1/stream_entries.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x03\n" +
+	"\x1ffourfold/v1/stream_groups.proto\x12\vfourfold.v1\x1a fourfold/v1/stream_entries.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdb\x03\n" +
 	"\x10ReadGroupRequest\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
@@ -2893,7 +2903,8 @@ const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"batch_size\x18\n" +
 	" \x01(\x04R\tbatchSize\x12\"\n" +
 	"\rmin_in_flight\x18\v \x01(\x04R\vminInFlight\x12\x18\n" +
-	"\aresumes\x18\f \x01(\bR\aresumes\"u\n" +
+	"\aresumes\x18\f \x01(\bR\aresumes\x12,\n" +
+	"\x12only_moved_cursors\x18\r \x01(\bR\x10onlyMovedCursors\"u\n" +
 	"\x11ReadGroupResponse\x121\n" +
 	"\abatches\x18\x01 \x03(\v2\x17.fourfold.v1.EntryBatchR\abatches\x12-\n" +
 	"\acursors\x18\x02 \x03(\v2\x13.fourfold.v1.CursorR\acursors\"\xab\x02\n" +

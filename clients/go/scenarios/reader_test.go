@@ -2,6 +2,8 @@ package scenarios
 
 import (
 	"context"
+	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -91,4 +93,31 @@ func TestAReaderEndsWithAnErrorThatNoRetryCures(t *testing.T) {
 		}
 	}
 	w.equal(reasons, []string{"WRONGTYPE", "INVALID_ARGUMENT"})
+}
+
+func TestAWideReaderResumesEveryStream(t *testing.T) {
+	w := newWorld(t)
+	w.add("s1", 1)
+	request := &pb.ReadRequest{Streams: fromStart("s1"), Limit: 5}
+	w.add("s2", 1)
+	for n := 2; n <= 500; n++ {
+		request.Streams = append(request.Streams, &pb.Cursor{Key: "s" + strconv.Itoa(n), After: "$"})
+	}
+	var seen []string
+	for event, err := range w.Read(w.ctx, request) {
+		w.ok(err)
+		switch seen = append(seen, event.Key+" "+event.Id); len(seen) {
+		case 1:
+			w.add("s300", 1)
+		case 2:
+			// The last frame had the cursor of none of these.
+			w.kill()
+			w.start()
+			w.add("s1", 2)
+			w.add("s2", 2)
+			w.add("s500", 1)
+		}
+	}
+	slices.Sort(seen)
+	w.equal(seen, []string{"s1 1-0", "s1 2-0", "s2 2-0", "s300 1-0", "s500 1-0"})
 }

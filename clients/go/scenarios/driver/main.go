@@ -18,10 +18,11 @@ import (
 )
 
 type job struct {
-	Role      string
-	Addresses []string
-	Key       string
-	Group     string
+	Role       string
+	Addresses  []string
+	Key        string
+	Group      string
+	Pipelining bool
 
 	Name          string
 	Create        bool
@@ -74,7 +75,7 @@ func run() error {
 	if err := json.Unmarshal([]byte(os.Args[1]), &job); err != nil {
 		return err
 	}
-	client, err := fourfold.New(fourfold.Config{Addresses: job.Addresses})
+	client, err := fourfold.New(fourfold.Config{Addresses: job.Addresses, Pipelining: job.Pipelining})
 	if err != nil {
 		return err
 	}
