@@ -26,6 +26,7 @@ public final class ClientBuilder {
   private TlsChannelCredentials.Builder tls;
   private String token;
   private boolean localReads;
+  private boolean pipelining;
   private Duration retryBudget = Duration.ofSeconds(60);
   private Duration heartbeatTimeout = Duration.ofSeconds(25);
 
@@ -67,6 +68,15 @@ public final class ClientBuilder {
     return this;
   }
 
+  /**
+   * Sends the data services' small unary calls over one stream, which is much faster for many
+   * concurrent callers. It is off unless set, since a mesh's rules then see only that stream.
+   */
+  public ClientBuilder pipelining(boolean pipelined) {
+    pipelining = pipelined;
+    return this;
+  }
+
   /** How long a call is retried after its first failure: 60 s unless set, and zero for never. */
   public ClientBuilder retryBudget(Duration budget) {
     Arguments.require(!budget.isNegative(), "retryBudget must not be negative");
@@ -89,7 +99,7 @@ public final class ClientBuilder {
     ChannelCredentials credentials =
         tls == null ? InsecureChannelCredentials.create() : tls.build();
     var dialers = addresses.stream().map(address -> dialer(address, credentials)).toList();
-    return new Fourfold(new Nodes(dialers), retryBudget, heartbeatTimeout);
+    return new Fourfold(new Nodes(dialers, pipelining), retryBudget, heartbeatTimeout);
   }
 
   private Connection.Dialer dialer(String address, ChannelCredentials credentials) {

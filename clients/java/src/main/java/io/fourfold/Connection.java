@@ -37,6 +37,10 @@ final class Connection {
           .build();
 
   private final ManagedChannel channel;
+
+  /** Null unless pipelining is on. */
+  private final Pipeline pipeline;
+
   private final Consumer<Connection> onFrozen;
   private volatile long lastHeard = System.nanoTime();
   private volatile boolean dialed;
@@ -44,8 +48,9 @@ final class Connection {
   private boolean watching;
   private boolean retired;
 
-  Connection(Dialer dialer, Consumer<Connection> onFrozen) {
+  Connection(Dialer dialer, boolean pipelining, Consumer<Connection> onFrozen) {
     this.channel = dialer.open(this::startClock);
+    this.pipeline = pipelining ? new Pipeline(channel) : null;
     this.onFrozen = onFrozen;
   }
 
@@ -59,6 +64,9 @@ final class Connection {
     if (!watching) {
       watching = true;
       checkAfter(QUIET_NANOS);
+    }
+    if (pipeline != null && method.getType() == MethodDescriptor.MethodType.UNARY) {
+      return new PipelinedCall<>(pipeline, channel, method, options);
     }
     return channel.newCall(method, options);
   }
@@ -81,6 +89,9 @@ final class Connection {
   /** Fails the outstanding calls with UNAVAILABLE. */
   void close() {
     channel.shutdownNow();
+    if (pipeline != null) {
+      pipeline.close();
+    }
   }
 
   boolean isClosed() {

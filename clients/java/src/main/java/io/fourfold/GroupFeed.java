@@ -67,6 +67,7 @@ final class GroupFeed {
             .setConsumer(settings.name())
             .setMinInFlight(Math.min(settings.concurrency(), settings.maxInFlight()))
             .setMaxInFlight(settings.maxInFlight())
+            .setOnlyMovedCursors(true)
             .setResumes(started);
     if (!claimIdle().isZero()) {
       request.setClaimIdle(Durations.toProto(claimIdle()));

@@ -21,6 +21,7 @@ final class Nodes extends Channel {
   private static final System.Logger LOG = System.getLogger(Nodes.class.getName());
 
   private final List<Connection.Dialer> dialers;
+  private final boolean pipelining;
 
   /** One for each address. Those other than the current one have yet to connect. */
   private final List<Connection> connections = new ArrayList<>();
@@ -32,8 +33,9 @@ final class Nodes extends Channel {
   private volatile boolean inOutage;
   private volatile boolean closed;
 
-  Nodes(List<Connection.Dialer> dialers) {
+  Nodes(List<Connection.Dialer> dialers, boolean pipelining) {
     this.dialers = List.copyOf(dialers);
+    this.pipelining = pipelining;
     for (int node = 0; node < dialers.size(); node++) {
       connections.add(dial(node));
     }
@@ -67,7 +69,8 @@ final class Nodes extends Channel {
   }
 
   private Connection dial(int node) {
-    return new Connection(dialers.get(node), frozen -> leave(frozen, "it does not answer"));
+    return new Connection(
+        dialers.get(node), pipelining, frozen -> leave(frozen, "it does not answer"));
   }
 
   private synchronized void leave(Connection connection, String why) {

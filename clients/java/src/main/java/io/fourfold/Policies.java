@@ -24,6 +24,9 @@ final class Policies {
   private final ConsumerSettings settings;
   private final Map<String, GroupPolicy> byKey = new ConcurrentHashMap<>();
 
+  /** Kept, since every batch asks, and there may be many streams. */
+  private volatile boolean allHaveDeadlines;
+
   Policies(Fourfold client, ConsumerSettings settings) {
     // With no retries, since the subscription that reads the policies has its own.
     this.stub = StreamServiceGrpc.newBlockingStub(client.nodes());
@@ -32,6 +35,7 @@ final class Policies {
 
   void refresh() {
     settings.keys().forEach(key -> byKey.put(key, read(key)));
+    allHaveDeadlines = byKey.values().stream().allMatch(GroupPolicy::hasAckDeadline);
   }
 
   boolean hasPolicy(String key) {
@@ -43,7 +47,7 @@ final class Policies {
   }
 
   boolean allHaveDeadlines() {
-    return byKey.values().stream().allMatch(GroupPolicy::hasAckDeadline);
+    return allHaveDeadlines;
   }
 
   void warnOfDifferences() {

@@ -1,5 +1,6 @@
 package io.fourfold;
 
+import io.fourfold.v1.Cursor;
 import io.fourfold.v1.Entry;
 import io.fourfold.v1.EntryBatch;
 import io.fourfold.v1.ReadRequest;
@@ -7,7 +8,9 @@ import io.fourfold.v1.ReadResponse;
 import io.fourfold.v1.StreamServiceGrpc;
 import java.util.ArrayDeque;
 import java.util.Deque;
+import java.util.HashMap;
 import java.util.Iterator;
+import java.util.Map;
 import java.util.NoSuchElementException;
 import java.util.Spliterator;
 import java.util.Spliterators;
@@ -35,13 +38,19 @@ public final class StreamReader implements Iterable<StreamReader.Event>, AutoClo
   private final ReadRequest.Builder resume;
   private final Subscription<ReadRequest, ReadResponse> frames;
 
+  /** Where each key's cursor is in {@link #resume}. */
+  private final Map<String, Integer> places = new HashMap<>();
+
   /** What is left of one frame. */
   private final Deque<Event> events = new ArrayDeque<>();
 
   private volatile boolean closed;
 
   StreamReader(Fourfold client, ReadRequest request) {
-    resume = request.toBuilder();
+    resume = request.toBuilder().setOnlyMovedCursors(true);
+    for (int place = 0; place < request.getStreamsCount(); place++) {
+      places.put(request.getStreams(place).getKey(), place);
+    }
     frames = new Subscription<>(client, StreamServiceGrpc.getReadMethod(), resume::build);
     // The first frame pins "$" down, so whatever the caller adds next is seen.
     readFrame();
@@ -106,7 +115,9 @@ public final class StreamReader implements Iterable<StreamReader.Event>, AutoClo
       batch.getEntriesList().forEach(entry -> events.add(new Item(batch.getKey(), entry)));
       entries += batch.getEntriesCount();
     }
-    resume.clearStreams().addAllStreams(frame.getCursorsList());
+    for (Cursor moved : frame.getCursorsList()) {
+      resume.setStreams(places.get(moved.getKey()), moved);
+    }
     if (resume.getLimit() != 0) {
       resume.setLimit(resume.getLimit() - entries);
       // To the server, a limit of zero would mean none.

@@ -51,6 +51,7 @@ final class Driver {
   private record Options(
       String role,
       String[] addresses,
+      boolean pipelining,
       String key,
       String group,
       String name,
@@ -84,7 +85,8 @@ final class Driver {
 
   public static void main(String[] args) {
     Options options = JSON.fromJson(args[0], Options.class);
-    try (Fourfold client = Fourfold.connect(options.addresses())) {
+    var builder = Fourfold.builder(options.addresses()).pipelining(options.pipelining());
+    try (Fourfold client = builder.connect()) {
       switch (options.role()) {
         case "consume" -> consume(client, options);
         case "produce" -> produce(client, options);

@@ -57,11 +57,39 @@ class ReaderIT extends Scenario {
   }
 
   @Test
+  void aWideReaderResumesEveryStream() throws Exception {
+    var request = ReadRequest.newBuilder();
+    for (int n = 0; n < 500; n++) {
+      request.addStreams(Cursor.newBuilder().setKey("s" + n).setAfter("$"));
+    }
+    addTo("s2", 0);
+    try (StreamReader reader = client.read(request.build())) {
+      addTo("s1", 1);
+      assertEquals(List.of(1), numbers(take(reader, 1)));
+      addTo("s300", 2);
+      assertEquals(List.of(2), numbers(take(reader, 1)));
+      server.kill();
+      server.start();
+      // The last frame had the cursor of none of these.
+      addTo("s1", 3);
+      addTo("s2", 4);
+      addTo("s499", 5);
+      assertEquals(List.of(3, 4, 5), numbers(take(reader, 3)).stream().sorted().toList());
+      addTo("s300", 6);
+      assertEquals(List.of(6), numbers(take(reader, 1)));
+    }
+  }
+
+  @Test
   void closingEndsABlockedIteration() throws Exception {
     StreamReader reader = client.read(KEY, "$");
     Future<Void> iteration = Background.run(() -> assertFalse(reader.iterator().hasNext()));
     assertThrows(TimeoutException.class, () -> iteration.get(100, TimeUnit.MILLISECONDS));
     reader.close();
     iteration.get();
+  }
+
+  private void addTo(String key, int n) {
+    client.stream().add(PipelineIT.append(number(n)).toBuilder().setKey(key).build());
   }
 }
