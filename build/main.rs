@@ -29,6 +29,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.enable_type_names();
     // A request's encoding is hashed and logged, so it must not depend on a hash order.
     config.btree_map([".fourfold"]);
+    // These are far larger than the other choices, and a small call moves its messages many times.
+    config.boxed(".fourfold.internal.v1.Proposal.action.command");
+    config.boxed(".fourfold.internal.v1.Proposal.action.delivery");
+    config.boxed(".fourfold.v1.Reply.response.stream_info");
     config.bytes([".fourfold.internal.v1.PeerRecord", ".fourfold.internal.v1.SubmitRequest"]);
     tonic_prost_build::configure()
         .codec_path("crate::api::Codec")

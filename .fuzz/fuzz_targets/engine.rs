@@ -17,7 +17,7 @@ pub fn new() -> Engine {
 /// Nothing that passes admission may make apply fail or panic.
 pub fn run(engine: &Engine, command: Command) -> Result<Response> {
     validate(&command, REPLY_BYTES)?;
-    let action = Some(Action::Command(command));
+    let action = Some(Action::Command(Box::new(command)));
     let proposals = vec![Proposal { action, reply_bytes: REPLY_BYTES, ..Default::default() }];
     let time_ms = engine.time_ms() + 1000;
     let version = Version::CURRENT.number();

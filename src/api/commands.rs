@@ -21,6 +21,23 @@ pub trait Call: Into<Command> {
     fn response(reply: Response) -> Option<Self::Response>;
 }
 
+/// A response as it is in a `Reply`, which keeps the largest in a box.
+trait Unboxed<T> {
+    fn unboxed(self) -> T;
+}
+
+impl<T> Unboxed<T> for T {
+    fn unboxed(self) -> T {
+        self
+    }
+}
+
+impl<T> Unboxed<T> for Box<T> {
+    fn unboxed(self) -> T {
+        *self
+    }
+}
+
 pub type CommandDecoder = fn(&[u8]) -> Result<Command>;
 
 macro_rules! conversions {
@@ -32,12 +49,19 @@ macro_rules! conversions {
                 }
             }
 
+            impl From<$response> for Response {
+                #[allow(clippy::useless_conversion, reason = "some are boxed")]
+                fn from(response: $response) -> Self {
+                    Self::$variant(response.into())
+                }
+            }
+
             impl Call for $request {
                 type Response = $response;
 
                 fn response(reply: Response) -> Option<$response> {
                     match reply {
-                        Response::$variant(response) => Some(response),
+                        Response::$variant(response) => Some(response.unboxed()),
                         _ => None,
                     }
                 }

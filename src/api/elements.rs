@@ -11,6 +11,7 @@ use super::fields::{checked_len, put_delimited, put_header};
 const KEY_TAG: u32 = 1;
 const TEXT_TAG: u32 = 2;
 const BINARY_TAG: u32 = 3;
+const LIST_CHANGES_TAG: u32 = 4;
 const TTL_TAG: u32 = 14;
 const REQUEST_ID_TAG: u32 = 15;
 
@@ -23,9 +24,16 @@ impl Elements {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
             rest.split_off_first()?;
-            let len = prost::decode_length_delimiter(&mut rest).ok()?;
+            let len = match rest.first()? {
+                0..128 => usize::from(*rest.split_off_first()?),
+                _ => prost::decode_length_delimiter(&mut rest).ok()?,
+            };
             rest.split_off(..len)
         })
+    }
+
+    pub fn push_binary(&mut self, element: &[u8]) {
+        self.push(BINARY_TAG, element);
     }
 
     pub(super) fn encoded(&self) -> &[u8] {
@@ -77,6 +85,7 @@ impl<T: AsRef<[u8]>> FromIterator<T> for Elements {
 pub struct HyperLogLogServiceAddRequest {
     pub key: String,
     pub elements: Elements,
+    pub list_changes: bool,
     pub ttl: Option<Duration>,
     pub request_id: String,
 }
@@ -98,6 +107,9 @@ impl Message for HyperLogLogServiceAddRequest {
     fn encode_raw(&self, to: &mut impl BufMut) {
         self.texts().for_each(|(tag, text)| encoding::string::encode(tag, text, to));
         to.put_slice(&self.elements.0);
+        if self.list_changes {
+            encoding::bool::encode(LIST_CHANGES_TAG, &true, to);
+        }
         self.ttl.iter().for_each(|ttl| encoding::message::encode(TTL_TAG, ttl, to));
     }
 
@@ -111,6 +123,9 @@ impl Message for HyperLogLogServiceAddRequest {
         let (field, merged) = match tag {
             KEY_TAG => ("key", encoding::string::merge(wire, &mut self.key, from, context)),
             TEXT_TAG | BINARY_TAG => ("elements", self.elements.merge(tag, wire, from, context)),
+            LIST_CHANGES_TAG => {
+                ("list_changes", encoding::bool::merge(wire, &mut self.list_changes, from, context))
+            }
             TTL_TAG => (
                 "ttl",
                 encoding::message::merge(wire, self.ttl.get_or_insert_default(), from, context),
@@ -131,6 +146,7 @@ impl Message for HyperLogLogServiceAddRequest {
             self.texts().map(|(tag, text)| encoding::string::encoded_len(tag, text)).sum();
         texts
             + self.elements.0.len()
+            + usize::from(self.list_changes) * encoding::bool::encoded_len(LIST_CHANGES_TAG, &true)
             + self.ttl.map_or(0, |ttl| encoding::message::encoded_len(TTL_TAG, &ttl))
     }
 
@@ -159,7 +175,7 @@ mod tests {
     fn it_has_every_field_of_the_proto_and_refuses_what_generated_code_would() {
         let message = MESSAGE.clone();
         let long = "车".repeat(50);
-        let json = json!({"key": "k", "elements": ["", long], "binary_elements": ["/w=="], "ttl": "1s", "request_id": "r"});
+        let json = json!({"key": "k", "elements": ["", long], "binary_elements": ["/w=="], "list_changes": true, "ttl": "1s", "request_id": "r"});
         assert_eq!(message.fields().len(), json.as_object().unwrap().len());
         let sent = DynamicMessage::deserialize(message.clone(), json).unwrap();
         let wire = sent.encode_to_vec();

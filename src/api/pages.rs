@@ -103,11 +103,11 @@ impl Response {
 
     /// Whether a read's reply was cut, and is of a kind whose pages do not join.
     pub fn is_truncated(&self) -> bool {
-        matches!(
-            self,
-            Self::StreamFetch(FetchResponse { truncated: true, .. })
-                | Self::StreamInfo(InfoResponse { truncated: true, .. })
-                | Self::StreamPendingSummary(PendingSummaryResponse { truncated: true, .. })
-        )
+        match self {
+            Self::StreamFetch(it) => it.truncated,
+            Self::StreamInfo(it) => it.truncated,
+            Self::StreamPendingSummary(it) => it.truncated,
+            _ => false,
+        }
     }
 }

@@ -277,6 +277,10 @@ impl Rpc {
         API.rpcs.get(path)
     }
 
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        API.rpcs.values().map(|rpc| rpc.name.as_str())
+    }
+
     pub fn services() -> impl Iterator<Item = &'static str> {
         API.rpcs.values().map(|rpc| rpc.service.as_str()).unique()
     }

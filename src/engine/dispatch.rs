@@ -33,7 +33,7 @@ macro_rules! dispatch {
             fn run(&self, context: &mut Context) -> Result<Outcome<Response>> {
                 match check::required("request", self.request.as_ref())? {
                     $(Request::$variant(request) => {
-                        Ok(run_fully(request, context)?.map(Response::$variant))
+                        Ok(run_fully(request, context)?.map(Response::from))
                     })*
                 }
             }

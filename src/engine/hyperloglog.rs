@@ -7,13 +7,15 @@ use prost_types::Duration;
 use super::effort::Effort;
 use super::handler::{Handler, Outcome, ready};
 use super::key_set::{Access, Indirect, Keys};
+use super::value::Value;
 use super::{Context, check};
 use crate::api::*;
 use crate::structures::hyperloglog::MAX_BYTES;
 use crate::structures::hyperloglog::{Estimate, Sketch, overlap, union_count};
 
-/// A union of more sketches than this is long work.
-const SHORT_UNION_SKETCHES: usize = 32;
+/// A union that costs more than this is long work, and so is counting more sketches than this.
+const SHORT_UNION_COST: usize = 1024;
+const SHORT_COUNTS: usize = 8;
 
 /// For a pass over one sketch.
 const SKETCH_EFFORT: Effort = Effort(32);
@@ -35,15 +37,23 @@ impl Handler for HyperLogLogServiceAddRequest {
         Some((&self.key, self.ttl?))
     }
 
-    fn effort(&self, _: &Context) -> Effort {
+    fn items(&self) -> usize {
+        // A place takes an eighth of what other items do.
+        if self.list_changes { self.elements.iter().count() / 8 } else { 0 }
+    }
+
+    fn effort(&self, context: &Context) -> Effort {
         // The sparse form is searched for each element.
-        Effort::of(self.elements.iter().take(2048).count())
+        let is_dense = matches!(context.value(&self.key), Some(Value::Sketch(it)) if it.is_dense());
+        if is_dense { Effort::NONE } else { Effort::of(self.elements.iter().take(2048).count()) }
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let is_new = context.object(&self.key).is_none();
-        let changed = Some(context.sketch_or_new(&self.key)?.add(self.elements.iter()) || is_new);
-        ready(HyperLogLogServiceAddResponse { changed })
+        let mut changes = Vec::new();
+        let note = |place| changes.extend(self.list_changes.then_some(place as u32));
+        let has_risen = context.sketch_or_new(&self.key)?.add_noting(self.elements.iter(), note);
+        ready(HyperLogLogServiceAddResponse { changed: Some(has_risen || is_new), changes })
     }
 }
 
@@ -61,7 +71,8 @@ impl Handler for HyperLogLogServiceCountRequest {
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let sketches = sketches(context, &self.keys)?;
         let is_union = self.keys.len() > 1;
-        Ok(Outcome::deferred(sketches.len() > SHORT_UNION_SKETCHES, move || {
+        let cost: usize = sketches.iter().map(Sketch::merge_cost).sum();
+        Ok(Outcome::deferred(cost > SHORT_UNION_COST, move || {
             let count = match &sketches[..] {
                 [only] if !is_union => only.count(),
                 all => union_count(&all.iter().collect::<Vec<_>>()),
@@ -103,7 +114,7 @@ impl Handler for CountEachRequest {
             let Estimate { count, lower, upper } = Estimate::around(sketch.count());
             KeyCount { key, count: Some(count), lower: Some(lower), upper: Some(upper) }
         };
-        Ok(Outcome::deferred(keys.len() > SHORT_UNION_SKETCHES / 4, move || {
+        Ok(Outcome::deferred(keys.len() > SHORT_COUNTS, move || {
             Ok(CountEachResponse { counts: keys.into_iter().zip(sketches).map(count).collect() })
         }))
     }

@@ -103,7 +103,7 @@ mod tests {
     use crate::format::proposal::Action;
 
     fn proposal(command: impl Into<crate::api::Command>) -> Proposal {
-        Proposal { action: Some(Action::Command(command.into())), ..Proposal::default() }
+        Proposal { action: Some(Action::Command(Box::new(command.into()))), ..Proposal::default() }
     }
 
     #[test]

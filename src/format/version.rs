@@ -191,7 +191,7 @@ impl Version {
 impl Action {
     pub fn commands_mut(&mut self) -> &mut [Command] {
         match self {
-            Self::Command(command) => std::slice::from_mut(command),
+            Self::Command(command) => std::slice::from_mut(&mut **command),
             Self::Batch(batch) => &mut batch.commands,
             Self::Transaction(transaction) => &mut transaction.commands,
             Self::Delivery(_) => &mut [],

@@ -18,7 +18,7 @@ pub async fn call(caller: Caller, rpc: &Rpc, message: bytes::Bytes) -> Result<An
     let Some(decode) = rpc.decode_command else {
         return Box::pin(call_other(caller, rpc, message)).await;
     };
-    let command = decode(&message)?;
+    let command = Box::new(decode(&message)?);
     drop(message);
     let response = caller.execute(command).await?;
     Ok(Answer::Unary(single(frames::encode(response.bare_len(), |to| response.encode_bare(to)))))

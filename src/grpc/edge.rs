@@ -96,7 +96,8 @@ impl Edge {
         let leave = closing.child_token();
         let backlog = Backlog::new(self.node.clone(), leave.clone());
         let served = serve_http2(connection, leave, |request| {
-            self.clone().answer(request, admission.clone(), backlog.clone())
+            // The transport moves a call's future several times.
+            Box::pin(self.clone().answer(request, admission.clone(), backlog.clone()))
         });
         tokio::select! {
             biased;
@@ -118,7 +119,7 @@ impl Edge {
         let trace = rpc.and_then(|rpc| self.traces.start(rpc, request.headers()));
         let log_span = trace.as_ref().map_or_else(tracing::Span::none, |it| it.log_span.clone());
 
-        let answered = async {
+        let answered = pin!(async {
             admission?;
             let _call = backlog.open_call()?;
             let Some(rpc) = known else {
@@ -130,7 +131,7 @@ impl Edge {
                 Answer::Unary(body) => (response(body), false),
                 Answer::Stream(body) => (response(body), true),
             })
-        };
+        });
         let answered = tokio::select! {
             biased;
             answered = answered.instrument(log_span.clone()) => answered,
@@ -147,7 +148,8 @@ impl Edge {
             tracing::debug!(parent: &log_span, rpc, ?code, time = ?started.elapsed(), "answered");
             trace.into_iter().for_each(|trace| trace.end(code));
         }
-        Ok(response.map(|body| Reply::new(body, rpc.filter(|_| is_stream), deadline, backlog)))
+        Ok(response
+            .map(|body| Reply::new(body, rpc.filter(|_| is_stream), deadline, backlog.clone())))
     }
 
     async fn dispatch(

@@ -37,7 +37,7 @@ macro_rules! execute {
             pub async fn execute(&self, command: Command) -> Result<Response> {
                 match command.request {
                     $(Some(Request::$variant(request)) => {
-                        Box::pin(self.unary($rpc, request)).await.map(Response::$variant)
+                        Box::pin(self.unary::<_, $response>($rpc, request)).await.map(Response::from)
                     })*
                     None => Err(Error::invalid("request", "is required")),
                 }

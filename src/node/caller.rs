@@ -60,16 +60,23 @@ impl Caller {
     }
 
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
-        let response = self.execute(request.into()).await?;
+        let response = self.execute(Box::new(request.into())).await?;
         Ok(C::response(response).expect("a command has its own kind of response"))
     }
 
-    pub async fn execute(&self, mut command: Command) -> Result<Response> {
-        let request_id = command.take_request_id();
-        if command.blocks() {
-            return Box::pin(self.execute_blocking(command, request_id)).await;
+    /// The command is boxed at once, so that the future is small enough to move about.
+    pub fn execute(
+        &self,
+        command: impl Into<Box<Command>>,
+    ) -> impl Future<Output = Result<Response>> {
+        let mut command = command.into();
+        async move {
+            let request_id = command.take_request_id();
+            if command.blocks() {
+                return Box::pin(self.execute_blocking(command, request_id)).await;
+            }
+            self.run(Action::Command(command), request_id).await?.into_one()
         }
-        self.run(Action::Command(command), request_id).await?.into_one()
     }
 
     pub async fn execute_batch(&self, mut batch: ExecuteRequest) -> Result<ExecuteResponse> {
@@ -99,7 +106,12 @@ impl Caller {
         Ok(self.guard(move |caller| caller.permit(&equivalent), frames))
     }
 
-    async fn execute_blocking(&self, command: Command, request_id: String) -> Result<Response> {
+    async fn execute_blocking(
+        &self,
+        command: Box<Command>,
+        request_id: String,
+    ) -> Result<Response> {
+        let command = *command;
         self.permit(from_ref(&command))?;
         let fetched = async {
             match command.request.clone() {
@@ -138,10 +150,11 @@ impl Caller {
             command.polygons_mut().into_iter().for_each(Polygon::span_world);
         }
         // Even a read is logged if it has an ID, since its reply has to be remembered.
-        let answer = if action.effect() == Effect::Read && request_id.is_empty() {
+        let effect = action.effect();
+        let answer = if effect == Effect::Read && request_id.is_empty() {
             self.answer_read(action).await?
         } else {
-            self.write(action, request_id).await?
+            self.write(action, effect, request_id).await?
         };
         Ok(self.hide_unreadable_keys(answer))
     }

@@ -1,7 +1,9 @@
 //! What the node counts and times as it works. Every label comes from a fixed list.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -10,6 +12,7 @@ use prometheus_client::registry::Registry;
 use tonic::Code;
 
 use crate::api::reply::Response;
+use crate::api::schema::Rpc;
 use crate::api::{ExecuteResponse, Reason, Result};
 use crate::histogram;
 
@@ -43,6 +46,8 @@ pub struct Meters {
     all_calls: Counter,
     calls: Family<Labels<2>, Counter>,
     call_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    /// The series that nearly every call needs, so that it takes no family's lock.
+    usual: HashMap<&'static str, (OnceLock<Histogram>, OnceLock<Counter>)>,
 }
 
 impl Default for Meters {
@@ -52,6 +57,7 @@ impl Default for Meters {
             all_calls: Counter::default(),
             calls: Family::default(),
             call_seconds: Family::new_with_constructor(histogram::seconds),
+            usual: Rpc::names().chain(["RESP"]).map(|rpc| (rpc, Default::default())).collect(),
         }
     }
 }
@@ -59,12 +65,19 @@ impl Default for Meters {
 impl Meters {
     pub fn time_call(&self, rpc: &'static str, time: Duration) {
         self.all_calls.inc();
-        self.call_seconds.get_or_create(&[("rpc", rpc)]).observe(time.as_secs_f64());
+        let find = || self.call_seconds.get_or_create_owned(&[("rpc", rpc)]);
+        self.usual[rpc].0.get_or_init(find).observe(time.as_secs_f64());
     }
 
     /// Counts how a call ended. `message` is asked for only if it met damage, which is logged too.
     pub fn count_call(&self, rpc: &'static str, code: Code, message: impl FnOnce() -> String) {
-        self.calls.get_or_create(&[("rpc", rpc), ("code", CODES[code as usize])]).inc();
+        let find =
+            || self.calls.get_or_create_owned(&[("rpc", rpc), ("code", CODES[code as usize])]);
+        if code == Code::Ok {
+            self.usual[rpc].1.get_or_init(find).inc()
+        } else {
+            find().inc()
+        };
         if code == Code::DataLoss {
             let mut logged = self.damage_logged.lock();
             if logged.is_none_or(|it| it.elapsed() >= DAMAGE_LOG_INTERVAL) {

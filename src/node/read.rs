@@ -22,8 +22,7 @@ impl Caller {
             let attempt = partition.engine().read(&handler, clock_ms, reply_bytes, MayBlock::No);
             match attempt {
                 Ok(Ok(outcome)) if outcome.is_slow() => {
-                    let slot = self.slot_for_reply().await;
-                    return self.build_reply(slot, || outcome.finish()).await;
+                    return Box::pin(self.finish_slowly(outcome)).await;
                 }
                 Ok(outcome) => return outcome?.finish(),
                 Err(Unready::Overdue) => {}

@@ -21,6 +21,10 @@ impl Caller {
         if matches!(&action, Action::Command(command) if command.is_lookup()) {
             return paged.read(action).await;
         }
+        Box::pin(self.answer_any_read(paged, action)).await
+    }
+
+    async fn answer_any_read(&self, paged: Self, action: Action) -> Result<Answer> {
         if self.reply_bytes > PAGE_BYTES {
             // A page is tried first, since that needs no slot.
             let page = Box::pin(paged.read_with_room(action.clone())).await?;
@@ -51,17 +55,21 @@ impl Caller {
         let budget = &self.node.replies;
         if outcome.is_slow() {
             // Its entries stay on disk meanwhile.
-            let _room = budget.reserve(SMALL_BYTES).await;
-            let slot = self.slot_for_reply().await;
-            return self.build_reply(slot, || outcome.finish()).await;
+            let _room = Box::pin(budget.reserve(SMALL_BYTES)).await;
+            return Box::pin(self.finish_slowly(outcome)).await;
         }
         // Until they are encoded, entries in memory are shared with their stream.
         let is_shared = matches!(outcome, Outcome::Deferred { .. });
         let answer = outcome.finish()?;
         if is_shared && let Some(bytes) = self.room_needed(&answer) {
-            budget.reserve(bytes).await;
+            Box::pin(budget.reserve(bytes)).await;
         }
         Ok(answer)
+    }
+
+    pub(super) async fn finish_slowly<T: Send + 'static>(&self, outcome: Outcome<T>) -> Result<T> {
+        let slot = self.slot_for_reply().await;
+        self.build_reply(slot, || outcome.finish()).await
     }
 
     /// `None` if the reply can go out now.

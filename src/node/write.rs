@@ -7,7 +7,7 @@ use super::caller::Caller;
 use crate::api::command::Request;
 use crate::api::{Error, Reason, Result};
 use crate::engine::stream::DeadLetterKey;
-use crate::engine::{Answer, Handler, WriteResult};
+use crate::engine::{Answer, Effect, Handler, WriteResult};
 use crate::format::proposal::Action;
 use crate::format::{Proposal, Reservation, Version};
 
@@ -15,12 +15,17 @@ const REQUEST_ID_BYTES_MAX: usize = 256;
 
 impl Caller {
     /// Runs a write that is known to be valid, and permitted on the keys that it names.
-    pub(super) async fn write(&self, mut action: Action, request_id: String) -> Result<Answer> {
+    pub(super) async fn write(
+        &self,
+        mut action: Action,
+        effect: Effect,
+        request_id: String,
+    ) -> Result<Answer> {
         self.resolve_defaults(&mut action).await?;
         self.permit_indirect_keys(&action).await?;
         let bytes = action.encoded_len() as u64;
         self.node.partition().pace(bytes).await;
-        self.node.wait_for_disk(action.effect(), bytes).await;
+        self.node.wait_for_disk(effect, bytes).await;
         if action.amplifies() {
             return Box::pin(self.write_with_reservation(action, request_id)).await;
         }
@@ -87,7 +92,7 @@ impl Caller {
             // The cluster's version may be higher than this node has learnt yet.
             quorum.read_barrier().await?;
         }
-        self.node.partition().gather_writes();
+        self.node.partition().gather_writes(self.node.replication().sync_time());
         let applied = self.node.partition().submit(proposal)?;
         self.answer(applied.await).await
     }

@@ -13,11 +13,11 @@ use tokio::sync::{mpsc, oneshot};
 use super::partition::Partition;
 use super::room::Room;
 use crate::blocking::blocking;
-use crate::storage::Store;
 use crate::storage::blocks::DamageFlag;
 use crate::storage::log::Position;
 use crate::storage::shortage::{is_out_of_space, is_shortage};
 use crate::storage::snapshot::Snapshot;
+use crate::storage::{Store, write_behind};
 
 /// More callers wait for a later checkpoint.
 const TASKS_MAX: usize = 64;
@@ -160,10 +160,9 @@ impl CheckpointLoop {
             let places = TASKS_MAX - tasks.len();
             tasks.extend(std::iter::from_fn(|| self.tasks.try_recv().ok()).take(places));
             let started = Instant::now();
-            let is_saved = self.save(log)?;
+            let is_saved =
+                write_behind(self.store.growing_directories(), || self.save_and_tidy(log))?;
             if is_saved {
-                self.store.set_outlook(self.room.outlook());
-                self.store.tidy()?;
                 observe(started.elapsed());
             }
             self.room.note_tried(self.store.has_waste(true));
@@ -213,6 +212,15 @@ impl CheckpointLoop {
     fn standing(&self) -> (u64, u64) {
         // Other programs change the free space by a little all the time.
         (self.room.free_bytes() >> 20, self.partition.schedule.backlog().log_bytes)
+    }
+
+    fn save_and_tidy(&mut self, log: &dyn CheckpointLog) -> io::Result<bool> {
+        let is_saved = self.save(log)?;
+        if is_saved {
+            self.store.set_outlook(self.room.outlook());
+            self.store.tidy()?;
+        }
+        Ok(is_saved)
     }
 
     /// Returns false if it met a shortage.

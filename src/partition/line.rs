@@ -90,7 +90,8 @@ impl Waiter {
     pub(super) fn into_submission(self, share: u64, only_new: bool) -> Submission {
         let total = self.delivery.total.min(share);
         let delivery = Delivery { fetch: Some(self.fetch), total, only_new, ..self.delivery };
-        let proposal = Proposal { action: Some(Action::Delivery(delivery)), ..self.proposal };
+        let proposal =
+            Proposal { action: Some(Action::Delivery(delivery.into())), ..self.proposal };
         Submission { proposal, reply: self.reply }
     }
 }

@@ -151,8 +151,9 @@ impl Partition {
 
     /// Has the writes that are at hand share a record, where the first would otherwise get a sync to
     /// itself. It takes no timer: the record waits only until the runtime has run the tasks that are ready.
-    pub fn gather_writes(self: &Arc<Self>) {
-        if self.queue.plug() {
+    /// If those take longer than a sync, it goes without the rest, and its sync overlaps their work.
+    pub fn gather_writes(self: &Arc<Self>, sync_time: Duration) {
+        if self.queue.plug(sync_time) {
             let partition = self.clone();
             tokio::spawn(async move {
                 tokio::task::yield_now().await;

@@ -4,6 +4,7 @@
 //! because writes that are here together have been promised no order.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use prost::Message;
@@ -70,7 +71,8 @@ struct State {
     bytes: u64,
     ticks: Vec<oneshot::Sender<Result<()>>>,
     control: Control,
-    is_plugged: bool,
+    /// Since when the next record has been kept from being taken.
+    plugged: Option<Instant>,
     is_closed: bool,
 }
 
@@ -158,14 +160,26 @@ impl Queue {
         self.state.lock().bytes
     }
 
-    /// Keeps the next record from being taken, unless it has been begun. Returns whether it did.
-    pub fn plug(&self) -> bool {
+    /// Keeps a record that has no write yet from being taken, and returns whether this call did. A plug
+    /// that has lasted for `patience` is pulled.
+    pub fn plug(&self, patience: Duration) -> bool {
         let mut state = self.state.lock();
-        state.is_empty() && !std::mem::replace(&mut state.is_plugged, true)
+        match state.plugged {
+            None if state.is_empty() && !patience.is_zero() => {
+                state.plugged = Some(Instant::now());
+                return true;
+            }
+            Some(since) if since.elapsed() > patience => {
+                drop(state);
+                self.unplug();
+            }
+            _ => {}
+        }
+        false
     }
 
     pub fn unplug(&self) {
-        self.state.lock().is_plugged = false;
+        self.state.lock().plugged = None;
         self.has_work.notify_one();
     }
 
@@ -178,7 +192,7 @@ impl Queue {
     /// not wait.
     pub fn take(&self, may_block: MayBlock) -> Option<Batch> {
         let mut state = self.state.lock();
-        while state.is_empty() || state.is_plugged && !state.is_closed {
+        while state.is_empty() || state.plugged.is_some() && !state.is_closed {
             if state.is_closed || may_block == MayBlock::No {
                 return None;
             }
@@ -209,7 +223,7 @@ impl Queue {
     fn change<T>(&self, add: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let mut state = self.state.lock();
         let added = if state.is_closed { Err(Error::shutting_down()) } else { add(&mut state) };
-        if !state.is_plugged {
+        if state.plugged.is_none() {
             drop(state);
             self.has_work.notify_one();
         }

@@ -145,24 +145,24 @@ impl Room {
 
     /// Waits while a command does not fit, and a checkpoint may change that.
     pub async fn wait_for(&self, need: Need, bytes: u64) {
-        if self.fits(need, bytes) {
-            return;
+        if !self.fits(need, bytes) {
+            _ = Box::pin(tokio::time::timeout(WAIT_MAX, self.reclaim(need, bytes))).await;
         }
+    }
+
+    async fn reclaim(&self, need: Need, bytes: u64) {
         let mut has_waste = self.has_waste.subscribe();
-        let reclaim = async {
-            for _ in 0..CHECKPOINTS_AWAITED {
-                let account = self.account();
-                let is_unsaved = account.owed_bytes > 0;
-                let may_grow = !account.is_stalled && (*has_waste.borrow() || is_unsaved);
-                if self.fits(need, bytes) || !may_grow {
-                    return;
-                }
-                self.wanted_bytes.fetch_max(bytes, Ordering::Relaxed);
-                self.partition.schedule.hurry();
-                _ = has_waste.changed().await;
+        for _ in 0..CHECKPOINTS_AWAITED {
+            let account = self.account();
+            let is_unsaved = account.owed_bytes > 0;
+            let may_grow = !account.is_stalled && (*has_waste.borrow() || is_unsaved);
+            if self.fits(need, bytes) || !may_grow {
+                return;
             }
-        };
-        _ = tokio::time::timeout(WAIT_MAX, Box::pin(reclaim)).await;
+            self.wanted_bytes.fetch_max(bytes, Ordering::Relaxed);
+            self.partition.schedule.hurry();
+            _ = has_waste.changed().await;
+        }
     }
 
     /// Gives up on work that needs a checkpoint, if the next one does not fit.

@@ -38,6 +38,11 @@ impl FrameParser {
         Self { frame_bytes_max, expected: None, spans: Vec::new(), position: 0 }
     }
 
+    /// How much of a frame it has been through.
+    pub fn progress(&self) -> usize {
+        self.position
+    }
+
     /// Shows `take` the words of the frame that starts `input`, and returns the frame's length.
     /// `None` asks to be called again with more of it. After an error the connection is lost.
     pub fn parse(&mut self, input: &[u8], take: impl FnOnce(&[&[u8]])) -> Result<Option<usize>> {

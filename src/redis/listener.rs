@@ -11,11 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::backend::check_transaction_size;
 use super::link::{Link, Traffic};
+use super::runs::Run;
 use super::session::Replies;
 use super::{Backend, Fault, FrameParser, Outcomes, Session, long_reply};
 use crate::access::Credential;
 use crate::api::reply::Response;
-use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, StatusResponse};
+use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, Reason, StatusResponse};
 use crate::blocking::steps_in_place;
 use crate::net::Connection;
 use crate::node::{Caller, Node, SMALL_BYTES};
@@ -110,6 +111,12 @@ async fn converse(
     let mut turn_began = Instant::now();
     loop {
         if session.is_idle() && !closing.is_cancelled() {
+            if may_find_run(&link, &parser, &session, output_bytes_max)
+                && answer_run(&mut link, &session).await?
+            {
+                parser = FrameParser::new(link.frame_bytes_max);
+                continue;
+            }
             take_requests(&mut link, &mut parser, &mut session);
         }
         link.account_commands(session.bytes());
@@ -139,6 +146,39 @@ async fn converse(
             turn_began = Instant::now();
         }
     }
+}
+
+fn may_find_run(
+    link: &Link,
+    parser: &FrameParser,
+    session: &Session<Caller>,
+    output_bytes_max: usize,
+) -> bool {
+    // A long frame would be parsed from its start whenever more of it came.
+    parser.progress() < SMALL_BYTES as usize
+        && !session.is_in_transaction()
+        && !session.has_ended()
+        && link.has_room_for_output(output_bytes_max)
+        && link.has_room_for_commands(link.input.len())
+}
+
+/// Returns false, with nothing done, unless the input is a run that the node takes as a whole.
+async fn answer_run(link: &mut Link<'_>, session: &Session<Caller>) -> io::Result<bool> {
+    let Some((run, command)) = Run::find(&link.input, link.frame_bytes_max) else {
+        return Ok(false);
+    };
+    let caller = session.backend();
+    link.account_commands(session.bytes() + 2 * run.bytes);
+    let started = Instant::now();
+    let outcome = link.while_sending(pin!(caller.execute(command))).await?;
+    if outcome.as_ref().is_err_and(|error| error.reason != Reason::OutcomeUnknown) {
+        return Ok(false);
+    }
+    caller.node().meters.count_outcome("RESP", started, &outcome);
+    link.input.advance(run.bytes);
+    link.write(0, |output| run.encode(outcome, session.protocol(), output));
+    link.send_without_waiting()?;
+    Ok(true)
 }
 
 /// `None` if the client hung up on a command that was blocked.

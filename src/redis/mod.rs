@@ -23,6 +23,7 @@ mod link;
 mod listener;
 mod long_reply;
 mod quoting;
+mod runs;
 mod session;
 mod table;
 mod value;

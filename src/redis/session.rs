@@ -106,6 +106,10 @@ impl<B: Backend> Session<B> {
         self.waiting_bytes + self.watched_bytes + self.transaction.as_ref().map_or(0, |it| it.bytes)
     }
 
+    pub fn protocol(&self) -> Protocol {
+        self.connection.protocol
+    }
+
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }

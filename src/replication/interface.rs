@@ -1,6 +1,7 @@
 //! What the rest of a node needs of replication.
 
 use std::io;
+use std::time::Duration;
 
 use tonic::service::Routes;
 
@@ -18,6 +19,9 @@ pub trait Replication: CheckpointLog + Send + Sync {
 
     /// How many threads can usefully propose at once.
     fn proposers(&self) -> usize;
+
+    /// About what one more record would cost in waiting, whatever it holds.
+    fn sync_time(&self) -> Duration;
 
     /// Whether this node is up to date, and the barrier that makes its reads linearizable.
     fn quorum(&self) -> &Quorum;

@@ -119,6 +119,10 @@ impl Replication for Local {
         2
     }
 
+    fn sync_time(&self) -> Duration {
+        self.resources.last_sync_time()
+    }
+
     fn quorum(&self) -> &Quorum {
         &self.quorum
     }

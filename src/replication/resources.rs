@@ -4,8 +4,9 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -32,6 +33,7 @@ pub struct Resources {
     pub(super) segments: Arc<Segments>,
     pub(super) mends: Counter,
     sync_seconds: Histogram,
+    last_sync_nanos: AtomicU64,
     pub(super) checkpoint_seconds: Histogram,
     pub(super) clock_offset_seconds: Gauge<f64, AtomicU64>,
 }
@@ -58,6 +60,7 @@ impl Resources {
             log: PoisonLock::new(log),
             mends: Counter::default(),
             sync_seconds: histogram::seconds(),
+            last_sync_nanos: AtomicU64::new(0),
             checkpoint_seconds: histogram::seconds(),
             clock_offset_seconds: Gauge::default(),
         }
@@ -99,8 +102,14 @@ impl Resources {
     pub(super) fn time_sync<T>(&self, sync: impl FnOnce() -> T) -> T {
         let started = Instant::now();
         let synced = sync();
-        self.sync_seconds.observe(started.elapsed().as_secs_f64());
+        let time = started.elapsed();
+        self.sync_seconds.observe(time.as_secs_f64());
+        self.last_sync_nanos.store(time.as_nanos() as u64, Relaxed);
         synced
+    }
+
+    pub(super) fn last_sync_time(&self) -> Duration {
+        Duration::from_nanos(self.last_sync_nanos.load(Relaxed))
     }
 
     /// A thread whose error or panic is the partition's failure.

@@ -4,6 +4,7 @@ use std::ffi::c_long;
 use std::time::Duration;
 
 use mimalloc::sys::{mi_option_page_max_reclaim, mi_option_purge_delay};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::node::Memory;
 
@@ -26,10 +27,18 @@ pub fn keep_within(memory: Memory) {
         mimalloc::option_set(mi_option_purge_delay, 0);
     }
     // By itself mimalloc returns pages only while it frees others, so an idle server would keep its peak.
-    tokio::spawn(async {
+    tokio::spawn(async move {
         loop {
+            let before = cpu_time();
             tokio::time::sleep(PURGE_INTERVAL).await;
-            crate::blocking::blocking(|| mimalloc::collect(true)).await;
+            // A busy one would only have to fault the same pages in again.
+            if memory.0 < ROOMY_BYTES_MIN || cpu_time() - before < PURGE_INTERVAL / 4 {
+                crate::blocking::blocking(|| mimalloc::collect(true)).await;
+            }
         }
     });
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }

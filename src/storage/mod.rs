@@ -18,6 +18,7 @@ pub mod shortage;
 pub mod snapshot;
 mod store;
 mod verify;
+mod write_behind;
 
 pub use census::Census;
 pub use checkpoint::{BlocksByNumber, CheckpointFiles, CheckpointWriter, RowScan, SavedReplies};
@@ -30,3 +31,4 @@ pub use rows::{RowBatch, RowUsage, Rows};
 pub use salvage::salvage;
 pub use store::{Caches, Outlook, Store};
 pub use verify::{restore, verify};
+pub use write_behind::write_behind;

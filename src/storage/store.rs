@@ -116,6 +116,12 @@ impl Store {
         Snapshot::new(&self.data_dir, &self.directory, self.summary(), paths)
     }
 
+    /// Those in which saving and tidying write large files.
+    pub fn growing_directories(&self) -> Vec<PathBuf> {
+        let own = [self.directory.clone(), self.directory.join("blocks")];
+        own.into_iter().chain(self.rows.table_directories()).collect()
+    }
+
     /// A checkpoint that is adopted gets a new one.
     pub fn damage(&self) -> DamageFlag {
         self.blocks.cache().damage.clone()

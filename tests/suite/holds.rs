@@ -80,7 +80,7 @@ impl Rig {
     }
 
     pub fn submit(&self, json: Value, request_id: &str) -> fourfold::api::Result<Reply> {
-        let action = Some(Action::Command(command(json)));
+        let action = Some(Action::Command(Box::new(command(json))));
         let request_id = request_id.into();
         self.partition.submit(Proposal {
             action,

@@ -281,7 +281,8 @@ async fn a_backup_has_the_map() {
 fn audit(ids: &[String]) -> Vec<u64> {
     let engine = Engine::new(NonZeroUsize::MIN, Effort(u64::MAX));
     let assign = typed("Command", json!({"bitmap_assign_offsets": {"key": "users", "ids": ids}}));
-    let proposals = vec![Proposal { action: Some(Action::Command(assign)), ..Proposal::default() }];
+    let proposals =
+        vec![Proposal { action: Some(Action::Command(Box::new(assign))), ..Proposal::default() }];
     let record = Record { version: Version::CURRENT.number(), proposals, ..Record::default() };
     engine.apply_to_the_end(record, None).unwrap();
     let digest = |from| engine.digest(&Audit { from, bytes: 4096 }).unwrap();

@@ -134,7 +134,7 @@ async fn what_comes_together_shares_a_sync_and_each_command_is_counted() {
 
 #[test]
 fn a_script_gives_what_its_commands_would_one_by_one() {
-    let server = Standalone::start(&["--max-request-size", "1MiB"]);
+    let server = Standalone::start(&[]);
     let value = "v".repeat(600_000);
     let set_up = format!("SET a {value}\nSET b {value}\nXADD s 1 f v");
     assert_eq!(server.cli_json(set_up).len(), 3);

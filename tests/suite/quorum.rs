@@ -39,7 +39,7 @@ async fn with_cluster_of_one(test: impl AsyncFnOnce(&Arc<Node>)) {
 
 fn set_bit(key: &str) -> Proposal {
     let command = typed("Command", json!({"bitmap_set_bit": {"key": key, "value": true}}));
-    Proposal { action: Some(Action::Command(command)), ..Proposal::default() }
+    Proposal { action: Some(Action::Command(Box::new(command))), ..Proposal::default() }
 }
 
 #[tokio::test(flavor = "multi_thread")]

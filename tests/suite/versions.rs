@@ -108,7 +108,8 @@ async fn a_replica_that_differs_stops_and_says_so() {
     let mut store = Store::open(&data_dir, Default::default()).unwrap();
     let options = Settings::new(directory.clone(), None).replica().partition;
     let partition = Partition::open(options, Clock::default(), &mut store).unwrap();
-    let action = Some(Action::Command(typed("Command", json!({"bitmap_set_bit": set(2)}))));
+    let action =
+        Some(Action::Command(Box::new(typed("Command", json!({"bitmap_set_bit": set(2)})))));
     let record =
         Record { proposals: vec![Proposal { action, ..Default::default() }], ..Default::default() };
     partition.engine().apply_to_the_end(record, None).unwrap();

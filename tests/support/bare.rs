@@ -46,7 +46,7 @@ impl Bare {
 
     pub fn call<C: Call + prost::Name + Default>(&self, request: Value) -> Result<C::Response> {
         let request: C = typed(C::NAME, request);
-        Ok(C::response(self.apply(Action::Command(request.into()))?.remove(0)).unwrap())
+        Ok(C::response(self.apply(Action::Command(Box::new(request.into())))?.remove(0)).unwrap())
     }
 
     /// Of the whole state but for the entries of streams, with what no read shows.

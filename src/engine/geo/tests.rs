@@ -74,7 +74,7 @@ fn a_cluster_of_the_first_version_logs_only_polygons_that_it_reads_alike() {
         ];
         for command in commands {
             let mut proposal =
-                Proposal { action: Some(Action::Command(command)), ..Default::default() };
+                Proposal { action: Some(Action::Command(Box::new(command))), ..Default::default() };
             assert_eq!(Version::CURRENT.fit(&mut proposal), Ok(()));
             let refusal = Version::FIRST.fit(&mut proposal).err().map(|it| it.reason);
             assert_eq!(refusal, (!fits).then_some(Reason::UpgradePending), "case {case}");

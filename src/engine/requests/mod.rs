@@ -1,7 +1,7 @@
 //! The replies to recent writes that carried a request ID, so that a repeat changes nothing.
 //!
 //! **Layout.** A reply is in a table in memory until a checkpoint puts it on disk, behind a filter.
-//! Replies are compressed, since most of their bytes are entry IDs that differ in a digit or two.
+//! Long ones are compressed, since most of their bytes are entry IDs that differ in a digit or two.
 //!
 //! **Invariants.** A reply counts until the time that it carries, and nothing pushes it out sooner. So
 //! no result depends on where a replica has it, or on when that drops it. The time is the log's, plus
@@ -34,6 +34,9 @@ use crate::storage::{CheckpointFiles, RowKey, SavedReplies, Table};
 /// What a reply takes in memory besides its own bytes.
 const KEPT_BYTES: usize = 192;
 
+/// Compressing a reply of up to this size takes longer than making it, and gains nothing.
+const PLAIN_BYTES_MAX: usize = 128;
+
 /// By ID. Each token may have used one.
 type ReplyTable = HashMap<u128, SmallVec<[Arc<KeptReply>; 1]>>;
 
@@ -50,6 +53,8 @@ struct State {
     unsaved: Vec<Arc<ReplyTable>>,
     saved: Option<Arc<dyn SavedReplies>>,
     rewound_ms: u64,
+    /// The ID that was hashed last. A write looks its own up, and then keeps its reply.
+    hashed: (String, u128),
 }
 
 /// The replies that a request may be a repeat of.
@@ -83,8 +88,12 @@ impl Lookup {
                 let message = format!("request_id {id} was already used for a different request");
                 return Err(Reason::RequestIdReused.error(message));
             }
-            let encoded =
-                lz4_flex::decompress_size_prepended(&first.reply).expect("we compressed it");
+            let encoded = match first.is_plain {
+                true => first.reply.clone(),
+                false => {
+                    lz4_flex::decompress_size_prepended(&first.reply).expect("we compressed it")
+                }
+            };
             Ok(Answer::Many(ExecuteResponse::decode(&encoded[..]).expect("we encoded it")))
         }))
     }
@@ -93,8 +102,8 @@ impl Lookup {
 /// For writes. `keyspace` gives the time and the rules of the write's record.
 impl RequestWindow {
     pub fn look_up(&self, request_id: &str, keyspace: &Keyspace) -> Lookup {
-        let id = request_hash(request_id);
-        let state = self.0.lock();
+        let mut state = self.0.lock();
+        let id = state.hash(request_id);
         let tables = state.recent.iter().chain(state.unsaved.iter().map(|it| &**it));
         let in_tables = tables.filter_map(|table| table.get(&id)).flatten().cloned();
         let in_first = state.first.get(request_id).map(|row| Arc::new(kept_of(row, u64::MAX)));
@@ -115,20 +124,30 @@ impl RequestWindow {
             return (answer, 0);
         }
         let response = answer.into_many();
-        // A copy drops the capacity that was reserved for the worst case.
-        let reply = lz4_flex::compress_prepend_size(&response.encode_to_vec()).as_slice().to_vec();
+        let mut reply = response.encode_to_vec();
+        let is_plain = reply.len() <= PLAIN_BYTES_MAX && keyspace.version().has_shared_settings();
+        if !is_plain {
+            // A copy drops the capacity that was reserved for the worst case.
+            reply = lz4_flex::compress_prepend_size(&reply).as_slice().to_vec();
+        }
         let bytes = (KEPT_BYTES + reply.len()) as u64;
         let &Proposal { ref request_id, ref token, fingerprint, .. } = proposal;
         let time_ms = keyspace.time_ms();
         if keyspace.version().has_shared_settings() {
-            let id = request_hash(request_id);
             let epoch = keyspace.epoch();
             let mut state = self.0.lock();
+            let id = state.hash(request_id);
             let now_ms = state.steady_ms(time_ms);
             let expires_ms = now_ms.saturating_add(keyspace.request_window_ms());
             let token = token.clone();
-            let kept =
-                KeptReply { token, fingerprint, expires_ms, reply, ..KeptReply::with_id(id) };
+            let kept = KeptReply {
+                token,
+                fingerprint,
+                expires_ms,
+                reply,
+                is_plain,
+                ..KeptReply::with_id(id)
+            };
             let uses = state.recent[epoch.index()].entry(id).or_default();
             uses.retain(|earlier| earlier.expires_ms >= now_ms);
             uses.push(kept.into());
@@ -215,6 +234,15 @@ impl RequestWindow {
 }
 
 impl State {
+    /// The ID must not be empty.
+    fn hash(&mut self, request_id: &str) -> u128 {
+        if self.hashed.0 != request_id {
+            request_id.clone_into(&mut self.hashed.0);
+            self.hashed.1 = request_hash(request_id);
+        }
+        self.hashed.1
+    }
+
     fn steady_ms(&self, time_ms: u64) -> u64 {
         time_ms.saturating_add(self.rewound_ms)
     }

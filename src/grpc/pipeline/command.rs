@@ -1,5 +1,6 @@
 //! One command of a pipeline, from its bytes to its result.
 
+use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -70,6 +71,13 @@ struct Tag {
     tag: u64,
 }
 
+struct Admitted {
+    tag: u64,
+    command: Box<Command>,
+    timeout: Option<prost_types::Duration>,
+    charge: Charge,
+}
+
 pub struct Runner {
     pub caller: Caller,
     pub backlog: Arc<Backlog>,
@@ -81,11 +89,10 @@ impl Runner {
         let call = self.backlog.open_call();
         let admitted = call.as_ref().map_err(Error::clone).and_then(|_| self.admit(&encoded));
         let (tag, rpc, outcome) = match admitted {
-            Ok((TaggedCommand { tag, command, timeout }, charge)) => {
+            Ok(Admitted { tag, command, timeout, charge }) => {
                 drop(encoded);
-                let command = command.unwrap_or_default();
                 let rpc = command.rpc();
-                let executed = std::pin::pin!(self.execute(command, timeout, arrived));
+                let executed = pin!(self.execute(command, timeout, arrived));
                 (tag, rpc, steps_in_place(charge.bytes() as usize, executed).await)
             }
             Err(error) => {
@@ -107,18 +114,19 @@ impl Runner {
         }
     }
 
-    fn admit(&self, encoded: &[u8]) -> Result<(TaggedCommand, Charge)> {
+    fn admit(&self, encoded: &[u8]) -> Result<Admitted> {
         in_place(encoded.len(), || {
             let bytes = (encoded.len() + COMMAND.check(encoded)?) as u64;
             self.backlog.check_request(bytes)?;
             let charge = self.caller.node().requests.charge(COMMAND_BYTES + bytes);
-            Ok((decode(encoded)?, charge))
+            let TaggedCommand { tag, command, timeout } = decode(encoded)?;
+            Ok(Admitted { tag, command: command.unwrap_or_default().into(), timeout, charge })
         })
     }
 
     async fn execute(
         &self,
-        command: Command,
+        command: Box<Command>,
         timeout: Option<prost_types::Duration>,
         arrived: Instant,
     ) -> Result<Response, CommandError> {
@@ -128,7 +136,7 @@ impl Runner {
                     .error(format!("{BLOCKED_MAX} commands of this pipeline are blocked"))
             })?;
         let timeout = duration_ms("timeout", timeout)?.map(Duration::from_millis);
-        let executed = std::pin::pin!(self.caller.execute(command));
+        let executed = pin!(self.caller.execute(command));
         match timeout.and_then(|it| arrived.checked_add(it)) {
             None => Ok(executed.await?),
             Some(deadline) if deadline <= Instant::now() => Err(late()),

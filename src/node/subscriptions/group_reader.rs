@@ -114,7 +114,7 @@ impl Caller {
     ) -> Result<FetchGroupResponse> {
         validate(&fetch, self.reply_bytes)?;
         let pace = Pace::of_one_reply(&self.node, &fetch.streams, fetch.block)?;
-        let first_try = self.admit(Action::Command(fetch.clone().into()), request_id)?;
+        let first_try = self.admit(Action::Command(Box::new(fetch.clone().into())), request_id)?;
         let proposal = Proposal {
             action: None,
             request_id: first_try.request_id.clone(),
@@ -196,7 +196,7 @@ impl GroupReader {
     async fn deliver_held(&mut self) -> Result<Vec<EntryBatch>> {
         self.caller.node.check_uninterrupted()?;
         let fetch = Some(FetchGroupRequest { streams: self.history.clone(), ..self.fetch.clone() });
-        let action = Some(Action::Delivery(Delivery { fetch, ..self.next_limits() }));
+        let action = Some(Action::Delivery(Delivery { fetch, ..self.next_limits() }.into()));
         let mut fetched =
             fetched(self.caller.propose(Proposal { action, ..self.next_proposal() }).await?)?;
         for (cursor, batch) in self.history.iter_mut().zip(&fetched.batches) {
@@ -251,7 +251,7 @@ impl GroupReader {
         self.keepalive_ms = None;
         let delivery =
             Delivery { fetch: Some(self.fetch.clone()), total: 0, ..self.limits.clone() };
-        let action = Some(Action::Delivery(delivery));
+        let action = Some(Action::Delivery(delivery.into()));
         self.caller.propose(Proposal { action, ..Proposal::default() }).await.map(drop)
     }
 

@@ -145,7 +145,7 @@ impl Reader {
 
     async fn look(&self, streams: Vec<Cursor>, limit: u64) -> Result<FetchResponse> {
         let fetch = FetchRequest { streams, limit, block: None };
-        let answer = self.caller.answer_read(Action::Command(fetch.into())).await?;
+        let answer = self.caller.answer_read(Action::Command(Box::new(fetch.into()))).await?;
         Ok(FetchRequest::response(answer.into_one()?)
             .expect("a command has its own kind of response"))
     }

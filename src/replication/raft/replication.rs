@@ -134,6 +134,11 @@ impl Replication for RaftReplication {
         1
     }
 
+    /// A record costs every node far more than its sync.
+    fn sync_time(&self) -> std::time::Duration {
+        std::time::Duration::MAX
+    }
+
     fn quorum(&self) -> &Quorum {
         &self.cluster.quorum
     }

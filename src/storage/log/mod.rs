@@ -3,7 +3,7 @@
 //! **Layout.** Numbered segment files, and a `HEAD` file that names the newest. A segment is a
 //! header and then frames (see `frame`). Its records end where a later segment's begin, so nothing
 //! is ever cut or overwritten in place: a torn tail, or a suffix that Raft removes, is left behind
-//! by starting a new segment.
+//! by starting a new segment. That may be an old one's file (see `spare`).
 //!
 //! **Invariants.** Indexes rise by one. A segment is synced before the next is created, and that
 //! one is synced before `HEAD` names it. Each frame says how far the log was synced when it was
@@ -16,6 +16,7 @@ mod frame;
 mod recovery;
 mod segment;
 mod spans;
+mod spare;
 #[cfg(test)]
 mod tests;
 
@@ -34,6 +35,7 @@ pub(super) use recovery::{salvage, verify};
 use segment::SegmentWriter;
 pub use spans::Segments;
 use spans::Span;
+use spare::Spare;
 
 const HEAD: &str = "HEAD";
 
@@ -71,7 +73,7 @@ impl PendingSync {
 impl Log {
     pub(super) fn create(directory: &Path, first_index: u64) -> io::Result<()> {
         fs::create_dir_all(directory)?;
-        SegmentWriter::create(directory, 1, first_index, 0)?;
+        SegmentWriter::create(directory, 1, first_index, 0, None)?;
         let head = LogHead { last_segment: 1, ..LogHead::default() };
         write_head(directory, &head)
     }
@@ -85,10 +87,11 @@ impl Log {
     ) -> io::Result<Self> {
         let mut head = read_head(directory)?;
         let (mut spans, last) = recovery::recover(directory, &head, checkpoint, replay)?;
-        let writer = start_segment(directory, &mut head, last.index + 1, segment_bytes)?;
+        let spare = Spare::open(directory)?;
+        let writer = start_segment(directory, &mut head, last.index + 1, segment_bytes, &spare)?;
         spans.push_back(Span::new(head.last_segment, last.index + 1, writer.salt()));
         let segments =
-            Arc::new(Segments { directory: directory.to_owned(), spans: Mutex::new(spans) });
+            Arc::new(Segments { directory: directory.to_owned(), spans: Mutex::new(spans), spare });
         segments.cut_through(checkpoint.index)?;
         Ok(Self {
             segments,
@@ -193,9 +196,9 @@ impl Log {
 
     fn roll(&mut self, capacity: u64) -> io::Result<()> {
         self.sync()?;
-        let directory = &self.segments.directory;
+        let Segments { directory, spare, .. } = &*self.segments;
         let first_index = self.last.index + 1;
-        let start = || start_segment(directory, &mut self.head, first_index, capacity);
+        let start = || start_segment(directory, &mut self.head, first_index, capacity, spare);
         self.writer = with_space(self.disk.as_deref(), start)?;
         let span = Span::new(self.head.last_segment, first_index, self.writer.salt());
         self.segments.spans.lock().push_back(span);
@@ -216,10 +219,12 @@ fn start_segment(
     head: &mut LogHead,
     first_index: u64,
     capacity: u64,
+    spare: &Spare,
 ) -> io::Result<SegmentWriter> {
     let mut next = *head;
     next.last_segment += 1;
-    let writer = SegmentWriter::create(directory, next.last_segment, first_index, capacity)?;
+    let writer =
+        SegmentWriter::create(directory, next.last_segment, first_index, capacity, Some(spare))?;
     write_head(directory, &next)?;
     *head = next;
     Ok(writer)

@@ -16,8 +16,9 @@ use bytes::{Buf, BufMut};
 use fs_err::os::unix::fs::FileExt;
 use fs_err::{self as fs, File};
 
+use super::spare::Spare;
 use crate::storage::files::{self, damaged};
-use crate::storage::shortage::is_out_of_space;
+use crate::storage::shortage::{is_out_of_space, with_descriptor};
 
 const SUFFIX: &str = ".log";
 const HEADER_BYTES: usize = 24;
@@ -51,6 +52,7 @@ impl SegmentWriter {
         number: u64,
         first_index: u64,
         capacity: u64,
+        spare: Option<&Spare>,
     ) -> io::Result<Self> {
         let salt = RandomState::new().hash_one(number) as u32;
         let len = FRAMES_OFFSET + capacity;
@@ -60,13 +62,23 @@ impl SegmentWriter {
         header.put_u32_le(salt);
         files::seal(&mut header, number as u32);
 
-        let file = files::create(&path(directory, number))?;
+        let path = path(directory, number);
+        let is_reused = spare.map_or(Ok(false), |spare| spare.reuse(&path, len))?;
+        let file = with_descriptor(|| {
+            fs::OpenOptions::new().write(true).create(true).truncate(!is_reused).open(&path)
+        })?;
         file.set_len(len)?;
         file.write_all_at(&header, 0)?;
         file.sync_all()?;
         files::sync_directory(directory)?;
         let offset = FRAMES_OFFSET;
-        Ok(Self { file: Arc::new(file), salt, offset, filled: offset, len })
+        Ok(Self {
+            file: Arc::new(file),
+            salt,
+            offset,
+            filled: if is_reused { len } else { offset },
+            len,
+        })
     }
 
     pub fn salt(&self) -> u32 {

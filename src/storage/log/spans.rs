@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use fs_err as fs;
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 use super::Position;
 use super::frame::Header;
 use super::segment::{self, FRAMES_OFFSET};
+use super::spare::Spare;
 use crate::storage::files::damaged;
 use crate::storage::shortage::with_descriptor;
 
@@ -26,6 +28,7 @@ use crate::storage::shortage::with_descriptor;
 pub struct Segments {
     pub(super) directory: PathBuf,
     pub(super) spans: Mutex<VecDeque<Span>>,
+    pub(super) spare: Spare,
 }
 
 pub(super) struct Span {
@@ -33,11 +36,13 @@ pub(super) struct Span {
     first_index: u64,
     salt: u32,
     ends: Vec<u32>,
+    /// Each read of the file holds a copy.
+    readers: Arc<()>,
 }
 
 impl Span {
     pub fn new(number: u64, first_index: u64, salt: u32) -> Self {
-        Self { number, first_index, salt, ends: Vec::new() }
+        Self { number, first_index, salt, ends: Vec::new(), readers: Arc::default() }
     }
 
     pub fn push(&mut self, frame_bytes: usize) {
@@ -55,12 +60,17 @@ impl Span {
 impl Segments {
     /// Deletes the segments that hold nothing after `index`.
     pub fn cut_through(&self, index: u64) -> io::Result<()> {
+        self.spare.delete_if_stale()?;
         loop {
             let mut spans = self.spans.lock();
             let is_behind = spans.get(1).is_some_and(|next| next.first_index <= index + 1);
             let Some(oldest) = spans.pop_front_if(|_| is_behind) else { return Ok(()) };
             drop(spans);
-            fs::remove_file(segment::path(&self.directory, oldest.number))?;
+            let path = segment::path(&self.directory, oldest.number);
+            match Arc::into_inner(oldest.readers) {
+                Some(()) => self.spare.retire(&path)?,
+                None => fs::remove_file(path)?,
+            }
         }
     }
 
@@ -106,8 +116,9 @@ impl Segments {
         let mut frames = vec![0; span.offset(end.min(first + fitting + 1)) - start];
         let path = segment::path(&self.directory, span.number);
         let salt = span.salt;
-        // Once it is open, a cut cannot take it away.
+        // Once it is open, a cut cannot take it away, or have it written again.
         let file = fs::File::open(&path)?;
+        let _reader = span.readers.clone();
         drop(spans);
 
         file.read_exact_at(&mut frames, FRAMES_OFFSET + start as u64)?;

@@ -117,6 +117,11 @@ impl Rows {
         })
     }
 
+    /// The tree's own, and that of a rewrite.
+    pub fn table_directories(&self) -> [PathBuf; 2] {
+        [self.path.join("tables"), swap::draft(&self.path).join("tables")]
+    }
+
     pub fn damaged(&self, fault: impl Display) -> io::Error {
         damaged(&self.path, fault)
     }

@@ -45,8 +45,8 @@ pub use overlap::overlap;
 use parameters::{HEADER_BYTES, Observation, REGISTERS};
 use registers::Registers;
 
-/// About 150 µs of merging, which pays for waking another thread.
-const SKETCHES_PER_THREAD: usize = 200;
+/// About half a millisecond of merging, which pays for waking other threads.
+const SKETCHES_PER_THREAD: usize = 1024;
 
 const MAGIC: &[u8; 4] = b"HYLL";
 const ENCODING_AT: usize = 4;
@@ -125,11 +125,29 @@ impl Sketch {
 
     /// Returns whether any register changed.
     pub fn add<'a>(&mut self, elements: impl IntoIterator<Item = &'a [u8]>) -> bool {
-        let changed = self.observe(elements.into_iter().map(hash::observe));
+        self.add_noting(elements, |_| {})
+    }
+
+    /// As `add`, and tells `note` the place of each element that raised a register.
+    pub fn add_noting<'a>(
+        &mut self,
+        elements: impl IntoIterator<Item = &'a [u8]>,
+        mut note: impl FnMut(usize),
+    ) -> bool {
+        let mut changed = false;
+        self.observe(elements.into_iter().map(hash::observe), |place| {
+            changed = true;
+            note(place);
+        });
         if changed {
             self.forget_count();
         }
         changed
+    }
+
+    /// What a union spends on it, where 1 is for a dense sketch: about half a microsecond.
+    pub fn merge_cost(&self) -> usize {
+        if self.is_dense() { 1 } else { 1 + self.bytes.len() / 128 }
     }
 
     /// The estimated number of distinct elements, at most `i64::MAX`. Like Redis, this believes a
@@ -157,7 +175,7 @@ impl Sketch {
             self.make_dense(&registers);
         } else {
             // Register by register, because where runs are split depends on the order of writes.
-            self.observe(union(sources.iter().copied()).observations());
+            self.observe(union(sources.iter().copied()).observations(), |_| {});
         }
         self.forget_count();
     }
@@ -166,7 +184,7 @@ impl Sketch {
         Self { bytes: Arc::new(bytes), estimate: OnceLock::new(), edits: 0 }
     }
 
-    fn is_dense(&self) -> bool {
+    pub fn is_dense(&self) -> bool {
         self.bytes[ENCODING_AT] == DENSE
     }
 
@@ -188,28 +206,33 @@ impl Sketch {
         self.estimate.take();
     }
 
-    fn observe(&mut self, mut observations: impl Iterator<Item = Observation>) -> bool {
-        let mut changed = false;
+    fn observe(
+        &mut self,
+        observations: impl Iterator<Item = Observation>,
+        mut raised: impl FnMut(usize),
+    ) {
+        let mut observations = observations.enumerate();
         let mut refused = None;
         if !self.is_dense() {
             let mut editor = sparse::Editor::new(Arc::make_mut(&mut self.bytes));
-            refused = observations.find(|&observation| match editor.raise(observation) {
-                Ok(raised) => {
-                    changed |= raised;
+            refused = observations.find(|&(place, observation)| match editor.raise(observation) {
+                Ok(has_risen) => {
+                    has_risen.then(|| raised(place));
                     false
                 }
                 Err(sparse::Outgrown) => true,
             });
             if refused.is_none() {
-                return changed;
+                return;
             }
             self.make_dense(&union([&*self]));
         }
         let packed = &mut Arc::make_mut(&mut self.bytes)[HEADER_BYTES..];
-        for observation in refused.into_iter().chain(observations) {
-            changed |= dense::raise(packed, observation);
+        for (place, observation) in refused.into_iter().chain(observations) {
+            if dense::raise(packed, observation) {
+                raised(place);
+            }
         }
-        changed
     }
 
     fn make_dense(&mut self, registers: &Registers) {

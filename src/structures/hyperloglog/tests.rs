@@ -134,9 +134,9 @@ fn a_batch_leaves_the_same_bytes_as_single_writes() {
             .collect();
         let (mut batched, mut single) = <(Sketch, Sketch)>::default();
         let mut expected = vec![0; REGISTERS];
-        batched.observe(observations.iter().copied());
+        rises(&mut batched, observations.iter().copied());
         for Observation { index, rank } in observations {
-            let changed = single.observe([Observation { index, rank }].into_iter());
+            let changed = rises(&mut single, [Observation { index, rank }].into_iter());
             assert_eq!(changed, rank > expected[index], "seed {seed}");
             expected[index] = rank.max(expected[index]);
         }
@@ -149,7 +149,7 @@ fn a_batch_leaves_the_same_bytes_as_single_writes() {
 fn a_rank_above_32_turns_a_sketch_dense() {
     let mut sketch = Sketch::default();
     for rank in [32, 33] {
-        assert!(sketch.observe([Observation { index: 7, rank }].into_iter()));
+        assert!(rises(&mut sketch, [Observation { index: 7, rank }].into_iter()));
         assert_eq!(ranks(&sketch)[7], rank);
         assert_eq!(sketch.is_dense(), rank == 33);
     }
@@ -303,4 +303,10 @@ fn a_union_that_is_shared_among_threads_counts_every_sketch() {
         parts[number % 450].add([&number.to_le_bytes()[..]]);
     }
     assert_eq!(union_count(&Vec::from_iter(&parts)), whole.count());
+}
+
+fn rises(sketch: &mut Sketch, observations: impl Iterator<Item = Observation>) -> bool {
+    let mut has_risen = false;
+    sketch.observe(observations, |_| has_risen = true);
+    has_risen
 }

@@ -60,7 +60,8 @@ impl fmt::Display for EntryId {
 
 impl From<EntryId> for String {
     fn from(id: EntryId) -> Self {
-        id.to_text().into()
+        let [mut ms, mut seq] = [itoa::Buffer::new(); 2];
+        [ms.format(id.ms), "-", seq.format(id.seq)].concat()
     }
 }
 

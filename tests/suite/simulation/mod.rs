@@ -147,7 +147,7 @@ impl<F: Files> Simulation<F> {
                 Action::Batch(typed("ExecuteRequest", json!({"commands": commands})))
             }
             2 => Action::Transaction(typed("TransactRequest", self.workload.transaction())),
-            _ => Action::Command(typed("Command", self.workload.any())),
+            _ => Action::Command(Box::new(typed("Command", self.workload.any()))),
         };
         fourfold::engine::validate(&action, 1 << 20).unwrap();
         let mut proposal = Proposal { action: Some(action), ..self.proposal() };
@@ -269,8 +269,10 @@ fn a_seed_repeats_exactly_and_the_real_store_changes_nothing() {
 fn a_replica_with_a_write_of_its_own_is_caught() {
     let mut simulation = Simulation::<InMemory>::new(0, Effort::NONE).run();
     let command = typed("Command", json!({"bitmap_set_bytes": {"key": "b1", "data": "Ag=="}}));
-    let proposals =
-        vec![Proposal { action: Some(Action::Command(command)), ..simulation.proposal() }];
+    let proposals = vec![Proposal {
+        action: Some(Action::Command(Box::new(command))),
+        ..simulation.proposal()
+    }];
     let record = Record { proposals, ..Record::default() };
     simulation.replicas[1].partition.engine().apply_to_the_end(record, None).unwrap();
     simulation.check_the_end();

@@ -63,7 +63,7 @@ fn deduplication(words: &mut Words, has_id: bool) -> Result<Deduplication> {
     })
 }
 
-fn new_entry(words: &mut Words) -> Result<NewEntry> {
+pub fn new_entry(words: &mut Words) -> Result<NewEntry> {
     let id = match words.bytes()? {
         b"*" => "",
         id if is_id(id.strip_suffix(b"-*").unwrap_or(id)) => words::text(id)?,
