@@ -192,7 +192,7 @@ async def play_async(task: Task, client: aio.Client) -> None:
 
 
 async def connect_and_play(task: Task) -> None:
-    async with aio.Client(task["addresses"]) as client:
+    async with aio.Client(task["addresses"], pipelining=task.get("pipelining", False)) as client:
         await play_async(task, client)
 
 
@@ -201,7 +201,7 @@ def main(task: Task) -> None:
         # `asyncio.run` would wait for a handler that ignores its cancellation.
         asyncio.new_event_loop().run_until_complete(connect_and_play(task))
     else:
-        with Client(task["addresses"]) as client:
+        with Client(task["addresses"], pipelining=task.get("pipelining", False)) as client:
             play(task, client)
 
 

@@ -59,6 +59,12 @@ def fetch_as(client, key, consumer, block=None):
     return [entry for batch in client.stream.FetchGroup(request).batches for entry in batch.entries]
 
 
+def until(look):
+    """Looks again and again. The test's timeout ends it."""
+    while not look():
+        pass
+
+
 def in_thread(function, *args):
     """Unlike an executor's, this thread cannot hang the run after a failure."""
     future = Future()

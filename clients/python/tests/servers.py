@@ -1,6 +1,8 @@
 """The real server as a child process, and a scripted one for failures that it has on no cue."""
 
+import contextlib
 import os
+import queue
 import re
 import signal
 import subprocess
@@ -9,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
+from helpers import PATIENCE
 
 from fourfold import v1
 
@@ -63,6 +66,48 @@ class ScriptedServer:
 
     def kill(self):
         self._server.stop(None).wait()
+
+
+class ScriptedPipeline:
+    """Has only Pipeline, and answers on its latest stream as the test tells it."""
+
+    def __init__(self):
+        self.commands = queue.SimpleQueue()
+        self.frame_sizes = []
+        self.headers = []
+        methods = {"Pipeline": grpc.stream_stream_rpc_method_handler(self._handle)}
+        handler = grpc.method_handlers_generic_handler("fourfold.v1.BatchService", methods)
+        self._server = grpc.server(ThreadPoolExecutor(4), [handler])
+        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self._server.start()
+
+    def take(self, count):
+        return [self.commands.get(timeout=PATIENCE) for _ in range(count)]
+
+    def reply(self, command, reply):
+        frame = v1.PipelineResponse(results=[v1.TaggedReply(tag=command.tag, reply=reply)])
+        self._replies.put(frame.SerializeToString())
+
+    def end(self):
+        self._replies.put(None)
+
+    def kill(self):
+        self._server.stop(None).wait()
+
+    def _handle(self, frames, context):
+        self.headers.append(dict(context.invocation_metadata()))
+        self._replies = replies = queue.SimpleQueue()
+        context.add_callback(lambda: replies.put(None))
+        context.send_initial_metadata(())
+        threading.Thread(target=self._read, args=(frames,), daemon=True).start()
+        return iter(replies.get, None)
+
+    def _read(self, frames):
+        with contextlib.suppress(grpc.RpcError):
+            for frame in frames:
+                self.frame_sizes.append(len(frame))
+                for command in v1.PipelineRequest.FromString(frame).commands:
+                    self.commands.put(command)
 
 
 class Minority(grpc.GenericRpcHandler):

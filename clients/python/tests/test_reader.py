@@ -1,3 +1,4 @@
+import itertools
 from collections.abc import Mapping
 
 import pytest
@@ -78,3 +79,19 @@ def test_neither_user_code_nor_a_blocked_fetch_is_silence(api, client, key, capl
         [entry_id] = fill(client, key, [0])
         assert next(reader).id == entry_id
     assert caplog.messages == []
+
+
+def test_a_wide_reader_resumes_every_stream(api, own_server):
+    server = own_server()
+    keys = [f"s{n}" for n in range(300)]
+    with api.Client(server.address) as client:
+        [old] = fill(client, "s1", [0])
+        with api.Reader(client, dict.fromkeys(keys, "$")) as reader:
+            for key in ("s0", "s2"):
+                assert fill(client, key, [0]) == [next(reader).id]
+            assert reader.cursors["s1"] == old
+            server.kill()
+            server.start()
+            added = {(key, *fill(client, key, [1])) for key in ("s0", "s1", "s299")}
+            assert {(it.key, it.id) for it in itertools.islice(reader, 3)} == added
+            assert fill(client, "s2", [2]) == [next(reader).id]

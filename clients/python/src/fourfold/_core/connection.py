@@ -12,6 +12,8 @@ class Connection:
         """How many callers are starting a call, or waiting for its one reply."""
         self.calls: weakref.WeakSet[Any] = weakref.WeakSet()
         """Those that outlive their start. Weak, since gRPC cancels a call that is dropped."""
+        self.pipeline: Any = None
+        """The latest one. Only its callers keep the connection in use."""
         self._methods: dict[str, Any] = {}
 
     def unary(self, path: str, decode: Any) -> Any:

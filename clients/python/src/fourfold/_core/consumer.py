@@ -100,6 +100,7 @@ class ConsumerBase(Generic[Client, Result]):
             max_in_flight=self._max_in_flight,
             claim_idle=self._group.claim_idle(),
             resumes=resumes,
+            only_moved_cursors=True,
         )
 
     def _begin(self) -> None:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
@@ -19,6 +19,7 @@ DEFAULT_ADDRESS = "127.0.0.1:50051"
 Metadata = Iterable[tuple[str, str | bytes]]
 Options = Sequence[tuple[str, int | str]]
 Pem = bytes | str | os.PathLike[str]
+Pipeline = TypeVar("Pipeline")
 
 _OPTIONS: Options = (
     # While a call is out, a quiet node is pinged. So a frozen one is left within 5 s.
@@ -107,6 +108,17 @@ class Endpoints:
         with self._lock:
             connection.calls.add(call)
 
+    def pipeline(
+        self, connection: Connection, start: Callable[[Connection, Metadata], Pipeline]
+    ) -> Pipeline:
+        """Gives an acquired connection's pipeline, which is new if the last has ended."""
+        with self._lock:
+            self.check_open()
+            if connection.pipeline is None or connection.pipeline.commands.end:
+                connection.pipeline = start(connection, self.metadata())
+            pipeline: Pipeline = connection.pipeline
+        return pipeline
+
     def release(self, connection: Connection) -> None:
         with self._lock:
             connection.attempts -= 1
@@ -131,6 +143,8 @@ class Endpoints:
         self._close_unused()
 
     def answered(self, connection: Connection) -> None:
+        if not self._outage:
+            return
         with self._lock:
             if not self._outage or connection is not self._current:
                 return

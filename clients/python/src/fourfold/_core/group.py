@@ -32,6 +32,7 @@ class Group:
         self._retry_delay = None if retry_delay is None else to_duration("retry_delay", retry_delay)
         self._uncompared = dict.fromkeys(keys, wanted)
         self._policies: dict[str, v1.GroupPolicy | None] = dict.fromkeys(keys)
+        self._without_deadline = set(keys)
 
     def lookups(self) -> list[Chore]:
         """Gives the calls that read each stream's policy."""
@@ -48,10 +49,7 @@ class Group:
         """With no deadline, only a claim recovers the entries of a consumer that crashed."""
         if self._claim_idle is not None:
             return self._claim_idle
-        policies = self._policies.values()
-        if all(policy and policy.HasField("ack_deadline") for policy in policies):
-            return None
-        return _CLAIM_IDLE
+        return _CLAIM_IDLE if self._without_deadline else None
 
     def lease(self, batch: v1.EntryBatch) -> float | None:
         """Gives the seconds for which the batch's entries stay ours unless they are extended."""
@@ -85,5 +83,9 @@ class Group:
         found = reply.groups[0].policy
         policy = found if found.ListFields() else None
         self._policies[key] = policy
+        if found.HasField("ack_deadline"):
+            self._without_deadline.discard(key)
+        else:
+            self._without_deadline.add(key)
         if wanted := self._uncompared.pop(key, None):
             warn_of_differences(key, self.name, wanted, policy)

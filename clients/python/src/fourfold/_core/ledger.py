@@ -11,6 +11,7 @@ from fourfold._core.group import Group
 from fourfold._core.jobs import Jobs
 from fourfold._core.log import log
 from fourfold._core.outcomes import Chore, Outcome, Outcomes
+from fourfold._core.timetable import Timetable
 
 
 class Ledger:
@@ -40,7 +41,7 @@ class Ledger:
         self._departure = Departure(group, consumer, self._outcomes, self.jobs)
         self._sweeps_after_handlers = False
         self._extend_every: dict[str, float] = {}
-        self._extend_at: dict[str, float] = {}
+        self._extensions = Timetable()
         self._reading = True
         self._paused = False
         self._drained = False
@@ -59,7 +60,7 @@ class Ledger:
                 self._accept(batch.key, entry)
             if lease := self._group.lease(batch):
                 self._extend_every[batch.key] = lease / 3
-                self._extend_by(batch.key, time.monotonic() + lease / 3)
+                self._extensions.due_by(batch.key, time.monotonic() + lease / 3)
 
     def end_commit(self, entry: Entry, refusal: FourfoldError | None) -> None:
         redelivery = self.commits.end(entry, refusal)
@@ -109,7 +110,8 @@ class Ledger:
 
     def patience(self) -> float | None:
         """Gives the seconds until a chore falls due by itself."""
-        return min(self._extend_at.values()) - time.monotonic() if self._extend_at else None
+        due = self._extensions.earliest()
+        return None if due is None else due - time.monotonic()
 
     def next_chore(self) -> Chore | None:
         """One chore is out at a time, so what finishes meanwhile is the next batch."""
@@ -145,13 +147,9 @@ class Ledger:
         else:
             self.jobs.add(decode_entry(key, entry))
 
-    def _extend_by(self, key: str, due: float) -> None:
-        self._extend_at[key] = min(due, self._extend_at.get(key, due))
-
     def _next_extension(self) -> Chore | None:
         now = time.monotonic()
-        for key in [key for key, due in self._extend_at.items() if due <= now]:
-            del self._extend_at[key]
+        while (key := self._extensions.take_due(now)) is not None:
             if chore := self._extend(key):
                 return chore
         return None
@@ -171,7 +169,7 @@ class Ledger:
                     del self.jobs.queued[key, entry_id]
             every = self._extend_every[key]
             # However slow the call was, leave time for acknowledgements before the next.
-            self._extend_by(key, max(sent + every, time.monotonic() + every / 4))
+            self._extensions.due_by(key, max(sent + every, time.monotonic() + every / 4))
 
         request = v1.ExtendRequest(
             key=key, group=self._group.name, ids=ids, consumer=self._consumer

@@ -13,19 +13,23 @@ class Position:
         """Just after what the user has been given."""
         self.items: deque[Entry | Gap] = deque()
         self._after_frame = dict(streams)
+        self._moved: dict[str, str] = {}
+        """The part of `_after_frame` that `cursors` may lack."""
 
     def request(self) -> v1.ReadRequest:
         streams = [v1.Cursor(key=key, after=after) for key, after in self._after_frame.items()]
-        return v1.ReadRequest(streams=streams)
+        return v1.ReadRequest(streams=streams, only_moved_cursors=True)
 
     def receive(self, frame: v1.ReadResponse) -> None:
         for batch in frame.batches:
             if batch.trimmed_through:
                 self.items.append(Gap(batch.key, batch.trimmed_through))
             self.items.extend(decode_entry(batch.key, entry) for entry in batch.entries)
-        self._after_frame.update((cursor.key, cursor.after) for cursor in frame.cursors)
+        for cursor in frame.cursors:
+            self._after_frame[cursor.key] = self._moved[cursor.key] = cursor.after
         if not self.items:
-            self.cursors.update(self._after_frame)
+            self.cursors.update(self._moved)
+            self._moved.clear()
 
     def take(self) -> Entry | Gap:
         item = self.items.popleft()

@@ -13,13 +13,13 @@ class Encoder:
     def __init__(self, path: str) -> None:
         name = path.removeprefix("/").replace("/", ".")
         method = descriptor_pool.Default().FindMethodByName(name)
-        self._type = method.input_type
-        self._takes_id = "request_id" in self._type.fields_by_name and not method.server_streaming
+        self.type = method.input_type
+        self._takes_id = "request_id" in self.type.fields_by_name and not method.server_streaming
 
     def encode(self, request: Message) -> bytes:
         # gRPC would send any message, and the server would read it as the one that it expects.
-        if getattr(request, "DESCRIPTOR", None) is not self._type:
-            raise TypeError(f"expected {self._type.name}, not {type(request).__name__}")
+        if getattr(request, "DESCRIPTOR", None) is not self.type:
+            raise TypeError(f"expected {self.type.name}, not {type(request).__name__}")
         payload = request.SerializeToString()
         if self._takes_id and not getattr(request, "request_id", "") and not _only_reads(request):
             # Concatenation merges messages, so the caller's is neither changed nor copied.
@@ -37,7 +37,7 @@ def _only_reads(request: Message) -> bool:
         return not request.HasField("destination")
     if isinstance(request, v1.FieldsRequest):
         return not any(operation.HasField("action") for operation in request.operations)
-    if isinstance(request, v1.ExecuteRequest | v1.TransactRequest):
+    if isinstance(request, (v1.ExecuteRequest, v1.TransactRequest)):
         commands = (value for command in request.commands for _, value in command.ListFields())
         return all(not hasattr(each, "request_id") or _only_reads(each) for each in commands)
     return False

@@ -46,6 +46,14 @@ class Attempts:
             self._endpoints.keep_open(connection, call)
         return call
 
+    def start_two_way(self, path: str, codecs: tuple[Any, Any], *args: Any, **options: Any) -> Any:
+        """Gives gRPC's own call. It is never retried, since its requests cannot be read again."""
+        options["metadata"] = self._endpoints.metadata(options.get("metadata"))
+        with self.attempt() as connection:
+            call = connection.channel.stream_stream(path, *codecs)(*args, **options)
+            self._endpoints.keep_open(connection, call)
+        return call
+
     def time_left(self) -> float | None:
         return None if self._deadline is None else self._deadline - time.monotonic()
 

@@ -4,16 +4,19 @@ A gRPC interceptor is tied to one channel, so it could not move a call to anothe
 """
 
 import asyncio
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import grpc
 from google.protobuf.message import Message
 
+from fourfold._core.commands import Kind, is_plain, kind_of
 from fourfold._core.endpoints import Endpoints, Metadata, Options, Tls
-from fourfold._core.errors import closed_error, from_rpc
+from fourfold._core.errors import FourfoldError, closed_error, from_rpc
 from fourfold._core.requests import Encoder
 from fourfold._core.retry import Attempts
+from fourfold.aio.pipeline import Pipeline
 
 
 def _connect(
@@ -37,19 +40,27 @@ class RetryingChannel:
         tls: Tls | None,
         token: str | None,
         local_reads: bool,
+        pipelining: bool,
         retry_budget: float,
         options: Options,
     ) -> None:
+        self.pipelining = pipelining
         self.endpoints = Endpoints(
             _connect, self._disconnect, addresses, tls, token, local_reads, retry_budget, options
         )
         self._closing: set[asyncio.Task[None]] = set()
 
     def unary_unary(self, path: str, response_deserializer: Any, **_: Any) -> "_Unary":
-        return _Unary(self.endpoints, path, response_deserializer)
+        return _Unary(self, path, response_deserializer)
 
     def unary_stream(self, path: str, response_deserializer: Any, **_: Any) -> "_Streaming":
-        return _Streaming(self.endpoints, path, response_deserializer)
+        return _Streaming(self, path, response_deserializer)
+
+    def stream_stream(
+        self, path: str, request_serializer: Any, response_deserializer: Any, **_: Any
+    ) -> Callable[..., Any]:
+        codecs = (request_serializer, response_deserializer)
+        return functools.partial(Attempts(self.endpoints).start_two_way, path, codecs)
 
     async def close(self) -> None:
         self.endpoints.close()
@@ -62,11 +73,12 @@ class RetryingChannel:
 
 
 class _Method:
-    def __init__(self, endpoints: Endpoints, path: str, decode: Any) -> None:
-        self._endpoints = endpoints
+    def __init__(self, channel: RetryingChannel, path: str, decode: Any) -> None:
+        self._endpoints = channel.endpoints
         self._path = path
         self._decode = decode
         self._encoder = Encoder(path)
+        self._kind = kind_of(self._encoder.type, decode) if channel.pipelining else None
 
     def _prepare(
         self,
@@ -82,7 +94,23 @@ class _Method:
 class _Unary(_Method):
     def __call__(self, request: Message, **options: Any) -> asyncio.Task[Any]:
         """Like gRPC's own calls, this starts at once, and can be awaited or cancelled."""
-        return asyncio.create_task(self._retry(*self._prepare(request, **options)))
+        attempts, payload, settings = self._prepare(request, **options)
+        if self._kind and is_plain(options) and self._kind.suits(request, payload):
+            return asyncio.create_task(self._retry_command(attempts, self._kind, payload))
+        return asyncio.create_task(self._retry(attempts, payload, settings))
+
+    async def _retry_command(self, attempts: Attempts, kind: Kind, payload: bytes) -> Any:
+        while True:
+            try:
+                with attempts.attempt() as connection:
+                    pipeline = self._endpoints.pipeline(connection, Pipeline)
+                    reply = await pipeline.call(kind.field, payload, attempts.time_left())
+                response = kind.response(reply)
+            except FourfoldError as error:
+                await asyncio.sleep(attempts.pause_after(error))
+            else:
+                attempts.answered()
+                return response
 
     async def _retry(self, attempts: Attempts, payload: bytes, options: dict[str, Any]) -> Any:
         while True:

@@ -3,6 +3,7 @@
 A gRPC interceptor is tied to one channel, so it could not move a call to another address.
 """
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,10 +13,12 @@ from typing import Any, Self
 import grpc
 from google.protobuf.message import Message
 
+from fourfold._core.commands import Kind, is_plain, kind_of
 from fourfold._core.endpoints import Endpoints, Metadata, Options, Tls
-from fourfold._core.errors import from_rpc
+from fourfold._core.errors import FourfoldError, from_rpc
 from fourfold._core.requests import Encoder
 from fourfold._core.retry import Attempts
+from fourfold.sync.pipeline import Pipeline
 
 _FUTURE_THREADS = 32
 _FUTURES_WAITING = 1024
@@ -40,9 +43,11 @@ class RetryingChannel:
         tls: Tls | None,
         token: str | None,
         local_reads: bool,
+        pipelining: bool,
         retry_budget: float,
         options: Options,
     ) -> None:
+        self.pipelining = pipelining
         self.endpoints = Endpoints(
             _connect, _disconnect, addresses, tls, token, local_reads, retry_budget, options
         )
@@ -54,6 +59,12 @@ class RetryingChannel:
 
     def unary_stream(self, path: str, response_deserializer: Any, **_: Any) -> "_Streaming":
         return _Streaming(self, path, response_deserializer)
+
+    def stream_stream(
+        self, path: str, request_serializer: Any, response_deserializer: Any, **_: Any
+    ) -> Callable[..., Any]:
+        codecs = (request_serializer, response_deserializer)
+        return functools.partial(Attempts(self.endpoints).start_two_way, path, codecs)
 
     def in_background(self, work: Callable[[], Any]) -> Future[Any]:
         self.endpoints.check_open()
@@ -73,6 +84,7 @@ class _Method:
         self._path = path
         self._decode = decode
         self._encoder = Encoder(path)
+        self._kind = kind_of(self._encoder.type, decode) if channel.pipelining else None
 
     def _prepare(
         self,
@@ -88,14 +100,39 @@ class _Method:
 
 class _Unary(_Method):
     def __call__(self, request: Message, *args: Any, **kwargs: Any) -> Any:
-        return self.with_call(request, *args, **kwargs)[0]
+        return self._plan(request, *args, **kwargs)()
 
     def with_call(self, request: Message, *args: Any, **kwargs: Any) -> Any:
+        """Always a call of its own, since a command has none to give."""
         return self._retry(*self._prepare(request, *args, **kwargs))
 
     def future(self, request: Message, *args: Any, **kwargs: Any) -> Future[Any]:
-        prepared = self._prepare(request, *args, **kwargs)
-        return self._channel.in_background(lambda: self._retry(*prepared)[0])
+        return self._channel.in_background(self._plan(request, *args, **kwargs))
+
+    def _plan(
+        self,
+        request: Message,
+        timeout: float | None = None,
+        metadata: Metadata | None = None,
+        **options: Any,
+    ) -> Callable[[], Any]:
+        attempts, payload, settings = self._prepare(request, timeout, metadata, **options)
+        if self._kind and not metadata and is_plain(options) and self._kind.suits(request, payload):
+            return functools.partial(self._retry_command, attempts, self._kind, payload)
+        return lambda: self._retry(attempts, payload, settings)[0]
+
+    def _retry_command(self, attempts: Attempts, kind: Kind, payload: bytes) -> Any:
+        while True:
+            try:
+                with attempts.attempt() as connection:
+                    pipeline = self._channel.endpoints.pipeline(connection, Pipeline)
+                    reply = pipeline.call(kind.field, payload, attempts.time_left())
+                response = kind.response(reply)
+            except FourfoldError as error:
+                time.sleep(attempts.pause_after(error))
+            else:
+                attempts.answered()
+                return response
 
     def _retry(self, attempts: Attempts, payload: bytes, options: dict[str, Any]) -> Any:
         while True:

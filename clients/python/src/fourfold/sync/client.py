@@ -22,6 +22,7 @@ class Client(Services):
         tls: Tls | None = None,
         token: str | None = None,
         local_reads: bool = False,
+        pipelining: bool = False,
         retry_budget: float = 60.0,
         options: Options = (),
     ) -> None:
@@ -31,10 +32,14 @@ class Client(Services):
             addresses: One "host:port", or several nodes of a cluster.
             token: Sent with every call as a bearer token.
             local_reads: In a cluster, reads may then be stale but need no majority.
+            pipelining: Small calls of the data services share one stream, which is far faster.
+                A proxy's rules then see only that stream.
             retry_budget: The seconds after its first failure for which a call is tried again.
             options: gRPC channel arguments, which override the defaults.
         """
-        self._channel = RetryingChannel(addresses, tls, token, local_reads, retry_budget, options)
+        self._channel = RetryingChannel(
+            addresses, tls, token, local_reads, pipelining, retry_budget, options
+        )
         self._endpoints = self._channel.endpoints
         super().__init__(self._channel)
 
