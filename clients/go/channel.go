@@ -44,13 +44,20 @@ func (c *channel) awaitRetry(ctx context.Context, r *retries, failure *Error) er
 }
 
 func (c *channel) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
-	request = withRequestID(request)
-	send := func(conn *connection) error { return conn.Invoke(ctx, method, request, reply, options...) }
 	if response, ok := reply.(proto.Message); ok && c.config.Pipelining {
 		if command := asCommand(ctx, request, options); command != nil {
-			send = func(conn *connection) error { return conn.pipeline.invoke(ctx, command, response) }
+			return c.retry(ctx, request, func(conn *connection) error {
+				return conn.pipeline.invoke(ctx, command, response)
+			})
 		}
 	}
+	request = withRequestID(request)
+	return c.retry(ctx, request, func(conn *connection) error {
+		return conn.Invoke(ctx, method, request, reply, options...)
+	})
+}
+
+func (c *channel) retry(ctx context.Context, request any, send func(*connection) error) error {
 	retries := retries{budget: c.retryBudget}
 	for {
 		failure := c.invokeOnce(ctx, request, send)

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -18,8 +19,13 @@ import (
 	pb "fourfold/gen"
 )
 
-// A larger command gains little in a pipeline, and would hold up the others.
-const largestCommand = 16 << 10
+const (
+	// A larger command gains little in a pipeline, and would hold up the others.
+	largestCommand = 16 << 10
+	// Room for an encoded request_id, and for what a frame adds to a request.
+	requestIDBytes = 40
+	envelopeBytes  = 48
+)
 
 // replyFields has the field of Reply for each type of request in Command. The two share a number.
 var replyFields = sync.OnceValue(func() map[protoreflect.FullName]protoreflect.FieldDescriptor {
@@ -32,8 +38,8 @@ var replyFields = sync.OnceValue(func() map[protoreflect.FullName]protoreflect.F
 	return fields
 })
 
-// command is a call in the form that a pipeline carries. It is encoded at once, since its caller may
-// leave and change the request before it is sent.
+// command is a call in the form that a pipeline carries, with its request ID. It is encoded at once,
+// since its caller may leave and change the request before it is sent.
 type command struct {
 	field   protoreflect.FieldDescriptor
 	request []byte
@@ -46,13 +52,18 @@ func asCommand(ctx context.Context, request any, options []grpc.CallOption) *com
 		return nil
 	}
 	field := replyFields()[proto.MessageName(message)]
-	if field == nil || proto.Size(message) > largestCommand {
+	size := proto.Size(message)
+	if field == nil || size > largestCommand {
 		return nil
 	}
-	encoded, err := proto.MarshalOptions{UseCachedSize: true}.Marshal(message)
+	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(make([]byte, 0, size+requestIDBytes), message)
 	if err != nil {
 		// The call of its own reports this.
 		return nil
+	}
+	// This is cheaper than a copy of the message.
+	if id := missingRequestID(message.ProtoReflect()); id != nil {
+		encoded = protowire.AppendString(protowire.AppendTag(encoded, id.Number(), protowire.BytesType), uuid.NewString())
 	}
 	return &command{field, encoded}
 }
@@ -78,7 +89,7 @@ func isCustomized(ctx context.Context, options []grpc.CallOption) bool {
 // appendTo adds the command to an encoded PipelineRequest. The numbers are those of TaggedCommand's
 // fields, and then of commands.
 func (c *command) appendTo(ctx context.Context, frame []byte, tag uint64) []byte {
-	head := make([]byte, 0, 64)
+	head := make([]byte, 0, envelopeBytes)
 	head = protowire.AppendVarint(protowire.AppendTag(head, 1, protowire.VarintType), tag)
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout, _ := proto.Marshal(durationpb.New(max(0, time.Until(deadline))))

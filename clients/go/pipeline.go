@@ -154,7 +154,11 @@ func (p *pipeline) send(ctx context.Context, stream pb.BatchService_PipelineClie
 func (p *pipeline) takeFrame() *pb.PipelineRequest {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	var encoded []byte
+	size := 0
+	for _, ticket := range p.unsent {
+		size += envelopeBytes + len(ticket.command.request)
+	}
+	encoded := make([]byte, 0, min(size, frameBytes))
 	taken := 0
 	for ; taken < len(p.unsent) && len(encoded) < frameBytes; taken++ {
 		ticket := p.unsent[taken]
@@ -170,7 +174,7 @@ func (p *pipeline) takeFrame() *pb.PipelineRequest {
 	if p.unsent = slices.Delete(p.unsent, 0, taken); len(p.unsent) > 0 {
 		p.wake()
 	}
-	if encoded == nil {
+	if len(encoded) == 0 {
 		return nil
 	}
 	// Unknown fields are written as they are.

@@ -17,8 +17,8 @@ func withRequestID(request any) any {
 		return request
 	}
 	original := message.ProtoReflect()
-	field := requestIDField(original)
-	if !writes(original) || original.Get(field).String() != "" {
+	field := missingRequestID(original)
+	if field == nil {
 		return request
 	}
 	stamped := original.New()
@@ -28,6 +28,14 @@ func withRequestID(request any) any {
 	stamped.SetUnknown(original.GetUnknown())
 	stamped.Set(field, protoreflect.ValueOfString(uuid.NewString()))
 	return stamped.Interface()
+}
+
+// missingRequestID returns the field to fill in, or nil if the request has an ID or needs none.
+func missingRequestID(request protoreflect.Message) protoreflect.FieldDescriptor {
+	if field := requestIDField(request); field != nil && !request.Has(field) && writes(request) {
+		return field
+	}
+	return nil
 }
 
 func requestIDField(request protoreflect.Message) protoreflect.FieldDescriptor {

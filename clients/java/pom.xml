@@ -154,7 +154,7 @@
             <artifactId>fmt-maven-plugin</artifactId>
             <version>2.29</version>
             <configuration>
-              <additionalSourceDirectories>example,${peers.directory}</additionalSourceDirectories>
+              <additionalSourceDirectories>bench,example,${peers.directory}</additionalSourceDirectories>
             </configuration>
             <executions>
               <execution>
@@ -170,7 +170,7 @@
             <version>3.6.0</version>
             <configuration>
               <configLocation>checkstyle.xml</configLocation>
-              <sourceDirectories>src,example,${peers.directory}</sourceDirectories>
+              <sourceDirectories>src,bench,example,${peers.directory}</sourceDirectories>
             </configuration>
             <dependencies>
               <dependency>
