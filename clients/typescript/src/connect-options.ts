@@ -19,6 +19,8 @@ export interface ConnectOptions {
   token?: string;
   /** In a cluster, reads may then be stale but need no majority. */
   localReads?: boolean;
+  /** Small calls of the data services share one stream, which is all that a proxy's rules see. */
+  pipelining?: boolean;
   /** How long a call is retried after its first failure. Defaults to 60 s. */
   retryBudgetMs?: number;
   /** How long an address may take to connect before the next is tried. Defaults to 4 s. */

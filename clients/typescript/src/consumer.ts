@@ -121,6 +121,7 @@ export class Consumer {
       maxInFlight: BigInt(maxInFlight),
       claimIdle: claimIdleMs === undefined ? undefined : durationFromMs(claimIdleMs),
       resumes: this.#connected,
+      onlyMovedCursors: true,
     };
   }
 

@@ -1,10 +1,14 @@
 import { setTimeout } from "node:timers/promises";
+import type { Message } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
 import { onAbort, unlessAborted } from "./abort.js";
+import type { Command } from "./commands.js";
 import type { ConnectOptions, TlsOptions } from "./connect-options.js";
 import { FourfoldError, fromStatus, isConnectionFailure } from "./errors.js";
 import { Liveness } from "./liveness.js";
 import { milliseconds } from "./options.js";
+import { Pipeline } from "./pipeline.js";
+import type { Scope } from "./scope.js";
 
 const CHANNEL_OPTIONS: grpc.ChannelOptions = {
   "grpc.keepalive_time_ms": 30_000,
@@ -17,6 +21,7 @@ const CHANNEL_OPTIONS: grpc.ChannelOptions = {
 };
 
 const HEALTH_CHECK = "/grpc.health.v1.Health/Check";
+const PIPELINE = "/fourfold.v1.BatchService/Pipeline";
 
 const { CONNECTING, IDLE, READY } = grpc.connectivityState;
 
@@ -44,6 +49,7 @@ export class Endpoint {
     probe: () => this.#probe(),
     frozen: () => this.#cut(),
   });
+  #pipeline: Pipeline | undefined;
   #connecting: Promise<void> | undefined;
   /** What the calls fail with, once the node is taken to be frozen. */
   #frozen: FourfoldError | undefined;
@@ -74,8 +80,8 @@ export class Endpoint {
     return this.#closing;
   }
 
-  async unary(path: string, request: Uint8Array, bounds: Bounds): Promise<Uint8Array> {
-    const { signal, deadline } = bounds;
+  async unary(path: string, request: Uint8Array, scope: Scope): Promise<Uint8Array> {
+    const { signal, deadline } = scope;
     await this.#connected(signal);
     this.#assertOpen();
     return new Promise((resolve, reject) => {
@@ -97,8 +103,14 @@ export class Endpoint {
     });
   }
 
-  async *stream(path: string, request: Uint8Array, bounds: Bounds): AsyncGenerator<Uint8Array> {
-    const { signal, deadline } = bounds;
+  /** As `unary`, but through the pipeline, which is opened if need be. */
+  command(command: Command, scope: Scope): Promise<Message> {
+    if (this.#pipeline?.ended === false) return this.#pipeline.call(command, scope);
+    return this.#connected(scope.signal).then(() => this.#openPipeline().call(command, scope));
+  }
+
+  async *stream(path: string, request: Uint8Array, scope: Scope): AsyncGenerator<Uint8Array> {
+    const { signal, deadline } = scope;
     await this.#connected(signal);
     this.#assertOpen();
     const metadata = this.#metadata.clone();
@@ -129,9 +141,23 @@ export class Endpoint {
   /** Takes no more calls, and closes the channel once those in flight have ended. */
   close(): void {
     this.#closing = true;
+    this.#pipeline?.close();
     if (this.#calls.size > 0) return;
     this.#liveness.stop();
     this.#client.close();
+  }
+
+  #openPipeline(): Pipeline {
+    this.#assertOpen();
+    if (this.#pipeline?.ended === false) return this.#pipeline;
+    const metadata = this.#metadata.clone();
+    const call = this.#client.makeBidiStreamRequest(PIPELINE, encode, decode, metadata);
+    this.#pipeline = new Pipeline(call, {
+      heard: () => this.#liveness.heard(),
+      failure: (status) => this.#failure(status),
+    });
+    this.#track(call);
+    return this.#pipeline;
   }
 
   #assertOpen(): void {
@@ -193,12 +219,6 @@ export class Endpoint {
       }
     }
   }
-}
-
-/** What ends a call early. The deadline is in milliseconds since the epoch. */
-export interface Bounds {
-  signal: AbortSignal;
-  deadline?: number;
 }
 
 /** Whether a call's end came from the node, and not from this side or a broken connection. */

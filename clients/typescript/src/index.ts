@@ -17,7 +17,7 @@ export type { Iterators } from "./pages.js";
 export { Producer, type ProducerOptions, type SendOptions } from "./producer.js";
 export type { ReadEvent } from "./reader.js";
 export type { RequestShape } from "./request.js";
+export type { CallOptions } from "./scope.js";
 export type { Service } from "./service.js";
 export type { SubscribeOptions } from "./subscription.js";
 export type { Transaction } from "./transaction.js";
-export type { CallOptions } from "./transport.js";

@@ -1,5 +1,5 @@
 import type { Services } from "./gen/services.js";
-import type { CallOptions } from "./transport.js";
+import type { CallOptions } from "./scope.js";
 
 /** For each paged call, a function that takes the same arguments and yields every page's items. */
 export type Iterators = ReturnType<typeof iterators>;

@@ -1,4 +1,4 @@
-import { ReadRequestSchema, StreamService, type Entry } from "./gen/index.js";
+import { ReadRequestSchema, StreamService, type Cursor, type Entry } from "./gen/index.js";
 import { toMessage, type RequestShape } from "./request.js";
 import { subscribe, type SubscribeOptions } from "./subscription.js";
 import type { Transport } from "./transport.js";
@@ -13,14 +13,13 @@ export async function* read(
   init: RequestShape<typeof ReadRequestSchema>,
   options: SubscribeOptions,
 ): AsyncGenerator<ReadEvent, void> {
-  const request = { ...toMessage(ReadRequestSchema, init) };
-  for await (const frame of subscribe(
-    transport,
-    StreamService.method.read,
-    () => request,
-    options,
-  )) {
-    request.streams = frame.cursors;
+  const request = { ...toMessage(ReadRequestSchema, init), onlyMovedCursors: true };
+  // A call's first frame has every stream's cursor.
+  const cursors = new Map<string, Cursor>();
+  const resume = () =>
+    cursors.size > 0 ? { ...request, streams: [...cursors.values()] } : request;
+  for await (const frame of subscribe(transport, StreamService.method.read, resume, options)) {
+    for (const cursor of frame.cursors) cursors.set(cursor.key, cursor);
     for (const { key, entries, trimmedThrough } of frame.batches) {
       if (trimmedThrough) yield { type: "gap", key, trimmedThrough };
       for (const entry of entries) {

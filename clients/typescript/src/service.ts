@@ -1,6 +1,7 @@
 import type { DescMessage, DescService, MessageShape } from "@bufbuild/protobuf";
 import type { RequestShape } from "./request.js";
-import type { CallOptions, Transport } from "./transport.js";
+import type { CallOptions } from "./scope.js";
+import type { Transport } from "./transport.js";
 
 type Call<M> = M extends {
   methodKind: infer Kind;

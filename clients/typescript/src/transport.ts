@@ -1,46 +1,37 @@
 import { fromBinary, toBinary } from "@bufbuild/protobuf";
 import type { DescMessage, DescMethod, MessageShape } from "@bufbuild/protobuf";
 import { status as Code } from "@grpc/grpc-js";
-import { onAbort } from "./abort.js";
 import { Backoff } from "./backoff.js";
+import { asCommand } from "./commands.js";
 import type { ConnectOptions } from "./connect-options.js";
-import type { Bounds, Endpoint } from "./endpoint.js";
+import type { Endpoint } from "./endpoint.js";
 import { FourfoldError, isConnectionFailure, isTransient } from "./errors.js";
 import { CONSOLE, guarded, type Logger } from "./log.js";
 import { milliseconds } from "./options.js";
 import { withRequestId } from "./request-id.js";
 import { toMessage, type RequestShape } from "./request.js";
 import { Route } from "./route.js";
-
-export interface CallOptions {
-  /** Fails the call with CANCELLED. */
-  signal?: AbortSignal;
-  /** Fails the call with DEADLINE_EXCEEDED. It covers all attempts together. */
-  timeoutMs?: number;
-}
+import { Scope, type CallOptions } from "./scope.js";
 
 export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & {
   input: I;
   output: O;
 };
 
-interface Scope extends Bounds {
-  /** The failure that the call is being retried for. */
-  lastError?: FourfoldError;
-  end(): void;
-}
-
 /** Makes any call from its descriptor, on whichever address works. */
 export class Transport {
   readonly log: Logger;
   readonly #retryBudgetMs: number;
+  readonly #pipelining: boolean;
   readonly #route: Route;
+  readonly #scopes = new Set<Scope>();
   readonly #onClose = new Set<(error: FourfoldError) => void>();
   #closed = false;
 
   constructor(addresses: readonly string[], options: ConnectOptions) {
     this.log = guarded(options.logger ?? CONSOLE);
     this.#retryBudgetMs = milliseconds("retryBudgetMs", options.retryBudgetMs ?? 60_000);
+    this.#pipelining = options.pipelining ?? false;
     this.#route = new Route(addresses, options, this.log);
   }
 
@@ -53,19 +44,24 @@ export class Transport {
     init: RequestShape<I>,
     options: CallOptions & { once?: boolean } = {},
   ): Promise<MessageShape<O>> {
-    const request = toBinary<I>(method.input, withRequestId(toMessage<I>(method.input, init)));
+    const message = withRequestId(toMessage<I>(method.input, init));
+    const request = toBinary<I>(method.input, message);
+    const command = this.#pipelining && asCommand(method.input, message, request);
     const scope = this.#scope(options);
-    const pauseAfter = this.#retries(scope);
+    let pauseAfter: ((error: unknown) => Promise<void>) | undefined;
     try {
       for (;;) {
         const endpoint = this.#route.current;
         try {
-          const reply = await endpoint.unary(pathOf(method), request, scope);
+          const reply = command
+            ? ((await endpoint.command(command, scope)) as MessageShape<O>)
+            : fromBinary<O>(method.output, await endpoint.unary(pathOf(method), request, scope));
           this.#route.answered(endpoint);
-          return fromBinary<O>(method.output, reply);
+          return reply;
         } catch (error) {
-          if (!scope.signal.aborted) this.#noteFailure(endpoint, error);
+          if (!scope.reason) this.#noteFailure(endpoint, error);
           if (options.once) throw error;
+          pauseAfter ??= this.#retries(scope);
           await pauseAfter(error);
         }
       }
@@ -95,7 +91,7 @@ export class Transport {
           }
           return;
         } catch (error) {
-          if (!scope.signal.aborted) this.#noteFailure(endpoint, error);
+          if (!scope.reason) this.#noteFailure(endpoint, error);
           if (begun) throw error;
           await pauseAfter(error);
         }
@@ -113,13 +109,12 @@ export class Transport {
   ): AsyncGenerator<MessageShape<O>, void> {
     const request = toBinary<I>(method.input, toMessage<I>(method.input, init));
     const endpoint = this.#route.current;
-    const controller = new AbortController();
-    const scope = this.#scope(options, controller);
+    const scope = this.#scope(options);
     const { stallTimeoutMs } = options;
     const watch = () =>
       watchForStall(stallTimeoutMs, () => {
         const error = new FourfoldError(Code.UNAVAILABLE, `no frame in ${stallTimeoutMs} ms`);
-        controller.abort(error);
+        scope.abort(error);
         this.#route.leave(endpoint, error);
       });
     let stopWatching = watch();
@@ -132,7 +127,7 @@ export class Transport {
         stopWatching = watch();
       }
     } catch (error) {
-      if (!scope.signal.aborted) this.#noteFailure(endpoint, error);
+      if (!scope.reason) this.#noteFailure(endpoint, error);
       throw error;
     } finally {
       stopWatching();
@@ -148,6 +143,7 @@ export class Transport {
 
   close(): void {
     this.#closed = true;
+    for (const scope of this.#scopes) scope.abort(closedError());
     for (const listener of this.#onClose) listener(closedError());
     this.#route.close();
   }
@@ -172,36 +168,9 @@ export class Transport {
     else if (error.reason !== undefined) this.#route.answered(endpoint);
   }
 
-  /** Joins the caller's signal, the timeout and the client's closing into one signal. */
-  #scope(options: CallOptions, controller = new AbortController()): Scope {
+  #scope(options: CallOptions): Scope {
     if (this.#closed) throw closedError();
-    const { signal } = options;
-    let timer: NodeJS.Timeout | undefined;
-    let deadline: number | undefined;
-    if (options.timeoutMs !== undefined) {
-      const timeoutMs = milliseconds("timeoutMs", options.timeoutMs);
-      deadline = Date.now() + timeoutMs;
-      timer = setTimeout(() => {
-        const cause = scope.lastError;
-        const message = `not done in ${timeoutMs} ms${cause ? `: ${cause.message}` : ""}`;
-        controller.abort(new FourfoldError(Code.DEADLINE_EXCEEDED, message, { cause }));
-      }, timeoutMs);
-    }
-    const stopListening = onAbort(signal, () => {
-      const cause: unknown = signal?.reason;
-      controller.abort(new FourfoldError(Code.CANCELLED, "the call was aborted", { cause }));
-    });
-    const stopWatching = this.onClose((error) => controller.abort(error));
-    const scope: Scope = {
-      signal: controller.signal,
-      deadline,
-      end: () => {
-        clearTimeout(timer);
-        stopListening();
-        stopWatching();
-      },
-    };
-    return scope;
+    return new Scope(options, this.#scopes);
   }
 }
 

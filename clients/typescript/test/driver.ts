@@ -24,6 +24,7 @@ interface Policy {
 interface Order {
   role: string;
   addresses: string[];
+  pipelining?: boolean;
   key: string;
   group: string;
   name?: string;
@@ -146,7 +147,7 @@ try {
   const order = JSON.parse(process.argv[2] ?? "") as Order;
   const play = new Map(Object.entries({ consume, produce, list, call })).get(order.role);
   if (!play) throw new Error(`no such role: ${order.role}`);
-  const client = connect(order.addresses);
+  const client = connect(order.addresses, { pipelining: order.pipelining });
   await play(client, order);
   client.close();
 } catch (error) {

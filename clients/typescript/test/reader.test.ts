@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
-import type { ReadEvent } from "fourfold";
+import { toFields, type ReadEvent } from "fourfold";
 import { startProxy } from "./proxy.js";
 import { clientOf, start } from "./server.js";
-import { fill, latch, LIMIT, until } from "./support.js";
+import { fill, latch, LIMIT, numbers, until } from "./support.js";
 
 function label(event: ReadEvent | void): string | undefined {
   if (!event) return undefined;
@@ -62,4 +62,32 @@ test("leaving the loop or aborting ends the subscription", LIMIT, async (t) => {
   const options = { signal: stop.signal, onConnect: () => stop.abort() };
   assert.equal((await client.read({ streams: [{ key: "s" }] }, options).next()).done, true);
   await until(async () => (await client.admin.status({})).subscriptions === 0n);
+});
+
+test("a wide reader resumes every stream", LIMIT, async (t) => {
+  const { server, client } = await start(t);
+  await fill(client, "1", 1);
+  const connected = latch();
+  const streams = numbers(300).map((key) => ({ key, after: "$" }));
+  const reader = client.read({ streams }, { onConnect: connected.open });
+  const next = async () => {
+    const { value } = await reader.next();
+    return `${value?.key}: ${label(value)}`;
+  };
+  const add = (key: string, id: string) =>
+    client.stream.add({ key, entries: [{ id, fields: toFields({ n: "0" }) }] });
+  const first = next();
+  await connected.opened;
+  await add("0", "1-0");
+  assert.equal(await first, "0: 1-0");
+  await add("2", "1-0");
+  assert.equal(await next(), "2: 1-0");
+
+  await server.kill();
+  await server.restart();
+  for (const key of ["0", "1", "299"]) await add(key, "2-0");
+  const resumed = [await next(), await next(), await next()];
+  assert.deepEqual(resumed.sort(), ["0: 2-0", "1: 2-0", "299: 2-0"]);
+  await add("2", "3-0");
+  assert.equal(await next(), "2: 3-0");
 });
