@@ -3,11 +3,16 @@
 The nodes here share no data, so what a client gets shows which of them it reached.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 # A frozen node is to be left within 5 s. This allows for load, and is still under the 25 s of
 # silence after which a subscription starts again anyway.
 LEAVING_SECONDS = 15
+
+WAYS = {"unary": {}, "pipelined": {"pipelining": True}}
+both_ways = pytest.mark.parametrize("options", WAYS.values(), ids=list(WAYS))
 
 
 @pytest.fixture
@@ -21,9 +26,10 @@ def misleading_address(balancer, queue, start_server):
     return balancer.address
 
 
-def test_a_call_leaves_a_node_with_no_quorum(client, queue, misleading_address):
+@both_ways
+def test_a_call_leaves_a_node_with_no_quorum(client, queue, misleading_address, options):
     queue.add("only")
-    caller = client.start("call", addresses=[misleading_address])
+    caller = client.start("call", addresses=[misleading_address], **options)
     assert caller.ask_length() == 1
 
 
@@ -41,11 +47,15 @@ def test_a_call_leaves_a_frozen_node(client, queue, start_server):
     first = start_server()
     queue.at(first).add("one")
     queue.add("one", "two")
-    caller = client.start("call", addresses=[first.address, queue.server.address])
-    assert caller.ask_length() == 1
+    addresses = [first.address, queue.server.address]
+    # Both ways wait out the same freeze, which saves time.
+    callers = [client.start("call", addresses=addresses, **options) for options in WAYS.values()]
+    assert [caller.ask_length() for caller in callers] == [1, 1]
 
     first.freeze()
-    assert caller.ask_length(seconds=LEAVING_SECONDS) == 2
+    with ThreadPoolExecutor() as pool:
+        lengths = pool.map(lambda caller: caller.ask_length(seconds=LEAVING_SECONDS), callers)
+        assert list(lengths) == [2, 2]
 
 
 def test_a_consumer_leaves_a_frozen_node(client, queue, start_server):

@@ -67,8 +67,12 @@ def test_every_input_has_exactly_one_output(every_client, queue, cluster):
     inputs = Inputs(queue)
 
     def start(client):
+        # Each language's consumers take turns, and at any time some languages differ.
+        pipelining = (every_client.index(client) + len(client.drivers)) % 2 == 0
         addresses = [node.address for node in chance.sample(cluster, len(cluster))]
-        return client.consume(transactional=True, addresses=addresses, concurrency=4)
+        return client.consume(
+            transactional=True, addresses=addresses, concurrency=4, pipelining=pipelining
+        )
 
     def wait_until_busy(worker):
         goal = len(worker.done()) + chance.randint(5, 20)
