@@ -14,7 +14,7 @@
 //! - [`format`](mod@format): the messages of logs, rows and peers, and their versions.
 //! - [`api`]: the public messages, which are the one vocabulary of commands.
 //! - [`structures`]: the data structures, with no protobuf, files or clock.
-//! - [`net`], `blocking`, `histogram` and `poison`: plumbing that knows nothing of the product.
+//! - [`net`], `blocking`, `histogram`, `poison` and `seldom`: plumbing that knows nothing of the product.
 //!
 //! `docs/architecture.md` gives the reasons, and a glossary.
 
@@ -32,6 +32,7 @@ pub mod partition;
 mod poison;
 pub mod redis;
 pub mod replication;
+mod seldom;
 pub mod server;
 pub mod storage;
 pub mod structures;

@@ -6,6 +6,7 @@ use fourfold::api::hyper_log_log_service_client::HyperLogLogServiceClient as Ske
 use fourfold::api::key_service_client::KeyServiceClient as Keys;
 use fourfold::api::stream_service_client::StreamServiceClient as Streams;
 use fourfold::api::*;
+use fourfold_client::{Client, proto};
 use futures_util::TryStreamExt;
 use tonic::async_trait;
 use tonic::transport::Channel;
@@ -13,7 +14,11 @@ use tonic::transport::Channel;
 use crate::data::Point;
 use crate::store::{CONSUMER_ENTRIES, GROUP, Handler, Queue, REPLAY_ENTRIES, Store, Worker};
 
-pub struct Grpc(pub Channel);
+/// Plain stubs, and our client with pipelining for what is small.
+pub struct Grpc(pub Channel, pub Client);
+
+/// An acknowledgement of no more IDs is a small call.
+const FEW_IDS: usize = 16;
 
 fn value(entry: &Entry) -> &[u8] {
     entry.fields.iter().next().map_or(&[], |field| field.value.as_bytes())
@@ -87,16 +92,20 @@ impl Queue for Grpc {
             for batch in frame.batches {
                 batch.entries.iter().for_each(|entry| handle(value(entry)));
                 let ids = batch.entries.iter().map(|entry| entry.id.as_str().into()).collect();
-                let request =
-                    AckRequest { key: batch.key, group: GROUP.into(), ids, ..Default::default() };
-                acknowledged(
+                let key = batch.key;
+                let group = GROUP.into();
+                let count = if batch.entries.len() <= FEW_IDS {
+                    let request = proto::AckRequest { key, group, ids, ..Default::default() };
+                    self.1.stream().ack(request).await?.acknowledged()
+                } else {
+                    let request = AckRequest { key, group, ids, ..Default::default() };
                     Streams::new(self.0.clone()).ack(request).await?.get_ref().acknowledged()
-                        as usize,
-                );
+                };
+                acknowledged(count as usize);
             }
             Ok(())
         };
-        Ok(frames.try_for_each_concurrent(None, |frame| acknowledge(frame)).await?)
+        frames.err_into().try_for_each_concurrent(None, |frame| acknowledge(frame)).await
     }
 
     async fn delete(&mut self, key: &str) -> Result<()> {

@@ -159,7 +159,9 @@ impl Server {
     pub async fn stores(&self, callers: usize) -> Result<Vec<Box<dyn Store>>> {
         if !self.contender.is_redis() {
             let channel = self.channel().await?;
-            return Ok((0..callers).map(|_| Box::new(Grpc(channel.clone())) as _).collect());
+            let client = self.client()?;
+            let store = |_| Box::new(Grpc(channel.clone(), client.clone())) as _;
+            return Ok((0..callers).map(store).collect());
         }
         Ok(self.resps(callers).await?.into_iter().map(|it| Box::new(it) as _).collect())
     }

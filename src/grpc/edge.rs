@@ -31,6 +31,7 @@ use crate::api::{self, Error};
 use crate::blocking::{in_place, steps_in_place};
 use crate::net::{Connection, serve_http2};
 use crate::node::{Caller, Node};
+use crate::seldom::seldom;
 
 /// Where pages are cut. The item that crosses it still leaves a reply far below 4 MiB.
 pub const REPLY_BYTES: u64 = crate::node::PAGE_BYTES;
@@ -102,7 +103,7 @@ impl Edge {
         tokio::select! {
             biased;
             ended = served => ended,
-            () = backlog.eviction() => Err(io::Error::other("it left replies unread while others waited")),
+            () = seldom(backlog.eviction()) => Err(io::Error::other("it left replies unread while others waited")),
         }
     }
 

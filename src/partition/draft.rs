@@ -1,8 +1,8 @@
 //! A record that has been built and not yet committed, and the callers that wait for it.
 
-use parking_lot::MutexGuard;
 use tokio::sync::oneshot;
 
+use super::queue::Turn;
 use crate::api::{Error, Result};
 use crate::engine::WriteResult;
 use crate::format::Record;
@@ -11,8 +11,7 @@ pub struct Draft<'a> {
     /// It has no time yet. The node that puts it in the log gives it one.
     pub record: Record,
     pub(super) responders: Responders,
-    /// No other record is built until this is dropped, which keeps records in order.
-    pub(super) turn: MutexGuard<'a, ()>,
+    pub(super) turn: Turn<'a>,
 }
 
 #[derive(Default)]

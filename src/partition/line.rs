@@ -6,7 +6,6 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::queue::Submission;
-use super::subscriber::SubscriberId;
 use crate::api::reply::Response;
 use crate::api::{EntryBatch, FetchGroupRequest, FetchGroupResponse, time};
 use crate::engine::stream::GroupView;
@@ -18,6 +17,7 @@ use crate::format::{Delivery, Proposal};
 const BACKLOG_ENTRIES: u64 = 1 << 16;
 
 pub type Ticket = u64;
+pub type SubscriberId = u64;
 
 pub struct Waiter {
     pub fetch: FetchGroupRequest,
@@ -51,11 +51,9 @@ impl Waiter {
             || self.claimable_at_ms(view).is_some_and(|due_ms| due_ms <= now_ms);
         // What is delivered from other streams is company for a lone entry, and would be for a suspect.
         let concerns_others = view.holds_lone_entry(consumer) || view.suspects() > 0;
-        let is_known = self.delivery.node == 0 || view.is_subscribed(consumer);
-        is_known
-            && !concerns_others
-            && !self.has_missed_deadline_change(key, view)
-            && !(has_entries && self.has_capacity(view))
+        let is_unknown = self.delivery.node != 0 && !view.is_subscribed(consumer);
+        let has_news = is_unknown || self.has_missed_deadline_change(key, view);
+        !(concerns_others || has_news || has_entries && self.has_capacity(view))
     }
 
     pub(super) fn claimable_at_ms(&self, view: &GroupView) -> Option<u64> {

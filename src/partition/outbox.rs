@@ -6,11 +6,12 @@
 
 use std::io;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::draft::{Draft, Responders};
 use super::partition::Partition;
+use super::queue::Turn;
 use crate::api::Error;
 use crate::format::{Origin, Record};
 use crate::storage::log::Position;
@@ -33,7 +34,7 @@ pub struct Outgoing<'a> {
     pub record: Record,
     /// Resolves once the record is committed, or its callers have been refused.
     pub settled: oneshot::Receiver<()>,
-    _turn: MutexGuard<'a, ()>,
+    _turn: Turn<'a>,
 }
 
 impl Outbox {

@@ -7,19 +7,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use compact_str::CompactString;
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::alarm::Alarm;
 use super::clock::Clock;
 use super::draft::{Draft, Responders};
-use super::line::{Ticket, Waiter};
+use super::line::{SubscriberId, Ticket, Waiter};
 use super::machine::{Machine, PendingCheckpoint};
 use super::queue::{Batch, LARGE_WRITE_BYTES, Queue};
 use super::round::Round;
 use super::schedule::Schedule;
-use super::subscriber::SubscriberId;
 use super::waiters::Waiters;
 use super::wakeups::{Wakeup, Wakeups};
 use crate::api::{Cursor, Error, Reason, Result};
@@ -53,8 +51,6 @@ pub struct Partition {
     clock: Clock,
     machine: Machine,
     queue: Queue,
-    /// Held from the building of a record until its place in the order is sure.
-    turn: Mutex<()>,
     /// A version that every member is known to read, which the state may not have yet.
     agreed_version: AtomicU32,
     pub(super) schedule: Schedule,
@@ -77,7 +73,6 @@ impl Partition {
         Ok(Self {
             machine: Machine::load(options.shards, options.short_write, clock.clone(), files)?,
             queue: Queue::new(options.queue_bytes),
-            turn: Mutex::default(),
             agreed_version: AtomicU32::default(),
             schedule: Schedule::new(files.summary(), options.checkpoint_bytes),
             waiters: Waiters::default(),
@@ -151,9 +146,10 @@ impl Partition {
 
     /// Has the writes that are at hand share a record, where the first would otherwise get a sync to
     /// itself. It takes no timer: the record waits only until the runtime has run the tasks that are ready.
-    /// If those take longer than a sync, it goes without the rest, and its sync overlaps their work.
+    /// Once it has about a sync's worth of work, it goes without the rest, and the two overlap.
     pub fn gather_writes(self: &Arc<Self>, sync_time: Duration) {
-        if self.queue.plug(sync_time) {
+        // Admission is about a quarter of a write's work.
+        if self.queue.plug(sync_time / 4) {
             let partition = self.clone();
             tokio::spawn(async move {
                 tokio::task::yield_now().await;
@@ -219,11 +215,11 @@ impl Partition {
     /// Makes a record of the writes that wait. If it may block, `None` means that the partition is
     /// closed.
     pub fn next_record(&self, may_block: MayBlock) -> Option<Draft<'_>> {
-        let turn = self.turn.lock();
+        let turn = self.queue.take_turn(may_block)?;
         if may_block == MayBlock::Yes {
             self.wait_for_checkpoints();
         }
-        let Batch { mut submissions, ticks, control } = self.queue.take(may_block)?;
+        let Batch { mut submissions, ticks, control } = turn.take()?;
         self.queue.push_deliveries(self.waiters.piggyback_deliveries(&mut submissions));
 
         let (proposals, replies) =

@@ -73,12 +73,38 @@ struct State {
     control: Control,
     /// Since when the next record has been kept from being taken.
     plugged: Option<Instant>,
+    has_given_turn: bool,
     is_closed: bool,
+}
+
+/// No other record is built until this is dropped, which keeps records in order.
+pub struct Turn<'a>(&'a Queue);
+
+impl Turn<'_> {
+    /// A record's worth of work. `None` if that has been abandoned.
+    pub fn take(&self) -> Option<Batch> {
+        let mut state = Some(self.0.state.lock()).filter(|state| !state.is_empty())?;
+        let submissions = state.dequeue();
+        let ticks = std::mem::take(&mut state.ticks);
+        let control = std::mem::take(&mut state.control);
+        Some(Batch { submissions, ticks, control })
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.update(|state| state.has_given_turn = false);
+    }
 }
 
 impl State {
     fn is_empty(&self) -> bool {
         self.small.is_empty() && self.large.is_empty() && self.ticks.is_empty()
+    }
+
+    /// Whether a thread that waits for a turn would get one.
+    fn is_ready(&self) -> bool {
+        !self.is_empty() && !self.has_given_turn && (self.plugged.is_none() || self.is_closed)
     }
 
     fn enqueue(&mut self, submission: Submission, bytes: u64) {
@@ -179,8 +205,7 @@ impl Queue {
     }
 
     pub fn unplug(&self) {
-        self.state.lock().plugged = None;
-        self.has_work.notify_one();
+        self.update(|state| state.plugged = None);
     }
 
     /// This causes no record by itself.
@@ -188,20 +213,18 @@ impl Queue {
         set(&mut self.state.lock().control);
     }
 
-    /// A record's worth of work. `None` if there is none, and the queue is closed or the caller may
-    /// not wait.
-    pub fn take(&self, may_block: MayBlock) -> Option<Batch> {
+    /// The right to make the next record. `None` if there is no work, and the queue is closed or the
+    /// caller may not wait.
+    pub fn take_turn(&self, may_block: MayBlock) -> Option<Turn<'_>> {
         let mut state = self.state.lock();
-        while state.is_empty() || state.plugged.is_some() && !state.is_closed {
-            if state.is_closed || may_block == MayBlock::No {
+        while !state.is_ready() {
+            if state.is_closed && state.is_empty() || may_block == MayBlock::No {
                 return None;
             }
             self.has_work.wait(&mut state);
         }
-        let submissions = state.dequeue();
-        let ticks = std::mem::take(&mut state.ticks);
-        let control = std::mem::take(&mut state.control);
-        Some(Batch { submissions, ticks, control })
+        state.has_given_turn = true;
+        Some(Turn(self))
     }
 
     /// Refuses further writes. Those already admitted are still taken.
@@ -221,13 +244,23 @@ impl Queue {
     }
 
     fn change<T>(&self, add: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        self.update(|state| if state.is_closed { Err(Error::shutting_down()) } else { add(state) })
+    }
+
+    /// Wakes a thread only if it would have something to do.
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let added = if state.is_closed { Err(Error::shutting_down()) } else { add(&mut state) };
-        if state.plugged.is_none() {
-            drop(state);
+        let was_ready = state.is_ready();
+        let changed = change(&mut state);
+        let is_closed = state.is_closed;
+        let has_become_ready = !was_ready && state.is_ready();
+        drop(state);
+        if is_closed {
+            self.has_work.notify_all();
+        } else if has_become_ready {
             self.has_work.notify_one();
         }
-        added
+        changed
     }
 }
 
@@ -242,7 +275,7 @@ mod tests {
             queue.push(Proposal { request_id: "x".repeat(bytes), ..Proposal::default() }).unwrap()
         };
         let take = || {
-            let submissions = queue.take(MayBlock::No).unwrap().submissions;
+            let submissions = queue.take_turn(MayBlock::No).unwrap().take().unwrap().submissions;
             Vec::from_iter(submissions.iter().map(|it| it.proposal.request_id.len()))
         };
         let _waiting = [5 << 20, 6 << 20, 7 << 20, 1].map(push);

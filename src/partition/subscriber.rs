@@ -13,8 +13,6 @@ use foldhash::HashMap;
 
 use super::line::Ticket;
 
-pub type SubscriberId = u64;
-
 #[derive(Default)]
 pub struct Subscriber {
     pub group: CompactString,

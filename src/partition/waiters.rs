@@ -20,10 +20,10 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::line::{Line, Supply, Ticket, Waiter};
+use super::line::{Line, SubscriberId, Supply, Ticket, Waiter};
 use super::queue::{RECORD_BYTES, Submission};
 use super::round::Round;
-use super::subscriber::{Subscriber, SubscriberId};
+use super::subscriber::Subscriber;
 use crate::api::{Cursor, Result};
 use crate::engine::Context;
 use crate::engine::stream::GroupView;

@@ -20,6 +20,7 @@ use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, Reason, StatusR
 use crate::blocking::steps_in_place;
 use crate::net::Connection;
 use crate::node::{Caller, Node, SMALL_BYTES};
+use crate::seldom::seldom;
 
 /// The longest frame from a client that has yet to show a token.
 const UNAUTHENTICATED_BYTES_MAX: usize = 16 << 10;
@@ -95,7 +96,7 @@ pub async fn serve(
     tokio::select! {
         biased;
         ended = converse(link, session, output_bytes_max, closing) => ended,
-        () = traffic.eviction(&node) => Err(io::Error::other("it stalled while others needed its room")),
+        () = seldom(traffic.eviction(&node)) => Err(io::Error::other("it stalled while others needed its room")),
     }
 }
 
@@ -109,6 +110,8 @@ async fn converse(
 ) -> io::Result<()> {
     let mut parser = FrameParser::new(link.frame_bytes_max);
     let mut turn_began = Instant::now();
+    // The listener's own token has one lock for every connection.
+    let closing = closing.child_token();
     loop {
         if session.is_idle() && !closing.is_cancelled() {
             if may_find_run(&link, &parser, &session, output_bytes_max)

@@ -38,7 +38,6 @@ pub async fn send(
     Ok(())
 }
 
-#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 enum Measured {
     Short(Response),
     /// With the number of its items.

@@ -122,7 +122,6 @@ impl Listener {
                 continue;
             };
             let Some(slot) = limit.slot() else { continue };
-            let time = if slot.admission.is_ok() { Duration::MAX } else { REFUSAL_TIME };
             let serve = serve.clone();
             let tls = tls.clone();
             tasks.spawn(async move {
@@ -130,7 +129,11 @@ impl Listener {
                     let connection = Box::pin(set_up(stream, tls)).await?;
                     Box::pin(serve(connection, slot.admission.clone())).await
                 };
-                if let Ok(Err(error)) = timeout(time, served).await {
+                let ended = match slot.admission {
+                    Ok(()) => served.await,
+                    Err(_) => timeout(REFUSAL_TIME, served).await.unwrap_or(Ok(())),
+                };
+                if let Err(error) = ended {
                     tracing::debug!(%peer, %error, "a connection failed");
                 }
                 drop(slot);

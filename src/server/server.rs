@@ -69,7 +69,8 @@ impl Server {
         let Self { node, listen, listeners } = self;
         let quorum = node.replication().quorum();
         let (edge, health) = Edge::new(node.clone(), listen.traces.clone());
-        health.set(quorum.is_current()).await;
+        let is_current = quorum.is_current();
+        health.set(is_current).await;
 
         let closing = CancellationToken::new();
         let mut clients = JoinSet::new();
@@ -94,7 +95,7 @@ impl Server {
         tokio::select! {
             () = shutdown => tracing::info!("shutting down"),
             () = node.partition().failed() => {}
-            never = report_health(quorum, &health) => match never {},
+            never = report_health(quorum, &health, is_current) => match never {},
         }
         health.set(false).await;
         let handover = timeout(GRACE, node.replication().step_down());
@@ -139,10 +140,10 @@ async fn serve_peers(listener: Listener, node: Arc<Node>) {
 }
 
 /// Keeps health in step with whether the node has a majority.
-async fn report_health(quorum: &Quorum, health: &Health) -> Infallible {
+async fn report_health(quorum: &Quorum, health: &Health, mut is_current: bool) -> Infallible {
     loop {
-        let is_current = quorum.is_current();
+        is_current = !is_current;
+        quorum.becomes(is_current).await;
         health.set(is_current).await;
-        quorum.becomes(!is_current).await;
     }
 }

@@ -152,7 +152,7 @@ fn a_script_gives_what_its_commands_would_one_by_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_pipeline_of_reads_at_a_follower_shares_a_barrier_and_sees_every_write() {
-    let mut nodes = Nodes::three(&["--resp-listen", "127.0.0.1:0"]).await;
+    let mut nodes = Nodes::three(&[]).await;
     let (leader, followers) = nodes.settle().await;
     let follower = nodes.take(followers[0]);
     let mut resp = crate::support::Resp::connect(follower.address("resp"));

@@ -114,7 +114,7 @@ async fn every_entry_is_settled_once(nodes: &[Client]) {
         .await;
     };
     tokio::select! {
-        _ = futures_util::future::join_all((0..3).map(|it| consume(it))) => unreachable!(),
+        _ = futures_util::future::join_all((0..3).map(consume)) => unreachable!(),
         () = produce => {}
     }
 }

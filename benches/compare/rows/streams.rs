@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tonic::async_trait;
 
 use super::{BATCH, CALLERS, Row, small};
+use crate::calls::{Call, Caller};
 use crate::measure::{Sample, Score, Stopwatch};
 use crate::servers::{Contender, Server};
 use crate::store::STREAM;
@@ -190,24 +191,28 @@ impl Row for Latency {
         let mut store = server.queue().await?;
         store.create_group(STREAM).await?;
         let entries = PER_MILLISECOND * self.time.as_millis() as usize;
-        let callers = server.queues(entries).await?;
+        let callers = server.callers(entries).await?;
+        // A client connects at its first call.
+        if let Some(Caller::Client(client)) = callers.first() {
+            client.key().count(Default::default()).await?;
+        }
         let watch = Stopwatch::start(server)?;
         let start = tokio::time::Instant::now() + Duration::from_millis(50);
         let watch = &watch;
-        let paced = stream::iter(callers.into_iter().enumerate()).then(async |(number, store)| {
+        let paced = stream::iter(callers.into_iter().enumerate()).then(async |(number, caller)| {
             tokio::time::sleep_until(
                 start + Duration::from_millis((number / PER_MILLISECOND) as u64),
             )
             .await;
-            Ok((number, store))
+            Ok((number, caller))
         });
-        let produce = paced.try_for_each_concurrent(None, |(number, mut store)| async move {
+        let produce = paced.try_for_each_concurrent(None, |(number, mut caller)| async move {
             let stamped = format!(
                 "{:012}{}",
                 watch.elapsed().as_nanos(),
                 &self.orders[number % self.orders.len()][12..]
             );
-            store.append(STREAM, &[stamped]).await.map(|added| watch.count(added))
+            caller.call(STREAM, Call::Append(&stamped)).await.map(|()| watch.count(1))
         });
         let handle = |value: &[u8]| {
             let sent_ns = str::from_utf8(&value[..12]).unwrap().parse().unwrap();

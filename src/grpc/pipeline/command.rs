@@ -11,7 +11,6 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tonic::Code;
 
-use super::BLOCKED_MAX;
 use crate::api::reply::Response;
 use crate::api::schema::RequestShape;
 use crate::api::*;
@@ -21,13 +20,15 @@ use crate::grpc::backlog::Backlog;
 use crate::grpc::reply::past_deadline;
 use crate::node::{Caller, Charge};
 
+pub const BLOCKED_MAX: usize = 512;
+
 /// About what a running command takes besides its message.
 const COMMAND_BYTES: u64 = 2048;
 
 /// The number of `PipelineRequest.commands`.
 const COMMANDS_FIELD: u32 = 1;
 
-static FRAME: LazyLock<RequestShape> = LazyLock::new(|| RequestShape::of::<PipelineRequest>());
+static FRAME: LazyLock<RequestShape> = LazyLock::new(RequestShape::of::<PipelineRequest>);
 static COMMAND: LazyLock<RequestShape> = LazyLock::new(RequestShape::of::<TaggedCommand>);
 
 /// The commands of a `PipelineRequest`, still encoded, so that a bad one fails alone.

@@ -25,17 +25,17 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 use tonic::body::Body;
 
-use self::command::{Frame, Runner};
+use self::command::{BLOCKED_MAX, Frame, Runner};
 use self::results::{Progress, Results};
 use super::backlog::Backlog;
 use super::frames::stream_encoded;
 use super::incoming::Messages;
 use crate::api::{Error, Reason, Result};
 use crate::node::{Caller, Charge, STALL_TIME};
+use crate::seldom::seldom;
 
-const RUNNING_MAX: usize = 1024;
-/// So that commands which wait for entries cannot stop the others.
-const BLOCKED_MAX: usize = RUNNING_MAX / 2;
+/// Commands that wait for entries can so never stop the others.
+const RUNNING_MAX: usize = 2 * BLOCKED_MAX;
 
 /// A long run of commands lets other tasks have its thread this often.
 const TURN: Duration = Duration::from_millis(1);
@@ -64,10 +64,11 @@ async fn serve(
     let Runner { caller, backlog, .. } = runner;
     let node = caller.node();
     let progress = Progress::default();
-    let stalled = node.replies.eviction(STALL_TIME, || progress.sent_bytes());
+    let stalled = seldom(node.replies.eviction(STALL_TIME, || progress.sent_bytes()));
+    let revoked = seldom(caller.clone().revocation(|caller| caller.rights().map(drop)));
     tokio::select! {
         biased;
-        error = caller.clone().revocation(|caller| caller.rights().map(drop)) => Err(error.into()),
+        error = revoked => Err(error.into()),
         ended = exchange(runner, messages, Results::new(backlog, &progress), sender) => ended,
         () = stalled => {
             Err(Reason::Overloaded.error("results were left unread while others waited").into())
@@ -85,7 +86,7 @@ async fn exchange(
     let mut messages = pin!(stream::try_unfold(messages, async |mut messages| {
         Ok::<_, Status>(messages.next().await?.map(|message| (message, messages)))
     }));
-    let mut draining = pin!(runner.caller.node().draining());
+    let mut draining = pin!(seldom(runner.caller.node().draining()));
     let mut frame: Option<Frame> = None;
     let mut running = FuturesUnordered::new();
     let mut end = None;

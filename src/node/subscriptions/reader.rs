@@ -100,7 +100,11 @@ impl Reader {
             }
             match self.wait().await {
                 None => {}
-                Some(Lull::Heartbeat) => break batches,
+                Some(Lull::Heartbeat) => {
+                    // Nothing wakes it for a missing key that has since been given another type.
+                    self.unread.extend(0..self.cursors.all().len());
+                    break batches;
+                }
                 Some(Lull::TimedOut) => return Ok(None),
                 Some(Lull::Interrupted(error)) => return Err(error),
             }

@@ -30,7 +30,7 @@ fn ranks(sketch: &Sketch) -> Vec<u8> {
         Body::Sparse(body) => {
             sparse::runs(body).flat_map(|run| std::iter::repeat_n(run.rank, run.len)).collect()
         }
-        Body::Dense(packed) => (0..REGISTERS)
+        Body::Dense([_, packed @ ..]) => (0..REGISTERS)
             .map(|index| {
                 let at = index * 6 / 8;
                 let shift = index * 6 % 8;

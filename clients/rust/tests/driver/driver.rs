@@ -31,7 +31,8 @@ async fn run() -> Result {
     let argument = env::args().nth(1).ok_or("usage: driver JSON")?;
     let options: Value = serde_json::from_str(&argument)?;
     let addresses = options["addresses"].as_array().ok_or("no addresses")?;
-    let client = Client::builder(addresses.iter().filter_map(Value::as_str)).build()?;
+    let builder = Client::builder(addresses.iter().filter_map(Value::as_str));
+    let client = builder.pipelining(options["pipelining"] == true).build()?;
     let key = text(&options["key"]);
     match options["role"].as_str() {
         Some("consume") => consume::consume(&client, key, &options).await,

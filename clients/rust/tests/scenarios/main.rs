@@ -8,6 +8,7 @@ mod hanging;
 mod messages;
 mod minority;
 mod paging;
+mod pipelining;
 mod producing;
 mod proxy;
 mod reading;
