@@ -171,6 +171,18 @@ def transactions(day: Day) -> None:
     day.delete(*"abcd", "s", "cars")
 
 
+def pipelines(day: Day) -> None:
+    def tagged(command: bytes) -> bytes:
+        return proto(1, proto(2, command))
+
+    bits = (tagged(proto(30, proto(1, b"b") + proto(2, it) + proto(3, 1))) for it in range(100_000))
+    day.call("a frame of 100,000 writes", "BatchService/Pipeline", *bits)
+    day.add_entries(4, 500_000)
+    pages = [tagged(proto(82, proto(1, b"s")))] * 2000
+    day.call("a frame of 2,000 pages", "BatchService/Pipeline", *pages)
+    day.delete("b", "s")
+
+
 def dispatch(day: Day) -> None:
     day.add_cars()
     attributes = b"".join(proto(2, proto(1, b"%d" % it) + proto(2, b"v")) for it in range(64))
@@ -297,6 +309,7 @@ CASES: list[Callable[[Day], None]] = [
     nested_combinations,
     id_maps,
     transactions,
+    pipelines,
     dispatch,
     sketches,
     flush,

@@ -79,3 +79,16 @@ async fn subscriptions_outlast_the_idle_timeout_and_a_restart_of_the_proxy() {
         ["2-0"]
     );
 }
+
+#[tokio::test]
+async fn a_pipeline_may_carry_more_than_any_one_request() {
+    let server = Standalone::start(&[]);
+    let directory = TempDir::new().unwrap();
+    let (_nginx, proxied) = Nginx::start(&directory, &server).await;
+    let mut pipeline = proxied.pipeline().await;
+    let exists = json!({"command": {"key_exists": {"keys": vec!["k".repeat(4000); 250]}}});
+    for _ in 0..40 {
+        pipeline.send([exists.clone()]);
+        assert_eq!(pipeline.replies(1).await[&0]["key_exists"]["count"], "0");
+    }
+}

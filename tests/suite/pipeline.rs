@@ -168,3 +168,29 @@ async fn a_pipeline_of_reads_at_a_follower_shares_a_barrier_and_sees_every_write
         assert!(started.elapsed() < crate::support::PATIENCE);
     }
 }
+
+#[test]
+fn like_resp_commands_that_run_as_one_get_the_replies_that_they_would_alone() {
+    let server = Standalone::start(&[]);
+    let mut resp = server.resp();
+    // These make a sketch dense on the way, and many change nothing.
+    let adds = |key: &str| Vec::from_iter((0..3000).map(|it| format!("PFADD {key} {} {}", it % 2500, it / 2)));
+    let one_by_one = resp.pipeline(&adds("apart").join("\nEXISTS none\n"));
+    let together = resp.pipeline(&adds("run").join("\n"));
+    assert!(together.iter().eq(one_by_one.iter().step_by(2)));
+    assert!(together.contains(&json!(0)) && together.contains(&json!(1)));
+    assert_eq!(resp.ask("GET run"), resp.ask("GET apart"));
+
+    let ids = resp.pipeline(&String::from_iter((0..100).map(|it| format!("XADD s * n {it}\n"))));
+    let stored = Vec::from_iter((0..).zip(&ids).map(|(n, id)| json!([id, ["n", format!("{n}")]])));
+    assert_eq!(resp.ask("XRANGE s - +"), json!(stored));
+
+    // Only the first two fit, so the run as a whole is refused.
+    resp.ask("XADD full 18446744073709551615-18446744073709551613 n 0");
+    let replies = resp.pipeline(&"XADD full * n 1\n".repeat(100));
+    assert_eq!(replies.iter().filter(|it| it.to_string().contains("exhausted")).count(), 98);
+    assert_eq!(resp.ask("XLEN full"), 3);
+    let replies = resp.pipeline(&format!("MULTI\n{}", "XADD queued * n 1\n".repeat(100)));
+    assert_eq!(resp.pipeline(&"XADD queued * n 1\n".repeat(100))[0], replies[1]);
+    assert_eq!(resp.pipeline("DISCARD\nEXISTS queued")[1], 0);
+}

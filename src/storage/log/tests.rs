@@ -140,3 +140,20 @@ fn records_are_read_by_index_from_the_segment_that_counts() {
         assert_eq!([1, 49, 999].map(|bytes| log.segments().index_behind(bytes)), [4, 3, 0]);
     }
 }
+
+#[test]
+fn a_file_that_is_written_again_gives_back_none_of_its_old_records() {
+    use std::os::unix::fs::MetadataExt;
+    let inode = |directory: &TempDir, number| fs::metadata(segment::path(directory.path(), number)).unwrap().ino();
+    let (directory, mut log) = log_of(6, true);
+    let first = inode(&directory, 2);
+    // Holding it open keeps its number from going to a new file.
+    let _held = fs::File::open(segment::path(directory.path(), 2)).unwrap();
+    log.segments().cut_through(3).unwrap();
+    // The new segment so begins at the same index as its old frames, and only their salt differs.
+    log.remove_after(Position { index: 0, term: 0 }).unwrap();
+    assert_eq!(inode(&directory, 4), first);
+    log.append(1, &"new".to_owned()).unwrap();
+    log.sync().unwrap();
+    assert_eq!(open(directory.path(), 0).unwrap().1, ["new"]);
+}
