@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use prost::Message;
+use prost_build::{Config, Service, ServiceGenerator};
 use protox::Compiler;
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -25,7 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     format.file.iter_mut().for_each(|file| file.source_code_info = None);
     fs::write(out.join("format.binpb"), format.encode_to_vec())?;
 
-    let mut config = tonic_prost_build::Config::new();
+    let mut config = Config::new();
     config.enable_type_names();
     // A request's encoding is hashed and logged, so it must not depend on a hash order.
     config.btree_map([".fourfold"]);
@@ -34,8 +35,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.boxed(".fourfold.internal.v1.Proposal.action.delivery");
     config.boxed(".fourfold.v1.Reply.response.stream_info");
     config.bytes([".fourfold.internal.v1.PeerRecord", ".fourfold.internal.v1.SubmitRequest"]);
-    tonic_prost_build::configure()
-        .codec_path("crate::api::Codec")
+    config
+        .service_generator(Box::new(Stubs))
         .extern_path(".fourfold.v1.Entry", "crate::api::Entry")
         .extern_path(".fourfold.v1.NewEntry", "crate::api::NewEntry")
         .extern_path(
@@ -44,8 +45,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         )
         .extern_path(".fourfold.v1.SetBitsRequest", "crate::api::SetBitsRequest")
         .extern_path(".fourfold.v1.Field", "crate::api::Field")
-        .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
+        .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
+}
+
+/// Tonic's stubs. The edge answers the public services itself, so those need no servers.
+struct Stubs;
+
+impl ServiceGenerator for Stubs {
+    fn generate(&mut self, service: Service, code: &mut String) {
+        let stubs = tonic_prost_build::configure().codec_path("crate::api::Codec");
+        let mut stubs = stubs.build_server(service.package != "fourfold.v1").service_generator();
+        stubs.generate(service, code);
+        stubs.finalize(code);
+    }
 }
 
 fn protos_in(directory: &str) -> std::io::Result<Vec<PathBuf>> {

@@ -1,8 +1,11 @@
 //! A server at the other end of a channel, for the subcommands that talk to one.
 
 use anyhow::Context;
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::future::BoxFuture;
 use prost::{Message, Name};
 use tonic::client::Grpc;
+use tonic::codec::{DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
@@ -30,22 +33,26 @@ fn path(rpc: &str) -> PathAndQuery {
     format!("/fourfold.v1.{rpc}").try_into().expect("an RPC's name is ASCII")
 }
 
-macro_rules! execute {
+type ReplyDecoder = fn(&[u8]) -> Result<Response>;
+
+macro_rules! translate {
     ($($rpc:literal $variant:ident($request:ident) -> $response:ident [$($id:ident)?];)*) => {
-        impl Remote {
-            /// Makes the command's own call.
-            pub async fn execute(&self, command: Command) -> Result<Response> {
-                match command.request {
-                    $(Some(Request::$variant(request)) => {
-                        Box::pin(self.unary::<_, $response>($rpc, request)).await.map(Response::from)
-                    })*
-                    None => Err(Error::invalid("request", "is required")),
-                }
+        /// The command's own call, its request there, and what reads its reply.
+        fn translate(request: Request) -> (&'static str, Vec<u8>, ReplyDecoder) {
+            match request {
+                $(Request::$variant(request) => {
+                    ($rpc, request.encode_to_vec(), |reply| decode_reply::<$response>(reply).map(Response::from))
+                })*
             }
         }
     };
 }
-with_commands!(execute);
+with_commands!(translate);
+
+/// The call has been made by then.
+fn decode_reply<T: Message + Default>(reply: &[u8]) -> Result<T> {
+    T::decode(reply).map_err(|error| Reason::OutcomeUnknown.error(error.to_string()))
+}
 
 impl Remote {
     /// `address` is `host:port`, or a URL.
@@ -63,6 +70,13 @@ impl Remote {
         })
     }
 
+    /// Makes the command's own call.
+    pub async fn execute(&self, command: Command) -> Result<Response> {
+        let request = command.request.ok_or_else(|| Error::invalid("request", "is required"))?;
+        let (rpc, request, decode) = translate(request);
+        decode(&self.exchange(rpc, request).await?)
+    }
+
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
         let response = self.execute(request.into()).await?;
         Ok(C::response(response).expect("a command has its own kind of response"))
@@ -73,14 +87,21 @@ impl Remote {
     }
 
     /// `rpc` is as short as "AdminService/Status".
-    pub async fn unary<Out: Message + 'static, In: Name + Default + 'static>(
+    pub async fn unary<Out: Message, In: Name + Default>(
         &self,
         rpc: &str,
         request: Out,
     ) -> Result<In> {
+        decode_reply(&self.exchange(rpc, request.encode_to_vec()).await?)
+    }
+
+    /// On bytes, so that tonic's client is compiled once and not for each call.
+    fn exchange(&self, rpc: &str, request: Vec<u8>) -> BoxFuture<'_, Result<Bytes>> {
         let path = path(rpc);
         let request = self.request(request);
-        Ok(self.ready().await?.unary(request, path, Codec::default()).await?.into_inner())
+        Box::pin(async {
+            Ok(self.ready().await?.unary(request, path, Encoded).await?.into_inner())
+        })
     }
 
     pub async fn open<Out: Message + 'static, In: Name + Default + 'static>(
@@ -116,4 +137,41 @@ impl Remote {
 /// The layers above it only repeat that there was an error.
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
     anyhow::anyhow!("{}", anyhow::Chain::new(error).last().unwrap_or(error))
+}
+
+/// The codec for messages that the caller encodes and decodes.
+struct Encoded;
+
+impl tonic::codec::Codec for Encoded {
+    type Encode = Vec<u8>;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Encoded {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for Encoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
 }

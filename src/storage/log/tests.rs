@@ -144,7 +144,9 @@ fn records_are_read_by_index_from_the_segment_that_counts() {
 #[test]
 fn a_file_that_is_written_again_gives_back_none_of_its_old_records() {
     use std::os::unix::fs::MetadataExt;
-    let inode = |directory: &TempDir, number| fs::metadata(segment::path(directory.path(), number)).unwrap().ino();
+    let inode = |directory: &TempDir, number| {
+        fs::metadata(segment::path(directory.path(), number)).unwrap().ino()
+    };
     let (directory, mut log) = log_of(6, true);
     let first = inode(&directory, 2);
     // Holding it open keeps its number from going to a new file.
