@@ -174,7 +174,9 @@ fn like_resp_commands_that_run_as_one_get_the_replies_that_they_would_alone() {
     let server = Standalone::start(&[]);
     let mut resp = server.resp();
     // These make a sketch dense on the way, and many change nothing.
-    let adds = |key: &str| Vec::from_iter((0..3000).map(|it| format!("PFADD {key} {} {}", it % 2500, it / 2)));
+    let adds = |key: &str| {
+        Vec::from_iter((0..3000).map(|it| format!("PFADD {key} {} {}", it % 2500, it / 2)))
+    };
     let one_by_one = resp.pipeline(&adds("apart").join("\nEXISTS none\n"));
     let together = resp.pipeline(&adds("run").join("\n"));
     assert!(together.iter().eq(one_by_one.iter().step_by(2)));

@@ -70,7 +70,7 @@ type StatusResponse struct {
 	DataBytes *uint64 `protobuf:"varint,5,opt,name=data_bytes,json=dataBytes,proto3,oneof" json:"data_bytes,omitempty"`
 	// The `--max-memory` in force, whether it was set or sized from the memory.
 	MaxMemoryBytes *uint64 `protobuf:"varint,6,opt,name=max_memory_bytes,json=maxMemoryBytes,proto3,oneof" json:"max_memory_bytes,omitempty"`
-	// Open Read and ReadGroup streams, and Fetch and FetchGroup calls that are blocked.
+	// Open Read, ReadGroup and Pipeline streams, and Fetch and FetchGroup calls that are blocked.
 	Subscriptions *uint64 `protobuf:"varint,7,opt,name=subscriptions,proto3,oneof" json:"subscriptions,omitempty"`
 	// Since the server started.
 	Calls       *uint64 `protobuf:"varint,8,opt,name=calls,proto3,oneof" json:"calls,omitempty"`

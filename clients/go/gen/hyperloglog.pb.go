@@ -28,6 +28,8 @@ type HyperLogLogServiceAddRequest struct {
 	Elements []string               `protobuf:"bytes,2,rep,name=elements,proto3" json:"elements,omitempty"`
 	// Elements that are not text. The same bytes count once, whichever list brings them.
 	BinaryElements [][]byte `protobuf:"bytes,3,rep,name=binary_elements,json=binaryElements,proto3" json:"binary_elements,omitempty"`
+	// Asks for `changes`.
+	ListChanges bool `protobuf:"varint,4,opt,name=list_changes,json=listChanges,proto3" json:"list_changes,omitempty"`
 	// If set, the key expires this long after the write.
 	Ttl *durationpb.Duration `protobuf:"bytes,14,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
@@ -87,6 +89,13 @@ func (x *HyperLogLogServiceAddRequest) GetBinaryElements() [][]byte {
 	return nil
 }
 
+func (x *HyperLogLogServiceAddRequest) GetListChanges() bool {
+	if x != nil {
+		return x.ListChanges
+	}
+	return false
+}
+
 func (x *HyperLogLogServiceAddRequest) GetTtl() *durationpb.Duration {
 	if x != nil {
 		return x.Ttl
@@ -104,7 +113,9 @@ func (x *HyperLogLogServiceAddRequest) GetRequestId() string {
 type HyperLogLogServiceAddResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether the sketch was created or altered.
-	Changed       *bool `protobuf:"varint,1,opt,name=changed,proto3,oneof" json:"changed,omitempty"`
+	Changed *bool `protobuf:"varint,1,opt,name=changed,proto3,oneof" json:"changed,omitempty"`
+	// The elements that altered it, by their places from 0, in the order sent. Each is certainly new.
+	Changes       []uint32 `protobuf:"varint,2,rep,packed,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,6 +155,13 @@ func (x *HyperLogLogServiceAddResponse) GetChanged() bool {
 		return *x.Changed
 	}
 	return false
+}
+
+func (x *HyperLogLogServiceAddResponse) GetChanges() []uint32 {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
 }
 
 type HyperLogLogServiceCountRequest struct {
@@ -638,16 +656,18 @@ var File_fourfold_v1_hyperloglog_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_hyperloglog_proto_rawDesc = "" +
 	"\n" +
-	"\x1dfourfold/v1/hyperloglog.proto\x12\vfourfold.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc1\x01\n" +
+	"\x1dfourfold/v1/hyperloglog.proto\x12\vfourfold.v1\x1a\x1egoogle/protobuf/duration.proto\"\xe4\x01\n" +
 	"\x1cHyperLogLogServiceAddRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
 	"\belements\x18\x02 \x03(\tR\belements\x12'\n" +
-	"\x0fbinary_elements\x18\x03 \x03(\fR\x0ebinaryElements\x12+\n" +
+	"\x0fbinary_elements\x18\x03 \x03(\fR\x0ebinaryElements\x12!\n" +
+	"\flist_changes\x18\x04 \x01(\bR\vlistChanges\x12+\n" +
 	"\x03ttl\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x0f \x01(\tR\trequestId\"J\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\"d\n" +
 	"\x1dHyperLogLogServiceAddResponse\x12\x1d\n" +
-	"\achanged\x18\x01 \x01(\bH\x00R\achanged\x88\x01\x01B\n" +
+	"\achanged\x18\x01 \x01(\bH\x00R\achanged\x88\x01\x01\x12\x18\n" +
+	"\achanges\x18\x02 \x03(\rR\achangesB\n" +
 	"\n" +
 	"\b_changed\"4\n" +
 	"\x1eHyperLogLogServiceCountRequest\x12\x12\n" +
