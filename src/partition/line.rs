@@ -44,11 +44,12 @@ impl Waiter {
         self.delivery.total.min(limit_or(self.fetch.limit, u64::MAX))
     }
 
-    /// Whether the stream needs nothing of this waiter until it changes, or `claimable_at_ms` comes.
+    /// Whether the stream needs nothing of this waiter, new entries apart, until it changes or
+    /// `claimable_at_ms` comes.
     pub(super) fn can_leave(&self, key: &str, view: &GroupView, now_ms: u64) -> bool {
         let consumer = &self.fetch.consumer;
-        let has_entries = view.backlog(1) + view.retries() > 0
-            || self.claimable_at_ms(view).is_some_and(|due_ms| due_ms <= now_ms);
+        let has_entries =
+            view.retries() > 0 || self.claimable_at_ms(view).is_some_and(|due_ms| due_ms <= now_ms);
         // What is delivered from other streams is company for a lone entry, and would be for a suspect.
         let concerns_others = view.holds_lone_entry(consumer) || view.suspects() > 0;
         let is_unknown = self.delivery.node != 0 && !view.is_subscribed(consumer);

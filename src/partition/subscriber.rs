@@ -4,7 +4,8 @@
 //! so in its deliveries. For a quiet one, the subscriber has a standing place beside that stream's line.
 //!
 //! **Invariants.** A stream goes quiet under its shard's lock, when a delivery would find nothing there.
-//! Any change to it wakes it, before its line is served.
+//! After any change to it, it wakes unless that is still so, or enough others were woken for its entries.
+//! Their deliveries are changes too.
 //!
 //! **Costs.** A delivery takes time for the streams that have changed since the last, and none for the rest.
 
@@ -19,9 +20,15 @@ pub struct Subscriber {
     /// Set while it waits. Its waiter then has the awake streams.
     pub ticket: Option<Ticket>,
     pub awake: Vec<String>,
-    /// Each with whether the consumer holds entries of it.
-    quiet: HashMap<CompactString, bool>,
+    quiet: HashMap<CompactString, Standing>,
     held_streams: usize,
+}
+
+/// The consumer in a quiet stream, as of the last change to that.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub holds_entries: bool,
+    pub has_capacity: bool,
 }
 
 impl Subscriber {
@@ -37,12 +44,17 @@ impl Subscriber {
         self.held_streams > 0
     }
 
-    pub fn note_quiet(&mut self, key: &str, holds_entries: bool) {
-        self.quiet.insert(key.into(), holds_entries);
-        self.held_streams += usize::from(holds_entries);
+    pub fn has_capacity_in(&self, key: &str) -> bool {
+        self.quiet.get(key).is_some_and(|it| it.has_capacity)
+    }
+
+    pub fn note_quiet(&mut self, key: &str, standing: Standing) {
+        self.note_woken(key);
+        self.quiet.insert(key.into(), standing);
+        self.held_streams += usize::from(standing.holds_entries);
     }
 
     pub fn note_woken(&mut self, key: &str) {
-        self.held_streams -= usize::from(self.quiet.remove(key) == Some(true));
+        self.held_streams -= usize::from(self.quiet.remove(key).is_some_and(|it| it.holds_entries));
     }
 }

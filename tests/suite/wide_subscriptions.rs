@@ -29,6 +29,10 @@ async fn ack(server: &Client, key: &str, id: &str) {
     server.call("Stream/Ack", json!({"key": key, "group": "g", "ids": [id]})).await;
 }
 
+async fn logged_bytes(server: &Client) -> u64 {
+    server.call("Admin/Status", json!({})).await["logged_bytes"].as_str().unwrap().parse().unwrap()
+}
+
 /// The key and the ID of each entry of the next frame.
 async fn next_entries(frames: &mut Frames) -> Vec<(String, String)> {
     let frame = frames.next().await;
@@ -53,10 +57,6 @@ async fn an_entry_costs_the_log_and_the_frame_only_its_own_stream() {
     for frames in &mut subscribers {
         assert_eq!(frames.next().await["cursors"].as_array().unwrap().len(), 500);
     }
-    let logged_bytes = async || {
-        let status = server.call("Admin/Status", json!({})).await;
-        status["logged_bytes"].as_str().unwrap().parse::<u64>().unwrap()
-    };
     let mut before = 0;
     for (round, key) in keys[..100].iter().enumerate() {
         // Nothing is acknowledged, so the consumer holds entries of more and more streams.
@@ -68,11 +68,36 @@ async fn an_entry_costs_the_log_and_the_frame_only_its_own_stream() {
         }
         assert_eq!(whole.next().await["cursors"].as_array().unwrap().len(), 500);
         if round == 9 {
-            before = logged_bytes().await;
+            before = logged_bytes(&server).await;
         }
     }
-    let bytes_each = (logged_bytes().await - before) / 90;
+    let bytes_each = (logged_bytes(&server).await - before) / 90;
     assert!(bytes_each < 400, "{bytes_each}");
+}
+
+#[tokio::test]
+async fn consumers_do_not_wake_each_others_streams_and_a_full_one_is_passed_over() {
+    let server = Embedded::start().await;
+    let keys = create(&server, 300, json!(null)).await;
+    let mut request = member(&keys, "full");
+    request["max_in_flight"] = json!(1);
+    let mut full = server.subscribe("Stream/ReadGroup", request).await;
+    server.append("s0", [1]).await;
+    full.ids(1).await;
+    let mut first = server.subscribe("Stream/ReadGroup", member(&keys, "first")).await;
+    let mut second = server.subscribe("Stream/ReadGroup", member(&keys, "second")).await;
+
+    let before = logged_bytes(&server).await;
+    for id in 2..102 {
+        server.append("s0", [id]).await;
+        tokio::select! {
+            _ = first.ids(1) => {}
+            _ = second.ids(1) => {}
+        }
+    }
+    let bytes_each = (logged_bytes(&server).await - before) / 100;
+    // A second record for each entry would take over 250.
+    assert!(bytes_each < 230, "{bytes_each}");
 }
 
 /// Consumers with small windows, at these nodes, take and settle entries that come at random.

@@ -81,10 +81,10 @@ impl Pipeline {
         let places = Semaphore::new(IN_FLIGHT_MAX).into();
         let shared =
             Arc::new(Shared { state: Mutex::default(), has_frames: Notify::new(), places });
-        let own = shared.clone();
+        let own = Ending(shared.clone());
         let receiving = tokio::spawn(async move {
-            let Err(status) = own.exchange(channel, headers).await;
-            own.end(status);
+            let Err(status) = own.0.exchange(channel, headers).await;
+            own.0.end(status);
         });
         Self { shared, _receiving: AbortOnDropHandle::new(receiving) }
     }
@@ -107,9 +107,12 @@ impl Pipeline {
     }
 }
 
-impl Drop for Pipeline {
+/// Ends the stream when its task is dropped: with the pipeline, or with its runtime.
+struct Ending(Arc<Shared>);
+
+impl Drop for Ending {
     fn drop(&mut self) {
-        self.shared.end(ended());
+        self.0.end(ended());
     }
 }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use futures_util::stream::{self, FuturesUnordered, StreamExt, TryStreamExt};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -43,33 +43,36 @@ const TURN: Duration = Duration::from_millis(1);
 pub fn open(caller: Caller, messages: Messages, backlog: Arc<Backlog>) -> Result<Body> {
     let slot = caller.node().subscription_slot()?;
     let (sender, frames) = mpsc::channel(1);
+    let progress = Arc::new(Progress::default());
+    let shared = progress.clone();
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
         let _slot = slot;
         let runner = Runner { caller, backlog, blocked: Semaphore::new(BLOCKED_MAX) };
-        serve(&runner, messages, sender).await
+        serve(&runner, messages, &shared, sender).await
     }));
     let frames =
         stream::try_unfold((frames, task), async |(mut frames, task)| match frames.recv().await {
             Some((frame, _)) => Ok(Some((frame, (frames, task)))),
             None => task.await.map_err(|error| Status::internal(error.to_string()))?.map(|()| None),
         });
+    let frames = frames.inspect_ok(move |frame| progress.note_sending(frame));
     Ok(stream_encoded(frames))
 }
 
 async fn serve(
     runner: &Runner,
     messages: Messages,
+    progress: &Progress,
     sender: mpsc::Sender<(Bytes, Charge)>,
 ) -> Result<(), Status> {
     let Runner { caller, backlog, .. } = runner;
     let node = caller.node();
-    let progress = Progress::default();
     let stalled = seldom(node.replies.eviction(STALL_TIME, || progress.sent_bytes()));
     let revoked = seldom(caller.clone().revocation(|caller| caller.rights().map(drop)));
     tokio::select! {
         biased;
         error = revoked => Err(error.into()),
-        ended = exchange(runner, messages, Results::new(backlog, &progress), sender) => ended,
+        ended = exchange(runner, messages, Results::new(backlog, progress), sender) => ended,
         () = stalled => {
             Err(Reason::Overloaded.error("results were left unread while others waited").into())
         }

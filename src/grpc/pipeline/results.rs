@@ -32,11 +32,20 @@ pub struct Results<'a> {
 pub struct Progress {
     sent_bytes: AtomicU64,
     holds_replies: AtomicBool,
+    /// Such a frame can take long, and is watched piece by piece, as any large message is.
+    is_sending_large_frame: AtomicBool,
 }
 
 impl Progress {
+    pub fn note_sending(&self, frame: &[u8]) {
+        self.sent_bytes.fetch_add(frame.len() as u64, Relaxed);
+        self.is_sending_large_frame.store(frame.len() as u64 > SMALL_BYTES, Relaxed);
+    }
+
     pub fn sent_bytes(&self) -> Option<u64> {
-        self.holds_replies.load(Relaxed).then(|| self.sent_bytes.load(Relaxed))
+        let is_watched =
+            self.holds_replies.load(Relaxed) && !self.is_sending_large_frame.load(Relaxed);
+        is_watched.then(|| self.sent_bytes.load(Relaxed))
     }
 }
 
@@ -75,7 +84,6 @@ impl<'a> Results<'a> {
         frame[1..PREFIX_BYTES].copy_from_slice(&(len as u32).to_be_bytes());
         let charge = self.charge.budget().charge(frame.len() as u64);
         permit.send((frame.into(), charge));
-        self.progress.sent_bytes.fetch_add(len as u64, Relaxed);
         self.bytes -= len as u64;
         self.account();
     }

@@ -41,7 +41,8 @@ impl Spare {
         let len = fs::metadata(segment)?.len();
         let has_room = free_bytes(segment)? / FREE_SEGMENTS_MIN > len;
         let mut kept = self.kept.lock();
-        if has_room && kept.is_none() && fs::rename(segment, &self.path).is_ok() {
+        let is_wanted = kept.is_none_or(|(kept_len, _)| kept_len != len);
+        if has_room && is_wanted && fs::rename(segment, &self.path).is_ok() {
             *kept = Some((len, Instant::now()));
             return Ok(());
         }

@@ -18,6 +18,7 @@ use crate::structures::slab::{Chunk, Indexed, Slab};
 use crate::structures::undo::Undo;
 
 /// What a group takes with the first nodes of its indexes, and what each consumer adds.
+/// It decides whether a COPY fits, so it is part of what a record means.
 const GROUP_BYTES: usize = 1700;
 const CONSUMER_BYTES: usize = 350;
 
