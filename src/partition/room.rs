@@ -133,7 +133,7 @@ impl Room {
     }
 
     fn check_space(&self, purpose: &str, bytes: u64) -> Result<()> {
-        let free_bytes = self.disk.free_bytes();
+        let free_bytes = self.disk.free_bytes_now();
         let needed_bytes = bytes.saturating_add(LOG_FLOOR_BYTES);
         if free_bytes > needed_bytes {
             return Ok(());

@@ -58,6 +58,13 @@ impl Disk {
         reading.free_bytes
     }
 
+    /// For a write that may take the last of it. `free_bytes` can miss the write before.
+    pub fn free_bytes_now(&self) -> u64 {
+        let mut reading = self.last_reading.lock();
+        self.measure(&mut reading);
+        reading.free_bytes
+    }
+
     /// Reads the free space anew, and takes the ballast on if there is plenty for it.
     pub fn refresh(&self) {
         if !self.ballast.exists() && self.free_bytes() >= 4 * BALLAST_BYTES {
