@@ -140,7 +140,9 @@ impl Shared {
                     Some(response) => Ok(response),
                     None => Err(Status::data_loss("the reply is of a kind that is not known")),
                 };
-                state.waiting.remove(&tag).map(|caller| caller.result.send(result));
+                if let Some(caller) = state.waiting.remove(&tag) {
+                    _ = caller.result.send(result);
+                }
             }
         }
     }
