@@ -13,6 +13,7 @@ mod measure;
 mod nats;
 mod report;
 mod resp;
+mod resp_replay;
 mod rows;
 mod servers;
 mod store;

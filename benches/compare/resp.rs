@@ -1,3 +1,4 @@
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -6,10 +7,12 @@ use redis::{Cmd, FromRedisValue, Pipeline, Value, cmd, pipe};
 use tonic::async_trait;
 
 use crate::data::Point;
-use crate::store::{CONSUMER_ENTRIES, GROUP, Handler, Queue, REPLAY_ENTRIES, Store, Worker};
+use crate::resp_replay;
+use crate::store::{CONSUMER_ENTRIES, GROUP, Handler, Queue, Store, Worker};
 
 #[derive(Clone)]
 pub struct Resp {
+    pub address: SocketAddr,
     pub connection: MultiplexedConnection,
     pub replicas_awaited: usize,
 }
@@ -67,24 +70,7 @@ impl Queue for Resp {
     }
 
     async fn replay(&mut self, key: &str, handle: Handler<'_>) -> Result<()> {
-        let mut after = b"0".to_vec();
-        loop {
-            let reply = self
-                .ask(
-                    cmd("XREAD")
-                        .arg("COUNT")
-                        .arg(REPLAY_ENTRIES)
-                        .arg("STREAMS")
-                        .arg(key)
-                        .arg(&after),
-                )
-                .await?;
-            let entries = entries(&reply)?;
-            after = entries[entries.len() - 1].0.into();
-            if !entries.into_iter().all(|(_, value)| handle(value)) {
-                return Ok(());
-            }
-        }
+        resp_replay::replay(self.address, key, handle).await
     }
 
     async fn create_group(&mut self, key: &str) -> Result<()> {

@@ -192,7 +192,11 @@ impl Server {
             .set_connection_timeout(None);
         let client = redis::Client::open(format!("redis://{}", self.resp_address))?;
         let connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
-        Ok(Resp { connection, replicas_awaited: self.children.len() / 2 })
+        Ok(Resp {
+            address: self.resp_address,
+            connection,
+            replicas_awaited: self.children.len() / 2,
+        })
     }
 
     pub async fn queues(&self, callers: usize) -> Result<Vec<Box<dyn Queue>>> {
