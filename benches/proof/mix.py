@@ -178,8 +178,8 @@ def pipelines(day: Day) -> None:
     bits = (tagged(proto(30, proto(1, b"b") + proto(2, it) + proto(3, 1))) for it in range(100_000))
     day.call("a frame of 100,000 writes", "BatchService/Pipeline", *bits)
     day.add_entries(4, 500_000)
-    pages = [tagged(proto(82, proto(1, b"s")))] * 2000
-    day.call("a frame of 2,000 pages", "BatchService/Pipeline", *pages)
+    pages = [tagged(proto(82, proto(1, b"s")))] * 500
+    day.call("a frame of 500 pages", "BatchService/Pipeline", *pages)
     day.delete("b", "s")
 
 
