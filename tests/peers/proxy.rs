@@ -1,4 +1,4 @@
-//! Subscriptions through nginx, with the settings that `docs/operations.md` gives.
+//! Subscriptions through nginx, with the settings that `docs/deployment.md` gives.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{Child, Command};
