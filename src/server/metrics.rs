@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::listener::{ConnectionLimit, Listener};
 use super::reload::failed_reloads;
+use super::usage::Usage;
 use crate::api::{self, GetClusterResponse, GroupOverview, OverviewRequest, RELEASE, Reason, time};
 use crate::format::Version;
 use crate::node::{Caller, Node};
@@ -89,14 +90,13 @@ async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
     let mut registry = Registry::with_prefix("fourfold");
     caller.node().meters.register(&mut registry);
     caller.node().resources().register_metrics(&mut registry);
-    let process = procfs::process::Process::myself().ok();
-    let resident_kib = process.as_ref().and_then(|it| it.status().ok()?.vmrss);
+    let usage = Usage::now();
     let gauges = [
         ("applied_index", "The last log record applied", status.applied_index),
         ("checkpoint_index", "The last log record in a checkpoint", status.checkpoint_index),
         ("data_bytes", "Memory that keys and values hold", status.data_bytes),
         ("max_memory_bytes", "The --max-memory in force", status.max_memory_bytes),
-        ("resident_bytes", "Resident memory of the process", resident_kib.map(|kib| kib << 10)),
+        ("resident_bytes", "Resident memory of the process", usage.resident_bytes),
         (
             "in_flight_bytes",
             "Requests being served and replies not yet sent",
@@ -104,11 +104,7 @@ async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
         ),
         ("free_disk_bytes", "Free space for the data directory", status.free_disk_bytes),
         ("min_free_disk_bytes", "Growth is refused below this", status.min_free_disk_bytes),
-        (
-            "descriptors",
-            "Open files and sockets",
-            process.and_then(|it| it.fd_count().ok()).map(|it| it as u64),
-        ),
+        ("descriptors", "Open files and sockets", usage.descriptors),
         (
             "connections",
             "Open gRPC and RESP connections",

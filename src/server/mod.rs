@@ -2,7 +2,7 @@
 //!
 //! - `server`: the order of start-up and shutdown. `ports`: what to listen on.
 //! - `listener`: accepting connections, under a limit. `tls` and `reload`: certificates from files.
-//! - `metrics`: the page that Prometheus scrapes.
+//! - `metrics`: the page that Prometheus scrapes. `usage`: the memory and descriptors that it shows.
 
 pub mod allocator;
 mod listener;
@@ -12,6 +12,7 @@ mod reload;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]
 mod server;
 mod tls;
+mod usage;
 
 pub use ports::{Listen, PeerListen};
 pub use reload::watch_files;
