@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::api::{Quoted, Reason, Result};
+use crate::api::{Quoted, Reason, Result, unescape};
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -61,8 +61,11 @@ pub struct Rights {
 
 impl Rights {
     pub fn allow(&self, right: Right, key: &str) -> bool {
-        let covers =
-            |it: &Grant| if it.is_prefix { key.starts_with(&it.stem) } else { key == it.stem };
+        // A prefix is one of bytes, whichever of them are escaped.
+        let bytes = unescape(key);
+        let covers = |it: &Grant| {
+            if it.is_prefix { bytes.starts_with(&unescape(&it.stem)) } else { key == it.stem }
+        };
         self.grants.iter().any(|grant| grant.right >= right && covers(grant))
     }
 

@@ -30,5 +30,7 @@ pub use generated::*;
 pub use schema::{DESCRIPTORS, RELEASE};
 pub use set_bits::{Ids, SetBitsRequest};
 
+pub use crate::structures::names::{escape, unescape};
+
 /// A little over 32 MiB, so that a value of that size fits with its key.
 pub const REQUEST_BYTES_MAX: usize = (32 << 20) + (64 << 10);

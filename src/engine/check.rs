@@ -5,7 +5,7 @@ use std::fmt::Display;
 use itertools::Itertools;
 use prost_types::{Duration, Timestamp};
 
-use crate::api::{Comparison, Error, Presence, Quoted, Result, time};
+use crate::api::{Comparison, Error, Presence, Quoted, Result, time, unescape};
 
 /// The longest key, group, consumer or member name.
 pub const NAME_BYTES_MAX: usize = 4096;
@@ -17,7 +17,8 @@ pub const SPAN_MS_MAX: u64 = 36_525 * 86_400_000;
 
 pub fn name(field: impl Display, name: &str) -> Result<()> {
     if name.len() > NAME_BYTES_MAX {
-        return Err(Error::too_large(field, format!("{} bytes", name.len()), NAME_BYTES_MAX));
+        let form = if unescape(name).len() < name.len() { " once escaped" } else { "" };
+        return Err(Error::too_large(field, format!("{} bytes{form}", name.len()), NAME_BYTES_MAX));
     }
     Ok(())
 }

@@ -30,7 +30,7 @@ enum Request {
 
 impl Request {
     fn start(name: &[u8], key: &[u8]) -> Option<Self> {
-        let key = str::from_utf8(key).ok()?.into();
+        let key = escape(key).into();
         if name.eq_ignore_ascii_case(b"XADD") {
             return Some(Self::Entries(StreamServiceAddRequest { key, ..Default::default() }));
         }
@@ -41,7 +41,7 @@ impl Request {
     /// Returns how many items the command has, or `None` if it is not like the others.
     fn add(&mut self, name: &[u8], key: &[u8], rest: &[&[u8]]) -> Option<usize> {
         let is = |own_name: &str, own_key: &str| {
-            name.eq_ignore_ascii_case(own_name.as_bytes()) && key == own_key.as_bytes()
+            name.eq_ignore_ascii_case(own_name.as_bytes()) && *key == *unescape(own_key)
         };
         match self {
             Self::Entries(add) if is("XADD", &add.key) && rest.first()? == b"*" => {

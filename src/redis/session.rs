@@ -240,7 +240,9 @@ impl<B: Backend> Session<B> {
 
     /// A WATCH that is refused still counts, so that the EXEC after it does not run.
     fn watch(&mut self, words: &mut Words, bytes: usize) -> Work {
-        let keys = words.all(Words::name).and_then(|keys| {
+        let keys = words.all(Words::name);
+        let bytes = bytes + words.added_bytes;
+        let keys = keys.and_then(|keys| {
             self.backend.check_transaction(self.watched_bytes + bytes)?;
             Ok(keys)
         });
@@ -331,12 +333,15 @@ impl<B: Backend> Session<B> {
         };
         match &mut self.transaction {
             Some(transaction) => {
-                let bytes = bytes + work.reply_bytes();
+                let bytes = bytes + words.added_bytes + work.reply_bytes();
                 self.backend.check_transaction(transaction.bytes + bytes)?;
                 transaction.queue(work, bytes);
                 Ok(Work::Done(Value::Status("QUEUED")))
             }
-            None => Ok(work),
+            None => {
+                self.waiting_bytes += words.added_bytes;
+                Ok(work)
+            }
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Replies, and their bytes in both versions of the protocol.
 
+use std::borrow::Cow;
+
 use bytes::BufMut;
 
 use super::Fault;
-use crate::api::Fields;
+use crate::api::{Fields, unescape};
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Protocol {
@@ -77,8 +79,10 @@ impl Value {
             }
             Self::Table(pairs) => Self::array(pairs.into_iter().map(|(a, b)| Self::array([a, b]))),
             Self::Fields(fields) => {
-                let words = fields.iter().flat_map(|it| [it.name.as_bytes(), it.value.as_bytes()]);
-                Self::array(words.map(Vec::from))
+                let words = fields
+                    .iter()
+                    .flat_map(|it| [Self::from(it.name), it.value.as_bytes().to_vec().into()]);
+                Self::array(words)
             }
             simple => simple,
         }
@@ -138,7 +142,7 @@ impl Value {
             (Self::Fields(fields), _) => {
                 put_number(b'*', 2 * fields.iter().count(), to);
                 for field in fields.iter() {
-                    put_string(b'$', field.name.as_bytes(), to);
+                    put_string(b'$', &unescape(field.name), to);
                     put_string(b'$', field.value.as_bytes(), to);
                 }
             }
@@ -206,8 +210,12 @@ conversions! {
     bool, |flag| Self::Integer(flag.into());
     f64, |number| Self::Double(number);
     Vec<u8>, |bytes| Self::Bulk(bytes);
-    String, |text| Self::Bulk(text.into());
-    &str, |text| Self::Bulk(text.into());
+    // Text is a name, and so becomes the bytes that it stands for.
+    String, |name| Self::Bulk(match unescape(&name) {
+        Cow::Owned(bytes) => bytes,
+        Cow::Borrowed(_) => name.into(),
+    });
+    &str, |name| Self::Bulk(unescape(name).into());
     Fault, |fault| Self::Error(fault);
 }
 

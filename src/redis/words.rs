@@ -1,16 +1,20 @@
 //! A command's arguments, read from left to right.
 
+use std::borrow::Cow;
+
 use compact_str::CompactString;
 use prost_types::Duration;
 
 use super::fault::{Fault, Result, Shown};
-use crate::api::time;
+use crate::api::{Error, REQUEST_BYTES_MAX, escape, time};
 
 /// No keyword is longer.
 const KEYWORD_BYTES_MAX: usize = 24;
 
 pub struct Words<'a> {
     rest: &'a [&'a [u8]],
+    /// What escapes have added to the names that were read.
+    pub added_bytes: usize,
 }
 
 /// A word in upper case, to match on.
@@ -18,12 +22,6 @@ pub fn keyword(word: &[u8]) -> CompactString {
     let mut keyword = CompactString::from_utf8_lossy(&word[..word.len().min(KEYWORD_BYTES_MAX)]);
     keyword.make_ascii_uppercase();
     keyword
-}
-
-pub fn text(word: &[u8]) -> Result<&str> {
-    str::from_utf8(word).map_err(|_| {
-        Fault::err(format_args!("{} is not UTF-8, and only values may be binary", Shown(word)))
-    })
 }
 
 /// Takes only the one spelling of each number, as Redis does: no "+1", "01" or "-0".
@@ -42,7 +40,7 @@ pub fn float(word: &[u8]) -> Result<f64> {
 
 impl<'a> Words<'a> {
     pub fn new(words: &'a [&'a [u8]]) -> Self {
-        Self { rest: words }
+        Self { rest: words, added_bytes: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -63,7 +61,20 @@ impl<'a> Words<'a> {
 
     /// A key, group, consumer, member or pattern.
     pub fn name(&mut self) -> Result<String> {
-        text(self.bytes()?).map(String::from)
+        let word = self.bytes()?;
+        self.name_for(word).map(Cow::into_owned)
+    }
+
+    /// An escape can take five times its bytes, so all those of a command must fit in a request.
+    pub fn name_for<'b>(&mut self, word: &'b [u8]) -> Result<Cow<'b, str>> {
+        let room = REQUEST_BYTES_MAX - self.added_bytes;
+        if 4 * word.len() > room && !word.is_ascii() {
+            let found = "escapes that could add more bytes";
+            return Err(Error::too_large("the command", found, REQUEST_BYTES_MAX).into());
+        }
+        let name = escape(word);
+        self.added_bytes += name.len() - word.len();
+        Ok(name)
     }
 
     pub fn integer(&mut self) -> Result<i64> {

@@ -1,10 +1,15 @@
 //! Redis's key patterns. They differ from file globs: `/` is not special, matching is by byte, and
 //! no pattern is invalid.
 
-/// Whether `pattern` matches all of `text`, in O(pattern × text) at worst.
-pub fn matches(pattern: &str, text: &str) -> bool {
-    let mut pattern = pattern.as_bytes();
-    let mut text = text.as_bytes();
+use super::names::unescape;
+
+/// Whether `pattern` matches all of a name. Both count as the bytes that they stand for.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    matches_bytes(&unescape(pattern), &unescape(name))
+}
+
+/// O(pattern × text) at worst.
+fn matches_bytes(mut pattern: &[u8], mut text: &[u8]) -> bool {
     // Only the latest star ever needs to take more: it can take whatever an earlier one could.
     let mut after_star: Option<(&[u8], &[u8])> = None;
     while let [byte, rest @ ..] = text {

@@ -8,6 +8,7 @@ pub mod geo;
 pub mod glob;
 pub mod hyperloglog;
 pub mod id_map;
+pub mod names;
 pub mod rewind;
 pub mod slab;
 pub mod stream;

@@ -141,7 +141,6 @@ fn errors_have_the_phrases_that_clients_match() {
         ("HSET h a b", "ERR unknown command 'HSET': it is not offered"),
         ("\"a\\r\\nb\"", "ERR unknown command 'a\\r\\nb'"),
         ("CLIENT KILL x", "ERR unknown subcommand 'KILL': it is not offered"),
-        ("GET \"\\xff\"", "ERR '\\xff' is not UTF-8"),
         ("SELECT 1", "ERR DB index is out of range"),
     ] {
         let reply = resp.ask(command);
@@ -212,4 +211,24 @@ async fn a_transaction_may_be_only_as_large_as_a_request() {
     let replies = resp.pipeline(&format!("MULTI\n{}EXEC\nEXISTS b", "SETBIT b 0 1\n".repeat(500)));
     assert!(replies.iter().any(|it| it["error"].as_str().is_some_and(|it| it.contains("100000"))));
     assert!(error(&replies[501]).starts_with("EXECABORT") && replies[502] == 0);
+}
+
+#[tokio::test]
+async fn a_binary_name_is_the_same_key_as_its_escape_over_grpc() {
+    let server = Standalone::start(&[]);
+    let mut resp = server.resp();
+    // A long pipeline to one key takes a path of its own.
+    resp.pipeline(&"XADD \"q:\\xff\" * \"\\xfe\" v\n".repeat(100));
+    resp.ask(r#"XADD "q:\xef\xb7\x90ff" * a b"#);
+    let client = server.client().await;
+    let range = client.call("Stream/Range", json!({"key": "q:\u{fdd0}ff"})).await;
+    assert_eq!(range["entries"][99]["fields"], json!([{"name": "\u{fdd0}fe", "text": "v"}]));
+    let lookalike = json!({"key": "q:\u{fdd0}ef\u{fdd0}b7\u{fdd0}90ff"});
+    assert_eq!(client.call("Stream/Length", lookalike).await["length"], "1");
+
+    let mut set = |bytes| resp.ask(&format!("SET \"{}\" v", r"\xff".repeat(bytes)));
+    assert_eq!(set(819), "OK");
+    assert!(error(&set(820)).contains("4100 bytes once escaped, over the limit of 4096"));
+    resp.send_all([&vec![b"GET".into(), vec![0xff; 9 << 20]]]);
+    assert!(error(&resp.read().json()).contains("escapes"));
 }

@@ -15,6 +15,7 @@ use crate::engine::keys::{scan_effort, scan_limit};
 use crate::engine::{Context, check};
 use crate::structures::geo::{self, GeoSet};
 use crate::structures::glob;
+use crate::structures::names::ByBytes;
 
 /// What a member's two times take in a reply.
 const TIMES_BYTES: usize = 32;
@@ -57,6 +58,10 @@ fn between<T: PartialOrd + ?Sized>(
         ..max.map_or(set.len(), |max| rank_of(max, !exclude_max))
 }
 
+fn order(member: &geo::Member) -> (f64, ByBytes<'_>) {
+    (member.score(), ByBytes(member.name()))
+}
+
 impl ListRequest {
     /// The members to list, as ranks from the lowest score.
     fn ranks(&self, set: &GeoSet, token: PageToken) -> Ranks<usize> {
@@ -80,21 +85,21 @@ impl ListRequest {
             ),
             Some(Range::Names(names)) => between(
                 set,
-                |member, end| member.name().partial_cmp(end),
+                |member, end| ByBytes(member.name()).partial_cmp(&ByBytes(end)),
                 (names.min.as_deref(), names.exclude_min),
                 (names.max.as_deref(), names.exclude_max),
             ),
         };
         let offset = self.offset as usize;
-        match (token.last, self.reverse) {
+        let last = token.last.map(|(score, name)| (score, ByBytes(name)));
+        match (last, self.reverse) {
             (None, false) => ranks.start = ranks.start.saturating_add(offset),
             (None, true) => ranks.end = ranks.end.saturating_sub(offset),
             (Some(last), false) => {
-                ranks.start =
-                    ranks.start.max(set.partition_point(|it| (it.score(), it.name()) <= last));
+                ranks.start = ranks.start.max(set.partition_point(|it| order(it) <= last));
             }
             (Some(last), true) => {
-                ranks.end = ranks.end.min(set.partition_point(|it| (it.score(), it.name()) < last));
+                ranks.end = ranks.end.min(set.partition_point(|it| order(it) < last));
             }
         }
         ranks.start.min(ranks.end)..ranks.end

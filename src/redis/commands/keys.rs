@@ -3,7 +3,7 @@ use crate::api::expire_request::Expiry;
 use crate::api::*;
 use crate::redis::Value;
 use crate::redis::fault::{Fault, Result};
-use crate::redis::words::{self, Words, choose};
+use crate::redis::words::{Words, choose};
 
 const TYPES: [(&str, KeyType); 4] = [
     ("string", KeyType::String),
@@ -135,7 +135,7 @@ pub(super) struct Scan {
 
 impl Scan {
     pub fn start(words: &mut Words) -> Result<Self> {
-        let cursor = words::text(words.bytes()?)?.parse().map_err(|_| Fault::err("invalid cursor"));
+        let cursor = words.name()?.parse().map_err(|_| Fault::err("invalid cursor"));
         Ok(Self { cursor: cursor?, ..Self::default() })
     }
 

@@ -70,10 +70,12 @@ fn scores(min: &[u8], max: &[u8]) -> Result<Range> {
 }
 
 /// `None` is a range that starts above every name, or ends below them all.
-fn names(min: &[u8], max: &[u8]) -> Result<Option<Range>> {
-    let end = |word: &[u8]| match word {
+fn names(words: &mut Words, min: &[u8], max: &[u8]) -> Result<Option<Range>> {
+    let mut end = |word: &[u8]| match word {
         b"-" | b"+" => Ok((None, false)),
-        [mark @ (b'(' | b'['), name @ ..] => Ok((Some(words::text(name)?.into()), *mark == b'(')),
+        [mark @ (b'(' | b'['), name @ ..] => {
+            Ok((Some(words.name_for(name)?.into()), *mark == b'('))
+        }
         _ => Err(Fault::err(format_args!("{} must be - or +, or start with ( or [", Shown(word)))),
     };
     let is_empty = min == b"+" || max == b"-";
@@ -105,7 +107,7 @@ pub fn zrange(words: &mut Words) -> Result<Plan> {
     let range = match by.as_str() {
         "BYSCORE" => Some(scores(min, max)?),
         "BYLEX" if with_scores => return Err(Fault::syntax("BYLEX does not take WITHSCORES")),
-        "BYLEX" => names(min, max)?,
+        "BYLEX" => names(words, min, max)?,
         _ if count != -1 => return Err(Fault::syntax("LIMIT needs BYSCORE or BYLEX")),
         _ => {
             offset = 0;

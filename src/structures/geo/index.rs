@@ -16,6 +16,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use super::member::Member;
+use crate::structures::names::ByBytes;
 use crate::structures::slab::Slab;
 
 /// Tests use small leaves, so that small sets split and merge them.
@@ -38,11 +39,11 @@ impl Entry {
     }
 
     fn compare(self, other: Entry, members: &Slab<Member>) -> Ordering {
-        let name = |entry: Entry| members[entry.slot].name();
+        let name = |entry: Entry| ByBytes(members[entry.slot].name());
         let score = self.score;
         let other_score = other.score;
         let by_score = score.total_cmp(&other_score);
-        by_score.then_with(|| name(self).cmp(name(other)))
+        by_score.then_with(|| name(self).cmp(&name(other)))
     }
 }
 

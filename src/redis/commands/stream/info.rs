@@ -1,6 +1,6 @@
 use prost_types::Timestamp;
 
-use super::{entries_value, entry_value, span_ms};
+use super::{by_name, entries_value, entry_value, span_ms};
 use crate::api::*;
 use crate::redis::Value;
 use crate::redis::commands::{Plan, plan, unless_cut};
@@ -27,6 +27,7 @@ fn consumer_detail(detail: ConsumerDetail) -> Value {
 
 fn group_detail(detail: GroupDetail) -> Value {
     let group = detail.group.unwrap_or_default();
+    let consumers = by_name(detail.consumers, |it| it.consumer.as_ref().map_or("", |it| &it.name));
     let pending = |it: PendingEntry| {
         let owner = it.consumer.unwrap_or_default();
         let time = time_ms(it.delivery_time, 0);
@@ -40,7 +41,7 @@ fn group_detail(detail: GroupDetail) -> Value {
         ("pel-count", group.pending.into()),
         ("nacked-count", group.nacked.into()),
         ("pending", Value::array(detail.pending.into_iter().map(pending))),
-        ("consumers", Value::array(detail.consumers.into_iter().map(consumer_detail))),
+        ("consumers", Value::array(consumers.map(consumer_detail))),
     ])
 }
 
@@ -64,7 +65,8 @@ fn stream_info(info: InfoResponse, is_full: bool) -> Value {
     ];
     if is_full {
         fields.push(("entries", entries_value(info.entries)));
-        fields.push(("groups", Value::array(info.group_details.into_iter().map(group_detail))));
+        let groups = by_name(info.group_details, |it| it.group.as_ref().map_or("", |it| &it.name));
+        fields.push(("groups", Value::array(groups.map(group_detail))));
     } else {
         fields.push(("groups", info.groups.into()));
         fields.push(("first-entry", info.first_entry.map(entry_value).into()));
@@ -92,7 +94,10 @@ pub fn groups(words: &mut Words) -> Result<Plan> {
         ])
     };
     plan(ListGroupsRequest { key: words.name()?, ..Default::default() }, move |it| {
-        unless_cut(it.next_name.is_some(), Value::array(it.groups.into_iter().map(describe)))
+        unless_cut(
+            it.next_name.is_some(),
+            Value::array(by_name(it.groups, |it| &it.name).map(describe)),
+        )
     })
 }
 
@@ -108,6 +113,9 @@ pub fn consumers(words: &mut Words) -> Result<Plan> {
     let key = words.name()?;
     let group = words.name()?;
     plan(ListConsumersRequest { key, group, ..Default::default() }, move |it| {
-        unless_cut(it.next_name.is_some(), Value::array(it.consumers.into_iter().map(describe)))
+        unless_cut(
+            it.next_name.is_some(),
+            Value::array(by_name(it.consumers, |it| &it.name).map(describe)),
+        )
     })
 }

@@ -8,6 +8,7 @@ use crate::api::{Entry, References};
 use crate::redis::Value;
 use crate::redis::fault::{Fault, Result};
 use crate::redis::words::Words;
+use crate::structures::names::ByBytes;
 use crate::structures::stream::EntryId;
 
 const REFERENCES: [(&str, References); 3] =
@@ -77,4 +78,10 @@ fn entries_value(entries: Vec<Entry>) -> Value {
 /// Redis has -1 for a span that has no start.
 fn span_ms(span: Option<prost_types::Duration>) -> Value {
     span.and_then(crate::api::time::duration_ms).unwrap_or(-1).into()
+}
+
+/// Groups and consumers come in the order of their names, and Redis has that of their bytes.
+fn by_name<T>(mut items: Vec<T>, name: fn(&T) -> &str) -> impl Iterator<Item = T> {
+    items.sort_by(|a, b| ByBytes(name(a)).cmp(&ByBytes(name(b))));
+    items.into_iter()
 }

@@ -1,5 +1,6 @@
 use super::{
-    bound, counted_ids, deletion_codes, entries_value, id, is_id, references_and_ids, span_ms,
+    bound, by_name, counted_ids, deletion_codes, entries_value, id, is_id, references_and_ids,
+    span_ms,
 };
 use crate::api::claim_request::Delivered;
 use crate::api::*;
@@ -107,7 +108,7 @@ fn summary(summary: PendingSummaryResponse) -> Value {
     let id = |id: String| Value::from((!id.is_empty()).then_some(id));
     let holder = |it: PendingCount| Value::array([it.consumer, it.pending.to_string()]);
     let holders = match summary.pending {
-        Some(1..) => Value::array(summary.consumers.into_iter().map(holder)),
+        Some(1..) => Value::array(by_name(summary.consumers, |it| &it.consumer).map(holder)),
         _ => Value::NilArray,
     };
     let parts = [summary.pending.into(), id(summary.first_id), id(summary.last_id), holders];

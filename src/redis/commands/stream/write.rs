@@ -4,7 +4,7 @@ use crate::api::*;
 use crate::redis::Value;
 use crate::redis::commands::{Plan, plan};
 use crate::redis::fault::{Fault, Result};
-use crate::redis::words::{self, Words};
+use crate::redis::words::Words;
 
 /// The options that XADD and XTRIM share.
 #[derive(Default)]
@@ -65,8 +65,8 @@ fn deduplication(words: &mut Words, has_id: bool) -> Result<Deduplication> {
 
 pub fn new_entry(words: &mut Words) -> Result<NewEntry> {
     let id = match words.bytes()? {
-        b"*" => "",
-        id if is_id(id.strip_suffix(b"-*").unwrap_or(id)) => words::text(id)?,
+        b"*" => "".into(),
+        id if is_id(id.strip_suffix(b"-*").unwrap_or(id)) => String::from_utf8_lossy(id),
         _ => return Err(Fault::not_an_id()),
     };
     if words.is_empty() || words.len() % 2 == 1 {
@@ -74,7 +74,8 @@ pub fn new_entry(words: &mut Words) -> Result<NewEntry> {
     }
     let mut fields = Fields::default();
     while !words.is_empty() {
-        let name = words::text(words.bytes()?)?;
+        let name = words.bytes()?;
+        let name = &words.name_for(name)?;
         let value = FieldValue::of(words.bytes()?);
         fields.push(Field { name, value });
     }
