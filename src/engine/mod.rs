@@ -25,6 +25,7 @@ mod checkpoint;
 mod conditions;
 mod context;
 mod damage;
+mod describe;
 mod digest;
 mod dispatch;
 mod effort;

@@ -152,6 +152,8 @@ pub const COMMANDS: &[Spec] = table! {
         "FLUSHALL" -1 "[ASYNC|SYNC]" Writes(keys::flush);
         "FLUSHDB" -1 "[ASYNC|SYNC]" Writes(keys::flush);
         "INFO" -1 "[section...]" Info;
+        "MEMORY USAGE" -3 "key [SAMPLES n]" Reads(keys::memory_usage);
+        "MEMORY HELP" 2 "" Help;
         "CONFIG GET" -3 "pattern..." Local(|_, it| info::config_get(it));
         "COMMAND" 1 "" Introspect(Introspection::Info);
         "COMMAND INFO" -2 "[command...]" Introspect(Introspection::Info);

@@ -125,3 +125,30 @@ async fn a_scan_meets_each_key_once_across_restarts_with_other_shards() {
     server.call("Key/Flush", json!({})).await;
     server.restart().await.check("Key/Count", json!({}), json!({"count": "0"})).await;
 }
+
+#[tokio::test]
+async fn keys_of_every_family_are_described_at_once() {
+    let server = crate::support::Standalone::start(&[]);
+    let mut resp = server.resp();
+    resp.pipeline(&format!(
+        "SET text {} PXAT 4000000000000\nPFADD sketch a\nPFADD moved a\nSETBIT moved 40 0\n\
+         SET fake HYLL\nZADD set 1 a 2 b\nXADD stream 1 a b",
+        "x".repeat(5000)
+    ));
+    let client = server.client().await;
+    client.call("Bitmap/AssignOffsets", json!({"key": "map", "ids": ["a", "b", "c"]})).await;
+    let keys = ["text", "sketch", "moved", "fake", "set", "stream", "map", "none"];
+    let described = client.call("Key/Describe", json!({ "keys": keys })).await;
+    let column = |name: &str| json!(Vec::from_iter((0..8).map(|at| &described["keys"][at][name])));
+    assert_eq!(column("length"), json!(["5000", "21", "21", "4", "2", "1", "3", null]));
+    assert_eq!(column("hyperloglog"), json!([null, true, true, null, null, null, null, null]));
+    assert_eq!(column("type")[6], "KEY_TYPE_ID_MAP");
+    assert_eq!(column("expire_time")[0], "2096-10-02T07:06:40Z");
+    assert!(column("entry_bytes")[5].is_string() && column("entry_bytes")[0].is_null());
+    assert_eq!(described["keys"][7], json!({}));
+
+    let usage = resp.ask("MEMORY USAGE text SAMPLES 0").as_u64().unwrap();
+    assert!((5000..10_000).contains(&usage), "{usage}");
+    assert_eq!(column("memory_bytes")[0], usage.to_string());
+    assert_eq!(resp.ask("MEMORY USAGE none"), json!(null));
+}

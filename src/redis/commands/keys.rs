@@ -50,6 +50,15 @@ pub fn r#type(words: &mut Words) -> Result<Plan> {
     })
 }
 
+/// Each structure keeps its own size, so nothing is sampled.
+pub fn memory_usage(words: &mut Words) -> Result<Plan> {
+    let keys = vec![words.name()?];
+    while words.has("SAMPLES") {
+        words.at_least(0, "SAMPLES")?;
+    }
+    plan(DescribeRequest { keys }, |it| it.keys.first().and_then(|it| it.memory_bytes))
+}
+
 fn rename_request(words: &mut Words, keep_destination: bool) -> Result<RenameRequest> {
     let key = words.name()?;
     let destination = words.name()?;
