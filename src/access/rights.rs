@@ -5,17 +5,24 @@ use std::str::FromStr;
 
 use crate::api::{Quoted, Reason, Result, unescape};
 
-/// Each includes those before it.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Right {
     Read,
     Write,
+    /// Seeing a key's name, size and groups, but none of its data.
+    Monitor,
     Admin,
+}
+
+impl Right {
+    fn includes(self, other: Self) -> bool {
+        self == other || matches!((self, other), (Self::Write, Self::Read) | (Self::Admin, _))
+    }
 }
 
 impl fmt::Display for Right {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(["read", "write", "admin"][*self as usize])
+        formatter.write_str(["read", "write", "monitor", "admin"][*self as usize])
     }
 }
 
@@ -33,7 +40,8 @@ impl FromStr for Grant {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, keys) = text.split_once('=').unwrap_or((text, ""));
         let is_named = |right: &Right| right.to_string().eq_ignore_ascii_case(name);
-        let right = [Right::Read, Right::Write, Right::Admin].into_iter().find(is_named);
+        let rights = [Right::Read, Right::Write, Right::Monitor, Right::Admin];
+        let right = rights.into_iter().find(is_named);
         let stem = keys.strip_suffix('*').unwrap_or(keys);
         match right {
             Some(_) if stem.contains('*') => Err("a grant can have * only at its end"),
@@ -41,7 +49,7 @@ impl FromStr for Grant {
             Some(right) if !keys.is_empty() => {
                 Ok(Self { right, stem: stem.into(), is_prefix: stem != keys })
             }
-            _ => Err("a grant is read=, write= or admin= and then a key, or a prefix and *"),
+            _ => Err("a grant is read=, write=, monitor= or admin=, then a key or a prefix and *"),
         }
     }
 }
@@ -66,11 +74,11 @@ impl Rights {
         let covers = |it: &Grant| {
             if it.is_prefix { bytes.starts_with(&unescape(&it.stem)) } else { key == it.stem }
         };
-        self.grants.iter().any(|grant| grant.right >= right && covers(grant))
+        self.grants.iter().any(|grant| grant.right.includes(right) && covers(grant))
     }
 
     pub fn allow_everywhere(&self, right: Right) -> bool {
-        self.grants.iter().any(|grant| grant.right >= right && grant.stem.is_empty())
+        self.grants.iter().any(|grant| grant.right.includes(right) && grant.stem.is_empty())
     }
 
     pub fn require(&self, right: Right, key: &str) -> Result<()> {

@@ -41,7 +41,7 @@ impl Caller {
 
     pub async fn overview(&self, request: OverviewRequest) -> Result<OverviewResponse> {
         let rights = self.rights()?;
-        let shows = move |key: &str| rights.as_ref().is_none_or(|it| it.allow(Right::Admin, key));
+        let shows = move |key: &str| rights.as_ref().is_none_or(|it| it.allow(Right::Monitor, key));
         let partition = self.node.partition().clone();
         blocking(move || partition.engine().overview(request, partition.now_ms(), shows)).await
     }
