@@ -178,10 +178,12 @@ impl Keyspace {
 }
 
 /// A key's slot in Redis Cluster: a hash of the key, or of its first `{tag}` if that is not empty.
-pub fn slot(key: &str) -> u16 {
-    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
-    let hashed = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
-    SLOT_HASH.checksum(hashed.unwrap_or(key).as_bytes()) % SLOTS as u16
+pub fn slot(key: impl AsRef<[u8]>) -> u16 {
+    let key = key.as_ref();
+    let rest = key.iter().position(|&byte| byte == b'{').map(|at| &key[at + 1..]);
+    let tag = rest.and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
+    let hashed = tag.filter(|tag| !tag.is_empty());
+    SLOT_HASH.checksum(hashed.unwrap_or(key)) % SLOTS as u16
 }
 
 #[cfg(test)]
