@@ -16,20 +16,24 @@ pub struct Redis {
 
 impl Redis {
     pub fn start() -> Self {
+        Self::start_with(Vec::new)
+    }
+
+    pub fn start_with(flags: impl Fn() -> Vec<String>) -> Self {
         // Redis cannot pick its own port, and another test may take a free one first.
-        (0..5).find_map(|_| Self::try_start()).expect("redis-server did not start")
+        (0..5).find_map(|_| Self::try_start(flags())).expect("redis-server did not start")
     }
 
     pub fn resp(&self) -> Resp {
         Resp::connect(self.address)
     }
 
-    fn try_start() -> Option<Self> {
+    fn try_start(flags: Vec<String>) -> Option<Self> {
         let directory = TempDir::new().unwrap();
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
         let mut command = Command::new("redis-server");
         command.args(["--bind", "127.0.0.1", "--save", "", "--port", &address.port().to_string()]);
-        let child = command.current_dir(&directory).stdout(Stdio::piped()).spawn();
+        let child = command.args(flags).current_dir(&directory).stdout(Stdio::piped()).spawn();
         let child = child.expect("redis-server 8.8 must be on the PATH; .ci/run installs it");
         let mut redis = Self { address, child, _directory: directory };
         let mut log =
