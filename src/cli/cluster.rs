@@ -28,7 +28,7 @@ pub struct NodeFlags {
     #[arg(long, env = "FOURFOLD_PEER_LISTEN", value_name = "ADDR", requires = "node_id")]
     peer_listen: Option<String>,
 
-    /// The first nodes, as 1=ADDR,2=ADDR,3=ADDR. Without it, a new node waits to be added
+    /// The first nodes, as 1=ADDR,2=ADDR,3=ADDR. A new node that is not among them waits to be added
     #[arg(long, env = "FOURFOLD_INITIAL_CLUSTER", value_name = "NODES", requires = "node_id", value_parser = nodes)]
     initial_cluster: Option<BTreeMap<u64, String>>,
 
@@ -80,15 +80,10 @@ impl NodeFlags {
     /// `None` for a single node.
     pub fn options(&self) -> anyhow::Result<Option<ClusterOptions>> {
         let Some(node_id) = self.node_id.map(NonZeroU64::get) else { return Ok(None) };
-        let initial = self.initial_cluster.clone().unwrap_or_default();
-        ensure!(
-            initial.is_empty() || initial.contains_key(&node_id),
-            "--initial-cluster does not have this node, {node_id}. Leave it out for a node that is to be added"
-        );
         let tls = |files| ClientTls { ca: self.peer_tls_ca.clone(), cert_and_key: Some(files) };
         Ok(Some(ClusterOptions {
             node_id,
-            initial,
+            initial: self.initial_cluster.clone().unwrap_or_default(),
             tls: self.cert_and_key().map(tls),
             election_timeout: self.election_timeout.unwrap_or(DEFAULT_ELECTION_TIMEOUT),
         }))

@@ -395,7 +395,6 @@ fn flags_that_cannot_work_are_refused() {
     let refusals = [
         ("--peer-listen=0.0.0.0:0", "--peer-tls-cert"),
         ("--peer-listen=127.0.0.1:0 --fsync=1s", "--fsync always"),
-        ("--peer-listen=127.0.0.1:0 --initial-cluster=2=127.0.0.1:1", "does not have this node"),
         ("--peer-listen=127.0.0.1:0 --initial-cluster=1=127.0.0.1:1,1=127.0.0.1:2", "twice"),
         ("--peer-listen=127.0.0.1:0 --initial-cluster=1=127.0.0.1", "HOST:PORT"),
         ("--peer-listen=127.0.0.1:0 --election-timeout=5ms", "from 100ms to 60s"),

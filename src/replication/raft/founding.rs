@@ -33,12 +33,15 @@ pub async fn join(cluster: &Arc<Cluster>, initial: BTreeMap<u64, String>) -> any
     if cluster.identity.get().cluster != 0 {
         return Ok(());
     }
-    if initial.is_empty() {
+    if !initial.contains_key(&cluster.id()) {
         ensure!(
             !cluster.has_data(),
-            "this node has data, so it cannot be added to a cluster; give --initial-cluster to found one on it"
+            "this node has data, so it cannot be added to a cluster; name it in --initial-cluster to found one on it"
         );
-        tracing::info!("waiting for `fourfold cluster add`");
+        tracing::info!(
+            "waiting for `fourfold cluster add`, since --initial-cluster does not have node {}",
+            cluster.id()
+        );
         cluster.identity.joined().await;
         return Ok(());
     }
