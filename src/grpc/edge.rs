@@ -20,7 +20,7 @@ use tracing::Instrument;
 
 use super::backlog::Backlog;
 use super::calls::{Answer, call};
-use super::incoming::Messages;
+use super::incoming::{Encoding, Messages, small_and_plain};
 use super::pipeline;
 use super::reply::{Reply, count_call, past_deadline};
 use super::router::{Health, routes};
@@ -117,6 +117,7 @@ impl Edge {
         let known = Rpc::at(request.uri().path());
         let rpc = known.map(|it| it.name.as_str());
         let deadline = deadline(request.headers(), started);
+        let encoding = Encoding::of(request.headers());
         let trace = rpc.and_then(|rpc| self.traces.start(rpc, request.headers()));
         let log_span = trace.as_ref().map_or_else(tracing::Span::none, |it| it.log_span.clone());
 
@@ -125,10 +126,11 @@ impl Edge {
             let _call = backlog.open_call()?;
             let Some(rpc) = known else {
                 // Health and reflection are open to all, and show no data.
+                let request = small_and_plain(request, backlog.clone());
                 let Ok(response) = Box::pin(self.routes.clone().oneshot(request)).await;
                 return Ok((response, false));
             };
-            Ok(match self.dispatch(rpc, request, &backlog).await? {
+            Ok(match self.dispatch(rpc, request, encoding, &backlog).await? {
                 Answer::Unary(body) => (response(body), false),
                 Answer::Stream(body) => (response(body), true),
             })
@@ -138,7 +140,9 @@ impl Edge {
             answered = answered.instrument(log_span.clone()) => answered,
             () = async { tokio::time::sleep_until(deadline.unwrap_or(started)).await }, if deadline.is_some() => Err(past_deadline()),
         };
-        let (response, is_stream) = answered.unwrap_or_else(|status| (status.into_http(), false));
+        let (mut response, is_stream) =
+            answered.unwrap_or_else(|status| (status.into_http(), false));
+        encoding.advertise(response.headers_mut());
 
         if let Some(rpc) = rpc {
             // A stream is counted when it ends. Any other call that fails has its status among the headers.
@@ -157,11 +161,12 @@ impl Edge {
         &self,
         rpc: &Rpc,
         request: Request<Incoming>,
+        encoding: Encoding,
         backlog: &Arc<Backlog>,
     ) -> Result<Answer, Status> {
         // A caller with no valid token is refused before any of the message is kept.
         let caller = self.caller(request.headers())?;
-        let messages = Messages::new(request.into_body(), backlog.clone());
+        let messages = Messages::new(request.into_body(), encoding, backlog.clone());
         if rpc.name == "BatchService/Pipeline" {
             return Ok(Answer::Stream(pipeline::open(caller, messages, backlog.clone())?));
         }

@@ -1,6 +1,6 @@
 //! gRPC: a service for each family, with health and reflection beside them.
 //!
-//! - `edge`, `reply` and `traces`: what happens around every call. `incoming`: its messages.
+//! - `edge`, `reply` and `traces`: what happens around every call. `incoming` and `gzip`: its messages.
 //! - `calls`: each RPC, as a call on the node. `pipeline`: the one that carries many.
 //! - `router`: health and reflection.
 //! - `frames`, `outgoing` and `backlog`: replies on their way out, and clients that do not take them.
@@ -10,6 +10,7 @@ mod backlog;
 mod calls;
 mod edge;
 mod frames;
+mod gzip;
 mod incoming;
 mod outgoing;
 mod pipeline;

@@ -93,3 +93,13 @@ async fn at_the_memory_limit_only_growth_is_refused() {
     server.call("Key/Delete", json!({"keys": ["big"]})).await;
     server.call("Bitmap/SetBit", grow).await;
 }
+
+#[tokio::test]
+async fn headers_have_a_limit_of_16_kib() {
+    let server = Embedded::start().await;
+    let with_baggage = |bytes| server.with_header("baggage", &"x".repeat(bytes));
+    with_baggage(15 << 10).call("Key/Count", json!({})).await;
+    let status = with_baggage(16 << 10).try_call("Key/Count", json!({})).await.unwrap_err();
+    assert!(status.message().contains("431"), "{status}");
+    server.call("Key/Count", json!({})).await;
+}

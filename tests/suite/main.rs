@@ -11,6 +11,7 @@ mod blame;
 mod cases;
 mod cli;
 mod cluster;
+mod compression;
 mod damage;
 mod delayed;
 mod delivery;
