@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::IsTerminal;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use super::cluster::NodeFlags;
 use crate::access::{Gate, Tokens};
 use crate::engine::SLOTS;
 use crate::grpc::Traces;
+use crate::net::ClientTls;
 use crate::node::{Memory, Settings};
 use crate::replication::Fsync;
 use crate::server::{Listen, Server, ServerTls, allocator, watch_files};
@@ -100,9 +102,22 @@ pub struct Flags {
     )]
     log_format: LogFormat,
 
-    /// An OpenTelemetry collector's gRPC address, for the spans of calls that carry a traceparent
+    /// An OpenTelemetry collector's gRPC address, for the spans of calls that carry a traceparent.
+    /// With https:// before it, TLS by the system's roots
     #[arg(long, env = "FOURFOLD_OTLP_ENDPOINT", value_name = "ADDR")]
     otlp_endpoint: Option<String>,
+
+    /// Use TLS to the collector, and trust this CA in place of the system's
+    #[arg(long, env = "FOURFOLD_OTLP_CACERT", value_name = "FILE", requires = "otlp_endpoint")]
+    otlp_cacert: Option<PathBuf>,
+
+    /// Use TLS to the collector, and show this certificate
+    #[arg(long, env = "FOURFOLD_OTLP_CERT", value_name = "FILE", requires_all = ["otlp_key", "otlp_endpoint"])]
+    otlp_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, env = "FOURFOLD_OTLP_KEY", value_name = "FILE", requires = "otlp_cert")]
+    otlp_key: Option<PathBuf>,
 
     #[command(flatten)]
     access: AccessFlags,
@@ -247,18 +262,23 @@ impl Flags {
             allow_unauthenticated: *allow_unauthenticated,
             max_connections: connections_allowed(max_connections),
             drain_time: self.drain_time,
-            traces: self
-                .otlp_endpoint
-                .as_deref()
-                .map(Traces::exported_to)
-                .transpose()?
-                .unwrap_or_default(),
+            traces: self.traces()?,
         })
+    }
+
+    fn traces(&self) -> anyhow::Result<Traces> {
+        let Some(address) = &self.otlp_endpoint else { return Ok(Traces::default()) };
+        let tls = ClientTls {
+            ca: self.otlp_cacert.clone(),
+            cert_and_key: self.otlp_cert.clone().zip(self.otlp_key.clone()),
+        };
+        let has_files = tls.ca.is_some() || tls.cert_and_key.is_some();
+        Traces::exported_to(address, has_files.then_some(&tls))
     }
 
     fn start_log(&self) -> anyhow::Result<()> {
         // Asked for everything, the transport's libraries would show the bytes of headers.
-        let quiet = ["h2", "hyper", "rustls", "tonic", "tower", "lsm_tree", "sfa"]
+        let quiet = ["h2", "hyper", "opentelemetry", "rustls", "tonic", "tower", "lsm_tree", "sfa"]
             .map(|it| format!("{it}=warn,"));
         // Raft would report each call to a node that is down.
         let filter = EnvFilter::try_new(quiet.concat() + "openraft=off," + &self.log)?;
@@ -298,21 +318,28 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 async fn serve(flags: Flags) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut shutdown = pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
     let memory = Memory::available();
     allocator::keep_within(memory);
     let settings = flags.settings(memory)?;
     let listen = flags.listen(memory)?;
     log_sizes(&settings, &listen);
-    let server = Server::start(settings, listen).await?;
+    let server = tokio::select! {
+        server = Server::start(settings, listen) => server?,
+        // Start-up may wait for space without end. It has taken no write, and survives a crash at any step.
+        () = &mut shutdown => {
+            tracing::info!("stopped during start-up");
+            return Ok(());
+        }
+    };
     let [resp, metrics, peer] =
         [server.resp_address()?, server.metrics_address()?, server.peer_address()?]
             .map(|it| it.map(tracing::field::display));
     tracing::info!(data_dir = ?flags.data_dir, grpc = %server.grpc_address()?, resp, metrics, peer, "ready");
-    let shutdown = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
     server.run(shutdown).await
 }

@@ -13,7 +13,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tonic::Code;
 
-use crate::net;
+use crate::net::{self, ClientTls};
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -40,8 +40,10 @@ impl Extractor for Headers<'_> {
 
 impl Traces {
     /// Sends spans to a collector's gRPC port. Those that do not fit the SDK's queue are dropped.
-    pub fn exported_to(address: &str) -> anyhow::Result<Self> {
-        let endpoint = net::endpoint(address, None).context("cannot use --otlp-endpoint")?;
+    pub fn exported_to(address: &str, tls: Option<&ClientTls>) -> anyhow::Result<Self> {
+        let endpoint = net::endpoint(address, tls).context(
+            "cannot use --otlp-endpoint (https needs --otlp-cacert, or the system's CA certificates)",
+        )?;
         let channel = net::connect_lazily(&endpoint.timeout(EXPORT_TIMEOUT));
         let exporter = SpanExporter::builder().with_tonic().with_channel(channel).build()?;
         let provider = SdkTracerProvider::builder()

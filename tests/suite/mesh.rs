@@ -12,11 +12,14 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::support::{Embedded, Standalone, soon, typed};
+use crate::support::{
+    Authority, Embedded, Process, Standalone, fourfold, quick_directory, soon, typed,
+};
 
 #[tokio::test]
 async fn health_turns_first_and_calls_go_on_while_draining() {
@@ -85,15 +88,20 @@ impl TraceService for Collector {
     }
 }
 
+impl Collector {
+    /// Gives its address.
+    fn start(server: Server) -> (String, mpsc::UnboundedReceiver<ExportTraceServiceRequest>) {
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (sender, exports) = mpsc::unbounded_channel();
+        let address = incoming.local_addr().unwrap().to_string();
+        tokio::spawn(server.serve_with_incoming(TraceServiceServer::new(Self(sender)), incoming));
+        (address, exports)
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_traceparent_reaches_the_json_log_and_the_collector() {
-    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let (sender, mut exports) = mpsc::unbounded_channel();
-    let address = incoming.local_addr().unwrap().to_string();
-    tokio::spawn(
-        tonic::transport::Server::builder()
-            .serve_with_incoming(TraceServiceServer::new(Collector(sender)), incoming),
-    );
+    let (address, mut exports) = Collector::start(Server::builder());
     let server =
         Standalone::start(&["--otlp-endpoint", &address, "--log-format", "json", "--log", "debug"]);
     let client = server.client().await;
@@ -119,4 +127,40 @@ async fn a_traceparent_reaches_the_json_log_and_the_collector() {
         (span.name.as_str(), span.status.as_ref().unwrap().code),
         ("fourfold.v1.StreamService/Info", 2)
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn spans_reach_a_collector_over_tls_and_a_failure_is_logged() {
+    let authority = Authority::new();
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|name| authority.path(name));
+    let read = |path: &str| std::fs::read(path).unwrap();
+    let tls = ServerTlsConfig::new()
+        .identity(Identity::from_pem(read(&cert), read(&key)))
+        .client_ca_root(Certificate::from_pem(read(&ca)));
+    let (address, mut exports) = Collector::start(Server::builder().tls_config(tls).unwrap());
+    let endpoint = format!("https://{address}");
+
+    // Gives the log of a server that had one traced call, on a system with these roots.
+    let trace = async |roots: &str, flags: &[&str]| {
+        let mut command = fourfold();
+        command.env("SSL_CERT_FILE", roots).env_remove("SSL_CERT_DIR");
+        let directory = quick_directory();
+        let flags = [&["--otlp-endpoint", &endpoint], flags].concat();
+        let server = Process::launch(command, directory.path(), &flags)?;
+        let parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+        server.client().await.with_header("traceparent", parent).call("Key/Count", json!({})).await;
+        server.signal(Signal::TERM);
+        Ok::<_, String>(server.exit().await.1)
+    };
+    let flags = ["--otlp-cert", &cert, "--otlp-key", &key, "--otlp-cacert", &ca];
+    for (roots, flags) in [(ca.as_str(), &flags[..4]), ("/dev/null", &flags)] {
+        let log = trace(roots, flags).await.unwrap();
+        let export = exports.try_recv().unwrap_or_else(|_| panic!("{log}"));
+        assert_eq!(export.resource_spans[0].scope_spans[0].spans.len(), 1);
+    }
+
+    assert!(trace("/dev/null", &[]).await.unwrap_err().contains("--otlp-cacert"));
+    let stranger = Authority::new();
+    let log = trace(&stranger.path("ca"), &flags[..4]).await.unwrap();
+    assert!(log.contains("ExportError") && exports.is_empty(), "{log}");
 }

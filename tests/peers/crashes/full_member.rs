@@ -1,10 +1,14 @@
 //! One member of three has a small disk, which its peers' writes or another program fill.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::full::{MIB, count_keys, delete, store};
 use super::small_disk::SmallDisk;
-use crate::support::{Nodes, fourfold, until};
+use crate::support::{Nodes, PATIENCE, fourfold, until};
 
 const SMALL: u64 = 3;
 const REFUSING: &str = "falls behind until its disk has room";
@@ -104,4 +108,32 @@ async fn a_member_refuses_a_snapshot_that_does_not_fit_and_takes_one_after_delet
     delete(&nodes.at(1), 4..41).await;
     until_small_node_has(&nodes, 4).await;
     assert!(nodes.running[&SMALL].times_logged("installed a snapshot") > 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_that_waits_for_space_at_start_up_can_be_stopped() {
+    let (mut nodes, disk) = with_a_small_disk(16, LONG_LOG).await;
+    store_in_the_end(&nodes, 0).await;
+    leave(&mut nodes).await;
+    // This start spends the ballast, so the next has to wait.
+    disk.fill();
+    nodes.start(SMALL).await;
+    drop(nodes.take(SMALL));
+    disk.fill();
+
+    let mut command = disk.program()();
+    command.args(["serve", "--node-id=3", "--listen=127.0.0.1:0", "--peer-listen=127.0.0.1:0"]);
+    command.arg("--data-dir").arg(nodes.directory(SMALL)).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let line = log.find(|line| line.contains(" ready ") || line.contains("shortage")).unwrap();
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    let has_exited = async || child.try_wait().unwrap().is_some();
+    _ = tokio::time::timeout(PATIENCE / 2, until("exit", has_exited)).await;
+    _ = child.kill();
+    assert!(child.wait().unwrap().success() && line.contains("shortage"), "{line}");
+
+    disk.free();
+    nodes.start(SMALL).await;
+    until_small_node_has(&nodes, 1).await;
 }
