@@ -1,7 +1,4 @@
-# Three nodes, with their tokens in a secret:
-#   fourfold token --tokens tokens shop 'write=*'
-#   kubectl create secret generic fourfold-tokens --from-file tokens
-# The secret fourfold-peers has ca.crt, and tls.crt with tls.key for fourfold-N.fourfold-peers.
+# Three nodes. docs/deployment.md gives the two secrets that they need, and the steps to add a node.
 # Encrypting clients' calls is left to the mesh, since the kubelet's gRPC probe does not speak TLS.
 apiVersion: v1
 kind: Service
@@ -42,20 +39,37 @@ spec:
       # Kubernetes would set FOURFOLD_* variables for the Service.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
-      securityContext: {runAsNonRoot: true, fsGroup: 10001}
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        # Otherwise every start gives each file back the permissions that the server took away.
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             - {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: fourfold}}}
       containers:
         - name: fourfold
-          image: fourfold
+          image: fourfold:0.2.0
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          ports:
+            - {name: grpc, containerPort: 50051}
+            - {name: peers, containerPort: 50061}
+            - {name: metrics, containerPort: 9090}
           env:
             - name: FOURFOLD_NODE_ID
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
           args:
             - serve
             - --peer-listen=0.0.0.0:50061
+            # A replica that is not one of these waits for `fourfold cluster add`.
             - --initial-cluster=1=fourfold-1.fourfold-peers:50061,2=fourfold-2.fourfold-peers:50061,3=fourfold-3.fourfold-peers:50061
             - --peer-tls-cert=/etc/fourfold-peers/tls.crt
             - --peer-tls-key=/etc/fourfold-peers/tls.key
@@ -74,8 +88,8 @@ spec:
             - {name: tokens, mountPath: /etc/fourfold, readOnly: true}
             - {name: peers, mountPath: /etc/fourfold-peers, readOnly: true}
       volumes:
-        - {name: tokens, secret: {secretName: fourfold-tokens}}
-        - {name: peers, secret: {secretName: fourfold-peers}}
+        - {name: tokens, secret: {secretName: fourfold-tokens, defaultMode: 0440}}
+        - {name: peers, secret: {secretName: fourfold-peers, defaultMode: 0440}}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 20Gi}}}

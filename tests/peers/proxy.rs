@@ -1,12 +1,23 @@
-//! Subscriptions through nginx, with the settings that `docs/deployment.md` gives.
+//! The settings that `docs/deployment.md` gives for proxies. Only nginx is run.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{Child, Command};
 
+use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
-use crate::support::{Client, Standalone, until};
+use crate::support::{API, Client, Standalone, run, soon, until};
+
+/// The block of code under this heading.
+pub fn settings(heading: &str) -> &'static str {
+    let page = include_str!("../../docs/deployment.md");
+    let (_, section) = page.split_once(&format!("### {heading}\n")).unwrap();
+    section.split("```").nth(1).unwrap().split_once('\n').unwrap().1
+}
 
 /// Dropping this is a `kill -9`.
 struct Nginx(Child);
@@ -16,9 +27,7 @@ impl Nginx {
     async fn start(directory: &TempDir, server: &Standalone) -> (Self, Client) {
         let address: SocketAddr =
             TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
-        let page = include_str!("../../docs/operations.md");
-        let location = page.split("```nginx\n").nth(1).unwrap().split("```").next().unwrap();
-        let location = location
+        let location = settings("nginx")
             .replace("fourfold:50051", &server.address("grpc").to_string())
             .replace("60s", "1s");
         let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -90,5 +99,51 @@ async fn a_pipeline_may_carry_more_than_any_one_request() {
     for _ in 0..40 {
         pipeline.send([exists.clone()]);
         assert_eq!(pipeline.replies(1).await[&0]["key_exists"]["count"], "0");
+    }
+}
+
+#[tokio::test]
+async fn a_health_watch_outlasts_the_idle_timeout() {
+    let server = Standalone::start(&["--drain-time", "1h"]);
+    let directory = TempDir::new().unwrap();
+    let (_nginx, proxied) = Nginx::start(&directory, &server).await;
+    let mut health = HealthClient::new(proxied.channel.clone());
+    let mut watch = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    let mut next = async || soon("health", watch.message()).await.unwrap().unwrap().status();
+    assert_eq!(next().await, ServingStatus::Serving);
+    let blocked = json!({"streams": [{"key": "s"}], "block": "0s"});
+    proxied.try_call("Stream/Fetch", blocked).await.unwrap_err();
+    server.signal(Signal::TERM);
+    assert_eq!(next().await, ServingStatus::NotServing);
+}
+
+#[test]
+fn envoy_has_a_route_with_no_timeout_for_every_service() {
+    let server = Standalone::start(&[]);
+    let address = server.address("grpc").to_string();
+    let services = run(Command::new("grpcurl").args(["-plaintext", &address, "list"]), "").out;
+    assert!(services.contains("Health") && services.contains("Reflection"), "{services}");
+    for service in services.lines() {
+        let matches =
+            |route: &&str| format!("/{service}").starts_with(route.split('}').next().unwrap());
+        let route = settings("Envoy").split("{prefix: ").skip(1).find(matches);
+        let route = route.unwrap_or_else(|| panic!("no route for {service}"));
+        assert!(route.contains(" timeout: 0s"), "{route}");
+        assert_eq!(route.contains("idle_timeout: 0s"), service.ends_with("Health"), "{route}");
+    }
+}
+
+#[test]
+fn istio_names_its_port_and_has_no_timeout_on_a_call_that_streams_or_blocks() {
+    let resource = settings("Istio");
+    assert_eq!(resource.matches("destination").count(), resource.matches("number: 50051").count());
+    let (_, untimed) = resource.split_once(".*/(").unwrap();
+    let untimed = Vec::from_iter(untimed.split(')').next().unwrap().split('|'));
+    let methods = API.services().flat_map(|service| Vec::from_iter(service.methods()));
+    let long = methods
+        .filter(|it| it.is_server_streaming() || it.input().get_field_by_name("block").is_some())
+        .map(|it| it.name().to_owned());
+    for name in long.chain(["Watch".into(), "ServerReflectionInfo".into()]) {
+        assert!(untimed.contains(&name.as_str()), "{name} would be cut");
     }
 }
