@@ -1,6 +1,8 @@
 //! `fourfold import`, from a real Redis.
 
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -81,15 +83,16 @@ fn everything_that_fourfold_can_hold_is_copied() {
 fn what_it_cannot_hold_is_listed_with_the_reason() {
     let redis = Redis::start();
     let server = Standalone::start(&[]);
+    let long = "\\xff".repeat(1000);
     redis.resp().pipeline(&format!(
-        "LPUSH list a\nSET \"\\xff\" a\nZADD z 1 \"\\xff\"\nXADD s 1 a b\nXADD s 2 a {}\nSET fine a\nSELECT 3\nSET far a",
+        "LPUSH list a\nSET \"{long}\" a\nZADD z 1 \"{long}\"\nXADD s 1 a b\nXADD s 2 a {}\nSET fine a\nSELECT 3\nSET far a",
         "x".repeat(2 << 20)
     ));
     let ran = import(&server, &redis, &[]);
     for line in [
         r#"skipped "list": the type "list" is not offered"#,
-        r#"skipped "\xff": its name is not UTF-8"#,
-        r#"skipped "z": the name of a member is not UTF-8"#,
+        r#"\xff": its name has more than 4096 bytes once escaped"#,
+        r#"skipped "z": members[0]"#,
         r#"skipped "s": entries["#,
         "skipped database 3, which has 1 keys",
     ] {
@@ -152,4 +155,78 @@ fn a_password_is_never_shown() {
     let ran = from("hunter2");
     assert!(!ran.is_success && !format!("{ran:?}").contains("hunter2"), "{ran:?}");
     assert!(from("right").is_success);
+}
+
+#[test]
+fn names_of_any_bytes_come_back_as_they_were() {
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
+    // The last two are the UTF-8 of the escape of the first, and text that only looks like an escape.
+    let names = [r"\xff", r"\xac\xed\x00\x05t\x00\x01k", "", r"\xef\xb7\x90ff", r"\xef\xb7\x90zz"];
+    let for_each = |lines: &str| names.map(|name| lines.replace('@', name) + "\n").concat();
+    redis.resp().pipeline(&for_each(
+        r#"SET "@" "@"
+           ZADD "z\xfe" 1 "@"
+           XADD "s@" 1 "@" "@" "\x80" b
+           XGROUP CREATE "s@" "@" 0
+           XREADGROUP GROUP "@" "c@" STREAMS "s@" >
+           XGROUP CREATECONSUMER "s@" "@" "idle@""#,
+    ));
+    let ran = import(&server, &redis, &[]);
+    assert!(ran.is_success && ran.out.starts_with("11 keys copied"), "{ran:?}");
+    let reads = for_each(
+        r#"GET "@"
+           ZRANGE "z\xfe" 0 -1
+           XRANGE "s@" - +
+           XPENDING "s@" "@"
+           XGROUP CREATECONSUMER "s@" "@" "idle@"
+           DBSIZE"#,
+    );
+    assert_eq!(server.resp().pipeline(&reads), redis.resp().pipeline(&reads));
+    assert!(import(&server, &redis, &[]).out.contains("11 already there"));
+
+    for pattern in [b"\xac\xed*", "\u{fdd0}ac\u{fdd0}ed*".as_bytes()] {
+        server.resp().ask("FLUSHALL");
+        let mut command = server.command("import");
+        command.args(["--from", &redis.address.to_string(), "--match"]);
+        assert!(run(command.arg(OsStr::from_bytes(pattern)), "").is_success);
+        let found = server.resp().pipeline(&format!("DBSIZE\nEXISTS \"{}\"", names[1]));
+        assert_eq!(found, [1, 1]);
+    }
+}
+
+#[test]
+fn a_user_that_may_only_read_is_enough() {
+    let redis = Redis::start();
+    redis
+        .resp()
+        .pipeline("SET lasting a\nSET brief a PX 5000000\nXADD s 1 a b\nXGROUP CREATE s g 0");
+    // The second is as in Redis 6.
+    for rights in ["+@read", "+@read -pexpiretime"] {
+        let server = Standalone::start(&[]);
+        redis.resp().ask(&format!("ACL SETUSER reader on >word ~* -@all {rights}"));
+        let from = format!("redis://reader:word@{}", redis.address);
+        let ran = run(server.command("import").args(["--from", &from]), "");
+        assert!(ran.is_success && ran.out.starts_with("3 keys copied"), "{ran:?}");
+        assert_eq!(server.resp().ask("PTTL lasting"), -1);
+        let left_ms = server.resp().ask("PTTL brief").as_i64().unwrap();
+        assert!((4_900_000..=5_000_000).contains(&left_ms), "{left_ms}");
+    }
+}
+
+#[test]
+fn counting_a_sketch_on_either_side_does_not_fail_the_next_run() {
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
+    let many = (0..5000).map(|n| format!(" {n}")).collect::<String>();
+    redis.resp().pipeline(&format!("PFADD sparse a b c\nPFADD dense{many}\nPFADD empty"));
+    assert!(import(&server, &redis, &[]).is_success);
+    for mut side in [redis.resp(), server.resp()] {
+        side.pipeline("PFCOUNT sparse\nPFCOUNT dense\nPFCOUNT empty");
+        let ran = import(&server, &redis, &[]);
+        assert!(ran.is_success && ran.out.contains("3 already there"), "{ran:?}");
+    }
+    redis.resp().ask("PFADD sparse d");
+    let ran = import(&server, &redis, &[]);
+    assert!(!ran.is_success && ran.out.contains(r#"failed "sparse""#), "{ran:?}");
 }

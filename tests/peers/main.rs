@@ -10,6 +10,7 @@ mod crashes;
 mod differential;
 mod docs;
 mod import;
+mod import_cluster;
 mod kubernetes;
 mod proxy;
 mod redis;

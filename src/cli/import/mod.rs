@@ -1,8 +1,12 @@
-//! `fourfold import`: copies keys from a running Redis.
+//! `fourfold import`: copies keys from a running Redis, or from every primary of a Redis Cluster.
 //!
-//! A key is built under a staging name, checked against its source, and only then renamed. So a key
-//! that has its own name is whole, and a second run can leave it alone.
+//! - `dial` and `source`: reading one server. `cluster`: which servers hold each slot.
+//! - `keys`: copying one server's keys, through `staging`. `values` and `streams`: each type.
+//! - `outcome` and `report`: how each key fared.
 
+mod cluster;
+mod dial;
+mod keys;
 mod outcome;
 mod report;
 mod source;
@@ -10,66 +14,80 @@ mod staging;
 mod streams;
 mod values;
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Context;
-use futures_util::stream::{self, StreamExt};
-use itertools::Itertools;
+use anyhow::{Context, bail, ensure};
 
 use super::target::Target;
-use crate::api::ExistsRequest;
-use crate::engine::NAME_BYTES_MAX;
-use crate::grpc::Remote;
-use outcome::{Outcome, Setback, text};
+use crate::api::unescape;
+use cluster::{Layout, Primary, Slots, all_slots};
+use dial::DialFlags;
+use keys::Import;
 use report::Report;
 use source::Source;
-use staging::Staging;
-use values::Kind;
 
-/// Keys in progress. Their writes share syncs.
-const CONCURRENT_KEYS: usize = 64;
+/// How often a slot is read before it counts as moving without end. One move takes a few steps.
+const PASSES_MAX: usize = 10;
+/// For the nodes to hear of a change.
+const PASS_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// The Redis to copy from, as redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE]
-    #[arg(long, env = "FOURFOLD_IMPORT_FROM", value_name = "URL", hide_env_values = true)]
-    from: String,
+    #[command(flatten)]
+    redis: DialFlags,
 
     /// Copy only the keys that match this glob
     #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
-    pattern: String,
+    pattern: OsString,
 
     /// Overwrite keys that Fourfold has already. Otherwise they are only checked
     #[arg(long)]
     replace: bool,
 
+    /// Of a cluster, copy only the keys of the primary that --from names
+    #[arg(long)]
+    one_node: bool,
+
     #[command(flatten)]
     target: Target,
 }
 
-struct Import {
-    source: Source,
-    remote: Remote,
-    replaces: bool,
-    report: Report,
-}
-
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
-    let source = Source::connect(&flags.from).await?;
+    let seed = Source::connect(flags.redis.connection_info()?).await?;
+    let layout = if !flags.one_node && seed.is_in_cluster().await? {
+        Some(Layout::read(&seed).await.context("cannot read the whole cluster")?)
+    } else {
+        None
+    };
     let import = Import {
+        origin: seed.address().to_string(),
+        pattern: match flags.pattern.into_string() {
+            Ok(name) => unescape(&name).into_owned(),
+            Err(bytes) => bytes.into_vec(),
+        },
         remote: flags.target.connect().await?,
         replaces: flags.replace,
         report: Report::default(),
-        source,
     };
-    for (database, keys) in import.source.other_databases().await {
-        import.report.note(format!(
-            "skipped database {database}, which has {keys} keys: add /{database} to the URL"
-        ));
-    }
+    let copying = async {
+        match layout {
+            Some(layout) => {
+                note_other_databases(&import.report, layout.0.iter().map(|it| &it.source)).await;
+                copy_cluster(&import, &seed, layout).await
+            }
+            None => {
+                note_other_databases(&import.report, [&seed]).await;
+                import.copy_from(&seed, None).await.map(drop)
+            }
+        }
+    };
     let copied = tokio::select! {
-        copied = import.copy_all(&flags.pattern) => copied,
+        copied = copying => copied,
         never = import.report.show_progress() => never,
     };
     let is_complete = import.report.finish();
@@ -77,61 +95,54 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     Ok(if is_complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-impl Import {
-    async fn copy_all(&self, pattern: &str) -> anyhow::Result<()> {
-        let mut cursor = 0;
-        loop {
-            let names;
-            (cursor, names) = self.source.scan(cursor, pattern).await?;
-            // A scan can repeat a key, and two copies of it must not share a staging name.
-            let copies = names.iter().unique().map(async |name| (name, self.copy(name).await));
-            let mut copies = stream::iter(copies).buffer_unordered(CONCURRENT_KEYS);
-            while let Some((name, outcome)) = copies.next().await {
-                self.report.count(name, outcome)?;
-            }
-            if cursor == 0 {
-                return Ok(());
-            }
+async fn note_other_databases(report: &Report, sources: impl IntoIterator<Item = &Source>) {
+    let mut totals = BTreeMap::<i64, u64>::new();
+    for source in sources {
+        for (database, keys) in source.other_databases().await {
+            *totals.entry(database).or_default() += keys;
         }
     }
-
-    async fn copy(&self, name: &[u8]) -> Result<Outcome, Setback> {
-        let key = text("its name", name)?;
-        if key.len() > NAME_BYTES_MAX {
-            return Err(Setback::Skipped(format!("its name has more than {NAME_BYTES_MAX} bytes")));
-        }
-        let Some(kind) = Kind::of(&self.source, key).await? else { return Ok(Outcome::Gone) };
-        if !self.replaces
-            && self.remote.call(ExistsRequest { keys: vec![key.into()] }).await?.count() > 0
-        {
-            return match kind.compare(&self.source, key, &self.remote, key).await? {
-                None => Ok(Outcome::Kept),
-                Some(difference) => Err(Setback::Failed(format!(
-                    "Fourfold has another key of that name ({difference}); --replace overwrites it"
-                ))),
-            };
-        }
-
-        let mut staging = Staging::new(&self.remote, key, &self.report);
-        let copied = self.fill(kind, key, &mut staging).await;
-        if copied.is_err() {
-            staging.discard().await?;
-            if Kind::of(&self.source, key).await?.is_none() {
-                return Ok(Outcome::Gone);
-            }
-        }
-        copied.map(|()| Outcome::Copied)
+    for (database, keys) in totals {
+        report.note(format!(
+            "skipped database {database}, which has {keys} keys: add /{database} to the URL"
+        ));
     }
+}
 
-    async fn fill(&self, kind: Kind, key: &str, staging: &mut Staging<'_>) -> Result<(), Setback> {
-        kind.copy(&self.source, key, staging).await?;
-        staging.flush().await?;
-        let expiry_ms = self.source.expiry_ms(key).await?;
-        if let Some(difference) =
-            kind.compare(&self.source, key, &self.remote, &staging.key()).await?
-        {
-            return Err(Setback::Failed(format!("it changed while it was copied ({difference})")));
+/// A key that moves to a node which was scanned already is in no scan. So a slot is read again until
+/// it has stayed where it was for a whole pass. No redirection is followed.
+async fn copy_cluster(import: &Import, seed: &Source, mut layout: Layout) -> anyhow::Result<()> {
+    let mut unread = all_slots();
+    for _ in 0..PASSES_MAX {
+        let mut redirected = Slots::new();
+        for Primary { source, node } in &layout.0 {
+            redirected.extend(import.copy_from(source, Some(&(&node.owned & &unread))).await?);
         }
-        staging.publish(key, expiry_ms, self.replaces).await
+        // Keys go only from a slot's owner to its importer, so this order meets each of them.
+        redirected.retain(|&slot| !layout.is_imported(slot));
+        for Primary { source, node } in &layout.0 {
+            let importing = &node.importing & &unread;
+            redirected.extend(import.copy_from(&source.asking(), Some(&importing)).await?);
+        }
+
+        let after = Layout::read(seed).await?;
+        unread.retain(|&slot| redirected.contains(&slot) || !layout.held_still(&after, slot));
+        if unread.is_empty() {
+            return Ok(());
+        }
+        if unread.iter().any(|&slot| layout.covers(slot)) {
+            let count = unread.len();
+            import.report.note(format!("reading {count} slots again, as the cluster has changed"));
+        }
+        tokio::time::sleep(PASS_PAUSE).await;
+        layout = Layout::read(seed).await?;
     }
+    let lost = Vec::from_iter(unread.iter().filter(|&&slot| !layout.covers(slot)));
+    ensure!(
+        lost.is_empty(),
+        "{} slots, such as {}, have no primary or are moving to none; see `redis-cli --cluster check`",
+        lost.len(),
+        lost[0]
+    );
+    bail!("{} slots are still moving", unread.len())
 }

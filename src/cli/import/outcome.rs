@@ -15,6 +15,8 @@ pub enum Setback {
     Skipped(String),
     /// Another run may succeed.
     Failed(String),
+    /// Another node of the cluster has it.
+    Moved,
     /// No other key would fare better.
     Fatal(anyhow::Error),
 }
@@ -24,7 +26,13 @@ impl From<redis::RedisError> for Setback {
         if error.is_io_error() {
             return Self::Fatal(anyhow::Error::msg(error.to_string()).context("lost Redis"));
         }
-        Self::Failed(format!("Redis said: {error}"))
+        match error.code() {
+            Some("MOVED" | "ASK") => Self::Moved,
+            Some("CLUSTERDOWN" | "MASTERDOWN" | "LOADING") => {
+                Self::Fatal(anyhow::anyhow!("Redis said: {error}"))
+            }
+            _ => Self::Failed(format!("Redis said: {error}")),
+        }
     }
 }
 
@@ -38,8 +46,4 @@ impl From<api::Error> for Setback {
             _ => Self::Fatal(anyhow::Error::new(error).context("Fourfold took no more")),
         }
     }
-}
-
-pub fn text<'a>(what: &str, bytes: &'a [u8]) -> Result<&'a str, Setback> {
-    str::from_utf8(bytes).map_err(|_| Setback::Skipped(format!("{what} is not UTF-8")))
 }

@@ -61,6 +61,10 @@ impl Report {
                 self.note(format!("failed {}: {reason}", key()));
                 totals.failed += 1;
             }
+            Err(Setback::Moved) => {
+                self.note(format!("failed {}: another node of the cluster has it", key()));
+                totals.failed += 1;
+            }
             Err(Setback::Fatal(error)) => return Err(error),
         }
         self.totals.set(totals);

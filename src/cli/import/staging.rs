@@ -33,8 +33,9 @@ fn expire(key: &str, expiry: Expiry) -> Command {
 }
 
 impl<'a> Staging<'a> {
-    pub fn new(remote: &'a Remote, destination: &str, report: &'a Report) -> Self {
-        let hash = xxhash_rust::xxh3::xxh3_128(destination.as_bytes());
+    /// Runs with different `origin`s can go on at once, and a run replaces what its origin's last left.
+    pub fn new(remote: &'a Remote, origin: &str, destination: &str, report: &'a Report) -> Self {
+        let hash = xxhash_rust::xxh3::xxh3_128(format!("{origin} {destination}").as_bytes());
         let key = format!("fourfold-import:{hash:032x}");
         Self { remote, report, unsent: vec![delete(&key).into()], key, unsent_bytes: 0 }
     }
@@ -62,15 +63,15 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// Gives the key its own name and expiry, in one step.
+    /// Gives the key its own name and expiry, in one step. Returns false if that name is taken.
     pub async fn publish(
         &mut self,
         name: &str,
-        expiry_ms: Option<i64>,
+        expiry: Option<Expiry>,
         replace: bool,
-    ) -> Result<(), Setback> {
-        let expiry = match expiry_ms {
-            Some(ms) => expire(&self.key, Expiry::ExpireTime(time::timestamp(ms))),
+    ) -> Result<bool, Setback> {
+        let expiry = match expiry {
+            Some(expiry) => expire(&self.key, expiry),
             None => PersistRequest { key: self.key(), ..Default::default() }.into(),
         };
         let key = self.key();
@@ -78,10 +79,8 @@ impl<'a> Staging<'a> {
         let rename =
             RenameRequest { key, destination, keep_destination: !replace, ..Default::default() };
         self.unsent.extend([expiry, rename.into()]);
-        match self.send().await?.pop() {
-            Some(Response::KeyRename(RenameResponse { renamed: Some(true) })) => Ok(()),
-            _ => Err(Setback::Failed("a key of that name appeared in Fourfold meanwhile".into())),
-        }
+        let renamed = self.send().await?.pop();
+        Ok(matches!(renamed, Some(Response::KeyRename(RenameResponse { renamed: Some(true) }))))
     }
 
     pub async fn discard(self) -> Result<(), Setback> {

@@ -3,7 +3,7 @@
 use prost_types::Duration;
 use redis::cmd;
 
-use super::outcome::{Setback, text};
+use super::outcome::Setback;
 use super::source::{Record, Source};
 use super::staging::Staging;
 use crate::api::*;
@@ -18,7 +18,7 @@ const PAGE_ITEMS: usize = 1000;
 /// An entry's names and values.
 type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
 
-pub async fn copy(source: &Source, key: &str, staging: &mut Staging<'_>) -> Result<(), Setback> {
+pub async fn copy(source: &Source, key: &[u8], staging: &mut Staging<'_>) -> Result<(), Setback> {
     // A group is the one way to make a stream that may stay empty.
     staging
         .push(CreateGroupRequest { key: staging.key(), create_stream: true, ..Default::default() })
@@ -50,7 +50,7 @@ pub async fn copy(source: &Source, key: &str, staging: &mut Staging<'_>) -> Resu
     Ok(())
 }
 
-async fn groups(source: &Source, key: &str) -> Result<Vec<Record>, Setback> {
+async fn groups(source: &Source, key: &[u8]) -> Result<Vec<Record>, Setback> {
     Ok(source.records(cmd("XINFO").arg("GROUPS").arg(key)).await?)
 }
 
@@ -61,7 +61,7 @@ fn after(id: &str) -> Option<String> {
 
 async fn copy_entries(
     source: &Source,
-    key: &str,
+    key: &[u8],
     staging: &mut Staging<'_>,
 ) -> Result<(), Setback> {
     let mut next = Some("-".to_owned());
@@ -78,8 +78,7 @@ async fn copy_entries(
         while let Some((id, pairs)) = page.next() {
             let mut fields = Fields::default();
             for (name, value) in &pairs {
-                let name = text(&format!("a field's name in entry {id}"), name)?;
-                fields.push(Field { name, value: FieldValue::of(value) });
+                fields.push(Field { name: &escape(name), value: FieldValue::of(value) });
             }
             bytes += fields.as_bytes().len();
             largest = largest.max(fields.as_bytes().len());
@@ -108,11 +107,12 @@ fn span(ms: i64) -> Option<Duration> {
 
 async fn copy_group(
     source: &Source,
-    key: &str,
+    key: &[u8],
     info: &Record,
     staging: &mut Staging<'_>,
 ) -> Result<(), Setback> {
-    let group = info.name("a group")?;
+    let name: Vec<u8> = info.get("name")?;
+    let group = escape(&name).into_owned();
     let create = CreateGroupRequest {
         key: staging.key(),
         group: group.clone(),
@@ -121,16 +121,16 @@ async fn copy_group(
         ..Default::default()
     };
     staging.push(create).await?;
-    let request =
-        ImportGroupRequest { key: staging.key(), group: group.clone(), ..Default::default() };
+    let request = ImportGroupRequest { key: staging.key(), group, ..Default::default() };
 
     let consumer = |info: &Record| {
         let idle = span(info.get("idle")?);
         let inactive = info.optional("inactive").and_then(span);
-        Ok(ImportedConsumer { name: info.name("a consumer")?, idle, inactive })
+        let name = escape(&info.get::<Vec<u8>>("name")?).into();
+        Ok(ImportedConsumer { name, idle, inactive })
     };
     for page in
-        source.records(cmd("XINFO").arg("CONSUMERS").arg(key).arg(&group)).await?.chunks(PAGE_ITEMS)
+        source.records(cmd("XINFO").arg("CONSUMERS").arg(key).arg(&name)).await?.chunks(PAGE_ITEMS)
     {
         let consumers = page.iter().map(consumer).collect::<Result<_, Setback>>()?;
         staging.push(ImportGroupRequest { consumers, ..request.clone() }).await?;
@@ -138,12 +138,12 @@ async fn copy_group(
 
     let mut next = Some("-".to_owned());
     while let Some(start) = next {
-        let page: Vec<(String, String, i64, u64)> =
-            source.ask(cmd("XPENDING").arg(key).arg(&group).arg((start, "+", PAGE_ITEMS))).await?;
+        let page: Vec<(String, Vec<u8>, i64, u64)> =
+            source.ask(cmd("XPENDING").arg(key).arg(&name).arg((start, "+", PAGE_ITEMS))).await?;
         next = page.last().filter(|_| page.len() == PAGE_ITEMS).and_then(|item| after(&item.0));
-        let entry = |(id, owner, idle_ms, deliveries)| {
+        let entry = |(id, owner, idle_ms, deliveries): (_, Vec<u8>, _, _)| {
             let idle = span(idle_ms);
-            ImportedEntry { id, consumer: idle.map(|_| owner), idle, deliveries }
+            ImportedEntry { id, consumer: idle.map(|_| escape(&owner).into()), idle, deliveries }
         };
         let pending = page.into_iter().map(entry).collect();
         staging.push(ImportGroupRequest { pending, ..request.clone() }).await?;
@@ -160,7 +160,7 @@ fn counts(length: u64, last_id: &str, groups: &[(u64, u64)]) -> String {
     )
 }
 
-pub async fn counts_in_redis(source: &Source, key: &str) -> Result<String, Setback> {
+pub async fn counts_in_redis(source: &Source, key: &[u8]) -> Result<String, Setback> {
     let info = source.record(cmd("XINFO").arg("STREAM").arg(key)).await?;
     let of_group = |group: Record| Ok((group.get("consumers")?, group.get("pending")?));
     let groups = groups(source, key)

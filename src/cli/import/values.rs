@@ -2,7 +2,7 @@
 
 use redis::cmd;
 
-use super::outcome::{Setback, text};
+use super::outcome::Setback;
 use super::source::Source;
 use super::staging::Staging;
 use super::streams;
@@ -12,19 +12,29 @@ use crate::grpc::Remote;
 const STRING_PAGE_BYTES: u64 = 1 << 20;
 const PAGE_MEMBERS: usize = 1000;
 
+const SKETCH_MAGIC: &[u8] = b"HYLL";
+/// It ends with a cached count, which PFCOUNT rewrites. So a comparison leaves it out.
+const SKETCH_HEADER_BYTES: i64 = 16;
+
 #[derive(Clone, Copy)]
 pub enum Kind {
     String,
+    /// A string that is a HyperLogLog.
+    Sketch,
     SortedSet,
     Stream,
 }
 
 impl Kind {
     /// `None` if the key is missing.
-    pub async fn of(source: &Source, key: &str) -> Result<Option<Self>, Setback> {
+    pub async fn of(source: &Source, key: &[u8]) -> Result<Option<Self>, Setback> {
         Ok(Some(match source.ask::<String>(cmd("TYPE").arg(key)).await?.as_str() {
             "none" => return Ok(None),
-            "string" => Self::String,
+            "string" => {
+                let range = (0, SKETCH_MAGIC.len() - 1);
+                let start: Vec<u8> = source.ask(cmd("GETRANGE").arg(key).arg(range)).await?;
+                if start == SKETCH_MAGIC { Self::Sketch } else { Self::String }
+            }
             "zset" => Self::SortedSet,
             "stream" => Self::Stream,
             other => {
@@ -36,11 +46,11 @@ impl Kind {
     pub async fn copy(
         self,
         source: &Source,
-        key: &str,
+        key: &[u8],
         staging: &mut Staging<'_>,
     ) -> Result<(), Setback> {
         match self {
-            Self::String => copy_string(source, key, staging).await,
+            Self::String | Self::Sketch => copy_string(source, key, staging).await,
             Self::SortedSet => copy_sorted_set(source, key, staging).await,
             Self::Stream => streams::copy(source, key, staging).await,
         }
@@ -50,7 +60,7 @@ impl Kind {
     pub async fn compare(
         self,
         source: &Source,
-        key: &str,
+        key: &[u8],
         remote: &Remote,
         copy: &str,
     ) -> Result<Option<String>, Setback> {
@@ -63,10 +73,18 @@ impl Kind {
         Ok((theirs != ours).then(|| format!("Redis has {theirs}, and Fourfold {ours}")))
     }
 
-    async fn in_redis(self, source: &Source, key: &str) -> Result<String, Setback> {
+    fn first_compared_byte(self) -> i64 {
+        if matches!(self, Self::Sketch) { SKETCH_HEADER_BYTES } else { 0 }
+    }
+
+    async fn in_redis(self, source: &Source, key: &[u8]) -> Result<String, Setback> {
         let count = async |command: &str| source.ask::<u64>(cmd(command).arg(key)).await;
         Ok(match self {
-            Self::String => string_counts(count("STRLEN").await?, count("BITCOUNT").await?),
+            Self::String | Self::Sketch => {
+                let range = (self.first_compared_byte(), -1);
+                let bits = source.ask(cmd("BITCOUNT").arg(key).arg(range)).await?;
+                string_counts(count("STRLEN").await?, bits)
+            }
             Self::SortedSet => format!("{} members", count("ZCARD").await?),
             Self::Stream => streams::counts_in_redis(source, key).await?,
         })
@@ -74,13 +92,17 @@ impl Kind {
 
     async fn in_fourfold(self, remote: &Remote, key: &str) -> Result<String> {
         Ok(match self {
-            Self::String => string_counts(
-                remote.call(BitmapServiceLengthRequest { key: key.into() }).await?.length(),
-                remote
-                    .call(BitmapServiceCountRequest { key: key.into(), range: None })
-                    .await?
-                    .count(),
-            ),
+            Self::String | Self::Sketch => {
+                let length = remote.call(BitmapServiceLengthRequest { key: key.into() }).await?;
+                let range = Some(BitRange {
+                    start: self.first_compared_byte(),
+                    end: None,
+                    unit: RangeUnit::Bytes.into(),
+                });
+                let bits =
+                    remote.call(BitmapServiceCountRequest { key: key.into(), range }).await?;
+                string_counts(length.length(), bits.count())
+            }
             Self::SortedSet => {
                 format!(
                     "{} members",
@@ -96,24 +118,27 @@ fn string_counts(bytes: u64, bits: u64) -> String {
     format!("{bytes} bytes with {bits} bits set")
 }
 
-async fn copy_string(source: &Source, key: &str, staging: &mut Staging<'_>) -> Result<(), Setback> {
-    for start in (0..).step_by(STRING_PAGE_BYTES as usize) {
+async fn copy_string(
+    source: &Source,
+    key: &[u8],
+    staging: &mut Staging<'_>,
+) -> Result<(), Setback> {
+    let mut start = 0;
+    loop {
         let range = (start, start + STRING_PAGE_BYTES - 1);
         let data: Vec<u8> = source.ask(cmd("GETRANGE").arg(key).arg(range)).await?;
         let is_last = (data.len() as u64) < STRING_PAGE_BYTES;
         staging.push(WriteBytesRequest { key: staging.key(), data, ..Default::default() }).await?;
         if is_last {
-            break;
+            return Ok(());
         }
+        start += STRING_PAGE_BYTES;
     }
-    // A key that has gone reads as an empty string, which must not be taken for its value.
-    let exists: bool = source.ask(cmd("EXISTS").arg(key)).await?;
-    exists.then_some(()).ok_or_else(|| Setback::Failed("it was deleted meanwhile".into()))
 }
 
 async fn copy_sorted_set(
     source: &Source,
-    key: &str,
+    key: &[u8],
     staging: &mut Staging<'_>,
 ) -> Result<(), Setback> {
     let mut cursor = 0_u64;
@@ -122,10 +147,11 @@ async fn copy_sorted_set(
         (cursor, page) =
             source.ask(cmd("ZSCAN").arg(key).arg(cursor).arg(("COUNT", PAGE_MEMBERS))).await?;
         for members in page.chunks(PAGE_MEMBERS) {
-            let member = |(name, score): &(Vec<u8>, f64)| {
-                Ok(ScoredName { name: text("the name of a member", name)?.into(), score: *score })
+            let member = |(name, score): &(Vec<u8>, f64)| ScoredName {
+                name: escape(name).into(),
+                score: *score,
             };
-            let members = members.iter().map(member).collect::<Result<_, Setback>>()?;
+            let members = members.iter().map(member).collect();
             staging
                 .push(SetScoresRequest { key: staging.key(), members, ..Default::default() })
                 .await?;
