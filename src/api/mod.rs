@@ -7,6 +7,7 @@ mod elements;
 mod entry;
 mod error;
 mod fields;
+mod labels;
 mod pages;
 mod polygons;
 pub mod schema;
@@ -27,6 +28,7 @@ pub use entry::{Entry, NewEntry};
 pub use error::{Error, Quoted, Reason, Result};
 pub use fields::{Field, FieldValue, Fields, InvalidField};
 pub use generated::*;
+pub use labels::DeadLetterLabels;
 pub use schema::{DESCRIPTORS, RELEASE};
 pub use set_bits::{Ids, SetBitsRequest};
 

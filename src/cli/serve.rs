@@ -88,6 +88,10 @@ pub struct Flags {
     #[arg(long, env = "FOURFOLD_REQUEST_WINDOW_SIZE", value_name = "SIZE")]
     request_window_size: Option<ByteSize>,
 
+    /// Log calls that take this long, not counting any wait for entries. "off" logs none
+    #[arg(long, env = "FOURFOLD_SLOW_CALL", value_name = "TIME", default_value = "250ms", value_parser = slow_call)]
+    slow_call: Duration,
+
     /// What to log: "error", "warn", "info" or "debug", or a filter by module
     #[arg(long, env = "FOURFOLD_LOG", value_name = "LEVEL", default_value = "info")]
     log: String,
@@ -154,6 +158,10 @@ struct AccessFlags {
 enum LogFormat {
     Text,
     Json,
+}
+
+fn slow_call(text: &str) -> Result<Duration, humantime::DurationError> {
+    if text == "off" { Ok(Duration::MAX) } else { humantime::parse_duration(text) }
 }
 
 /// Clients take a longer silence for a dead connection.
@@ -233,6 +241,7 @@ impl Flags {
             min_free_disk: self.min_free_disk.map(|size| size.0),
             max_subscriptions: max_subscriptions.unwrap_or(defaults.max_subscriptions),
             heartbeat: self.heartbeat,
+            slow_call: self.slow_call,
             shards: self.shards,
             fsync: self.fsync,
             request_window: self.request_window,

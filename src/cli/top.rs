@@ -71,7 +71,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 
 async fn view(remote: &Remote, before: &mut Sample, rows: u32) -> Result<String> {
     let now = Sample::take(remote).await?;
-    let request = OverviewRequest { keys: rows, groups: rows };
+    let request = OverviewRequest { keys: rows, groups: rows, streams: 0 };
     let overview: OverviewResponse = remote.unary("AdminService/Overview", request).await?;
     let summary = summary(before, &now);
     *before = now;

@@ -73,6 +73,7 @@ pub use job::WriteResult;
 pub use jobs::Report;
 pub use key_set::{Access, DeclaredKey, Indirect, Keys};
 pub use keyspace::{SLOTS, slot};
+pub use overview::Viewer;
 pub use read::{Attempt, MayBlock, Pinned, Pinning, Unready};
 pub use shard::Touched;
 pub use write::Effects;

@@ -30,7 +30,7 @@ use crate::api::schema::Rpc;
 use crate::api::{self, Error};
 use crate::blocking::{in_place, steps_in_place};
 use crate::net::{Connection, serve_http2};
-use crate::node::{Caller, Node};
+use crate::node::{Caller, Node, Stopwatch};
 use crate::seldom::seldom;
 
 /// Where pages are cut. The item that crosses it still leaves a reply far below 4 MiB.
@@ -135,9 +135,10 @@ impl Edge {
                 Answer::Stream(body) => (response(body), true),
             })
         });
+        let mut stopwatch = Stopwatch::since(started);
         let answered = tokio::select! {
             biased;
-            answered = answered.instrument(log_span.clone()) => answered,
+            answered = stopwatch.time(answered).instrument(log_span.clone()) => answered,
             () = async { tokio::time::sleep_until(deadline.unwrap_or(started)).await }, if deadline.is_some() => Err(past_deadline()),
         };
         let (mut response, is_stream) =
@@ -149,7 +150,7 @@ impl Edge {
             let code =
                 if is_stream { Code::Ok } else { count_call(&self.node, rpc, response.headers()) };
             backlog.note_outcome(code);
-            self.node.meters.time_call(rpc, started.elapsed());
+            log_span.in_scope(|| self.node.meters.time_call(rpc, code, &stopwatch));
             tracing::debug!(parent: &log_span, rpc, ?code, time = ?started.elapsed(), "answered");
             trace.into_iter().for_each(|trace| trace.end(code));
         }
@@ -186,6 +187,7 @@ impl Edge {
             caller.rights()?;
         }
         caller.reads_locally = reads_locally(headers)?;
+        caller.sees_live_groups = true;
         Ok(caller)
     }
 }

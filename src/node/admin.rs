@@ -1,12 +1,16 @@
 //! Calls about the node itself.
 
 use futures_util::stream::{Stream, StreamExt};
+use tokio::runtime::Handle;
 
 use super::caller::Caller;
+use super::live_groups::may_count;
 use super::node::BACKUPS_MAX;
+use super::usage;
 use crate::access::Right;
 use crate::api::*;
 use crate::blocking::blocking;
+use crate::engine::Viewer;
 
 impl Caller {
     pub fn status(&self) -> Result<StatusResponse> {
@@ -14,6 +18,7 @@ impl Caller {
         let node = &self.node;
         let partition = node.partition();
         let resources = node.resources();
+        let call_latency = node.meters.latency();
         Ok(StatusResponse {
             version: RELEASE.into(),
             shards: partition.engine().shard_count() as u32,
@@ -22,11 +27,14 @@ impl Caller {
             data_bytes: Some(node.data_bytes()),
             max_memory_bytes: Some(node.settings.max_memory),
             subscriptions: Some(node.subscription_count() as u64),
-            calls: Some(node.meters.calls()),
+            calls: Some(call_latency.iter().map(|bucket| bucket.calls).sum()),
             logged_bytes: Some(resources.logged_bytes.get()),
             free_disk_bytes: Some(resources.disk.free_bytes()),
             min_free_disk_bytes: Some(resources.disk.min_free_bytes),
             in_flight_bytes: Some(node.requests.used() + node.replies.used()),
+            resident_bytes: usage::resident_bytes(),
+            failed_calls: Some(node.meters.failed_calls()),
+            call_latency,
         })
     }
 
@@ -41,9 +49,22 @@ impl Caller {
 
     pub async fn overview(&self, request: OverviewRequest) -> Result<OverviewResponse> {
         let rights = self.rights()?;
-        let shows = move |key: &str| rights.as_ref().is_none_or(|it| it.allow(Right::Monitor, key));
-        let partition = self.node.partition().clone();
-        blocking(move || partition.engine().overview(request, partition.now_ms(), shows)).await
+        let node = self.node.clone();
+        let reply_bytes = self.reply_bytes;
+        blocking(move || {
+            let viewer = Viewer {
+                now_ms: node.partition().now_ms(),
+                reply_bytes,
+                shows: &|key| rights.as_ref().is_none_or(|it| it.allow(Right::Monitor, key)),
+                may_count: &|key| may_count(rights.as_deref(), key),
+                letter_cache: &node.letter_cache,
+                connected: &|groups| {
+                    Handle::current().block_on(node.replication().connected(groups))
+                },
+            };
+            node.partition().engine().overview(request, &viewer)
+        })
+        .await
     }
 
     pub async fn backup(&self) -> Result<impl Stream<Item = Result<BackupResponse>> + use<>> {

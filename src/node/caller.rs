@@ -7,6 +7,7 @@ use futures_util::stream::{self, Stream};
 
 use super::budget::PAGE_BYTES;
 use super::node::Node;
+use super::stopwatch;
 use crate::access::Credential;
 use crate::api::command::Request;
 use crate::api::reply::Response;
@@ -23,6 +24,8 @@ pub struct Caller {
     pub credential: Credential,
     /// In a cluster, its reads take this node's state as it is, which may be behind.
     pub reads_locally: bool,
+    /// Its lists of groups say who is connected, and how many dead letters wait. Redis's have no place for that.
+    pub sees_live_groups: bool,
     /// When the commands that it is running came. `None` is just now.
     pub(super) arrival: Option<Arrival>,
 }
@@ -34,6 +37,7 @@ impl Caller {
             reply_bytes,
             credential: Credential::default(),
             reads_locally: false,
+            sees_live_groups: false,
             arrival: None,
         }
     }
@@ -112,6 +116,7 @@ impl Caller {
         request_id: String,
     ) -> Result<Response> {
         let command = *command;
+        stopwatch::note_commands(from_ref(&command), self.credential);
         self.permit(from_ref(&command))?;
         let fetched = async {
             match command.request.clone() {
@@ -144,6 +149,7 @@ impl Caller {
     }
 
     async fn run(&self, mut action: Action, request_id: String) -> Result<Answer> {
+        stopwatch::note_commands(action.commands(), self.credential);
         self.permit(action.commands())?;
         validate(&action, self.reply_bytes)?;
         for command in action.commands_mut() {
@@ -151,10 +157,12 @@ impl Caller {
         }
         // Even a read is logged if it has an ID, since its reply has to be remembered.
         let effect = action.effect();
-        let answer = if effect == Effect::Read && request_id.is_empty() {
-            self.answer_read(action).await?
-        } else {
+        let answer = if effect != Effect::Read || !request_id.is_empty() {
             self.write(action, effect, request_id).await?
+        } else if self.wants_live_groups(&action) {
+            Box::pin(self.read_live_groups(action)).await?
+        } else {
+            self.answer_read(action).await?
         };
         Ok(self.hide_unreadable_keys(answer))
     }

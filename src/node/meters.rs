@@ -11,9 +11,13 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tonic::Code;
 
+use super::latency::Latency;
+use super::slow_calls::SlowCalls;
+use super::stopwatch::Stopwatch;
+use crate::access::Gate;
 use crate::api::reply::Response;
 use crate::api::schema::Rpc;
-use crate::api::{ExecuteResponse, Reason, Result};
+use crate::api::{ExecuteResponse, LatencyBucket, Reason, Result};
 use crate::histogram;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -43,30 +47,35 @@ const DAMAGE_LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Meters {
     damage_logged: Mutex<Option<Instant>>,
-    all_calls: Counter,
+    latency: Latency,
+    slow_calls: SlowCalls,
+    failed_calls: Counter,
     calls: Family<Labels<2>, Counter>,
     call_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     /// The series that nearly every call needs, so that it takes no family's lock.
     usual: HashMap<&'static str, (OnceLock<Histogram>, OnceLock<Counter>)>,
 }
 
-impl Default for Meters {
-    fn default() -> Self {
+impl Meters {
+    pub fn new(slow_call: Duration, gate: Gate) -> Self {
         Self {
             damage_logged: Mutex::default(),
-            all_calls: Counter::default(),
+            latency: Latency::default(),
+            slow_calls: SlowCalls::new(slow_call, gate),
+            failed_calls: Counter::default(),
             calls: Family::default(),
             call_seconds: Family::new_with_constructor(histogram::seconds),
             usual: Rpc::names().chain(["RESP"]).map(|rpc| (rpc, Default::default())).collect(),
         }
     }
-}
 
-impl Meters {
-    pub fn time_call(&self, rpc: &'static str, time: Duration) {
-        self.all_calls.inc();
+    /// Times a call that has been answered, or whose stream has started.
+    pub fn time_call(&self, rpc: &'static str, code: Code, stopwatch: &Stopwatch) {
+        let (time, busy_time) = stopwatch.read();
         let find = || self.call_seconds.get_or_create_owned(&[("rpc", rpc)]);
         self.usual[rpc].0.get_or_init(find).observe(time.as_secs_f64());
+        self.latency.count(busy_time);
+        self.slow_calls.note(rpc, CODES[code as usize], busy_time, stopwatch.subject());
     }
 
     /// Counts how a call ended. `message` is asked for only if it met damage, which is logged too.
@@ -78,6 +87,10 @@ impl Meters {
         } else {
             find().inc()
         };
+        // A cancellation is how a subscriber leaves.
+        if ![Code::Ok, Code::Cancelled].contains(&code) {
+            self.failed_calls.inc();
+        }
         if code == Code::DataLoss {
             let mut logged = self.damage_logged.lock();
             if logged.is_none_or(|it| it.elapsed() >= DAMAGE_LOG_INTERVAL) {
@@ -88,12 +101,11 @@ impl Meters {
     }
 
     /// Times and counts a call that has ended.
-    pub fn count_outcome<T>(&self, rpc: &'static str, started: Instant, outcome: &Result<T>) {
-        self.time_call(rpc, started.elapsed());
-        match outcome {
-            Ok(_) => self.count_call(rpc, Code::Ok, String::new),
-            Err(error) => self.count_call(rpc, error.reason.code(), || error.message.clone()),
-        }
+    pub fn count_outcome<T>(&self, rpc: &'static str, stopwatch: &Stopwatch, outcome: &Result<T>) {
+        let error = outcome.as_ref().err();
+        let code = error.map_or(Code::Ok, |error| error.reason.code());
+        self.time_call(rpc, code, stopwatch);
+        self.count_call(rpc, code, || error.map(|it| it.message.clone()).unwrap_or_default());
     }
 
     /// A batch ends with OK even if one of its commands met damage, so that one is counted apart.
@@ -107,12 +119,17 @@ impl Meters {
         }
     }
 
-    pub(super) fn calls(&self) -> u64 {
-        self.all_calls.get()
+    pub(super) fn latency(&self) -> Vec<LatencyBucket> {
+        self.latency.buckets()
+    }
+
+    pub(super) fn failed_calls(&self) -> u64 {
+        self.failed_calls.get()
     }
 
     pub fn register(&self, registry: &mut Registry) {
         registry.register("calls", "Calls answered", self.calls.clone());
+        registry.register("slow_calls", "Calls over --slow-call", self.slow_calls.count.clone());
         registry.register(
             "call_seconds",
             "Time to the reply, or to the start of a stream",

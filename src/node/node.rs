@@ -11,6 +11,7 @@ use super::meters::Meters;
 use super::reservations::Reservations;
 use super::settings::Settings;
 use crate::api::{Error, Reason, Result};
+use crate::engine::stream::LetterCache;
 use crate::partition::Partition;
 use crate::replication::{Replica, Replication, Resources};
 
@@ -29,6 +30,7 @@ pub struct Node {
     pub replies: Budget,
     pub(super) subscribed_names: Budget,
     pub meters: Meters,
+    pub(super) letter_cache: LetterCache,
     pub(super) slots: Slots,
     pub(super) reservations: Reservations,
     /// Ends subscriptions. Other calls go on until the node is closed.
@@ -60,7 +62,8 @@ impl Node {
                 "the names of subscribed streams",
                 settings.subscription_bytes,
             ),
-            meters: Meters::default(),
+            meters: Meters::new(settings.slow_call, settings.gate.clone()),
+            letter_cache: LetterCache::default(),
             reservations: Reservations::default(),
             slots: Slots {
                 long_reads: (0..LONG_READ_LANES).map(|_| Semaphore::new(cores).into()).collect(),

@@ -52,6 +52,8 @@ pub struct Settings {
     pub subscription_bytes: u64,
     /// How long a subscription may stay silent. Proxies do not forward pings, and cut silent streams.
     pub heartbeat: Duration,
+    /// Calls that take this long are logged.
+    pub slow_call: Duration,
     pub gate: Gate,
     pub clock: Clock,
 }
@@ -90,6 +92,7 @@ impl Settings {
             // A blocked read keeps its request in flight too, and must leave room for others.
             subscription_bytes: (memory.buffer_bytes() / 2).min(4 * request_bytes),
             heartbeat: Duration::from_secs(10),
+            slow_call: Duration::from_millis(250),
             gate: Gate::default(),
             clock: Clock::default(),
         }

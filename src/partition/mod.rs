@@ -14,6 +14,7 @@
 //! - `machine`: the state that records change. `outbox`: a record that may have to be sent again.
 //! - `waiters`, `line` and `wakeups`: consumers and plain readers that wait for entries.
 //!   `subscriber`: a consumer of several streams, which waits only for those that have changed.
+//! - `presence`: which consumers have a call open here.
 //! - `clock`, `wall_clock` and `alarm`: the time, and when timers are next due.
 //! - `schedule` and `checkpointer`: when to checkpoint, and the loop that does.
 //! - `room`: how much more the disk can be promised.
@@ -27,6 +28,7 @@ mod machine;
 mod outbox;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]
 mod partition;
+mod presence;
 mod queue;
 mod room;
 mod round;
@@ -43,5 +45,6 @@ pub use line::{SubscriberId, Ticket, Waiter};
 pub use machine::PendingCheckpoint;
 pub use outbox::{Outbox, Outgoing};
 pub use partition::{Options, Partition};
+pub use presence::{OpenCall, Presence};
 pub use room::{Need, Room};
 pub use wakeups::Wakeup;

@@ -15,6 +15,7 @@ use super::clock::Clock;
 use super::draft::{Draft, Responders};
 use super::line::{SubscriberId, Ticket, Waiter};
 use super::machine::{Machine, PendingCheckpoint};
+use super::presence::Presence;
 use super::queue::{Batch, LARGE_WRITE_BYTES, Queue};
 use super::round::Round;
 use super::schedule::Schedule;
@@ -55,6 +56,7 @@ pub struct Partition {
     agreed_version: AtomicU32,
     pub(super) schedule: Schedule,
     waiters: Waiters,
+    pub presence: Presence,
     wakeups: Wakeups,
     alarm: Alarm,
     /// The first error after which the log or the state could not be trusted.
@@ -76,6 +78,7 @@ impl Partition {
             agreed_version: AtomicU32::default(),
             schedule: Schedule::new(files.summary(), options.checkpoint_bytes),
             waiters: Waiters::default(),
+            presence: Presence::default(),
             wakeups: Wakeups::default(),
             alarm: Alarm::default(),
             failure: OnceLock::new(),

@@ -19,7 +19,7 @@ use crate::api::reply::Response;
 use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, Reason, StatusResponse};
 use crate::blocking::steps_in_place;
 use crate::net::Connection;
-use crate::node::{Caller, Node, SMALL_BYTES};
+use crate::node::{Caller, Node, SMALL_BYTES, Stopwatch};
 use crate::seldom::seldom;
 
 /// The longest frame from a client that has yet to show a token.
@@ -69,9 +69,9 @@ impl Backend for Caller {
 
 /// Each command, or each batch of a pipeline, counts as a call.
 async fn counted<T>(caller: &Caller, call: impl Future<Output = api::Result<T>>) -> api::Result<T> {
-    let started = Instant::now();
-    let answer = call.await;
-    caller.node().meters.count_outcome("RESP", started, &answer);
+    let mut stopwatch = Stopwatch::since(Instant::now());
+    let answer = stopwatch.time(pin!(call)).await;
+    caller.node().meters.count_outcome("RESP", &stopwatch, &answer);
     answer
 }
 
@@ -172,12 +172,12 @@ async fn answer_run(link: &mut Link<'_>, session: &Session<Caller>) -> io::Resul
     };
     let caller = session.backend();
     link.account_commands(session.bytes() + 2 * run.bytes);
-    let started = Instant::now();
-    let outcome = link.while_sending(pin!(caller.execute(command))).await?;
+    let mut stopwatch = Stopwatch::since(Instant::now());
+    let outcome = link.while_sending(pin!(stopwatch.time(pin!(caller.execute(command))))).await?;
     if outcome.as_ref().is_err_and(|error| error.reason != Reason::OutcomeUnknown) {
         return Ok(false);
     }
-    caller.node().meters.count_outcome("RESP", started, &outcome);
+    caller.node().meters.count_outcome("RESP", &stopwatch, &outcome);
     link.input.advance(run.bytes);
     link.write(0, |output| run.encode(outcome, session.protocol(), output));
     link.send_without_waiting()?;

@@ -13,7 +13,7 @@ use super::commands::{Plan, Render};
 use super::link::Link;
 use crate::api::reply::Response;
 use crate::api::{Command, Result};
-use crate::node::{Caller, PinnedRead};
+use crate::node::{Caller, PinnedRead, Stopwatch};
 
 /// An error is one after which the reply cannot be finished, so the connection is lost.
 pub async fn send(
@@ -23,9 +23,10 @@ pub async fn send(
     protocol: Protocol,
 ) -> io::Result<()> {
     let Plan { command, render } = plan;
-    let started = Instant::now();
-    let measured = link.while_sending(pin!(measure(caller, &command))).await?;
-    caller.node().meters.count_outcome("RESP", started, &measured);
+    let mut stopwatch = Stopwatch::since(Instant::now());
+    let measured =
+        link.while_sending(pin!(stopwatch.time(pin!(measure(caller, &command))))).await?;
+    caller.node().meters.count_outcome("RESP", &stopwatch, &measured);
     let whole = match measured {
         Ok(Measured::Long(pinned, len)) => {
             return Box::pin(send_pages(link, &pinned, len, command, &render, protocol)).await;

@@ -8,6 +8,7 @@ use tonic::service::Routes;
 use super::limits::Limits;
 use super::quorum::Quorum;
 use crate::api::{GetClusterResponse, Result};
+use crate::engine::stream::{Connected, GroupHash};
 use crate::format::{ManageResponse, manage_request};
 use crate::partition::{CheckpointLog, Draft, Reading};
 
@@ -41,6 +42,9 @@ pub trait Replication: CheckpointLog + Send + Sync {
 
     /// Has the leader show or change the membership.
     async fn manage(&self, request: manage_request::Request) -> Result<ManageResponse>;
+
+    /// The consumers of these groups that have a call open, here or at any node that answers soon.
+    async fn connected(&self, groups: &[GroupHash]) -> Connected;
 
     /// What other nodes call.
     fn peer_routes(&self) -> Routes;

@@ -19,6 +19,7 @@ use super::limits::Limits;
 use super::quorum::Quorum;
 use super::resources::Resources;
 use crate::api::{GetClusterResponse, NodeRole, Reason, Result};
+use crate::engine::stream::{Connected, GroupHash};
 use crate::format::manage_request::Request;
 use crate::format::{ManageResponse, Version};
 use crate::partition::{CheckpointLog, Draft, Reading};
@@ -162,6 +163,10 @@ impl Replication for Local {
                     "this is a single node; --node-id and --peer-listen make it part of a cluster",
                 )),
         }
+    }
+
+    async fn connected(&self, groups: &[GroupHash]) -> Connected {
+        self.resources.partition.presence.connected(groups)
     }
 
     fn peer_routes(&self) -> Routes {

@@ -10,7 +10,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
@@ -18,13 +17,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::listener::{ConnectionLimit, Listener};
 use super::reload::failed_reloads;
-use super::usage::Usage;
-use crate::api::{self, GetClusterResponse, GroupOverview, OverviewRequest, RELEASE, Reason, time};
+use super::stream_metrics::{register_groups, register_streams};
+use crate::api::{self, GetClusterResponse, OverviewRequest, RELEASE, Reason};
 use crate::format::Version;
-use crate::node::{Caller, Node};
+use crate::node::{Caller, Node, usage};
 
-/// Only this many groups have series of their own.
-const GROUPS: u32 = 1000;
+/// Only so many groups and streams have series of their own.
+const OVERVIEW: OverviewRequest = OverviewRequest { keys: 0, groups: 1000, streams: 1000 };
+/// Room for them all, unless their names take hundreds of bytes.
+const OVERVIEW_BYTES: u64 = 4 << 20;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What is reported on.
@@ -61,7 +62,7 @@ async fn answer(
     admission: api::Result<()>,
     subject: Subject,
 ) -> Result<Response<String>, Infallible> {
-    let mut caller = Caller::new(subject.node.clone(), 0);
+    let mut caller = Caller::new(subject.node.clone(), OVERVIEW_BYTES);
     caller.credential = crate::grpc::credential(request.headers());
     let is_wanted = request.uri().path() == "/metrics";
     let scraped = async {
@@ -86,17 +87,16 @@ async fn answer(
 
 async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
     let status = caller.status()?;
-    let overview = caller.overview(OverviewRequest { keys: 0, groups: GROUPS }).await?;
+    let overview = caller.overview(OVERVIEW).await?;
     let mut registry = Registry::with_prefix("fourfold");
     caller.node().meters.register(&mut registry);
     caller.node().resources().register_metrics(&mut registry);
-    let usage = Usage::now();
     let gauges = [
         ("applied_index", "The last log record applied", status.applied_index),
         ("checkpoint_index", "The last log record in a checkpoint", status.checkpoint_index),
         ("data_bytes", "Memory that keys and values hold", status.data_bytes),
         ("max_memory_bytes", "The --max-memory in force", status.max_memory_bytes),
-        ("resident_bytes", "Resident memory of the process", usage.resident_bytes),
+        ("resident_bytes", "Resident memory of the process", status.resident_bytes),
         (
             "in_flight_bytes",
             "Requests being served and replies not yet sent",
@@ -104,7 +104,7 @@ async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
         ),
         ("free_disk_bytes", "Free space for the data directory", status.free_disk_bytes),
         ("min_free_disk_bytes", "Growth is refused below this", status.min_free_disk_bytes),
-        ("descriptors", "Open files and sockets", usage.descriptors),
+        ("descriptors", "Open files and sockets", usage::descriptors()),
         (
             "connections",
             "Open gRPC and RESP connections",
@@ -123,7 +123,8 @@ async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
             .into_iter()
             .for_each(|value| registry.register(name, help, ConstGauge::new(value as i64)));
     }
-    register_groups(&mut registry, overview.groups);
+    register_groups(&mut registry, &overview.groups);
+    register_streams(&mut registry, &overview.streams);
     register_cluster(&mut registry, caller.node().replication().view());
     let mut text = String::new();
     encode(&mut text, &registry).expect("a string takes all that is written to it");
@@ -162,39 +163,4 @@ fn register_cluster(registry: &mut Registry, view: GetClusterResponse) {
         "The newest format version that this node reads",
         node_version,
     );
-}
-
-fn register_groups(registry: &mut Registry, groups: Vec<GroupOverview>) {
-    type Labels = [(&'static str, String); 2];
-    let [lag, held_back, pending, age, consumers] =
-        [(); 5].map(|()| Family::<Labels, Gauge>::default());
-    let dead_letters = Family::<Labels, Counter>::default();
-    let lost = Family::<Labels, Counter>::default();
-    for GroupOverview { key, group, oldest_pending_age, .. } in groups {
-        let group = group.unwrap_or_default();
-        let labels = [("key", key), ("group", group.name.clone())];
-        lag.get_or_create(&labels).set((group.lag() + group.held_back()) as i64);
-        held_back.get_or_create(&labels).set(group.held_back() as i64);
-        pending.get_or_create(&labels).set(group.pending() as i64);
-        age.get_or_create(&labels)
-            .set(oldest_pending_age.and_then(time::duration_ms).unwrap_or(0) / 1000);
-        consumers.get_or_create(&labels).set(group.consumers() as i64);
-        dead_letters.get_or_create(&labels).inc_by(group.dead_letters());
-        lost.get_or_create(&labels).inc_by(group.lost);
-    }
-    registry.register("group_lag", "Entries not yet delivered, with those held back", lag);
-    registry.register(
-        "group_held_back",
-        "Entries that wait for an earlier one of their order",
-        held_back,
-    );
-    registry.register("group_pending", "Entries not yet acknowledged", pending);
-    registry.register(
-        "group_oldest_pending_seconds",
-        "Time since the lowest pending entry was added",
-        age,
-    );
-    registry.register("group_consumers", "Consumers", consumers);
-    registry.register("group_dead_letters", "Entries given up on", dead_letters);
-    registry.register("group_lost", "Entries trimmed while the group needed them", lost);
 }

@@ -2,7 +2,7 @@
 //!
 //! - `server`: the order of start-up and shutdown. `ports`: what to listen on.
 //! - `listener`: accepting connections, under a limit. `tls` and `reload`: certificates from files.
-//! - `metrics`: the page that Prometheus scrapes. `usage`: the memory and descriptors that it shows.
+//! - `metrics`: the page that Prometheus scrapes. `stream_metrics`: its series for groups and streams.
 
 pub mod allocator;
 mod listener;
@@ -11,8 +11,8 @@ mod ports;
 mod reload;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]
 mod server;
+mod stream_metrics;
 mod tls;
-mod usage;
 
 pub use ports::{Listen, PeerListen};
 pub use reload::watch_files;

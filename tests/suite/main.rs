@@ -42,6 +42,7 @@ mod retries;
 mod rewind;
 mod scenarios;
 mod sharing;
+mod signals;
 mod simulation;
 mod soak;
 mod stalls;

@@ -158,6 +158,7 @@ impl GroupRow {
             entries_read: progress.entries_read,
             policy: policy_state.policy.as_deref().map(Into::into),
             dead_letters: policy_state.dead_letters,
+            redeliveries: policy_state.redeliveries,
             consumer_review_ms: policy_state.consumer_review_ms,
             lost: policy_state.lost,
             untold_loss: policy_state.untold_loss.and_then(id),
@@ -168,6 +169,7 @@ impl GroupRow {
         PolicyState {
             policy: self.policy.as_ref().and_then(GroupPolicy::built).map(Arc::new),
             dead_letters: self.dead_letters,
+            redeliveries: self.redeliveries,
             consumer_review_ms: self.consumer_review_ms,
             lost: self.lost,
             untold_loss: entry_id(self.untold_loss),

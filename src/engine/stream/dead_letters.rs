@@ -12,33 +12,21 @@ use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::stream::{self, Allowance, DeadLetter, Direction, EntryId, Loader, Stream};
 
-/// These follow the entry's own fields.
-const LABELS: [&str; 5] = [
-    "dead_letter.key",
-    "dead_letter.group",
-    "dead_letter.id",
-    "dead_letter.deliveries",
-    "dead_letter.reason",
-];
-
 fn labelled(DeadLetter { item, payload }: DeadLetter, key: &str, group: &str) -> Fields {
     let values = [key, group, &item.id.to_text(), &item.deliveries.to_string(), item.reason()];
     let mut fields = Fields::from_bytes(payload);
-    LABELS.into_iter().zip(values).for_each(|(name, value)| fields.push(Field::text(name, value)));
+    DeadLetterLabels::append(&mut fields, values);
     fields
+}
+
+pub(super) fn first_id(labels: &DeadLetterLabels) -> Option<EntryId> {
+    EntryId::parse(str::from_utf8(labels.id).ok()?, 0)
 }
 
 /// The first ID and the fields of a dead letter, if it is one of this group's.
 fn unlabelled(letter: &Fields, key: &str, group: &str) -> Option<(EntryId, Bytes)> {
-    let fields: Vec<Field> = letter.iter().collect();
-    let (own, labels) = fields.split_last_chunk::<{ LABELS.len() }>()?;
-    let [from_key, from_group, id, ..] = labels.map(|label| label.value.as_bytes());
-    let is_ours = (from_key, from_group) == (key.as_bytes(), group.as_bytes());
-    if own.is_empty() || labels.map(|label| label.name) != LABELS || !is_ours {
-        return None;
-    }
-    let payload = Bytes::copy_from_slice(Fields::from_iter(own.iter().copied()).as_bytes());
-    Some((EntryId::parse(str::from_utf8(id).ok()?, 0)?, payload))
+    let (own, labels) = DeadLetterLabels::split(letter).filter(|it| it.1.are_of(key, group))?;
+    Some((first_id(&labels)?, Bytes::copy_from_slice(Fields::from_iter(own).as_bytes())))
 }
 
 /// The groups that have work due, each with its dead-letter key.

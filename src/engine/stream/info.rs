@@ -31,6 +31,8 @@ pub(in crate::engine) fn group_info(
         held_back: Some(group.pending().held_back()),
         dead_letters: Some(group.dead_letters()),
         lost: group.policy_state().lost,
+        redeliveries: group.policy_state().redeliveries,
+        ..GroupInfo::default()
     })
 }
 
@@ -47,6 +49,7 @@ pub(in crate::engine) fn consumer_info(
         idle: Some(since(consumer.seen_ms)),
         active_time: consumer.active_ms.map(time::timestamp),
         inactive: consumer.active_ms.map(since),
+        connected: None,
     }
 }
 

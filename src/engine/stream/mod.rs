@@ -5,6 +5,7 @@
 
 mod add;
 mod claim;
+mod connected;
 mod dead_letters;
 mod deduplication;
 mod delayed;
@@ -16,6 +17,7 @@ mod held;
 mod ids;
 mod import;
 pub(super) mod info;
+mod letter_counts;
 mod pending;
 mod pinned;
 mod policy;
@@ -24,10 +26,12 @@ mod remove;
 mod settings;
 mod settle;
 
+pub use connected::{Connected, ConsumerHash, GroupHash, consumer_hash, group_hash};
 pub use dead_letters::DeadLetterKey;
 pub(super) use effort::timer_effort;
 pub use group_view::GroupView;
 pub(super) use held::objection;
+pub use letter_counts::{LetterCache, LetterCounts};
 pub use read::Resolve;
 
 use compact_str::CompactString;

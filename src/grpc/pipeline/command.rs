@@ -18,7 +18,7 @@ use crate::blocking::{in_place, steps_in_place};
 use crate::engine::duration_ms;
 use crate::grpc::backlog::Backlog;
 use crate::grpc::reply::past_deadline;
-use crate::node::{Caller, Charge};
+use crate::node::{Caller, Charge, Stopwatch};
 
 pub const BLOCKED_MAX: usize = 512;
 
@@ -89,12 +89,14 @@ impl Runner {
     pub async fn run(&self, encoded: Bytes, arrived: Instant) -> TaggedReply {
         let call = self.backlog.open_call();
         let admitted = call.as_ref().map_err(Error::clone).and_then(|_| self.admit(&encoded));
+        let mut stopwatch = Stopwatch::since(arrived);
         let (tag, rpc, outcome) = match admitted {
             Ok(Admitted { tag, command, timeout, charge }) => {
                 drop(encoded);
                 let rpc = command.rpc();
                 let executed = pin!(self.execute(command, timeout, arrived));
-                (tag, rpc, steps_in_place(charge.bytes() as usize, executed).await)
+                let timed = pin!(stopwatch.time(executed));
+                (tag, rpc, steps_in_place(charge.bytes() as usize, timed).await)
             }
             Err(error) => {
                 (Tag::decode(&encoded[..]).map_or(0, |it| it.tag), None, Err(error.into()))
@@ -106,7 +108,7 @@ impl Runner {
         };
         let rpc = rpc.unwrap_or("BatchService/Pipeline");
         let meters = &self.caller.node().meters;
-        meters.time_call(rpc, arrived.elapsed());
+        meters.time_call(rpc, code, &stopwatch);
         meters.count_call(rpc, code, || message.into());
         self.backlog.note_outcome(code);
         TaggedReply {

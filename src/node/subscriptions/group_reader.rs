@@ -15,7 +15,7 @@ use crate::engine::{Answer, distinct, limit_or, validate};
 use crate::format::proposal::Action;
 use crate::format::{Delivery, Proposal};
 use crate::node::caller::Caller;
-use crate::partition::Waiter;
+use crate::partition::{OpenCall, Waiter};
 
 const MAX_IN_FLIGHT: u64 = 100;
 const MAX_IN_FLIGHT_BYTES: u64 = 16 << 20;
@@ -45,6 +45,7 @@ struct GroupReader {
     ack_deadlines_ms: Arc<BTreeMap<String, Option<u64>>>,
     /// By stream.
     graces: BTreeMap<String, Grace>,
+    _open_call: OpenCall,
 }
 
 impl Caller {
@@ -138,7 +139,9 @@ fn fetched(answer: Answer) -> Result<FetchGroupResponse> {
 
 impl GroupReader {
     fn new(caller: &Caller, fetch: FetchGroupRequest, pace: Pace) -> Self {
+        let keys = fetch.streams.iter().map(|cursor| cursor.key.as_str());
         Self {
+            _open_call: caller.node.partition().presence.open(keys, &fetch.group, &fetch.consumer),
             caller: caller.clone(),
             fetch,
             limits: Delivery { node: caller.node.settings.node_id(), ..Delivery::unlimited() },

@@ -9,6 +9,7 @@ use crate::api::{Cursor, EntryBatch, Error, Result};
 use crate::engine::{duration_ms, limit_or};
 use crate::node::budget::Charge;
 use crate::node::node::Node;
+use crate::node::stopwatch;
 
 /// A subscription keeps each stream's name about this many times, each with this much around it.
 const NAME_COPIES: u64 = 8;
@@ -72,6 +73,7 @@ impl Pace {
 
     /// Resolves when the subscription has waited as long as it should.
     pub async fn lull(&self, node: &Node) -> Lull {
+        let _pause = stopwatch::pause();
         let until_timeout = self.timeout.saturating_sub(self.last_entry.elapsed());
         let until_heartbeat = self.heartbeat.saturating_sub(self.last_frame.elapsed());
         tokio::select! {

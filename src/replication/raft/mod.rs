@@ -9,11 +9,12 @@
 //! - `time`: the time that a majority's clocks bear out. `tightest`: the least room of any member.
 //! - `snapshots`: catching a node up from a checkpoint, and keeping the log that it needs next.
 //! - `mend`: replacing a damaged replica's state with a peer's. `gate`: pausing apply for that.
-//! - `space`: what a member does when its own disk is short.
+//! - `space`: what a member does when its own disk is short. `connected`: consumers at other nodes.
 //! - `timing`: every timeout, from the one flag. `candidacy`: when not to stand for election.
 
 mod candidacy;
 mod cluster;
+mod connected;
 mod founding;
 mod gate;
 mod identity;

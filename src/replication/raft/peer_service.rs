@@ -12,7 +12,7 @@ use super::link::{MESSAGE_BYTES_MAX, check_size};
 use super::machine::Raft;
 use super::snapshots::{self, unavailable};
 use super::types::{self, from_wire, to_wire, vote_from_wire, vote_to_wire};
-use super::{founding, mend, proposer, read_index, space};
+use super::{connected, founding, mend, proposer, read_index, space};
 use crate::api::{Error, Reason, Result};
 use crate::format::peer_service_server::{PeerService, PeerServiceServer};
 use crate::format::*;
@@ -150,6 +150,15 @@ impl PeerService for Peer {
         let request = TransferLeaderRequest::new(vote_from_wire(vote), node_id, from_wire(last));
         raft.handle_transfer_leader(request).await.map_err(unavailable)?.map_err(unavailable)?;
         Ok(Response::new(TakeOverResponse {}))
+    }
+
+    async fn list_connected(
+        &self,
+        request: Request<ListConnectedRequest>,
+    ) -> Answered<ListConnectedResponse> {
+        let ListConnectedRequest { route, groups } = request.into_inner();
+        self.check_member(route).await?;
+        Ok(Response::new(connected::here(&self.0, &groups)))
     }
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Answered<SubmitResponse> {

@@ -20,9 +20,11 @@ use super::log_store::LogStore;
 use super::machine::{Machine, Raft};
 use super::timing::Timing;
 use super::{
-    founding, mend, peer_service, proposer, read_index, snapshots, space, survey, tightest, time,
+    connected, founding, mend, peer_service, proposer, read_index, snapshots, space, survey,
+    tightest, time,
 };
 use crate::api::{GetClusterResponse, Result};
+use crate::engine::stream::{Connected, GroupHash};
 use crate::format::{ManageResponse, manage_request};
 use crate::net::ClientTls;
 use crate::partition::{CheckpointLog, Draft, Reading};
@@ -162,6 +164,10 @@ impl Replication for RaftReplication {
 
     async fn manage(&self, request: manage_request::Request) -> Result<ManageResponse> {
         self.cluster.manage(request).await
+    }
+
+    async fn connected(&self, groups: &[GroupHash]) -> Connected {
+        connected::everywhere(&self.cluster, groups).await
     }
 
     fn peer_routes(&self) -> Routes {

@@ -349,6 +349,9 @@ impl Dispatcher<'_> {
         delivered_ms: u64,
         deliveries: u64,
     ) -> Delivered {
+        if deliveries > item.deliveries.max(1) && self.now.is_current() {
+            self.group.policy_state.redeliveries += 1;
+        }
         let stage = Stage::Delivered(owner);
         let due_ms = self.deadline_ms().or_else(|| self.trial_end_ms(&item));
         self.group.pending.put(Pending {

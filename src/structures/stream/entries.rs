@@ -86,6 +86,10 @@ impl Entries {
         Some(self.segments.back()?.summary.last)
     }
 
+    pub fn summaries(&self) -> impl Iterator<Item = &Summary> {
+        self.segments.iter().map(|segment| &segment.summary)
+    }
+
     /// Takes entries from `ids` for as long as the allowance lasts.
     pub fn select(
         &self,

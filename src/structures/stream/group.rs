@@ -27,6 +27,8 @@ const CONSUMER_BYTES: usize = 350;
 pub struct PolicyState {
     pub policy: Option<Arc<Policy>>,
     pub dead_letters: u64,
+    /// Deliveries that raised an entry's count of them above 1.
+    pub redeliveries: u64,
     /// No consumer will have been idle for too long before this.
     pub consumer_review_ms: Option<u64>,
     /// Entries that were trimmed while the group still needed them.
