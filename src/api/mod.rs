@@ -7,6 +7,7 @@ mod elements;
 mod entry;
 mod error;
 mod fields;
+mod groups;
 mod labels;
 mod pages;
 mod polygons;

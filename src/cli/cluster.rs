@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
+use super::table::table;
 use super::target::Target;
-use super::top::table;
 use crate::api::*;
 use crate::grpc::Remote;
 use crate::net::ClientTls;
@@ -182,7 +182,8 @@ async fn status(remote: &Remote) -> anyhow::Result<ExitCode> {
         ]
     });
     let quorum = if view.has_quorum() { "with" } else { "WITHOUT" };
-    let nodes = table(["NODE", "ADDRESS", "ROLE", "ANSWERS", "LAG", "VERSION"], 4..5, rows);
+    let nodes =
+        table(&["NODE", "ADDRESS", "ROLE", "ANSWERS", "LAG", "VERSION"], |at| at == 4, rows);
     writeln!(
         io::stdout(),
         "node {}: {}, in term {}, {quorum} a majority\nthe cluster is at version {}\n\n{nodes}",

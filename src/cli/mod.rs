@@ -2,19 +2,25 @@
 
 mod backup;
 mod cluster;
+mod completions;
+mod dead_letters;
 mod files;
 mod import;
+mod lists;
+mod report;
 mod serve;
 mod shell;
 mod stream;
+mod table;
 mod target;
+mod times;
 mod token;
 mod top;
 
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Bitmaps, HyperLogLogs, geo sets and streams over gRPC, with Redis's answers and no lost writes.
 #[derive(Parser)]
@@ -32,7 +38,7 @@ enum Command {
     Export(files::export::Flags),
     /// Watch a server's throughput, largest keys and groups
     Top(top::Flags),
-    /// Change a group's policy, replay, redrive, and manage delayed entries
+    /// Look at streams, groups and dead letters, and change, replay or redrive them
     Stream(Box<stream::Flags>),
     /// Show or change the nodes of a cluster
     Cluster(cluster::Flags),
@@ -46,6 +52,8 @@ enum Command {
     Verify(backup::Verify),
     /// Build a data directory from the sound parts of a damaged one
     Salvage(backup::Salvage),
+    /// Print a script with which a shell completes these commands and their flags
+    Completions(completions::Flags),
 }
 
 pub fn main() -> ExitCode {
@@ -64,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Restore(flags) => backup::restore(flags),
         Command::Verify(flags) => backup::verify(flags),
         Command::Salvage(flags) => backup::salvage(flags),
+        Command::Completions(flags) => completions::run(flags, Command::command()),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` that has had enough needs no explanation.

@@ -7,7 +7,7 @@ use crate::net::ClientTls;
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The server's gRPC address. With https:// before it, TLS by the system's roots
+    /// The server's gRPC address, or several of one cluster, with commas. With https:// before it, TLS by the system's roots
     #[arg(
         long,
         env = "FOURFOLD_ADDR",
@@ -15,7 +15,7 @@ pub struct Target {
         value_name = "ADDR",
         default_value = "127.0.0.1:50051"
     )]
-    pub addr: String,
+    addr: Vec<String>,
 
     /// The token. Other users of this machine can see a flag, and not the variable
     #[arg(long, global = true, env = "FOURFOLD_TOKEN", hide_env_values = true)]
@@ -53,6 +53,6 @@ impl Target {
             cert_and_key: self.cert.clone().zip(self.private_key.clone()),
         };
         let tls = Some(tls).filter(|it| it.ca.is_some() || it.cert_and_key.is_some());
-        Remote::connect(&self.addr, &Dial { tls, token: self.token.clone() }).await
+        Remote::connect(&self.addr.join(","), &Dial { tls, token: self.token.clone() }).await
     }
 }

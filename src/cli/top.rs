@@ -5,15 +5,19 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use comfy_table::{CellAlignment, Table, presets};
-use console::{Term, truncate_str};
+use console::Term;
 use itertools::Itertools;
 
+use super::report::Value;
+use super::table::{self, cut, prose, table};
 use super::target::Target;
+use super::times::format_age;
 use crate::api::*;
 use crate::grpc::Remote;
 
 const NAME_COLUMNS: usize = 32;
+/// A consumer that polls is not connected between its calls, so only a longer silence is pointed out.
+const AWAY_SECONDS: i64 = 10;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -34,16 +38,27 @@ pub struct Flags {
 }
 
 struct Sample {
+    overview: OverviewResponse,
     status: StatusResponse,
+    /// The node that gave the status.
+    address: String,
     time: Instant,
 }
 
 impl Sample {
-    async fn take(remote: &Remote) -> Result<Self> {
+    async fn take(remote: &Remote, rows: u32) -> Result<Self> {
+        let request = OverviewRequest { keys: rows, groups: rows, streams: 0 };
         Ok(Self {
+            overview: remote.unary("AdminService/Overview", request).await?,
             status: remote.unary("AdminService/Status", StatusRequest {}).await?,
+            address: remote.address().into(),
             time: Instant::now(),
         })
+    }
+
+    fn group(&self, key: &str, name: &str) -> Option<&GroupInfo> {
+        let of_stream = self.overview.groups.iter().filter(|it| it.key == key);
+        of_stream.filter_map(|it| it.group.as_ref()).find(|group| group.name == name)
     }
 }
 
@@ -51,63 +66,102 @@ impl Sample {
 pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     let remote = flags.target.connect().await?;
     let terminal = Term::stdout();
-    let mut before = Sample::take(&remote).await?;
+    let mut before = Sample::take(&remote, flags.rows).await?;
     loop {
         tokio::time::sleep(flags.interval).await;
-        let view = view(&remote, &mut before, flags.rows).await;
+        let view = Sample::take(&remote, flags.rows).await.map(|now| {
+            let view = view(&before, &now);
+            before = now;
+            view
+        });
         if flags.once || !terminal.is_term() {
             write!(io::stdout(), "{}", view?)?;
             return Ok(ExitCode::SUCCESS);
         }
         // A server that restarts is waited for.
-        let view = view.unwrap_or_else(|error| error.message.escape_debug().to_string());
+        let view = view.unwrap_or_else(|error| prose(&error.message));
         let (rows, columns) = terminal.size();
         let lines = view.lines().take(usize::from(rows).saturating_sub(1));
-        let screen = lines.map(|line| truncate_str(line, columns.into(), "…")).join("\n");
+        let screen = lines.map(|line| cut(line, columns.into())).join("\n");
         terminal.clear_screen()?;
         terminal.write_line(&screen)?;
     }
 }
 
-async fn view(remote: &Remote, before: &mut Sample, rows: u32) -> Result<String> {
-    let now = Sample::take(remote).await?;
-    let request = OverviewRequest { keys: rows, groups: rows, streams: 0 };
-    let overview: OverviewResponse = remote.unary("AdminService/Overview", request).await?;
-    let summary = summary(before, &now);
-    *before = now;
+/// The groups come first, since a short screen cuts off the end.
+fn view(before: &Sample, now: &Sample) -> String {
+    let overview = &now.overview;
+    let groups = table(
+        &["", "KEY", "GROUP", "LAG", "LAG/S", "PENDING", "OLDEST", "DEAD", "CONNECTED", "HELD BY"],
+        |column| (3..9).contains(&column),
+        overview.groups.iter().map(|group| group_row(group, before, now.time)),
+    );
+    let keys = table(
+        &["KEY", "TYPE", "MEMORY", "ENTRIES"],
+        |column| column >= 2,
+        overview.keys.iter().map(key_row),
+    );
     let sampled = if overview.keys_sampled { ", of a sample" } else { "" };
-    Ok(format!(
-        "{summary}\nLargest keys{sampled}\n{}\n\nGroups ({})\n{}\n",
-        table(["KEY", "TYPE", "MEMORY", "ENTRIES"], 2..4, overview.keys.iter().map(key_row)),
+    format!(
+        "{}\n{}\n\nGroups ({})\n{groups}\n\nLargest keys{sampled}\n{keys}\n",
+        traffic(before, now),
+        resources(&now.status),
         overview.group_count(),
-        table(
-            ["KEY", "GROUP", "LAG", "PENDING", "OLDEST", "DEAD", "CONSUMERS (PENDING)"],
-            2..6,
-            overview.groups.iter().map(group_row)
-        ),
-    ))
+    )
 }
 
-fn summary(before: &Sample, Sample { status, time }: &Sample) -> String {
+fn traffic(before: &Sample, now: &Sample) -> String {
+    // Each node has counters of its own, which start again when it does.
+    if before.address != now.address || before.status.calls() > now.status.calls() {
+        return format!("{}: rates follow in the next view", now.address);
+    }
     let rate = |count: fn(&StatusResponse) -> u64| {
-        (count(status).saturating_sub(count(&before.status)) as f64
-            / (*time - before.time).as_secs_f64()) as u64
+        let added = count(&now.status).saturating_sub(count(&before.status));
+        (added as f64 / (now.time - before.time).as_secs_f64()).round() as u64
     };
-    let limit =
-        status.max_memory_bytes.map(|it| format!(" of {}", ByteSize(it))).unwrap_or_default();
     format!(
-        "{} calls/s   {} records/s   {}/s logged   {} subscriptions\n{}{limit} in memory   {} of disk free\n",
+        "{}: {} calls/s   {} failed/s   p50 {}   p99 {}\n{} records/s   {}/s logged   {} subscriptions",
+        now.address,
         rate(StatusResponse::calls),
+        rate(StatusResponse::failed_calls),
+        percentile(&before.status, &now.status, 50),
+        percentile(&before.status, &now.status, 99),
         rate(StatusResponse::applied_index),
         ByteSize(rate(StatusResponse::logged_bytes)),
-        status.subscriptions(),
+        now.status.subscriptions(),
+    )
+}
+
+/// Of the calls between two readings, to the upper bound of its bucket.
+fn percentile(before: &StatusResponse, now: &StatusResponse, percent: u64) -> String {
+    let buckets = now.call_latency.iter().zip(&before.call_latency);
+    let added =
+        buckets.map(|(now, before)| (now.upper_bound, now.calls.saturating_sub(before.calls)));
+    let mut left = (added.clone().map(|(_, calls)| calls).sum::<u64>() * percent).div_ceil(100);
+    for (bound, calls) in added.filter(|&(_, calls)| calls > 0) {
+        left = left.saturating_sub(calls);
+        if left == 0 {
+            let bound = bound.and_then(|it| Duration::try_from(it).ok());
+            return bound.map_or("over a minute".into(), |bound| format!("{bound:?}"));
+        }
+    }
+    "-".into()
+}
+
+fn resources(status: &StatusResponse) -> String {
+    let limit = status.max_memory_bytes.map(|it| format!(" of {}", ByteSize(it)));
+    let resident = status.resident_bytes.map(|it| format!("   {} resident", ByteSize(it)));
+    format!(
+        "{}{} in memory{}   {} of disk free",
         ByteSize(status.data_bytes()),
+        limit.unwrap_or_default(),
+        resident.unwrap_or_default(),
         ByteSize(status.free_disk_bytes()),
     )
 }
 
 fn name(text: &str) -> String {
-    truncate_str(&text.escape_debug().to_string(), NAME_COLUMNS, "…").into()
+    cut(&table::name(text), NAME_COLUMNS)
 }
 
 fn key_row(key: &KeyOverview) -> [String; 4] {
@@ -120,32 +174,54 @@ fn key_row(key: &KeyOverview) -> [String; 4] {
     ]
 }
 
-fn group_row(overview: &GroupOverview) -> [String; 7] {
+fn group_row(overview: &GroupOverview, before: &Sample, now: Instant) -> [String; 10] {
     let group = overview.group.clone().unwrap_or_default();
-    let named =
-        overview.consumers.iter().map(|it| format!("{} ({})", name(&it.name), it.pending()));
-    let others = group.consumers().saturating_sub(overview.consumers.len() as u64);
+    let lag = |group: &GroupInfo| group.lag() + group.held_back();
+    let growth = before.group(&overview.key, &group.name).map(|earlier| {
+        ((lag(&group) as f64 - lag(earlier) as f64) / (now - before.time).as_secs_f64()).round()
+            as i64
+    });
+    let connected = Value::from(group.connected_consumers).text();
     [
+        if overview.needs_attention { "!" } else { "" }.into(),
         name(&overview.key),
         name(&group.name),
-        (group.lag() + group.held_back()).to_string(),
+        lag(&group).to_string(),
+        growth.map_or("-".into(), |it| if it == 0 { "0".into() } else { format!("{it:+}") }),
         group.pending().to_string(),
-        overview.oldest_pending_age.map(|age| format!("{}s", age.seconds)).unwrap_or_default(),
-        group.dead_letters().to_string(),
-        named.chain((others > 0).then(|| format!("{others} more"))).join(", "),
+        Value::Age(overview.oldest_age()).text(),
+        Value::waiting_dead_letters(&group).text(),
+        format!("{connected}/{}", group.consumers()),
+        holders(&group, &overview.consumers),
     ]
 }
 
-pub(super) fn table<const N: usize>(
-    header: [&str; N],
-    numbers: std::ops::Range<usize>,
-    rows: impl Iterator<Item = [String; N]>,
-) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    table
-        .column_iter_mut()
-        .filter(|it| numbers.contains(&it.index))
-        .for_each(|it| it.set_cell_alignment(CellAlignment::Right));
-    table.trim_fmt()
+fn holders(group: &GroupInfo, consumers: &[ConsumerInfo]) -> String {
+    let named = consumers.iter().filter(|it| it.pending() > 0).map(|consumer| {
+        let away = consumer.idle.filter(|it| !consumer.connected() && it.seconds >= AWAY_SECONDS);
+        let away = away.map(|idle| format!(", away {}", format_age(idle))).unwrap_or_default();
+        format!("{} ({}{away})", name(&consumer.name), consumer.pending())
+    });
+    let held = group.pending().saturating_sub(group.nacked() + group.held_back());
+    let by_others = held.saturating_sub(consumers.iter().map(ConsumerInfo::pending).sum());
+    named.chain((by_others > 0).then(|| format!("others ({by_others})"))).join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_of_the_calls_between_two_readings() {
+        let reading = |calls: [u64; 3]| {
+            let bounds = [Some(time::duration(1)), Some(time::duration(20)), None];
+            let buckets = bounds.into_iter().zip(calls);
+            let buckets = buckets.map(|(upper_bound, calls)| LatencyBucket { upper_bound, calls });
+            StatusResponse { call_latency: buckets.collect(), ..Default::default() }
+        };
+        let before = reading([0, 900, 900]);
+        let between = |percent| percentile(&before, &reading([98, 901, 901]), percent);
+        assert_eq!([50, 99, 100].map(between), ["1ms", "20ms", "over a minute"]);
+        assert_eq!(percentile(&before, &before, 50), "-");
+    }
 }

@@ -104,30 +104,10 @@ fn a_server_that_has_gone_is_named() {
     assert!(!ran.is_success && ran.err.contains(&format!("cannot reach Fourfold at {address}")));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_queue_is_managed_from_the_command_line() {
-    let server = Standalone::start(&[]);
-    let client = server.client().await;
-    let stream = |words: &str| run(server.command("stream").args(words.split(' ')), "");
-    server
-        .cli(&[], "XGROUP CREATE s g 0 MKSTREAM\nXADD s 1 a b\nXREADGROUP GROUP g c STREAMS s >\n");
-    assert_eq!(stream("policy s g").out, "no policy\n");
-    assert!(stream("policy s g --max-deliveries 1").err.contains("needs a dead_letter_key"));
-    stream("policy s g --max-deliveries 1 --dead-letter-key dead --ack-deadline 1m");
-    assert_eq!(
-        stream("policy s g --backoff 0s --clear ack_deadline").out,
-        "max-deliveries 1\ndead-letter-key dead\nbackoff 0s\nbackoff-max 0s\n"
-    );
-
-    server.cli(&[], "XNACK s g FAIL IDS 1 1-0\n");
-    assert!(stream("redrive s g --from daed").err.contains("the policy's is \"dead\""));
-    assert_eq!(stream("redrive s g").out, "1 redriven\n");
-    assert_eq!(stream("seek s g 2020-01-01T00:00:00Z").err, "");
-    client.check("Stream/ListGroups", json!({"key": "s"}), json!({"groups": [{"lag": "1"}]})).await;
-
-    let later = json!({"key": "s", "due_time": "2999-01-01T00:00:00Z", "entries": [{"fields": [{"name": "a", "text": "b\n"}]}]});
-    let added = client.call("Stream/Add", later).await;
-    let handle = added["handles"][0].as_str().unwrap();
-    assert_eq!(stream("delayed s").out, format!("{handle} 2999-01-01T00:00:00Z \"a\" \"b\\n\"\n"));
-    assert_eq!([1, 2].map(|_| stream(&format!("cancel s {handle}")).is_success), [true, false]);
+#[test]
+fn completions_know_the_subcommands_and_their_values() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = run(fourfold().args(["completions", shell]), "").out;
+        assert!(script.contains("dead-letters") && script.contains("refuse-when-full"), "{shell}");
+    }
 }

@@ -45,6 +45,13 @@ async fn metrics_follow_calls_and_groups_with_a_bounded_number_of_series() {
         &format!("group_lag{group} 6\n"),
         &format!("group_pending{group} 2\n"),
         &format!("group_dead_letters_total{group} 1\n"),
+        &format!("group_waiting_dead_letters{group} 1\n"),
+        &format!("group_redeliveries_total{group} 0\n"),
+        &format!("group_held_back{group} 0\n"),
+        &format!("group_connected_consumers{group} 0\n"),
+        &format!("stream_length{} 9\n", group.replace(",group=\"g\"", "")),
+        &format!("stream_bytes{} 81\n", group.replace(",group=\"g\"", "")),
+        "stream_length{key=\"dead\"} 1\n",
     ] {
         assert!(page.contains(&format!("\nfourfold_{line}")), "no {line} in {page}");
     }
@@ -58,19 +65,36 @@ async fn metrics_follow_calls_and_groups_with_a_bounded_number_of_series() {
     );
     let page = scrape();
     assert_eq!(page.matches("\nfourfold_group_lag{").count(), 1000);
+    assert_eq!(page.matches("\nfourfold_stream_length{").count(), 1000);
     assert!(page.contains("\nfourfold_groups 1501\n") && page.contains(group));
 }
 
 #[tokio::test]
 async fn top_shows_the_largest_keys_and_each_group() {
     let server = busy_server().await.restart();
-    let view = run(server.command("top").args(["--interval", "1ms"]), "").out;
-    let rows: Vec<Vec<&str>> = view.lines().map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!(rows[5][..2], ["big", "string"], "{view}");
-    let [key, "g", "6", "2", _, "1", "ann", "(2)"] = rows.last().unwrap()[..] else {
-        panic!("{view}")
+    let client = server.client().await;
+    for name in 0..9 {
+        let consumer = json!({"key": KEY, "group": "g", "consumer": format!("a{name}")});
+        client.call("Stream/CreateConsumer", consumer).await;
+    }
+    let top = || run(server.command("top").args(["--interval", "1ms"]), "").out;
+    let row = |view: &str, title: &str| {
+        let line = view.lines().skip_while(|line| !line.starts_with(title)).nth(2).unwrap();
+        Vec::from_iter(line.split_whitespace().map(String::from))
     };
-    assert!(key == KEY.escape_debug().to_string() && view.contains("calls/s"));
+    let view = top();
+    assert_eq!(row(&view, "Largest keys")[..2], ["big", "string"], "{view}");
+    assert!(view.contains("calls/s") && view.contains("p99"));
+    // The age, and whether the holder counts as away yet, depend on the machine's pace.
+    let group = row(&view, "Groups");
+    assert_eq!(group[..6], ["!", &KEY.escape_debug().to_string(), "g", "6", "0", "2"], "{view}");
+    assert_eq!(group[7..10], ["1", "0/10", "ann"], "{view}");
+    assert_eq!(group[10].trim_matches(['(', ')', ',']), "2", "{view}");
+
+    client.call("Stream/Redrive", json!({"key": KEY, "group": "g"})).await;
+    let group = row(&top(), "Groups");
+    let dead = group.iter().position(|it| it == "0/10").unwrap() - 1;
+    assert_eq!(group[dead], "0");
 }
 
 #[tokio::test(flavor = "multi_thread")]

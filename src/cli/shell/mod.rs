@@ -73,7 +73,8 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 
     let words: Vec<Vec<u8>> = flags.command.into_iter().map(OsString::into_vec).collect();
     if words.is_empty() && io::stdin().is_terminal() {
-        prompt::run(&mut shell, &runtime, &flags.target.addr)?;
+        let address = shell.remote.address().to_owned();
+        prompt::run(&mut shell, &runtime, &address)?;
         return Ok(ExitCode::SUCCESS);
     }
     let ran = if words.is_empty() {

@@ -40,8 +40,7 @@ impl Urgency {
 
     fn of(overview: &GroupOverview) -> Self {
         let group = overview.group.as_ref().expect("`describe` sets it");
-        let ages = [overview.oldest_pending_age, overview.lag_age].into_iter().flatten();
-        let age_ms = ages.filter_map(time::duration_ms).max().unwrap_or(0) as u64;
+        let age_ms = overview.oldest_age().and_then(time::duration_ms).unwrap_or(0) as u64;
         Self::new(group.lag().saturating_add(group.pending()), age_ms, group.waiting_dead_letters())
     }
 }

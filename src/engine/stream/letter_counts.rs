@@ -149,12 +149,6 @@ impl<'a> LetterCounts<'a> {
     }
 }
 
-impl GroupInfo {
-    pub fn dead_letter_key(&self) -> Option<&str> {
-        self.policy.as_ref().map(|it| it.dead_letter_key.as_str()).filter(|key| !key.is_empty())
-    }
-}
-
 fn entries_of(object: &Object) -> Option<&Entries> {
     if let Value::Stream(stream) = &object.value { Some(stream.entries()) } else { None }
 }

@@ -1,24 +1,35 @@
-//! A server at the other end of a channel, for the subcommands that talk to one.
+//! A server at the other end of a channel, or any node of a cluster, for the subcommands that talk to one.
+//!
+//! - `nodes`: which address takes a call, and when the next is tried. `repeats`: what makes that safe.
+//! - `link`: the channel to one address. `encoded`: messages as bytes.
+
+mod encoded;
+mod link;
+mod nodes;
+mod repeats;
+
+use std::sync::Arc;
 
 use anyhow::Context;
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use prost::{Message, Name};
-use tonic::client::Grpc;
-use tonic::codec::{DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::Streaming;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::Channel;
-use tonic::{Status, Streaming};
 
+use self::encoded::Encoded;
+use self::link::ready;
+use self::nodes::Nodes;
+use self::repeats::Repeat;
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::*;
-use crate::net::{self, ClientTls};
+use crate::net::ClientTls;
 
 #[derive(Clone)]
 pub struct Remote {
-    channel: Channel,
+    nodes: Arc<Nodes>,
     authorization: Option<AsciiMetadataValue>,
 }
 
@@ -55,19 +66,21 @@ fn decode_reply<T: Message + Default>(reply: &[u8]) -> Result<T> {
 }
 
 impl Remote {
-    /// `address` is `host:port`, or a URL.
-    pub async fn connect(address: &str, dial: &Dial) -> anyhow::Result<Self> {
+    /// Each address is `host:port` or a URL. Several, with commas between them, must be of one cluster.
+    pub async fn connect(addresses: &str, dial: &Dial) -> anyhow::Result<Self> {
         let header = dial.token.as_ref().map(|token| format!("Bearer {}", token.trim()).parse());
         let mut authorization: Option<AsciiMetadataValue> =
             header.transpose().context("the token is not ASCII text")?;
         authorization.iter_mut().for_each(|header| header.set_sensitive(true));
-        let connect =
-            async { Ok(net::connect(&net::endpoint(address, dial.tls.as_ref())?).await?) };
-        let channel = connect.await.map_err(|error: anyhow::Error| root_cause(&*error));
         Ok(Self {
-            channel: channel.with_context(|| format!("cannot reach Fourfold at {address}"))?,
+            nodes: Nodes::connect(addresses, dial.tls.as_ref()).await?.into(),
             authorization,
         })
+    }
+
+    /// The one that answered last.
+    pub fn address(&self) -> &str {
+        self.nodes.address()
     }
 
     /// Makes the command's own call.
@@ -96,27 +109,37 @@ impl Remote {
     }
 
     /// On bytes, so that tonic's client is compiled once and not for each call.
-    fn exchange(&self, rpc: &str, request: Vec<u8>) -> BoxFuture<'_, Result<Bytes>> {
-        let path = path(rpc);
-        let request = self.request(request);
-        Box::pin(async {
-            Ok(self.ready().await?.unary(request, path, Encoded).await?.into_inner())
+    fn exchange<'a>(&'a self, rpc: &'a str, request: Vec<u8>) -> BoxFuture<'a, Result<Bytes>> {
+        Box::pin(async move {
+            let (repeat, request) = self.prepare(rpc, request);
+            let call = |channel| async {
+                let request = self.request(request.clone());
+                ready(channel).await?.unary(request, path(rpc), Encoded).await
+            };
+            Ok(self.nodes.call(repeat, call).await?.into_inner())
         })
     }
 
-    pub async fn open<Out: Message + 'static, In: Name + Default + 'static>(
+    /// Once it has started, a stream stays with its node.
+    pub async fn open<Out: Message + Clone + 'static, In: Name + Default + 'static>(
         &self,
         rpc: &str,
         request: Out,
     ) -> Result<Streaming<In>> {
-        let path = path(rpc);
-        let request = self.request(request);
-        Ok(self
-            .ready()
-            .await?
-            .server_streaming(request, path, Codec::default())
-            .await?
-            .into_inner())
+        let (repeat, _) = self.prepare(rpc, request.encode_to_vec());
+        let call = |channel| async {
+            let request = self.request(request.clone());
+            ready(channel).await?.server_streaming(request, path(rpc), Codec::default()).await
+        };
+        Ok(self.nodes.call(repeat, call).await?.into_inner())
+    }
+
+    fn prepare(&self, rpc: &str, request: Vec<u8>) -> (Repeat, Bytes) {
+        if self.nodes.are_several() {
+            repeats::prepare(rpc, request)
+        } else {
+            (Repeat::Unsafe, request.into())
+        }
     }
 
     fn request<T>(&self, message: T) -> tonic::Request<T> {
@@ -125,53 +148,5 @@ impl Remote {
             request.metadata_mut().insert("authorization", header.clone());
         }
         request
-    }
-
-    async fn ready(&self) -> Result<Grpc<Channel>, Status> {
-        let mut grpc = Grpc::new(self.channel.clone());
-        grpc.ready().await.map_err(|error| Status::unavailable(root_cause(&error).to_string()))?;
-        Ok(grpc)
-    }
-}
-
-/// The layers above it only repeat that there was an error.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
-    anyhow::anyhow!("{}", anyhow::Chain::new(error).last().unwrap_or(error))
-}
-
-/// The codec for messages that the caller encodes and decodes.
-struct Encoded;
-
-impl tonic::codec::Codec for Encoded {
-    type Encode = Vec<u8>;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Encoded {
-    type Item = Vec<u8>;
-    type Error = Status;
-
-    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put_slice(&message);
-        Ok(())
-    }
-}
-
-impl Decoder for Encoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
     }
 }

@@ -1,0 +1,19 @@
+//! What follows from the messages about a group.
+
+use prost_types::Duration;
+
+use super::generated::{GroupInfo, GroupOverview};
+use super::time::duration_ms;
+
+impl GroupInfo {
+    pub fn dead_letter_key(&self) -> Option<&str> {
+        self.policy.as_ref().map(|it| it.dead_letter_key.as_str()).filter(|key| !key.is_empty())
+    }
+}
+
+impl GroupOverview {
+    /// The age of the oldest entry that the group has yet to acknowledge, delivered or not.
+    pub fn oldest_age(&self) -> Option<Duration> {
+        self.oldest_pending_age.into_iter().chain(self.lag_age).max_by_key(|&age| duration_ms(age))
+    }
+}
