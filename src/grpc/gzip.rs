@@ -15,7 +15,7 @@ use crate::api::{Error, Result};
 /// The most that deflate can shrink anything.
 const RATIO_MAX: usize = 1032;
 
-/// A step takes this much input, and gives at most 32 KiB. Input can be slow and yet give nothing.
+/// A step takes this much input, and gives at most 32 KiB. Input can take time and yet give nothing.
 const STEP_BYTES: usize = 1024;
 
 /// Other tasks get the thread this often, and a call that was cancelled stops.
@@ -105,8 +105,8 @@ mod tests {
     }
 
     #[test]
-    fn slow_input_that_gives_nothing_lets_other_tasks_run() {
-        // Four empty blocks, for each of which the decoder builds its tables.
+    fn long_input_that_gives_nothing_lets_other_tasks_run() {
+        // Five bytes hold four empty blocks.
         let blocks = [0x02, 0x08, 0x20, 0x80, 0x00].repeat(1 << 20);
         let endless = [&compress(b"", 6)[..10], &blocks].concat();
         assert!(pin!(decompress(&endless, 0)).now_or_never().is_none());

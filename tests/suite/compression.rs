@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use fourfold::api::batch_service_client::BatchServiceClient;
 use fourfold::api::bitmap_service_client::BitmapServiceClient;
-use fourfold::api::{PipelineRequest, SetBytesRequest, TaggedCommand};
+use fourfold::api::{FetchRequest, PipelineRequest, SetBytesRequest, TaggedCommand};
 use futures_util::stream;
 use http::HeaderMap;
 use http_body_util::{BodyExt, Full};
@@ -23,9 +23,10 @@ use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tower::ServiceExt;
 
-use crate::support::{Embedded, reason_of, soon, until};
+use crate::support::{Embedded, reason_of, soon, typed, until};
 
 const SET: &str = "fourfold.v1.BitmapService/SetBytes";
+const FETCH: &str = "fourfold.v1.StreamService/Fetch";
 const PIPELINE: &str = "fourfold.v1.BatchService/Pipeline";
 const HEALTH: &str = "grpc.health.v1.Health/Check";
 
@@ -136,27 +137,27 @@ async fn the_limit_is_on_what_a_message_holds_whatever_it_states() {
     server.check("Key/Count", json!({}), json!({"count": "1"})).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn memory_is_counted_before_it_is_filled_and_freed_when_the_caller_goes() {
-    const STATED: u32 = 24 << 20;
-    let server = Embedded::with(|settings| settings.request_bytes = STATED.into()).await;
-    let in_flight = async || {
-        let status = server.call("Admin/Status", json!({})).await;
-        status["in_flight_bytes"].as_str().unwrap().parse::<u32>().unwrap()
-    };
-    // Millions of empty blocks take seconds, and give nothing.
-    let blocks = [0x02, 0x08, 0x20, 0x80, 0x00].repeat(1 << 20);
-    let slow = [&gzip(b"")[..10], &blocks, &STATED.to_le_bytes()].concat();
-    let others = async {
-        until("charge", async || in_flight().await > STATED).await;
-        let large = gzip(&set("a", 1 << 20).encode_to_vec());
-        assert!(large.len() < 16 << 10);
-        let (status, _) = send(&server, request(SET, "gzip", 1, &large)).await;
-        assert_eq!(reason_of(&status), "OVERLOADED");
+#[tokio::test]
+async fn with_no_room_for_its_contents_a_message_is_not_decompressed() {
+    let server = Embedded::with(|settings| settings.request_bytes = 256 << 10).await;
+    // Only decompressing it shows that it is damaged.
+    let mut damaged = gzip(&set("a", 100_000).encode_to_vec());
+    damaged[20] ^= 1;
+    assert!(damaged.len() < 16 << 10);
+    let reason = async || reason_of(&send(&server, request(SET, "gzip", 1, &damaged)).await.0);
+    assert_eq!(reason().await, "INVALID_ARGUMENT");
+
+    // This fits in the budget, and overdraws it once it is decoded.
+    let streams = Vec::from_iter((0..1000).map(|n| json!({"key": format!("{n:220}")})));
+    let blocked: FetchRequest = typed("FetchRequest", json!({"streams": streams, "block": "0s"}));
+    let blocked = request(FETCH, "gzip", 1, &gzip(&blocked.encode_to_vec()));
+    let meanwhile = async {
+        server.until_subscriptions(1).await;
+        reason().await
     };
     tokio::select! {
-        (status, _) = send(&server, request(SET, "gzip", 1, &slow)) => panic!("{status}"),
-        () = others => {}
+        (status, _) = send(&server, blocked) => panic!("{status}"),
+        reason = meanwhile => assert_eq!(reason, "OVERLOADED"),
     }
-    until("release", async || in_flight().await < 1 << 20).await;
+    until("room", async || reason().await == "INVALID_ARGUMENT").await;
 }
