@@ -41,9 +41,12 @@ impl Extractor for Headers<'_> {
 impl Traces {
     /// Sends spans to a collector's gRPC port. Those that do not fit the SDK's queue are dropped.
     pub fn exported_to(address: &str, tls: Option<&ClientTls>) -> anyhow::Result<Self> {
-        let endpoint = net::endpoint(address, tls).context(
-            "cannot use --otlp-endpoint (https needs --otlp-cacert, or the system's CA certificates)",
-        )?;
+        let endpoint = net::endpoint(address, tls).with_context(|| {
+            let needs_roots =
+                address.starts_with("https://") && tls.is_none_or(|it| it.ca.is_none());
+            let hint = if needs_roots { " without --otlp-cacert" } else { "" };
+            format!("cannot use --otlp-endpoint{hint}")
+        })?;
         let channel = net::connect_lazily(&endpoint.timeout(EXPORT_TIMEOUT));
         let exporter = SpanExporter::builder().with_tonic().with_channel(channel).build()?;
         let provider = SdkTracerProvider::builder()

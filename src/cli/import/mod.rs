@@ -60,7 +60,11 @@ pub struct Flags {
 pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     let seed = Source::connect(flags.redis.connection_info()?).await?;
     let layout = if !flags.one_node && seed.is_in_cluster().await? {
-        Some(Layout::read(&seed).await.context("cannot read the whole cluster")?)
+        Some(
+            Layout::read(&seed)
+                .await
+                .context("cannot read the whole cluster (--one-node copies one primary alone)")?,
+        )
     } else {
         None
     };
