@@ -30,3 +30,26 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, key: orders, group: workers}
             exp_annotations: {summary: Group workers of orders holds many entries back behind a few}
+  - interval: 1m
+    input_series:
+      - {series: 'fourfold_group_dead_letters_total{key="orders",group="left"}', values: 0x10 5x60}
+      - {series: 'fourfold_group_waiting_dead_letters{key="orders",group="left"}', values: 0x10 5x60}
+      - {series: 'fourfold_group_dead_letters_total{key="orders",group="redriven"}', values: 0x10 5x60}
+      - {series: 'fourfold_group_waiting_dead_letters{key="orders",group="redriven"}', values: 0x10 5 0x59}
+      - {series: 'fourfold_group_lag_seconds{key="orders",group="left"}', values: 0+60x70}
+      - {series: 'fourfold_group_active_consumers{key="orders",group="left"}', values: 0x70}
+      - {series: 'fourfold_group_lag_seconds{key="orders",group="redriven"}', values: 0+60x70}
+      - {series: 'fourfold_group_active_consumers{key="orders",group="redriven"}', values: 2x70}
+    alert_rule_test:
+      - alertname: FourfoldDeadLetters
+        eval_time: 13m
+        exp_alerts: &only_those_that_wait
+          - exp_labels: {severity: ticket, key: orders, group: left}
+            exp_annotations: {summary: Group left of orders gave up on entries}
+      - {alertname: FourfoldDeadLetters, eval_time: 60m, exp_alerts: *only_those_that_wait}
+      - {alertname: FourfoldGroupUnattended, eval_time: 15m, exp_alerts: []}
+      - alertname: FourfoldGroupUnattended
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: ticket, key: orders, group: left}
+            exp_annotations: {summary: "Group left of orders has old entries, and no consumer reads them"}

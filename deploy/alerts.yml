@@ -1,3 +1,4 @@
+# docs/on-call.md says what to do for each alert, under its name.
 groups:
   - name: fourfold
     rules:
@@ -59,13 +60,21 @@ groups:
         for: 15m
         labels: {severity: ticket}
         annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} does not keep up"}
+      - alert: FourfoldGroupUnattended
+        expr: fourfold_group_lag_seconds > 900 and max_over_time(fourfold_group_active_consumers[15m]) == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} has old entries, and no consumer reads them"}
       - alert: FourfoldEntryStuck
         expr: fourfold_group_oldest_pending_seconds > 3600
         for: 15m
         labels: {severity: ticket}
         annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} holds an entry over an hour old"}
       - alert: FourfoldDeadLetters
-        expr: increase(fourfold_group_dead_letters_total[15m]) > 0
+        # The second part is for a token that cannot see the dead-letter stream.
+        expr: >
+          fourfold_group_waiting_dead_letters > 0
+          or (increase(fourfold_group_dead_letters_total[15m]) > 0 unless fourfold_group_waiting_dead_letters)
         labels: {severity: ticket}
         annotations: {summary: "Group {{ $labels.group }} of {{ $labels.key }} gave up on entries"}
       - alert: FourfoldOrderBlocked

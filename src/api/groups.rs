@@ -5,6 +5,9 @@ use prost_types::Duration;
 use super::generated::{GroupInfo, GroupOverview};
 use super::time::duration_ms;
 
+/// A consumer counts as active for this long after it reads.
+pub const ACTIVE_MS: u64 = 30_000;
+
 impl GroupInfo {
     pub fn dead_letter_key(&self) -> Option<&str> {
         self.policy.as_ref().map(|it| it.dead_letter_key.as_str()).filter(|key| !key.is_empty())

@@ -29,6 +29,7 @@ pub use entry::{Entry, NewEntry};
 pub use error::{Error, Quoted, Reason, Result};
 pub use fields::{Field, FieldValue, Fields, InvalidField};
 pub use generated::*;
+pub use groups::ACTIVE_MS;
 pub use labels::DeadLetterLabels;
 pub use schema::{DESCRIPTORS, RELEASE};
 pub use set_bits::{Ids, SetBitsRequest};

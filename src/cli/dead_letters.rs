@@ -120,7 +120,7 @@ impl<'a> DeadLetters<'a> {
         let Some(dead_letter_key) = from.or(info.dead_letter_key()) else {
             return Err(Error::invalid(
                 format_args!("group {}", Quoted(group)),
-                "has no dead_letter_key in its policy, so the stream of its dead letters must be named",
+                "has no dead_letter_key in its policy",
             ));
         };
         let newest = RangeRequest {

@@ -16,8 +16,6 @@ use crate::api::*;
 use crate::grpc::Remote;
 
 const NAME_COLUMNS: usize = 32;
-/// A consumer that polls is not connected between its calls, so only a longer silence is pointed out.
-const AWAY_SECONDS: i64 = 10;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -39,6 +37,7 @@ pub struct Flags {
 
 struct Sample {
     overview: OverviewResponse,
+    cluster: GetClusterResponse,
     status: StatusResponse,
     /// The node that gave the status.
     address: String,
@@ -50,10 +49,21 @@ impl Sample {
         let request = OverviewRequest { keys: rows, groups: rows, streams: 0 };
         Ok(Self {
             overview: remote.unary("AdminService/Overview", request).await?,
+            cluster: remote.unary("ClusterService/GetCluster", GetClusterRequest {}).await?,
             status: remote.unary("AdminService/Status", StatusRequest {}).await?,
             address: remote.address().into(),
             time: Instant::now(),
         })
+    }
+
+    /// A node with no majority still answers, from a state that may be old.
+    fn node(&self) -> String {
+        let Self { address, cluster, .. } = self;
+        match cluster.role() {
+            NodeRole::Single => address.clone(),
+            role if cluster.has_quorum() => format!("{address} ({})", role.word()),
+            _ => format!("{address} (NO MAJORITY, so this may be old)"),
+        }
     }
 
     fn group(&self, key: &str, name: &str) -> Option<&GroupInfo> {
@@ -92,7 +102,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 fn view(before: &Sample, now: &Sample) -> String {
     let overview = &now.overview;
     let groups = table(
-        &["", "KEY", "GROUP", "LAG", "LAG/S", "PENDING", "OLDEST", "DEAD", "CONNECTED", "HELD BY"],
+        &["", "KEY", "GROUP", "LAG", "LAG/S", "PENDING", "OLDEST", "DEAD", "ACTIVE", "HELD BY"],
         |column| (3..9).contains(&column),
         overview.groups.iter().map(|group| group_row(group, before, now.time)),
     );
@@ -113,7 +123,7 @@ fn view(before: &Sample, now: &Sample) -> String {
 fn traffic(before: &Sample, now: &Sample) -> String {
     // Each node has counters of its own, which start again when it does.
     if before.address != now.address || before.status.calls() > now.status.calls() {
-        return format!("{}: rates follow in the next view", now.address);
+        return format!("{}: rates follow in the next view\n", now.node());
     }
     let rate = |count: fn(&StatusResponse) -> u64| {
         let added = count(&now.status).saturating_sub(count(&before.status));
@@ -121,7 +131,7 @@ fn traffic(before: &Sample, now: &Sample) -> String {
     };
     format!(
         "{}: {} calls/s   {} failed/s   p50 {}   p99 {}\n{} records/s   {}/s logged   {} subscriptions",
-        now.address,
+        now.node(),
         rate(StatusResponse::calls),
         rate(StatusResponse::failed_calls),
         percentile(&before.status, &now.status, 50),
@@ -181,7 +191,7 @@ fn group_row(overview: &GroupOverview, before: &Sample, now: Instant) -> [String
         ((lag(&group) as f64 - lag(earlier) as f64) / (now - before.time).as_secs_f64()).round()
             as i64
     });
-    let connected = Value::from(group.connected_consumers).text();
+    let active = Value::from(overview.active_consumers).text();
     [
         if overview.needs_attention { "!" } else { "" }.into(),
         name(&overview.key),
@@ -191,14 +201,16 @@ fn group_row(overview: &GroupOverview, before: &Sample, now: Instant) -> [String
         group.pending().to_string(),
         Value::Age(overview.oldest_age()).text(),
         Value::waiting_dead_letters(&group).text(),
-        format!("{connected}/{}", group.consumers()),
+        format!("{active}/{}", group.consumers()),
         holders(&group, &overview.consumers),
     ]
 }
 
 fn holders(group: &GroupInfo, consumers: &[ConsumerInfo]) -> String {
     let named = consumers.iter().filter(|it| it.pending() > 0).map(|consumer| {
-        let away = consumer.idle.filter(|it| !consumer.connected() && it.seconds >= AWAY_SECONDS);
+        let away = consumer
+            .idle
+            .filter(|it| !consumer.connected() && it.seconds as u64 >= ACTIVE_MS / 1000);
         let away = away.map(|idle| format!(", away {}", format_age(idle))).unwrap_or_default();
         format!("{} ({}{away})", name(&consumer.name), consumer.pending())
     });

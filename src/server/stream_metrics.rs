@@ -74,6 +74,11 @@ pub fn register_groups(registry: &mut Registry, groups: &[GroupOverview]) {
         |(_, group)| group.connected_consumers,
     );
     series.gauge(
+        "group_active_consumers",
+        "Consumers that are connected, or have read in the last 30 s",
+        |(it, _)| it.active_consumers,
+    );
+    series.gauge(
         "group_waiting_dead_letters",
         "The group's entries that are in its dead-letter stream now",
         |(_, group)| group.waiting_dead_letters,

@@ -71,6 +71,26 @@ async fn a_write_whose_reply_is_lost_is_made_once_whether_its_node_dies_or_falls
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_no_other_node_can_confirm_is_reported_as_in_doubt() {
+    let server = Standalone::start(&[]);
+    let client = server.client().await;
+    let (mute, proxy) = mute_proxy(&server).await;
+    let gone = closed_address();
+    let remote = Remote::connect(&format!("{mute},{gone}"), &Dial::default()).await.unwrap();
+    let cut = async {
+        until("write", async || client.call("Key/Count", json!({})).await["count"] == "1").await;
+        proxy.abort();
+    };
+    let set: SetBitRequest =
+        typed("SetBitRequest", json!({"key": "b", "offset": 1, "value": true}));
+    let error = tokio::join!(remote.call(set), cut).0.unwrap_err();
+    assert_eq!(error.reason, Reason::OutcomeUnknown);
+    for part in ["may or may not have been made", &mute, &gone] {
+        assert!(error.message.contains(part), "{error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_call_with_no_request_id_is_not_repeated() {
     let server = Standalone::start(&[]);
     let client = server.client().await;
@@ -114,4 +134,13 @@ async fn calls_outlast_the_death_of_the_leader_that_they_went_to() {
         remote.call(StreamServiceLengthRequest { key: "s".into() }).await.unwrap().length(),
         2
     );
+
+    // The last node still answers an overview, which must not pass for current.
+    let last = *nodes.running.keys().next().unwrap();
+    let other = *nodes.running.keys().last().unwrap();
+    drop(nodes.take(other));
+    let view = async || nodes.at(last).call("Cluster/GetCluster", json!({})).await;
+    until("lost majority", async || view().await["has_quorum"] == false).await;
+    let ran = run(fourfold().args(["stream", "list", "--addr", &addresses.join(",")]), "");
+    assert!(ran.is_success && ran.err.contains("has no majority"), "{ran:?}");
 }

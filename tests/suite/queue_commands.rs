@@ -119,9 +119,10 @@ async fn groups_are_created_moved_and_deleted() {
     queue.check("seek s g 4-0", json!([{"lag": 5, "previous_lag": 9, "previous_id": "0-0"}]));
     assert_eq!(
         queue.ok("seek s g end"),
-        "the group has 0 entries to read, and had 5. A seek to 4-0 moves it back\n"
+        "the group has 0 entries to read, and had 5. It stood at 4-0\n"
     );
     queue.check("seek s g 1h_ago", json!([{"lag": 9}]));
+    queue.check("seek s g -1h", json!([{"lag": 9, "previous_lag": 9}]));
     queue.check("seek s g 2999-01-01", json!([{"lag": 0}]));
     queue.fails("seek s g 1700000000", "an ID in full");
     queue.fails("seek s none start", "consumer group \"none\"");
@@ -173,6 +174,7 @@ async fn dead_letters_are_listed_and_redriven_by_reason_and_by_id() {
     assert!(first.out.lines().count() == 2 && first.err.contains("the first 1"), "{first:?}");
 
     queue.fails("redrive s g --from daed", "the policy's is \"dead\"");
+    queue.fails("redrive s g --from s", "no dead letter matches");
     queue.fails("redrive s g --reason card", "no dead letter matches");
     assert_eq!(queue.ok("redrive s g --reason-contains card --limit 4"), "4 redriven\n");
     assert_eq!(fetch(&queue.client).await, "1#1 2#1 3#1 5#1");

@@ -220,6 +220,8 @@ async fn the_overview_puts_first_what_needs_attention() {
     let [stuck, failed] = &overview["groups"].as_array().unwrap()[..] else { panic!("{overview}") };
     assert_eq!([&stuck["key"], &failed["key"]], ["s", "failed"]);
     assert_eq!([0, 1].map(|at| &stuck["consumers"][at]["name"]), ["z holds", "y waits"]);
+    // All but the holder, which has not read for a minute.
+    assert_eq!(stuck["active_consumers"], "10");
 
     server.call("Stream/Redrive", json!({"key": "failed", "group": "g"})).await;
     let busy = json!({"key": "busy", "lag_age": "0s", "needs_attention": null});

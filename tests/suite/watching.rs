@@ -85,15 +85,15 @@ async fn top_shows_the_largest_keys_and_each_group() {
     let view = top();
     assert_eq!(row(&view, "Largest keys")[..2], ["big", "string"], "{view}");
     assert!(view.contains("calls/s") && view.contains("p99"));
-    // The age, and whether the holder counts as away yet, depend on the machine's pace.
+    // The age, and who counts as active, depend on the machine's pace.
     let group = row(&view, "Groups");
     assert_eq!(group[..6], ["!", &KEY.escape_debug().to_string(), "g", "6", "0", "2"], "{view}");
-    assert_eq!(group[7..10], ["1", "0/10", "ann"], "{view}");
+    assert!(group[7] == "1" && group[8].ends_with("/10") && group[9] == "ann", "{view}");
     assert_eq!(group[10].trim_matches(['(', ')', ',']), "2", "{view}");
 
     client.call("Stream/Redrive", json!({"key": KEY, "group": "g"})).await;
     let group = row(&top(), "Groups");
-    let dead = group.iter().position(|it| it == "0/10").unwrap() - 1;
+    let dead = group.iter().position(|it| it.ends_with("/10")).unwrap() - 1;
     assert_eq!(group[dead], "0");
 }
 

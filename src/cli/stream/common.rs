@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 
+use crate::api::{GetClusterRequest, GetClusterResponse, OverviewRequest, OverviewResponse};
 use crate::cli::report::{Record, Report};
 use crate::grpc::Remote;
 
@@ -16,6 +17,7 @@ pub struct Session {
 pub struct GroupName {
     /// The stream
     pub key: String,
+    /// Its consumer group
     pub group: String,
 }
 
@@ -52,6 +54,17 @@ impl Consent {
 }
 
 impl Session {
+    /// A node with no majority refuses other reads, but answers this one.
+    pub async fn overview(&self, request: OverviewRequest) -> Result<OverviewResponse> {
+        let overview = self.remote.unary("AdminService/Overview", request).await?;
+        let cluster: GetClusterResponse =
+            self.remote.unary("ClusterService/GetCluster", GetClusterRequest {}).await?;
+        if !cluster.has_quorum() {
+            eprintln!("note: {} has no majority, so this may be old", self.remote.address());
+        }
+        Ok(overview)
+    }
+
     /// Prints a long list a page at a time. `page` is told how many records are wanted, and returns
     /// those that it has and whether more may follow.
     pub async fn list_pages(

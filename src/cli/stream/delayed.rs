@@ -21,6 +21,7 @@ pub struct Cancel {
     /// The stream
     key: String,
 
+    /// As `delayed` lists them
     #[arg(required = true)]
     handles: Vec<String>,
 }

@@ -41,7 +41,7 @@ pub struct Seek {
     name: GroupName,
 
     /// "start", "end", the ID to go on after, or a time: "15m ago", or 2026-05-12T09:00 in UTC or with an offset
-    #[arg(value_parser = position)]
+    #[arg(value_parser = position, allow_hyphen_values = true)]
     position: Position,
 }
 
@@ -89,10 +89,11 @@ pub async fn list(session: &Session, key: &str) -> Result<()> {
 
 pub async fn list_all(session: &Session) -> Result<()> {
     let request = OverviewRequest { groups: GROUPS, ..Default::default() };
-    let overview: OverviewResponse = session.remote.unary("AdminService/Overview", request).await?;
+    let overview = session.overview(request).await?;
     let records = Vec::from_iter(overview.groups.iter().filter_map(|it| {
         let mut record = record(it.group.as_ref()?);
         record.insert(0, ("key", it.key.clone().into()));
+        record.push(("active", it.active_consumers.into()));
         record.push(("oldest", Value::Age(it.oldest_age())));
         record.push(("attention", it.needs_attention.into()));
         Some(record)
@@ -151,7 +152,7 @@ pub async fn seek(session: &Session, Seek { name, position }: Seek) -> Result<()
     let before = before.and_then(|it| it.groups.into_iter().next()).unwrap_or_default();
     let after = lists::group(&session.remote, &name.key, &name.group).await?;
     let sentence = format!(
-        "the group has {} to read, and had {}. A seek to {} moves it back",
+        "the group has {} to read, and had {}. It stood at {}",
         entries(after.lag()),
         before.lag(),
         before.last_delivered_id

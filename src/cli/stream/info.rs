@@ -11,7 +11,7 @@ const STREAMS: u32 = 1000;
 
 pub async fn list(session: &Session) -> Result<()> {
     let request = OverviewRequest { streams: STREAMS, ..Default::default() };
-    let overview: OverviewResponse = session.remote.unary("AdminService/Overview", request).await?;
+    let overview = session.overview(request).await?;
     let records = Vec::from_iter(overview.streams.iter().map(|stream| {
         vec![
             ("key", stream.key.clone().into()),

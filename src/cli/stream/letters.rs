@@ -72,7 +72,8 @@ impl Letters {
     }
 
     fn are_all(&self) -> bool {
-        self.reason.is_none()
+        self.from.is_none()
+            && self.reason.is_none()
             && self.reason_contains.is_none()
             && self.id.is_empty()
             && self.original_id.is_empty()

@@ -32,11 +32,17 @@ enum Action {
     /// List the largest streams
     List,
     /// Show a stream's length, size, ends and retention
-    Info { key: String },
+    Info {
+        /// The stream
+        key: String,
+    },
     /// Show a stream's retention, after changing the limits that are given
     Retention(retention::Flags),
     /// List a stream's groups, or those of all streams with the ones that need attention first
-    Groups { key: Option<String> },
+    Groups {
+        /// The stream
+        key: Option<String>,
+    },
     /// Create a group, and its stream if that is missing
     CreateGroup(groups::Create),
     /// Delete a group, with its consumers and its list of pending entries

@@ -136,6 +136,9 @@ fn describe(
         let connected = Some(connected.has(hash, &it.1.name));
         ConsumerInfo { connected, ..consumer_info(group, it, now_ms) }
     });
+    let is_active = |(_, consumer): &(_, &Consumer)| {
+        now_ms.saturating_sub(consumer.seen_ms) < ACTIVE_MS || connected.has(hash, &consumer.name)
+    };
     let mut info = group_info(stream, (name, group)).ok()?;
     connected.fill_in(key, &mut info);
     Some(GroupOverview {
@@ -145,6 +148,7 @@ fn describe(
         consumers: consumers.collect(),
         lag_age: next_to_deliver(stream, group).map(age),
         needs_attention: false,
+        active_consumers: Some(group.consumers_from("").filter(is_active).count() as u64),
     })
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use itertools::Itertools;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::Status;
 use tonic::transport::Channel;
+use tonic::{Code, Status};
 
 use super::link::{SILENCE, root_cause, silence, was_not_sent};
 use super::repeats::Repeat;
@@ -27,6 +27,23 @@ pub struct Nodes {
 struct Node {
     address: String,
     channel: Channel,
+}
+
+struct Failure {
+    kind: Kind,
+    error: Error,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Kind {
+    /// The call was not sent.
+    Unreachable,
+    /// The node takes no calls now, and changed nothing.
+    Refused,
+    /// The call may have run.
+    Broken,
+    /// Any node would answer so.
+    Final,
 }
 
 impl Nodes {
@@ -74,72 +91,74 @@ impl Nodes {
         repeat: Repeat,
         call: impl Fn(Channel) -> F,
     ) -> Result<T> {
-        if !self.are_several() {
-            return call(self.nodes[0].channel.clone()).await.map_err(|it| self.nodes[0].error(it));
+        if let [node] = &self.nodes[..] {
+            return call(node.channel.clone()).await.map_err(|status| node.failure(status).error);
         }
-        let mut at = self.current.load(Ordering::Relaxed);
-        let mut tries = 0;
+        let first = self.current.load(Ordering::Relaxed);
         let mut deadline = None;
         let mut may_be_made = false;
-        // What a node said is worth more than that another cannot be reached.
-        let mut last_answer = None;
-        loop {
-            let node = &self.nodes[at];
-            let outcome = tokio::select! {
-                biased;
-                outcome = call(node.channel.clone()) => outcome,
-                status = silence(&node.channel) => Err(status),
-            };
-            let status = match outcome {
-                Ok(reply) => {
+        let error = 'rounds: loop {
+            let mut failures = Vec::new();
+            for at in (first..self.nodes.len()).chain(0..first) {
+                let node = &self.nodes[at];
+                let outcome = tokio::select! {
+                    biased;
+                    outcome = call(node.channel.clone()) => outcome,
+                    status = silence(&node.channel) => Err(status),
+                };
+                let failure = match outcome {
+                    Ok(reply) => {
+                        self.current.store(at, Ordering::Relaxed);
+                        return Ok(reply);
+                    }
+                    Err(status) => node.failure(status),
+                };
+                may_be_made |= failure.kind == Kind::Broken && repeat != Repeat::Read;
+                if failure.kind == Kind::Final || may_be_made && repeat == Repeat::Unsafe {
                     self.current.store(at, Ordering::Relaxed);
-                    return Ok(reply);
+                    break 'rounds failure.error;
                 }
-                Err(status) => status,
-            };
-            let was_sent = !was_not_sent(&status);
-            let error = node.error(status);
-            let is_unknown = was_sent && error.reason == Reason::OutcomeUnknown;
-            may_be_made |= is_unknown && repeat != Repeat::Read;
-            let can_go_on = match error.reason {
-                Reason::OutcomeUnknown => !is_unknown || repeat != Repeat::Unsafe,
-                reason => [Reason::ShuttingDown, Reason::NoQuorum].contains(&reason),
-            };
-            let error = if was_sent {
-                last_answer.insert(error).clone()
-            } else {
-                last_answer.clone().unwrap_or(error)
-            };
-
-            tries += 1;
-            let has_tried_all = tries % self.nodes.len() == 0;
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + FAILOVER_TIME);
-            if !can_go_on || has_tried_all && Instant::now() >= deadline {
-                self.current.store(at, Ordering::Relaxed);
-                return Err(if may_be_made { in_doubt(error) } else { error });
+                deadline.get_or_insert_with(|| Instant::now() + FAILOVER_TIME);
+                failures.push(failure);
             }
-            if has_tried_all {
-                sleep(PAUSE).await;
+            let are_all_down = failures.iter().all(|it| it.kind == Kind::Unreachable);
+            if are_all_down || deadline <= Some(Instant::now()) {
+                let refusal = failures.iter().find(|it| it.kind == Kind::Refused);
+                let reason = refusal.map_or(Reason::OutcomeUnknown, |it| it.error.reason);
+                let causes = failures.iter().map(|it| &it.error).join("; ");
+                break reason.error(format!("no node took the call: {causes}"));
             }
-            at = (at + 1) % self.nodes.len();
-        }
+            sleep(PAUSE).await;
+        };
+        // A later try's refusal does not say that an earlier one changed nothing.
+        Err(match may_be_made {
+            true => Reason::OutcomeUnknown
+                .error(format!("the write may or may not have been made: {error}")),
+            false => error,
+        })
     }
 }
 
 impl Node {
-    fn error(&self, status: Status) -> Error {
+    fn failure(&self, status: Status) -> Failure {
+        let address = &self.address;
         // Only the transport's errors have a source.
-        let Some(source) = std::error::Error::source(&status) else { return status.into() };
-        let event = if was_not_sent(&status) { "cannot reach" } else { "lost the connection to" };
-        Reason::OutcomeUnknown.error(format!(
-            "{event} Fourfold at {}: {}",
-            self.address,
-            root_cause(source)
-        ))
+        if let Some(cause) = std::error::Error::source(&status).map(root_cause) {
+            let (kind, event) = match was_not_sent(&status) {
+                true => (Kind::Unreachable, "cannot reach"),
+                false => (Kind::Broken, "lost the connection to"),
+            };
+            let message = format!("{event} Fourfold at {address}: {cause}");
+            return Failure { kind, error: Reason::OutcomeUnknown.error(message) };
+        }
+        // Another try cannot help with a call that a server lacks, or a message that is too large.
+        let is_lasting = matches!(status.code(), Code::Unimplemented | Code::OutOfRange);
+        let error = Error::from(status);
+        let kind = match error.reason {
+            Reason::ShuttingDown | Reason::NoQuorum => Kind::Refused,
+            Reason::OutcomeUnknown if !is_lasting => Kind::Broken,
+            _ => return Failure { kind: Kind::Final, error },
+        };
+        Failure { kind, error: error.reason.error(format!("at {address}, {error}")) }
     }
-}
-
-/// A later try's refusal does not say that an earlier one changed nothing.
-fn in_doubt(error: Error) -> Error {
-    Reason::OutcomeUnknown.error(format!("the write may or may not have been made: {error}"))
 }
