@@ -19,6 +19,9 @@ impl Caller {
         let partition = node.partition();
         let resources = node.resources();
         let call_latency = node.meters.latency();
+        let roles = [NodeRole::Follower, NodeRole::Candidate, NodeRole::Leader];
+        let members = node.replication().view().nodes;
+        let voters = members.iter().filter(|member| roles.contains(&member.role())).count();
         Ok(StatusResponse {
             version: RELEASE.into(),
             shards: partition.engine().shard_count() as u32,
@@ -35,6 +38,8 @@ impl Caller {
             resident_bytes: usage::resident_bytes(),
             failed_calls: Some(node.meters.failed_calls()),
             call_latency,
+            time: Some(time::timestamp(partition.now_ms())),
+            majority: voters as u32 / 2 + 1,
         })
     }
 
