@@ -57,6 +57,10 @@ paged! {
     BitmapGetBytes, data, |request, page| {
         GetBytesRequest { start: page.next_start.take()? as i64, ..request.clone() }
     }
+    BitmapListBits, offsets, |request, page| {
+        let start = page.next_start.take()?;
+        ListBitsRequest { start, limit: spend(request.limit, &page.offsets)?, ..request.clone() }
+    }
     GeoSearch, matches, |request, page| {
         SearchRequest { page_token: take_text(&mut page.next_page_token)?, ..request.clone() }
     }
@@ -89,6 +93,7 @@ impl Response {
     pub fn is_partial(&self) -> bool {
         match self {
             Self::BitmapGetBytes(it) => it.next_start.is_some(),
+            Self::BitmapListBits(it) => it.next_start.is_some(),
             Self::GeoSearch(SearchResponse { next_page_token: next, .. })
             | Self::GeoList(ListResponse { next_page_token: next, .. })
             | Self::StreamRange(RangeResponse { next_id: next, .. })

@@ -121,8 +121,8 @@ impl Context<'_> {
         }
     }
 
-    /// Gives a key a value of another form, and keeps its deadline.
-    fn reshape(&mut self, key: &str, value: Value) {
+    /// Gives a key another value, and keeps its deadline.
+    pub(super) fn reshape(&mut self, key: &str, value: Value) {
         let deadline_ms = self.object(key).and_then(|it| it.deadline_ms);
         self.put(key, value);
         self.set_deadline(key, deadline_ms);

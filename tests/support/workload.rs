@@ -10,6 +10,7 @@ const ID_MAPS: &[&str] = &["m1", "m2"];
 const SKETCHES: &[&str] = &["h1", "h2"];
 const SETS: &[&str] = &["g1", "g2"];
 const STREAMS: &[&str] = &["s1", "s2", "s3"];
+const COUNTER: &str = "n";
 const GROUPS: &[&str] = &["x", "y"];
 
 pub struct Workload {
@@ -41,6 +42,7 @@ impl Workload {
             1..80 => self.rare_command(),
             950.. => self.id_map_command(),
             930..950 => self.zone_command(),
+            840..860 => self.sweep_command(),
             860..930 => self.dispatch_command(),
             _ => self.next(),
         }
@@ -147,6 +149,31 @@ impl Workload {
                 "name": self.below(9).to_string(), "stream_key": "dead", "circle": {"center": self.position(), "radius": 30_000},
                 "where": [{"attribute": "class", "equals": "xl"}], "margin": 10_000, "dwell": self.pick(&["0.05s", "2s"]),
             }]}}),
+        }
+    }
+
+    /// Counters, totals, and the commands that take out or combine many members.
+    fn sweep_command(&mut self) -> Value {
+        let key = self.pick(SETS);
+        let start = self.below(300);
+        match self.below(6) {
+            0 => json!({"bitmap_increment": {"key": COUNTER, "integer": start}}),
+            1 => {
+                let streams = [STREAMS[0], STREAMS[1]].map(|key| json!({"key": key, "after": ">"}));
+                json!({"stream_fetch_group": {
+                    "streams": streams, "group": self.pick(GROUPS), "consumer": "a", "total_limit": start, "total_bytes": 3000,
+                }})
+            }
+            2 => {
+                json!({"geo_remove": {"key": key, "range": {"ranks": {"start": start, "end": start + 20}}}})
+            }
+            3 => json!({"geo_combine": {
+                "destination": SETS[1], "operation": "SET_OPERATION_UNION", "sources": [{"key": SETS[0]}],
+            }}),
+            _ => json!({"geo_combine": {
+                "destination": key, "operation": 1 + self.below(2), "aggregate": "AGGREGATE_MAX",
+                "sources": [{"key": SETS[0]}, {"key": SETS[1]}],
+            }}),
         }
     }
 
@@ -351,7 +378,8 @@ pub fn later_reads() -> Vec<Value> {
     let details = |key| json!({"geo_scan": {"key": key, "limit": 10_000, "with_details": true}});
     let keys = [BITMAPS, SKETCHES, SETS, STREAMS, ID_MAPS].concat();
     let revisions = json!({"key_revisions": {"keys": keys}});
-    ID_MAPS.iter().flat_map(reads).chain(SETS.iter().map(details)).chain([revisions]).collect()
+    let others = [revisions, json!({"bitmap_get_bytes": {"key": COUNTER}})];
+    ID_MAPS.iter().flat_map(reads).chain(SETS.iter().map(details)).chain(others).collect()
 }
 
 /// The commands whose replies, unpaged, are the whole state.

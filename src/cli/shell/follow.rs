@@ -19,7 +19,15 @@ fn idle_timeout(block: Option<Duration>) -> Option<Duration> {
     block.filter(|&it| it != Duration::default())
 }
 
+fn refuse_totals(total_limit: u64, total_bytes: u64) -> Result<()> {
+    match (total_limit, total_bytes) {
+        (0, 0) => Ok(()),
+        _ => Err(Error::invalid("--follow", "takes no MAXCOUNT or MAXSIZE; COUNT bounds a frame")),
+    }
+}
+
 async fn read(remote: &Remote, fetch: FetchRequest) -> Result<Frames> {
+    refuse_totals(fetch.total_limit, fetch.total_bytes)?;
     let streams = fetch.streams;
     let idle_timeout = idle_timeout(fetch.block);
     let request = ReadRequest {
@@ -43,6 +51,7 @@ async fn read(remote: &Remote, fetch: FetchRequest) -> Result<Frames> {
 }
 
 async fn read_group(remote: &Remote, fetch: FetchGroupRequest) -> Result<Frames> {
+    refuse_totals(fetch.total_limit, fetch.total_bytes)?;
     if fetch.streams.iter().any(|cursor| cursor.after != ">") {
         return Err(Error::invalid("--follow", "takes only \">\" as XREADGROUP's ID"));
     }

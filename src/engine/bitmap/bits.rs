@@ -32,12 +32,16 @@ fn with_id_map<'a>(keys: Keys<'a>, id_map: &'a str, access: Access) -> Keys<'a> 
     keys.and("id_map", Some(id_map).filter(|key| !key.is_empty()), access, Indirect::None)
 }
 
-fn check_range(range: Option<BitRange>) -> Result<()> {
+pub(super) fn check_range(range: Option<BitRange>) -> Result<()> {
     check::known::<RangeUnit>("range.unit", range.unwrap_or_default().unit).map(drop)
 }
 
 /// The bits that a range covers, in a string of `len` bytes.
-fn bits_of(range: BitRange, len: u64, resolve: fn(i64, i64, u64) -> Range<u64>) -> Range<u64> {
+pub(super) fn bits_of(
+    range: BitRange,
+    len: u64,
+    resolve: fn(i64, i64, u64) -> Range<u64>,
+) -> Range<u64> {
     let unit_bits = if range.unit() == RangeUnit::Bits { 1 } else { 8 };
     let units = resolve(range.start, range.end.unwrap_or(-1), len * 8 / unit_bits);
     units.start * unit_bits..units.end * unit_bits

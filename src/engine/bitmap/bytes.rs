@@ -9,7 +9,7 @@ use super::{make_room_to_clear, pages};
 use crate::api::set_bytes_request::Expiry;
 use crate::api::*;
 use crate::engine::effort::Effort;
-use crate::engine::handler::{Handler, Outcome, ready};
+use crate::engine::handler::{Effect, Handler, Outcome, ready};
 use crate::engine::key_set::{Indirect, Keys};
 
 use crate::engine::value::Value;
@@ -87,6 +87,11 @@ impl Handler for SetBytesRequest {
 
     fn keys(&self) -> Keys<'_> {
         Keys::write(&self.key, Indirect::Fences)
+    }
+
+    fn effect(&self) -> Effect {
+        let only_deletes = self.deadline_ms(0, None) == Ok(Some(0));
+        if only_deletes { Effect::Frees } else { Effect::Write }
     }
 
     fn check(&self) -> Result<()> {

@@ -1,9 +1,10 @@
 //! Listing the set bits of a key or a combination, as offsets or as IDs.
 
+use super::bits::{bits_of, check_range};
 use super::combine::snapshots;
 use super::id_maps::{ID_BYTES_MAX, ID_HEADER_BYTES, check_apart, text_of};
 use super::operands::Operands;
-use super::{bit_range, effort_to_skim};
+use super::{bit_range, effort_to_skim, resolve_ordered_ends};
 use crate::api::list_bits_request::Source;
 use crate::api::*;
 use crate::engine::effort::Effort;
@@ -55,6 +56,7 @@ impl Handler for ListBitsRequest {
         if let Some(id_map) = self.id_map() {
             operands.keys().into_iter().try_for_each(|key| check_apart(id_map, key))?;
         }
+        check_range(self.range)?;
         bit_range(self.start, self.end, 0).map(drop)
     }
 
@@ -65,8 +67,14 @@ impl Handler for ListBitsRequest {
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let operands = self.operands()?;
         let formula = operands.formula()?;
-        let bits = bit_range(self.start, self.end, u64::MAX)?;
+        let mut bits = bit_range(self.start, self.end, u64::MAX)?;
         let (sources, is_long) = snapshots(context, operands)?;
+        if let Some(range) = self.range {
+            let len = sources.iter().map(|it| it.len()).max().unwrap_or(0);
+            let within = bits_of(range, len, resolve_ordered_ends);
+            let start = bits.start.max(within.start);
+            bits = start..bits.end.min(within.end).max(start);
+        }
         let map = self.id_map().map(|key| context.id_map(key)).transpose()?.flatten();
         let map = map.filter(|map| !map.is_empty()).cloned();
         let (usual_bytes, most_bytes, short_page) = match &map {
@@ -85,10 +93,16 @@ impl Handler for ListBitsRequest {
             .min(context.reply_bytes_left() / usual_bytes);
         let room = context.reply_bytes_left().min(limit.saturating_mul(most_bytes));
         context.reserve(room as usize);
+        let whole_bytes = self.whole_bytes;
         Ok(Outcome::deferred(is_long || limit > short_page, move || {
+            let spare = if whole_bytes { 8 } else { 1 };
             let mut offsets =
-                combine_offsets(&formula, &Vec::from_iter(&sources), bits, limit as usize + 1);
-            let next_start = offsets.drain(offsets.len().min(limit as usize)..).next();
+                combine_offsets(&formula, &Vec::from_iter(&sources), bits, limit as usize + spare);
+            let mut len = offsets.len().min(limit as usize);
+            if let Some(last) = offsets[..len].last().filter(|_| whole_bytes) {
+                len = offsets.partition_point(|offset| offset / 8 <= last / 8);
+            }
+            let next_start = offsets.drain(len..).next();
             Ok(match map {
                 None => ListBitsResponse { offsets, next_start, ids: Vec::new() },
                 Some(map) => page_of_ids(&map, offsets, next_start, room),

@@ -3,6 +3,7 @@
 mod bits;
 mod bytes;
 mod combine;
+mod counters;
 mod fields;
 mod id_maps;
 mod list;

@@ -5,6 +5,7 @@ use std::ops::Range as Ranks;
 use either::Either;
 
 use super::page_token::PageToken;
+use super::ranks::{effort_to_rank, order};
 use super::{MEMBER_BYTES, attributes, position};
 use crate::api::list_request::Range;
 use crate::api::*;
@@ -42,53 +43,18 @@ fn each_effort(context: &Context, key: &str, with_details: bool) -> u64 {
     1 + if with_details { attributes::effort_to_describe(context, key) } else { 0 }
 }
 
-/// The ranks of the members whose `property` lies between two ends, each with whether it is excluded.
-fn between<T: PartialOrd + ?Sized>(
-    set: &GeoSet,
-    property: impl Fn(&geo::Member, &T) -> Option<std::cmp::Ordering>,
-    (min, exclude_min): (Option<&T>, bool),
-    (max, exclude_max): (Option<&T>, bool),
-) -> Ranks<usize> {
-    let rank_of = |end: &T, passes_equal: bool| {
-        set.partition_point(|member| {
-            property(member, end).is_some_and(|it| it.is_lt() || it.is_eq() && passes_equal)
-        })
-    };
-    min.map_or(0, |min| rank_of(min, exclude_min))
-        ..max.map_or(set.len(), |max| rank_of(max, !exclude_max))
-}
-
-fn order(member: &geo::Member) -> (f64, ByBytes<'_>) {
-    (member.score(), ByBytes(member.name()))
-}
-
 impl ListRequest {
     /// The members to list, as ranks from the lowest score.
     fn ranks(&self, set: &GeoSet, token: PageToken) -> Ranks<usize> {
         let len = set.len();
         let mut ranks = match &self.range {
             None => 0..len,
-            Some(Range::Ranks(ranks)) => {
-                let place = |at: i64| if at < 0 { at + len as i64 } else { at };
-                let clamp = |at: i64| at.clamp(0, len as i64) as usize;
-                let start = place(ranks.start);
-                let end = place(ranks.end.unwrap_or(-1));
-                let start = clamp(start);
-                let end = clamp(end.saturating_add(1));
-                if self.reverse { len - end..len - start } else { start..end }
-            }
-            Some(Range::Scores(scores)) => between(
-                set,
-                |member, end| member.score().partial_cmp(end),
-                (scores.min.as_ref(), scores.exclude_min),
-                (scores.max.as_ref(), scores.exclude_max),
-            ),
-            Some(Range::Names(names)) => between(
-                set,
-                |member, end| ByBytes(member.name()).partial_cmp(&ByBytes(end)),
-                (names.min.as_deref(), names.exclude_min),
-                (names.max.as_deref(), names.exclude_max),
-            ),
+            Some(Range::Ranks(range)) => match range.ranks(set) {
+                ranks if self.reverse => len - ranks.end..len - ranks.start,
+                ranks => ranks,
+            },
+            Some(Range::Scores(range)) => range.ranks(set),
+            Some(Range::Names(range)) => range.ranks(set),
         };
         let offset = self.offset as usize;
         let last = token.last.map(|(score, name)| (score, ByBytes(name)));
@@ -115,17 +81,15 @@ impl Handler for ListRequest {
 
     fn check(&self) -> Result<()> {
         if let Some(Range::Scores(scores)) = self.range {
-            check::require(!scores.min.is_some_and(f64::is_nan), "scores.min", "is NaN")?;
-            check::require(!scores.max.is_some_and(f64::is_nan), "scores.max", "is NaN")?;
+            scores.check()?;
         }
         PageToken::parse(&self.page_token).map(drop)
     }
 
     fn effort(&self, context: &Context) -> Effort {
-        let members = context.geo(&self.key).ok().flatten().map_or(0, GeoSet::len);
-        // Finding a rank adds up the lengths of leaves.
-        let listed = Effort::of(members.min(check::limit_or(self.limit, u64::MAX) as usize));
-        Effort::of(members / 16_384) + listed * each_effort(context, &self.key, self.with_details)
+        let Ok(Some(set)) = context.geo(&self.key) else { return Effort::NONE };
+        let listed = Effort::of(set.len().min(check::limit_or(self.limit, u64::MAX) as usize));
+        effort_to_rank(set) + listed * each_effort(context, &self.key, self.with_details)
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {

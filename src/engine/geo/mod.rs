@@ -3,6 +3,7 @@
 mod areas;
 mod attributes;
 mod cells;
+mod combine;
 mod events;
 mod fences;
 mod geojson;
@@ -10,6 +11,7 @@ mod list;
 mod list_fences;
 mod members;
 mod page_token;
+mod ranks;
 mod search;
 mod set_attributes;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use prost_types::Duration;
 use super::attributes::{TextMap, check_attributes, make_room};
 use super::events::Events;
 use super::point;
+use super::ranks::effort_to_rank;
 use crate::api::*;
 use crate::engine::effort::Effort;
 use crate::engine::handler::{Effect, Handler, Outcome, ready};
@@ -248,7 +249,32 @@ impl Handler for SetScoresRequest {
     }
 }
 
+/// Removes members that no request names, with their events.
+pub(super) fn remove_slots(
+    set: &mut GeoSet,
+    events: &mut Events,
+    slots: &[u32],
+    remember_until_ms: Option<u64>,
+) {
+    for &slot in slots {
+        let member = set.member(slot).clone();
+        events.track(set, member.name(), "removal", |set| {
+            remove_member(set, member.name(), None, remember_until_ms)
+        });
+    }
+}
+
 impl RemoveRequest {
+    fn remove_range(&self, context: &mut Context, range: &MemberRange) -> Result<u64> {
+        let Some(set) = context.geo(&self.key)? else { return Ok(0) };
+        let slots = Vec::from_iter(set.by_rank(range.ranks(set)).map(|(slot, _)| slot));
+        let remember_until_ms = tombstone_expiry_ms(context);
+        change_members(context, &self.key, |set, events| {
+            remove_slots(set, events, &slots, remember_until_ms);
+            slots.len() as u64
+        })
+    }
+
     fn observed_ms(&self) -> Result<Option<u64>> {
         self.observed_time.map(|it| check::timestamp_ms("observed_time", it)).transpose()
     }
@@ -267,6 +293,11 @@ impl Handler for RemoveRequest {
     }
 
     fn check(&self) -> Result<()> {
+        if let Some(range) = &self.range {
+            let is_alone = self.names.is_empty() && self.observed_time.is_none();
+            check::require(is_alone, "range", "cannot go with names or observed_time")?;
+            return range.check();
+        }
         check::not_empty("names", &self.names)?;
         if self.observed_ms()?.is_some() {
             // Each may be kept as a tombstone.
@@ -276,10 +307,19 @@ impl Handler for RemoveRequest {
     }
 
     fn effort(&self, context: &Context) -> Effort {
-        effort(context, &self.key, self.names.len())
+        match (&self.range, context.geo(&self.key)) {
+            (Some(range), Ok(Some(set))) => {
+                effort_to_rank(set) + effort_to_move(set, range.ranks(set).len())
+            }
+            _ => effort(context, &self.key, self.names.len()),
+        }
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
+        if let Some(range) = &self.range {
+            let removed = Some(self.remove_range(context, range)?);
+            return ready(RemoveResponse { removed, stale: None });
+        }
         let observed_ms = self.observed_ms()?;
         let now_ms = context.now_ms();
         let remember_until_ms = tombstone_expiry_ms(context);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::effort;
 use super::group_view::GroupView;
 use super::pinned::PinnedEntries;
-use super::read::{filled, items_of};
+use super::read::{filled, items_of, total_allowance};
 use super::{check_names, ids};
 use crate::api::*;
 use crate::engine::effort::Effort;
@@ -123,6 +123,7 @@ impl FetchGroupRequest {
         limits: &Delivery,
     ) -> Result<Outcome<FetchGroupResponse>> {
         let mut total = limits.total;
+        let mut asked = total_allowance(self.total_limit, self.total_bytes);
         let window = limits.window();
         let claim_idle_ms = check::duration_ms("claim_idle", self.claim_idle)?;
         for cursor in &self.streams {
@@ -141,8 +142,10 @@ impl FetchGroupRequest {
         let open = self.open_streams(context, limits)?;
         for (at, cursor) in self.streams.iter().enumerate() {
             let held_after = held_after(cursor)?;
+            let is_skipped = asked.is_spent();
             let mut granted = context
                 .allowance(self.limit)
+                .min(asked)
                 .min(Allowance { entries: total, ..Allowance::UNLIMITED });
             let mut may_hold_back = context.slack.get().fits(PENDING_BYTES);
             let mut dispatcher = context.dispatcher(&cursor.key, &self.group)?;
@@ -191,13 +194,15 @@ impl FetchGroupRequest {
             drop(dispatcher);
 
             context.charge(granted, left);
+            asked.deduct(granted, left);
             context.slack.update(|slack| {
                 slack.cut_to(may_hold_back.saturating_add(1).saturating_mul(PENDING_BYTES))
             });
             total -= delivered.len() as u64;
             response.truncated |= context.reply_bytes_left() == 0 && left.entries > 0;
             response.cursors.push(Cursor { key: cursor.key.clone(), after });
-            if held_after.is_some() || !delivered.is_empty() {
+            // An empty batch would say that the consumer holds nothing more.
+            if held_after.is_some() && !is_skipped || !delivered.is_empty() {
                 response.batches.push(EntryBatch {
                     key: cursor.key.clone(),
                     ack_deadline,

@@ -10,7 +10,7 @@ use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::Keys;
 use crate::engine::{Context, check};
-use crate::structures::stream::{Direction, EntryId, Selection, Stream};
+use crate::structures::stream::{Allowance, Direction, EntryId, Selection, Stream};
 
 impl Handler for StreamServiceLengthRequest {
     type Response = StreamServiceLengthResponse;
@@ -33,10 +33,28 @@ pub(super) fn select(
     direction: Direction,
     limit: u64,
 ) -> Result<Selection> {
-    let granted = context.allowance(limit);
+    select_within(context, stream, ids, direction, limit, &mut total_allowance(0, 0))
+}
+
+/// What a read may take from all its streams together.
+pub(super) fn total_allowance(total_limit: u64, total_bytes: u64) -> Allowance {
+    let entries = check::limit_or(total_limit, u64::MAX);
+    Allowance { entries, bytes: check::limit_or(total_bytes, u64::MAX) }
+}
+
+fn select_within(
+    context: &Context,
+    stream: &Stream,
+    ids: RangeInclusive<EntryId>,
+    direction: Direction,
+    limit: u64,
+    total: &mut Allowance,
+) -> Result<Selection> {
+    let granted = context.allowance(limit).min(*total);
     let mut left = granted;
     let selection = stream.entries().select(ids, direction, &mut left)?;
     context.charge(granted, left);
+    total.deduct(granted, left);
     Ok(selection)
 }
 
@@ -166,10 +184,12 @@ impl Handler for FetchRequest {
     }
 
     fn effort(&self, context: &Context) -> Effort {
+        let total = total_allowance(self.total_limit, self.total_bytes);
+        let allowance = context.allowance(self.limit).min(total);
         let of_stream = |cursor: &Cursor| {
             let stream = context.stream(&cursor.key).ok()??;
             let ids = Start::of(cursor).ok()?.resolve(Some(stream)).next()?..=EntryId::MAX;
-            Some(effort::to_select(stream, ids, Direction::Forward, context.allowance(self.limit)))
+            Some(effort::to_select(stream, ids, Direction::Forward, allowance))
         };
         self.streams.iter().filter_map(of_stream).sum()
     }
@@ -177,16 +197,23 @@ impl Handler for FetchRequest {
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let mut response = FetchResponse::default();
         let mut pinned = Vec::new();
+        let mut total = total_allowance(self.total_limit, self.total_bytes);
         for cursor in &self.streams {
             let start = Start::of(cursor)?;
             let stream = context.stream(&cursor.key)?;
             let mut after = start.resolve(stream);
             if let (Some(stream), Some(first)) = (stream, after.next()) {
                 let ids = first..=EntryId::MAX;
-                let Selection { entries, next } =
-                    select(context, stream, ids, Direction::Forward, self.limit)?;
+                let Selection { entries, next } = select_within(
+                    context,
+                    stream,
+                    ids,
+                    Direction::Forward,
+                    self.limit,
+                    &mut total,
+                )?;
                 let is_full = self.limit > 0 && entries.len() as u64 == self.limit;
-                response.truncated |= next.is_some() && !is_full;
+                response.truncated |= next.is_some() && !is_full && !total.is_spent();
                 after = entries.last().map_or(after, |entry| entry.id);
 
                 // The cursor passes the gap, so that it is told once, unless entries lie within it.

@@ -35,8 +35,11 @@ impl Caller {
         distinct("streams", request.streams.iter().map(|cursor| &cursor.key))?;
         let pace =
             Pace::of_stream(&self.node, &request.streams, request.limit, request.idle_timeout)?;
-        let fetch =
-            FetchRequest { streams: request.streams, limit: request.batch_size, block: None };
+        let fetch = FetchRequest {
+            streams: request.streams,
+            limit: request.batch_size,
+            ..Default::default()
+        };
         let equivalent = [fetch.clone().into()];
         self.permit(&equivalent)?;
         let mut reader = Reader::start(self, fetch, pace, request.only_moved_cursors).await?;
@@ -55,9 +58,11 @@ impl Caller {
         fetch: FetchRequest,
     ) -> Result<FetchResponse> {
         let pace = Pace::of_one_reply(&self.node, &fetch.streams, fetch.block)?;
+        let limits = FetchRequest { streams: Vec::new(), block: None, ..fetch };
         let reader = Reader::start(self, fetch, pace, false).await?;
         loop {
-            let fetched = reader.look(reader.cursors.all().to_vec(), reader.batch_size).await?;
+            let streams = reader.cursors.all().to_vec();
+            let fetched = reader.look(FetchRequest { streams, ..limits }).await?;
             if fetched.batches.iter().any(|batch| !batch.entries.is_empty()) {
                 return Ok(fetched);
             }
@@ -124,7 +129,7 @@ impl Reader {
         let streams = places.iter().map(|&place| self.cursors.all()[place].clone()).collect();
         let mut wanted = self.pace.remaining;
         let limit = limit_or(self.batch_size, u64::MAX).min(wanted);
-        let mut fetched = self.look(streams, limit).await?;
+        let mut fetched = self.look(FetchRequest { streams, limit, ..Default::default() }).await?;
         self.first = places[0] + 1;
 
         let mut batches = fetched.batches.iter_mut().peekable();
@@ -147,8 +152,7 @@ impl Reader {
         Ok(fetched.batches)
     }
 
-    async fn look(&self, streams: Vec<Cursor>, limit: u64) -> Result<FetchResponse> {
-        let fetch = FetchRequest { streams, limit, block: None };
+    async fn look(&self, fetch: FetchRequest) -> Result<FetchResponse> {
         let answer = self.caller.answer_read(Action::Command(Box::new(fetch.into()))).await?;
         Ok(FetchRequest::response(answer.into_one()?)
             .expect("a command has its own kind of response"))

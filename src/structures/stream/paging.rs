@@ -38,6 +38,12 @@ impl Allowance {
         Self { entries: self.entries.min(other.entries), bytes: self.bytes.min(other.bytes) }
     }
 
+    /// Spends what was spent of a part of it.
+    pub fn deduct(&mut self, granted: Self, left: Self) {
+        self.entries -= granted.entries - left.entries;
+        self.bytes -= granted.bytes - left.bytes;
+    }
+
     pub fn spend(&mut self, weight: u32) {
         self.entries = self.entries.saturating_sub(1);
         self.bytes = self.bytes.saturating_sub(weight.into());

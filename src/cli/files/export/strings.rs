@@ -36,9 +36,9 @@ impl Source for Bits<'_> {
             let page = self.key.call(ListBitsRequest {
                 source: Some(list_bits_request::Source::Key(self.key.name.clone())),
                 start,
-                end: None,
                 limit: PAGE_ITEMS,
                 id_map: self.id_map.unwrap_or_default().into(),
+                ..Default::default()
             })?;
             if let (Some(id_map), Some(offset)) = (self.id_map, page.offsets.first()) {
                 bail!(
