@@ -90,6 +90,14 @@ def stored_searches(day: Day) -> None:
     day.delete("cars", *copies)
 
 
+def combined_sets(day: Day) -> None:
+    day.add_cars()
+    day.ask("ZUNIONSTORE", ["ZUNIONSTORE", "copy", 16, *["cars"] * 16])
+    day.ask("ZINTERSTORE that moves all", ["ZINTERSTORE", "cars", 2, "cars", "cars"])
+    day.ask("ZREMRANGEBYSCORE of all", ["ZREMRANGEBYSCORE", "cars", "-inf", "+inf"])
+    day.delete("cars", "copy")
+
+
 def long_searches(day: Day) -> None:
     day.add_cars()
     near: Command = ["GEOSEARCH", "cars", "FROMLONLAT", 13, 52, "BYRADIUS", 2, "km"]
@@ -113,6 +121,8 @@ def bitmaps(day: Day) -> None:
     day.load("SET", (["SET", key, day.random.randbytes(size)] for key in "ab"))
     day.ask("BITOP XOR", ["BITOP", "XOR", "c", *"ab" * 2048])
     day.ask("GET", ["GET", "a"])
+    day.ask("MGET", ["MGET", *"ab" * 2048])
+    day.ask("BITRANGEINTARRAY", ["BITRANGEINTARRAY", "a", 0, -1, "ZEROS", "LIMIT", 1_000_000])
     count: Command = ["BITCOUNT", "a", 1, -2]
     day.ask("1,000 BITCOUNTs", *[count] * 1000)
     day.ask("SETBIT", ["SETBIT", "sparse", 2**32 - 1, 1])
@@ -209,6 +219,7 @@ def sketches(day: Day) -> None:
 def flush(day: Day) -> None:
     day.load("SETBIT", (["SETBIT", f"k{it}", 0, 1] for it in range(day.many)), depth=2000)
     day.ask("SCAN", ["SCAN", 0, "MATCH", "*k*k*k", "COUNT", day.many])
+    day.ask("KEYS", ["KEYS", "*"])
     day.ask("FLUSHALL", ["FLUSHALL"])
 
 
@@ -304,6 +315,7 @@ def quiet(day: Day) -> None:
 
 CASES: list[Callable[[Day], None]] = [
     stored_searches,
+    combined_sets,
     long_searches,
     bitmaps,
     nested_combinations,

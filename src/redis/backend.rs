@@ -3,6 +3,7 @@
 use crate::access::Credential;
 use crate::api::reply::Response;
 use crate::api::{self, Command, ExecuteRequest, StatusResponse};
+use crate::node::Charge;
 
 /// What each command gave, or what refused them all.
 pub type Outcomes = api::Result<Vec<api::Result<Response>>>;
@@ -20,6 +21,11 @@ pub trait Backend {
     /// Whether a transaction may grow to this size.
     fn check_transaction(&self, bytes: usize) -> api::Result<()> {
         check_transaction_size(bytes, api::REQUEST_BYTES_MAX)
+    }
+
+    /// Room for a reply that is gathered from many pages, and has come to this size.
+    fn hold_reply(&self, _bytes: usize) -> api::Result<Option<Charge>> {
+        Ok(None)
     }
 
     /// Follows AUTH, for a backend that has a gate.

@@ -107,6 +107,9 @@ impl Spec {
 
     /// The first and last of the keys that have fixed places, and their step, read off the syntax.
     fn key_positions(&self) -> [i64; 3] {
+        if self.syntax.starts_with("(key value)") {
+            return [1, -1, 2];
+        }
         let is_key =
             |word: &&str| ["key", "destination"].contains(&word.trim_matches(['[', '.', ']']));
         let words = || (0..).zip(self.name.split(' ').chain(self.syntax.split(' ')));
@@ -122,10 +125,16 @@ impl Spec {
 
     fn description(&self) -> Value {
         let flags = [
-            ("write", matches!(self.action, Action::Writes(_))),
-            ("readonly", matches!(self.action, Action::Reads(_))),
+            ("write", matches!(self.action, Action::Writes(_) | Action::WritesEach(_))),
+            (
+                "readonly",
+                matches!(self.action, Action::Reads(_) | Action::ReadsEach(_) | Action::Keys),
+            ),
             ("blocking", self.syntax.contains("BLOCK")),
-            ("movablekeys", self.syntax.contains("STREAMS") || self.syntax.contains("STORE|")),
+            (
+                "movablekeys",
+                ["STREAMS", "STORE|", " n key"].iter().any(|it| self.syntax.contains(it)),
+            ),
         ];
         let flags = flags.into_iter().filter(|it| it.1).map(|it| it.0).collect();
         description(self.wire_name(), self.arity, flags, self.key_positions(), Vec::new())

@@ -3,23 +3,25 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Buf;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::backend::check_transaction_size;
+use super::clients::Clients;
 use super::link::{Link, Traffic};
 use super::runs::Run;
 use super::session::Replies;
 use super::{Backend, Fault, FrameParser, Outcomes, Session, long_reply};
 use crate::access::Credential;
+use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{self, Command, ExecuteRequest, ExecuteResponse, Reason, StatusResponse};
 use crate::blocking::steps_in_place;
 use crate::net::Connection;
-use crate::node::{Caller, Node, SMALL_BYTES, Stopwatch};
+use crate::node::{Caller, Charge, Node, SMALL_BYTES, Stopwatch};
 use crate::seldom::seldom;
 
 /// The longest frame from a client that has yet to show a token.
@@ -62,6 +64,19 @@ impl Backend for Caller {
         if bytes as u64 <= SMALL_BYTES { Ok(()) } else { self.node().requests.check(u64::MAX) }
     }
 
+    fn hold_reply(&self, bytes: usize) -> api::Result<Option<Charge>> {
+        let limit = self.node().settings().unpaged_reply_bytes;
+        let bytes = bytes as u64;
+        if bytes > limit {
+            let message = format!("the reply is too large, at over {limit} bytes; use SCAN");
+            return Err(Reason::TooLarge.error(message));
+        }
+        if bytes > SMALL_BYTES {
+            self.node().replies.check(bytes)?;
+        }
+        Ok(Some(self.node().replies.charge(bytes)))
+    }
+
     fn act_as(&mut self, credential: Credential) {
         self.credential = credential;
     }
@@ -79,15 +94,19 @@ async fn counted<T>(caller: &Caller, call: impl Future<Output = api::Result<T>>)
 /// `admission` is an error, that is the one answer.
 pub async fn serve(
     node: Arc<Node>,
+    clients: Arc<Clients>,
     connection: Connection,
     admission: api::Result<()>,
     closing: CancellationToken,
 ) -> io::Result<()> {
-    static LAST_ID: AtomicU64 = AtomicU64::new(0);
-    let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
+    let socket = match &connection {
+        Either::Left(socket) => socket,
+        Either::Right(tls) => tls.get_ref().0,
+    };
+    let client = clients.admit([socket.peer_addr()?, socket.local_addr()?]);
     let caller = Caller::new(node.clone(), node.settings().unpaged_reply_bytes);
     let output_bytes_max = node.settings().reply_bytes as usize / 2;
-    let mut session = Session::new(caller, id, node.settings().gate.clone());
+    let mut session = Session::new(caller, client, node.settings().gate.clone());
     if let Err(error) = admission {
         session.end_with(Fault::too_many_clients(&error));
     }
@@ -170,6 +189,8 @@ async fn answer_run(link: &mut Link<'_>, session: &Session<Caller>) -> io::Resul
     let Some((run, command)) = Run::find(&link.input, link.frame_bytes_max) else {
         return Ok(false);
     };
+    let name =
+        if matches!(command.request, Some(Request::StreamAdd(_))) { "XADD" } else { "PFADD" };
     let caller = session.backend();
     link.account_commands(session.bytes() + 2 * run.bytes);
     let mut stopwatch = Stopwatch::since(Instant::now());
@@ -178,6 +199,7 @@ async fn answer_run(link: &mut Link<'_>, session: &Session<Caller>) -> io::Resul
         return Ok(false);
     }
     caller.node().meters.count_outcome("RESP", &stopwatch, &outcome);
+    session.count(name, run.commands());
     link.input.advance(run.bytes);
     link.write(0, |output| run.encode(outcome, session.protocol(), output));
     link.send_without_waiting()?;
@@ -190,11 +212,14 @@ async fn advance(
     session: &mut Session<Caller>,
 ) -> io::Result<Option<Replies>> {
     if session.may_block() {
-        return tokio::select! {
+        session.note_blocked(true);
+        let ended = tokio::select! {
             biased;
             replies = session.advance() => Ok(Some(replies)),
             ended = link.exchange_until_hung_up() => ended.map(|()| None),
         };
+        session.note_blocked(false);
+        return ended;
     }
     let bytes = session.next_bytes();
     let advance = pin!(session.advance());

@@ -9,10 +9,11 @@
 //! - `table`: every command. `commands` turns each into a request, and its response into a `value`.
 //! - `session`, `work` and `watch`: pipelines and transactions, on a `backend`.
 //! - `long_reply`: replies that go out page by page.
-//! - `connection`, `info` and `introspection`: the commands that need no data.
+//! - `connection`, `clients`, `info` and `introspection`: the commands that need no data.
 //! - `fault`: errors, with the codes and phrases that clients match on.
 
 mod backend;
+mod clients;
 mod commands;
 mod connection;
 mod fault;
@@ -32,6 +33,7 @@ mod words;
 mod work;
 
 pub use backend::{Backend, Outcomes};
+pub use clients::{Client, Clients};
 pub use commands::{Plan, Render};
 pub use fault::Fault;
 pub use frames::FrameParser;

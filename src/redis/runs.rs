@@ -45,7 +45,7 @@ impl Request {
         };
         match self {
             Self::Entries(add) if is("XADD", &add.key) && rest.first()? == b"*" => {
-                add.entries.push(new_entry(&mut Words::new(rest)).ok()?);
+                add.entries.push(new_entry(&mut Words::new("XADD", rest)).ok()?);
                 Some(1)
             }
             // With no element, the reply would be whether the key is new.
@@ -84,6 +84,10 @@ impl Run {
             Request::Elements(add) => add.into(),
         };
         Some((run, command))
+    }
+
+    pub fn commands(&self) -> usize {
+        self.ends.len()
     }
 
     /// A reply for each command.

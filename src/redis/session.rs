@@ -6,21 +6,25 @@
 //! follows a WATCH has the batch to itself, since its conditions must not stop other commands.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
 
 use super::backend::Backend;
-use super::commands::Plan;
+use super::clients::{Client, Clients};
+use super::commands::{Plan, Plans, keys};
 use super::connection::Connection;
 use super::fault::{Fault, Result};
+use super::info::Question;
 use super::introspection::introspect;
 use super::table::{Action, Spec};
 use super::watch::Watched;
 use super::words::Words;
 use super::work::{Transaction, Work};
-use super::{Protocol, Value, info};
+use super::{Protocol, Value};
 use crate::access::Gate;
-use crate::api::KeyServiceCountRequest;
 use crate::api::reply::Response;
 use crate::api::{self, Call, Condition, ExecuteRequest, Reason, StatusResponse};
+use crate::api::{KeyServiceCountRequest, KeyServiceScanRequest};
 
 /// What a waiting command takes besides its words.
 const COMMAND_BYTES: usize = 256;
@@ -70,15 +74,15 @@ pub fn translate(words: &[&[u8]]) -> Result<Plan> {
         (Spec { action: Action::Reads(translate) | Action::Writes(translate), .. }, mut words) => {
             translate(&mut words).and_then(|plan| words.end().map(|()| plan))
         }
-        (spec, _) => Err(Fault::err(format_args!("{} has no RPC", spec.name))),
+        (spec, _) => Err(Fault::err(format_args!("{} is not one RPC", spec.name))),
     }
 }
 
 impl<B: Backend> Session<B> {
-    pub fn new(backend: B, id: u64, gate: Gate) -> Self {
+    pub fn new(backend: B, client: Client, gate: Gate) -> Self {
         Self {
             backend,
-            connection: Connection { id, gate, ..Connection::default() },
+            connection: Connection { client, gate, ..Connection::default() },
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             transaction: None,
@@ -138,7 +142,11 @@ impl<B: Backend> Session<B> {
             return;
         }
         let bytes = COMMAND_BYTES + words.iter().map(|word| word.len() + 16).sum::<usize>();
-        match self.interpret(words, bytes) {
+        let found = Spec::find(words);
+        if let Ok((spec, _)) = &found {
+            self.count(spec.name, 1);
+        }
+        match found.and_then(|(spec, words)| self.interpret(spec, words, bytes)) {
             Ok(work) => {
                 self.waiting_bytes += work.reply_bytes();
                 self.waiting.push_back((work, self.connection.protocol));
@@ -146,6 +154,22 @@ impl<B: Backend> Session<B> {
             Err(fault) => self.refuse(fault),
         }
         self.waiting_bytes += bytes;
+        self.connection.client.profile().queued = self.transaction.as_ref().map(Transaction::len);
+    }
+
+    /// Notes commands for CLIENT LIST and INFO.
+    pub fn count(&self, name: &'static str, commands: usize) {
+        let mut profile = self.connection.client.profile();
+        profile.last_command = name;
+        profile.commands += commands as u64;
+        // Those of a pipeline came together.
+        if self.is_idle() {
+            profile.active = Instant::now();
+        }
+    }
+
+    pub fn note_blocked(&self, is_blocked: bool) {
+        self.connection.client.profile().is_blocked = is_blocked;
     }
 
     /// Answers a command that could not be taken. A transaction must not run without it.
@@ -185,18 +209,18 @@ impl<B: Backend> Session<B> {
     pub async fn advance(&mut self) -> Replies {
         let mut works: Vec<_> = self.waiting.drain(..self.batch_len()).collect();
         let conditions = match &mut works[..] {
-            [(work, _)] => self.update_watch(work).await,
+            [(work, _)] => self.settle(work).await,
             _ => Vec::new(),
         };
         let mut commands = Vec::with_capacity(works.len());
-        let mut needs_info = false;
-        works.iter_mut().for_each(|(work, _)| work.gather(&mut commands, &mut needs_info));
+        let mut needs_status = false;
+        works.iter_mut().for_each(|(work, _)| work.gather(&mut commands, &mut needs_status));
         let responses = match commands.len() {
             0 if conditions.is_empty() => Ok(Vec::new()),
             1 if conditions.is_empty() => {
                 Ok(vec![self.backend.execute(commands.swap_remove(0)).await])
             }
-            _ if !works.iter().any(|(work, _)| matches!(work, Work::Exec(_))) => {
+            _ if !works.iter().any(|(work, _)| matches!(work, Work::Exec(..))) => {
                 self.backend.execute_pipeline(commands).await
             }
             _ => {
@@ -204,16 +228,38 @@ impl<B: Backend> Session<B> {
                 self.backend.execute_all(batch).await.map(api::ExecuteResponse::into_outcomes)
             }
         };
-        let status = if needs_info { Some(self.backend.status().await) } else { None };
+        let status = if needs_status { Some(self.backend.status().await) } else { None };
         self.release_if_idle();
-        let bytes = responses.iter().flatten().flatten().map(Response::encoded_len).sum();
-        let outcomes = Gathered { responses: responses.map(Vec::into_iter), status };
+        let fetched = responses.iter().flatten().flatten().map(Response::encoded_len);
+        let bytes = fetched.chain(works.iter().map(|(work, _)| work.reply_bytes())).sum();
+        let clients = status.as_ref().and_then(|_| self.connection.client.others.clone());
+        let outcomes = Gathered { responses: responses.map(Vec::into_iter), status, clients };
         Replies { works: works.into_iter(), outcomes, bytes }
     }
 
-    /// Turns work on the watch into ordinary work, and returns the conditions for that.
-    async fn update_watch(&mut self, work: &mut Work) -> Vec<Condition> {
+    /// Scans page by page, so that no write waits for the whole of it.
+    async fn scan_all(&self, mut scan: KeyServiceScanRequest) -> Result<Value> {
+        let mut keys = Vec::new();
+        let mut bytes = 0;
+        let mut _room = None;
+        loop {
+            let page = self.backend.execute(scan.clone().into()).await?;
+            let page = KeyServiceScanRequest::response(page).unwrap_or_default();
+            bytes += page.keys.iter().map(|key| size_of::<Value>() + key.len()).sum::<usize>();
+            _room = self.backend.hold_reply(bytes)?;
+            keys.extend(page.keys.into_iter().map(Value::from));
+            let Some(cursor) = page.cursor else { return Ok(Value::Array(keys)) };
+            scan.cursor = cursor;
+        }
+    }
+
+    /// Turns work that runs alone into ordinary work, and returns the conditions for that.
+    async fn settle(&mut self, work: &mut Work) -> Vec<Condition> {
         match work {
+            Work::Keys(scan) => {
+                let keys = Box::pin(self.scan_all(std::mem::take(scan))).await;
+                *work = Work::Done(keys.unwrap_or_else(Value::Error));
+            }
             Work::Watch(keys) => {
                 let keys = std::mem::replace(keys, Ok(Vec::new()));
                 *work = Work::Done(self.watched.add(keys, &self.backend).await);
@@ -221,12 +267,12 @@ impl<B: Backend> Session<B> {
             Work::Unwatch(inner) => {
                 *work = std::mem::replace(&mut **inner, Work::Done(Value::OK));
                 match (&work, std::mem::take(&mut self.watched).into_conditions()) {
-                    (Work::Exec(_), Some(conditions)) => return conditions,
-                    (Work::Exec(_), None) => *work = Work::Done(Value::NilArray),
+                    (Work::Exec(..), Some(conditions)) => return conditions,
+                    (Work::Exec(..), None) => *work = Work::Done(Value::NilArray),
                     _ => {}
                 }
             }
-            Work::Done(_) | Work::Run(_) | Work::Info(..) | Work::Exec(_) => {}
+            Work::Done(_) | Work::Run(_) | Work::Ask(_) | Work::Exec(..) => {}
         }
         Vec::new()
     }
@@ -270,15 +316,32 @@ impl<B: Backend> Session<B> {
         }
     }
 
+    /// The reply to work that would be refused. An error is a refusal that aborts a transaction.
+    fn refusal(&self, work: &Work) -> Result<Option<Value>> {
+        match work {
+            Work::Run(plan) => match self.backend.check(&plan.command) {
+                Ok(()) => Ok(None),
+                Err(error) if ABORTING.contains(&error.reason) => Err(error.into()),
+                Err(error) => Ok(Some(plan.render.value(Err(error)))),
+            },
+            Work::Exec(works, _) => {
+                works.iter().find_map(|work| self.refusal(work).transpose()).transpose()
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// An error is one that aborts a transaction. Any other is a reply.
-    fn interpret(&mut self, words: &[&[u8]], bytes: usize) -> Result<Work> {
-        let (spec, mut words) = Spec::find(words)?;
+    fn interpret(&mut self, spec: &Spec, mut words: Words, bytes: usize) -> Result<Work> {
         if !["AUTH", "HELLO", "QUIT"].contains(&spec.name) {
             self.check_token()?;
         }
         let refused = |message: &str| Ok(Work::Done(Fault::err(message).into()));
+        let mut added_bytes = 0;
         let work = match spec.action {
-            Action::Multi if self.is_in_transaction() => return refused("MULTI cannot be nested"),
+            Action::Multi if self.is_in_transaction() => {
+                return refused("MULTI calls can not be nested");
+            }
             Action::Multi => {
                 self.transaction = Some(Transaction::default());
                 return Ok(Work::Done(Value::OK));
@@ -312,11 +375,24 @@ impl<B: Backend> Session<B> {
                 self.backend.act_as(self.connection.credential);
                 answer.map(Work::Done)
             }
-            Action::Info => {
-                // Libraries send INFO unasked, so it must work with few rights.
-                let counts_keys = self.backend.check(&KeyServiceCountRequest {}.into()).is_ok();
-                words.all(Words::name).map(|sections| Work::Info(sections, counts_keys))
+            Action::ReadsEach(translate) | Action::WritesEach(translate) => {
+                added_bytes = words.len() * size_of::<Work>();
+                self.backend.check_transaction(bytes + added_bytes)?;
+                translate(&mut words).map(|Plans { each, join }| {
+                    Work::Exec(each.into_iter().map(Work::Run).collect(), join)
+                })
             }
+            Action::Keys if self.is_in_transaction() => {
+                keys::scan_for(&mut words).and_then(keys::keys_at_once).map(Work::Run)
+            }
+            Action::Keys => keys::scan_for(&mut words).map(Work::Keys),
+            Action::Asks(read) => read(&mut words).map(|mut question| {
+                if let Question::Info { counts_keys, .. } = &mut question {
+                    // Libraries send INFO unasked, so it must work with few rights.
+                    *counts_keys = self.backend.check(&KeyServiceCountRequest {}.into()).is_ok();
+                }
+                Work::Ask(question)
+            }),
             Action::Introspect(wanted) => introspect(wanted, &mut words).map(Work::Done),
             Action::Help => {
                 let siblings = Spec::named(spec.parent().as_bytes());
@@ -324,22 +400,19 @@ impl<B: Backend> Session<B> {
             }
         };
         let work = match work.and_then(|work| words.end().map(|()| work)) {
-            Ok(Work::Run(plan)) => match self.backend.check(&plan.command) {
-                Ok(()) => Work::Run(plan),
-                Err(error) if ABORTING.contains(&error.reason) => return Err(error.into()),
-                Err(error) => Work::Done(plan.render.value(Err(error))),
-            },
-            other => other.unwrap_or_else(|fault| Work::Done(fault.into())),
+            Ok(work) => self.refusal(&work)?.map_or(work, Work::Done),
+            Err(fault) => Work::Done(fault.into()),
         };
+        added_bytes += words.added_bytes;
         match &mut self.transaction {
             Some(transaction) => {
-                let bytes = bytes + words.added_bytes + work.reply_bytes();
+                let bytes = bytes + added_bytes + work.reply_bytes();
                 self.backend.check_transaction(transaction.bytes + bytes)?;
                 transaction.queue(work, bytes);
                 Ok(Work::Done(Value::Status("QUEUED")))
             }
             None => {
-                self.waiting_bytes += words.added_bytes;
+                self.waiting_bytes += added_bytes;
                 Ok(work)
             }
         }
@@ -350,27 +423,31 @@ impl<B: Backend> Session<B> {
 struct Gathered {
     responses: api::Result<std::vec::IntoIter<api::Result<Response>>>,
     status: Option<api::Result<StatusResponse>>,
+    clients: Option<Arc<Clients>>,
 }
 
 impl Gathered {
     fn reply_to(&mut self, work: Work) -> Value {
         match (work, &self.responses) {
             (Work::Done(value), _) => value,
-            (Work::Watch(_) | Work::Unwatch(_), _) => unreachable!("`update_watch` replaced it"),
+            (Work::Keys(_) | Work::Watch(_) | Work::Unwatch(_), _) => {
+                unreachable!("`settle` replaced it")
+            }
             (_, Err(error)) if error.reason == Reason::ConditionFailed => Value::NilArray,
             (_, Err(error)) => Fault::from(error.clone()).into(),
             (Work::Run(plan), _) => plan.render.value(self.next()),
-            (Work::Exec(works), _) => Value::array(works.into_iter().map(|it| self.reply_to(it))),
-            (Work::Info(sections, counts_keys), _) => {
-                self.info(&sections, counts_keys).unwrap_or_else(Value::Error)
+            (Work::Exec(works, join), _) => {
+                join(works.into_iter().map(|it| self.reply_to(it)).collect())
             }
+            (Work::Ask(question), _) => self.answer(&question).unwrap_or_else(Value::Error),
         }
     }
 
-    fn info(&mut self, sections: &[String], counts_keys: bool) -> Result<Value> {
-        let counted = counts_keys.then(|| self.next()).transpose()?;
+    fn answer(&mut self, question: &Question) -> Result<Value> {
+        let counted = question.counts_keys().then(|| self.next()).transpose()?;
         let keys = counted.and_then(KeyServiceCountRequest::response).unwrap_or_default();
-        Ok(info::info(sections, &self.status.clone().expect("it was gathered")?, keys))
+        let status = self.status.clone().expect("it was gathered")?;
+        Ok(question.answer(&status, keys, self.clients.as_deref()))
     }
 
     fn next(&mut self) -> api::Result<Response> {

@@ -6,12 +6,16 @@ use foldhash::HashMap;
 
 use super::commands::keys::Moment::{Absolute, FromNow};
 use super::commands::keys::Unit::{Milliseconds, Seconds};
-use super::commands::stream::{groups, info as xinfo, pending, read, write};
-use super::commands::{Plan, bitmaps, geo, keys, sketches, sorted_sets, strings};
+use super::commands::sorted_ranges::{By, zcount, zrange, zrank, zremrange};
+use super::commands::stream::{groups, info as xinfo, on_pending, pending, read, write, xgroup};
+use super::commands::{Plan, Plans, bitmaps, geo, keys, sketches, sorted_sets, strings};
 use super::connection::{self, Connection};
 use super::fault::{Fault, Result};
+use super::info::Question;
 use super::words::{Words, keyword};
 use super::{Value, info};
+use crate::api::SetOperation;
+use crate::api::increment_request::By as Step;
 
 pub struct Spec {
     /// In upper case. A subcommand has two words.
@@ -27,10 +31,14 @@ pub struct Spec {
 pub(super) enum Action {
     Reads(fn(&mut Words) -> Result<Plan>),
     Writes(fn(&mut Words) -> Result<Plan>),
+    ReadsEach(fn(&mut Words) -> Result<Plans>),
+    WritesEach(fn(&mut Words) -> Result<Plans>),
     Local(fn(&mut Connection, &mut Words) -> Result<Value>),
     /// Lists the subcommands beside it.
     Help,
-    Info,
+    /// Asks about the server.
+    Asks(fn(&mut Words) -> Result<Question>),
+    Keys,
     Introspect(Introspection),
     Multi,
     Exec,
@@ -62,6 +70,7 @@ pub const COMMANDS: &[Spec] = table! {
         "GETBIT" 3 "key offset" Reads(bitmaps::getbit);
         "BITCOUNT" -2 "key [start end [BYTE|BIT]]" Reads(bitmaps::bitcount);
         "BITPOS" -3 "key 0|1 [start [end [BYTE|BIT]]]" Reads(bitmaps::bitpos);
+        "BITRANGEINTARRAY" -4 "key start end [BYTE|BIT] [LIMIT n] [ZEROS]" Reads(bitmaps::bitrangeintarray);
         "BITOP" -4 "AND|OR|XOR|NOT|DIFF|DIFF1|ANDOR|ONE destination key..." Writes(bitmaps::bitop);
         "BITFIELD" -2 "key [GET type offset | SET type offset value | INCRBY type offset step | OVERFLOW WRAP|SAT|FAIL]..." Writes(bitmaps::bitfield);
         "BITFIELD_RO" -2 "key [GET type offset]..." Reads(bitmaps::bitfield_ro);
@@ -73,6 +82,18 @@ pub const COMMANDS: &[Spec] = table! {
         "SETRANGE" 4 "key offset value" Writes(strings::setrange);
         "APPEND" 3 "key value" Writes(strings::append);
         "STRLEN" 2 "key" Reads(strings::strlen);
+        "MGET" -2 "key..." ReadsEach(strings::mget);
+        "MSET" -3 "(key value)..." WritesEach(strings::mset);
+        "SETEX" 4 "key s value" Writes(|it| strings::setex(it, Seconds));
+        "PSETEX" 4 "key ms value" Writes(|it| strings::setex(it, Milliseconds));
+        "SETNX" 3 "key value" Writes(strings::setnx);
+        "GETSET" 3 "key value" Writes(strings::getset);
+        "GETDEL" 2 "key" Writes(strings::getdel);
+        "INCR" 2 "key" Writes(|it| strings::increment(it, |_| Ok(Step::Integer(1))));
+        "DECR" 2 "key" Writes(|it| strings::increment(it, |_| Ok(Step::Integer(-1))));
+        "INCRBY" 3 "key step" Writes(|it| strings::increment(it, |it| it.integer().map(Step::Integer)));
+        "DECRBY" 3 "key step" Writes(|it| strings::increment(it, strings::negated));
+        "INCRBYFLOAT" 3 "key step" Writes(|it| strings::increment(it, |it| it.float().map(Step::Real)));
     }
     "hyperloglog" {
         "PFADD" -2 "key [element...]" Writes(sketches::pfadd);
@@ -93,10 +114,27 @@ pub const COMMANDS: &[Spec] = table! {
     }
     "sorted-set" {
         "ZADD" -4 "key [NX|XX] [GT|LT] [CH] [INCR] (score member)..." Writes(sorted_sets::zadd);
+        "ZINCRBY" 4 "key step member" Writes(sorted_sets::zincrby);
         "ZREM" -3 "key member..." Writes(sorted_sets::zrem);
         "ZCARD" 2 "key" Reads(sorted_sets::zcard);
         "ZSCORE" 3 "key member" Reads(sorted_sets::zscore);
-        "ZRANGE" -4 "key start end [BYSCORE|BYLEX] [REV] [LIMIT offset n] [WITHSCORES]" Reads(sorted_sets::zrange);
+        "ZMSCORE" -3 "key member..." Reads(geo::zmscore);
+        "ZRANK" -3 "key member [WITHSCORE]" Reads(|it| zrank(it, false));
+        "ZREVRANK" -3 "key member [WITHSCORE]" Reads(|it| zrank(it, true));
+        "ZCOUNT" 4 "key min max" Reads(|it| zcount(it, By::Score));
+        "ZLEXCOUNT" 4 "key min max" Reads(|it| zcount(it, By::Name));
+        "ZRANGE" -4 "key start end [BYSCORE|BYLEX] [REV] [LIMIT offset n] [WITHSCORES]" Reads(|it| zrange(it, None));
+        "ZREVRANGE" -4 "key start end [WITHSCORES]" Reads(|it| zrange(it, Some((By::Rank, true))));
+        "ZRANGEBYSCORE" -4 "key min max [WITHSCORES] [LIMIT offset n]" Reads(|it| zrange(it, Some((By::Score, false))));
+        "ZREVRANGEBYSCORE" -4 "key max min [WITHSCORES] [LIMIT offset n]" Reads(|it| zrange(it, Some((By::Score, true))));
+        "ZRANGEBYLEX" -4 "key min max [LIMIT offset n]" Reads(|it| zrange(it, Some((By::Name, false))));
+        "ZREVRANGEBYLEX" -4 "key max min [LIMIT offset n]" Reads(|it| zrange(it, Some((By::Name, true))));
+        "ZREMRANGEBYRANK" 4 "key start end" Writes(|it| zremrange(it, By::Rank));
+        "ZREMRANGEBYSCORE" 4 "key min max" Writes(|it| zremrange(it, By::Score));
+        "ZREMRANGEBYLEX" 4 "key min max" Writes(|it| zremrange(it, By::Name));
+        "ZUNIONSTORE" -4 "destination n key... [WEIGHTS weight...] [AGGREGATE SUM|MIN|MAX|COUNT]" Writes(|it| sorted_sets::zcombine(it, SetOperation::Union));
+        "ZINTERSTORE" -4 "destination n key... [WEIGHTS weight...] [AGGREGATE SUM|MIN|MAX|COUNT]" Writes(|it| sorted_sets::zcombine(it, SetOperation::Intersection));
+        "ZDIFFSTORE" -4 "destination n key..." Writes(|it| sorted_sets::zcombine(it, SetOperation::Difference));
         "ZSCAN" -3 "key cursor [MATCH pattern] [COUNT n]" Reads(sorted_sets::zscan);
     }
     "stream" {
@@ -109,19 +147,19 @@ pub const COMMANDS: &[Spec] = table! {
         "XLEN" 2 "key" Reads(read::xlen);
         "XRANGE" -4 "key start end [COUNT n]" Reads(|it| read::xrange(it, false));
         "XREVRANGE" -4 "key end start [COUNT n]" Reads(|it| read::xrange(it, true));
-        "XREAD" -4 "[COUNT n] [BLOCK ms] STREAMS key... id..." Reads(read::xread);
-        "XREADGROUP" -7 "GROUP group consumer [COUNT n] [BLOCK ms] [CLAIM idle-ms] [NOACK] STREAMS key... id..." Writes(read::xreadgroup);
+        "XREAD" -4 "[COUNT n] [MAXCOUNT n] [MAXSIZE bytes] [BLOCK ms] STREAMS key... id..." Reads(read::xread);
+        "XREADGROUP" -7 "GROUP group consumer [COUNT n] [MAXCOUNT n] [MAXSIZE bytes] [BLOCK ms] [CLAIM idle-ms] [NOACK] STREAMS key... id..." Writes(read::xreadgroup);
         "XACK" -4 "key group id..." Writes(pending::xack);
         "XACKDEL" -6 "key group [KEEPREF|DELREF|ACKED] IDS n id..." Writes(pending::xackdel);
-        "XNACK" -7 "key group SILENT|FAIL|FATAL IDS n id... [RETRYCOUNT n] [FORCE]" Writes(pending::xnack);
-        "XCLAIM" -6 "key group consumer idle-ms id... [IDLE ms] [TIME unix-ms] [RETRYCOUNT n] [FORCE] [JUSTID] [LASTID id]" Writes(pending::xclaim);
-        "XAUTOCLAIM" -6 "key group consumer idle-ms start [COUNT n] [JUSTID]" Writes(pending::xautoclaim);
-        "XPENDING" -3 "key group [[IDLE ms] start end n [consumer]]" Reads(pending::xpending);
-        "XGROUP CREATE" -5 "key group id|$ [MKSTREAM] [ENTRIESREAD n]" Writes(groups::create);
-        "XGROUP SETID" -5 "key group id|$ [ENTRIESREAD n]" Writes(groups::setid);
-        "XGROUP DESTROY" 4 "key group" Writes(groups::destroy);
-        "XGROUP CREATECONSUMER" 5 "key group consumer" Writes(groups::createconsumer);
-        "XGROUP DELCONSUMER" 5 "key group consumer" Writes(groups::delconsumer);
+        "XNACK" -7 "key group SILENT|FAIL|FATAL IDS n id... [RETRYCOUNT n] [FORCE]" Writes(|it| on_pending(it, pending::xnack));
+        "XCLAIM" -6 "key group consumer idle-ms id... [IDLE ms] [TIME unix-ms] [RETRYCOUNT n] [FORCE] [JUSTID] [LASTID id]" Writes(|it| on_pending(it, pending::xclaim));
+        "XAUTOCLAIM" -6 "key group consumer idle-ms start [COUNT n] [JUSTID]" Writes(|it| on_pending(it, pending::xautoclaim));
+        "XPENDING" -3 "key group [[IDLE ms] start end n [consumer]]" Reads(|it| on_pending(it, pending::xpending));
+        "XGROUP CREATE" -5 "key group id|$ [MKSTREAM] [ENTRIESREAD n]" Writes(|it| xgroup(it, groups::create));
+        "XGROUP SETID" -5 "key group id|$ [ENTRIESREAD n]" Writes(|it| xgroup(it, groups::setid));
+        "XGROUP DESTROY" 4 "key group" Writes(|it| xgroup(it, groups::destroy));
+        "XGROUP CREATECONSUMER" 5 "key group consumer" Writes(|it| xgroup(it, groups::createconsumer));
+        "XGROUP DELCONSUMER" 5 "key group consumer" Writes(|it| xgroup(it, groups::delconsumer));
         "XGROUP HELP" 2 "" Help;
         "XINFO STREAM" -3 "key [FULL [COUNT n]]" Reads(xinfo::stream);
         "XINFO GROUPS" 3 "key" Reads(xinfo::groups);
@@ -137,6 +175,7 @@ pub const COMMANDS: &[Spec] = table! {
         "RENAMENX" 3 "key destination" Writes(keys::renamenx);
         "COPY" -3 "key destination [DB 0] [REPLACE]" Writes(keys::copy);
         "SCAN" -2 "cursor [MATCH pattern] [COUNT n] [TYPE string|zset|stream]" Reads(keys::scan);
+        "KEYS" 2 "pattern" Keys;
         "EXPIRE" -3 "key s [NX|XX] [GT|LT]" Writes(|it| keys::expire(it, Seconds, FromNow));
         "PEXPIRE" -3 "key ms [NX|XX] [GT|LT]" Writes(|it| keys::expire(it, Milliseconds, FromNow));
         "EXPIREAT" -3 "key unix-s [NX|XX] [GT|LT]" Writes(|it| keys::expire(it, Seconds, Absolute));
@@ -151,7 +190,9 @@ pub const COMMANDS: &[Spec] = table! {
         "DBSIZE" 1 "" Reads(keys::dbsize);
         "FLUSHALL" -1 "[ASYNC|SYNC]" Writes(keys::flush);
         "FLUSHDB" -1 "[ASYNC|SYNC]" Writes(keys::flush);
-        "INFO" -1 "[section...]" Info;
+        "INFO" -1 "[section...]" Asks(info::sections);
+        "TIME" 1 "" Asks(|_| Ok(Question::Time));
+        "WAIT" 3 "replicas ms" Asks(info::wait);
         "MEMORY USAGE" -3 "key [SAMPLES n]" Reads(keys::memory_usage);
         "MEMORY HELP" 2 "" Help;
         "CONFIG GET" -3 "pattern..." Local(|_, it| info::config_get(it));
@@ -176,13 +217,18 @@ pub const COMMANDS: &[Spec] = table! {
         "ECHO" 2 "message" Local(|_, it| connection::ping(it));
         "SELECT" 2 "0" Local(|_, it| keys::database(it).map(|()| Value::OK));
         "QUIT" -1 "" Quit;
-        "CLIENT ID" 2 "" Local(|it, _| Ok(it.id.into()));
-        "CLIENT GETNAME" 2 "" Local(|it, _| Ok(it.name.clone().into()));
+        "CLIENT ID" 2 "" Local(|it, _| Ok(it.client.id.into()));
+        "CLIENT GETNAME" 2 "" Local(Connection::name);
         "CLIENT SETNAME" 3 "name" Local(Connection::set_name);
-        "CLIENT SETINFO" 4 "LIB-NAME|LIB-VER value" Local(|_, it| connection::set_info(it));
+        "CLIENT SETINFO" 4 "LIB-NAME|LIB-VER value" Local(Connection::set_info);
+        "CLIENT INFO" 2 "" Local(Connection::describe);
+        "CLIENT LIST" -2 "[TYPE NORMAL | ID id...]" Local(Connection::list);
         "CLIENT HELP" 2 "" Help;
     }
 };
+
+const SCRIPTING: [&str; 8] =
+    ["EVAL", "EVAL_RO", "EVALSHA", "EVALSHA_RO", "SCRIPT", "FCALL", "FCALL_RO", "FUNCTION"];
 
 /// By first word.
 static BY_NAME: LazyLock<HashMap<&str, Vec<&Spec>>> = LazyLock::new(|| {
@@ -218,6 +264,9 @@ impl Spec {
             (subcommand, second) => subcommand.is_none() && second.is_none(),
         };
         let spec = match (Self::named(first), words.get(1)) {
+            ([], _) if SCRIPTING.contains(&keyword(first).as_str()) => {
+                return Err(Fault::script(first));
+            }
             ([], _) => return Err(Fault::not_offered("command", first)),
             ([only], _) if only.subcommand().is_none() => *only,
             (specs, second) => *specs.iter().find(names).ok_or_else(|| match second {
@@ -229,6 +278,6 @@ impl Spec {
         if count != spec.arity && (spec.arity > 0 || count < -spec.arity) {
             return Err(Fault::arity(spec.name));
         }
-        Ok((spec, Words::new(&words[1 + usize::from(spec.subcommand().is_some())..])))
+        Ok((spec, Words::new(spec.name, &words[1 + usize::from(spec.subcommand().is_some())..])))
     }
 }

@@ -3,17 +3,20 @@
 use super::Value;
 use super::commands::Plan;
 use super::fault::{Fault, Result};
+use super::info::Question;
 use crate::api::command::Request;
-use crate::api::{Command, KeyServiceCountRequest};
+use crate::api::{Command, KeyServiceCountRequest, KeyServiceScanRequest};
 use crate::engine::{Effect, Handler};
 
 #[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub enum Work {
     Done(Value),
     Run(Plan),
-    /// Its sections, and whether it counts the keys.
-    Info(Vec<String>, bool),
-    Exec(Vec<Work>),
+    Ask(Question),
+    /// A scan, to its end.
+    Keys(KeyServiceScanRequest),
+    /// Work that runs as one, and what joins its replies.
+    Exec(Vec<Work>, fn(Vec<Value>) -> Value),
     /// Its keys, or why it was refused.
     Watch(Result<Vec<String>>),
     /// Ends the watch. An EXEC within it runs only if no watched key has changed.
@@ -49,19 +52,23 @@ impl Transaction {
         self.queued.push(work);
     }
 
+    pub fn len(&self) -> usize {
+        self.queued.len()
+    }
+
     pub fn run(self) -> Work {
         if self.is_aborted {
-            let message = "the transaction had a refused command, and none ran";
+            let message = "Transaction discarded: it had a refused command, and none ran";
             return Work::Done(Fault::coded("EXECABORT", message).into());
         }
-        Work::Exec(self.queued)
+        Work::Exec(self.queued, Value::Array)
     }
 }
 
 impl Work {
     /// Of a reply that is made already.
     pub fn reply_bytes(&self) -> usize {
-        if let Self::Done(value @ (Value::Array(_) | Value::Map(_))) = self {
+        if let Self::Done(value @ (Value::Array(_) | Value::Map(_) | Value::Verbatim(_))) = self {
             value.bytes()
         } else {
             0
@@ -73,15 +80,15 @@ impl Work {
     }
 
     pub fn runs_alone(&self) -> bool {
-        self.blocks() || matches!(self, Self::Watch(_) | Self::Unwatch(_))
+        self.blocks() || matches!(self, Self::Keys(_) | Self::Watch(_) | Self::Unwatch(_))
     }
 
     pub fn writes(&self) -> bool {
         match self {
             Self::Run(plan) => plan.command.effect() != Effect::Read,
-            Self::Exec(works) => works.iter().any(Self::writes),
+            Self::Exec(works, _) => works.iter().any(Self::writes),
             Self::Unwatch(work) => work.writes(),
-            Self::Done(_) | Self::Info(..) | Self::Watch(_) => false,
+            Self::Done(_) | Self::Ask(_) | Self::Keys(_) | Self::Watch(_) => false,
         }
     }
 
@@ -89,21 +96,23 @@ impl Work {
     pub fn is_light(&self) -> bool {
         match self {
             Self::Run(plan) => plan.command.is_lookup(),
-            Self::Exec(works) => works.iter().all(Self::is_light),
+            Self::Exec(works, _) => works.iter().all(Self::is_light),
             Self::Done(_) => true,
-            Self::Info(..) | Self::Watch(_) | Self::Unwatch(_) => false,
+            Self::Ask(_) | Self::Keys(_) | Self::Watch(_) | Self::Unwatch(_) => false,
         }
     }
 
-    pub fn gather(&mut self, commands: &mut Vec<Command>, needs_info: &mut bool) {
+    pub fn gather(&mut self, commands: &mut Vec<Command>, needs_status: &mut bool) {
         match self {
-            Self::Done(_) | Self::Watch(_) | Self::Unwatch(_) => {}
+            Self::Done(_) | Self::Keys(_) | Self::Watch(_) | Self::Unwatch(_) => {}
             Self::Run(plan) => commands.push(std::mem::take(&mut plan.command)),
-            Self::Info(_, counts_keys) => {
-                commands.extend(counts_keys.then(|| KeyServiceCountRequest {}.into()));
-                *needs_info = true;
+            Self::Ask(question) => {
+                commands.extend(question.counts_keys().then(|| KeyServiceCountRequest {}.into()));
+                *needs_status = true;
             }
-            Self::Exec(works) => works.iter_mut().for_each(|it| it.gather(commands, needs_info)),
+            Self::Exec(works, _) => {
+                works.iter_mut().for_each(|it| it.gather(commands, needs_status))
+            }
         }
     }
 }

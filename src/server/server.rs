@@ -121,8 +121,9 @@ async fn serve_grpc(listener: Listener, edge: Arc<Edge>, closing: CancellationTo
 }
 
 async fn serve_resp(listener: Listener, node: Arc<Node>, closing: CancellationToken) {
+    let clients = Arc::new(redis::Clients::default());
     let serve = listener.serve(closing.clone(), move |connection, admission| {
-        redis::serve(node.clone(), connection, admission, closing.clone())
+        redis::serve(node.clone(), clients.clone(), connection, admission, closing.clone())
     });
     serve.await;
 }

@@ -35,13 +35,13 @@ fn redis_benchmark() {
 }
 
 #[test]
-fn redis_py() {
+fn redis_py_and_bitmapist() {
     let ran = against(&Standalone::start(&[]), "pytest -q -p no:cacheprovider python", "");
-    assert!(ran.out.contains("10 passed"));
+    assert!(ran.out.contains("13 passed"));
 }
 
 #[test]
-fn jedis_and_spring_data_redis() {
+fn jedis_redisson_and_spring_data_redis() {
     let ran = against(&Standalone::start(&[]), "mvn --batch-mode --file java test", "");
-    assert!(ran.out.contains("Tests run: 5, Failures: 0"));
+    assert!(ran.out.contains("Tests run: 8, Failures: 0"));
 }

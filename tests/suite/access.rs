@@ -281,7 +281,7 @@ async fn resp_and_metrics_take_the_same_tokens_and_no_log_shows_one() {
     let mut resp = guarded.server.resp();
     let [root, team, _] = &guarded.tokens;
     let script = format!(
-        "PING\nHELLO 3\nAUTH guess\nAUTH root {team}\nAUTH team {team}\nSETBIT mine:a 1 1\nGET theirs\nFLUSHALL\n\
+        "PING\nHELLO 3\nAUTH guess\nAUTH anyone {team}\nAUTH team {team}\nSETBIT mine:a 1 1\nGET theirs\nFLUSHALL\n\
          INFO cluster\nMULTI\nDEL mine:a\nDEL theirs\nEXEC\nSCAN 0\nHELLO 2 AUTH default {root}\nDBSIZE"
     );
     let code = |reply: &Value| {
@@ -290,8 +290,23 @@ async fn resp_and_metrics_take_the_same_tokens_and_no_log_shows_one() {
     let codes: Vec<String> = script.lines().map(|line| code(&resp.ask(line))).collect();
     assert_eq!(
         codes.join(" "),
-        "NOAUTH NOAUTH WRONGPASS WRONGPASS ok ok NOPERM NOPERM ok ok ok NOPERM EXECABORT ok ok ok"
+        "NOAUTH NOAUTH WRONGPASS ok ok ok NOPERM NOPERM ok ok ok NOPERM EXECABORT ok ok ok"
     );
+
+    let mut member = guarded.server.resp();
+    assert_eq!(code(&member.ask("AUTH team guess")), "WRONGPASS");
+    member.ask(&format!("AUTH root {team}"));
+    resp.ask("SET theirs 1");
+    assert_eq!(member.ask("KEYS *"), json!(["mine:a"]));
+    assert_eq!(code(&member.ask("MGET mine:a theirs")), "NOPERM");
+    assert_eq!(code(&member.ask("MSET mine:b 1 theirs 2")), "NOPERM");
+    assert_eq!(member.pipeline("EXISTS mine:b\nSETNX \"mine:\\xff\" 1"), [0, 1]);
+    let users = |list: Value| {
+        let fields = list.as_str().unwrap().split(' ');
+        Vec::from_iter(fields.filter_map(|it| it.strip_prefix("user="))).join(" ")
+    };
+    assert_eq!(users(member.ask("CLIENT LIST")), "team");
+    assert_eq!(users(resp.ask("CLIENT LIST")), "root team");
 
     let mut stranger = guarded.server.resp();
     stranger.send_bytes(&[b"*2\r\n$3\r\nGET\r\n$1000000\r\n".as_slice(), &[b'x'; 20_000]].concat());

@@ -86,8 +86,13 @@ impl Resp {
     }
 
     pub fn read(&mut self) -> Frame {
-        let mut line = String::new();
-        assert!(self.0.read_line(&mut line).unwrap() > 0, "the server closed the connection");
+        let mut line = Vec::new();
+        assert!(
+            self.0.read_until(b'\n', &mut line).unwrap() > 0,
+            "the server closed the connection"
+        );
+        // Redis puts a client's bytes in its errors as they are.
+        let mut line = String::from_utf8_lossy(&line).into_owned();
         let kind = line.remove(0);
         let text = line.strip_suffix("\r\n").unwrap();
         match (kind, text.parse::<usize>()) {

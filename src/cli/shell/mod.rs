@@ -17,7 +17,7 @@ use tokio::runtime::Runtime;
 use super::target::Target;
 use crate::api::REQUEST_BYTES_MAX;
 use crate::grpc::Remote;
-use crate::redis::{Session, Value, split_line};
+use crate::redis::{Client, Session, Value, split_line};
 use output::Style;
 
 /// Room for the largest request with every byte written as `\xNN`.
@@ -68,7 +68,7 @@ pub fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         Flags { raw: false, no_raw, .. } if no_raw || io::stdout().is_terminal() => Style::Typed,
         _ => Style::Raw,
     };
-    let session = Session::new(remote.clone(), 1, Default::default());
+    let session = Session::new(remote.clone(), Client::default(), Default::default());
     let mut shell = Shell { remote, session, style, follows: flags.follow, has_failed: false };
 
     let words: Vec<Vec<u8>> = flags.command.into_iter().map(OsString::into_vec).collect();

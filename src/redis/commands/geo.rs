@@ -2,8 +2,8 @@ use super::{Plan, plan, unless_cut};
 use crate::api::search_request::{Center, Shape};
 use crate::api::*;
 use crate::redis::Value;
-use crate::redis::fault::{Fault, Result};
-use crate::redis::words::{Words, choose};
+use crate::redis::fault::{Fault, Result, SYNTAX};
+use crate::redis::words::{self, Words, choose};
 use crate::structures::geo::{LATITUDE_LIMIT, LONGITUDE_LIMIT};
 
 fn position(words: &mut Words) -> Result<Position> {
@@ -26,7 +26,19 @@ fn unit(words: &mut Words) -> Result<i32> {
         ("FT", DistanceUnit::Feet),
         ("MI", DistanceUnit::Miles),
     ];
-    words.choice(&units).map(Into::into)
+    words.choice_or("unsupported unit provided", &units).map(Into::into)
+}
+
+/// `sides` is how Redis speaks of it if it is negative.
+fn length(words: &mut Words, side: &str, sides: &str) -> Result<f64> {
+    let word = words.bytes()?;
+    match words::float(word).or_else(|_| words::float_or(&format!("need numeric {side}"), word))? {
+        length if length >= 0.0 => Ok(length),
+        length => Err(Fault::phrased(
+            format_args!("{sides} cannot be negative"),
+            format_args!("the {side} is {length}"),
+        )),
+    }
 }
 
 fn position_value(position: Option<Position>) -> Value {
@@ -50,6 +62,9 @@ pub fn geoadd(words: &mut Words) -> Result<Plan> {
         }
         Ok(true)
     })?;
+    if words.is_empty() || !words.len().is_multiple_of(3) {
+        return Err(Fault::syntax("give a longitude, a latitude and a name for each member"));
+    }
     request.members = words.all(|it| {
         Ok(NewMember { position: Some(position(it)?), name: it.name()?, ..Default::default() })
     })?;
@@ -68,6 +83,10 @@ pub fn geopos(words: &mut Words) -> Result<Plan> {
     locate(words, |location| position_value(location.position))
 }
 
+pub fn zmscore(words: &mut Words) -> Result<Plan> {
+    locate(words, |location| location.score.into())
+}
+
 pub fn geohash(words: &mut Words) -> Result<Plan> {
     locate(words, |location| location.score.map(|_| location.geohash).into())
 }
@@ -76,6 +95,9 @@ pub fn geodist(words: &mut Words) -> Result<Plan> {
     let key = words.name()?;
     let from_member = words.name()?;
     let to_member = words.name()?;
+    if words.len() > 1 {
+        return Err(Fault::syntax("only a unit may follow the members"));
+    }
     let unit = words.optional(unit)?.unwrap_or_default();
     plan(DistanceRequest { key, from_member, to_member, unit, ..Default::default() }, |it| {
         it.distance.map(distance_text)
@@ -97,7 +119,7 @@ impl Search {
     }
 
     fn take_radius(&mut self, words: &mut Words) -> Result<()> {
-        self.request.shape = Some(Shape::Radius(words.float()?));
+        self.request.shape = Some(Shape::Radius(length(words.need(2)?, "radius", "radius")?));
         self.request.unit = unit(words)?;
         Ok(())
     }
@@ -111,7 +133,7 @@ impl Search {
             "ANY" => self.request.any = true,
             "ASC" => self.request.set_order(SearchOrder::NearestFirst),
             "DESC" => self.request.set_order(SearchOrder::FarthestFirst),
-            "COUNT" => self.request.limit = words.at_least(1, "COUNT")?,
+            "COUNT" => self.request.limit = words.at_least(1, "COUNT must be > 0")?,
             _ => return Ok(false),
         }
         Ok(true)
@@ -125,17 +147,17 @@ impl Search {
                 request.center = Some(Center::FromMember(words.name()?));
             }
             ("FROMLONLAT", None | Some(Center::FromPosition(_)), _) => {
-                request.center = Some(Center::FromPosition(position(words)?));
+                request.center = Some(Center::FromPosition(position(words.need(2)?)?));
             }
             ("BYRADIUS", _, None | Some(Shape::Radius(_))) => self.take_radius(words)?,
             ("BYBOX", _, None | Some(Shape::Box(_))) => {
-                let width = words.float()?;
-                let height = words.float()?;
+                let width = length(words.need(3)?, "width", "height or width")?;
+                let height = length(words, "height", "height or width")?;
                 request.shape = Some(Shape::Box(BoxSize { width, height }));
                 request.unit = unit(words)?;
             }
             ("BYPOLYGON", _, None) => {
-                let count = words.at_least(3, "the number of a polygon's corners")?;
+                let count = words.at_least(3, "a polygon has too few corners")?;
                 let outer = Some(Ring {
                     positions: (0..count)
                         .map(|_| position_up_to(90.0, words))
@@ -153,15 +175,22 @@ impl Search {
         let Self { request, with_distance, destination, store_distances } = self;
         let is_polygon = matches!(request.shape, Some(Shape::Polygon(_)));
         if request.center.is_some() == is_polygon || request.shape.is_none() {
-            return Err(Fault::syntax(
+            let phrase = match request.center {
+                None if !is_polygon => "exactly one of FROMMEMBER or FROMLONLAT",
+                Some(_) if is_polygon => SYNTAX,
+                _ => "exactly one of BYRADIUS and BYBOX",
+            };
+            return Err(Fault::phrased(
+                phrase,
                 "give FROMMEMBER or FROMLONLAT with BYRADIUS or BYBOX, or BYPOLYGON alone",
             ));
         }
         let has_details = with_distance || request.with_score || request.with_position;
         if let Some(destination) = destination {
             if has_details {
-                return Err(Fault::syntax(
-                    "a stored search takes no WITHDIST, WITHHASH or WITHCOORD",
+                return Err(Fault::phrased(
+                    "not compatible with WITHDIST, WITHHASH and WITHCOORD",
+                    "a stored search keeps only names and scores",
                 ));
             }
             let search = Some(request);

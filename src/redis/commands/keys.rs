@@ -2,8 +2,8 @@ use super::{Plan, plan};
 use crate::api::expire_request::Expiry;
 use crate::api::*;
 use crate::redis::Value;
-use crate::redis::fault::{Fault, Result};
-use crate::redis::words::{Words, choose};
+use crate::redis::fault::{Fault, Result, SYNTAX};
+use crate::redis::words::Words;
 
 const TYPES: [(&str, KeyType); 4] = [
     ("string", KeyType::String),
@@ -31,7 +31,7 @@ impl Unit {
     pub(super) fn read_ms(self, words: &mut Words, moment: Moment) -> Result<i64> {
         let ms = words.integer()?.checked_mul(self as i64);
         ms.filter(|&ms| moment == Moment::Absolute || ms <= SPAN_MS_MAX)
-            .ok_or_else(Fault::expire_time)
+            .ok_or_else(|| Fault::expire_time(words.command))
     }
 }
 
@@ -54,7 +54,7 @@ pub fn r#type(words: &mut Words) -> Result<Plan> {
 pub fn memory_usage(words: &mut Words) -> Result<Plan> {
     let keys = vec![words.name()?];
     while words.has("SAMPLES") {
-        words.at_least(0, "SAMPLES")?;
+        words.at_least(0, SYNTAX)?;
     }
     plan(DescribeRequest { keys }, |it| it.keys.first().and_then(|it| it.memory_bytes))
 }
@@ -102,21 +102,41 @@ pub fn expire(words: &mut Words, unit: Unit, moment: Moment) -> Result<Plan> {
         Moment::FromNow => Expiry::Ttl(time::duration(ms)),
         Moment::Absolute => Expiry::ExpireTime(time::timestamp(ms)),
     });
-    let mut request = ExpireRequest { key, expiry, ..Default::default() };
-    words.options(|option, _| condition(option, &mut request.only_if, &mut request.only_when))?;
-    plan(request, |it| it.changed)
+    let mut conditions = Conditions::default();
+    words.options(|option, _| Ok(conditions.take(option)))?;
+    words.end_or("Unsupported option")?;
+    let (only_if, only_when) = conditions.checked()?;
+    plan(ExpireRequest { key, expiry, only_if, only_when, ..Default::default() }, |it| it.changed)
 }
 
-/// Takes NX, XX, GT or LT.
-pub(super) fn condition(option: &str, only_if: &mut i32, only_when: &mut i32) -> Result<bool> {
-    match option {
-        "NX" => choose(only_if, Presence::Absent.into(), "NX and XX")?,
-        "XX" => choose(only_if, Presence::Present.into(), "NX and XX")?,
-        "GT" => choose(only_when, Comparison::Greater.into(), "GT and LT")?,
-        "LT" => choose(only_when, Comparison::Less.into(), "GT and LT")?,
-        _ => return Ok(false),
+/// Which of NX, XX, GT and LT were given.
+#[derive(Default)]
+pub(super) struct Conditions([bool; 4]);
+
+impl Conditions {
+    pub fn take(&mut self, option: &str) -> bool {
+        let place = ["NX", "XX", "GT", "LT"].iter().position(|&it| it == option);
+        place.inspect(|&place| self.0[place] = true).is_some()
     }
-    Ok(true)
+
+    /// `only_if` and `only_when`.
+    pub fn checked(self) -> Result<(i32, i32)> {
+        let conflict =
+            |why| Err(Fault::phrased("options at the same time are not compatible", why));
+        let only_if = match self.0 {
+            [true, false, false, false] => Presence::Absent,
+            [true, ..] => return conflict("NX excludes XX, GT and LT"),
+            [_, true, ..] => Presence::Present,
+            _ => Presence::Unspecified,
+        };
+        let only_when = match self.0 {
+            [.., true, true] => return conflict("GT and LT exclude each other"),
+            [.., true, _] => Comparison::Greater,
+            [.., true] => Comparison::Less,
+            _ => Comparison::Unspecified,
+        };
+        Ok((only_if.into(), only_when.into()))
+    }
 }
 
 pub fn ttl(words: &mut Words, unit: Unit, moment: Moment) -> Result<Plan> {
@@ -151,7 +171,7 @@ impl Scan {
     pub fn take(&mut self, option: &str, words: &mut Words) -> Result<bool> {
         match option {
             "MATCH" => self.pattern = Some(words.name()?),
-            "COUNT" => self.limit = words.at_least(1, "COUNT")?,
+            "COUNT" => self.limit = words.at_least(1, SYNTAX)?,
             _ => return Ok(false),
         }
         Ok(true)
@@ -179,6 +199,23 @@ pub fn scan(words: &mut Words) -> Result<Plan> {
     let Scan { cursor, pattern, limit } = scan;
     plan(KeyServiceScanRequest { cursor, pattern, limit, r#type: key_type.into() }, |it| {
         Scan::reply(it.cursor, Value::array(it.keys))
+    })
+}
+
+/// The first page of the scan that KEYS stands for.
+pub fn scan_for(words: &mut Words) -> Result<KeyServiceScanRequest> {
+    Ok(KeyServiceScanRequest {
+        pattern: Some(words.name()?),
+        limit: u64::MAX,
+        ..Default::default()
+    })
+}
+
+/// KEYS within a transaction, which has only one look at the keys.
+pub fn keys_at_once(scan: KeyServiceScanRequest) -> Result<Plan> {
+    plan(scan, |it| match it.cursor {
+        None => Value::array(it.keys),
+        Some(_) => Fault::err("there are too many keys for KEYS within a transaction").into(),
     })
 }
 

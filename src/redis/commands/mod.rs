@@ -4,6 +4,7 @@ pub mod bitmaps;
 pub mod geo;
 pub mod keys;
 pub mod sketches;
+pub mod sorted_ranges;
 pub mod sorted_sets;
 pub mod stream;
 pub mod strings;
@@ -19,20 +20,26 @@ pub struct Plan {
     pub render: Render,
 }
 
+/// A command that is several requests, which run as one.
+pub struct Plans {
+    pub each: Vec<Plan>,
+    pub join: fn(Vec<Value>) -> Value,
+}
+
 pub struct Render {
     response: Box<dyn Fn(Response) -> Result<Value> + Send + Sync>,
-    error: fn(api::Error) -> Value,
+    error: Box<dyn Fn(api::Error) -> Value + Send + Sync>,
 }
 
 impl Render {
     pub fn value(&self, outcome: api::Result<Response>) -> Value {
-        outcome.map_or_else(self.error, |it| (self.response)(it).unwrap_or_else(Value::Error))
+        outcome.map_or_else(&self.error, |it| (self.response)(it).unwrap_or_else(Value::Error))
     }
 }
 
 impl Plan {
-    fn on_error(mut self, error: fn(api::Error) -> Value) -> Self {
-        self.render.error = error;
+    fn on_error(mut self, error: impl Fn(api::Error) -> Value + Send + Sync + 'static) -> Self {
+        self.render.error = Box::new(error);
         self
     }
 }
@@ -45,7 +52,7 @@ fn plan<C: Call, V: Into<Value>>(
         let mismatch = || Fault::err("the server answered a different command");
         Ok(render(C::response(response).ok_or_else(mismatch)?).into())
     });
-    let render = Render { response, error: |error| Fault::from(error).into() };
+    let render = Render { response, error: Box::new(|error| Fault::from(error).into()) };
     Ok(Plan { command: request.into(), render })
 }
 

@@ -1,5 +1,7 @@
 use super::keys::{Moment, Unit};
-use super::{Plan, plan, unless_cut};
+use super::{Plan, Plans, plan, unless_cut};
+use crate::api::increment_request::By;
+use crate::api::increment_response::Sum;
 use crate::api::set_bytes_request::Expiry;
 use crate::api::*;
 use crate::redis::Value;
@@ -12,6 +14,21 @@ pub fn get(words: &mut Words) -> Result<Plan> {
     })
 }
 
+/// A key of another type counts as missing.
+pub fn mget(words: &mut Words) -> Result<Plans> {
+    let get_if_string = |words: &mut Words| {
+        Ok(get(words)?.on_error(|error| match error.reason {
+            Reason::WrongType => Value::Nil,
+            _ => Fault::from(error).into(),
+        }))
+    };
+    Ok(Plans { each: words.all(get_if_string)?, join: |all| first_error_or(all, Value::Array) })
+}
+
+fn first_error_or(values: Vec<Value>, reply: fn(Vec<Value>) -> Value) -> Value {
+    values.iter().find(|it| it.has_error()).cloned().unwrap_or_else(|| reply(values))
+}
+
 pub fn getrange(words: &mut Words) -> Result<Plan> {
     let key = words.name()?;
     let start = words.integer()?;
@@ -21,25 +38,22 @@ pub fn getrange(words: &mut Words) -> Result<Plan> {
     })
 }
 
-fn expiry(option: &str, words: &mut Words) -> Result<Expiry> {
-    let (unit, moment) = match option {
-        "EX" => (Unit::Seconds, Moment::FromNow),
-        "PX" => (Unit::Milliseconds, Moment::FromNow),
-        "EXAT" => (Unit::Seconds, Moment::Absolute),
-        "PXAT" => (Unit::Milliseconds, Moment::Absolute),
-        _ => return Ok(Expiry::KeepTtl(true)),
-    };
+fn expiry(words: &mut Words, unit: Unit, moment: Moment) -> Result<Expiry> {
     match (unit.read_ms(words, moment)?, moment) {
-        (..=0, _) => Err(Fault::expire_time()),
+        (..=0, _) => Err(Fault::expire_time(words.command)),
         (ms, Moment::FromNow) => Ok(Expiry::Ttl(time::duration(ms))),
         (ms, Moment::Absolute) => Ok(Expiry::ExpireTime(time::timestamp(ms))),
     }
 }
 
-pub fn set(words: &mut Words) -> Result<Plan> {
+fn key_and_value(words: &mut Words) -> Result<SetBytesRequest> {
     let key = words.name()?;
     let data = words.bytes()?.into();
-    let mut request = SetBytesRequest { key, data, ..Default::default() };
+    Ok(SetBytesRequest { key, data, ..Default::default() })
+}
+
+pub fn set(words: &mut Words) -> Result<Plan> {
+    let mut request = key_and_value(words)?;
     let mut expiry_option = String::new();
     words.options(|option, words| {
         match option {
@@ -48,7 +62,13 @@ pub fn set(words: &mut Words) -> Result<Plan> {
             "GET" => request.return_previous = true,
             "EX" | "PX" | "EXAT" | "PXAT" | "KEEPTTL" => {
                 choose(&mut expiry_option, option.into(), "EX, PX, EXAT, PXAT and KEEPTTL")?;
-                request.expiry = Some(expiry(option, words)?);
+                request.expiry = Some(match option {
+                    "EX" => expiry(words, Unit::Seconds, Moment::FromNow)?,
+                    "PX" => expiry(words, Unit::Milliseconds, Moment::FromNow)?,
+                    "EXAT" => expiry(words, Unit::Seconds, Moment::Absolute)?,
+                    "PXAT" => expiry(words, Unit::Milliseconds, Moment::Absolute)?,
+                    _ => Expiry::KeepTtl(true),
+                });
             }
             "IFEQ" | "IFNE" | "IFDEQ" | "IFDNE" => {
                 return Err(Fault::not_offered("option", option.as_bytes()));
@@ -63,9 +83,61 @@ pub fn set(words: &mut Words) -> Result<Plan> {
     plan(request, |it| it.written().then_some(Value::OK))
 }
 
+pub fn mset(words: &mut Words) -> Result<Plans> {
+    if words.len() % 2 == 1 {
+        return Err(Fault::arity(words.command));
+    }
+    let each = words.all(|it| plan(key_and_value(it)?, |_| Value::OK))?;
+    Ok(Plans { each, join: |all| first_error_or(all, |_| Value::OK) })
+}
+
+pub fn setex(words: &mut Words, unit: Unit) -> Result<Plan> {
+    let key = words.name()?;
+    let expiry = Some(expiry(words, unit, Moment::FromNow)?);
+    let data = words.bytes()?.into();
+    plan(SetBytesRequest { key, data, expiry, ..Default::default() }, |_| Value::OK)
+}
+
+pub fn setnx(words: &mut Words) -> Result<Plan> {
+    let only_if = Presence::Absent.into();
+    plan(SetBytesRequest { only_if, ..key_and_value(words)? }, |it| it.written)
+}
+
+pub fn getset(words: &mut Words) -> Result<Plan> {
+    plan(SetBytesRequest { return_previous: true, ..key_and_value(words)? }, |it| it.previous)
+}
+
+/// Replaces the string with one that has expired already.
+pub fn getdel(words: &mut Words) -> Result<Plan> {
+    let request = SetBytesRequest {
+        key: words.name()?,
+        only_if: Presence::Present.into(),
+        return_previous: true,
+        expiry: Some(Expiry::ExpireTime(time::timestamp(0))),
+        ..Default::default()
+    };
+    plan(request, |it| it.previous)
+}
+
+pub fn increment(words: &mut Words, step: fn(&mut Words) -> Result<By>) -> Result<Plan> {
+    let key = words.name()?;
+    let by = Some(step(words)?);
+    plan(IncrementRequest { key, by, ..Default::default() }, |it| {
+        it.sum.map(|sum| match sum {
+            Sum::Integer(sum) => Value::from(sum),
+            Sum::Real(sum) => sum.to_string().into(),
+        })
+    })
+}
+
+pub fn negated(words: &mut Words) -> Result<By> {
+    let overflow = || Fault::phrased("decrement would overflow", "-2^63 has no opposite");
+    words.integer()?.checked_neg().map(By::Integer).ok_or_else(overflow)
+}
+
 pub fn setrange(words: &mut Words) -> Result<Plan> {
     let key = words.name()?;
-    let offset = Some(words.at_least(0, "the offset")?);
+    let offset = Some(words.at_least(0, "offset is out of range")?);
     let data = words.bytes()?.into();
     plan(WriteBytesRequest { key, offset, data, ..Default::default() }, |it| it.length)
 }

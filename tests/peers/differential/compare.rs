@@ -1,5 +1,6 @@
 //! When two replies agree. Each allowance is for the clock, or for a difference in `docs/redis.md`.
 
+use super::phrases;
 use super::script::Command;
 use crate::support::Frame::{self, Bulk, Line, List};
 
@@ -73,6 +74,7 @@ fn normalise(name: &str, has: impl Fn(&str) -> bool, reply: &mut Frame) {
             }
         }
         "SCAN" => items(reply).iter_mut().for_each(|keys| items(keys).sort()),
+        "KEYS" => items(reply).sort(),
         "ZSCAN" => items(reply).iter_mut().for_each(|it| items(it).as_chunks_mut::<2>().0.sort()),
         // Redis keeps its last count in these bytes of a sketch.
         "GET"
@@ -100,7 +102,7 @@ fn same(theirs: &Frame, ours: &Frame, tolerance: Option<f64>) -> bool {
             let mut pairs = theirs.iter().zip(ours);
             a == b && theirs.len() == ours.len() && pairs.all(|(a, b)| same(a, b, tolerance))
         }
-        (Line('-', _), Line('-', _)) => error_code(theirs) == error_code(ours),
+        (Line('-', theirs), Line('-', ours)) => phrases::are_alike(theirs, ours),
         (Line('t', a), Line('t', b)) => {
             (a.parse::<i64>().unwrap() - b.parse::<i64>().unwrap()).abs() < CLOCK_MS
         }
@@ -122,7 +124,7 @@ pub fn agree(command: &Command, mut theirs: Frame, mut ours: Frame) -> bool {
         let stops_at_a_missing_key = command.is_mangled
             && ["XACK", "XACKDEL", "XDEL", "XDELEX", "GEOSEARCH"].contains(&name)
             && ["0", "[]", "[-1,-1]"].contains(&theirs.json().to_string().as_str());
-        let stops_at_a_wrong_key = matches!(error_code(&theirs), Some("WRONGTYPE" | "NOGROUP"));
+        let stops_at_a_wrong_key = matches!(&theirs, Line('-', it) if phrases::is_about_a_key(it));
         if (stops_at_a_missing_key || stops_at_a_wrong_key) && is_refused_unseen(command) {
             return true;
         }
@@ -131,7 +133,8 @@ pub fn agree(command: &Command, mut theirs: Frame, mut ours: Frame) -> bool {
     normalise(name, has, &mut ours);
     // Redis's digits are not always the shortest, and a distance's last bits depend on its libm.
     let tolerance = if has("distances") { 1e-9 } else { 0.0 };
-    same(&theirs, &ours, (name.starts_with("GEO") || name.starts_with('Z')).then_some(tolerance))
+    let has_numbers = name.starts_with("GEO") || name.starts_with('Z');
+    same(&theirs, &ours, has_numbers.then_some(tolerance))
 }
 
 /// Whether Fourfold refuses the command whatever its keys hold.

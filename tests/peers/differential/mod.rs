@@ -4,6 +4,7 @@
 
 mod compare;
 mod grammar;
+mod phrases;
 mod script;
 
 use fourfold::redis::{COMMANDS, quote};
@@ -14,6 +15,9 @@ use script::{Command, Script};
 
 /// An episode starts from an empty server, and has its own seed.
 const EPISODE_COMMANDS: u64 = 2000;
+
+/// Redis 8.8 lacks it, so `tests/suite/resp` compares it with a model.
+const TOO_NEW: &str = "BITRANGEINTARRAY";
 
 fn shown(command: &Command) -> String {
     command.words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
@@ -81,7 +85,8 @@ async fn random_commands_get_the_replies_that_redis_gives() {
 #[test]
 fn every_data_command_is_in_the_scripts() {
     let is_data = |family| !["connection", "server", "transactions"].contains(&family);
-    for spec in COMMANDS.iter().filter(|it| is_data(it.family) && it.subcommand() != Some("HELP")) {
+    let specs = COMMANDS.iter().filter(|it| is_data(it.family) && it.subcommand() != Some("HELP"));
+    for spec in specs.filter(|it| it.name != TOO_NEW) {
         let mut words =
             script::FAMILIES.iter().copied().flatten().flat_map(|it| it.1.split([' ', '|']));
         assert!(words.any(|word| word == spec.subcommand().unwrap_or(spec.name)), "{}", spec.name);
@@ -105,7 +110,7 @@ fn every_command_has_the_arity_and_keys_that_redis_gives_it() {
             );
         }
     }
-    for spec in COMMANDS {
+    for spec in COMMANDS.iter().filter(|it| it.name != TOO_NEW) {
         let ask = format!("COMMAND INFO {}", spec.parent());
         let expected = theirs.ask(&ask);
         let found = ours.ask(&ask);
@@ -113,6 +118,27 @@ fn every_command_has_the_arity_and_keys_that_redis_gives_it() {
             assert_eq!(found[0][field], expected[0][field], "{} {field}", spec.name);
         }
     }
+}
+
+/// One of each kind of bad option, number and key, most of which random commands seldom meet.
+#[test]
+fn refusals_have_the_phrases_that_redis_gives() {
+    let redis = Redis::start();
+    let server = Standalone::start(&[]);
+    let mut connections = [redis.resp(), server.resp()];
+    let differs = |line: &str| {
+        let [expected, found] = connections.each_mut().map(|resp| {
+            resp.send(line);
+            resp.read()
+        });
+        let is_alike = match (&expected, &found) {
+            (Frame::Line('-', theirs), Frame::Line('-', ours)) => phrases::are_alike(theirs, ours),
+            _ => expected == found,
+        };
+        (!is_alike).then(|| format!("{line}\n   Redis: {expected:?}\nFourfold: {found:?}"))
+    };
+    let faults = Vec::from_iter(include_str!("refusals.txt").lines().filter_map(differs));
+    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
 }
 
 /// Cases that only a long run meets.
@@ -144,7 +170,7 @@ fn watch_sees_the_changes_that_redis_sees() {
         let is_plain = |it: &Vec<Command>| it.iter().all(|it| it.words[0] != b"MULTI");
         let pipelines = std::iter::repeat_with(|| script.pipeline()).filter(is_plain);
         for command in pipelines.flatten().take(EPISODE_COMMANDS as usize) {
-            let is_name = |word: &&Vec<u8>| word.len() < 100 && str::from_utf8(word).is_ok();
+            let is_name = |word: &&Vec<u8>| word.len() < 100;
             let names = command.words.iter().filter(is_name).cloned();
             let watch = Vec::from_iter([b"WATCH".into()].into_iter().chain(names));
             let [expected, found] = connections.each_mut().map(|resp| {

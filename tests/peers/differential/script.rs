@@ -33,6 +33,15 @@ const BITMAPS: Family = &[
     (3, "SET <bits> <bytes> [ NX|XX ] [ GET ] [ KEEPTTL ]"),
     (1, "! SET <bits> <bytes> [ NX|XX ] EX|PX|EXAT|PXAT 0|-1|100000000|4000000000"),
     (1, "RENAME|RENAMENX|COPY <bits> <bits>"),
+    (1, "MGET ( <bits> )"),
+    (1, "! MSET ( <bits> <bytes> )"),
+    (1, "! SETEX|PSETEX <bits> 0|-1|100000000|x <bytes>"),
+    (1, "SETNX|GETSET <bits> <bytes>"),
+    (1, "GETDEL <bits>"),
+    (1, "! SET <counter> <integer>|<integer>|-0|01|1.5"),
+    (2, "INCR|DECR <counter>"),
+    (2, "INCRBY|DECRBY <counter> <integer>"),
+    (1, "! INCRBYFLOAT real 1|-0.25|1.5e3|0.125|inf|x"),
 ];
 
 const SKETCHES: Family = &[
@@ -91,7 +100,25 @@ const SORTED_SETS: Family = &[
         2,
         "! ZADD names 0 <member> ; ZRANGE names <name-end> <name-end> BYLEX [ REV ] [ LIMIT 0|1 -1|2 ]",
     ),
-    (1, "! ZSCAN <zset> 0 COUNT 1000 [ MATCH m1*|m?|m[2-5]|*[^1] ]"),
+    (1, "! ZSCAN <zset> 0 COUNT 1000 [ MATCH m1*|m?|m[2-5]|*[^1]|?? ]"),
+    (1, "ZINCRBY <zset> <score> <member>"),
+    (1, "ZMSCORE <zset> ( <member> )"),
+    (2, "ZRANK|ZREVRANK <zset> <member> [ WITHSCORE ]"),
+    (1, "ZCOUNT <zset> <score-end> <score-end>"),
+    (1, "ZREVRANGE <zset> <index> <index> [ WITHSCORES ]"),
+    (
+        2,
+        "ZRANGEBYSCORE|ZREVRANGEBYSCORE <zset> <score-end> <score-end> [ WITHSCORES ] [ LIMIT -1|0|1|3 -1|0|1|3 ]",
+    ),
+    (1, "ZREMRANGEBYSCORE <zset> <score-end> <score-end>"),
+    (1, "ZREMRANGEBYRANK <zset> <index> <index>"),
+    (2, "ZRANGEBYLEX|ZREVRANGEBYLEX names <name-end> <name-end> [ LIMIT 0|1 -1|2 ]"),
+    (1, "ZLEXCOUNT|ZLEXCOUNT|ZREMRANGEBYLEX names <name-end> <name-end>"),
+    (
+        2,
+        "ZUNIONSTORE|ZINTERSTORE <zset> 2 <zset> <zset> [ WEIGHTS <score> <score> ] [ AGGREGATE SUM|MIN|MAX|COUNT ]",
+    ),
+    (1, "! ZUNIONSTORE|ZINTERSTORE|ZDIFFSTORE <zset> 3 <zset> <zset> <zset>"),
 ];
 
 const STREAMS: Family = &[
@@ -149,6 +176,7 @@ const KEYS: Family = &[
     (2, "! EXPIREAT <key> 4000000000|5000000000|6000000000 GT|LT [ XX|NX ]"),
     (3, "TTL|PTTL|EXPIRETIME|PEXPIRETIME <key>"),
     (1, "! SCAN 0 COUNT 10000 [ MATCH s*|?1|[bg]* ] [ TYPE string|zset|stream|list ]"),
+    (1, "KEYS *|s*|?1|[bg]*|b?"),
     (1, "DBSIZE"),
     (1, "! MULTI ; SETBIT <bits> 5 1 ; XLEN <key> ; ZCARD <key> [ extra ] ; EXEC|EXEC|DISCARD"),
 ];
@@ -251,6 +279,11 @@ impl Script {
                     |center: f64| (center + self.random.random_range(-2.0..2.0)).to_string().into();
                 return vec![near(self.region.0), near(self.region.1)];
             }
+            "<member>" | "<name>" | "<group>" | "<consumer>" | "<bits>" if self.one_in(8) => {
+                let names: [&[u8]; 5] =
+                    [b"m\xff", b"m\x80", b"m\xc3\xa9", b"m\xc3", "m\u{fdd0}ff".as_bytes()];
+                return vec![names.choose(&mut self.random).unwrap().to_vec()];
+            }
             _ if token.starts_with('<') => self.word(token),
             _ => token.into(),
         };
@@ -262,6 +295,7 @@ impl Script {
         match token {
             "<key>" => self.pick("b1 b2 b3 h1 h2 g1 g2 z1 s1 s2 none").into(),
             "<bits>" => self.key("b1 b2 b3 b4", "s4 z3"),
+            "<counter>" => self.key("n1 n2", "b1 z3"),
             "<sketch>" => self.key("h1 h2 h3", "s3 z2"),
             "<geo>" => self.key("g1 g1 g2", "g3"),
             "<zset>" => self.key("z1 z1 z1 z2 z3", "b4 s3"),
@@ -287,7 +321,7 @@ impl Script {
                 self.pick("0 1 2 -3 1.5 0.1 1e17 1e-7 123456789.125 -1e300 inf -inf").into()
             }
             "<score-end>" => format!("{}{}", self.pick(" ("), self.word("<score>")),
-            "<name-end>" => self.pick("- + [m1 (m1 [m20 (m5 [ (z").into(),
+            "<name-end>" => self.pick("- + - + [m1 (m1 [m20 (m5 [ (z [mé").into(),
             "<name>" => self.pick("f g 文 ").into(),
             "<group>" => self.pick("g g g h").into(),
             "<consumer>" => self.pick("a b c").into(),

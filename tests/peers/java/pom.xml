@@ -3,12 +3,25 @@
   <groupId>io.fourfold</groupId>
   <artifactId>redis-client-tests</artifactId>
   <version>0</version>
-  <description>Jedis and Spring Data Redis, unchanged, against the RESP listener.</description>
+  <description>Jedis, Redisson and Spring Data Redis, unchanged, against the RESP listener.</description>
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
   </properties>
+
+  <dependencyManagement>
+    <dependencies>
+      <!-- Lettuce and Redisson would each bring some parts of their own Netty. -->
+      <dependency>
+        <groupId>io.netty</groupId>
+        <artifactId>netty-bom</artifactId>
+        <version>4.1.127.Final</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
 
   <dependencies>
     <dependency>
@@ -25,6 +38,11 @@
       <groupId>io.lettuce</groupId>
       <artifactId>lettuce-core</artifactId>
       <version>6.6.0.RELEASE</version>
+    </dependency>
+    <dependency>
+      <groupId>org.redisson</groupId>
+      <artifactId>redisson</artifactId>
+      <version>3.52.0</version>
     </dependency>
     <dependency>
       <groupId>org.junit.jupiter</groupId>

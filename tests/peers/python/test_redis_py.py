@@ -55,7 +55,17 @@ def test_a_blocked_worker_gets_an_order(client):
     assert client.xinfo_groups("orders")[0]["lag"] == 0
 
 
+def test_a_read_of_several_streams_is_bounded(client):
+    for key in "aab":
+        client.xadd(key, {"type": "paid"})
+    read = client.xread({"a": 0, "b": 0}, max_count=1)
+    assert str(read).count("paid") == 1
+
+
 def test_the_server_describes_itself(client):
     assert client.command()["xadd"]["arity"] == -5
+    assert client.info()["arch_bits"] == 64
+    assert client.client_list(client_id=[str(client.client_id())])[0]["name"] == "test"
+    assert client.client_info()["lib-name"] == "redis-py"
     with pytest.raises(redis.ResponseError, match="not offered"):
         client.lpush("list", "a")

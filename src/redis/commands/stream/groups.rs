@@ -1,4 +1,4 @@
-use super::id_or;
+use super::{BAD_SUBCOMMAND, id_or};
 use crate::api::*;
 use crate::redis::Value;
 use crate::redis::commands::{Plan, plan};
@@ -6,64 +6,66 @@ use crate::redis::fault::{Fault, Result};
 use crate::redis::words::Words;
 use crate::structures::stream::EntryId;
 
-fn xgroup(plan: Result<Plan>) -> Result<Plan> {
-    Ok(plan?.on_error(|error| Fault::of_xgroup(error).into()))
+/// Where a group is put, and the options after that.
+#[derive(Default)]
+struct Place {
+    start: String,
+    entries_read: Option<u64>,
+    create_stream: bool,
 }
 
-/// -1 stands for a count that is not known.
-fn entries_read(words: &mut Words) -> Result<Option<u64>> {
-    if words.has("-1") { Ok(None) } else { words.at_least(0, "ENTRIESREAD").map(Some) }
-}
-
-pub fn create(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
-    let start = id_or(words, &["$"])?;
-    if words.len() > 3 {
-        return Err(Fault::arity("XGROUP CREATE"));
-    }
-    let mut request = CreateGroupRequest { key, group, start, ..Default::default() };
+/// Redis reports a bad option before a bad ID, so `start` may be an error.
+fn place(start: Result<String>, words: &mut Words, creates: bool) -> Result<Place> {
+    let mut place = Place::default();
+    let has_too_many = words.len() > 2 + usize::from(creates);
     words.options(|option, words| {
         match option {
-            "MKSTREAM" => request.create_stream = true,
-            "ENTRIESREAD" => request.entries_read = entries_read(words)?,
+            "MKSTREAM" if creates => place.create_stream = true,
+            // That stands for a count that is not known.
+            "ENTRIESREAD" if words.has("-1") => place.entries_read = None,
+            "ENTRIESREAD" if !words.is_empty() => {
+                let phrase = "value for ENTRIESREAD must be positive or -1";
+                place.entries_read = Some(words.at_least(0, phrase)?);
+            }
             _ => return Ok(false),
         }
         Ok(true)
     })?;
-    xgroup(plan(request, |_| Value::OK))
+    words.end_or(BAD_SUBCOMMAND)?;
+    if has_too_many {
+        return Err(Fault::phrased(BAD_SUBCOMMAND, "give each option once"));
+    }
+    Ok(Place { start: start?, ..place })
 }
 
-pub fn setid(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
+pub fn create(key: String, group: String, words: &mut Words) -> Result<Plan> {
+    let Place { start, entries_read, create_stream } = place(id_or(words, &["$"]), words, true)?;
+    let request =
+        CreateGroupRequest { key, group, start, entries_read, create_stream, ..Default::default() };
+    plan(request, |_| Value::OK)
+}
+
+pub fn setid(key: String, group: String, words: &mut Words) -> Result<Plan> {
     let start = match words.try_choice(&[("-", EntryId::MIN), ("+", EntryId::MAX)]) {
-        Some(end) => end.into(),
-        None => id_or(words, &["$"])?,
+        Some(end) => Ok(end.into()),
+        None => id_or(words, &["$"]),
     };
-    let entries_read = if words.has("ENTRIESREAD") { entries_read(words)? } else { None };
-    let request = SeekGroupRequest { key, group, start, entries_read, ..Default::default() };
-    xgroup(plan(request, |_| Value::OK))
+    let Place { start, entries_read, .. } = place(start, words, false)?;
+    plan(SeekGroupRequest { key, group, start, entries_read, ..Default::default() }, |_| Value::OK)
 }
 
-pub fn destroy(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
-    xgroup(plan(DeleteGroupRequest { key, group, ..Default::default() }, |it| it.deleted))
+pub fn destroy(key: String, group: String, _: &mut Words) -> Result<Plan> {
+    plan(DeleteGroupRequest { key, group, ..Default::default() }, |it| it.deleted)
 }
 
-pub fn createconsumer(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
+pub fn createconsumer(key: String, group: String, words: &mut Words) -> Result<Plan> {
     let consumer = words.name()?;
     let request = CreateConsumerRequest { key, group, consumer, ..Default::default() };
-    xgroup(plan(request, |it| it.created))
+    plan(request, |it| it.created)
 }
 
-pub fn delconsumer(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
+pub fn delconsumer(key: String, group: String, words: &mut Words) -> Result<Plan> {
     let consumer = words.name()?;
     let request = DeleteConsumerRequest { key, group, consumer, ..Default::default() };
-    xgroup(plan(request, |it| it.pending))
+    plan(request, |it| it.pending)
 }

@@ -1,10 +1,10 @@
 use prost_types::Timestamp;
 
-use super::{by_name, entries_value, entry_value, span_ms};
+use super::{BAD_SUBCOMMAND, by_name, entries_value, entry_value, in_group, no_group, span_ms};
 use crate::api::*;
 use crate::redis::Value;
 use crate::redis::commands::{Plan, plan, unless_cut};
-use crate::redis::fault::Result;
+use crate::redis::fault::{Fault, Result};
 use crate::redis::words::Words;
 
 fn time_ms(time: Option<Timestamp>, if_none: i64) -> Value {
@@ -78,7 +78,9 @@ fn stream_info(info: InfoResponse, is_full: bool) -> Value {
 pub fn stream(words: &mut Words) -> Result<Plan> {
     let key = words.name()?;
     let full = words.has("FULL");
-    let limit = if full && words.has("COUNT") { words.integer()?.try_into().ok() } else { None };
+    let has_limit = full && words.len() == 2 && words.has("COUNT");
+    let limit = if has_limit { words.integer()?.try_into().ok() } else { None };
+    words.end_or(BAD_SUBCOMMAND)?;
     plan(InfoRequest { key, full, limit }, move |it| stream_info(it, full))
 }
 
@@ -102,6 +104,10 @@ pub fn groups(words: &mut Words) -> Result<Plan> {
 }
 
 pub fn consumers(words: &mut Words) -> Result<Plan> {
+    in_group(words, list_consumers, no_group, Fault::from)
+}
+
+fn list_consumers(key: String, group: String, _: &mut Words) -> Result<Plan> {
     let describe = |consumer: ConsumerInfo| {
         Value::map([
             ("name", consumer.name.into()),
@@ -110,8 +116,6 @@ pub fn consumers(words: &mut Words) -> Result<Plan> {
             ("inactive", span_ms(consumer.inactive)),
         ])
     };
-    let key = words.name()?;
-    let group = words.name()?;
     plan(ListConsumersRequest { key, group, ..Default::default() }, move |it| {
         unless_cut(
             it.next_name.is_some(),

@@ -4,8 +4,11 @@ pub mod pending;
 pub mod read;
 pub mod write;
 
-use crate::api::{Entry, References};
+use compact_str::CompactString;
+
+use crate::api::{Entry, Error, Reason, References, unescape};
 use crate::redis::Value;
+use crate::redis::commands::Plan;
 use crate::redis::fault::{Fault, Result};
 use crate::redis::words::Words;
 use crate::structures::names::ByBytes;
@@ -13,6 +16,11 @@ use crate::structures::stream::EntryId;
 
 const REFERENCES: [(&str, References); 3] =
     [("KEEPREF", References::Keep), ("DELREF", References::Delete), ("ACKED", References::Acked)];
+
+const BAD_SUBCOMMAND: &str = "unknown subcommand or wrong number of arguments";
+
+/// Translates what follows a key and a group.
+type Translate = fn(String, String, &mut Words) -> Result<Plan>;
 
 fn is_id(word: &[u8]) -> bool {
     str::from_utf8(word).is_ok_and(|text| EntryId::parse(text, 0).is_some())
@@ -39,18 +47,65 @@ fn bound(words: &mut Words) -> Result<String> {
     }
 }
 
-/// What follows IDS: a count, and that many IDs.
-fn counted_ids(words: &mut Words) -> Result<Vec<String>> {
-    let count = words.at_least(1, "the count after IDS")?;
-    (0..count).map(|_| id(words)).collect()
+/// What follows IDS: a count, and that many words. Redis reads them after the other options.
+fn counted_ids<'a>(words: &mut Words<'a>, [bad_count, too_few]: [&str; 2]) -> Result<Words<'a>> {
+    let count = words.positive(bad_count)?;
+    let fault = || Fault::phrased(too_few, format_args!("fewer than {count} IDs follow"));
+    words.split_off(count as usize).ok_or_else(fault)
 }
 
 /// KEEPREF, DELREF or ACKED, and the IDS block, in either order.
 fn references_and_ids(words: &mut Words) -> Result<(i32, Vec<String>)> {
     let before = words.try_choice(&REFERENCES);
     words.choice(&[("IDS", ())])?;
-    let ids = counted_ids(words)?;
-    Ok((before.or_else(|| words.try_choice(&REFERENCES)).unwrap_or_default().into(), ids))
+    let phrases =
+        ["Number of IDs must be a positive integer", "must match the number of arguments"];
+    let mut ids = counted_ids(words, phrases)?;
+    let references = before.or_else(|| words.try_choice(&REFERENCES)).unwrap_or_default();
+    words.end()?;
+    Ok((references.into(), ids.all(id)?))
+}
+
+/// A name in full, as Redis has it in an error, except that the error stays UTF-8.
+fn spelled(name: &str) -> String {
+    String::from_utf8_lossy(&unescape(name)).into()
+}
+
+fn no_key_or_group(key: &str, group: &str, place: &str) -> Fault {
+    let [key, group] = [key, group].map(spelled);
+    Fault::coded("NOGROUP", format_args!("No such key '{key}' or consumer group '{group}'{place}"))
+}
+
+/// For a command that has another error for a missing key.
+fn no_group(key: &str, group: &str) -> Fault {
+    let [key, group] = [key, group].map(spelled);
+    Fault::coded("NOGROUP", format_args!("No such consumer group '{group}' for key name '{key}'"))
+}
+
+/// Reads a key and a group, and has the rest of the command translated. `missing` words the error for
+/// a group that is not there, and `other` any other.
+fn in_group(
+    words: &mut Words,
+    translate: Translate,
+    missing: fn(&str, &str) -> Fault,
+    other: fn(Error) -> Fault,
+) -> Result<Plan> {
+    let key = words.name()?;
+    let group = words.name()?;
+    let names = [&key, &group].map(CompactString::from);
+    Ok(translate(key, group, words)?.on_error(move |error| match error.reason {
+        Reason::NoGroup => missing(&names[0], &names[1]).into(),
+        _ => other(error).into(),
+    }))
+}
+
+/// A command on a group's pending entries.
+pub fn on_pending(words: &mut Words, translate: Translate) -> Result<Plan> {
+    in_group(words, translate, |key, group| no_key_or_group(key, group, ""), Fault::from)
+}
+
+pub fn xgroup(words: &mut Words, translate: Translate) -> Result<Plan> {
+    in_group(words, translate, no_group, Fault::of_xgroup)
 }
 
 fn deletion_codes(results: impl Iterator<Item = crate::api::DeleteResult>) -> Value {

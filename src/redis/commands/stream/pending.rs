@@ -6,7 +6,7 @@ use crate::api::claim_request::Delivered;
 use crate::api::*;
 use crate::redis::Value;
 use crate::redis::commands::{Plan, is_short, plan, unless_cut};
-use crate::redis::fault::Result;
+use crate::redis::fault::{Fault, NOT_AN_INTEGER, Result};
 use crate::redis::words::Words;
 
 pub fn xack(words: &mut Words) -> Result<Plan> {
@@ -24,22 +24,29 @@ pub fn xackdel(words: &mut Words) -> Result<Plan> {
     plan(request, |it| deletion_codes(it.results()))
 }
 
-pub fn xnack(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
+pub fn xnack(key: String, group: String, words: &mut Words) -> Result<Plan> {
     let modes =
         [("SILENT", NackMode::Silent), ("FAIL", NackMode::Fail), ("FATAL", NackMode::Fatal)];
-    let mode = words.choice(&modes)?.into();
+    let mode = words.choice_or("mode must be SILENT, FAIL, or FATAL", &modes)?.into();
     let mut request = NackRequest { key, group, mode, ..Default::default() };
+    let mut ids = None;
     words.options(|option, words| {
         match option {
-            "IDS" => request.ids = counted_ids(words)?,
-            "RETRYCOUNT" => request.deliveries = Some(words.at_least(0, option)?),
+            _ if words.is_empty() && option != "FORCE" => return Ok(false),
+            "IDS" => {
+                let phrases = ["numids must be a positive integer", "doesn't match numids"];
+                ids = Some(counted_ids(words, phrases)?);
+            }
+            "RETRYCOUNT" => {
+                request.deliveries = Some(words.at_least(0, "Invalid RETRYCOUNT value")?);
+            }
             "FORCE" => request.force = true,
             _ => return Ok(false),
         }
         Ok(true)
     })?;
+    words.end_or("Unrecognized XNACK option")?;
+    request.ids = ids.ok_or_else(|| Fault::syntax("IDS is missing"))?.all(id)?;
     plan(request, |it| it.released)
 }
 
@@ -51,47 +58,48 @@ fn claimed(entries: Vec<Entry>, ids_only: bool) -> Value {
     }
 }
 
-pub fn xclaim(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
+pub fn xclaim(key: String, group: String, words: &mut Words) -> Result<Plan> {
     let consumer = words.name()?;
-    let min_idle = words.clamped_ms()?;
+    let min_idle = words.clamped_ms("Invalid min-idle-time argument for XCLAIM")?;
     let mut request = ClaimRequest { key, group, consumer, min_idle, ..Default::default() };
     while words.peek().is_some_and(is_id) {
         request.ids.push(id(words)?);
     }
-    // A negative number is the same as none.
-    let number = |words: &mut Words| words.integer().map(|it| u64::try_from(it).ok());
     words.options(|option, words| {
+        // A negative number is the same as none.
+        let number = |words: &mut Words| {
+            let number = words.integer_or(&format!("Invalid {option} option argument for XCLAIM"));
+            number.map(|it| u64::try_from(it).ok())
+        };
         match option {
+            "FORCE" => request.force = true,
+            "JUSTID" => request.ids_only = true,
+            _ if words.is_empty() => return Ok(false),
             "IDLE" => request.delivered = number(words)?.map(time::duration).map(Delivered::Idle),
             "TIME" => {
                 request.delivered =
                     number(words)?.map(time::timestamp).map(Delivered::DeliveryTime);
             }
             "RETRYCOUNT" => request.deliveries = number(words)?,
-            "FORCE" => request.force = true,
-            "JUSTID" => request.ids_only = true,
             "LASTID" => request.last_id = id(words)?,
             _ => return Ok(false),
         }
         Ok(true)
     })?;
+    words.end_or("Unrecognized XCLAIM option")?;
     let ids_only = request.ids_only;
     plan(request, move |it| claimed(it.entries, ids_only))
 }
 
-pub fn xautoclaim(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
+pub fn xautoclaim(key: String, group: String, words: &mut Words) -> Result<Plan> {
     let consumer = words.name()?;
-    let min_idle = words.clamped_ms()?;
+    let min_idle = words.clamped_ms("Invalid min-idle-time argument for XAUTOCLAIM")?;
     let start = bound(words)?;
     let mut request =
         AutoClaimRequest { key, group, consumer, min_idle, start, ..Default::default() };
     words.options(|option, words| {
         match option {
-            "COUNT" => request.limit = words.at_least(1, option)?,
+            "COUNT" => request.limit = words.positive("COUNT must be > 0")?,
             "JUSTID" => request.ids_only = true,
             _ => return Ok(false),
         }
@@ -115,13 +123,12 @@ fn summary(summary: PendingSummaryResponse) -> Value {
     unless_cut(summary.truncated, Value::array(parts))
 }
 
-pub fn xpending(words: &mut Words) -> Result<Plan> {
-    let key = words.name()?;
-    let group = words.name()?;
+pub fn xpending(key: String, group: String, words: &mut Words) -> Result<Plan> {
     if words.is_empty() {
         return plan(PendingSummaryRequest { key, group }, summary);
     }
-    let min_idle = if words.has("IDLE") { words.clamped_ms()? } else { None };
+    let min_idle = if words.has("IDLE") { words.clamped_ms(NOT_AN_INTEGER)? } else { None };
+    words.need(3)?;
     let start = bound(words)?;
     let end = bound(words)?;
     let count = words.clamped()?;

@@ -24,11 +24,13 @@ impl Trim {
             "MAXLEN" | "MINID" => {
                 self.is_approximate = words.try_choice(&[("~", true), ("=", false)]) == Some(true);
                 self.threshold = Some(match option {
-                    "MAXLEN" => Threshold::MaxLength(words.at_least(0, "MAXLEN")?),
+                    "MAXLEN" => {
+                        Threshold::MaxLength(words.at_least(0, "The MAXLEN argument must be >= 0")?)
+                    }
                     _ => Threshold::MinId(id(words)?),
                 });
             }
-            "LIMIT" => self.limit = Some(words.at_least(0, "LIMIT")?),
+            "LIMIT" => self.limit = Some(words.at_least(0, "The LIMIT argument must be >= 0")?),
             _ => match REFERENCES.iter().find(|it| it.0 == option) {
                 Some(&(_, it)) if self.references.is_none() => self.references = Some(it),
                 _ => return Ok(false),
@@ -91,6 +93,7 @@ pub fn xadd(words: &mut Words) -> Result<Plan> {
             "IDMP" | "IDMPAUTO" if request.deduplication.is_none() => {
                 request.deduplication = Some(deduplication(words, option == "IDMP")?);
             }
+            "IDMP" | "IDMPAUTO" => return Err(Fault::syntax("give one IDMP or one IDMPAUTO")),
             _ => return trim.take(option, words),
         }
         Ok(true)
@@ -128,7 +131,9 @@ pub fn xsetid(words: &mut Words) -> Result<Plan> {
     let mut request = SetLastIdRequest { key, last_id, ..Default::default() };
     words.options(|option, words| {
         match option {
-            "ENTRIESADDED" => request.entries_added = Some(words.at_least(0, option)?),
+            "ENTRIESADDED" => {
+                request.entries_added = Some(words.at_least(0, "entries_added must be positive")?)
+            }
             "MAXDELETEDID" => request.max_deleted_id = id(words)?,
             _ => return Ok(false),
         }
@@ -140,7 +145,7 @@ pub fn xsetid(words: &mut Words) -> Result<Plan> {
 pub fn xcfgset(words: &mut Words) -> Result<Plan> {
     let mut request = ConfigureRequest { key: words.name()?, ..Default::default() };
     if words.is_empty() {
-        return Err(Fault::syntax("give IDMP-DURATION or IDMP-MAXSIZE"));
+        return Err(Fault::phrased("At least one parameter", "give IDMP-DURATION or IDMP-MAXSIZE"));
     }
     words.options(|option, words| {
         match option {
@@ -149,7 +154,13 @@ pub fn xcfgset(words: &mut Words) -> Result<Plan> {
                 request.deduplication_time = Some(prost_types::Duration { seconds, nanos: 0 });
             }
             "IDMP-MAXSIZE" if request.deduplication_ids.is_none() => {
-                request.deduplication_ids = Some(words.at_least(1, option)?);
+                request.deduplication_ids = Some(words.clamped()?);
+            }
+            "IDMP-DURATION" | "IDMP-MAXSIZE" => {
+                return Err(Fault::phrased(
+                    format_args!("{option} specified multiple times"),
+                    "give it once",
+                ));
             }
             _ => return Ok(false),
         }

@@ -1,17 +1,53 @@
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
+import java.time.Duration;
+import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
+import org.springframework.data.domain.Range;
+import org.springframework.data.geo.Circle;
+import org.springframework.data.geo.Point;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.data.redis.connection.stream.Consumer;
 import org.springframework.data.redis.connection.stream.ReadOffset;
 import org.springframework.data.redis.connection.stream.StreamOffset;
+import org.springframework.data.redis.core.RedisTemplate;
 import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.data.redis.stream.StreamMessageListenerContainer;
 
 class SpringTest {
+  /** Its keys, members and field names are Java's serialized objects. */
+  @Test
+  void aPlainTemplateGetsItsObjectsBack() {
+    int port = Integer.parseInt(System.getenv("RESP_PORT"));
+    var connections = new LettuceConnectionFactory("127.0.0.1", port);
+    connections.start();
+    var template = new RedisTemplate<Object, Object>();
+    template.setConnectionFactory(connections);
+    template.afterPropertiesSet();
+    try {
+      template.opsForValue().setBit("days", 7, true);
+      assertEquals(true, template.opsForValue().getBit("days", 7));
+      assertEquals(Set.of("days"), template.keys("days"));
+      template.opsForValue().set(7L, "seven", Duration.ofHours(1));
+      assertEquals(List.of("seven"), template.opsForValue().multiGet(List.of(7L)));
+
+      template.opsForGeo().add("fleet", new Point(10, 20), 255L);
+      var near = template.opsForGeo().radius("fleet", new Circle(new Point(10, 20), 100));
+      assertEquals(255L, near.getContent().get(0).getContent().getName());
+
+      template.opsForStream().add("orders", Map.of("kind", "paid"));
+      var order = template.opsForStream().range("orders", Range.unbounded()).get(0);
+      assertEquals("orders", order.getStream());
+      assertEquals(Map.of("kind", "paid"), order.getValue());
+    } finally {
+      connections.destroy();
+    }
+  }
+
   @Test
   void aListenerContainerConsumesAGroup() throws InterruptedException {
     int port = Integer.parseInt(System.getenv("RESP_PORT"));

@@ -1,5 +1,11 @@
 //! The RESP listener: pipelines, transactions, blocking and bad frames.
 
+mod bit_ranges;
+mod server;
+mod strings;
+mod sweeps;
+mod totals;
+
 use fourfold::redis::COMMANDS;
 use serde_json::{Value, json};
 
@@ -134,7 +140,10 @@ fn errors_have_the_phrases_that_clients_match() {
     for (command, start) in [
         ("XGROUP CREATE s g 0", "BUSYGROUP Consumer Group name already exists"),
         ("XGROUP CREATE none g 0", "ERR The XGROUP subcommand requires the key to exist"),
-        ("XREADGROUP GROUP none c STREAMS s >", "NOGROUP No such key"),
+        ("XREADGROUP GROUP none c STREAMS s >", "NOGROUP No such key 's' or consumer group 'none'"),
+        ("EVALSHA 0 0", "ERR scripts are not offered"),
+        ("script load x", "ERR scripts are not offered"),
+        ("FCALL_RO f 0", "ERR scripts are not offered"),
         ("XINFO STREAM none", "ERR no such key"),
         ("XADD s 4 a b", "ERR The ID specified in XADD is equal or smaller"),
         ("GET s", "WRONGTYPE Operation against a key holding the wrong kind of value"),
@@ -180,7 +189,7 @@ fn a_producers_repeat_is_known_after_a_restart() {
 
 #[test]
 fn the_docs_list_every_command() {
-    let page = include_str!("../../docs/redis.md");
+    let page = include_str!("../../../docs/redis.md");
     for spec in COMMANDS.iter().filter(|spec| spec.subcommand() != Some("HELP")) {
         assert!(page.contains(&format!("`{}`", spec.name)), "{}", spec.name);
     }
