@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 pub use rights::{Grant, Right, Rights};
-pub use tokens::{Tokens, new_token};
+pub use tokens::{Tokens, new_secret, new_token};
 
 use crate::api::{Reason, Result};
 

@@ -54,12 +54,15 @@ impl std::fmt::Debug for Tokens {
     }
 }
 
+/// 192 random bits, in hex.
+pub fn new_secret() -> io::Result<String> {
+    let random = ring::rand::generate::<[u8; 24]>(&SystemRandom::new());
+    Ok(hex::encode(random.map_err(|_| io::Error::other("the system gave no randomness"))?.expose()))
+}
+
 /// A random token, and its line for the file.
 pub fn new_token(name: &str, grants: &[Grant]) -> io::Result<(String, String)> {
-    let random = ring::rand::generate::<[u8; 24]>(&SystemRandom::new());
-    let token = hex::encode(
-        random.map_err(|_| io::Error::other("the system gave no randomness"))?.expose(),
-    );
+    let token = new_secret()?;
     let hash = hex::encode(Credential::of(token.as_bytes()).0.unwrap_or_default());
     Ok((token, format!("{name} sha256:{hash} {}", grants.iter().join(" "))))
 }

@@ -3,9 +3,11 @@
 mod backup;
 mod cluster;
 mod completions;
+mod console;
 mod dead_letters;
 mod files;
 mod import;
+mod latency;
 mod lists;
 mod report;
 mod serve;
@@ -36,6 +38,8 @@ enum Command {
     Load(Box<files::load::Flags>),
     /// Write a key to a file that `load` reads back
     Export(files::export::Flags),
+    /// Serve web pages that show a server's keys and queues, and mend them
+    Console(console::Flags),
     /// Watch a server's throughput, largest keys and groups
     Top(top::Flags),
     /// Look at streams, groups and dead letters, and change, replay or redrive them
@@ -64,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Import(flags) => import::run(flags),
         Command::Load(flags) => files::load::run(*flags),
         Command::Export(flags) => files::export::run(flags),
+        Command::Console(flags) => console::run(flags),
         Command::Top(flags) => top::run(flags),
         Command::Stream(flags) => stream::run(*flags),
         Command::Cluster(flags) => cluster::run(flags),

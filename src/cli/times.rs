@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 
+use crate::api::SeekGroupRequest;
 use crate::structures::stream::EntryId;
 
 /// Where a group goes on from.
@@ -16,6 +17,24 @@ pub enum Position {
     After(EntryId),
     /// The entries that were added at this time or later.
     Time(SystemTime),
+}
+
+impl Position {
+    pub fn seek_request(self, key: &str, group: &str) -> SeekGroupRequest {
+        let (start, start_time) = match self {
+            Self::Start => ("0".into(), None),
+            Self::End => ("$".into(), None),
+            Self::After(id) => (id.into(), None),
+            Self::Time(time) => (String::new(), Some(time.into())),
+        };
+        SeekGroupRequest {
+            key: key.into(),
+            group: group.into(),
+            start,
+            start_time,
+            ..Default::default()
+        }
+    }
 }
 
 /// Such as "30s", "1.5h" or "1h 30m". Only zero needs no unit.

@@ -67,6 +67,7 @@ pub use context::Context;
 pub use digest::PartDigest;
 pub use effort::Effort;
 pub use engine::Engine;
+pub use geo::{meters_per, read_geojson};
 pub use handler::{Effect, Handler, Outcome, validate};
 pub use indirect::IndirectKeys;
 pub use job::WriteResult;

@@ -14,6 +14,7 @@ mod server;
 mod stream_metrics;
 mod tls;
 
+pub use listener::{ConnectionLimit, Listener};
 pub use ports::{Listen, PeerListen};
 pub use reload::watch_files;
 pub use server::Server;

@@ -6,6 +6,7 @@ mod support;
 mod alerts;
 mod chaos;
 mod clocks;
+mod console;
 mod crashes;
 mod differential;
 mod docs;

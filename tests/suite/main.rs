@@ -12,6 +12,7 @@ mod cases;
 mod cli;
 mod cluster;
 mod compression;
+mod console;
 mod damage;
 mod delayed;
 mod delivery;

@@ -49,22 +49,6 @@ fn position(text: &str) -> Result<Position> {
     parse_position(text, SystemTime::now())
 }
 
-fn seek_request(GroupName { key, group }: &GroupName, position: Position) -> SeekGroupRequest {
-    let (start, start_time) = match position {
-        Position::Start => ("0".into(), None),
-        Position::End => ("$".into(), None),
-        Position::After(id) => (id.into(), None),
-        Position::Time(time) => (String::new(), Some(time.into())),
-    };
-    SeekGroupRequest {
-        key: key.clone(),
-        group: group.clone(),
-        start,
-        start_time,
-        ..Default::default()
-    }
-}
-
 fn record(group: &GroupInfo) -> Record {
     vec![
         ("group", group.name.clone().into()),
@@ -106,7 +90,7 @@ pub async fn list_all(session: &Session) -> Result<()> {
 }
 
 pub async fn create(session: &Session, Create { name, from, policy }: Create) -> Result<()> {
-    let seek = seek_request(&name, from);
+    let seek = from.seek_request(&name.key, &name.group);
     let create = CreateGroupRequest {
         key: name.key.clone(),
         group: name.group.clone(),
@@ -145,7 +129,7 @@ pub async fn delete(session: &Session, Delete { name, consent }: Delete) -> Resu
 /// The group is looked at in the seek's own step, so the ID that is printed is exactly where it stood.
 pub async fn seek(session: &Session, Seek { name, position }: Seek) -> Result<()> {
     let list = || ListGroupsRequest { key: name.key.clone(), start: name.group.clone() }.into();
-    let commands = vec![list(), seek_request(&name, position).into()];
+    let commands = vec![list(), position.seek_request(&name.key, &name.group).into()];
     let mut outcomes = session.remote.execute_batch(commands).await?.into_outcomes();
     outcomes.pop().transpose()?;
     let before = outcomes.pop().transpose()?.and_then(ListGroupsRequest::response);

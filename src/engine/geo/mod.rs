@@ -20,6 +20,7 @@ mod timers;
 mod writes;
 
 pub(super) use attributes::objection;
+pub use geojson::read as read_geojson;
 pub(super) use timers::{expire_members, run_timers};
 pub(super) use writes::effort_to_move;
 
@@ -55,7 +56,7 @@ fn position(score: f64) -> Position {
     Position { longitude: Some(point.longitude), latitude: Some(point.latitude) }
 }
 
-fn meters_per(unit: i32) -> Result<f64> {
+pub fn meters_per(unit: i32) -> Result<f64> {
     Ok(match check::known("unit", unit)? {
         DistanceUnit::Unspecified | DistanceUnit::Meters => 1.0,
         DistanceUnit::Kilometers => 1000.0,
