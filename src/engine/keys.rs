@@ -266,10 +266,11 @@ impl Handler for KeyServiceScanRequest {
         // Expired keys count as seen, unless the scan is logged: replicas free them at their own pace.
         let is_alive = |object: &Object| object.is_alive_at(context.now_ms());
         let objects = objects.filter(|(_, object)| !context.is_logged() || is_alive(object));
+        let matches = glob::matcher(self.pattern.as_deref());
         let is_wanted = |object: &&Object| {
             is_alive(object)
                 && [KeyType::Unspecified, object.value.key_type()].contains(&self.r#type())
-                && self.pattern.as_ref().is_none_or(|it| glob::matches(it, object.key.as_str()))
+                && matches(&object.key)
         };
 
         // A cursor is a hash, so the keys that share one go in the same page.

@@ -23,7 +23,7 @@ const PHRASES: &[(&str, &str)] = &[
     ("with data at that offset", "string exceeds maximum allowed size"),
     ("end of the field past", "bit offset is not an integer or out of range"),
     ("takes exactly 1", "BITOP NOT must be called with a single source key"),
-    ("takes at least 2", "must be called with at least two source keys"),
+    ("takes at least 2", "at least two source keys"),
     ("is not a HyperLogLog", "Key is not a valid HyperLogLog string value."),
     ("corrupt HyperLogLog", "Corrupted HLL object detected"),
     ("any needs a limit", "the ANY argument requires COUNT argument"),
@@ -34,14 +34,20 @@ const PHRASES: &[(&str, &str)] = &[
     ("exhausted its IDs", "The stream has exhausted the last possible ID"),
     ("start excludes the only ID", "invalid start ID for the interval"),
     ("end excludes the only ID", "invalid end ID for the interval"),
-    ("smaller than the stream's top", "is smaller than the target stream top item"),
-    ("smaller than the highest deleted", "is smaller than current max_deleted_entry_id"),
-    ("smaller than max_deleted_id", "is smaller than the provided max_deleted_entry_id"),
-    ("smaller than the stream's length", "is smaller than the target stream length"),
+    ("smaller than the stream's top", "smaller than the target stream top item"),
+    ("smaller than the highest deleted", "smaller than current max_deleted_entry_id"),
+    ("smaller than max_deleted_id", "smaller than the provided max_deleted_entry_id"),
+    ("smaller than the stream's length", "smaller than the target stream length"),
     ("deduplication_time ", "IDMP-DURATION must be between 1 and 86400"),
     ("deduplication_ids ", "IDMP-MAXSIZE must be between 1 and 10000"),
     ("deduplication.", SYNTAX),
 ];
+
+/// A user's names are in quotes, and must not be taken for our words.
+fn phrase_for(message: &str) -> Option<&'static str> {
+    let parts = [message.split('"').next()?, message.rsplit('"').next()?];
+    PHRASES.iter().find(|it| parts.iter().any(|part| part.contains(it.0))).map(|it| it.1)
+}
 
 /// One line, which starts with its code.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
@@ -131,7 +137,7 @@ impl Fault {
 impl From<Error> for Fault {
     fn from(Error { reason, message }: Error) -> Self {
         let code = reason.name();
-        let phrase = || PHRASES.iter().find(|it| message.contains(it.0)).map(|it| it.1);
+        let phrase = || phrase_for(&message);
         let (code, phrase) = match reason {
             Reason::InvalidArgument | Reason::TooLarge | Reason::IdTooSmall => ("ERR", phrase()),
             Reason::InvalidObject => (code, phrase()),

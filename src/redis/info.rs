@@ -137,6 +137,6 @@ pub fn config_get(words: &mut Words) -> Result<Value> {
         ("maxmemory-policy", "noeviction"),
     ];
     let patterns = words.all(|it| Ok(it.name()?.to_lowercase()))?;
-    let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matches(pattern, name));
+    let is_wanted = |name: &str| patterns.iter().any(|pattern| glob::matcher(Some(pattern))(name));
     Ok(Value::map(settings.into_iter().filter(|it| is_wanted(it.0)).map(|it| (it.0, it.1.into()))))
 }

@@ -3,13 +3,15 @@
 
 use super::names::unescape;
 
-/// Whether `pattern` matches all of a name. Both count as the bytes that they stand for.
-pub fn matches(pattern: &str, name: &str) -> bool {
-    matches_bytes(&unescape(pattern), &unescape(name))
+/// Tells whether `pattern` matches all of a name. Both count as the bytes that they stand for. With no
+/// pattern, every name matches.
+pub fn matcher(pattern: Option<&str>) -> impl Fn(&str) -> bool {
+    let pattern = pattern.map(unescape);
+    move |name| pattern.as_ref().is_none_or(|pattern| matches(pattern, &unescape(name)))
 }
 
 /// O(pattern × text) at worst.
-fn matches_bytes(mut pattern: &[u8], mut text: &[u8]) -> bool {
+fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
     // Only the latest star ever needs to take more: it can take whatever an earlier one could.
     let mut after_star: Option<(&[u8], &[u8])> = None;
     while let [byte, rest @ ..] = text {
@@ -65,7 +67,7 @@ fn search_class(mut class: &[u8], byte: u8) -> (bool, &[u8]) {
 mod tests {
     use proptest::prelude::*;
 
-    use super::matches;
+    use super::matcher;
 
     #[test]
     fn each_element_matches_as_in_redis() {
@@ -84,7 +86,7 @@ mod tests {
             ("a\\", "a\\", true),
             ("*a*a*a*a*a*a*a*a*a*b", &"a".repeat(500), false),
         ] {
-            assert_eq!(matches(pattern, text), expected, "{pattern} on {text}");
+            assert_eq!(matcher(Some(pattern))(text), expected, "{pattern} on {text}");
         }
     }
 
@@ -106,7 +108,7 @@ mod tests {
         #[test]
         fn stars_agree_with_an_exhaustive_search(pattern in "[ab*?]{0,7}", text in "[ab]{0,9}") {
             let expected = by_trying_every_split(pattern.as_bytes(), text.as_bytes());
-            prop_assert_eq!(matches(&pattern, &text), expected);
+            prop_assert_eq!(matcher(Some(&pattern))(&text), expected);
         }
     }
 }

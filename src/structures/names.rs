@@ -68,12 +68,35 @@ fn parse(name: &str) -> Option<Vec<u8>> {
 }
 
 /// A name, ordered by the bytes that it stands for.
+///
+/// To tell whether a name is an escape takes all of it, which is too slow for an index. So here every mark
+/// with its digits counts as a byte, even in text that stands for itself.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct ByBytes<'a>(pub &'a str);
 
+/// The bytes of part of a name, as they are ordered.
+fn ordered_bytes(mut rest: &[u8]) -> impl Iterator<Item = u8> {
+    let value = |digit: &u8| DIGITS.iter().position(|it| it == digit);
+    std::iter::from_fn(move || {
+        if let [0xef, 0xb7, 0x90, high, low, after @ ..] = rest
+            && let Some((high, low)) = value(high).zip(value(low))
+        {
+            rest = after;
+            return Some((high * 16 + low) as u8);
+        }
+        rest.split_off_first().copied()
+    })
+}
+
 impl Ord for ByBytes<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
-        if self == other { Ordering::Equal } else { unescape(self.0).cmp(&unescape(other.0)) }
+        const STEP: usize = 32;
+        let [a, b] = [self.0, other.0].map(str::as_bytes);
+        let steps = a.as_chunks::<STEP>().0.iter().zip(b.as_chunks::<STEP>().0);
+        let shared = STEP * steps.take_while(|(a, b)| a == b).count();
+        // An escaped byte may begin in what they share, and end after it.
+        let [a, b] = [a, b].map(|name| &name[shared.saturating_sub(4)..]);
+        ordered_bytes(a).cmp(ordered_bytes(b)).then_with(|| a.cmp(b))
     }
 }
 
@@ -130,8 +153,15 @@ mod tests {
         }
 
         #[test]
-        fn names_are_ordered_as_their_bytes(a in bytes(), b in bytes()) {
+        fn escapes_are_ordered_as_their_bytes(shared in 20..70_usize, a in bytes(), b in bytes()) {
+            let [a, b] = [a, b].map(|rest| [&vec![b'x'; shared][..], &rest, b"\xff"].concat());
             prop_assert_eq!(ByBytes(&escape(&a)).cmp(&ByBytes(&escape(&b))), a.cmp(&b));
+        }
+
+        #[test]
+        fn only_the_same_name_has_the_same_place(a in bytes(), b in bytes()) {
+            let order = ByBytes(&escape(&a)).cmp(&ByBytes(&escape(&b)));
+            prop_assert_eq!(order.is_eq(), a == b);
         }
     }
 }

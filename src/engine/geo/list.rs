@@ -134,7 +134,7 @@ impl Handler for GeoServiceScanRequest {
         let Some((set, cursor)) = set.zip(self.cursor.try_into().ok()) else {
             return ready(GeoServiceScanResponse::default());
         };
-        let is_wanted = |name: &str| self.pattern.as_ref().is_none_or(|it| glob::matches(it, name));
+        let is_wanted = glob::matcher(self.pattern.as_deref());
         let seen = set.scan_from(cursor).map(|(slot, it)| (slot, is_wanted(it.name())));
         let bytes_of = |&(slot, is_wanted): &(u32, bool)| {
             if is_wanted { reply_bytes(set, slot, self.with_details) } else { 0 }

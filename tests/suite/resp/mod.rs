@@ -136,7 +136,7 @@ fn a_bad_frame_closes_only_its_own_connection() {
 fn errors_have_the_phrases_that_clients_match() {
     let server = Standalone::start(&[]);
     let mut resp = server.resp();
-    resp.pipeline("XADD s 5 a b\nXGROUP CREATE s g 0");
+    resp.pipeline("XADD s 5 a b\nXGROUP CREATE s g 0\nZADD deduplication.ids 1 a");
     for (command, start) in [
         ("XGROUP CREATE s g 0", "BUSYGROUP Consumer Group name already exists"),
         ("XGROUP CREATE none g 0", "ERR The XGROUP subcommand requires the key to exist"),
@@ -147,6 +147,7 @@ fn errors_have_the_phrases_that_clients_match() {
         ("XINFO STREAM none", "ERR no such key"),
         ("XADD s 4 a b", "ERR The ID specified in XADD is equal or smaller"),
         ("GET s", "WRONGTYPE Operation against a key holding the wrong kind of value"),
+        ("GET deduplication.ids", "WRONGTYPE Operation against a key"),
         ("HSET h a b", "ERR unknown command 'HSET': it is not offered"),
         ("\"a\\r\\nb\"", "ERR unknown command 'a\\r\\nb'"),
         ("CLIENT KILL x", "ERR unknown subcommand 'KILL': it is not offered"),

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::error;
-use crate::support::{Embedded, Resp, START_MS, Standalone, until};
+use crate::support::{Embedded, Nodes, Resp, START_MS, Standalone, until};
 
 fn info(resp: &mut Resp, name: &str) -> u64 {
     let info = resp.ask("INFO");
@@ -69,4 +69,14 @@ async fn time_is_the_logs_and_wait_does_not() {
     let time = json!([(START_MS / 1000).to_string(), (START_MS % 1000 * 1000).to_string()]);
     assert_eq!(resp.ask("TIME"), time);
     assert_eq!(resp.pipeline("MULTI\nSET a 1\nTIME\nWAIT 1 0\nEXEC")[4], json!(["OK", time, 0]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wait_counts_the_others_of_a_majority_at_any_node() {
+    let nodes = Nodes::three(&[]).await;
+    nodes.settle().await;
+    for (count, node) in (1..).zip(nodes.running.values()) {
+        let replies = Resp::connect(node.address("resp")).pipeline("INCR n\nWAIT 1 0");
+        assert_eq!(replies, [count, 1]);
+    }
 }
