@@ -1,7 +1,7 @@
 //! A cluster under random faults. `CHAOS_FAULTS`, `CHAOS_NODES` and `CHAOS_SEED` give another run.
 //!
 //! - `faults`: what happens to the nodes.
-//! - `history`: calls on counters, which porcupine must find linearizable.
+//! - `history`: calls over several keys, which porcupine must find linearizable.
 //! - `ledger`: orders, each of which must be stored once and end once.
 
 mod faults;
@@ -22,10 +22,10 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use crate::support::{
-    Client, Embedded, Nodes, fourfold, quick_directory, run, setting, until, workload,
+    Client, Embedded, Nodes, Standalone, fourfold, quick_directory, run, setting, until, workload,
 };
 use faults::Fault;
-use history::History;
+use history::{AUDIT, History, Step, balances, commands};
 use ledger::Ledger;
 
 /// What the clients share.
@@ -116,12 +116,9 @@ async fn digest(nodes: &Nodes, id: u64) -> (String, u64) {
     let copy = Embedded::on(restored, 0, |_| {}).await;
     let index = copy.call("Admin/Status", json!({})).await["applied_index"].to_string();
     let mut state = ledger::stored(&copy).await;
-    let others = [
-        json!({"key_scan": {}}),
-        json!({"stream_list_groups": {"key": "orders"}}),
-        json!({"bitmap_get_bytes": {"key": history::KEY}}),
-    ];
-    for read in workload::reads().into_iter().chain(others) {
+    let others = [json!({"key_scan": {}}), json!({"stream_list_groups": {"key": "orders"}})];
+    let accounts = history::KEYS.map(|key| json!({"bitmap_get_bytes": {"key": key}}));
+    for read in workload::reads().into_iter().chain(others).chain(accounts) {
         state.push(copy.call("Batch/Execute", json!({"commands": [read]})).await);
     }
     (index, xxhash_rust::xxh3::xxh3_64(Value::from(state).to_string().as_bytes()))
@@ -150,9 +147,10 @@ async fn under_faults_histories_are_linearizable_and_the_ledger_balances() {
         }
         stage.is_over.set(true);
     };
-    let counters = join_all((0..4).map(|client| history.act(&stage, client)));
-    tokio::join!(faults, counters, ledger.work(&stage), stage.churn());
+    let banks = join_all((0..4).map(|client| history.act(&stage, client)));
+    tokio::join!(faults, banks, ledger.work(&stage), stage.churn());
 
+    assert_eq!(history.sums().into_iter().unique().collect_vec(), [0]);
     assert_eq!(history.verdict(), "Ok");
     ledger.balance(&nodes.at(nodes.settle().await.0)).await;
     let mut digests = Vec::new();
@@ -165,6 +163,12 @@ async fn under_faults_histories_are_linearizable_and_the_ledger_balances() {
     assert!(digests.iter().all_equal());
 }
 
+async fn execute(client: &Client, bank: u64, steps: &[Step]) -> Result<Vec<i64>, Status> {
+    Ok(balances(
+        &client.try_call("Batch/Execute", json!({"commands": commands(bank, steps)})).await?,
+    ))
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_checker_finds_fault_with_local_reads() {
     let nodes = Nodes::three(&[]).await;
@@ -172,12 +176,31 @@ async fn the_checker_finds_fault_with_local_reads() {
     let history = History::new();
     let behind = nodes.at(followers[0]).with_header("fourfold-read", "local");
     nodes.isolate(followers[0]);
-    for (client, is_write) in [(nodes.at(leader), true), (nodes.at(leader), false), (behind, false)]
-    {
+    for (client, amount) in [(nodes.at(leader), 1), (nodes.at(leader), 0), (behind, 0)] {
         assert_eq!(history.verdict(), "Ok");
-        history
-            .record(0, is_write, async |request| client.try_call("Bitmap/Fields", request).await)
-            .await;
+        history.record(0, &[(0, amount)], execute(&client, 0, &[(0, amount)])).await;
     }
     assert_eq!(history.verdict(), "Illegal");
+}
+
+/// Each key's own history is linearizable either way.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checker_and_the_sum_find_fault_with_a_torn_transfer() {
+    let server = Standalone::start(&[]);
+    let client = server.client().await;
+    let transfer = [(0, -5), (1, 5)];
+    for (bank, steps_before_audit, sum, verdict) in [(1, 2, 0, "Ok"), (3, 1, -5, "Illegal")] {
+        let history = History::new();
+        let (before, after) = transfer.split_at(steps_before_audit);
+        let in_two_calls = async {
+            let mut balances = execute(&client, bank, before).await?;
+            history.record(bank, &AUDIT, execute(&client, bank, &AUDIT)).await;
+            for step in after {
+                balances.extend(execute(&client, bank, &[*step]).await?);
+            }
+            Ok(balances)
+        };
+        history.record(bank, &transfer, in_two_calls).await;
+        assert_eq!((history.sums(), history.verdict().as_str()), (vec![sum], verdict));
+    }
 }

@@ -1,4 +1,4 @@
-// Command checker reads a history of calls on counters as JSON, and prints porcupine's verdict.
+// Command checker reads a history of calls on banks of accounts as JSON, and prints porcupine's verdict.
 package main
 
 import (
@@ -15,30 +15,37 @@ import (
 )
 
 type call struct {
-	Counter uint64
-	IsWrite bool
-	Call    int64
-	Return  int64
-	// Nil if the caller never learned the outcome.
-	Value *uint64
+	Bank uint64
+	// Each is an account, and what is added to it.
+	Steps  [][2]int64
+	Call   int64
+	Return int64
+	// After each step. Nil if the caller never learned the outcome.
+	Balances []int64
 }
 
-var counters = porcupine.Model{
+type accounts [3]int64
+
+var banks = porcupine.Model{
 	Partition: func(history []porcupine.Operation) [][]porcupine.Operation {
-		byCounter := map[uint64][]porcupine.Operation{}
+		byBank := map[uint64][]porcupine.Operation{}
 		for _, operation := range history {
-			counter := operation.Input.(call).Counter
-			byCounter[counter] = append(byCounter[counter], operation)
+			bank := operation.Input.(call).Bank
+			byBank[bank] = append(byBank[bank], operation)
 		}
-		return slices.Collect(maps.Values(byCounter))
+		return slices.Collect(maps.Values(byBank))
 	},
-	Init: func() any { return uint64(0) },
+	Init: func() any { return accounts{} },
 	Step: func(state, input, _ any) (bool, any) {
-		count, made := state.(uint64), input.(call)
-		if made.IsWrite {
-			count++
+		balances, made := state.(accounts), input.(call)
+		for at, step := range made.Steps {
+			account, amount := step[0], step[1]
+			balances[account] += amount
+			if made.Balances != nil && made.Balances[at] != balances[account] {
+				return false, state
+			}
 		}
-		return made.Value == nil || *made.Value == count, count
+		return true, balances
 	},
 }
 
@@ -50,10 +57,10 @@ func main() {
 	history := make([]porcupine.Operation, len(calls))
 	for at, made := range calls {
 		history[at] = porcupine.Operation{Input: made, Call: made.Call, Return: made.Return}
-		if made.Value == nil {
+		if made.Balances == nil {
 			// It may take effect at any later time, or after everything else, which is never.
 			history[at].Return = math.MaxInt64
 		}
 	}
-	fmt.Println(porcupine.CheckOperationsTimeout(counters, history, 2*time.Minute))
+	fmt.Println(porcupine.CheckOperationsTimeout(banks, history, 2*time.Minute))
 }
