@@ -37,6 +37,11 @@ impl Position {
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "what a person types goes by their own clock")]
+pub fn now() -> SystemTime {
+    SystemTime::now()
+}
+
 /// Such as "30s", "1.5h" or "1h 30m". Only zero needs no unit.
 pub fn parse_duration(text: &str) -> Result<prost_types::Duration> {
     span(text)?.try_into().ok().context("that is too long")

@@ -110,6 +110,8 @@ async fn retention_keeps_the_limits_that_are_not_given_and_asks_before_it_remove
     queue.check("list", json!([{"key": "s", "length": 4}]));
     queue.check("groups s", json!([{"lag": 4, "lost": 5}]));
     assert_eq!(queue.ok("retention s --clear all"), "no retention\n");
+    queue.client.append("own IDs", [1_u64 << 60]).await;
+    queue.fails("retention own_IDs --max-age 1h", "Add --yes");
     queue.fails("retention none", "no such key");
 }
 

@@ -1,7 +1,5 @@
 //! Listing, creating, deleting and moving groups.
 
-use std::time::SystemTime;
-
 use anyhow::Result;
 
 use super::common::{Consent, GroupName, Session, entries};
@@ -9,7 +7,7 @@ use super::policy::PolicyFlags;
 use crate::api::*;
 use crate::cli::lists;
 use crate::cli::report::{Record, Value};
-use crate::cli::times::{Position, parse_position};
+use crate::cli::times::{Position, now, parse_position};
 
 const GROUPS: u32 = 1000;
 
@@ -46,7 +44,7 @@ pub struct Seek {
 }
 
 fn position(text: &str) -> Result<Position> {
-    parse_position(text, SystemTime::now())
+    parse_position(text, now())
 }
 
 fn record(group: &GroupInfo) -> Record {

@@ -1,14 +1,14 @@
 //! A stream's standing limits.
 
-use std::time::SystemTime;
-
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 
 use super::common::{Consent, Session, entries};
 use crate::api::*;
 use crate::cli::report::{Record, Value};
-use crate::cli::times::{format_duration, parse_duration, parse_id};
+use crate::cli::times::{format_duration, now, parse_duration, parse_id};
+
+const CLOCK_SKEW_MS: i64 = 60_000;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -102,8 +102,11 @@ pub fn record(retention: Option<Retention>) -> Record {
 
 /// What new limits would remove at once. Age is judged by the first ID, since only that is known here.
 fn loss(info: &InfoResponse, old: Retention, new: Retention) -> Option<String> {
-    let now_ms = time::timestamp_ms(SystemTime::now().into())?;
-    let age_ms = now_ms.saturating_sub_unsigned(parse_id(&info.first_entry.as_ref()?.id).ok()?.ms);
+    let now_ms = time::timestamp_ms(now().into())?;
+    let first_ms = parse_id(&info.first_entry.as_ref()?.id).ok()?.ms;
+    // An ID that is far ahead of the clock is the producer's own, and tells nothing.
+    let age_ms = now_ms.saturating_sub_unsigned(first_ms);
+    let age_ms = if age_ms < -CLOCK_SKEW_MS { i64::MAX } else { age_ms };
     // A stream that is at its limit is always about to lose an entry to it.
     let is_stricter = new.max_age.and_then(time::duration_ms).is_some_and(|new_ms| {
         let old_ms = old.max_age.and_then(time::duration_ms).filter(|_| !old.only_acknowledged);
