@@ -7,7 +7,7 @@ use crate::api::*;
 use crate::redis::Value;
 use crate::redis::commands::{Plan, is_short, plan, unless_cut};
 use crate::redis::fault::{Fault, NOT_AN_INTEGER, Result};
-use crate::redis::words::Words;
+use crate::redis::words::{self, Words};
 
 pub fn xack(words: &mut Words) -> Result<Plan> {
     let key = words.name()?;
@@ -35,6 +35,9 @@ pub fn xnack(key: String, group: String, words: &mut Words) -> Result<Plan> {
             _ if words.is_empty() && option != "FORCE" => return Ok(false),
             "IDS" => {
                 let phrases = ["numids must be a positive integer", "doesn't match numids"];
+                if words.peek().and_then(|it| words::integer(it).ok()) > Some(i32::MAX.into()) {
+                    return Err(Fault::phrased(phrases[0], "it has more than 31 bits"));
+                }
                 ids = Some(counted_ids(words, phrases)?);
             }
             "RETRYCOUNT" => {

@@ -1,6 +1,7 @@
 use super::{REFERENCES, deletion_codes, id, is_id, references_and_ids};
 use crate::api::trim_rule::Threshold;
 use crate::api::*;
+use crate::engine::Handler;
 use crate::redis::Value;
 use crate::redis::commands::{Plan, plan};
 use crate::redis::fault::{Fault, Result};
@@ -134,7 +135,11 @@ pub fn xsetid(words: &mut Words) -> Result<Plan> {
             "ENTRIESADDED" => {
                 request.entries_added = Some(words.at_least(0, "entries_added must be positive")?)
             }
-            "MAXDELETEDID" => request.max_deleted_id = id(words)?,
+            "MAXDELETEDID" => {
+                request.max_deleted_id = id(words)?;
+                // Redis compares the IDs before it reads on.
+                request.check()?;
+            }
             _ => return Ok(false),
         }
         Ok(true)
