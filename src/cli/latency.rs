@@ -16,3 +16,26 @@ pub fn percentile(before: &StatusResponse, now: &StatusResponse, percent: u64) -
     })?;
     now.call_latency[..=place].iter().rev().find_map(|it| it.upper_bound)?.try_into().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{LatencyBucket, time};
+
+    #[test]
+    fn percentiles_are_of_the_calls_between_two_readings() {
+        let reading = |calls: [u64; 3]| {
+            let bounds = [Some(time::duration(1)), Some(time::duration(20)), None];
+            let buckets = bounds.into_iter().zip(calls);
+            let buckets = buckets.map(|(upper_bound, calls)| LatencyBucket { upper_bound, calls });
+            StatusResponse { call_latency: buckets.collect(), ..Default::default() }
+        };
+        let before = reading([0, 900, 900]);
+        let between = |percent| percentile(&before, &reading([98, 901, 901]), percent);
+        assert_eq!(
+            [50, 99, 100].map(between),
+            [1, 20, 20].map(|ms| Some(Duration::from_millis(ms)))
+        );
+        assert_eq!(percentile(&before, &before, 50), None);
+    }
+}

@@ -39,3 +39,18 @@ pub async fn consumers(remote: &Remote, key: &str, group: &str) -> Result<Vec<Co
     });
     Ok(consumers)
 }
+
+/// Goes on from "the group". Held-back entries are behind its cursor, so that alone does not lead back.
+pub fn seek_outcome(before: &GroupInfo, after: &GroupInfo) -> String {
+    let entries = if after.undelivered() == 1 { "entry" } else { "entries" };
+    let held_back = match before.held_back() {
+        0 => String::new(),
+        count => format!(", with {count} before that held back"),
+    };
+    format!(
+        "has {} {entries} to read, and had {}. It stood at {}{held_back}",
+        after.undelivered(),
+        before.undelivered(),
+        before.last_delivered_id
+    )
+}

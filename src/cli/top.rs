@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use console::Term;
 use itertools::Itertools;
 
+use super::latency::percentile;
 use super::report::Value;
 use super::table::{self, cut, prose, table};
 use super::target::Target;
@@ -48,8 +49,8 @@ impl Sample {
     async fn take(remote: &Remote, rows: u32) -> Result<Self> {
         let request = OverviewRequest { keys: rows, groups: rows, streams: 0 };
         Ok(Self {
+            cluster: remote.find_majority().await?,
             overview: remote.unary("AdminService/Overview", request).await?,
-            cluster: remote.unary("ClusterService/GetCluster", GetClusterRequest {}).await?,
             status: remote.unary("AdminService/Status", StatusRequest {}).await?,
             address: remote.address().into(),
             time: Instant::now(),
@@ -129,33 +130,20 @@ fn traffic(before: &Sample, now: &Sample) -> String {
         let added = count(&now.status).saturating_sub(count(&before.status));
         (added as f64 / (now.time - before.time).as_secs_f64()).round() as u64
     };
+    let latency = |percent| {
+        percentile(&before.status, &now.status, percent).map_or("-".into(), |it| format!("{it:?}"))
+    };
     format!(
         "{}: {} calls/s   {} failed/s   p50 {}   p99 {}\n{} records/s   {}/s logged   {} subscriptions",
         now.node(),
         rate(StatusResponse::calls),
         rate(StatusResponse::failed_calls),
-        percentile(&before.status, &now.status, 50),
-        percentile(&before.status, &now.status, 99),
+        latency(50),
+        latency(99),
         rate(StatusResponse::applied_index),
         ByteSize(rate(StatusResponse::logged_bytes)),
         now.status.subscriptions(),
     )
-}
-
-/// Of the calls between two readings, to the upper bound of its bucket.
-fn percentile(before: &StatusResponse, now: &StatusResponse, percent: u64) -> String {
-    let buckets = now.call_latency.iter().zip(&before.call_latency);
-    let added =
-        buckets.map(|(now, before)| (now.upper_bound, now.calls.saturating_sub(before.calls)));
-    let mut left = (added.clone().map(|(_, calls)| calls).sum::<u64>() * percent).div_ceil(100);
-    for (bound, calls) in added.filter(|&(_, calls)| calls > 0) {
-        left = left.saturating_sub(calls);
-        if left == 0 {
-            let bound = bound.and_then(|it| Duration::try_from(it).ok());
-            return bound.map_or("over a minute".into(), |bound| format!("{bound:?}"));
-        }
-    }
-    "-".into()
 }
 
 fn resources(status: &StatusResponse) -> String {
@@ -186,7 +174,7 @@ fn key_row(key: &KeyOverview) -> [String; 4] {
 
 fn group_row(overview: &GroupOverview, before: &Sample, now: Instant) -> [String; 10] {
     let group = overview.group.clone().unwrap_or_default();
-    let lag = |group: &GroupInfo| group.lag() + group.held_back();
+    let lag = GroupInfo::undelivered;
     let growth = before.group(&overview.key, &group.name).map(|earlier| {
         ((lag(&group) as f64 - lag(earlier) as f64) / (now - before.time).as_secs_f64()).round()
             as i64
@@ -198,7 +186,7 @@ fn group_row(overview: &GroupOverview, before: &Sample, now: Instant) -> [String
         name(&group.name),
         lag(&group).to_string(),
         growth.map_or("-".into(), |it| if it == 0 { "0".into() } else { format!("{it:+}") }),
-        group.pending().to_string(),
+        group.in_work().to_string(),
         Value::Age(overview.oldest_age()).text(),
         Value::waiting_dead_letters(&group).text(),
         format!("{active}/{}", group.consumers()),
@@ -214,26 +202,7 @@ fn holders(group: &GroupInfo, consumers: &[ConsumerInfo]) -> String {
         let away = away.map(|idle| format!(", away {}", format_age(idle))).unwrap_or_default();
         format!("{} ({}{away})", name(&consumer.name), consumer.pending())
     });
-    let held = group.pending().saturating_sub(group.nacked() + group.held_back());
+    let held = group.in_work().saturating_sub(group.nacked());
     let by_others = held.saturating_sub(consumers.iter().map(ConsumerInfo::pending).sum());
     named.chain((by_others > 0).then(|| format!("others ({by_others})"))).join(", ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn percentiles_are_of_the_calls_between_two_readings() {
-        let reading = |calls: [u64; 3]| {
-            let bounds = [Some(time::duration(1)), Some(time::duration(20)), None];
-            let buckets = bounds.into_iter().zip(calls);
-            let buckets = buckets.map(|(upper_bound, calls)| LatencyBucket { upper_bound, calls });
-            StatusResponse { call_latency: buckets.collect(), ..Default::default() }
-        };
-        let before = reading([0, 900, 900]);
-        let between = |percent| percentile(&before, &reading([98, 901, 901]), percent);
-        assert_eq!([50, 99, 100].map(between), ["1ms", "20ms", "over a minute"]);
-        assert_eq!(percentile(&before, &before, 50), "-");
-    }
 }

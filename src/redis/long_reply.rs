@@ -12,8 +12,12 @@ use super::Protocol;
 use super::commands::{Plan, Render};
 use super::link::Link;
 use crate::api::reply::Response;
-use crate::api::{Command, Result};
+use crate::api::{Command, Reason, Result};
 use crate::node::{Caller, PinnedRead, Stopwatch};
+
+/// Other lists are no longer than what is stored, but one set bit can have billions of zeros before it.
+/// Counting those would keep the pin from others for minutes, even after the client has gone.
+const OFFSETS_MAX: usize = 1 << 24;
 
 /// An error is one after which the reply cannot be finished, so the connection is lost.
 pub async fn send(
@@ -63,6 +67,12 @@ async fn measure(caller: &Caller, command: &Command) -> Result<Measured> {
             return Ok(Measured::Short(page));
         }
         len += page.page_len();
+        if matches!(page, Response::BitmapListBits(_)) && len > OFFSETS_MAX {
+            let cause = format!(
+                "the reply has over {OFFSETS_MAX} offsets: give a LIMIT or a shorter range"
+            );
+            return Err(Reason::TooLarge.error(cause));
+        }
     }
     Ok(Measured::Long(pinned, len))
 }

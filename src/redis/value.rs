@@ -33,6 +33,8 @@ pub enum Value {
     Table(Vec<(Value, Value)>),
     /// An array of pairs in RESP3, and flat in RESP2.
     Pairs(Vec<(Value, Value)>),
+    /// An array that takes a fraction of the memory of one of values.
+    Offsets(Vec<u64>),
     /// An entry's names and values in turn, which are written without being copied first.
     Fields(Fields),
 }
@@ -53,6 +55,7 @@ impl Value {
         let inner = match self {
             Self::Bulk(bytes) => bytes.len(),
             Self::Verbatim(text) => text.len(),
+            Self::Offsets(offsets) => size_of_val(&offsets[..]),
             Self::Array(items) => items.iter().map(Self::bytes).sum(),
             Self::Map(pairs) | Self::Table(pairs) | Self::Pairs(pairs) => {
                 pairs.iter().map(|(name, value)| name.bytes() + value.bytes()).sum()
@@ -78,6 +81,7 @@ impl Value {
                 Self::array(pairs.into_iter().flat_map(<[Self; 2]>::from))
             }
             Self::Table(pairs) => Self::array(pairs.into_iter().map(|(a, b)| Self::array([a, b]))),
+            Self::Offsets(offsets) => Self::array(offsets),
             Self::Fields(fields) => {
                 let words = fields
                     .iter()
@@ -112,6 +116,9 @@ impl Value {
         match (self, protocol) {
             (Self::Bulk(bytes), _) => to.put_slice(&bytes),
             (Self::Array(items), _) => items.into_iter().for_each(|it| it.encode(protocol, to)),
+            (Self::Offsets(offsets), _) => {
+                offsets.into_iter().for_each(|it| put_number(b':', it, to))
+            }
             (Self::Pairs(pairs), Protocol::Resp3) => {
                 Self::Table(pairs).simplified().encode_page(protocol, to)
             }
@@ -138,6 +145,10 @@ impl Value {
             (Self::Array(items), _) => {
                 put_number(b'*', items.len(), to);
                 items.into_iter().for_each(|item| item.encode(protocol, to));
+            }
+            (Self::Offsets(offsets), _) => {
+                put_number(b'*', offsets.len(), to);
+                Self::Offsets(offsets).encode_page(protocol, to);
             }
             (Self::Fields(fields), _) => {
                 put_number(b'*', 2 * fields.iter().count(), to);

@@ -49,7 +49,7 @@ pub fn register_groups(registry: &mut Registry, groups: &[GroupOverview]) {
     let mut series =
         Series::<(&GroupOverview, &GroupInfo)> { registry, things: labelled.collect() };
     series.gauge("group_lag", "Entries not yet delivered, with those held back", |(_, group)| {
-        Some(group.lag() + group.held_back())
+        Some(group.undelivered())
     });
     series.gauge(
         "group_lag_seconds",

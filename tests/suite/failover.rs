@@ -144,3 +144,17 @@ async fn calls_outlast_the_death_of_the_leader_that_they_went_to() {
     let ran = run(fourfold().args(["stream", "list", "--addr", &addresses.join(",")]), "");
     assert!(ran.is_success && ran.err.contains("has no majority"), "{ran:?}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_overview_comes_from_a_node_with_a_majority() {
+    let nodes = Nodes::three(&[]).await;
+    let (leader, others) = nodes.settle().await;
+    nodes.isolate(others[0]);
+    let add = json!({"key": "new", "entries": [{"fields": [{"text": "a"}]}]});
+    nodes.at(leader).call("Stream/Add", add).await;
+    let view = async || nodes.at(others[0]).call("Cluster/GetCluster", json!({})).await;
+    until("lost majority", async || view().await["has_quorum"] == false).await;
+    let addresses = [others[0], leader].map(|id| nodes.running[&id].address("grpc").to_string());
+    let ran = run(fourfold().args(["stream", "list", "--addr", &addresses.join(",")]), "");
+    assert!(ran.out.contains("new") && ran.err.is_empty(), "{ran:?}");
+}

@@ -79,6 +79,10 @@ async fn a_policy_is_shown_and_changed_field_by_field() {
         "policy s g",
         json!([{"ack_deadline_ms": 60_000, "max_deliveries": 1, "backoff_ms": null}]),
     );
+    queue.ok("policy s g --backoff 1s");
+    queue.check("policy s g --backoff 2s", json!([{"backoff_max_ms": 128_000}]));
+    queue.ok("policy s g --backoff 1s --backoff-max 5s");
+    queue.check("policy s g --backoff 2s", json!([{"backoff_ms": 2000, "backoff_max_ms": 5000}]));
     assert_eq!(
         queue.ok("policy s g --backoff 0s --clear ack-deadline"),
         "max-deliveries 1\ndead-letter-key dead\nbackoff 0s\nbackoff-max 0s\n"
@@ -103,7 +107,10 @@ async fn retention_keeps_the_limits_that_are_not_given_and_asks_before_it_remove
         "removes the oldest 5 entries now, read or not. Add --yes",
     );
     queue.fails("retention s --max-bytes 9", "Add --yes");
+    queue.fails("retention s --max-length 8 --max-age 1h", "1 entry and any entries older than 1h");
     queue.fails("retention s --max-age 1h", "Add --yes");
+    queue.ok("retention s --max-length 4 --refuse-when-full");
+    queue.ok("retention s --max-length 9 --clear refuse-when-full");
     queue.fails("retention s --max-length 9 --clear max-length", "also given");
     queue.check("info s", json!([{"length": 9, "max_length": 9, "first_entry": "1-0"}]));
     assert_eq!(queue.ok("retention s --max-length 4 --clear max-bytes --yes"), "max-length 4\n");
@@ -256,6 +263,23 @@ async fn delayed_entries_are_listed_and_cancelled() {
     let listed = queue.ok("delayed s");
     let words = Vec::from_iter(listed.split_whitespace());
     assert_eq!(words, ["HANDLE", "DUE", "FIELDS", handle, "2999-01-01T00:00:00Z", "a=b\\n"]);
-    assert_eq!(queue.ok(&format!("cancel s {handle}")), "1 cancelled\n");
-    queue.fails(&format!("cancel s {handle}"), "were cancelled before");
+    queue.fails(&format!("cancel s {handle}"), "drops 1 delayed entry. Add --yes");
+    assert_eq!(queue.ok(&format!("cancel s {handle} --yes")), "1 cancelled\n");
+    queue.fails(&format!("cancel s {handle} --yes"), "were cancelled before");
+}
+
+#[test]
+fn held_back_entries_count_as_lag_and_a_seek_says_that_it_passed_them() {
+    let server = Standalone::start(&[]);
+    let stream = |words: &str| run(server.command("stream").args(words.split(' ')), "").out;
+    stream("create-group s g --order-by-field k");
+    server
+        .resp()
+        .pipeline("XADD s 1 k a\nXADD s 2 k a\nXADD s 3 k a\nXREADGROUP GROUP g c STREAMS s >");
+    let group: Value = serde_json::from_str(&stream("groups s --json")).unwrap();
+    assert_eq!([&group["lag"], &group["pending"], &group["held_back"]], [2, 1, 2]);
+    assert_eq!(
+        stream("seek s g end"),
+        "the group has 0 entries to read, and had 2. It stood at 3-0, with 2 before that held back\n"
+    );
 }

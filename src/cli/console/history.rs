@@ -38,7 +38,7 @@ pub struct Reading {
     pub time_ms: i64,
     pub status: StatusResponse,
     pub cluster: GetClusterResponse,
-    /// It fails on a node with no majority, which still gives the other two.
+    /// The node's charts go on if only this fails.
     pub overview: Result<OverviewResponse>,
 }
 
@@ -56,7 +56,6 @@ pub struct NodeSample {
 
 #[derive(Clone, Copy)]
 pub struct GroupSample {
-    /// With what is held back, as in the metrics.
     pub lag: u64,
     pub pending: u64,
 }
@@ -66,15 +65,6 @@ pub type Series<T> = VecDeque<(i64, T)>;
 
 pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
-}
-
-impl GroupSample {
-    pub fn of(group: &GroupInfo) -> Self {
-        Self {
-            lag: group.lag() + group.held_back(),
-            pending: group.pending().saturating_sub(group.held_back()),
-        }
-    }
 }
 
 impl History {
@@ -138,7 +128,7 @@ impl State {
             self.groups.remove(&stalest);
         }
         let series = self.groups.entry(name).or_default();
-        push(series, time_ms, GroupSample::of(group));
+        push(series, time_ms, GroupSample { lag: group.undelivered(), pending: group.in_work() });
         series
     }
 }
@@ -154,9 +144,9 @@ fn push<T>(series: &mut Series<T>, time_ms: i64, sample: T) {
 async fn read(remote: &Remote) -> Result<Reading> {
     let silent = || Reason::Overloaded.error("the server gave no answer within 10 s");
     let node = async {
+        let cluster = remote.find_majority().await?;
         let status = remote.unary("AdminService/Status", StatusRequest {}).await?;
         let time_ms = now_ms();
-        let cluster = remote.unary("ClusterService/GetCluster", GetClusterRequest {}).await?;
         Result::<_>::Ok((time_ms, status, cluster))
     };
     let (time_ms, status, cluster) = timeout(ANSWER_TIME, node).await.map_err(|_| silent())??;

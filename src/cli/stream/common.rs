@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 
-use crate::api::{GetClusterRequest, GetClusterResponse, OverviewRequest, OverviewResponse};
+use crate::api::{OverviewRequest, OverviewResponse};
 use crate::cli::report::{Record, Report};
 use crate::grpc::Remote;
 
@@ -56,9 +56,8 @@ impl Consent {
 impl Session {
     /// A node with no majority refuses other reads, but answers this one.
     pub async fn overview(&self, request: OverviewRequest) -> Result<OverviewResponse> {
+        let cluster = self.remote.find_majority().await?;
         let overview = self.remote.unary("AdminService/Overview", request).await?;
-        let cluster: GetClusterResponse =
-            self.remote.unary("ClusterService/GetCluster", GetClusterRequest {}).await?;
         if !cluster.has_quorum() {
             eprintln!("note: {} has no majority, so this may be old", self.remote.address());
         }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::common::{Limit, Session};
+use super::common::{Consent, Limit, Session, counted};
 use crate::api::*;
 use crate::cli::report::{Record, Value};
 use crate::cli::table::prose;
@@ -24,6 +24,9 @@ pub struct Cancel {
     /// As `delayed` lists them
     #[arg(required = true)]
     handles: Vec<String>,
+
+    #[command(flatten)]
+    consent: Consent,
 }
 
 fn record(DelayedEntry { handle, due_time, entry }: DelayedEntry) -> Record {
@@ -45,7 +48,11 @@ pub async fn list(session: &Session, List { key, limit }: List) -> Result<()> {
     session.list_pages(limit, "no delayed entries", page).await
 }
 
-pub async fn cancel(session: &Session, Cancel { key, handles }: Cancel) -> Result<()> {
+pub async fn cancel(session: &Session, Cancel { key, handles, consent }: Cancel) -> Result<()> {
+    consent.ask(&format!(
+        "this drops {}",
+        counted(handles.len() as u64, "delayed entry", "delayed entries")
+    ))?;
     let request = CancelDelayedRequest { key, handles, ..Default::default() };
     let reply = session.remote.call(request).await?;
     let sentence = format!("{} cancelled", reply.cancelled());

@@ -50,8 +50,8 @@ fn position(text: &str) -> Result<Position> {
 fn record(group: &GroupInfo) -> Record {
     vec![
         ("group", group.name.clone().into()),
-        ("lag", group.lag.into()),
-        ("pending", group.pending.into()),
+        ("lag", group.undelivered().into()),
+        ("pending", group.in_work().into()),
         ("held-back", group.held_back.into()),
         ("dead-letters", Value::waiting_dead_letters(group)),
         ("redeliveries", group.redeliveries.into()),
@@ -116,8 +116,8 @@ pub async fn delete(session: &Session, Delete { name, consent }: Delete) -> Resu
     consent.ask(&format!(
         "this deletes group {}, which has {} pending and {} to read",
         Quoted(&group),
-        entries(info.pending()),
-        info.lag()
+        entries(info.in_work()),
+        info.undelivered()
     ))?;
     let reply =
         session.remote.call(DeleteGroupRequest { key, group, ..Default::default() }).await?;
@@ -133,15 +133,10 @@ pub async fn seek(session: &Session, Seek { name, position }: Seek) -> Result<()
     let before = outcomes.pop().transpose()?.and_then(ListGroupsRequest::response);
     let before = before.and_then(|it| it.groups.into_iter().next()).unwrap_or_default();
     let after = lists::group(&session.remote, &name.key, &name.group).await?;
-    let sentence = format!(
-        "the group has {} to read, and had {}. It stood at {}",
-        entries(after.lag()),
-        before.lag(),
-        before.last_delivered_id
-    );
+    let sentence = format!("the group {}", lists::seek_outcome(&before, &after));
     let record = vec![
-        ("lag", after.lag.into()),
-        ("previous-lag", before.lag.into()),
+        ("lag", after.undelivered().into()),
+        ("previous-lag", before.undelivered().into()),
         ("previous-id", before.last_delivered_id.into()),
     ];
     Ok(session.report.outcome(&record, &sentence)?)

@@ -119,10 +119,17 @@ fn record(policy: Option<GroupPolicy>) -> Record {
     ]
 }
 
+/// The longest wait, if someone chose it and it suits the new first one. The server replaces both at once.
+fn chosen_max(old: Backoff, initial: Option<Duration>) -> Option<Duration> {
+    let ms = |it: Option<Duration>| it.and_then(time::duration_ms).unwrap_or(0);
+    let is_default = ms(old.max) == ms(old.initial).saturating_mul(64);
+    old.max.filter(|_| !is_default && (1..=ms(old.max)).contains(&ms(initial)))
+}
+
 pub async fn run(session: &Session, Flags { name, fields, clear }: Flags) -> Result<()> {
     let GroupName { key, group } = name;
     let remote = &session.remote;
-    let policy = fields.policy();
+    let mut policy = fields.policy();
     let policy = if clear.contains(&Setting::All) {
         let set = SetGroupPolicyRequest {
             key: key.clone(),
@@ -133,6 +140,10 @@ pub async fn run(session: &Session, Flags { name, fields, clear }: Flags) -> Res
         remote.call(set).await?;
         lists::group(remote, &key, &group).await?.policy
     } else if policy.is_some() || !clear.is_empty() {
+        if let Some(backoff) = policy.as_mut().and_then(|it| it.backoff.as_mut()) {
+            let old = lists::group(remote, &key, &group).await?.policy.and_then(|it| it.backoff);
+            backoff.max = backoff.max.or(old.and_then(|old| chosen_max(old, backoff.initial)));
+        }
         let clear = clear.iter().map(|it| it.field().map(i32::from)).collect::<Option<_>>();
         let clear = clear.context("a policy has no such field")?;
         let update = UpdateGroupPolicyRequest { key, group, policy, clear, ..Default::default() };

@@ -112,13 +112,19 @@ fn loss(info: &InfoResponse, old: Retention, new: Retention) -> Option<String> {
         let old_ms = old.max_age.and_then(time::duration_ms).filter(|_| !old.only_acknowledged);
         new_ms < age_ms && old_ms.is_none_or(|old_ms| new_ms < old_ms)
     });
-    let what = if let Some(most) = new.max_length.filter(|&most| most < info.length()) {
-        format!("the oldest {}", entries(info.length() - most))
-    } else if let Some(most) = new.max_bytes.filter(|&most| most < info.bytes()) {
-        format!("the oldest {} of entries", ByteSize(info.bytes() - most))
-    } else {
-        format!("any entries older than {}", format_duration(new.max_age.filter(|_| is_stricter)?))
+    let limits_size = new.only_acknowledged || !new.refuse_when_full;
+    let excess = |most: Option<u64>, found: u64| {
+        found.checked_sub(most?).filter(|&it| limits_size && it > 0)
     };
+    let removed = [
+        excess(new.max_length, info.length()).map(|count| format!("the oldest {}", entries(count))),
+        excess(new.max_bytes, info.bytes())
+            .map(|bytes| format!("the oldest {} of entries", ByteSize(bytes))),
+        new.max_age
+            .filter(|_| is_stricter)
+            .map(|age| format!("any entries older than {}", format_duration(age))),
+    ];
+    let what = removed.into_iter().flatten().reduce(|some, more| format!("{some} and {more}"))?;
     Some(match new.only_acknowledged {
         true => format!("this removes {what} now, as far as every group has acknowledged them"),
         false => format!("this removes {what} now, read or not"),

@@ -24,6 +24,14 @@ fn decimal_sum(a: f64, b: f64) -> f64 {
     rounded + 0.0
 }
 
+/// A sum of whole numbers of which a double would lose digits.
+fn large_whole_sum(text: &str, step: f64) -> Option<i64> {
+    let old: i64 = text.parse().ok()?;
+    let step = Some(step as i64).filter(|&whole| whole as f64 == step && whole < i64::MAX)?;
+    let sum = old.checked_add(step)?;
+    (old.unsigned_abs().max(sum.unsigned_abs()) > 1 << f64::MANTISSA_DIGITS).then_some(sum)
+}
+
 impl IncrementRequest {
     fn sum(&self, text: &str) -> Result<Sum> {
         let fault = |fault| Error::invalid(format_args!("key {}", Quoted(&self.key)), fault);
@@ -34,6 +42,9 @@ impl IncrementRequest {
                 old.checked_add(step).map(Sum::Integer).ok_or_else(|| fault("would pass 64 bits"))
             }
             By::Real(step) => {
+                if let Some(sum) = large_whole_sum(text, step) {
+                    return Ok(Sum::Integer(sum));
+                }
                 let old = text.parse::<f64>().ok().filter(|old| !old.is_nan());
                 let sum = decimal_sum(old.ok_or_else(|| fault("holds no number"))?, step);
                 sum.is_finite()

@@ -17,6 +17,9 @@ use crate::structures::id_map::IdMap;
 /// The most that an offset takes in a reply.
 const OFFSET_BYTES: u64 = 5;
 
+/// An offset takes several times that on its way to a reply, so no page has more, whatever its room.
+const PAGE_OFFSETS_MAX: u64 = 1 << 20;
+
 /// A page with more offsets than this is long work, as is one with more IDs.
 const SHORT_PAGE_OFFSETS: u64 = 10_000;
 const SHORT_PAGE_IDS: u64 = 500;
@@ -89,7 +92,7 @@ impl Handler for ListBitsRequest {
         let ones = sources.iter().map(|it| it.count(bits.clone())).sum();
         let most = if formula.inverts() { u64::MAX } else { ones };
         let limit = check::limit_or(self.limit, u64::MAX)
-            .min(most)
+            .min(most.min(PAGE_OFFSETS_MAX))
             .min(context.reply_bytes_left() / usual_bytes);
         let room = context.reply_bytes_left().min(limit.saturating_mul(most_bytes));
         context.reserve(room as usize);

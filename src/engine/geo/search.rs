@@ -13,6 +13,7 @@ use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::value::{self, Value};
 use crate::engine::{Context, check};
 use crate::structures::geo::{self, GeoSet, Order, Point};
+use crate::structures::names::ByBytes;
 
 impl SearchRequest {
     fn zone(&self) -> Option<Zone<'_>> {
@@ -100,11 +101,13 @@ impl SearchRequest {
         let sign = if is_farthest_first { -1.0 } else { 1.0 };
         matches.sort_unstable_by(|a, b| {
             let by_distance = (sign * a.distance_m).total_cmp(&(sign * b.distance_m));
-            by_distance.then_with(|| a.member.name().cmp(b.member.name()))
+            by_distance.then_with(|| ByBytes(a.member.name()).cmp(&ByBytes(b.member.name())))
         });
         if let Some((distance_m, name)) = token.last {
-            matches
-                .retain(|it| (sign * it.distance_m, it.member.name()) > (sign * distance_m, name));
+            matches.retain(|it| {
+                (sign * it.distance_m, ByBytes(it.member.name()))
+                    > (sign * distance_m, ByBytes(name))
+            });
         }
         matches.truncate(page_len);
         Ok(matches)

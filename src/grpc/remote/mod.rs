@@ -83,6 +83,21 @@ impl Remote {
         self.nodes.address()
     }
 
+    /// Goes to a node that has a majority, if there is one, and gives its view of the cluster. One that
+    /// has none refuses most calls, which then go on by themselves, but answers Status and Overview.
+    pub async fn find_majority(&self) -> Result<GetClusterResponse> {
+        let mut others = self.nodes.len() - 1;
+        loop {
+            let cluster: GetClusterResponse =
+                self.unary("ClusterService/GetCluster", GetClusterRequest {}).await?;
+            if cluster.has_quorum() || others == 0 {
+                return Ok(cluster);
+            }
+            others -= 1;
+            self.nodes.move_on();
+        }
+    }
+
     /// Makes the command's own call.
     pub async fn execute(&self, command: Command) -> Result<Response> {
         let request = command.request.ok_or_else(|| Error::invalid("request", "is required"))?;

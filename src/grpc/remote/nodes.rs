@@ -82,6 +82,16 @@ impl Nodes {
         &self.nodes[self.current.load(Ordering::Relaxed)].address
     }
 
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Has the next call begin at the next node.
+    pub fn move_on(&self) {
+        let next = (self.current.load(Ordering::Relaxed) + 1) % self.nodes.len();
+        self.current.store(next, Ordering::Relaxed);
+    }
+
     pub fn are_several(&self) -> bool {
         self.nodes.len() > 1
     }

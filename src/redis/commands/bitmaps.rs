@@ -88,7 +88,7 @@ pub fn bitrangeintarray(words: &mut Words) -> Result<Plan> {
     plan(request, move |it| {
         unless_cut(
             it.next_start.is_some() && is_short(&it.offsets, limit),
-            Value::array(it.offsets),
+            Value::Offsets(it.offsets),
         )
     })
 }

@@ -122,9 +122,10 @@ pub fn getdel(words: &mut Words) -> Result<Plan> {
 pub fn increment(words: &mut Words, step: fn(&mut Words) -> Result<By>) -> Result<Plan> {
     let key = words.name()?;
     let by = Some(step(words)?);
-    plan(IncrementRequest { key, by, ..Default::default() }, |it| {
+    plan(IncrementRequest { key, by, ..Default::default() }, move |it| {
         it.sum.map(|sum| match sum {
-            Sum::Integer(sum) => Value::from(sum),
+            Sum::Integer(sum) if matches!(by, Some(By::Integer(_))) => Value::from(sum),
+            Sum::Integer(sum) => sum.to_string().into(),
             Sum::Real(sum) => sum.to_string().into(),
         })
     })

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use geographiclib_rs::{Geodesic, InverseGeodesic};
 
 use super::{GeoSet, Match, Order, Point, Search, Shape};
+use crate::structures::names::ByBytes;
 
 /// No distance on one of the two is more than this many times that on the other.
 const STRETCH: f64 = 1.006;
@@ -46,7 +47,7 @@ impl GeoSet {
             });
             let is_later = |it: &Match| {
                 after.is_none_or(|(ms, name)| {
-                    (sign * it.distance_m, it.member.name()) > (sign * ms, name)
+                    (sign * it.distance_m, ByBytes(it.member.name())) > (sign * ms, ByBytes(name))
                 })
             };
             let mut matches: Vec<Match> =
@@ -55,7 +56,7 @@ impl GeoSet {
                 matches.sort_by(|a, b| {
                     (sign * a.distance_m)
                         .total_cmp(&(sign * b.distance_m))
-                        .then_with(|| a.member.name().cmp(b.member.name()))
+                        .then_with(|| ByBytes(a.member.name()).cmp(&ByBytes(b.member.name())))
                 });
             }
             matches.truncate(search.limit);

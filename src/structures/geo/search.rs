@@ -21,6 +21,7 @@ use super::point::Point;
 use super::set::GeoSet;
 use super::shape::Shape;
 use super::spans::cell_between;
+use crate::structures::names::ByBytes;
 
 /// Measuring this many members costs about as much as halving their span.
 const SHORT_SPAN_ENTRIES: usize = 16;
@@ -92,7 +93,7 @@ impl Eq for Key {}
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate<'a> {
     key: Key,
-    name: &'a str,
+    name: ByBytes<'a>,
     slot: u32,
     distance_m: Key,
 }
@@ -162,8 +163,12 @@ impl Search<'_> {
 
     fn is_on_earlier_page(&self, distance_m: f64, name: &str) -> bool {
         match (self.order, self.after) {
-            (Order::Nearest, Some(after)) => (distance_m, name) <= after,
-            (Order::Farthest, Some((after_m, last))) => (-distance_m, name) <= (-after_m, last),
+            (Order::Nearest, Some((after_m, last))) => {
+                (distance_m, ByBytes(name)) <= (after_m, ByBytes(last))
+            }
+            (Order::Farthest, Some((after_m, last))) => {
+                (-distance_m, ByBytes(name)) <= (-after_m, ByBytes(last))
+            }
             (Order::Any, _) | (_, None) => false,
         }
     }
@@ -244,7 +249,8 @@ impl Walk<'_, '_> {
         if self.search.is_on_earlier_page(distance_m, name) {
             return Verdict::NoMatch;
         }
-        let candidate = Candidate { key, name, slot: entry.slot, distance_m: Key(distance_m) };
+        let candidate =
+            Candidate { key, name: ByBytes(name), slot: entry.slot, distance_m: Key(distance_m) };
         if self.kept.len() < self.search.limit {
             self.kept.push(candidate);
             return Verdict::Kept;

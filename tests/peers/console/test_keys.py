@@ -37,9 +37,9 @@ def test_users_text_stays_text_and_any_key_can_be_deleted_after_a_question(serve
     server.redis.xadd(key, {markup: '{"a":"<b>x</b>"}', "text": markup})
     server.redis.xgroup_create(key, markup)
     server.redis.set("other", 1)
-    tab = console("")
-    tab.locator("#groups tbody a").first.click()
-    shown = "\\xac\\xed\\r\\n\\u{0}&key=other#" + markup
+    tab = console("keys?pattern=%5Cxed%5Cx0d")
+    tab.locator("tbody a").click()
+    shown = "\\xac\\xed\\x0d\\x0a\\x00&key=other#" + markup
     expect(tab.get_by_role("heading", level=1)).to_have_text(shown)
     expect(tab.locator("pre")).to_have_text(['{\n  "a": "<b>x</b>"\n}', markup])
     expect(tab.locator("main :is(img, script, b)")).to_have_count(0)
@@ -81,6 +81,11 @@ def test_a_map_turns_from_heat_to_members_and_finds_the_nearest(server, console)
     dot.click(force=True)
     expect(tab.locator("ol.nearest li")).to_have_count(10)
     expect(tab.locator("ol.nearest .name").first).to_have_text(name)
+
+
+def test_a_plain_sorted_set_opens_as_a_list(server, console):
+    server.redis.zadd("last-seen", {"car1": 1_798_000_000_000})
+    expect(console("key?key=last-seen").locator("tbody tr")).to_contain_text("1798000000000")
 
 
 def test_tiles_come_from_the_named_server_which_learns_no_secret(server, console):

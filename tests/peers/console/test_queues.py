@@ -45,7 +45,7 @@ def test_from_the_overview_to_dead_letters_that_are_redriven(server, orders, con
     tab.get_by_role("link", name="billing").click()
     expect(figure(tab, "Lag")).to_have_text("3")
     holder = tab.locator("#consumers tbody tr").first
-    expect(holder).to_contain_text(re.compile("worker.*not connected.*3"))
+    expect(holder).to_contain_text(re.compile("worker(seen lately|away)3"))
 
     tab.get_by_role("link", name="Dead letters").click()
     expect(tab.locator("#reasons tbody tr")).to_contain_text(["card declined3", "timeout1"])
@@ -67,6 +67,14 @@ def test_from_the_overview_to_dead_letters_that_are_redriven(server, orders, con
     expect(tab.get_by_text("No dead letters.")).to_be_visible()
     again = server.redis.xreadgroup("billing", "worker", {"orders": ">"}, count=4)[0][1]
     assert [entry[0] for entry in again] == [b"1000-0", b"2000-0", b"3000-0", b"8000-0"]
+
+
+def test_a_letter_whose_redrive_failed_does_not_replace_the_next_choice(server, orders, console):
+    first, second = [entry[0].decode() for entry in server.redis.xrange("orders:dead", count=2)]
+    tab = console(f"{GROUP}&view=dead-letters&only={first}&error=the+server+is+away")
+    tab.get_by_label("Select 2000-0").check()
+    press(tab, "Discard selected…")
+    expect(tab.locator(".question .id")).to_have_text(second)
 
 
 def test_a_group_s_page_follows_it(server, orders, console, processes):
@@ -117,7 +125,7 @@ def test_a_seek_goes_by_the_time_of_the_append_and_asks_first(server, orders, co
     press(tab, "Seek…")
     press(tab, "Seek")
     expect(figure(tab, "Lag")).to_have_text("10")
-    expect(tab.locator(".banner.good")).to_contain_text("A seek to 7000-0 moves it back")
+    expect(tab.locator(".banner.good")).to_contain_text("and had 3. It stood at 7000-0.")
 
 
 def test_entries_live_and_by_time(server, orders, console):

@@ -70,3 +70,14 @@ fn arguments_are_checked_before_the_key() {
         assert!(error(&resp.ask(&format!("BITRANGEINTARRAY z {rest}"))).starts_with(start));
     }
 }
+
+#[test]
+fn billions_of_zeros_are_refused_before_they_take_time_or_memory() {
+    let server = Standalone::start(&[]);
+    let mut resp = server.resp();
+    resp.ask("SETBIT b 4294967295 1");
+    let all = "BITRANGEINTARRAY b 0 -1 ZEROS";
+    assert!(error(&resp.ask(all)).contains("give a LIMIT"));
+    let over_a_page = format!("MULTI\n{all} LIMIT 2000000\nEXEC");
+    assert!(error(&resp.pipeline(&over_a_page)[2][0]).contains("too large"));
+}

@@ -16,6 +16,7 @@ fn counters_keep_their_expiry_and_survive_a_kill() {
     assert_eq!(resp.ask("MGET n f none"), json!(["42", "0.3", null]));
     assert!(resp.ask("TTL n").as_i64() > Some(8000));
     assert_eq!(resp.ask("INCRBYFLOAT f -0.3"), "0");
+    assert_eq!(resp.pipeline("SET big 9007199254740993\nINCRBYFLOAT big 2")[1], "9007199254740995");
 }
 
 #[tokio::test]

@@ -93,3 +93,13 @@ async fn an_option_that_would_be_ignored_is_refused() {
         assert!(status.message().contains(message), "{status}");
     }
 }
+
+#[test]
+fn members_at_one_distance_come_in_the_order_of_their_bytes() {
+    let server = Standalone::start(&[]);
+    let script = r#"GEOADD g 1 1 "\xff" 1 1 "😀" 1 1 "é" 1 1 "\x80"
+GEOSEARCH g FROMLONLAT 0 0 BYRADIUS 500 km ASC
+GEOSEARCH g FROMLONLAT 0 0 BYRADIUS 500 km ASC COUNT 4 ANY"#;
+    let expected = json!([{"base64": "gA=="}, "é", "😀", {"base64": "/w=="}]);
+    assert_eq!(server.cli_json(script)[1..], [expected.clone(), expected]);
+}

@@ -72,11 +72,11 @@ pub async fn discard(form: &Form<'_>) -> Result<Outcome> {
     let choice = selected(form)?;
     if !form.is_confirmed() {
         let question = format!("Discard {}?", letters(choice.ids.len() as u64));
-        return Ok(form.ask(
-            &question,
-            html! { "What is discarded can never be redriven." },
-            "Discard",
-        ));
+        let effect = html! {
+            "These leave the dead-letter stream, and can never be redriven: "
+            @for id in &choice.ids { span.id { (id) } " " }
+        };
+        return Ok(form.ask(&question, effect, "Discard"));
     }
     // The policy may name another stream by now, in which these IDs are other entries.
     let stream = open(form).await?;

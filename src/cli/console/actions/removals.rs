@@ -24,8 +24,9 @@ pub async fn group(form: &Form<'_>) -> Result<Outcome> {
     if !form.is_confirmed() {
         let group = lists::group(form.remote, &form.key(), &form.group()).await?;
         let effect = html! {
-            b { (name(&group.name)) } " loses its place in " (name(&form.key())) ", its policy and "
-            (counted(group.pending(), "pending entry", "pending entries"))
+            b { (name(&group.name)) } " loses its place in " (name(&form.key())) ", with "
+            (counted(group.undelivered(), "entry", "entries")) " to read. It loses its policy and "
+            (counted(group.in_work(), "pending entry", "pending entries"))
             ", and its subscriptions end. The stream keeps its entries. That cannot be undone."
         };
         return Ok(form.ask("Delete this group?", effect, "Delete"));

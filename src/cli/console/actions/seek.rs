@@ -7,7 +7,7 @@ use super::form::{Form, Outcome};
 use crate::api::*;
 use crate::cli::console::typed;
 use crate::cli::console::view::name;
-use crate::cli::console::view::numbers::{counted, exact, moment};
+use crate::cli::console::view::numbers::moment;
 use crate::cli::lists;
 use crate::cli::times::Position;
 
@@ -20,12 +20,7 @@ pub async fn run(form: &Form<'_>) -> Result<Outcome> {
     let before = lists::group(form.remote, &form.key(), &form.group()).await?;
     form.remote.call(position.seek_request(&form.key(), &form.group())).await?;
     let after = lists::group(form.remote, &form.key(), &form.group()).await?;
-    Ok(form.done(format!(
-        "The group has {} to read, and had {}. A seek to {} moves it back.",
-        counted(after.lag(), "entry", "entries"),
-        exact(before.lag()),
-        before.last_delivered_id
-    )))
+    Ok(form.done(format!("The group {}.", lists::seek_outcome(&before, &after))))
 }
 
 fn ask(form: &Form<'_>, position: Position) -> Result<Outcome> {
@@ -44,7 +39,7 @@ fn ask(form: &Form<'_>, position: Position) -> Result<Outcome> {
     let effect = html! {
         b { (name(&form.group())) } " will go on from " b { (place) } ". "
         "It gets every entry from there on, even those that it has acknowledged before. "
-        "It skips all earlier ones that it has not been given."
+        "It skips all earlier ones that it has not been given, with any that are held back."
     };
     Ok(Form { link: &link, ..*form }.ask("Move this group?", effect, "Seek"))
 }

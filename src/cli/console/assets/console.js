@@ -61,7 +61,7 @@ function setUpLive() {
     if (!mayRedraw()) {
       if (!root.classList.contains("leaving")) showActivity(isPaused() ? "Paused" : "Paused while you read", "");
     } else if (!document.hidden) {
-      const isFresh = await redraw(location.href, "[data-live]", mayRedraw);
+      const isFresh = await redraw(location.href, "[data-live], #server", mayRedraw);
       showActivity(isFresh ? "Live" : "Not updating", isFresh ? "live" : "failing");
     }
     setTimeout(refresh, REFRESH_MS);

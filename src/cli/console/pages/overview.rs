@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::api::*;
-use crate::cli::console::history::{GroupSample, NodeSample, Reading, Series};
+use crate::cli::console::history::{NodeSample, Reading, Series};
 use crate::cli::console::link::Link;
 use crate::cli::console::state::Console;
 use crate::cli::console::view::chart::{Unit, time_chart};
@@ -23,7 +23,12 @@ pub fn page(console: &Console) -> Page {
                     (relative_ms(reading.time_ms)) "."
                 }
             }
-            div.stack.outdated[failure.is_some()] {
+            @if !reading.cluster.has_quorum() {
+                p.banner.bad role="alert" {
+                    "Node " (reading.cluster.node_id) " has no majority. It refuses calls, and what is below may be old."
+                }
+            }
+            div.stack.outdated[failure.is_some() || !reading.cluster.has_quorum()] {
                 (groups(&reading.overview))
                 (charts(&console.history.node()))
                 (nodes(&reading))
@@ -41,7 +46,7 @@ fn groups(overview: &Result<OverviewResponse>) -> Markup {
         }
     };
     if overview.groups.is_empty() {
-        let advice = "A group shows here if the console's token has admin on its stream.";
+        let advice = "A group shows here if the console's token has monitor on its stream.";
         return card("Groups", empty("No consumer groups.", advice));
     }
     let troubled = overview.groups.iter().filter(|it| it.needs_attention).count();
@@ -49,7 +54,7 @@ fn groups(overview: &Result<OverviewResponse>) -> Markup {
         &overview.groups[..overview.groups.len().min(troubled.clamp(GROUP_ROWS, PAGE_ROWS))];
     let is_cut = troubled == overview.groups.len() && (troubled as u64) < overview.group_count();
     let headings =
-        ["Stream", "Group", "State", "#Lag", "#Pending", "#Oldest", "#Dead letters", "#Connected"];
+        ["Stream", "Group", "State", "#Lag", "#Pending", "#Oldest", "#Dead letters", "#Active"];
     html! {
         section #groups .card {
             div.heading {
@@ -69,18 +74,17 @@ fn groups(overview: &Result<OverviewResponse>) -> Markup {
 
 fn group_row(overview: &GroupOverview) -> Markup {
     let group = overview.group.clone().unwrap_or_default();
-    let sample = GroupSample::of(&group);
     let link = Link::to_group(&overview.key, &group.name);
     html! {
         tr {
             td { a href=(Link::to_key(&overview.key)) { (name(&overview.key)) } }
             td { a href=(link) { (name(&group.name)) } }
             td { (state(overview, &group)) }
-            td.number { (exact(sample.lag)) }
-            td.number { (exact(sample.pending)) }
-            td.number { (rough(overview.oldest_pending_age)) }
+            td.number { (exact(group.undelivered())) }
+            td.number { (exact(group.in_work())) }
+            td.number { (rough(overview.oldest_age())) }
             td.number { (super::group::dead_letter_count(&link, &group)) }
-            td.number { (group.connected_consumers()) span.quiet { " of " (exact(group.consumers())) } }
+            td.number { (overview.active_consumers()) span.quiet { " of " (exact(group.consumers())) } }
         }
     }
 }
@@ -122,9 +126,6 @@ fn nodes(Reading { status, cluster, .. }: &Reading) -> Markup {
     let is_single = cluster.role() == NodeRole::Single;
     let is_disk_short = status.free_disk_bytes() < 2 * status.min_free_disk_bytes();
     let body = html! {
-        @if !is_single && !cluster.has_quorum() {
-            p.banner.bad role="alert" { "Node " (cluster.node_id) " has no majority, and refuses calls." }
-        }
         dl.figures {
             @if is_single {
                 (noted_figure("Node", "Single", Tone::Plain, format!("release {}", status.version)))
@@ -165,7 +166,8 @@ fn node_row(node: &ClusterNode) -> Markup {
                     None => (badge(Tone::Warning, "unknown")),
                 }
             }
-            td.number { (node.lag.map_or("–".into(), exact)) }
+            // A new leader does not know how much a silent node has.
+            td.number { @if node.is_responsive == Some(false) { "up to " } (node.lag.map_or("–".into(), exact)) }
             td.number { @if node.version.is_empty() { "–" } @else { (node.version) } }
         }
     }

@@ -98,7 +98,7 @@ fn top_bar(current: Option<Section>, server: &str) -> Markup {
                     a href=(Link::to(page)) aria-current=[(current == Some(section)).then_some("page")] { (title) }
                 }
             }
-            span.server title="The server that this console is a client of" { (server) }
+            span #server title="The server that this console is a client of" { (server) }
             form role="search" action=(Link::to("keys")) {
                 input #find type="search" name="pattern" placeholder="Find a key  ( / )" aria-label="Find a key";
             }

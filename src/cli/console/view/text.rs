@@ -19,14 +19,18 @@ fn is_hidden(char: char) -> bool {
         || matches!(char, '\u{200b}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }
 
-/// A name on one line, with `\xNN` for bytes that are not UTF-8.
+/// A name on one line, with `\xNN` for each byte that is hidden or not UTF-8.
 pub fn readable(name: &str) -> String {
+    let spell = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("\\x{byte:02x}")));
     let mut text = String::new();
     for chunk in unescape(name).utf8_chunks() {
         for char in chunk.valid().chars() {
-            if is_hidden(char) { text.extend(char.escape_default()) } else { text.push(char) }
+            match is_hidden(char) {
+                true => text += &spell(char.to_string().as_bytes()),
+                false => text.push(char),
+            }
         }
-        text.extend(chunk.invalid().escape_ascii().map(char::from));
+        text += &spell(chunk.invalid());
     }
     text
 }
@@ -190,7 +194,7 @@ mod tests {
     #[test]
     fn what_would_be_hidden_is_spelt_out() {
         let name = crate::api::escape(b"a\n\xac\xe2\x80\xae\xe6\x96\x87");
-        assert_eq!(readable(&name), r"a\n\xac\u{202e}文");
+        assert_eq!(readable(&name), r"a\x0a\xac\xe2\x80\xae文");
         assert!(text_of(value(b"a\0\xff", 64)).starts_with("000000  61 00 ff  "));
     }
 }

@@ -8,6 +8,7 @@ use super::{ground, members};
 use crate::api::*;
 use crate::cli::console::link::Link;
 use crate::cli::console::state::Console;
+use crate::cli::console::typed;
 use crate::cli::console::view::numbers::meters;
 use crate::cli::console::view::*;
 use crate::grpc::Remote;
@@ -80,8 +81,8 @@ async fn locate(remote: &Remote, key: &str, name: &str) -> Result<Option<Corner>
     if name.is_empty() {
         return Ok(None);
     }
-    // A pasted name often has a space around it.
-    let names = vec![name.into(), name.trim().into()];
+    // As a link gives it, and as it is pasted from a page.
+    let names = vec![name.into(), typed::name(name.trim())];
     let found = remote.call(GetRequest { key: key.into(), names, with_attributes: false }).await?;
     Ok(found.locations.iter().find(|it| it.position.is_some()).map(|it| corner(it.position)))
 }

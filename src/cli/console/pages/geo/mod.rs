@@ -18,7 +18,11 @@ use crate::cli::console::view::*;
 use crate::grpc::Remote;
 
 pub async fn view(console: &Console, link: &Link, count: u64) -> Result<Markup> {
-    let view = link.get("view").unwrap_or("map");
+    let view = match link.get("view") {
+        Some(view) => view,
+        None if has_positions(&console.remote, link.text("key")).await? => "map",
+        None => "members",
+    };
     let body = match view {
         "members" => list(&console.remote, link).await?,
         "fences" => fences::list(&console.remote, link, map::USUAL_SIZE).await?,
@@ -27,6 +31,13 @@ pub async fn view(console: &Console, link: &Link, count: u64) -> Result<Markup> 
     let views =
         [("map", "Map", None), ("members", "Members", Some(count)), ("fences", "Fences", None)];
     Ok(html! { (tabs(link, view, &views)) section.card { (body) } })
+}
+
+/// A plain sorted set has scores that are no geohashes, or as with Unix times, all in one corner of Antarctica.
+async fn has_positions(remote: &Remote, key: &str) -> Result<bool> {
+    let request = ListRequest { key: key.into(), reverse: true, limit: 1, ..Default::default() };
+    let highest = remote.call(request).await?.members.pop().map(|it| it.score());
+    Ok(highest.is_none_or(|it| it.fract() == 0.0 && (42.0..54.0).contains(&it.log2())))
 }
 
 async fn list(remote: &Remote, link: &Link) -> Result<Markup> {

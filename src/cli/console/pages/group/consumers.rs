@@ -29,12 +29,16 @@ pub async fn view(remote: &Remote, link: &Link) -> Result<Markup> {
 
 fn row(link: &Link, consumer: &ConsumerInfo, most: u64) -> Markup {
     let held = consumer.pending();
+    // One that polls is not connected between its calls.
+    let is_recent =
+        consumer.idle.and_then(time::duration_ms).is_some_and(|ms| ms < ACTIVE_MS as i64);
     html! {
         tr {
             td { (name(&consumer.name)) }
             td {
                 @if consumer.connected() { (badge(Tone::Good, "connected")) }
-                @else { (badge(Tone::Warning.when(held > 0), "not connected")) }
+                @else if is_recent { (badge(Tone::Plain, "seen lately")) }
+                @else { (badge(Tone::Bad.when(held > 0), "away")) }
             }
             td.number {
                 @if held > 0 {

@@ -45,7 +45,7 @@ pub async fn view(remote: &Remote, link: &Link, group: &GroupInfo) -> Result<Mar
     let choice = Choice { reason: link.get("reason").map(String::from), ..Choice::default() };
     let start = link.parse_with("start", parse_id)?.unwrap_or(EntryId::MIN);
     let page = letters.page(&choice, start, PAGE_ROWS).await?;
-    let here = link.without(&["id"]);
+    let here = link.without(&["id", "only"]);
     Ok(html! {
         (by_reason(link, &reasons))
         form.stack method="post" action=(here) {

@@ -11,7 +11,7 @@ use maud::{Markup, html};
 pub use self::dead_letters::count as dead_letter_count;
 pub use self::policy::change as policy_change;
 use crate::api::*;
-use crate::cli::console::history::{GroupSample, Reading, now_ms};
+use crate::cli::console::history::{Reading, now_ms};
 use crate::cli::console::link::Link;
 use crate::cli::console::state::Console;
 use crate::cli::console::view::chart::{Unit, time_chart};
@@ -35,7 +35,7 @@ pub async fn page(console: &Console, link: &Link) -> Result<Page> {
     };
     let views = [
         ("consumers", "Consumers", group.consumers),
-        ("pending", "Pending", Some(GroupSample::of(&group).pending)),
+        ("pending", "Pending", Some(group.in_work())),
         ("held-back", "Held back", Some(group.held_back())),
         ("dead-letters", "Dead letters", group.waiting_dead_letters),
         ("policy", "Policy", None),
@@ -67,12 +67,12 @@ fn figures(link: &Link, group: &GroupInfo, reading: &Reading) -> Markup {
         .find(|it| it.key == link.text("key") && it.group.iter().any(|it| it.name == group.name));
     let age =
         |age: Option<prost_types::Duration>| html! { @if age.is_some() { "oldest " (rough(age)) } };
-    let sample = GroupSample::of(group);
-    let is_unserved = group.connected_consumers() == 0 && sample.lag > 0;
+    let is_unserved =
+        listed.is_some_and(|it| it.active_consumers() == 0) && group.undelivered() > 0;
     html! {
         dl.figures.card {
-            (noted_figure("Lag", exact(sample.lag), Tone::Plain, age(listed.and_then(|it| it.lag_age))))
-            (noted_figure("Pending", exact(sample.pending), Tone::Plain, age(listed.and_then(|it| it.oldest_pending_age))))
+            (noted_figure("Lag", exact(group.undelivered()), Tone::Plain, age(listed.and_then(|it| it.lag_age))))
+            (noted_figure("Pending", exact(group.in_work()), Tone::Plain, age(listed.and_then(|it| it.oldest_pending_age))))
             (noted_figure("Connected", group.connected_consumers(), Tone::Warning.when(is_unserved),
                 format!("of {} known", exact(group.consumers()))))
             (figure("Redeliveries", exact(group.redeliveries)))

@@ -152,8 +152,8 @@ pub fn change(form: &Link) -> Result<UpdateGroupPolicyRequest> {
     let policy = GroupPolicy {
         ack_deadline: duration("ack_deadline")?,
         max_deliveries: count("max_deliveries")?,
-        dead_letter_key: changes.text("dead_letter_key").trim().into(),
-        order_by_field: changes.text("order_by_field").trim().into(),
+        dead_letter_key: typed::name(changes.text("dead_letter_key").trim()),
+        order_by_field: typed::name(changes.text("order_by_field").trim()),
         backoff: (backoff != Backoff::default()).then_some(backoff),
         max_pending: count("max_pending")?,
         max_held_back: count("max_held_back")?,

@@ -96,15 +96,28 @@ async fn search(remote: &Remote, link: &Link) -> Result<Markup> {
 async fn largest(remote: &Remote) -> Result<Markup> {
     let request = OverviewRequest { keys: PAGE_ROWS as u32, ..Default::default() };
     let overview: OverviewResponse = remote.unary("AdminService/Overview", request).await?;
-    let keys = scan::describe(remote, overview.keys.into_iter().map(|it| it.key).collect()).await?;
+    let names = overview.keys.iter().map(|it| it.key.clone()).collect();
+    let keys = match scan::describe(remote, names).await {
+        // A token that may only monitor a key gets the sizes alone.
+        Err(error) if error.reason == Reason::PermissionDenied => {
+            overview.keys.into_iter().map(sizes).collect()
+        }
+        described => described?,
+    };
     Ok(html! {
         @if keys.is_empty() {
-            (empty("No keys.", "A key shows here if the console's token has admin on it."))
+            (empty("No keys.", "A key shows here if the console's token has monitor on it."))
         } @else {
             (key_table(&keys))
         }
         @if overview.keys_sampled { p.quiet { "These are the largest of about a million keys that were looked at." } }
     })
+}
+
+fn sizes(
+    KeyOverview { key, r#type, memory_bytes, entry_bytes }: KeyOverview,
+) -> (String, KeyDescription) {
+    (key, KeyDescription { r#type, memory_bytes, entry_bytes, ..Default::default() })
 }
 
 fn key_table(keys: &[(String, KeyDescription)]) -> Markup {
@@ -113,10 +126,10 @@ fn key_table(keys: &[(String, KeyDescription)]) -> Markup {
             tr {
                 td.wide { a href=(Link::to_key(key)) { (name(key)) } }
                 td { (type_badge(described)) }
-                td.number { (length(described)) }
+                td.number { @if described.length.is_some() { (length(described)) } }
                 td.number { (bytes(described.memory_bytes())) }
                 td.number { (described.entry_bytes.map(bytes).unwrap_or_default()) }
-                td.number { (relative(described.expire_time, "never")) }
+                td.number { @if described.length.is_some() { (relative(described.expire_time, "never")) } }
             }
         }
     };
@@ -125,6 +138,7 @@ fn key_table(keys: &[(String, KeyDescription)]) -> Markup {
 
 pub fn type_badge(key: &KeyDescription) -> Markup {
     let (class, word) = match key.r#type() {
+        KeyType::String if key.length.is_none() => ("plain", "string"),
         KeyType::String if key.hyperloglog => ("sketch", "HyperLogLog"),
         KeyType::String => ("bitmap", "bitmap"),
         KeyType::Geo => ("geo", "geo set"),

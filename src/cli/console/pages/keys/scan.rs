@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::api::*;
+use crate::cli::console::typed;
 use crate::grpc::Remote;
 
 const LOOKS_MAX: u64 = 100_000;
@@ -18,10 +19,11 @@ pub struct Found {
 
 /// A glob as it is. Other text matches wherever it is in a name.
 pub fn pattern(text: &str) -> Option<String> {
+    let name = typed::name(text);
     match text {
         "" => None,
-        _ if text.contains(['*', '?', '[', '\\']) => Some(text.into()),
-        _ => Some(format!("*{text}*")),
+        _ if text.contains(['*', '?', '[']) => Some(name),
+        _ => Some(format!("*{}*", name.replace('\\', "\\\\"))),
     }
 }
 

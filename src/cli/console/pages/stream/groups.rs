@@ -3,7 +3,6 @@
 use maud::{Markup, html};
 
 use crate::api::*;
-use crate::cli::console::history::GroupSample;
 use crate::cli::console::link::Link;
 use crate::cli::console::pages::group::dead_letter_count;
 use crate::cli::console::view::numbers::exact;
@@ -19,12 +18,11 @@ pub async fn view(remote: &Remote, link: &Link) -> Result<Markup> {
     let rows = html! {
         @for group in page.groups.iter().take(PAGE_ROWS) {
             @let to_group = Link::to_group(key, &group.name);
-            @let sample = GroupSample::of(group);
             tr {
                 td { a href=(to_group) { (name(&group.name)) } }
                 td.id { (group.last_delivered_id) }
-                td.number { (exact(sample.lag)) }
-                td.number { (exact(sample.pending)) }
+                td.number { (exact(group.undelivered())) }
+                td.number { (exact(group.in_work())) }
                 td.number { (dead_letter_count(&to_group, group)) }
                 td.number { (group.connected_consumers()) span.quiet { " of " (exact(group.consumers())) } }
             }
