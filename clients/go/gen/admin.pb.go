@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -80,6 +81,17 @@ type StatusResponse struct {
 	MinFreeDiskBytes *uint64 `protobuf:"varint,11,opt,name=min_free_disk_bytes,json=minFreeDiskBytes,proto3,oneof" json:"min_free_disk_bytes,omitempty"`
 	// Requests that are being served, and replies that have not been sent.
 	InFlightBytes *uint64 `protobuf:"varint,12,opt,name=in_flight_bytes,json=inFlightBytes,proto3,oneof" json:"in_flight_bytes,omitempty"`
+	// The process's memory. Unset if the system does not say.
+	ResidentBytes *uint64 `protobuf:"varint,13,opt,name=resident_bytes,json=residentBytes,proto3,oneof" json:"resident_bytes,omitempty"`
+	// Calls that ended with a code other than OK or CANCELLED, since the server started.
+	FailedCalls *uint64 `protobuf:"varint,14,opt,name=failed_calls,json=failedCalls,proto3,oneof" json:"failed_calls,omitempty"`
+	// The `calls` by their time to the reply or to the start of a stream, shortest first. The time that
+	// a blocked call waits for entries is left out. Two readings give the percentiles between them.
+	CallLatency []*LatencyBucket `protobuf:"bytes,15,rep,name=call_latency,json=callLatency,proto3" json:"call_latency,omitempty"`
+	// TIME. The time that a write would have now, to the millisecond.
+	Time *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=time,proto3" json:"time,omitempty"`
+	// How many nodes a write is on, at the least, once it is acknowledged.
+	Majority      uint32 `protobuf:"varint,17,opt,name=majority,proto3" json:"majority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -198,6 +210,95 @@ func (x *StatusResponse) GetInFlightBytes() uint64 {
 	return 0
 }
 
+func (x *StatusResponse) GetResidentBytes() uint64 {
+	if x != nil && x.ResidentBytes != nil {
+		return *x.ResidentBytes
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetFailedCalls() uint64 {
+	if x != nil && x.FailedCalls != nil {
+		return *x.FailedCalls
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetCallLatency() []*LatencyBucket {
+	if x != nil {
+		return x.CallLatency
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetMajority() uint32 {
+	if x != nil {
+		return x.Majority
+	}
+	return 0
+}
+
+// The calls that took longer than the bucket before allows, and at most `upper_bound`.
+type LatencyBucket struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset in the last bucket.
+	UpperBound    *durationpb.Duration `protobuf:"bytes,1,opt,name=upper_bound,json=upperBound,proto3" json:"upper_bound,omitempty"`
+	Calls         uint64               `protobuf:"varint,2,opt,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LatencyBucket) Reset() {
+	*x = LatencyBucket{}
+	mi := &file_fourfold_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LatencyBucket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LatencyBucket) ProtoMessage() {}
+
+func (x *LatencyBucket) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LatencyBucket.ProtoReflect.Descriptor instead.
+func (*LatencyBucket) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *LatencyBucket) GetUpperBound() *durationpb.Duration {
+	if x != nil {
+		return x.UpperBound
+	}
+	return nil
+}
+
+func (x *LatencyBucket) GetCalls() uint64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
 type CheckpointRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -206,7 +307,7 @@ type CheckpointRequest struct {
 
 func (x *CheckpointRequest) Reset() {
 	*x = CheckpointRequest{}
-	mi := &file_fourfold_v1_admin_proto_msgTypes[2]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -218,7 +319,7 @@ func (x *CheckpointRequest) String() string {
 func (*CheckpointRequest) ProtoMessage() {}
 
 func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_admin_proto_msgTypes[2]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -231,7 +332,7 @@ func (x *CheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointRequest.ProtoReflect.Descriptor instead.
 func (*CheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{3}
 }
 
 type CheckpointResponse struct {
@@ -244,7 +345,7 @@ type CheckpointResponse struct {
 
 func (x *CheckpointResponse) Reset() {
 	*x = CheckpointResponse{}
-	mi := &file_fourfold_v1_admin_proto_msgTypes[3]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -256,7 +357,7 @@ func (x *CheckpointResponse) String() string {
 func (*CheckpointResponse) ProtoMessage() {}
 
 func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_admin_proto_msgTypes[3]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -269,7 +370,7 @@ func (x *CheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointResponse.ProtoReflect.Descriptor instead.
 func (*CheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CheckpointResponse) GetIndex() uint64 {
@@ -284,14 +385,16 @@ type OverviewRequest struct {
 	// How many keys to give, at most 100. With 0, none are looked at.
 	Keys uint32 `protobuf:"varint,1,opt,name=keys,proto3" json:"keys,omitempty"`
 	// How many groups to give, at most 1,000.
-	Groups        uint32 `protobuf:"varint,2,opt,name=groups,proto3" json:"groups,omitempty"`
+	Groups uint32 `protobuf:"varint,2,opt,name=groups,proto3" json:"groups,omitempty"`
+	// How many streams to give, at most 1,000.
+	Streams       uint32 `protobuf:"varint,3,opt,name=streams,proto3" json:"streams,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OverviewRequest) Reset() {
 	*x = OverviewRequest{}
-	mi := &file_fourfold_v1_admin_proto_msgTypes[4]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -303,7 +406,7 @@ func (x *OverviewRequest) String() string {
 func (*OverviewRequest) ProtoMessage() {}
 
 func (x *OverviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_admin_proto_msgTypes[4]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -316,7 +419,7 @@ func (x *OverviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverviewRequest.ProtoReflect.Descriptor instead.
 func (*OverviewRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *OverviewRequest) GetKeys() uint32 {
@@ -333,23 +436,33 @@ func (x *OverviewRequest) GetGroups() uint32 {
 	return 0
 }
 
+func (x *OverviewRequest) GetStreams() uint32 {
+	if x != nil {
+		return x.Streams
+	}
+	return 0
+}
+
 type OverviewResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The largest first, by memory and entries together.
 	Keys []*KeyOverview `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
 	// Only about a million keys were looked at, so a larger one may have been missed.
 	KeysSampled bool `protobuf:"varint,2,opt,name=keys_sampled,json=keysSampled,proto3" json:"keys_sampled,omitempty"`
-	// Those with the most lag and pending entries first, as far as they fit in the reply.
+	// Those that need attention first, and then by lag, pending entries and waiting dead letters
+	// together, as far as they fit in the reply.
 	Groups []*GroupOverview `protobuf:"bytes,3,rep,name=groups,proto3" json:"groups,omitempty"`
 	// How many groups there are, with those left out.
-	GroupCount    *uint64 `protobuf:"varint,4,opt,name=group_count,json=groupCount,proto3,oneof" json:"group_count,omitempty"`
+	GroupCount *uint64 `protobuf:"varint,4,opt,name=group_count,json=groupCount,proto3,oneof" json:"group_count,omitempty"`
+	// The largest first, as far as they fit. `keys_sampled` holds only for those with no group.
+	Streams       []*StreamOverview `protobuf:"bytes,5,rep,name=streams,proto3" json:"streams,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OverviewResponse) Reset() {
 	*x = OverviewResponse{}
-	mi := &file_fourfold_v1_admin_proto_msgTypes[5]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -361,7 +474,7 @@ func (x *OverviewResponse) String() string {
 func (*OverviewResponse) ProtoMessage() {}
 
 func (x *OverviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_admin_proto_msgTypes[5]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -374,7 +487,7 @@ func (x *OverviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OverviewResponse.ProtoReflect.Descriptor instead.
 func (*OverviewResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *OverviewResponse) GetKeys() []*KeyOverview {
@@ -405,6 +518,82 @@ func (x *OverviewResponse) GetGroupCount() uint64 {
 	return 0
 }
 
+func (x *OverviewResponse) GetStreams() []*StreamOverview {
+	if x != nil {
+		return x.Streams
+	}
+	return nil
+}
+
+type StreamOverview struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// As in InfoResponse.
+	Length        *uint64 `protobuf:"varint,2,opt,name=length,proto3,oneof" json:"length,omitempty"`
+	Bytes         *uint64 `protobuf:"varint,3,opt,name=bytes,proto3,oneof" json:"bytes,omitempty"`
+	Delayed       *uint64 `protobuf:"varint,4,opt,name=delayed,proto3,oneof" json:"delayed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamOverview) Reset() {
+	*x = StreamOverview{}
+	mi := &file_fourfold_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamOverview) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamOverview) ProtoMessage() {}
+
+func (x *StreamOverview) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamOverview.ProtoReflect.Descriptor instead.
+func (*StreamOverview) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *StreamOverview) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *StreamOverview) GetLength() uint64 {
+	if x != nil && x.Length != nil {
+		return *x.Length
+	}
+	return 0
+}
+
+func (x *StreamOverview) GetBytes() uint64 {
+	if x != nil && x.Bytes != nil {
+		return *x.Bytes
+	}
+	return 0
+}
+
+func (x *StreamOverview) GetDelayed() uint64 {
+	if x != nil && x.Delayed != nil {
+		return *x.Delayed
+	}
+	return 0
+}
+
 type KeyOverview struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -419,7 +608,7 @@ type KeyOverview struct {
 
 func (x *KeyOverview) Reset() {
 	*x = KeyOverview{}
-	mi := &file_fourfold_v1_admin_proto_msgTypes[6]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -431,7 +620,7 @@ func (x *KeyOverview) String() string {
 func (*KeyOverview) ProtoMessage() {}
 
 func (x *KeyOverview) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_admin_proto_msgTypes[6]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -444,7 +633,7 @@ func (x *KeyOverview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyOverview.ProtoReflect.Descriptor instead.
 func (*KeyOverview) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *KeyOverview) GetKey() string {
@@ -481,15 +670,22 @@ type GroupOverview struct {
 	Group *GroupInfo             `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	// Since the lowest pending entry was added. Unset if nothing is pending.
 	OldestPendingAge *durationpb.Duration `protobuf:"bytes,3,opt,name=oldest_pending_age,json=oldestPendingAge,proto3" json:"oldest_pending_age,omitempty"`
-	// The first eight, by name.
-	Consumers     []*ConsumerInfo `protobuf:"bytes,4,rep,name=consumers,proto3" json:"consumers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// At most eight: those that hold most first, then those that are connected, then the latest seen.
+	Consumers []*ConsumerInfo `protobuf:"bytes,4,rep,name=consumers,proto3" json:"consumers,omitempty"`
+	// Since the next entry to be delivered was added. Unset if there is none.
+	LagAge *durationpb.Duration `protobuf:"bytes,5,opt,name=lag_age,json=lagAge,proto3" json:"lag_age,omitempty"`
+	// It has dead letters waiting, or one of the two ages is a minute or more.
+	NeedsAttention bool `protobuf:"varint,6,opt,name=needs_attention,json=needsAttention,proto3" json:"needs_attention,omitempty"`
+	// Those that are connected, or have read in the last 30 s. One that polls is seldom connected while
+	// there is a backlog.
+	ActiveConsumers *uint64 `protobuf:"varint,7,opt,name=active_consumers,json=activeConsumers,proto3,oneof" json:"active_consumers,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *GroupOverview) Reset() {
 	*x = GroupOverview{}
-	mi := &file_fourfold_v1_admin_proto_msgTypes[7]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +697,7 @@ func (x *GroupOverview) String() string {
 func (*GroupOverview) ProtoMessage() {}
 
 func (x *GroupOverview) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_admin_proto_msgTypes[7]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -514,7 +710,7 @@ func (x *GroupOverview) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GroupOverview.ProtoReflect.Descriptor instead.
 func (*GroupOverview) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GroupOverview) GetKey() string {
@@ -545,6 +741,27 @@ func (x *GroupOverview) GetConsumers() []*ConsumerInfo {
 	return nil
 }
 
+func (x *GroupOverview) GetLagAge() *durationpb.Duration {
+	if x != nil {
+		return x.LagAge
+	}
+	return nil
+}
+
+func (x *GroupOverview) GetNeedsAttention() bool {
+	if x != nil {
+		return x.NeedsAttention
+	}
+	return false
+}
+
+func (x *GroupOverview) GetActiveConsumers() uint64 {
+	if x != nil && x.ActiveConsumers != nil {
+		return *x.ActiveConsumers
+	}
+	return 0
+}
+
 type BackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -553,7 +770,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_fourfold_v1_admin_proto_msgTypes[8]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +782,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_admin_proto_msgTypes[8]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +795,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 // A piece of a file. Files come one after another, each in order.
@@ -597,7 +814,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_fourfold_v1_admin_proto_msgTypes[9]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +826,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_admin_proto_msgTypes[9]
+	mi := &file_fourfold_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +839,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_fourfold_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BackupResponse) GetPath() string {
@@ -657,8 +874,8 @@ var File_fourfold_v1_admin_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17fourfold/v1/admin.proto\x12\vfourfold.v1\x1a\x15fourfold/v1/key.proto\x1a\x1dfourfold/v1/stream_info.proto\x1a\x1egoogle/protobuf/duration.proto\"\x0f\n" +
-	"\rStatusRequest\"\xa3\x05\n" +
+	"\x17fourfold/v1/admin.proto\x12\vfourfold.v1\x1a\x15fourfold/v1/key.proto\x1a\x1dfourfold/v1/stream_info.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
+	"\rStatusRequest\"\xa6\a\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\rR\x06shards\x12(\n" +
@@ -673,7 +890,13 @@ const file_fourfold_v1_admin_proto_rawDesc = "" +
 	"\x0ffree_disk_bytes\x18\n" +
 	" \x01(\x04H\aR\rfreeDiskBytes\x88\x01\x01\x122\n" +
 	"\x13min_free_disk_bytes\x18\v \x01(\x04H\bR\x10minFreeDiskBytes\x88\x01\x01\x12+\n" +
-	"\x0fin_flight_bytes\x18\f \x01(\x04H\tR\rinFlightBytes\x88\x01\x01B\x10\n" +
+	"\x0fin_flight_bytes\x18\f \x01(\x04H\tR\rinFlightBytes\x88\x01\x01\x12*\n" +
+	"\x0eresident_bytes\x18\r \x01(\x04H\n" +
+	"R\rresidentBytes\x88\x01\x01\x12&\n" +
+	"\ffailed_calls\x18\x0e \x01(\x04H\vR\vfailedCalls\x88\x01\x01\x12=\n" +
+	"\fcall_latency\x18\x0f \x03(\v2\x1a.fourfold.v1.LatencyBucketR\vcallLatency\x12.\n" +
+	"\x04time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
+	"\bmajority\x18\x11 \x01(\rR\bmajorityB\x10\n" +
 	"\x0e_applied_indexB\x13\n" +
 	"\x11_checkpoint_indexB\r\n" +
 	"\v_data_bytesB\x13\n" +
@@ -683,21 +906,38 @@ const file_fourfold_v1_admin_proto_rawDesc = "" +
 	"\r_logged_bytesB\x12\n" +
 	"\x10_free_disk_bytesB\x16\n" +
 	"\x14_min_free_disk_bytesB\x12\n" +
-	"\x10_in_flight_bytes\"\x13\n" +
+	"\x10_in_flight_bytesB\x11\n" +
+	"\x0f_resident_bytesB\x0f\n" +
+	"\r_failed_calls\"a\n" +
+	"\rLatencyBucket\x12:\n" +
+	"\vupper_bound\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"upperBound\x12\x14\n" +
+	"\x05calls\x18\x02 \x01(\x04R\x05calls\"\x13\n" +
 	"\x11CheckpointRequest\"9\n" +
 	"\x12CheckpointResponse\x12\x19\n" +
 	"\x05index\x18\x01 \x01(\x04H\x00R\x05index\x88\x01\x01B\b\n" +
-	"\x06_index\"=\n" +
+	"\x06_index\"W\n" +
 	"\x0fOverviewRequest\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\rR\x04keys\x12\x16\n" +
-	"\x06groups\x18\x02 \x01(\rR\x06groups\"\xcd\x01\n" +
+	"\x06groups\x18\x02 \x01(\rR\x06groups\x12\x18\n" +
+	"\astreams\x18\x03 \x01(\rR\astreams\"\x84\x02\n" +
 	"\x10OverviewResponse\x12,\n" +
 	"\x04keys\x18\x01 \x03(\v2\x18.fourfold.v1.KeyOverviewR\x04keys\x12!\n" +
 	"\fkeys_sampled\x18\x02 \x01(\bR\vkeysSampled\x122\n" +
 	"\x06groups\x18\x03 \x03(\v2\x1a.fourfold.v1.GroupOverviewR\x06groups\x12$\n" +
 	"\vgroup_count\x18\x04 \x01(\x04H\x00R\n" +
-	"groupCount\x88\x01\x01B\x0e\n" +
-	"\f_group_count\"\xb8\x01\n" +
+	"groupCount\x88\x01\x01\x125\n" +
+	"\astreams\x18\x05 \x03(\v2\x1b.fourfold.v1.StreamOverviewR\astreamsB\x0e\n" +
+	"\f_group_count\"\x9a\x01\n" +
+	"\x0eStreamOverview\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1b\n" +
+	"\x06length\x18\x02 \x01(\x04H\x00R\x06length\x88\x01\x01\x12\x19\n" +
+	"\x05bytes\x18\x03 \x01(\x04H\x01R\x05bytes\x88\x01\x01\x12\x1d\n" +
+	"\adelayed\x18\x04 \x01(\x04H\x02R\adelayed\x88\x01\x01B\t\n" +
+	"\a_lengthB\b\n" +
+	"\x06_bytesB\n" +
+	"\n" +
+	"\b_delayed\"\xb8\x01\n" +
 	"\vKeyOverview\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x14.fourfold.v1.KeyTypeR\x04type\x12&\n" +
@@ -705,12 +945,16 @@ const file_fourfold_v1_admin_proto_rawDesc = "" +
 	"\ventry_bytes\x18\x04 \x01(\x04H\x01R\n" +
 	"entryBytes\x88\x01\x01B\x0f\n" +
 	"\r_memory_bytesB\x0e\n" +
-	"\f_entry_bytes\"\xd1\x01\n" +
+	"\f_entry_bytes\"\xf3\x02\n" +
 	"\rGroupOverview\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
 	"\x05group\x18\x02 \x01(\v2\x16.fourfold.v1.GroupInfoR\x05group\x12G\n" +
 	"\x12oldest_pending_age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x10oldestPendingAge\x127\n" +
-	"\tconsumers\x18\x04 \x03(\v2\x19.fourfold.v1.ConsumerInfoR\tconsumers\"\x0f\n" +
+	"\tconsumers\x18\x04 \x03(\v2\x19.fourfold.v1.ConsumerInfoR\tconsumers\x122\n" +
+	"\alag_age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06lagAge\x12'\n" +
+	"\x0fneeds_attention\x18\x06 \x01(\bR\x0eneedsAttention\x12.\n" +
+	"\x10active_consumers\x18\a \x01(\x04H\x00R\x0factiveConsumers\x88\x01\x01B\x13\n" +
+	"\x11_active_consumers\"\x0f\n" +
 	"\rBackupRequest\"q\n" +
 	"\x0eBackupResponse\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
@@ -739,43 +983,51 @@ func file_fourfold_v1_admin_proto_rawDescGZIP() []byte {
 	return file_fourfold_v1_admin_proto_rawDescData
 }
 
-var file_fourfold_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_fourfold_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_fourfold_v1_admin_proto_goTypes = []any{
-	(*StatusRequest)(nil),       // 0: fourfold.v1.StatusRequest
-	(*StatusResponse)(nil),      // 1: fourfold.v1.StatusResponse
-	(*CheckpointRequest)(nil),   // 2: fourfold.v1.CheckpointRequest
-	(*CheckpointResponse)(nil),  // 3: fourfold.v1.CheckpointResponse
-	(*OverviewRequest)(nil),     // 4: fourfold.v1.OverviewRequest
-	(*OverviewResponse)(nil),    // 5: fourfold.v1.OverviewResponse
-	(*KeyOverview)(nil),         // 6: fourfold.v1.KeyOverview
-	(*GroupOverview)(nil),       // 7: fourfold.v1.GroupOverview
-	(*BackupRequest)(nil),       // 8: fourfold.v1.BackupRequest
-	(*BackupResponse)(nil),      // 9: fourfold.v1.BackupResponse
-	(KeyType)(0),                // 10: fourfold.v1.KeyType
-	(*GroupInfo)(nil),           // 11: fourfold.v1.GroupInfo
-	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
-	(*ConsumerInfo)(nil),        // 13: fourfold.v1.ConsumerInfo
+	(*StatusRequest)(nil),         // 0: fourfold.v1.StatusRequest
+	(*StatusResponse)(nil),        // 1: fourfold.v1.StatusResponse
+	(*LatencyBucket)(nil),         // 2: fourfold.v1.LatencyBucket
+	(*CheckpointRequest)(nil),     // 3: fourfold.v1.CheckpointRequest
+	(*CheckpointResponse)(nil),    // 4: fourfold.v1.CheckpointResponse
+	(*OverviewRequest)(nil),       // 5: fourfold.v1.OverviewRequest
+	(*OverviewResponse)(nil),      // 6: fourfold.v1.OverviewResponse
+	(*StreamOverview)(nil),        // 7: fourfold.v1.StreamOverview
+	(*KeyOverview)(nil),           // 8: fourfold.v1.KeyOverview
+	(*GroupOverview)(nil),         // 9: fourfold.v1.GroupOverview
+	(*BackupRequest)(nil),         // 10: fourfold.v1.BackupRequest
+	(*BackupResponse)(nil),        // 11: fourfold.v1.BackupResponse
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
+	(KeyType)(0),                  // 14: fourfold.v1.KeyType
+	(*GroupInfo)(nil),             // 15: fourfold.v1.GroupInfo
+	(*ConsumerInfo)(nil),          // 16: fourfold.v1.ConsumerInfo
 }
 var file_fourfold_v1_admin_proto_depIdxs = []int32{
-	6,  // 0: fourfold.v1.OverviewResponse.keys:type_name -> fourfold.v1.KeyOverview
-	7,  // 1: fourfold.v1.OverviewResponse.groups:type_name -> fourfold.v1.GroupOverview
-	10, // 2: fourfold.v1.KeyOverview.type:type_name -> fourfold.v1.KeyType
-	11, // 3: fourfold.v1.GroupOverview.group:type_name -> fourfold.v1.GroupInfo
-	12, // 4: fourfold.v1.GroupOverview.oldest_pending_age:type_name -> google.protobuf.Duration
-	13, // 5: fourfold.v1.GroupOverview.consumers:type_name -> fourfold.v1.ConsumerInfo
-	0,  // 6: fourfold.v1.AdminService.Status:input_type -> fourfold.v1.StatusRequest
-	2,  // 7: fourfold.v1.AdminService.Checkpoint:input_type -> fourfold.v1.CheckpointRequest
-	4,  // 8: fourfold.v1.AdminService.Overview:input_type -> fourfold.v1.OverviewRequest
-	8,  // 9: fourfold.v1.AdminService.Backup:input_type -> fourfold.v1.BackupRequest
-	1,  // 10: fourfold.v1.AdminService.Status:output_type -> fourfold.v1.StatusResponse
-	3,  // 11: fourfold.v1.AdminService.Checkpoint:output_type -> fourfold.v1.CheckpointResponse
-	5,  // 12: fourfold.v1.AdminService.Overview:output_type -> fourfold.v1.OverviewResponse
-	9,  // 13: fourfold.v1.AdminService.Backup:output_type -> fourfold.v1.BackupResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	2,  // 0: fourfold.v1.StatusResponse.call_latency:type_name -> fourfold.v1.LatencyBucket
+	12, // 1: fourfold.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	13, // 2: fourfold.v1.LatencyBucket.upper_bound:type_name -> google.protobuf.Duration
+	8,  // 3: fourfold.v1.OverviewResponse.keys:type_name -> fourfold.v1.KeyOverview
+	9,  // 4: fourfold.v1.OverviewResponse.groups:type_name -> fourfold.v1.GroupOverview
+	7,  // 5: fourfold.v1.OverviewResponse.streams:type_name -> fourfold.v1.StreamOverview
+	14, // 6: fourfold.v1.KeyOverview.type:type_name -> fourfold.v1.KeyType
+	15, // 7: fourfold.v1.GroupOverview.group:type_name -> fourfold.v1.GroupInfo
+	13, // 8: fourfold.v1.GroupOverview.oldest_pending_age:type_name -> google.protobuf.Duration
+	16, // 9: fourfold.v1.GroupOverview.consumers:type_name -> fourfold.v1.ConsumerInfo
+	13, // 10: fourfold.v1.GroupOverview.lag_age:type_name -> google.protobuf.Duration
+	0,  // 11: fourfold.v1.AdminService.Status:input_type -> fourfold.v1.StatusRequest
+	3,  // 12: fourfold.v1.AdminService.Checkpoint:input_type -> fourfold.v1.CheckpointRequest
+	5,  // 13: fourfold.v1.AdminService.Overview:input_type -> fourfold.v1.OverviewRequest
+	10, // 14: fourfold.v1.AdminService.Backup:input_type -> fourfold.v1.BackupRequest
+	1,  // 15: fourfold.v1.AdminService.Status:output_type -> fourfold.v1.StatusResponse
+	4,  // 16: fourfold.v1.AdminService.Checkpoint:output_type -> fourfold.v1.CheckpointResponse
+	6,  // 17: fourfold.v1.AdminService.Overview:output_type -> fourfold.v1.OverviewResponse
+	11, // 18: fourfold.v1.AdminService.Backup:output_type -> fourfold.v1.BackupResponse
+	15, // [15:19] is the sub-list for method output_type
+	11, // [11:15] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_admin_proto_init() }
@@ -786,16 +1038,18 @@ func file_fourfold_v1_admin_proto_init() {
 	file_fourfold_v1_key_proto_init()
 	file_fourfold_v1_stream_info_proto_init()
 	file_fourfold_v1_admin_proto_msgTypes[1].OneofWrappers = []any{}
-	file_fourfold_v1_admin_proto_msgTypes[3].OneofWrappers = []any{}
-	file_fourfold_v1_admin_proto_msgTypes[5].OneofWrappers = []any{}
+	file_fourfold_v1_admin_proto_msgTypes[4].OneofWrappers = []any{}
 	file_fourfold_v1_admin_proto_msgTypes[6].OneofWrappers = []any{}
+	file_fourfold_v1_admin_proto_msgTypes[7].OneofWrappers = []any{}
+	file_fourfold_v1_admin_proto_msgTypes[8].OneofWrappers = []any{}
+	file_fourfold_v1_admin_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_admin_proto_rawDesc), len(file_fourfold_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -38,7 +38,7 @@ type AdminServiceClient interface {
 	// disk space sooner. Needs admin on every key. Safe to retry.
 	Checkpoint(ctx context.Context, in *CheckpointRequest, opts ...grpc.CallOption) (*CheckpointResponse, error)
 	// Like redis-cli's --bigkeys, with XINFO for every stream: the largest keys, and the groups that
-	// are furthest behind. It shows only keys on which the caller has monitor, and is not one moment's
+	// most need attention. It shows only keys on which the caller has monitor, and is not one moment's
 	// view.
 	Overview(ctx context.Context, in *OverviewRequest, opts ...grpc.CallOption) (*OverviewResponse, error)
 	// Like redis-cli's --rdb: the files of a checkpoint that holds every write that was acknowledged
@@ -117,7 +117,7 @@ type AdminServiceServer interface {
 	// disk space sooner. Needs admin on every key. Safe to retry.
 	Checkpoint(context.Context, *CheckpointRequest) (*CheckpointResponse, error)
 	// Like redis-cli's --bigkeys, with XINFO for every stream: the largest keys, and the groups that
-	// are furthest behind. It shows only keys on which the caller has monitor, and is not one moment's
+	// most need attention. It shows only keys on which the caller has monitor, and is not one moment's
 	// view.
 	Overview(context.Context, *OverviewRequest) (*OverviewResponse, error)
 	// Like redis-cli's --rdb: the files of a checkpoint that holds every write that was acknowledged

@@ -906,6 +906,7 @@ type Command struct {
 	//	*Command_KeyCount
 	//	*Command_KeyFlush
 	//	*Command_KeyRevisions
+	//	*Command_KeyDescribe
 	//	*Command_BitmapSetBit
 	//	*Command_BitmapSetBits
 	//	*Command_BitmapGetBit
@@ -925,6 +926,7 @@ type Command struct {
 	//	*Command_BitmapGetOffsets
 	//	*Command_BitmapGetIds
 	//	*Command_BitmapListIds
+	//	*Command_BitmapIncrement
 	//	*Command_HyperloglogAdd
 	//	*Command_HyperloglogCount
 	//	*Command_HyperloglogMerge
@@ -946,6 +948,8 @@ type Command struct {
 	//	*Command_GeoGetFence
 	//	*Command_GeoSetAttributes
 	//	*Command_GeoCountCells
+	//	*Command_GeoRank
+	//	*Command_GeoCombine
 	//	*Command_StreamAdd
 	//	*Command_StreamLength
 	//	*Command_StreamRange
@@ -1127,6 +1131,15 @@ func (x *Command) GetKeyRevisions() *RevisionsRequest {
 	return nil
 }
 
+func (x *Command) GetKeyDescribe() *DescribeRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_KeyDescribe); ok {
+			return x.KeyDescribe
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetBitmapSetBit() *SetBitRequest {
 	if x != nil {
 		if x, ok := x.Request.(*Command_BitmapSetBit); ok {
@@ -1293,6 +1306,15 @@ func (x *Command) GetBitmapListIds() *ListIdsRequest {
 	if x != nil {
 		if x, ok := x.Request.(*Command_BitmapListIds); ok {
 			return x.BitmapListIds
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetBitmapIncrement() *IncrementRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_BitmapIncrement); ok {
+			return x.BitmapIncrement
 		}
 	}
 	return nil
@@ -1482,6 +1504,24 @@ func (x *Command) GetGeoCountCells() *CountCellsRequest {
 	if x != nil {
 		if x, ok := x.Request.(*Command_GeoCountCells); ok {
 			return x.GeoCountCells
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetGeoRank() *RankRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_GeoRank); ok {
+			return x.GeoRank
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetGeoCombine() *GeoServiceCombineRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Command_GeoCombine); ok {
+			return x.GeoCombine
 		}
 	}
 	return nil
@@ -1818,6 +1858,10 @@ type Command_KeyRevisions struct {
 	KeyRevisions *RevisionsRequest `protobuf:"bytes,21,opt,name=key_revisions,json=keyRevisions,proto3,oneof"`
 }
 
+type Command_KeyDescribe struct {
+	KeyDescribe *DescribeRequest `protobuf:"bytes,22,opt,name=key_describe,json=keyDescribe,proto3,oneof"`
+}
+
 type Command_BitmapSetBit struct {
 	BitmapSetBit *SetBitRequest `protobuf:"bytes,30,opt,name=bitmap_set_bit,json=bitmapSetBit,proto3,oneof"`
 }
@@ -1892,6 +1936,10 @@ type Command_BitmapGetIds struct {
 
 type Command_BitmapListIds struct {
 	BitmapListIds *ListIdsRequest `protobuf:"bytes,48,opt,name=bitmap_list_ids,json=bitmapListIds,proto3,oneof"`
+}
+
+type Command_BitmapIncrement struct {
+	BitmapIncrement *IncrementRequest `protobuf:"bytes,49,opt,name=bitmap_increment,json=bitmapIncrement,proto3,oneof"`
 }
 
 type Command_HyperloglogAdd struct {
@@ -1976,6 +2024,14 @@ type Command_GeoSetAttributes struct {
 
 type Command_GeoCountCells struct {
 	GeoCountCells *CountCellsRequest `protobuf:"bytes,75,opt,name=geo_count_cells,json=geoCountCells,proto3,oneof"`
+}
+
+type Command_GeoRank struct {
+	GeoRank *RankRequest `protobuf:"bytes,76,opt,name=geo_rank,json=geoRank,proto3,oneof"`
+}
+
+type Command_GeoCombine struct {
+	GeoCombine *GeoServiceCombineRequest `protobuf:"bytes,77,opt,name=geo_combine,json=geoCombine,proto3,oneof"`
 }
 
 type Command_StreamAdd struct {
@@ -2126,6 +2182,8 @@ func (*Command_KeyFlush) isCommand_Request() {}
 
 func (*Command_KeyRevisions) isCommand_Request() {}
 
+func (*Command_KeyDescribe) isCommand_Request() {}
+
 func (*Command_BitmapSetBit) isCommand_Request() {}
 
 func (*Command_BitmapSetBits) isCommand_Request() {}
@@ -2163,6 +2221,8 @@ func (*Command_BitmapGetOffsets) isCommand_Request() {}
 func (*Command_BitmapGetIds) isCommand_Request() {}
 
 func (*Command_BitmapListIds) isCommand_Request() {}
+
+func (*Command_BitmapIncrement) isCommand_Request() {}
 
 func (*Command_HyperloglogAdd) isCommand_Request() {}
 
@@ -2205,6 +2265,10 @@ func (*Command_GeoGetFence) isCommand_Request() {}
 func (*Command_GeoSetAttributes) isCommand_Request() {}
 
 func (*Command_GeoCountCells) isCommand_Request() {}
+
+func (*Command_GeoRank) isCommand_Request() {}
+
+func (*Command_GeoCombine) isCommand_Request() {}
 
 func (*Command_StreamAdd) isCommand_Request() {}
 
@@ -2286,6 +2350,7 @@ type Reply struct {
 	//	*Reply_KeyCount
 	//	*Reply_KeyFlush
 	//	*Reply_KeyRevisions
+	//	*Reply_KeyDescribe
 	//	*Reply_BitmapSetBit
 	//	*Reply_BitmapSetBits
 	//	*Reply_BitmapGetBit
@@ -2305,6 +2370,7 @@ type Reply struct {
 	//	*Reply_BitmapGetOffsets
 	//	*Reply_BitmapGetIds
 	//	*Reply_BitmapListIds
+	//	*Reply_BitmapIncrement
 	//	*Reply_HyperloglogAdd
 	//	*Reply_HyperloglogCount
 	//	*Reply_HyperloglogMerge
@@ -2326,6 +2392,8 @@ type Reply struct {
 	//	*Reply_GeoGetFence
 	//	*Reply_GeoSetAttributes
 	//	*Reply_GeoCountCells
+	//	*Reply_GeoRank
+	//	*Reply_GeoCombine
 	//	*Reply_StreamAdd
 	//	*Reply_StreamLength
 	//	*Reply_StreamRange
@@ -2516,6 +2584,15 @@ func (x *Reply) GetKeyRevisions() *RevisionsResponse {
 	return nil
 }
 
+func (x *Reply) GetKeyDescribe() *DescribeResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_KeyDescribe); ok {
+			return x.KeyDescribe
+		}
+	}
+	return nil
+}
+
 func (x *Reply) GetBitmapSetBit() *SetBitResponse {
 	if x != nil {
 		if x, ok := x.Response.(*Reply_BitmapSetBit); ok {
@@ -2682,6 +2759,15 @@ func (x *Reply) GetBitmapListIds() *ListIdsResponse {
 	if x != nil {
 		if x, ok := x.Response.(*Reply_BitmapListIds); ok {
 			return x.BitmapListIds
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetBitmapIncrement() *IncrementResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_BitmapIncrement); ok {
+			return x.BitmapIncrement
 		}
 	}
 	return nil
@@ -2871,6 +2957,24 @@ func (x *Reply) GetGeoCountCells() *CountCellsResponse {
 	if x != nil {
 		if x, ok := x.Response.(*Reply_GeoCountCells); ok {
 			return x.GeoCountCells
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetGeoRank() *RankResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_GeoRank); ok {
+			return x.GeoRank
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetGeoCombine() *GeoServiceCombineResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_GeoCombine); ok {
+			return x.GeoCombine
 		}
 	}
 	return nil
@@ -3211,6 +3315,10 @@ type Reply_KeyRevisions struct {
 	KeyRevisions *RevisionsResponse `protobuf:"bytes,21,opt,name=key_revisions,json=keyRevisions,proto3,oneof"`
 }
 
+type Reply_KeyDescribe struct {
+	KeyDescribe *DescribeResponse `protobuf:"bytes,22,opt,name=key_describe,json=keyDescribe,proto3,oneof"`
+}
+
 type Reply_BitmapSetBit struct {
 	BitmapSetBit *SetBitResponse `protobuf:"bytes,30,opt,name=bitmap_set_bit,json=bitmapSetBit,proto3,oneof"`
 }
@@ -3285,6 +3393,10 @@ type Reply_BitmapGetIds struct {
 
 type Reply_BitmapListIds struct {
 	BitmapListIds *ListIdsResponse `protobuf:"bytes,48,opt,name=bitmap_list_ids,json=bitmapListIds,proto3,oneof"`
+}
+
+type Reply_BitmapIncrement struct {
+	BitmapIncrement *IncrementResponse `protobuf:"bytes,49,opt,name=bitmap_increment,json=bitmapIncrement,proto3,oneof"`
 }
 
 type Reply_HyperloglogAdd struct {
@@ -3369,6 +3481,14 @@ type Reply_GeoSetAttributes struct {
 
 type Reply_GeoCountCells struct {
 	GeoCountCells *CountCellsResponse `protobuf:"bytes,75,opt,name=geo_count_cells,json=geoCountCells,proto3,oneof"`
+}
+
+type Reply_GeoRank struct {
+	GeoRank *RankResponse `protobuf:"bytes,76,opt,name=geo_rank,json=geoRank,proto3,oneof"`
+}
+
+type Reply_GeoCombine struct {
+	GeoCombine *GeoServiceCombineResponse `protobuf:"bytes,77,opt,name=geo_combine,json=geoCombine,proto3,oneof"`
 }
 
 type Reply_StreamAdd struct {
@@ -3521,6 +3641,8 @@ func (*Reply_KeyFlush) isReply_Response() {}
 
 func (*Reply_KeyRevisions) isReply_Response() {}
 
+func (*Reply_KeyDescribe) isReply_Response() {}
+
 func (*Reply_BitmapSetBit) isReply_Response() {}
 
 func (*Reply_BitmapSetBits) isReply_Response() {}
@@ -3558,6 +3680,8 @@ func (*Reply_BitmapGetOffsets) isReply_Response() {}
 func (*Reply_BitmapGetIds) isReply_Response() {}
 
 func (*Reply_BitmapListIds) isReply_Response() {}
+
+func (*Reply_BitmapIncrement) isReply_Response() {}
 
 func (*Reply_HyperloglogAdd) isReply_Response() {}
 
@@ -3600,6 +3724,10 @@ func (*Reply_GeoGetFence) isReply_Response() {}
 func (*Reply_GeoSetAttributes) isReply_Response() {}
 
 func (*Reply_GeoCountCells) isReply_Response() {}
+
+func (*Reply_GeoRank) isReply_Response() {}
+
+func (*Reply_GeoCombine) isReply_Response() {}
 
 func (*Reply_StreamAdd) isReply_Response() {}
 
@@ -3792,7 +3920,7 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x12UnchangedCondition\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1f\n" +
 	"\brevision\x18\x02 \x01(\x04H\x00R\brevision\x88\x01\x01B\v\n" +
-	"\t_revision\"\xb3/\n" +
+	"\t_revision\"\xc31\n" +
 	"\aCommand\x12E\n" +
 	"\n" +
 	"key_delete\x18\n" +
@@ -3811,7 +3939,8 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\bkey_scan\x18\x12 \x01(\v2\".fourfold.v1.KeyServiceScanRequestH\x00R\akeyScan\x12B\n" +
 	"\tkey_count\x18\x13 \x01(\v2#.fourfold.v1.KeyServiceCountRequestH\x00R\bkeyCount\x128\n" +
 	"\tkey_flush\x18\x14 \x01(\v2\x19.fourfold.v1.FlushRequestH\x00R\bkeyFlush\x12D\n" +
-	"\rkey_revisions\x18\x15 \x01(\v2\x1d.fourfold.v1.RevisionsRequestH\x00R\fkeyRevisions\x12B\n" +
+	"\rkey_revisions\x18\x15 \x01(\v2\x1d.fourfold.v1.RevisionsRequestH\x00R\fkeyRevisions\x12A\n" +
+	"\fkey_describe\x18\x16 \x01(\v2\x1c.fourfold.v1.DescribeRequestH\x00R\vkeyDescribe\x12B\n" +
 	"\x0ebitmap_set_bit\x18\x1e \x01(\v2\x1a.fourfold.v1.SetBitRequestH\x00R\fbitmapSetBit\x12E\n" +
 	"\x0fbitmap_set_bits\x18\x1f \x01(\v2\x1b.fourfold.v1.SetBitsRequestH\x00R\rbitmapSetBits\x12B\n" +
 	"\x0ebitmap_get_bit\x18  \x01(\v2\x1a.fourfold.v1.GetBitRequestH\x00R\fbitmapGetBit\x12E\n" +
@@ -3832,7 +3961,8 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x15bitmap_assign_offsets\x18- \x01(\v2!.fourfold.v1.AssignOffsetsRequestH\x00R\x13bitmapAssignOffsets\x12N\n" +
 	"\x12bitmap_get_offsets\x18. \x01(\v2\x1e.fourfold.v1.GetOffsetsRequestH\x00R\x10bitmapGetOffsets\x12B\n" +
 	"\x0ebitmap_get_ids\x18/ \x01(\v2\x1a.fourfold.v1.GetIdsRequestH\x00R\fbitmapGetIds\x12E\n" +
-	"\x0fbitmap_list_ids\x180 \x01(\v2\x1b.fourfold.v1.ListIdsRequestH\x00R\rbitmapListIds\x12T\n" +
+	"\x0fbitmap_list_ids\x180 \x01(\v2\x1b.fourfold.v1.ListIdsRequestH\x00R\rbitmapListIds\x12J\n" +
+	"\x10bitmap_increment\x181 \x01(\v2\x1d.fourfold.v1.IncrementRequestH\x00R\x0fbitmapIncrement\x12T\n" +
 	"\x0fhyperloglog_add\x182 \x01(\v2).fourfold.v1.HyperLogLogServiceAddRequestH\x00R\x0ehyperloglogAdd\x12Z\n" +
 	"\x11hyperloglog_count\x183 \x01(\v2+.fourfold.v1.HyperLogLogServiceCountRequestH\x00R\x10hyperloglogCount\x12H\n" +
 	"\x11hyperloglog_merge\x184 \x01(\v2\x19.fourfold.v1.MergeRequestH\x00R\x10hyperloglogMerge\x12U\n" +
@@ -3855,7 +3985,10 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x0fgeo_list_fences\x18H \x01(\v2\x1e.fourfold.v1.ListFencesRequestH\x00R\rgeoListFences\x12B\n" +
 	"\rgeo_get_fence\x18I \x01(\v2\x1c.fourfold.v1.GetFenceRequestH\x00R\vgeoGetFence\x12Q\n" +
 	"\x12geo_set_attributes\x18J \x01(\v2!.fourfold.v1.SetAttributesRequestH\x00R\x10geoSetAttributes\x12H\n" +
-	"\x0fgeo_count_cells\x18K \x01(\v2\x1e.fourfold.v1.CountCellsRequestH\x00R\rgeoCountCells\x12E\n" +
+	"\x0fgeo_count_cells\x18K \x01(\v2\x1e.fourfold.v1.CountCellsRequestH\x00R\rgeoCountCells\x125\n" +
+	"\bgeo_rank\x18L \x01(\v2\x18.fourfold.v1.RankRequestH\x00R\ageoRank\x12H\n" +
+	"\vgeo_combine\x18M \x01(\v2%.fourfold.v1.GeoServiceCombineRequestH\x00R\n" +
+	"geoCombine\x12E\n" +
 	"\n" +
 	"stream_add\x18P \x01(\v2$.fourfold.v1.StreamServiceAddRequestH\x00R\tstreamAdd\x12N\n" +
 	"\rstream_length\x18Q \x01(\v2'.fourfold.v1.StreamServiceLengthRequestH\x00R\fstreamLength\x12>\n" +
@@ -3892,7 +4025,7 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x1astream_update_group_policy\x18l \x01(\v2%.fourfold.v1.UpdateGroupPolicyRequestH\x00R\x17streamUpdateGroupPolicy\x12Q\n" +
 	"\x13stream_list_delayed\x18m \x01(\v2\x1f.fourfold.v1.ListDelayedRequestH\x00R\x11streamListDelayed\x12W\n" +
 	"\x15stream_cancel_delayed\x18n \x01(\v2!.fourfold.v1.CancelDelayedRequestH\x00R\x13streamCancelDelayedB\t\n" +
-	"\arequest\"\xb80\n" +
+	"\arequest\"\xcc2\n" +
 	"\x05Reply\x121\n" +
 	"\x05error\x18\x01 \x01(\v2\x19.fourfold.v1.CommandErrorH\x00R\x05error\x12F\n" +
 	"\n" +
@@ -3912,7 +4045,8 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\bkey_scan\x18\x12 \x01(\v2#.fourfold.v1.KeyServiceScanResponseH\x00R\akeyScan\x12C\n" +
 	"\tkey_count\x18\x13 \x01(\v2$.fourfold.v1.KeyServiceCountResponseH\x00R\bkeyCount\x129\n" +
 	"\tkey_flush\x18\x14 \x01(\v2\x1a.fourfold.v1.FlushResponseH\x00R\bkeyFlush\x12E\n" +
-	"\rkey_revisions\x18\x15 \x01(\v2\x1e.fourfold.v1.RevisionsResponseH\x00R\fkeyRevisions\x12C\n" +
+	"\rkey_revisions\x18\x15 \x01(\v2\x1e.fourfold.v1.RevisionsResponseH\x00R\fkeyRevisions\x12B\n" +
+	"\fkey_describe\x18\x16 \x01(\v2\x1d.fourfold.v1.DescribeResponseH\x00R\vkeyDescribe\x12C\n" +
 	"\x0ebitmap_set_bit\x18\x1e \x01(\v2\x1b.fourfold.v1.SetBitResponseH\x00R\fbitmapSetBit\x12F\n" +
 	"\x0fbitmap_set_bits\x18\x1f \x01(\v2\x1c.fourfold.v1.SetBitsResponseH\x00R\rbitmapSetBits\x12C\n" +
 	"\x0ebitmap_get_bit\x18  \x01(\v2\x1b.fourfold.v1.GetBitResponseH\x00R\fbitmapGetBit\x12F\n" +
@@ -3933,7 +4067,8 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x15bitmap_assign_offsets\x18- \x01(\v2\".fourfold.v1.AssignOffsetsResponseH\x00R\x13bitmapAssignOffsets\x12O\n" +
 	"\x12bitmap_get_offsets\x18. \x01(\v2\x1f.fourfold.v1.GetOffsetsResponseH\x00R\x10bitmapGetOffsets\x12C\n" +
 	"\x0ebitmap_get_ids\x18/ \x01(\v2\x1b.fourfold.v1.GetIdsResponseH\x00R\fbitmapGetIds\x12F\n" +
-	"\x0fbitmap_list_ids\x180 \x01(\v2\x1c.fourfold.v1.ListIdsResponseH\x00R\rbitmapListIds\x12U\n" +
+	"\x0fbitmap_list_ids\x180 \x01(\v2\x1c.fourfold.v1.ListIdsResponseH\x00R\rbitmapListIds\x12K\n" +
+	"\x10bitmap_increment\x181 \x01(\v2\x1e.fourfold.v1.IncrementResponseH\x00R\x0fbitmapIncrement\x12U\n" +
 	"\x0fhyperloglog_add\x182 \x01(\v2*.fourfold.v1.HyperLogLogServiceAddResponseH\x00R\x0ehyperloglogAdd\x12[\n" +
 	"\x11hyperloglog_count\x183 \x01(\v2,.fourfold.v1.HyperLogLogServiceCountResponseH\x00R\x10hyperloglogCount\x12I\n" +
 	"\x11hyperloglog_merge\x184 \x01(\v2\x1a.fourfold.v1.MergeResponseH\x00R\x10hyperloglogMerge\x12V\n" +
@@ -3956,7 +4091,10 @@ const file_fourfold_v1_batch_proto_rawDesc = "" +
 	"\x0fgeo_list_fences\x18H \x01(\v2\x1f.fourfold.v1.ListFencesResponseH\x00R\rgeoListFences\x12C\n" +
 	"\rgeo_get_fence\x18I \x01(\v2\x1d.fourfold.v1.GetFenceResponseH\x00R\vgeoGetFence\x12R\n" +
 	"\x12geo_set_attributes\x18J \x01(\v2\".fourfold.v1.SetAttributesResponseH\x00R\x10geoSetAttributes\x12I\n" +
-	"\x0fgeo_count_cells\x18K \x01(\v2\x1f.fourfold.v1.CountCellsResponseH\x00R\rgeoCountCells\x12F\n" +
+	"\x0fgeo_count_cells\x18K \x01(\v2\x1f.fourfold.v1.CountCellsResponseH\x00R\rgeoCountCells\x126\n" +
+	"\bgeo_rank\x18L \x01(\v2\x19.fourfold.v1.RankResponseH\x00R\ageoRank\x12I\n" +
+	"\vgeo_combine\x18M \x01(\v2&.fourfold.v1.GeoServiceCombineResponseH\x00R\n" +
+	"geoCombine\x12F\n" +
 	"\n" +
 	"stream_add\x18P \x01(\v2%.fourfold.v1.StreamServiceAddResponseH\x00R\tstreamAdd\x12O\n" +
 	"\rstream_length\x18Q \x01(\v2(.fourfold.v1.StreamServiceLengthResponseH\x00R\fstreamLength\x12?\n" +
@@ -4052,160 +4190,168 @@ var file_fourfold_v1_batch_proto_goTypes = []any{
 	(*KeyServiceCountRequest)(nil),          // 29: fourfold.v1.KeyServiceCountRequest
 	(*FlushRequest)(nil),                    // 30: fourfold.v1.FlushRequest
 	(*RevisionsRequest)(nil),                // 31: fourfold.v1.RevisionsRequest
-	(*SetBitRequest)(nil),                   // 32: fourfold.v1.SetBitRequest
-	(*SetBitsRequest)(nil),                  // 33: fourfold.v1.SetBitsRequest
-	(*GetBitRequest)(nil),                   // 34: fourfold.v1.GetBitRequest
-	(*GetBitsRequest)(nil),                  // 35: fourfold.v1.GetBitsRequest
-	(*BitmapServiceCountRequest)(nil),       // 36: fourfold.v1.BitmapServiceCountRequest
-	(*FindRequest)(nil),                     // 37: fourfold.v1.FindRequest
-	(*CombineRequest)(nil),                  // 38: fourfold.v1.CombineRequest
-	(*FieldsRequest)(nil),                   // 39: fourfold.v1.FieldsRequest
-	(*BitmapServiceLengthRequest)(nil),      // 40: fourfold.v1.BitmapServiceLengthRequest
-	(*GetBytesRequest)(nil),                 // 41: fourfold.v1.GetBytesRequest
-	(*SetBytesRequest)(nil),                 // 42: fourfold.v1.SetBytesRequest
-	(*WriteBytesRequest)(nil),               // 43: fourfold.v1.WriteBytesRequest
-	(*SetBitRangeRequest)(nil),              // 44: fourfold.v1.SetBitRangeRequest
-	(*ListBitsRequest)(nil),                 // 45: fourfold.v1.ListBitsRequest
-	(*RunsRequest)(nil),                     // 46: fourfold.v1.RunsRequest
-	(*AssignOffsetsRequest)(nil),            // 47: fourfold.v1.AssignOffsetsRequest
-	(*GetOffsetsRequest)(nil),               // 48: fourfold.v1.GetOffsetsRequest
-	(*GetIdsRequest)(nil),                   // 49: fourfold.v1.GetIdsRequest
-	(*ListIdsRequest)(nil),                  // 50: fourfold.v1.ListIdsRequest
-	(*HyperLogLogServiceAddRequest)(nil),    // 51: fourfold.v1.HyperLogLogServiceAddRequest
-	(*HyperLogLogServiceCountRequest)(nil),  // 52: fourfold.v1.HyperLogLogServiceCountRequest
-	(*MergeRequest)(nil),                    // 53: fourfold.v1.MergeRequest
-	(*CountEachRequest)(nil),                // 54: fourfold.v1.CountEachRequest
-	(*OverlapRequest)(nil),                  // 55: fourfold.v1.OverlapRequest
-	(*GeoServiceAddRequest)(nil),            // 56: fourfold.v1.GeoServiceAddRequest
-	(*SetScoresRequest)(nil),                // 57: fourfold.v1.SetScoresRequest
-	(*RemoveRequest)(nil),                   // 58: fourfold.v1.RemoveRequest
-	(*GetRequest)(nil),                      // 59: fourfold.v1.GetRequest
-	(*DistanceRequest)(nil),                 // 60: fourfold.v1.DistanceRequest
-	(*SearchRequest)(nil),                   // 61: fourfold.v1.SearchRequest
-	(*SearchStoreRequest)(nil),              // 62: fourfold.v1.SearchStoreRequest
-	(*GeoServiceCountRequest)(nil),          // 63: fourfold.v1.GeoServiceCountRequest
-	(*ListRequest)(nil),                     // 64: fourfold.v1.ListRequest
-	(*GeoServiceScanRequest)(nil),           // 65: fourfold.v1.GeoServiceScanRequest
-	(*SetFencesRequest)(nil),                // 66: fourfold.v1.SetFencesRequest
-	(*DeleteFencesRequest)(nil),             // 67: fourfold.v1.DeleteFencesRequest
-	(*ListFencesRequest)(nil),               // 68: fourfold.v1.ListFencesRequest
-	(*GetFenceRequest)(nil),                 // 69: fourfold.v1.GetFenceRequest
-	(*SetAttributesRequest)(nil),            // 70: fourfold.v1.SetAttributesRequest
-	(*CountCellsRequest)(nil),               // 71: fourfold.v1.CountCellsRequest
-	(*StreamServiceAddRequest)(nil),         // 72: fourfold.v1.StreamServiceAddRequest
-	(*StreamServiceLengthRequest)(nil),      // 73: fourfold.v1.StreamServiceLengthRequest
-	(*RangeRequest)(nil),                    // 74: fourfold.v1.RangeRequest
-	(*StreamServiceDeleteRequest)(nil),      // 75: fourfold.v1.StreamServiceDeleteRequest
-	(*TrimRequest)(nil),                     // 76: fourfold.v1.TrimRequest
-	(*SetLastIdRequest)(nil),                // 77: fourfold.v1.SetLastIdRequest
-	(*FetchRequest)(nil),                    // 78: fourfold.v1.FetchRequest
-	(*FetchGroupRequest)(nil),               // 79: fourfold.v1.FetchGroupRequest
-	(*CreateGroupRequest)(nil),              // 80: fourfold.v1.CreateGroupRequest
-	(*SeekGroupRequest)(nil),                // 81: fourfold.v1.SeekGroupRequest
-	(*DeleteGroupRequest)(nil),              // 82: fourfold.v1.DeleteGroupRequest
-	(*CreateConsumerRequest)(nil),           // 83: fourfold.v1.CreateConsumerRequest
-	(*DeleteConsumerRequest)(nil),           // 84: fourfold.v1.DeleteConsumerRequest
-	(*AckRequest)(nil),                      // 85: fourfold.v1.AckRequest
-	(*AckDeleteRequest)(nil),                // 86: fourfold.v1.AckDeleteRequest
-	(*NackRequest)(nil),                     // 87: fourfold.v1.NackRequest
-	(*ClaimRequest)(nil),                    // 88: fourfold.v1.ClaimRequest
-	(*AutoClaimRequest)(nil),                // 89: fourfold.v1.AutoClaimRequest
-	(*PendingSummaryRequest)(nil),           // 90: fourfold.v1.PendingSummaryRequest
-	(*ListPendingRequest)(nil),              // 91: fourfold.v1.ListPendingRequest
-	(*InfoRequest)(nil),                     // 92: fourfold.v1.InfoRequest
-	(*ListGroupsRequest)(nil),               // 93: fourfold.v1.ListGroupsRequest
-	(*ListConsumersRequest)(nil),            // 94: fourfold.v1.ListConsumersRequest
-	(*ConfigureRequest)(nil),                // 95: fourfold.v1.ConfigureRequest
-	(*ImportGroupRequest)(nil),              // 96: fourfold.v1.ImportGroupRequest
-	(*SetGroupPolicyRequest)(nil),           // 97: fourfold.v1.SetGroupPolicyRequest
-	(*ExtendRequest)(nil),                   // 98: fourfold.v1.ExtendRequest
-	(*RedriveRequest)(nil),                  // 99: fourfold.v1.RedriveRequest
-	(*UpdateGroupPolicyRequest)(nil),        // 100: fourfold.v1.UpdateGroupPolicyRequest
-	(*ListDelayedRequest)(nil),              // 101: fourfold.v1.ListDelayedRequest
-	(*CancelDelayedRequest)(nil),            // 102: fourfold.v1.CancelDelayedRequest
-	(*KeyServiceDeleteResponse)(nil),        // 103: fourfold.v1.KeyServiceDeleteResponse
-	(*ExistsResponse)(nil),                  // 104: fourfold.v1.ExistsResponse
-	(*TypeResponse)(nil),                    // 105: fourfold.v1.TypeResponse
-	(*RenameResponse)(nil),                  // 106: fourfold.v1.RenameResponse
-	(*CopyResponse)(nil),                    // 107: fourfold.v1.CopyResponse
-	(*ExpireResponse)(nil),                  // 108: fourfold.v1.ExpireResponse
-	(*TtlResponse)(nil),                     // 109: fourfold.v1.TtlResponse
-	(*PersistResponse)(nil),                 // 110: fourfold.v1.PersistResponse
-	(*KeyServiceScanResponse)(nil),          // 111: fourfold.v1.KeyServiceScanResponse
-	(*KeyServiceCountResponse)(nil),         // 112: fourfold.v1.KeyServiceCountResponse
-	(*FlushResponse)(nil),                   // 113: fourfold.v1.FlushResponse
-	(*RevisionsResponse)(nil),               // 114: fourfold.v1.RevisionsResponse
-	(*SetBitResponse)(nil),                  // 115: fourfold.v1.SetBitResponse
-	(*SetBitsResponse)(nil),                 // 116: fourfold.v1.SetBitsResponse
-	(*GetBitResponse)(nil),                  // 117: fourfold.v1.GetBitResponse
-	(*GetBitsResponse)(nil),                 // 118: fourfold.v1.GetBitsResponse
-	(*BitmapServiceCountResponse)(nil),      // 119: fourfold.v1.BitmapServiceCountResponse
-	(*FindResponse)(nil),                    // 120: fourfold.v1.FindResponse
-	(*CombineResponse)(nil),                 // 121: fourfold.v1.CombineResponse
-	(*FieldsResponse)(nil),                  // 122: fourfold.v1.FieldsResponse
-	(*BitmapServiceLengthResponse)(nil),     // 123: fourfold.v1.BitmapServiceLengthResponse
-	(*GetBytesResponse)(nil),                // 124: fourfold.v1.GetBytesResponse
-	(*SetBytesResponse)(nil),                // 125: fourfold.v1.SetBytesResponse
-	(*WriteBytesResponse)(nil),              // 126: fourfold.v1.WriteBytesResponse
-	(*SetBitRangeResponse)(nil),             // 127: fourfold.v1.SetBitRangeResponse
-	(*ListBitsResponse)(nil),                // 128: fourfold.v1.ListBitsResponse
-	(*RunsResponse)(nil),                    // 129: fourfold.v1.RunsResponse
-	(*AssignOffsetsResponse)(nil),           // 130: fourfold.v1.AssignOffsetsResponse
-	(*GetOffsetsResponse)(nil),              // 131: fourfold.v1.GetOffsetsResponse
-	(*GetIdsResponse)(nil),                  // 132: fourfold.v1.GetIdsResponse
-	(*ListIdsResponse)(nil),                 // 133: fourfold.v1.ListIdsResponse
-	(*HyperLogLogServiceAddResponse)(nil),   // 134: fourfold.v1.HyperLogLogServiceAddResponse
-	(*HyperLogLogServiceCountResponse)(nil), // 135: fourfold.v1.HyperLogLogServiceCountResponse
-	(*MergeResponse)(nil),                   // 136: fourfold.v1.MergeResponse
-	(*CountEachResponse)(nil),               // 137: fourfold.v1.CountEachResponse
-	(*OverlapResponse)(nil),                 // 138: fourfold.v1.OverlapResponse
-	(*GeoServiceAddResponse)(nil),           // 139: fourfold.v1.GeoServiceAddResponse
-	(*SetScoresResponse)(nil),               // 140: fourfold.v1.SetScoresResponse
-	(*RemoveResponse)(nil),                  // 141: fourfold.v1.RemoveResponse
-	(*GetResponse)(nil),                     // 142: fourfold.v1.GetResponse
-	(*DistanceResponse)(nil),                // 143: fourfold.v1.DistanceResponse
-	(*SearchResponse)(nil),                  // 144: fourfold.v1.SearchResponse
-	(*SearchStoreResponse)(nil),             // 145: fourfold.v1.SearchStoreResponse
-	(*GeoServiceCountResponse)(nil),         // 146: fourfold.v1.GeoServiceCountResponse
-	(*ListResponse)(nil),                    // 147: fourfold.v1.ListResponse
-	(*GeoServiceScanResponse)(nil),          // 148: fourfold.v1.GeoServiceScanResponse
-	(*SetFencesResponse)(nil),               // 149: fourfold.v1.SetFencesResponse
-	(*DeleteFencesResponse)(nil),            // 150: fourfold.v1.DeleteFencesResponse
-	(*ListFencesResponse)(nil),              // 151: fourfold.v1.ListFencesResponse
-	(*GetFenceResponse)(nil),                // 152: fourfold.v1.GetFenceResponse
-	(*SetAttributesResponse)(nil),           // 153: fourfold.v1.SetAttributesResponse
-	(*CountCellsResponse)(nil),              // 154: fourfold.v1.CountCellsResponse
-	(*StreamServiceAddResponse)(nil),        // 155: fourfold.v1.StreamServiceAddResponse
-	(*StreamServiceLengthResponse)(nil),     // 156: fourfold.v1.StreamServiceLengthResponse
-	(*RangeResponse)(nil),                   // 157: fourfold.v1.RangeResponse
-	(*StreamServiceDeleteResponse)(nil),     // 158: fourfold.v1.StreamServiceDeleteResponse
-	(*TrimResponse)(nil),                    // 159: fourfold.v1.TrimResponse
-	(*SetLastIdResponse)(nil),               // 160: fourfold.v1.SetLastIdResponse
-	(*FetchResponse)(nil),                   // 161: fourfold.v1.FetchResponse
-	(*FetchGroupResponse)(nil),              // 162: fourfold.v1.FetchGroupResponse
-	(*CreateGroupResponse)(nil),             // 163: fourfold.v1.CreateGroupResponse
-	(*SeekGroupResponse)(nil),               // 164: fourfold.v1.SeekGroupResponse
-	(*DeleteGroupResponse)(nil),             // 165: fourfold.v1.DeleteGroupResponse
-	(*CreateConsumerResponse)(nil),          // 166: fourfold.v1.CreateConsumerResponse
-	(*DeleteConsumerResponse)(nil),          // 167: fourfold.v1.DeleteConsumerResponse
-	(*AckResponse)(nil),                     // 168: fourfold.v1.AckResponse
-	(*AckDeleteResponse)(nil),               // 169: fourfold.v1.AckDeleteResponse
-	(*NackResponse)(nil),                    // 170: fourfold.v1.NackResponse
-	(*ClaimResponse)(nil),                   // 171: fourfold.v1.ClaimResponse
-	(*AutoClaimResponse)(nil),               // 172: fourfold.v1.AutoClaimResponse
-	(*PendingSummaryResponse)(nil),          // 173: fourfold.v1.PendingSummaryResponse
-	(*ListPendingResponse)(nil),             // 174: fourfold.v1.ListPendingResponse
-	(*InfoResponse)(nil),                    // 175: fourfold.v1.InfoResponse
-	(*ListGroupsResponse)(nil),              // 176: fourfold.v1.ListGroupsResponse
-	(*ListConsumersResponse)(nil),           // 177: fourfold.v1.ListConsumersResponse
-	(*ConfigureResponse)(nil),               // 178: fourfold.v1.ConfigureResponse
-	(*ImportGroupResponse)(nil),             // 179: fourfold.v1.ImportGroupResponse
-	(*SetGroupPolicyResponse)(nil),          // 180: fourfold.v1.SetGroupPolicyResponse
-	(*ExtendResponse)(nil),                  // 181: fourfold.v1.ExtendResponse
-	(*RedriveResponse)(nil),                 // 182: fourfold.v1.RedriveResponse
-	(*UpdateGroupPolicyResponse)(nil),       // 183: fourfold.v1.UpdateGroupPolicyResponse
-	(*ListDelayedResponse)(nil),             // 184: fourfold.v1.ListDelayedResponse
-	(*CancelDelayedResponse)(nil),           // 185: fourfold.v1.CancelDelayedResponse
+	(*DescribeRequest)(nil),                 // 32: fourfold.v1.DescribeRequest
+	(*SetBitRequest)(nil),                   // 33: fourfold.v1.SetBitRequest
+	(*SetBitsRequest)(nil),                  // 34: fourfold.v1.SetBitsRequest
+	(*GetBitRequest)(nil),                   // 35: fourfold.v1.GetBitRequest
+	(*GetBitsRequest)(nil),                  // 36: fourfold.v1.GetBitsRequest
+	(*BitmapServiceCountRequest)(nil),       // 37: fourfold.v1.BitmapServiceCountRequest
+	(*FindRequest)(nil),                     // 38: fourfold.v1.FindRequest
+	(*CombineRequest)(nil),                  // 39: fourfold.v1.CombineRequest
+	(*FieldsRequest)(nil),                   // 40: fourfold.v1.FieldsRequest
+	(*BitmapServiceLengthRequest)(nil),      // 41: fourfold.v1.BitmapServiceLengthRequest
+	(*GetBytesRequest)(nil),                 // 42: fourfold.v1.GetBytesRequest
+	(*SetBytesRequest)(nil),                 // 43: fourfold.v1.SetBytesRequest
+	(*WriteBytesRequest)(nil),               // 44: fourfold.v1.WriteBytesRequest
+	(*SetBitRangeRequest)(nil),              // 45: fourfold.v1.SetBitRangeRequest
+	(*ListBitsRequest)(nil),                 // 46: fourfold.v1.ListBitsRequest
+	(*RunsRequest)(nil),                     // 47: fourfold.v1.RunsRequest
+	(*AssignOffsetsRequest)(nil),            // 48: fourfold.v1.AssignOffsetsRequest
+	(*GetOffsetsRequest)(nil),               // 49: fourfold.v1.GetOffsetsRequest
+	(*GetIdsRequest)(nil),                   // 50: fourfold.v1.GetIdsRequest
+	(*ListIdsRequest)(nil),                  // 51: fourfold.v1.ListIdsRequest
+	(*IncrementRequest)(nil),                // 52: fourfold.v1.IncrementRequest
+	(*HyperLogLogServiceAddRequest)(nil),    // 53: fourfold.v1.HyperLogLogServiceAddRequest
+	(*HyperLogLogServiceCountRequest)(nil),  // 54: fourfold.v1.HyperLogLogServiceCountRequest
+	(*MergeRequest)(nil),                    // 55: fourfold.v1.MergeRequest
+	(*CountEachRequest)(nil),                // 56: fourfold.v1.CountEachRequest
+	(*OverlapRequest)(nil),                  // 57: fourfold.v1.OverlapRequest
+	(*GeoServiceAddRequest)(nil),            // 58: fourfold.v1.GeoServiceAddRequest
+	(*SetScoresRequest)(nil),                // 59: fourfold.v1.SetScoresRequest
+	(*RemoveRequest)(nil),                   // 60: fourfold.v1.RemoveRequest
+	(*GetRequest)(nil),                      // 61: fourfold.v1.GetRequest
+	(*DistanceRequest)(nil),                 // 62: fourfold.v1.DistanceRequest
+	(*SearchRequest)(nil),                   // 63: fourfold.v1.SearchRequest
+	(*SearchStoreRequest)(nil),              // 64: fourfold.v1.SearchStoreRequest
+	(*GeoServiceCountRequest)(nil),          // 65: fourfold.v1.GeoServiceCountRequest
+	(*ListRequest)(nil),                     // 66: fourfold.v1.ListRequest
+	(*GeoServiceScanRequest)(nil),           // 67: fourfold.v1.GeoServiceScanRequest
+	(*SetFencesRequest)(nil),                // 68: fourfold.v1.SetFencesRequest
+	(*DeleteFencesRequest)(nil),             // 69: fourfold.v1.DeleteFencesRequest
+	(*ListFencesRequest)(nil),               // 70: fourfold.v1.ListFencesRequest
+	(*GetFenceRequest)(nil),                 // 71: fourfold.v1.GetFenceRequest
+	(*SetAttributesRequest)(nil),            // 72: fourfold.v1.SetAttributesRequest
+	(*CountCellsRequest)(nil),               // 73: fourfold.v1.CountCellsRequest
+	(*RankRequest)(nil),                     // 74: fourfold.v1.RankRequest
+	(*GeoServiceCombineRequest)(nil),        // 75: fourfold.v1.GeoServiceCombineRequest
+	(*StreamServiceAddRequest)(nil),         // 76: fourfold.v1.StreamServiceAddRequest
+	(*StreamServiceLengthRequest)(nil),      // 77: fourfold.v1.StreamServiceLengthRequest
+	(*RangeRequest)(nil),                    // 78: fourfold.v1.RangeRequest
+	(*StreamServiceDeleteRequest)(nil),      // 79: fourfold.v1.StreamServiceDeleteRequest
+	(*TrimRequest)(nil),                     // 80: fourfold.v1.TrimRequest
+	(*SetLastIdRequest)(nil),                // 81: fourfold.v1.SetLastIdRequest
+	(*FetchRequest)(nil),                    // 82: fourfold.v1.FetchRequest
+	(*FetchGroupRequest)(nil),               // 83: fourfold.v1.FetchGroupRequest
+	(*CreateGroupRequest)(nil),              // 84: fourfold.v1.CreateGroupRequest
+	(*SeekGroupRequest)(nil),                // 85: fourfold.v1.SeekGroupRequest
+	(*DeleteGroupRequest)(nil),              // 86: fourfold.v1.DeleteGroupRequest
+	(*CreateConsumerRequest)(nil),           // 87: fourfold.v1.CreateConsumerRequest
+	(*DeleteConsumerRequest)(nil),           // 88: fourfold.v1.DeleteConsumerRequest
+	(*AckRequest)(nil),                      // 89: fourfold.v1.AckRequest
+	(*AckDeleteRequest)(nil),                // 90: fourfold.v1.AckDeleteRequest
+	(*NackRequest)(nil),                     // 91: fourfold.v1.NackRequest
+	(*ClaimRequest)(nil),                    // 92: fourfold.v1.ClaimRequest
+	(*AutoClaimRequest)(nil),                // 93: fourfold.v1.AutoClaimRequest
+	(*PendingSummaryRequest)(nil),           // 94: fourfold.v1.PendingSummaryRequest
+	(*ListPendingRequest)(nil),              // 95: fourfold.v1.ListPendingRequest
+	(*InfoRequest)(nil),                     // 96: fourfold.v1.InfoRequest
+	(*ListGroupsRequest)(nil),               // 97: fourfold.v1.ListGroupsRequest
+	(*ListConsumersRequest)(nil),            // 98: fourfold.v1.ListConsumersRequest
+	(*ConfigureRequest)(nil),                // 99: fourfold.v1.ConfigureRequest
+	(*ImportGroupRequest)(nil),              // 100: fourfold.v1.ImportGroupRequest
+	(*SetGroupPolicyRequest)(nil),           // 101: fourfold.v1.SetGroupPolicyRequest
+	(*ExtendRequest)(nil),                   // 102: fourfold.v1.ExtendRequest
+	(*RedriveRequest)(nil),                  // 103: fourfold.v1.RedriveRequest
+	(*UpdateGroupPolicyRequest)(nil),        // 104: fourfold.v1.UpdateGroupPolicyRequest
+	(*ListDelayedRequest)(nil),              // 105: fourfold.v1.ListDelayedRequest
+	(*CancelDelayedRequest)(nil),            // 106: fourfold.v1.CancelDelayedRequest
+	(*KeyServiceDeleteResponse)(nil),        // 107: fourfold.v1.KeyServiceDeleteResponse
+	(*ExistsResponse)(nil),                  // 108: fourfold.v1.ExistsResponse
+	(*TypeResponse)(nil),                    // 109: fourfold.v1.TypeResponse
+	(*RenameResponse)(nil),                  // 110: fourfold.v1.RenameResponse
+	(*CopyResponse)(nil),                    // 111: fourfold.v1.CopyResponse
+	(*ExpireResponse)(nil),                  // 112: fourfold.v1.ExpireResponse
+	(*TtlResponse)(nil),                     // 113: fourfold.v1.TtlResponse
+	(*PersistResponse)(nil),                 // 114: fourfold.v1.PersistResponse
+	(*KeyServiceScanResponse)(nil),          // 115: fourfold.v1.KeyServiceScanResponse
+	(*KeyServiceCountResponse)(nil),         // 116: fourfold.v1.KeyServiceCountResponse
+	(*FlushResponse)(nil),                   // 117: fourfold.v1.FlushResponse
+	(*RevisionsResponse)(nil),               // 118: fourfold.v1.RevisionsResponse
+	(*DescribeResponse)(nil),                // 119: fourfold.v1.DescribeResponse
+	(*SetBitResponse)(nil),                  // 120: fourfold.v1.SetBitResponse
+	(*SetBitsResponse)(nil),                 // 121: fourfold.v1.SetBitsResponse
+	(*GetBitResponse)(nil),                  // 122: fourfold.v1.GetBitResponse
+	(*GetBitsResponse)(nil),                 // 123: fourfold.v1.GetBitsResponse
+	(*BitmapServiceCountResponse)(nil),      // 124: fourfold.v1.BitmapServiceCountResponse
+	(*FindResponse)(nil),                    // 125: fourfold.v1.FindResponse
+	(*CombineResponse)(nil),                 // 126: fourfold.v1.CombineResponse
+	(*FieldsResponse)(nil),                  // 127: fourfold.v1.FieldsResponse
+	(*BitmapServiceLengthResponse)(nil),     // 128: fourfold.v1.BitmapServiceLengthResponse
+	(*GetBytesResponse)(nil),                // 129: fourfold.v1.GetBytesResponse
+	(*SetBytesResponse)(nil),                // 130: fourfold.v1.SetBytesResponse
+	(*WriteBytesResponse)(nil),              // 131: fourfold.v1.WriteBytesResponse
+	(*SetBitRangeResponse)(nil),             // 132: fourfold.v1.SetBitRangeResponse
+	(*ListBitsResponse)(nil),                // 133: fourfold.v1.ListBitsResponse
+	(*RunsResponse)(nil),                    // 134: fourfold.v1.RunsResponse
+	(*AssignOffsetsResponse)(nil),           // 135: fourfold.v1.AssignOffsetsResponse
+	(*GetOffsetsResponse)(nil),              // 136: fourfold.v1.GetOffsetsResponse
+	(*GetIdsResponse)(nil),                  // 137: fourfold.v1.GetIdsResponse
+	(*ListIdsResponse)(nil),                 // 138: fourfold.v1.ListIdsResponse
+	(*IncrementResponse)(nil),               // 139: fourfold.v1.IncrementResponse
+	(*HyperLogLogServiceAddResponse)(nil),   // 140: fourfold.v1.HyperLogLogServiceAddResponse
+	(*HyperLogLogServiceCountResponse)(nil), // 141: fourfold.v1.HyperLogLogServiceCountResponse
+	(*MergeResponse)(nil),                   // 142: fourfold.v1.MergeResponse
+	(*CountEachResponse)(nil),               // 143: fourfold.v1.CountEachResponse
+	(*OverlapResponse)(nil),                 // 144: fourfold.v1.OverlapResponse
+	(*GeoServiceAddResponse)(nil),           // 145: fourfold.v1.GeoServiceAddResponse
+	(*SetScoresResponse)(nil),               // 146: fourfold.v1.SetScoresResponse
+	(*RemoveResponse)(nil),                  // 147: fourfold.v1.RemoveResponse
+	(*GetResponse)(nil),                     // 148: fourfold.v1.GetResponse
+	(*DistanceResponse)(nil),                // 149: fourfold.v1.DistanceResponse
+	(*SearchResponse)(nil),                  // 150: fourfold.v1.SearchResponse
+	(*SearchStoreResponse)(nil),             // 151: fourfold.v1.SearchStoreResponse
+	(*GeoServiceCountResponse)(nil),         // 152: fourfold.v1.GeoServiceCountResponse
+	(*ListResponse)(nil),                    // 153: fourfold.v1.ListResponse
+	(*GeoServiceScanResponse)(nil),          // 154: fourfold.v1.GeoServiceScanResponse
+	(*SetFencesResponse)(nil),               // 155: fourfold.v1.SetFencesResponse
+	(*DeleteFencesResponse)(nil),            // 156: fourfold.v1.DeleteFencesResponse
+	(*ListFencesResponse)(nil),              // 157: fourfold.v1.ListFencesResponse
+	(*GetFenceResponse)(nil),                // 158: fourfold.v1.GetFenceResponse
+	(*SetAttributesResponse)(nil),           // 159: fourfold.v1.SetAttributesResponse
+	(*CountCellsResponse)(nil),              // 160: fourfold.v1.CountCellsResponse
+	(*RankResponse)(nil),                    // 161: fourfold.v1.RankResponse
+	(*GeoServiceCombineResponse)(nil),       // 162: fourfold.v1.GeoServiceCombineResponse
+	(*StreamServiceAddResponse)(nil),        // 163: fourfold.v1.StreamServiceAddResponse
+	(*StreamServiceLengthResponse)(nil),     // 164: fourfold.v1.StreamServiceLengthResponse
+	(*RangeResponse)(nil),                   // 165: fourfold.v1.RangeResponse
+	(*StreamServiceDeleteResponse)(nil),     // 166: fourfold.v1.StreamServiceDeleteResponse
+	(*TrimResponse)(nil),                    // 167: fourfold.v1.TrimResponse
+	(*SetLastIdResponse)(nil),               // 168: fourfold.v1.SetLastIdResponse
+	(*FetchResponse)(nil),                   // 169: fourfold.v1.FetchResponse
+	(*FetchGroupResponse)(nil),              // 170: fourfold.v1.FetchGroupResponse
+	(*CreateGroupResponse)(nil),             // 171: fourfold.v1.CreateGroupResponse
+	(*SeekGroupResponse)(nil),               // 172: fourfold.v1.SeekGroupResponse
+	(*DeleteGroupResponse)(nil),             // 173: fourfold.v1.DeleteGroupResponse
+	(*CreateConsumerResponse)(nil),          // 174: fourfold.v1.CreateConsumerResponse
+	(*DeleteConsumerResponse)(nil),          // 175: fourfold.v1.DeleteConsumerResponse
+	(*AckResponse)(nil),                     // 176: fourfold.v1.AckResponse
+	(*AckDeleteResponse)(nil),               // 177: fourfold.v1.AckDeleteResponse
+	(*NackResponse)(nil),                    // 178: fourfold.v1.NackResponse
+	(*ClaimResponse)(nil),                   // 179: fourfold.v1.ClaimResponse
+	(*AutoClaimResponse)(nil),               // 180: fourfold.v1.AutoClaimResponse
+	(*PendingSummaryResponse)(nil),          // 181: fourfold.v1.PendingSummaryResponse
+	(*ListPendingResponse)(nil),             // 182: fourfold.v1.ListPendingResponse
+	(*InfoResponse)(nil),                    // 183: fourfold.v1.InfoResponse
+	(*ListGroupsResponse)(nil),              // 184: fourfold.v1.ListGroupsResponse
+	(*ListConsumersResponse)(nil),           // 185: fourfold.v1.ListConsumersResponse
+	(*ConfigureResponse)(nil),               // 186: fourfold.v1.ConfigureResponse
+	(*ImportGroupResponse)(nil),             // 187: fourfold.v1.ImportGroupResponse
+	(*SetGroupPolicyResponse)(nil),          // 188: fourfold.v1.SetGroupPolicyResponse
+	(*ExtendResponse)(nil),                  // 189: fourfold.v1.ExtendResponse
+	(*RedriveResponse)(nil),                 // 190: fourfold.v1.RedriveResponse
+	(*UpdateGroupPolicyResponse)(nil),       // 191: fourfold.v1.UpdateGroupPolicyResponse
+	(*ListDelayedResponse)(nil),             // 192: fourfold.v1.ListDelayedResponse
+	(*CancelDelayedResponse)(nil),           // 193: fourfold.v1.CancelDelayedResponse
 }
 var file_fourfold_v1_batch_proto_depIdxs = []int32{
 	1,   // 0: fourfold.v1.PipelineRequest.commands:type_name -> fourfold.v1.TaggedCommand
@@ -4238,172 +4384,180 @@ var file_fourfold_v1_batch_proto_depIdxs = []int32{
 	29,  // 27: fourfold.v1.Command.key_count:type_name -> fourfold.v1.KeyServiceCountRequest
 	30,  // 28: fourfold.v1.Command.key_flush:type_name -> fourfold.v1.FlushRequest
 	31,  // 29: fourfold.v1.Command.key_revisions:type_name -> fourfold.v1.RevisionsRequest
-	32,  // 30: fourfold.v1.Command.bitmap_set_bit:type_name -> fourfold.v1.SetBitRequest
-	33,  // 31: fourfold.v1.Command.bitmap_set_bits:type_name -> fourfold.v1.SetBitsRequest
-	34,  // 32: fourfold.v1.Command.bitmap_get_bit:type_name -> fourfold.v1.GetBitRequest
-	35,  // 33: fourfold.v1.Command.bitmap_get_bits:type_name -> fourfold.v1.GetBitsRequest
-	36,  // 34: fourfold.v1.Command.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountRequest
-	37,  // 35: fourfold.v1.Command.bitmap_find:type_name -> fourfold.v1.FindRequest
-	38,  // 36: fourfold.v1.Command.bitmap_combine:type_name -> fourfold.v1.CombineRequest
-	39,  // 37: fourfold.v1.Command.bitmap_fields:type_name -> fourfold.v1.FieldsRequest
-	40,  // 38: fourfold.v1.Command.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthRequest
-	41,  // 39: fourfold.v1.Command.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesRequest
-	42,  // 40: fourfold.v1.Command.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesRequest
-	43,  // 41: fourfold.v1.Command.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesRequest
-	44,  // 42: fourfold.v1.Command.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeRequest
-	45,  // 43: fourfold.v1.Command.bitmap_list_bits:type_name -> fourfold.v1.ListBitsRequest
-	46,  // 44: fourfold.v1.Command.bitmap_runs:type_name -> fourfold.v1.RunsRequest
-	47,  // 45: fourfold.v1.Command.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsRequest
-	48,  // 46: fourfold.v1.Command.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsRequest
-	49,  // 47: fourfold.v1.Command.bitmap_get_ids:type_name -> fourfold.v1.GetIdsRequest
-	50,  // 48: fourfold.v1.Command.bitmap_list_ids:type_name -> fourfold.v1.ListIdsRequest
-	51,  // 49: fourfold.v1.Command.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddRequest
-	52,  // 50: fourfold.v1.Command.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountRequest
-	53,  // 51: fourfold.v1.Command.hyperloglog_merge:type_name -> fourfold.v1.MergeRequest
-	54,  // 52: fourfold.v1.Command.hyperloglog_count_each:type_name -> fourfold.v1.CountEachRequest
-	55,  // 53: fourfold.v1.Command.hyperloglog_overlap:type_name -> fourfold.v1.OverlapRequest
-	56,  // 54: fourfold.v1.Command.geo_add:type_name -> fourfold.v1.GeoServiceAddRequest
-	57,  // 55: fourfold.v1.Command.geo_set_scores:type_name -> fourfold.v1.SetScoresRequest
-	58,  // 56: fourfold.v1.Command.geo_remove:type_name -> fourfold.v1.RemoveRequest
-	59,  // 57: fourfold.v1.Command.geo_get:type_name -> fourfold.v1.GetRequest
-	60,  // 58: fourfold.v1.Command.geo_distance:type_name -> fourfold.v1.DistanceRequest
-	61,  // 59: fourfold.v1.Command.geo_search:type_name -> fourfold.v1.SearchRequest
-	62,  // 60: fourfold.v1.Command.geo_search_store:type_name -> fourfold.v1.SearchStoreRequest
-	63,  // 61: fourfold.v1.Command.geo_count:type_name -> fourfold.v1.GeoServiceCountRequest
-	64,  // 62: fourfold.v1.Command.geo_list:type_name -> fourfold.v1.ListRequest
-	65,  // 63: fourfold.v1.Command.geo_scan:type_name -> fourfold.v1.GeoServiceScanRequest
-	66,  // 64: fourfold.v1.Command.geo_set_fences:type_name -> fourfold.v1.SetFencesRequest
-	67,  // 65: fourfold.v1.Command.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesRequest
-	68,  // 66: fourfold.v1.Command.geo_list_fences:type_name -> fourfold.v1.ListFencesRequest
-	69,  // 67: fourfold.v1.Command.geo_get_fence:type_name -> fourfold.v1.GetFenceRequest
-	70,  // 68: fourfold.v1.Command.geo_set_attributes:type_name -> fourfold.v1.SetAttributesRequest
-	71,  // 69: fourfold.v1.Command.geo_count_cells:type_name -> fourfold.v1.CountCellsRequest
-	72,  // 70: fourfold.v1.Command.stream_add:type_name -> fourfold.v1.StreamServiceAddRequest
-	73,  // 71: fourfold.v1.Command.stream_length:type_name -> fourfold.v1.StreamServiceLengthRequest
-	74,  // 72: fourfold.v1.Command.stream_range:type_name -> fourfold.v1.RangeRequest
-	75,  // 73: fourfold.v1.Command.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteRequest
-	76,  // 74: fourfold.v1.Command.stream_trim:type_name -> fourfold.v1.TrimRequest
-	77,  // 75: fourfold.v1.Command.stream_set_last_id:type_name -> fourfold.v1.SetLastIdRequest
-	78,  // 76: fourfold.v1.Command.stream_fetch:type_name -> fourfold.v1.FetchRequest
-	79,  // 77: fourfold.v1.Command.stream_fetch_group:type_name -> fourfold.v1.FetchGroupRequest
-	80,  // 78: fourfold.v1.Command.stream_create_group:type_name -> fourfold.v1.CreateGroupRequest
-	81,  // 79: fourfold.v1.Command.stream_seek_group:type_name -> fourfold.v1.SeekGroupRequest
-	82,  // 80: fourfold.v1.Command.stream_delete_group:type_name -> fourfold.v1.DeleteGroupRequest
-	83,  // 81: fourfold.v1.Command.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerRequest
-	84,  // 82: fourfold.v1.Command.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerRequest
-	85,  // 83: fourfold.v1.Command.stream_ack:type_name -> fourfold.v1.AckRequest
-	86,  // 84: fourfold.v1.Command.stream_ack_delete:type_name -> fourfold.v1.AckDeleteRequest
-	87,  // 85: fourfold.v1.Command.stream_nack:type_name -> fourfold.v1.NackRequest
-	88,  // 86: fourfold.v1.Command.stream_claim:type_name -> fourfold.v1.ClaimRequest
-	89,  // 87: fourfold.v1.Command.stream_auto_claim:type_name -> fourfold.v1.AutoClaimRequest
-	90,  // 88: fourfold.v1.Command.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryRequest
-	91,  // 89: fourfold.v1.Command.stream_list_pending:type_name -> fourfold.v1.ListPendingRequest
-	92,  // 90: fourfold.v1.Command.stream_info:type_name -> fourfold.v1.InfoRequest
-	93,  // 91: fourfold.v1.Command.stream_list_groups:type_name -> fourfold.v1.ListGroupsRequest
-	94,  // 92: fourfold.v1.Command.stream_list_consumers:type_name -> fourfold.v1.ListConsumersRequest
-	95,  // 93: fourfold.v1.Command.stream_configure:type_name -> fourfold.v1.ConfigureRequest
-	96,  // 94: fourfold.v1.Command.stream_import_group:type_name -> fourfold.v1.ImportGroupRequest
-	97,  // 95: fourfold.v1.Command.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyRequest
-	98,  // 96: fourfold.v1.Command.stream_extend:type_name -> fourfold.v1.ExtendRequest
-	99,  // 97: fourfold.v1.Command.stream_redrive:type_name -> fourfold.v1.RedriveRequest
-	100, // 98: fourfold.v1.Command.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyRequest
-	101, // 99: fourfold.v1.Command.stream_list_delayed:type_name -> fourfold.v1.ListDelayedRequest
-	102, // 100: fourfold.v1.Command.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedRequest
-	16,  // 101: fourfold.v1.Reply.error:type_name -> fourfold.v1.CommandError
-	103, // 102: fourfold.v1.Reply.key_delete:type_name -> fourfold.v1.KeyServiceDeleteResponse
-	104, // 103: fourfold.v1.Reply.key_exists:type_name -> fourfold.v1.ExistsResponse
-	105, // 104: fourfold.v1.Reply.key_type:type_name -> fourfold.v1.TypeResponse
-	106, // 105: fourfold.v1.Reply.key_rename:type_name -> fourfold.v1.RenameResponse
-	107, // 106: fourfold.v1.Reply.key_copy:type_name -> fourfold.v1.CopyResponse
-	108, // 107: fourfold.v1.Reply.key_expire:type_name -> fourfold.v1.ExpireResponse
-	109, // 108: fourfold.v1.Reply.key_ttl:type_name -> fourfold.v1.TtlResponse
-	110, // 109: fourfold.v1.Reply.key_persist:type_name -> fourfold.v1.PersistResponse
-	111, // 110: fourfold.v1.Reply.key_scan:type_name -> fourfold.v1.KeyServiceScanResponse
-	112, // 111: fourfold.v1.Reply.key_count:type_name -> fourfold.v1.KeyServiceCountResponse
-	113, // 112: fourfold.v1.Reply.key_flush:type_name -> fourfold.v1.FlushResponse
-	114, // 113: fourfold.v1.Reply.key_revisions:type_name -> fourfold.v1.RevisionsResponse
-	115, // 114: fourfold.v1.Reply.bitmap_set_bit:type_name -> fourfold.v1.SetBitResponse
-	116, // 115: fourfold.v1.Reply.bitmap_set_bits:type_name -> fourfold.v1.SetBitsResponse
-	117, // 116: fourfold.v1.Reply.bitmap_get_bit:type_name -> fourfold.v1.GetBitResponse
-	118, // 117: fourfold.v1.Reply.bitmap_get_bits:type_name -> fourfold.v1.GetBitsResponse
-	119, // 118: fourfold.v1.Reply.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountResponse
-	120, // 119: fourfold.v1.Reply.bitmap_find:type_name -> fourfold.v1.FindResponse
-	121, // 120: fourfold.v1.Reply.bitmap_combine:type_name -> fourfold.v1.CombineResponse
-	122, // 121: fourfold.v1.Reply.bitmap_fields:type_name -> fourfold.v1.FieldsResponse
-	123, // 122: fourfold.v1.Reply.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthResponse
-	124, // 123: fourfold.v1.Reply.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesResponse
-	125, // 124: fourfold.v1.Reply.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesResponse
-	126, // 125: fourfold.v1.Reply.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesResponse
-	127, // 126: fourfold.v1.Reply.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeResponse
-	128, // 127: fourfold.v1.Reply.bitmap_list_bits:type_name -> fourfold.v1.ListBitsResponse
-	129, // 128: fourfold.v1.Reply.bitmap_runs:type_name -> fourfold.v1.RunsResponse
-	130, // 129: fourfold.v1.Reply.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsResponse
-	131, // 130: fourfold.v1.Reply.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsResponse
-	132, // 131: fourfold.v1.Reply.bitmap_get_ids:type_name -> fourfold.v1.GetIdsResponse
-	133, // 132: fourfold.v1.Reply.bitmap_list_ids:type_name -> fourfold.v1.ListIdsResponse
-	134, // 133: fourfold.v1.Reply.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddResponse
-	135, // 134: fourfold.v1.Reply.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountResponse
-	136, // 135: fourfold.v1.Reply.hyperloglog_merge:type_name -> fourfold.v1.MergeResponse
-	137, // 136: fourfold.v1.Reply.hyperloglog_count_each:type_name -> fourfold.v1.CountEachResponse
-	138, // 137: fourfold.v1.Reply.hyperloglog_overlap:type_name -> fourfold.v1.OverlapResponse
-	139, // 138: fourfold.v1.Reply.geo_add:type_name -> fourfold.v1.GeoServiceAddResponse
-	140, // 139: fourfold.v1.Reply.geo_set_scores:type_name -> fourfold.v1.SetScoresResponse
-	141, // 140: fourfold.v1.Reply.geo_remove:type_name -> fourfold.v1.RemoveResponse
-	142, // 141: fourfold.v1.Reply.geo_get:type_name -> fourfold.v1.GetResponse
-	143, // 142: fourfold.v1.Reply.geo_distance:type_name -> fourfold.v1.DistanceResponse
-	144, // 143: fourfold.v1.Reply.geo_search:type_name -> fourfold.v1.SearchResponse
-	145, // 144: fourfold.v1.Reply.geo_search_store:type_name -> fourfold.v1.SearchStoreResponse
-	146, // 145: fourfold.v1.Reply.geo_count:type_name -> fourfold.v1.GeoServiceCountResponse
-	147, // 146: fourfold.v1.Reply.geo_list:type_name -> fourfold.v1.ListResponse
-	148, // 147: fourfold.v1.Reply.geo_scan:type_name -> fourfold.v1.GeoServiceScanResponse
-	149, // 148: fourfold.v1.Reply.geo_set_fences:type_name -> fourfold.v1.SetFencesResponse
-	150, // 149: fourfold.v1.Reply.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesResponse
-	151, // 150: fourfold.v1.Reply.geo_list_fences:type_name -> fourfold.v1.ListFencesResponse
-	152, // 151: fourfold.v1.Reply.geo_get_fence:type_name -> fourfold.v1.GetFenceResponse
-	153, // 152: fourfold.v1.Reply.geo_set_attributes:type_name -> fourfold.v1.SetAttributesResponse
-	154, // 153: fourfold.v1.Reply.geo_count_cells:type_name -> fourfold.v1.CountCellsResponse
-	155, // 154: fourfold.v1.Reply.stream_add:type_name -> fourfold.v1.StreamServiceAddResponse
-	156, // 155: fourfold.v1.Reply.stream_length:type_name -> fourfold.v1.StreamServiceLengthResponse
-	157, // 156: fourfold.v1.Reply.stream_range:type_name -> fourfold.v1.RangeResponse
-	158, // 157: fourfold.v1.Reply.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteResponse
-	159, // 158: fourfold.v1.Reply.stream_trim:type_name -> fourfold.v1.TrimResponse
-	160, // 159: fourfold.v1.Reply.stream_set_last_id:type_name -> fourfold.v1.SetLastIdResponse
-	161, // 160: fourfold.v1.Reply.stream_fetch:type_name -> fourfold.v1.FetchResponse
-	162, // 161: fourfold.v1.Reply.stream_fetch_group:type_name -> fourfold.v1.FetchGroupResponse
-	163, // 162: fourfold.v1.Reply.stream_create_group:type_name -> fourfold.v1.CreateGroupResponse
-	164, // 163: fourfold.v1.Reply.stream_seek_group:type_name -> fourfold.v1.SeekGroupResponse
-	165, // 164: fourfold.v1.Reply.stream_delete_group:type_name -> fourfold.v1.DeleteGroupResponse
-	166, // 165: fourfold.v1.Reply.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerResponse
-	167, // 166: fourfold.v1.Reply.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerResponse
-	168, // 167: fourfold.v1.Reply.stream_ack:type_name -> fourfold.v1.AckResponse
-	169, // 168: fourfold.v1.Reply.stream_ack_delete:type_name -> fourfold.v1.AckDeleteResponse
-	170, // 169: fourfold.v1.Reply.stream_nack:type_name -> fourfold.v1.NackResponse
-	171, // 170: fourfold.v1.Reply.stream_claim:type_name -> fourfold.v1.ClaimResponse
-	172, // 171: fourfold.v1.Reply.stream_auto_claim:type_name -> fourfold.v1.AutoClaimResponse
-	173, // 172: fourfold.v1.Reply.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryResponse
-	174, // 173: fourfold.v1.Reply.stream_list_pending:type_name -> fourfold.v1.ListPendingResponse
-	175, // 174: fourfold.v1.Reply.stream_info:type_name -> fourfold.v1.InfoResponse
-	176, // 175: fourfold.v1.Reply.stream_list_groups:type_name -> fourfold.v1.ListGroupsResponse
-	177, // 176: fourfold.v1.Reply.stream_list_consumers:type_name -> fourfold.v1.ListConsumersResponse
-	178, // 177: fourfold.v1.Reply.stream_configure:type_name -> fourfold.v1.ConfigureResponse
-	179, // 178: fourfold.v1.Reply.stream_import_group:type_name -> fourfold.v1.ImportGroupResponse
-	180, // 179: fourfold.v1.Reply.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyResponse
-	181, // 180: fourfold.v1.Reply.stream_extend:type_name -> fourfold.v1.ExtendResponse
-	182, // 181: fourfold.v1.Reply.stream_redrive:type_name -> fourfold.v1.RedriveResponse
-	183, // 182: fourfold.v1.Reply.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyResponse
-	184, // 183: fourfold.v1.Reply.stream_list_delayed:type_name -> fourfold.v1.ListDelayedResponse
-	185, // 184: fourfold.v1.Reply.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedResponse
-	4,   // 185: fourfold.v1.BatchService.Execute:input_type -> fourfold.v1.ExecuteRequest
-	6,   // 186: fourfold.v1.BatchService.Transact:input_type -> fourfold.v1.TransactRequest
-	0,   // 187: fourfold.v1.BatchService.Pipeline:input_type -> fourfold.v1.PipelineRequest
-	5,   // 188: fourfold.v1.BatchService.Execute:output_type -> fourfold.v1.ExecuteResponse
-	7,   // 189: fourfold.v1.BatchService.Transact:output_type -> fourfold.v1.TransactResponse
-	2,   // 190: fourfold.v1.BatchService.Pipeline:output_type -> fourfold.v1.PipelineResponse
-	188, // [188:191] is the sub-list for method output_type
-	185, // [185:188] is the sub-list for method input_type
-	185, // [185:185] is the sub-list for extension type_name
-	185, // [185:185] is the sub-list for extension extendee
-	0,   // [0:185] is the sub-list for field type_name
+	32,  // 30: fourfold.v1.Command.key_describe:type_name -> fourfold.v1.DescribeRequest
+	33,  // 31: fourfold.v1.Command.bitmap_set_bit:type_name -> fourfold.v1.SetBitRequest
+	34,  // 32: fourfold.v1.Command.bitmap_set_bits:type_name -> fourfold.v1.SetBitsRequest
+	35,  // 33: fourfold.v1.Command.bitmap_get_bit:type_name -> fourfold.v1.GetBitRequest
+	36,  // 34: fourfold.v1.Command.bitmap_get_bits:type_name -> fourfold.v1.GetBitsRequest
+	37,  // 35: fourfold.v1.Command.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountRequest
+	38,  // 36: fourfold.v1.Command.bitmap_find:type_name -> fourfold.v1.FindRequest
+	39,  // 37: fourfold.v1.Command.bitmap_combine:type_name -> fourfold.v1.CombineRequest
+	40,  // 38: fourfold.v1.Command.bitmap_fields:type_name -> fourfold.v1.FieldsRequest
+	41,  // 39: fourfold.v1.Command.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthRequest
+	42,  // 40: fourfold.v1.Command.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesRequest
+	43,  // 41: fourfold.v1.Command.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesRequest
+	44,  // 42: fourfold.v1.Command.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesRequest
+	45,  // 43: fourfold.v1.Command.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeRequest
+	46,  // 44: fourfold.v1.Command.bitmap_list_bits:type_name -> fourfold.v1.ListBitsRequest
+	47,  // 45: fourfold.v1.Command.bitmap_runs:type_name -> fourfold.v1.RunsRequest
+	48,  // 46: fourfold.v1.Command.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsRequest
+	49,  // 47: fourfold.v1.Command.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsRequest
+	50,  // 48: fourfold.v1.Command.bitmap_get_ids:type_name -> fourfold.v1.GetIdsRequest
+	51,  // 49: fourfold.v1.Command.bitmap_list_ids:type_name -> fourfold.v1.ListIdsRequest
+	52,  // 50: fourfold.v1.Command.bitmap_increment:type_name -> fourfold.v1.IncrementRequest
+	53,  // 51: fourfold.v1.Command.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddRequest
+	54,  // 52: fourfold.v1.Command.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountRequest
+	55,  // 53: fourfold.v1.Command.hyperloglog_merge:type_name -> fourfold.v1.MergeRequest
+	56,  // 54: fourfold.v1.Command.hyperloglog_count_each:type_name -> fourfold.v1.CountEachRequest
+	57,  // 55: fourfold.v1.Command.hyperloglog_overlap:type_name -> fourfold.v1.OverlapRequest
+	58,  // 56: fourfold.v1.Command.geo_add:type_name -> fourfold.v1.GeoServiceAddRequest
+	59,  // 57: fourfold.v1.Command.geo_set_scores:type_name -> fourfold.v1.SetScoresRequest
+	60,  // 58: fourfold.v1.Command.geo_remove:type_name -> fourfold.v1.RemoveRequest
+	61,  // 59: fourfold.v1.Command.geo_get:type_name -> fourfold.v1.GetRequest
+	62,  // 60: fourfold.v1.Command.geo_distance:type_name -> fourfold.v1.DistanceRequest
+	63,  // 61: fourfold.v1.Command.geo_search:type_name -> fourfold.v1.SearchRequest
+	64,  // 62: fourfold.v1.Command.geo_search_store:type_name -> fourfold.v1.SearchStoreRequest
+	65,  // 63: fourfold.v1.Command.geo_count:type_name -> fourfold.v1.GeoServiceCountRequest
+	66,  // 64: fourfold.v1.Command.geo_list:type_name -> fourfold.v1.ListRequest
+	67,  // 65: fourfold.v1.Command.geo_scan:type_name -> fourfold.v1.GeoServiceScanRequest
+	68,  // 66: fourfold.v1.Command.geo_set_fences:type_name -> fourfold.v1.SetFencesRequest
+	69,  // 67: fourfold.v1.Command.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesRequest
+	70,  // 68: fourfold.v1.Command.geo_list_fences:type_name -> fourfold.v1.ListFencesRequest
+	71,  // 69: fourfold.v1.Command.geo_get_fence:type_name -> fourfold.v1.GetFenceRequest
+	72,  // 70: fourfold.v1.Command.geo_set_attributes:type_name -> fourfold.v1.SetAttributesRequest
+	73,  // 71: fourfold.v1.Command.geo_count_cells:type_name -> fourfold.v1.CountCellsRequest
+	74,  // 72: fourfold.v1.Command.geo_rank:type_name -> fourfold.v1.RankRequest
+	75,  // 73: fourfold.v1.Command.geo_combine:type_name -> fourfold.v1.GeoServiceCombineRequest
+	76,  // 74: fourfold.v1.Command.stream_add:type_name -> fourfold.v1.StreamServiceAddRequest
+	77,  // 75: fourfold.v1.Command.stream_length:type_name -> fourfold.v1.StreamServiceLengthRequest
+	78,  // 76: fourfold.v1.Command.stream_range:type_name -> fourfold.v1.RangeRequest
+	79,  // 77: fourfold.v1.Command.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteRequest
+	80,  // 78: fourfold.v1.Command.stream_trim:type_name -> fourfold.v1.TrimRequest
+	81,  // 79: fourfold.v1.Command.stream_set_last_id:type_name -> fourfold.v1.SetLastIdRequest
+	82,  // 80: fourfold.v1.Command.stream_fetch:type_name -> fourfold.v1.FetchRequest
+	83,  // 81: fourfold.v1.Command.stream_fetch_group:type_name -> fourfold.v1.FetchGroupRequest
+	84,  // 82: fourfold.v1.Command.stream_create_group:type_name -> fourfold.v1.CreateGroupRequest
+	85,  // 83: fourfold.v1.Command.stream_seek_group:type_name -> fourfold.v1.SeekGroupRequest
+	86,  // 84: fourfold.v1.Command.stream_delete_group:type_name -> fourfold.v1.DeleteGroupRequest
+	87,  // 85: fourfold.v1.Command.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerRequest
+	88,  // 86: fourfold.v1.Command.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerRequest
+	89,  // 87: fourfold.v1.Command.stream_ack:type_name -> fourfold.v1.AckRequest
+	90,  // 88: fourfold.v1.Command.stream_ack_delete:type_name -> fourfold.v1.AckDeleteRequest
+	91,  // 89: fourfold.v1.Command.stream_nack:type_name -> fourfold.v1.NackRequest
+	92,  // 90: fourfold.v1.Command.stream_claim:type_name -> fourfold.v1.ClaimRequest
+	93,  // 91: fourfold.v1.Command.stream_auto_claim:type_name -> fourfold.v1.AutoClaimRequest
+	94,  // 92: fourfold.v1.Command.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryRequest
+	95,  // 93: fourfold.v1.Command.stream_list_pending:type_name -> fourfold.v1.ListPendingRequest
+	96,  // 94: fourfold.v1.Command.stream_info:type_name -> fourfold.v1.InfoRequest
+	97,  // 95: fourfold.v1.Command.stream_list_groups:type_name -> fourfold.v1.ListGroupsRequest
+	98,  // 96: fourfold.v1.Command.stream_list_consumers:type_name -> fourfold.v1.ListConsumersRequest
+	99,  // 97: fourfold.v1.Command.stream_configure:type_name -> fourfold.v1.ConfigureRequest
+	100, // 98: fourfold.v1.Command.stream_import_group:type_name -> fourfold.v1.ImportGroupRequest
+	101, // 99: fourfold.v1.Command.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyRequest
+	102, // 100: fourfold.v1.Command.stream_extend:type_name -> fourfold.v1.ExtendRequest
+	103, // 101: fourfold.v1.Command.stream_redrive:type_name -> fourfold.v1.RedriveRequest
+	104, // 102: fourfold.v1.Command.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyRequest
+	105, // 103: fourfold.v1.Command.stream_list_delayed:type_name -> fourfold.v1.ListDelayedRequest
+	106, // 104: fourfold.v1.Command.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedRequest
+	16,  // 105: fourfold.v1.Reply.error:type_name -> fourfold.v1.CommandError
+	107, // 106: fourfold.v1.Reply.key_delete:type_name -> fourfold.v1.KeyServiceDeleteResponse
+	108, // 107: fourfold.v1.Reply.key_exists:type_name -> fourfold.v1.ExistsResponse
+	109, // 108: fourfold.v1.Reply.key_type:type_name -> fourfold.v1.TypeResponse
+	110, // 109: fourfold.v1.Reply.key_rename:type_name -> fourfold.v1.RenameResponse
+	111, // 110: fourfold.v1.Reply.key_copy:type_name -> fourfold.v1.CopyResponse
+	112, // 111: fourfold.v1.Reply.key_expire:type_name -> fourfold.v1.ExpireResponse
+	113, // 112: fourfold.v1.Reply.key_ttl:type_name -> fourfold.v1.TtlResponse
+	114, // 113: fourfold.v1.Reply.key_persist:type_name -> fourfold.v1.PersistResponse
+	115, // 114: fourfold.v1.Reply.key_scan:type_name -> fourfold.v1.KeyServiceScanResponse
+	116, // 115: fourfold.v1.Reply.key_count:type_name -> fourfold.v1.KeyServiceCountResponse
+	117, // 116: fourfold.v1.Reply.key_flush:type_name -> fourfold.v1.FlushResponse
+	118, // 117: fourfold.v1.Reply.key_revisions:type_name -> fourfold.v1.RevisionsResponse
+	119, // 118: fourfold.v1.Reply.key_describe:type_name -> fourfold.v1.DescribeResponse
+	120, // 119: fourfold.v1.Reply.bitmap_set_bit:type_name -> fourfold.v1.SetBitResponse
+	121, // 120: fourfold.v1.Reply.bitmap_set_bits:type_name -> fourfold.v1.SetBitsResponse
+	122, // 121: fourfold.v1.Reply.bitmap_get_bit:type_name -> fourfold.v1.GetBitResponse
+	123, // 122: fourfold.v1.Reply.bitmap_get_bits:type_name -> fourfold.v1.GetBitsResponse
+	124, // 123: fourfold.v1.Reply.bitmap_count:type_name -> fourfold.v1.BitmapServiceCountResponse
+	125, // 124: fourfold.v1.Reply.bitmap_find:type_name -> fourfold.v1.FindResponse
+	126, // 125: fourfold.v1.Reply.bitmap_combine:type_name -> fourfold.v1.CombineResponse
+	127, // 126: fourfold.v1.Reply.bitmap_fields:type_name -> fourfold.v1.FieldsResponse
+	128, // 127: fourfold.v1.Reply.bitmap_length:type_name -> fourfold.v1.BitmapServiceLengthResponse
+	129, // 128: fourfold.v1.Reply.bitmap_get_bytes:type_name -> fourfold.v1.GetBytesResponse
+	130, // 129: fourfold.v1.Reply.bitmap_set_bytes:type_name -> fourfold.v1.SetBytesResponse
+	131, // 130: fourfold.v1.Reply.bitmap_write_bytes:type_name -> fourfold.v1.WriteBytesResponse
+	132, // 131: fourfold.v1.Reply.bitmap_set_bit_range:type_name -> fourfold.v1.SetBitRangeResponse
+	133, // 132: fourfold.v1.Reply.bitmap_list_bits:type_name -> fourfold.v1.ListBitsResponse
+	134, // 133: fourfold.v1.Reply.bitmap_runs:type_name -> fourfold.v1.RunsResponse
+	135, // 134: fourfold.v1.Reply.bitmap_assign_offsets:type_name -> fourfold.v1.AssignOffsetsResponse
+	136, // 135: fourfold.v1.Reply.bitmap_get_offsets:type_name -> fourfold.v1.GetOffsetsResponse
+	137, // 136: fourfold.v1.Reply.bitmap_get_ids:type_name -> fourfold.v1.GetIdsResponse
+	138, // 137: fourfold.v1.Reply.bitmap_list_ids:type_name -> fourfold.v1.ListIdsResponse
+	139, // 138: fourfold.v1.Reply.bitmap_increment:type_name -> fourfold.v1.IncrementResponse
+	140, // 139: fourfold.v1.Reply.hyperloglog_add:type_name -> fourfold.v1.HyperLogLogServiceAddResponse
+	141, // 140: fourfold.v1.Reply.hyperloglog_count:type_name -> fourfold.v1.HyperLogLogServiceCountResponse
+	142, // 141: fourfold.v1.Reply.hyperloglog_merge:type_name -> fourfold.v1.MergeResponse
+	143, // 142: fourfold.v1.Reply.hyperloglog_count_each:type_name -> fourfold.v1.CountEachResponse
+	144, // 143: fourfold.v1.Reply.hyperloglog_overlap:type_name -> fourfold.v1.OverlapResponse
+	145, // 144: fourfold.v1.Reply.geo_add:type_name -> fourfold.v1.GeoServiceAddResponse
+	146, // 145: fourfold.v1.Reply.geo_set_scores:type_name -> fourfold.v1.SetScoresResponse
+	147, // 146: fourfold.v1.Reply.geo_remove:type_name -> fourfold.v1.RemoveResponse
+	148, // 147: fourfold.v1.Reply.geo_get:type_name -> fourfold.v1.GetResponse
+	149, // 148: fourfold.v1.Reply.geo_distance:type_name -> fourfold.v1.DistanceResponse
+	150, // 149: fourfold.v1.Reply.geo_search:type_name -> fourfold.v1.SearchResponse
+	151, // 150: fourfold.v1.Reply.geo_search_store:type_name -> fourfold.v1.SearchStoreResponse
+	152, // 151: fourfold.v1.Reply.geo_count:type_name -> fourfold.v1.GeoServiceCountResponse
+	153, // 152: fourfold.v1.Reply.geo_list:type_name -> fourfold.v1.ListResponse
+	154, // 153: fourfold.v1.Reply.geo_scan:type_name -> fourfold.v1.GeoServiceScanResponse
+	155, // 154: fourfold.v1.Reply.geo_set_fences:type_name -> fourfold.v1.SetFencesResponse
+	156, // 155: fourfold.v1.Reply.geo_delete_fences:type_name -> fourfold.v1.DeleteFencesResponse
+	157, // 156: fourfold.v1.Reply.geo_list_fences:type_name -> fourfold.v1.ListFencesResponse
+	158, // 157: fourfold.v1.Reply.geo_get_fence:type_name -> fourfold.v1.GetFenceResponse
+	159, // 158: fourfold.v1.Reply.geo_set_attributes:type_name -> fourfold.v1.SetAttributesResponse
+	160, // 159: fourfold.v1.Reply.geo_count_cells:type_name -> fourfold.v1.CountCellsResponse
+	161, // 160: fourfold.v1.Reply.geo_rank:type_name -> fourfold.v1.RankResponse
+	162, // 161: fourfold.v1.Reply.geo_combine:type_name -> fourfold.v1.GeoServiceCombineResponse
+	163, // 162: fourfold.v1.Reply.stream_add:type_name -> fourfold.v1.StreamServiceAddResponse
+	164, // 163: fourfold.v1.Reply.stream_length:type_name -> fourfold.v1.StreamServiceLengthResponse
+	165, // 164: fourfold.v1.Reply.stream_range:type_name -> fourfold.v1.RangeResponse
+	166, // 165: fourfold.v1.Reply.stream_delete:type_name -> fourfold.v1.StreamServiceDeleteResponse
+	167, // 166: fourfold.v1.Reply.stream_trim:type_name -> fourfold.v1.TrimResponse
+	168, // 167: fourfold.v1.Reply.stream_set_last_id:type_name -> fourfold.v1.SetLastIdResponse
+	169, // 168: fourfold.v1.Reply.stream_fetch:type_name -> fourfold.v1.FetchResponse
+	170, // 169: fourfold.v1.Reply.stream_fetch_group:type_name -> fourfold.v1.FetchGroupResponse
+	171, // 170: fourfold.v1.Reply.stream_create_group:type_name -> fourfold.v1.CreateGroupResponse
+	172, // 171: fourfold.v1.Reply.stream_seek_group:type_name -> fourfold.v1.SeekGroupResponse
+	173, // 172: fourfold.v1.Reply.stream_delete_group:type_name -> fourfold.v1.DeleteGroupResponse
+	174, // 173: fourfold.v1.Reply.stream_create_consumer:type_name -> fourfold.v1.CreateConsumerResponse
+	175, // 174: fourfold.v1.Reply.stream_delete_consumer:type_name -> fourfold.v1.DeleteConsumerResponse
+	176, // 175: fourfold.v1.Reply.stream_ack:type_name -> fourfold.v1.AckResponse
+	177, // 176: fourfold.v1.Reply.stream_ack_delete:type_name -> fourfold.v1.AckDeleteResponse
+	178, // 177: fourfold.v1.Reply.stream_nack:type_name -> fourfold.v1.NackResponse
+	179, // 178: fourfold.v1.Reply.stream_claim:type_name -> fourfold.v1.ClaimResponse
+	180, // 179: fourfold.v1.Reply.stream_auto_claim:type_name -> fourfold.v1.AutoClaimResponse
+	181, // 180: fourfold.v1.Reply.stream_pending_summary:type_name -> fourfold.v1.PendingSummaryResponse
+	182, // 181: fourfold.v1.Reply.stream_list_pending:type_name -> fourfold.v1.ListPendingResponse
+	183, // 182: fourfold.v1.Reply.stream_info:type_name -> fourfold.v1.InfoResponse
+	184, // 183: fourfold.v1.Reply.stream_list_groups:type_name -> fourfold.v1.ListGroupsResponse
+	185, // 184: fourfold.v1.Reply.stream_list_consumers:type_name -> fourfold.v1.ListConsumersResponse
+	186, // 185: fourfold.v1.Reply.stream_configure:type_name -> fourfold.v1.ConfigureResponse
+	187, // 186: fourfold.v1.Reply.stream_import_group:type_name -> fourfold.v1.ImportGroupResponse
+	188, // 187: fourfold.v1.Reply.stream_set_group_policy:type_name -> fourfold.v1.SetGroupPolicyResponse
+	189, // 188: fourfold.v1.Reply.stream_extend:type_name -> fourfold.v1.ExtendResponse
+	190, // 189: fourfold.v1.Reply.stream_redrive:type_name -> fourfold.v1.RedriveResponse
+	191, // 190: fourfold.v1.Reply.stream_update_group_policy:type_name -> fourfold.v1.UpdateGroupPolicyResponse
+	192, // 191: fourfold.v1.Reply.stream_list_delayed:type_name -> fourfold.v1.ListDelayedResponse
+	193, // 192: fourfold.v1.Reply.stream_cancel_delayed:type_name -> fourfold.v1.CancelDelayedResponse
+	4,   // 193: fourfold.v1.BatchService.Execute:input_type -> fourfold.v1.ExecuteRequest
+	6,   // 194: fourfold.v1.BatchService.Transact:input_type -> fourfold.v1.TransactRequest
+	0,   // 195: fourfold.v1.BatchService.Pipeline:input_type -> fourfold.v1.PipelineRequest
+	5,   // 196: fourfold.v1.BatchService.Execute:output_type -> fourfold.v1.ExecuteResponse
+	7,   // 197: fourfold.v1.BatchService.Transact:output_type -> fourfold.v1.TransactResponse
+	2,   // 198: fourfold.v1.BatchService.Pipeline:output_type -> fourfold.v1.PipelineResponse
+	196, // [196:199] is the sub-list for method output_type
+	193, // [193:196] is the sub-list for method input_type
+	193, // [193:193] is the sub-list for extension type_name
+	193, // [193:193] is the sub-list for extension extendee
+	0,   // [0:193] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_batch_proto_init() }
@@ -4440,6 +4594,7 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_KeyCount)(nil),
 		(*Command_KeyFlush)(nil),
 		(*Command_KeyRevisions)(nil),
+		(*Command_KeyDescribe)(nil),
 		(*Command_BitmapSetBit)(nil),
 		(*Command_BitmapSetBits)(nil),
 		(*Command_BitmapGetBit)(nil),
@@ -4459,6 +4614,7 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_BitmapGetOffsets)(nil),
 		(*Command_BitmapGetIds)(nil),
 		(*Command_BitmapListIds)(nil),
+		(*Command_BitmapIncrement)(nil),
 		(*Command_HyperloglogAdd)(nil),
 		(*Command_HyperloglogCount)(nil),
 		(*Command_HyperloglogMerge)(nil),
@@ -4480,6 +4636,8 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Command_GeoGetFence)(nil),
 		(*Command_GeoSetAttributes)(nil),
 		(*Command_GeoCountCells)(nil),
+		(*Command_GeoRank)(nil),
+		(*Command_GeoCombine)(nil),
 		(*Command_StreamAdd)(nil),
 		(*Command_StreamLength)(nil),
 		(*Command_StreamRange)(nil),
@@ -4526,6 +4684,7 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Reply_KeyCount)(nil),
 		(*Reply_KeyFlush)(nil),
 		(*Reply_KeyRevisions)(nil),
+		(*Reply_KeyDescribe)(nil),
 		(*Reply_BitmapSetBit)(nil),
 		(*Reply_BitmapSetBits)(nil),
 		(*Reply_BitmapGetBit)(nil),
@@ -4545,6 +4704,7 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Reply_BitmapGetOffsets)(nil),
 		(*Reply_BitmapGetIds)(nil),
 		(*Reply_BitmapListIds)(nil),
+		(*Reply_BitmapIncrement)(nil),
 		(*Reply_HyperloglogAdd)(nil),
 		(*Reply_HyperloglogCount)(nil),
 		(*Reply_HyperloglogMerge)(nil),
@@ -4566,6 +4726,8 @@ func file_fourfold_v1_batch_proto_init() {
 		(*Reply_GeoGetFence)(nil),
 		(*Reply_GeoSetAttributes)(nil),
 		(*Reply_GeoCountCells)(nil),
+		(*Reply_GeoRank)(nil),
+		(*Reply_GeoCombine)(nil),
 		(*Reply_StreamAdd)(nil),
 		(*Reply_StreamLength)(nil),
 		(*Reply_StreamRange)(nil),

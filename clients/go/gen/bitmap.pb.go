@@ -1272,7 +1272,11 @@ type ListBitsRequest struct {
 	// The most bits in this page. 0 means as many as fit in about 1 MiB.
 	Limit uint64 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The key of an ID map. If set, bits are listed by their IDs.
-	IdMap         string `protobuf:"bytes,6,opt,name=id_map,json=idMap,proto3" json:"id_map,omitempty"`
+	IdMap string `protobuf:"bytes,6,opt,name=id_map,json=idMap,proto3" json:"id_map,omitempty"`
+	// Lists only the bits that are in this range too, whose ends may count back from the string's end.
+	Range *BitRange `protobuf:"bytes,7,opt,name=range,proto3" json:"range,omitempty"`
+	// A page also takes the other bits of its last byte, and so up to 7 more than `limit`.
+	WholeBytes    bool `protobuf:"varint,8,opt,name=whole_bytes,json=wholeBytes,proto3" json:"whole_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1358,6 +1362,20 @@ func (x *ListBitsRequest) GetIdMap() string {
 		return x.IdMap
 	}
 	return ""
+}
+
+func (x *ListBitsRequest) GetRange() *BitRange {
+	if x != nil {
+		return x.Range
+	}
+	return nil
+}
+
+func (x *ListBitsRequest) GetWholeBytes() bool {
+	if x != nil {
+		return x.WholeBytes
+	}
+	return false
 }
 
 type isListBitsRequest_Source interface {
@@ -2260,7 +2278,7 @@ type SetBytesRequest struct {
 	// Returns the string that the key held. The call fails and writes nothing if the key holds
 	// another type (WRONGTYPE) or more than fits a reply (TOO_LARGE).
 	ReturnPrevious bool `protobuf:"varint,4,opt,name=return_previous,json=returnPrevious,proto3" json:"return_previous,omitempty"`
-	// With none of these, the key no longer expires.
+	// With none of these, the key no longer expires. A time that has passed deletes it, as in GETDEL.
 	//
 	// Types that are valid to be assigned to Expiry:
 	//
@@ -2573,6 +2591,201 @@ func (x *WriteBytesResponse) GetLength() uint64 {
 	return 0
 }
 
+type IncrementRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Required.
+	//
+	// Types that are valid to be assigned to By:
+	//
+	//	*IncrementRequest_Integer
+	//	*IncrementRequest_Real
+	By isIncrementRequest_By `protobuf_oneof:"by"`
+	// If set, the key expires this long after the write.
+	Ttl *durationpb.Duration `protobuf:"bytes,14,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Makes a repeat of this call return the first reply and change nothing.
+	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IncrementRequest) Reset() {
+	*x = IncrementRequest{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IncrementRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IncrementRequest) ProtoMessage() {}
+
+func (x *IncrementRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IncrementRequest.ProtoReflect.Descriptor instead.
+func (*IncrementRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *IncrementRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *IncrementRequest) GetBy() isIncrementRequest_By {
+	if x != nil {
+		return x.By
+	}
+	return nil
+}
+
+func (x *IncrementRequest) GetInteger() int64 {
+	if x != nil {
+		if x, ok := x.By.(*IncrementRequest_Integer); ok {
+			return x.Integer
+		}
+	}
+	return 0
+}
+
+func (x *IncrementRequest) GetReal() float64 {
+	if x != nil {
+		if x, ok := x.By.(*IncrementRequest_Real); ok {
+			return x.Real
+		}
+	}
+	return 0
+}
+
+func (x *IncrementRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *IncrementRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type isIncrementRequest_By interface {
+	isIncrementRequest_By()
+}
+
+type IncrementRequest_Integer struct {
+	Integer int64 `protobuf:"varint,2,opt,name=integer,proto3,oneof"`
+}
+
+type IncrementRequest_Real struct {
+	// The sum has no more decimal places than its terms, and at most 17. So 0.1 and 0.2 give 0.3.
+	Real float64 `protobuf:"fixed64,3,opt,name=real,proto3,oneof"`
+}
+
+func (*IncrementRequest_Integer) isIncrementRequest_By() {}
+
+func (*IncrementRequest_Real) isIncrementRequest_By() {}
+
+type IncrementResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the same kind as the request's, except that whole numbers beyond 2^53 give an exact `integer`.
+	//
+	// Types that are valid to be assigned to Sum:
+	//
+	//	*IncrementResponse_Integer
+	//	*IncrementResponse_Real
+	Sum           isIncrementResponse_Sum `protobuf_oneof:"sum"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IncrementResponse) Reset() {
+	*x = IncrementResponse{}
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IncrementResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IncrementResponse) ProtoMessage() {}
+
+func (x *IncrementResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IncrementResponse.ProtoReflect.Descriptor instead.
+func (*IncrementResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *IncrementResponse) GetSum() isIncrementResponse_Sum {
+	if x != nil {
+		return x.Sum
+	}
+	return nil
+}
+
+func (x *IncrementResponse) GetInteger() int64 {
+	if x != nil {
+		if x, ok := x.Sum.(*IncrementResponse_Integer); ok {
+			return x.Integer
+		}
+	}
+	return 0
+}
+
+func (x *IncrementResponse) GetReal() float64 {
+	if x != nil {
+		if x, ok := x.Sum.(*IncrementResponse_Real); ok {
+			return x.Real
+		}
+	}
+	return 0
+}
+
+type isIncrementResponse_Sum interface {
+	isIncrementResponse_Sum()
+}
+
+type IncrementResponse_Integer struct {
+	Integer int64 `protobuf:"varint,1,opt,name=integer,proto3,oneof"`
+}
+
+type IncrementResponse_Real struct {
+	Real float64 `protobuf:"fixed64,2,opt,name=real,proto3,oneof"`
+}
+
+func (*IncrementResponse_Integer) isIncrementResponse_Sum() {}
+
+func (*IncrementResponse_Real) isIncrementResponse_Sum() {}
+
 type ExportRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -2582,7 +2795,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[36]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2594,7 +2807,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[36]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2607,7 +2820,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{36}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExportRequest) GetKey() string {
@@ -2630,7 +2843,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[37]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2642,7 +2855,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[37]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2655,7 +2868,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{37}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExportResponse) GetOffset() uint64 {
@@ -2695,7 +2908,7 @@ type AssignOffsetsRequest struct {
 
 func (x *AssignOffsetsRequest) Reset() {
 	*x = AssignOffsetsRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[38]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2707,7 +2920,7 @@ func (x *AssignOffsetsRequest) String() string {
 func (*AssignOffsetsRequest) ProtoMessage() {}
 
 func (x *AssignOffsetsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[38]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2720,7 +2933,7 @@ func (x *AssignOffsetsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AssignOffsetsRequest.ProtoReflect.Descriptor instead.
 func (*AssignOffsetsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{38}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *AssignOffsetsRequest) GetKey() string {
@@ -2761,7 +2974,7 @@ type AssignOffsetsResponse struct {
 
 func (x *AssignOffsetsResponse) Reset() {
 	*x = AssignOffsetsResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[39]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +2986,7 @@ func (x *AssignOffsetsResponse) String() string {
 func (*AssignOffsetsResponse) ProtoMessage() {}
 
 func (x *AssignOffsetsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[39]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +2999,7 @@ func (x *AssignOffsetsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AssignOffsetsResponse.ProtoReflect.Descriptor instead.
 func (*AssignOffsetsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{39}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *AssignOffsetsResponse) GetOffsets() []uint64 {
@@ -2808,7 +3021,7 @@ type GetOffsetsRequest struct {
 
 func (x *GetOffsetsRequest) Reset() {
 	*x = GetOffsetsRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[40]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2820,7 +3033,7 @@ func (x *GetOffsetsRequest) String() string {
 func (*GetOffsetsRequest) ProtoMessage() {}
 
 func (x *GetOffsetsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[40]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2833,7 +3046,7 @@ func (x *GetOffsetsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOffsetsRequest.ProtoReflect.Descriptor instead.
 func (*GetOffsetsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{40}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetOffsetsRequest) GetKey() string {
@@ -2860,7 +3073,7 @@ type OffsetResult struct {
 
 func (x *OffsetResult) Reset() {
 	*x = OffsetResult{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[41]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2872,7 +3085,7 @@ func (x *OffsetResult) String() string {
 func (*OffsetResult) ProtoMessage() {}
 
 func (x *OffsetResult) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[41]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2885,7 +3098,7 @@ func (x *OffsetResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OffsetResult.ProtoReflect.Descriptor instead.
 func (*OffsetResult) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{41}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *OffsetResult) GetOffset() uint64 {
@@ -2905,7 +3118,7 @@ type GetOffsetsResponse struct {
 
 func (x *GetOffsetsResponse) Reset() {
 	*x = GetOffsetsResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[42]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2917,7 +3130,7 @@ func (x *GetOffsetsResponse) String() string {
 func (*GetOffsetsResponse) ProtoMessage() {}
 
 func (x *GetOffsetsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[42]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2930,7 +3143,7 @@ func (x *GetOffsetsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOffsetsResponse.ProtoReflect.Descriptor instead.
 func (*GetOffsetsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{42}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetOffsetsResponse) GetResults() []*OffsetResult {
@@ -2952,7 +3165,7 @@ type GetIdsRequest struct {
 
 func (x *GetIdsRequest) Reset() {
 	*x = GetIdsRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[43]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2964,7 +3177,7 @@ func (x *GetIdsRequest) String() string {
 func (*GetIdsRequest) ProtoMessage() {}
 
 func (x *GetIdsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[43]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2977,7 +3190,7 @@ func (x *GetIdsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetIdsRequest.ProtoReflect.Descriptor instead.
 func (*GetIdsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{43}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *GetIdsRequest) GetKey() string {
@@ -3004,7 +3217,7 @@ type IdResult struct {
 
 func (x *IdResult) Reset() {
 	*x = IdResult{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[44]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3016,7 +3229,7 @@ func (x *IdResult) String() string {
 func (*IdResult) ProtoMessage() {}
 
 func (x *IdResult) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[44]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3029,7 +3242,7 @@ func (x *IdResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdResult.ProtoReflect.Descriptor instead.
 func (*IdResult) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{44}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *IdResult) GetId() string {
@@ -3049,7 +3262,7 @@ type GetIdsResponse struct {
 
 func (x *GetIdsResponse) Reset() {
 	*x = GetIdsResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[45]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3061,7 +3274,7 @@ func (x *GetIdsResponse) String() string {
 func (*GetIdsResponse) ProtoMessage() {}
 
 func (x *GetIdsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[45]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3074,7 +3287,7 @@ func (x *GetIdsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetIdsResponse.ProtoReflect.Descriptor instead.
 func (*GetIdsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{45}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *GetIdsResponse) GetResults() []*IdResult {
@@ -3098,7 +3311,7 @@ type ListIdsRequest struct {
 
 func (x *ListIdsRequest) Reset() {
 	*x = ListIdsRequest{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[46]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3110,7 +3323,7 @@ func (x *ListIdsRequest) String() string {
 func (*ListIdsRequest) ProtoMessage() {}
 
 func (x *ListIdsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[46]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3123,7 +3336,7 @@ func (x *ListIdsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIdsRequest.ProtoReflect.Descriptor instead.
 func (*ListIdsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{46}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListIdsRequest) GetKey() string {
@@ -3161,7 +3374,7 @@ type ListIdsResponse struct {
 
 func (x *ListIdsResponse) Reset() {
 	*x = ListIdsResponse{}
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[47]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3173,7 +3386,7 @@ func (x *ListIdsResponse) String() string {
 func (*ListIdsResponse) ProtoMessage() {}
 
 func (x *ListIdsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_bitmap_proto_msgTypes[47]
+	mi := &file_fourfold_v1_bitmap_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3186,7 +3399,7 @@ func (x *ListIdsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListIdsResponse.ProtoReflect.Descriptor instead.
 func (*ListIdsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{47}
+	return file_fourfold_v1_bitmap_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListIdsResponse) GetIds() []string {
@@ -3289,14 +3502,17 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\aOperand\x12\x12\n" +
 	"\x03key\x18\x01 \x01(\tH\x00R\x03key\x12<\n" +
 	"\vcombination\x18\x02 \x01(\v2\x18.fourfold.v1.CombinationH\x00R\vcombinationB\b\n" +
-	"\x06source\"\xcf\x01\n" +
+	"\x06source\"\x9d\x02\n" +
 	"\x0fListBitsRequest\x12\x12\n" +
 	"\x03key\x18\x01 \x01(\tH\x00R\x03key\x12<\n" +
 	"\vcombination\x18\x02 \x01(\v2\x18.fourfold.v1.CombinationH\x00R\vcombination\x12\x14\n" +
 	"\x05start\x18\x03 \x01(\x04R\x05start\x12\x15\n" +
 	"\x03end\x18\x04 \x01(\x04H\x01R\x03end\x88\x01\x01\x12\x14\n" +
 	"\x05limit\x18\x05 \x01(\x04R\x05limit\x12\x15\n" +
-	"\x06id_map\x18\x06 \x01(\tR\x05idMapB\b\n" +
+	"\x06id_map\x18\x06 \x01(\tR\x05idMap\x12+\n" +
+	"\x05range\x18\a \x01(\v2\x15.fourfold.v1.BitRangeR\x05range\x12\x1f\n" +
+	"\vwhole_bytes\x18\b \x01(\bR\n" +
+	"wholeBytesB\b\n" +
 	"\x06sourceB\x06\n" +
 	"\x04_end\"q\n" +
 	"\x10ListBitsResponse\x12\x18\n" +
@@ -3399,7 +3615,19 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\a_offset\"<\n" +
 	"\x12WriteBytesResponse\x12\x1b\n" +
 	"\x06length\x18\x01 \x01(\x04H\x00R\x06length\x88\x01\x01B\t\n" +
-	"\a_length\"!\n" +
+	"\a_length\"\xa8\x01\n" +
+	"\x10IncrementRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
+	"\ainteger\x18\x02 \x01(\x03H\x00R\ainteger\x12\x14\n" +
+	"\x04real\x18\x03 \x01(\x01H\x00R\x04real\x12+\n" +
+	"\x03ttl\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x0f \x01(\tR\trequestIdB\x04\n" +
+	"\x02by\"L\n" +
+	"\x11IncrementResponse\x12\x1a\n" +
+	"\ainteger\x18\x01 \x01(\x03H\x00R\ainteger\x12\x14\n" +
+	"\x04real\x18\x02 \x01(\x01H\x00R\x04realB\x05\n" +
+	"\x03sum\"!\n" +
 	"\rExportRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"t\n" +
 	"\x0eExportResponse\x12\x1b\n" +
@@ -3462,7 +3690,7 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\x14OVERFLOW_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rOVERFLOW_WRAP\x10\x01\x12\x15\n" +
 	"\x11OVERFLOW_SATURATE\x10\x02\x12\x11\n" +
-	"\rOVERFLOW_FAIL\x10\x032\x88\f\n" +
+	"\rOVERFLOW_FAIL\x10\x032\xd4\f\n" +
 	"\rBitmapService\x12A\n" +
 	"\x06SetBit\x12\x1a.fourfold.v1.SetBitRequest\x1a\x1b.fourfold.v1.SetBitResponse\x12D\n" +
 	"\aSetBits\x12\x1b.fourfold.v1.SetBitsRequest\x1a\x1c.fourfold.v1.SetBitsResponse\x12P\n" +
@@ -3479,7 +3707,8 @@ const file_fourfold_v1_bitmap_proto_rawDesc = "" +
 	"\bGetBytes\x12\x1c.fourfold.v1.GetBytesRequest\x1a\x1d.fourfold.v1.GetBytesResponse\"\x03\x90\x02\x01\x12G\n" +
 	"\bSetBytes\x12\x1c.fourfold.v1.SetBytesRequest\x1a\x1d.fourfold.v1.SetBytesResponse\x12M\n" +
 	"\n" +
-	"WriteBytes\x12\x1e.fourfold.v1.WriteBytesRequest\x1a\x1f.fourfold.v1.WriteBytesResponse\x12H\n" +
+	"WriteBytes\x12\x1e.fourfold.v1.WriteBytesRequest\x1a\x1f.fourfold.v1.WriteBytesResponse\x12J\n" +
+	"\tIncrement\x12\x1d.fourfold.v1.IncrementRequest\x1a\x1e.fourfold.v1.IncrementResponse\x12H\n" +
 	"\x06Export\x12\x1a.fourfold.v1.ExportRequest\x1a\x1b.fourfold.v1.ExportResponse\"\x03\x90\x02\x010\x01\x12V\n" +
 	"\rAssignOffsets\x12!.fourfold.v1.AssignOffsetsRequest\x1a\".fourfold.v1.AssignOffsetsResponse\x12R\n" +
 	"\n" +
@@ -3501,7 +3730,7 @@ func file_fourfold_v1_bitmap_proto_rawDescGZIP() []byte {
 }
 
 var file_fourfold_v1_bitmap_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_fourfold_v1_bitmap_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_fourfold_v1_bitmap_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_fourfold_v1_bitmap_proto_goTypes = []any{
 	(RangeUnit)(0),                      // 0: fourfold.v1.RangeUnit
 	(BitOperation)(0),                   // 1: fourfold.v1.BitOperation
@@ -3542,26 +3771,28 @@ var file_fourfold_v1_bitmap_proto_goTypes = []any{
 	(*SetBytesResponse)(nil),            // 36: fourfold.v1.SetBytesResponse
 	(*WriteBytesRequest)(nil),           // 37: fourfold.v1.WriteBytesRequest
 	(*WriteBytesResponse)(nil),          // 38: fourfold.v1.WriteBytesResponse
-	(*ExportRequest)(nil),               // 39: fourfold.v1.ExportRequest
-	(*ExportResponse)(nil),              // 40: fourfold.v1.ExportResponse
-	(*AssignOffsetsRequest)(nil),        // 41: fourfold.v1.AssignOffsetsRequest
-	(*AssignOffsetsResponse)(nil),       // 42: fourfold.v1.AssignOffsetsResponse
-	(*GetOffsetsRequest)(nil),           // 43: fourfold.v1.GetOffsetsRequest
-	(*OffsetResult)(nil),                // 44: fourfold.v1.OffsetResult
-	(*GetOffsetsResponse)(nil),          // 45: fourfold.v1.GetOffsetsResponse
-	(*GetIdsRequest)(nil),               // 46: fourfold.v1.GetIdsRequest
-	(*IdResult)(nil),                    // 47: fourfold.v1.IdResult
-	(*GetIdsResponse)(nil),              // 48: fourfold.v1.GetIdsResponse
-	(*ListIdsRequest)(nil),              // 49: fourfold.v1.ListIdsRequest
-	(*ListIdsResponse)(nil),             // 50: fourfold.v1.ListIdsResponse
-	(*durationpb.Duration)(nil),         // 51: google.protobuf.Duration
-	(Presence)(0),                       // 52: fourfold.v1.Presence
-	(*timestamppb.Timestamp)(nil),       // 53: google.protobuf.Timestamp
+	(*IncrementRequest)(nil),            // 39: fourfold.v1.IncrementRequest
+	(*IncrementResponse)(nil),           // 40: fourfold.v1.IncrementResponse
+	(*ExportRequest)(nil),               // 41: fourfold.v1.ExportRequest
+	(*ExportResponse)(nil),              // 42: fourfold.v1.ExportResponse
+	(*AssignOffsetsRequest)(nil),        // 43: fourfold.v1.AssignOffsetsRequest
+	(*AssignOffsetsResponse)(nil),       // 44: fourfold.v1.AssignOffsetsResponse
+	(*GetOffsetsRequest)(nil),           // 45: fourfold.v1.GetOffsetsRequest
+	(*OffsetResult)(nil),                // 46: fourfold.v1.OffsetResult
+	(*GetOffsetsResponse)(nil),          // 47: fourfold.v1.GetOffsetsResponse
+	(*GetIdsRequest)(nil),               // 48: fourfold.v1.GetIdsRequest
+	(*IdResult)(nil),                    // 49: fourfold.v1.IdResult
+	(*GetIdsResponse)(nil),              // 50: fourfold.v1.GetIdsResponse
+	(*ListIdsRequest)(nil),              // 51: fourfold.v1.ListIdsRequest
+	(*ListIdsResponse)(nil),             // 52: fourfold.v1.ListIdsResponse
+	(*durationpb.Duration)(nil),         // 53: google.protobuf.Duration
+	(Presence)(0),                       // 54: fourfold.v1.Presence
+	(*timestamppb.Timestamp)(nil),       // 55: google.protobuf.Timestamp
 }
 var file_fourfold_v1_bitmap_proto_depIdxs = []int32{
-	51, // 0: fourfold.v1.SetBitRequest.ttl:type_name -> google.protobuf.Duration
-	51, // 1: fourfold.v1.SetBitsRequest.ttl:type_name -> google.protobuf.Duration
-	51, // 2: fourfold.v1.SetBitRangeRequest.ttl:type_name -> google.protobuf.Duration
+	53, // 0: fourfold.v1.SetBitRequest.ttl:type_name -> google.protobuf.Duration
+	53, // 1: fourfold.v1.SetBitsRequest.ttl:type_name -> google.protobuf.Duration
+	53, // 2: fourfold.v1.SetBitRangeRequest.ttl:type_name -> google.protobuf.Duration
 	0,  // 3: fourfold.v1.BitRange.unit:type_name -> fourfold.v1.RangeUnit
 	13, // 4: fourfold.v1.BitmapServiceCountRequest.range:type_name -> fourfold.v1.BitRange
 	13, // 5: fourfold.v1.FindRequest.range:type_name -> fourfold.v1.BitRange
@@ -3569,67 +3800,71 @@ var file_fourfold_v1_bitmap_proto_depIdxs = []int32{
 	19, // 7: fourfold.v1.Combination.operands:type_name -> fourfold.v1.Operand
 	18, // 8: fourfold.v1.Operand.combination:type_name -> fourfold.v1.Combination
 	18, // 9: fourfold.v1.ListBitsRequest.combination:type_name -> fourfold.v1.Combination
-	23, // 10: fourfold.v1.RunsResponse.longest:type_name -> fourfold.v1.Run
-	23, // 11: fourfold.v1.RunsResponse.current:type_name -> fourfold.v1.Run
-	1,  // 12: fourfold.v1.CombineRequest.operation:type_name -> fourfold.v1.BitOperation
-	19, // 13: fourfold.v1.CombineRequest.operands:type_name -> fourfold.v1.Operand
-	51, // 14: fourfold.v1.CombineRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 15: fourfold.v1.FieldOperation.overflow:type_name -> fourfold.v1.Overflow
-	27, // 16: fourfold.v1.FieldsRequest.operations:type_name -> fourfold.v1.FieldOperation
-	51, // 17: fourfold.v1.FieldsRequest.ttl:type_name -> google.protobuf.Duration
-	29, // 18: fourfold.v1.FieldsResponse.results:type_name -> fourfold.v1.FieldResult
-	52, // 19: fourfold.v1.SetBytesRequest.only_if:type_name -> fourfold.v1.Presence
-	53, // 20: fourfold.v1.SetBytesRequest.expire_time:type_name -> google.protobuf.Timestamp
-	51, // 21: fourfold.v1.SetBytesRequest.ttl:type_name -> google.protobuf.Duration
-	51, // 22: fourfold.v1.WriteBytesRequest.ttl:type_name -> google.protobuf.Duration
-	51, // 23: fourfold.v1.AssignOffsetsRequest.ttl:type_name -> google.protobuf.Duration
-	44, // 24: fourfold.v1.GetOffsetsResponse.results:type_name -> fourfold.v1.OffsetResult
-	47, // 25: fourfold.v1.GetIdsResponse.results:type_name -> fourfold.v1.IdResult
-	3,  // 26: fourfold.v1.BitmapService.SetBit:input_type -> fourfold.v1.SetBitRequest
-	5,  // 27: fourfold.v1.BitmapService.SetBits:input_type -> fourfold.v1.SetBitsRequest
-	7,  // 28: fourfold.v1.BitmapService.SetBitRange:input_type -> fourfold.v1.SetBitRangeRequest
-	9,  // 29: fourfold.v1.BitmapService.GetBit:input_type -> fourfold.v1.GetBitRequest
-	11, // 30: fourfold.v1.BitmapService.GetBits:input_type -> fourfold.v1.GetBitsRequest
-	14, // 31: fourfold.v1.BitmapService.Count:input_type -> fourfold.v1.BitmapServiceCountRequest
-	16, // 32: fourfold.v1.BitmapService.Find:input_type -> fourfold.v1.FindRequest
-	20, // 33: fourfold.v1.BitmapService.ListBits:input_type -> fourfold.v1.ListBitsRequest
-	22, // 34: fourfold.v1.BitmapService.Runs:input_type -> fourfold.v1.RunsRequest
-	25, // 35: fourfold.v1.BitmapService.Combine:input_type -> fourfold.v1.CombineRequest
-	28, // 36: fourfold.v1.BitmapService.Fields:input_type -> fourfold.v1.FieldsRequest
-	31, // 37: fourfold.v1.BitmapService.Length:input_type -> fourfold.v1.BitmapServiceLengthRequest
-	33, // 38: fourfold.v1.BitmapService.GetBytes:input_type -> fourfold.v1.GetBytesRequest
-	35, // 39: fourfold.v1.BitmapService.SetBytes:input_type -> fourfold.v1.SetBytesRequest
-	37, // 40: fourfold.v1.BitmapService.WriteBytes:input_type -> fourfold.v1.WriteBytesRequest
-	39, // 41: fourfold.v1.BitmapService.Export:input_type -> fourfold.v1.ExportRequest
-	41, // 42: fourfold.v1.BitmapService.AssignOffsets:input_type -> fourfold.v1.AssignOffsetsRequest
-	43, // 43: fourfold.v1.BitmapService.GetOffsets:input_type -> fourfold.v1.GetOffsetsRequest
-	46, // 44: fourfold.v1.BitmapService.GetIds:input_type -> fourfold.v1.GetIdsRequest
-	49, // 45: fourfold.v1.BitmapService.ListIds:input_type -> fourfold.v1.ListIdsRequest
-	4,  // 46: fourfold.v1.BitmapService.SetBit:output_type -> fourfold.v1.SetBitResponse
-	6,  // 47: fourfold.v1.BitmapService.SetBits:output_type -> fourfold.v1.SetBitsResponse
-	8,  // 48: fourfold.v1.BitmapService.SetBitRange:output_type -> fourfold.v1.SetBitRangeResponse
-	10, // 49: fourfold.v1.BitmapService.GetBit:output_type -> fourfold.v1.GetBitResponse
-	12, // 50: fourfold.v1.BitmapService.GetBits:output_type -> fourfold.v1.GetBitsResponse
-	15, // 51: fourfold.v1.BitmapService.Count:output_type -> fourfold.v1.BitmapServiceCountResponse
-	17, // 52: fourfold.v1.BitmapService.Find:output_type -> fourfold.v1.FindResponse
-	21, // 53: fourfold.v1.BitmapService.ListBits:output_type -> fourfold.v1.ListBitsResponse
-	24, // 54: fourfold.v1.BitmapService.Runs:output_type -> fourfold.v1.RunsResponse
-	26, // 55: fourfold.v1.BitmapService.Combine:output_type -> fourfold.v1.CombineResponse
-	30, // 56: fourfold.v1.BitmapService.Fields:output_type -> fourfold.v1.FieldsResponse
-	32, // 57: fourfold.v1.BitmapService.Length:output_type -> fourfold.v1.BitmapServiceLengthResponse
-	34, // 58: fourfold.v1.BitmapService.GetBytes:output_type -> fourfold.v1.GetBytesResponse
-	36, // 59: fourfold.v1.BitmapService.SetBytes:output_type -> fourfold.v1.SetBytesResponse
-	38, // 60: fourfold.v1.BitmapService.WriteBytes:output_type -> fourfold.v1.WriteBytesResponse
-	40, // 61: fourfold.v1.BitmapService.Export:output_type -> fourfold.v1.ExportResponse
-	42, // 62: fourfold.v1.BitmapService.AssignOffsets:output_type -> fourfold.v1.AssignOffsetsResponse
-	45, // 63: fourfold.v1.BitmapService.GetOffsets:output_type -> fourfold.v1.GetOffsetsResponse
-	48, // 64: fourfold.v1.BitmapService.GetIds:output_type -> fourfold.v1.GetIdsResponse
-	50, // 65: fourfold.v1.BitmapService.ListIds:output_type -> fourfold.v1.ListIdsResponse
-	46, // [46:66] is the sub-list for method output_type
-	26, // [26:46] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	13, // 10: fourfold.v1.ListBitsRequest.range:type_name -> fourfold.v1.BitRange
+	23, // 11: fourfold.v1.RunsResponse.longest:type_name -> fourfold.v1.Run
+	23, // 12: fourfold.v1.RunsResponse.current:type_name -> fourfold.v1.Run
+	1,  // 13: fourfold.v1.CombineRequest.operation:type_name -> fourfold.v1.BitOperation
+	19, // 14: fourfold.v1.CombineRequest.operands:type_name -> fourfold.v1.Operand
+	53, // 15: fourfold.v1.CombineRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 16: fourfold.v1.FieldOperation.overflow:type_name -> fourfold.v1.Overflow
+	27, // 17: fourfold.v1.FieldsRequest.operations:type_name -> fourfold.v1.FieldOperation
+	53, // 18: fourfold.v1.FieldsRequest.ttl:type_name -> google.protobuf.Duration
+	29, // 19: fourfold.v1.FieldsResponse.results:type_name -> fourfold.v1.FieldResult
+	54, // 20: fourfold.v1.SetBytesRequest.only_if:type_name -> fourfold.v1.Presence
+	55, // 21: fourfold.v1.SetBytesRequest.expire_time:type_name -> google.protobuf.Timestamp
+	53, // 22: fourfold.v1.SetBytesRequest.ttl:type_name -> google.protobuf.Duration
+	53, // 23: fourfold.v1.WriteBytesRequest.ttl:type_name -> google.protobuf.Duration
+	53, // 24: fourfold.v1.IncrementRequest.ttl:type_name -> google.protobuf.Duration
+	53, // 25: fourfold.v1.AssignOffsetsRequest.ttl:type_name -> google.protobuf.Duration
+	46, // 26: fourfold.v1.GetOffsetsResponse.results:type_name -> fourfold.v1.OffsetResult
+	49, // 27: fourfold.v1.GetIdsResponse.results:type_name -> fourfold.v1.IdResult
+	3,  // 28: fourfold.v1.BitmapService.SetBit:input_type -> fourfold.v1.SetBitRequest
+	5,  // 29: fourfold.v1.BitmapService.SetBits:input_type -> fourfold.v1.SetBitsRequest
+	7,  // 30: fourfold.v1.BitmapService.SetBitRange:input_type -> fourfold.v1.SetBitRangeRequest
+	9,  // 31: fourfold.v1.BitmapService.GetBit:input_type -> fourfold.v1.GetBitRequest
+	11, // 32: fourfold.v1.BitmapService.GetBits:input_type -> fourfold.v1.GetBitsRequest
+	14, // 33: fourfold.v1.BitmapService.Count:input_type -> fourfold.v1.BitmapServiceCountRequest
+	16, // 34: fourfold.v1.BitmapService.Find:input_type -> fourfold.v1.FindRequest
+	20, // 35: fourfold.v1.BitmapService.ListBits:input_type -> fourfold.v1.ListBitsRequest
+	22, // 36: fourfold.v1.BitmapService.Runs:input_type -> fourfold.v1.RunsRequest
+	25, // 37: fourfold.v1.BitmapService.Combine:input_type -> fourfold.v1.CombineRequest
+	28, // 38: fourfold.v1.BitmapService.Fields:input_type -> fourfold.v1.FieldsRequest
+	31, // 39: fourfold.v1.BitmapService.Length:input_type -> fourfold.v1.BitmapServiceLengthRequest
+	33, // 40: fourfold.v1.BitmapService.GetBytes:input_type -> fourfold.v1.GetBytesRequest
+	35, // 41: fourfold.v1.BitmapService.SetBytes:input_type -> fourfold.v1.SetBytesRequest
+	37, // 42: fourfold.v1.BitmapService.WriteBytes:input_type -> fourfold.v1.WriteBytesRequest
+	39, // 43: fourfold.v1.BitmapService.Increment:input_type -> fourfold.v1.IncrementRequest
+	41, // 44: fourfold.v1.BitmapService.Export:input_type -> fourfold.v1.ExportRequest
+	43, // 45: fourfold.v1.BitmapService.AssignOffsets:input_type -> fourfold.v1.AssignOffsetsRequest
+	45, // 46: fourfold.v1.BitmapService.GetOffsets:input_type -> fourfold.v1.GetOffsetsRequest
+	48, // 47: fourfold.v1.BitmapService.GetIds:input_type -> fourfold.v1.GetIdsRequest
+	51, // 48: fourfold.v1.BitmapService.ListIds:input_type -> fourfold.v1.ListIdsRequest
+	4,  // 49: fourfold.v1.BitmapService.SetBit:output_type -> fourfold.v1.SetBitResponse
+	6,  // 50: fourfold.v1.BitmapService.SetBits:output_type -> fourfold.v1.SetBitsResponse
+	8,  // 51: fourfold.v1.BitmapService.SetBitRange:output_type -> fourfold.v1.SetBitRangeResponse
+	10, // 52: fourfold.v1.BitmapService.GetBit:output_type -> fourfold.v1.GetBitResponse
+	12, // 53: fourfold.v1.BitmapService.GetBits:output_type -> fourfold.v1.GetBitsResponse
+	15, // 54: fourfold.v1.BitmapService.Count:output_type -> fourfold.v1.BitmapServiceCountResponse
+	17, // 55: fourfold.v1.BitmapService.Find:output_type -> fourfold.v1.FindResponse
+	21, // 56: fourfold.v1.BitmapService.ListBits:output_type -> fourfold.v1.ListBitsResponse
+	24, // 57: fourfold.v1.BitmapService.Runs:output_type -> fourfold.v1.RunsResponse
+	26, // 58: fourfold.v1.BitmapService.Combine:output_type -> fourfold.v1.CombineResponse
+	30, // 59: fourfold.v1.BitmapService.Fields:output_type -> fourfold.v1.FieldsResponse
+	32, // 60: fourfold.v1.BitmapService.Length:output_type -> fourfold.v1.BitmapServiceLengthResponse
+	34, // 61: fourfold.v1.BitmapService.GetBytes:output_type -> fourfold.v1.GetBytesResponse
+	36, // 62: fourfold.v1.BitmapService.SetBytes:output_type -> fourfold.v1.SetBytesResponse
+	38, // 63: fourfold.v1.BitmapService.WriteBytes:output_type -> fourfold.v1.WriteBytesResponse
+	40, // 64: fourfold.v1.BitmapService.Increment:output_type -> fourfold.v1.IncrementResponse
+	42, // 65: fourfold.v1.BitmapService.Export:output_type -> fourfold.v1.ExportResponse
+	44, // 66: fourfold.v1.BitmapService.AssignOffsets:output_type -> fourfold.v1.AssignOffsetsResponse
+	47, // 67: fourfold.v1.BitmapService.GetOffsets:output_type -> fourfold.v1.GetOffsetsResponse
+	50, // 68: fourfold.v1.BitmapService.GetIds:output_type -> fourfold.v1.GetIdsResponse
+	52, // 69: fourfold.v1.BitmapService.ListIds:output_type -> fourfold.v1.ListIdsResponse
+	49, // [49:70] is the sub-list for method output_type
+	28, // [28:49] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_bitmap_proto_init() }
@@ -3674,17 +3909,25 @@ func file_fourfold_v1_bitmap_proto_init() {
 	file_fourfold_v1_bitmap_proto_msgTypes[33].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[34].OneofWrappers = []any{}
 	file_fourfold_v1_bitmap_proto_msgTypes[35].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[37].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[41].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[44].OneofWrappers = []any{}
-	file_fourfold_v1_bitmap_proto_msgTypes[47].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[36].OneofWrappers = []any{
+		(*IncrementRequest_Integer)(nil),
+		(*IncrementRequest_Real)(nil),
+	}
+	file_fourfold_v1_bitmap_proto_msgTypes[37].OneofWrappers = []any{
+		(*IncrementResponse_Integer)(nil),
+		(*IncrementResponse_Real)(nil),
+	}
+	file_fourfold_v1_bitmap_proto_msgTypes[39].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[43].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[46].OneofWrappers = []any{}
+	file_fourfold_v1_bitmap_proto_msgTypes[49].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_bitmap_proto_rawDesc), len(file_fourfold_v1_bitmap_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   48,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -34,6 +34,7 @@ const (
 	BitmapService_GetBytes_FullMethodName      = "/fourfold.v1.BitmapService/GetBytes"
 	BitmapService_SetBytes_FullMethodName      = "/fourfold.v1.BitmapService/SetBytes"
 	BitmapService_WriteBytes_FullMethodName    = "/fourfold.v1.BitmapService/WriteBytes"
+	BitmapService_Increment_FullMethodName     = "/fourfold.v1.BitmapService/Increment"
 	BitmapService_Export_FullMethodName        = "/fourfold.v1.BitmapService/Export"
 	BitmapService_AssignOffsets_FullMethodName = "/fourfold.v1.BitmapService/AssignOffsets"
 	BitmapService_GetOffsets_FullMethodName    = "/fourfold.v1.BitmapService/GetOffsets"
@@ -70,7 +71,7 @@ type BitmapServiceClient interface {
 	Count(ctx context.Context, in *BitmapServiceCountRequest, opts ...grpc.CallOption) (*BitmapServiceCountResponse, error)
 	// BITPOS. Finds the first bit with a value, or the last.
 	Find(ctx context.Context, in *FindRequest, opts ...grpc.CallOption) (*FindResponse, error)
-	// Lists the set bits of a key, or of a combination of keys, in pages. In Redis, a BITPOS for each.
+	// BITRANGEINTARRAY. Lists the set bits of a key, or of a combination of keys, in pages.
 	ListBits(ctx context.Context, in *ListBitsRequest, opts ...grpc.CallOption) (*ListBitsResponse, error)
 	// Finds the longest run of set bits in a range, and the run that ends it: a best and a current
 	// streak. Redis has no equivalent.
@@ -90,6 +91,10 @@ type BitmapServiceClient interface {
 	SetBytes(ctx context.Context, in *SetBytesRequest, opts ...grpc.CallOption) (*SetBytesResponse, error)
 	// SETRANGE, or APPEND when there is no offset. A retry of an append needs request_id.
 	WriteBytes(ctx context.Context, in *WriteBytesRequest, opts ...grpc.CallOption) (*WriteBytesResponse, error)
+	// INCRBY and INCRBYFLOAT. Adds to a string that is a number in decimal, and keeps its expiry. A
+	// missing key counts as 0. Any other string, or a sum out of range, fails with INVALID_ARGUMENT. A
+	// retry needs request_id.
+	Increment(ctx context.Context, in *IncrementRequest, opts ...grpc.CallOption) (*IncrementResponse, error)
 	// GET, in frames of at most 1 MiB that all come from one moment. A missing key gives no frame.
 	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportResponse], error)
 	// Gives each new ID the next offset of an ID map, creating the map. Redis has no equivalent. A
@@ -261,6 +266,16 @@ func (c *bitmapServiceClient) WriteBytes(ctx context.Context, in *WriteBytesRequ
 	return out, nil
 }
 
+func (c *bitmapServiceClient) Increment(ctx context.Context, in *IncrementRequest, opts ...grpc.CallOption) (*IncrementResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(IncrementResponse)
+	err := c.cc.Invoke(ctx, BitmapService_Increment_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *bitmapServiceClient) Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &BitmapService_ServiceDesc.Streams[0], BitmapService_Export_FullMethodName, cOpts...)
@@ -349,7 +364,7 @@ type BitmapServiceServer interface {
 	Count(context.Context, *BitmapServiceCountRequest) (*BitmapServiceCountResponse, error)
 	// BITPOS. Finds the first bit with a value, or the last.
 	Find(context.Context, *FindRequest) (*FindResponse, error)
-	// Lists the set bits of a key, or of a combination of keys, in pages. In Redis, a BITPOS for each.
+	// BITRANGEINTARRAY. Lists the set bits of a key, or of a combination of keys, in pages.
 	ListBits(context.Context, *ListBitsRequest) (*ListBitsResponse, error)
 	// Finds the longest run of set bits in a range, and the run that ends it: a best and a current
 	// streak. Redis has no equivalent.
@@ -369,6 +384,10 @@ type BitmapServiceServer interface {
 	SetBytes(context.Context, *SetBytesRequest) (*SetBytesResponse, error)
 	// SETRANGE, or APPEND when there is no offset. A retry of an append needs request_id.
 	WriteBytes(context.Context, *WriteBytesRequest) (*WriteBytesResponse, error)
+	// INCRBY and INCRBYFLOAT. Adds to a string that is a number in decimal, and keeps its expiry. A
+	// missing key counts as 0. Any other string, or a sum out of range, fails with INVALID_ARGUMENT. A
+	// retry needs request_id.
+	Increment(context.Context, *IncrementRequest) (*IncrementResponse, error)
 	// GET, in frames of at most 1 MiB that all come from one moment. A missing key gives no frame.
 	Export(*ExportRequest, grpc.ServerStreamingServer[ExportResponse]) error
 	// Gives each new ID the next offset of an ID map, creating the map. Redis has no equivalent. A
@@ -434,6 +453,9 @@ func (UnimplementedBitmapServiceServer) SetBytes(context.Context, *SetBytesReque
 }
 func (UnimplementedBitmapServiceServer) WriteBytes(context.Context, *WriteBytesRequest) (*WriteBytesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method WriteBytes not implemented")
+}
+func (UnimplementedBitmapServiceServer) Increment(context.Context, *IncrementRequest) (*IncrementResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Increment not implemented")
 }
 func (UnimplementedBitmapServiceServer) Export(*ExportRequest, grpc.ServerStreamingServer[ExportResponse]) error {
 	return status.Error(codes.Unimplemented, "method Export not implemented")
@@ -741,6 +763,24 @@ func _BitmapService_WriteBytes_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BitmapService_Increment_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(IncrementRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BitmapServiceServer).Increment(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BitmapService_Increment_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BitmapServiceServer).Increment(ctx, req.(*IncrementRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _BitmapService_Export_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(ExportRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -890,6 +930,10 @@ var BitmapService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "WriteBytes",
 			Handler:    _BitmapService_WriteBytes_Handler,
+		},
+		{
+			MethodName: "Increment",
+			Handler:    _BitmapService_Increment_Handler,
 		},
 		{
 			MethodName: "AssignOffsets",

@@ -132,6 +132,119 @@ func (EarthModel) EnumDescriptor() ([]byte, []int) {
 	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{1}
 }
 
+type SetOperation int32
+
+const (
+	SetOperation_SET_OPERATION_UNSPECIFIED SetOperation = 0
+	// The members of any source.
+	SetOperation_SET_OPERATION_UNION SetOperation = 1
+	// The members of every source.
+	SetOperation_SET_OPERATION_INTERSECTION SetOperation = 2
+	// The members of the first source that are in no other, with their scores there.
+	SetOperation_SET_OPERATION_DIFFERENCE SetOperation = 3
+)
+
+// Enum value maps for SetOperation.
+var (
+	SetOperation_name = map[int32]string{
+		0: "SET_OPERATION_UNSPECIFIED",
+		1: "SET_OPERATION_UNION",
+		2: "SET_OPERATION_INTERSECTION",
+		3: "SET_OPERATION_DIFFERENCE",
+	}
+	SetOperation_value = map[string]int32{
+		"SET_OPERATION_UNSPECIFIED":  0,
+		"SET_OPERATION_UNION":        1,
+		"SET_OPERATION_INTERSECTION": 2,
+		"SET_OPERATION_DIFFERENCE":   3,
+	}
+)
+
+func (x SetOperation) Enum() *SetOperation {
+	p := new(SetOperation)
+	*p = x
+	return p
+}
+
+func (x SetOperation) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SetOperation) Descriptor() protoreflect.EnumDescriptor {
+	return file_fourfold_v1_geo_proto_enumTypes[2].Descriptor()
+}
+
+func (SetOperation) Type() protoreflect.EnumType {
+	return &file_fourfold_v1_geo_proto_enumTypes[2]
+}
+
+func (x SetOperation) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SetOperation.Descriptor instead.
+func (SetOperation) EnumDescriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{2}
+}
+
+// How a member's weighted scores become one. What would be NaN is 0.
+type Aggregate int32
+
+const (
+	// The sum.
+	Aggregate_AGGREGATE_UNSPECIFIED Aggregate = 0
+	Aggregate_AGGREGATE_SUM         Aggregate = 1
+	Aggregate_AGGREGATE_MIN         Aggregate = 2
+	Aggregate_AGGREGATE_MAX         Aggregate = 3
+	// The sum of the weights alone.
+	Aggregate_AGGREGATE_COUNT Aggregate = 4
+)
+
+// Enum value maps for Aggregate.
+var (
+	Aggregate_name = map[int32]string{
+		0: "AGGREGATE_UNSPECIFIED",
+		1: "AGGREGATE_SUM",
+		2: "AGGREGATE_MIN",
+		3: "AGGREGATE_MAX",
+		4: "AGGREGATE_COUNT",
+	}
+	Aggregate_value = map[string]int32{
+		"AGGREGATE_UNSPECIFIED": 0,
+		"AGGREGATE_SUM":         1,
+		"AGGREGATE_MIN":         2,
+		"AGGREGATE_MAX":         3,
+		"AGGREGATE_COUNT":       4,
+	}
+)
+
+func (x Aggregate) Enum() *Aggregate {
+	p := new(Aggregate)
+	*p = x
+	return p
+}
+
+func (x Aggregate) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Aggregate) Descriptor() protoreflect.EnumDescriptor {
+	return file_fourfold_v1_geo_proto_enumTypes[3].Descriptor()
+}
+
+func (Aggregate) Type() protoreflect.EnumType {
+	return &file_fourfold_v1_geo_proto_enumTypes[3]
+}
+
+func (x Aggregate) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Aggregate.Descriptor instead.
+func (Aggregate) EnumDescriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{3}
+}
+
 type SearchOrder int32
 
 const (
@@ -166,11 +279,11 @@ func (x SearchOrder) String() string {
 }
 
 func (SearchOrder) Descriptor() protoreflect.EnumDescriptor {
-	return file_fourfold_v1_geo_proto_enumTypes[2].Descriptor()
+	return file_fourfold_v1_geo_proto_enumTypes[4].Descriptor()
 }
 
 func (SearchOrder) Type() protoreflect.EnumType {
-	return &file_fourfold_v1_geo_proto_enumTypes[2]
+	return &file_fourfold_v1_geo_proto_enumTypes[4]
 }
 
 func (x SearchOrder) Number() protoreflect.EnumNumber {
@@ -179,7 +292,7 @@ func (x SearchOrder) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SearchOrder.Descriptor instead.
 func (SearchOrder) EnumDescriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{2}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{4}
 }
 
 // Both coordinates are required.
@@ -858,11 +971,13 @@ func (x *SetScoresResponse) GetScore() float64 {
 type RemoveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// At least one.
+	// At least one, unless there is a `range`.
 	Names []string `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
 	// When they went, by the clock of their `observed_time`. For 15 minutes, no position observed up to
 	// then adds one of them. A member that has been observed since stays.
 	ObservedTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=observed_time,json=observedTime,proto3" json:"observed_time,omitempty"`
+	// Removes these, in place of `names`. It cannot go with `observed_time`.
+	Range *MemberRange `protobuf:"bytes,4,opt,name=range,proto3" json:"range,omitempty"`
 	// Makes a repeat of this call return the first reply and change nothing.
 	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -916,6 +1031,13 @@ func (x *RemoveRequest) GetNames() []string {
 func (x *RemoveRequest) GetObservedTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.ObservedTime
+	}
+	return nil
+}
+
+func (x *RemoveRequest) GetRange() *MemberRange {
+	if x != nil {
+		return x.Range
 	}
 	return nil
 }
@@ -980,6 +1102,196 @@ func (x *RemoveResponse) GetStale() uint64 {
 	return 0
 }
 
+type WeightedSet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Multiplies each of its scores. Defaults to 1. With 0, the other sources keep their positions.
+	Weight        *float64 `protobuf:"fixed64,2,opt,name=weight,proto3,oneof" json:"weight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WeightedSet) Reset() {
+	*x = WeightedSet{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WeightedSet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WeightedSet) ProtoMessage() {}
+
+func (x *WeightedSet) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WeightedSet.ProtoReflect.Descriptor instead.
+func (*WeightedSet) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *WeightedSet) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *WeightedSet) GetWeight() float64 {
+	if x != nil && x.Weight != nil {
+		return *x.Weight
+	}
+	return 0
+}
+
+type GeoServiceCombineRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Replaced by the result, whatever it held, and no longer expires. If it is also a source, it is
+	// changed in place: its fences report who comes and goes, and members that stay keep their
+	// attributes and times. Otherwise only names and scores are stored.
+	Destination string `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// Required.
+	Operation SetOperation `protobuf:"varint,2,opt,name=operation,proto3,enum=fourfold.v1.SetOperation" json:"operation,omitempty"`
+	// From 1 to 1,024.
+	Sources []*WeightedSet `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources,omitempty"`
+	// A difference takes neither this nor weights.
+	Aggregate Aggregate `protobuf:"varint,4,opt,name=aggregate,proto3,enum=fourfold.v1.Aggregate" json:"aggregate,omitempty"`
+	// If set, the destination expires this long after the write.
+	Ttl *durationpb.Duration `protobuf:"bytes,14,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Makes a repeat of this call return the first reply and change nothing.
+	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GeoServiceCombineRequest) Reset() {
+	*x = GeoServiceCombineRequest{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GeoServiceCombineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GeoServiceCombineRequest) ProtoMessage() {}
+
+func (x *GeoServiceCombineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GeoServiceCombineRequest.ProtoReflect.Descriptor instead.
+func (*GeoServiceCombineRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GeoServiceCombineRequest) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
+func (x *GeoServiceCombineRequest) GetOperation() SetOperation {
+	if x != nil {
+		return x.Operation
+	}
+	return SetOperation_SET_OPERATION_UNSPECIFIED
+}
+
+func (x *GeoServiceCombineRequest) GetSources() []*WeightedSet {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+func (x *GeoServiceCombineRequest) GetAggregate() Aggregate {
+	if x != nil {
+		return x.Aggregate
+	}
+	return Aggregate_AGGREGATE_UNSPECIFIED
+}
+
+func (x *GeoServiceCombineRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *GeoServiceCombineRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type GeoServiceCombineResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The members of the result.
+	Stored        *uint64 `protobuf:"varint,1,opt,name=stored,proto3,oneof" json:"stored,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GeoServiceCombineResponse) Reset() {
+	*x = GeoServiceCombineResponse{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GeoServiceCombineResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GeoServiceCombineResponse) ProtoMessage() {}
+
+func (x *GeoServiceCombineResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GeoServiceCombineResponse.ProtoReflect.Descriptor instead.
+func (*GeoServiceCombineResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GeoServiceCombineResponse) GetStored() uint64 {
+	if x != nil && x.Stored != nil {
+		return *x.Stored
+	}
+	return 0
+}
+
 type AttributeChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The member's.
@@ -994,7 +1306,7 @@ type AttributeChange struct {
 
 func (x *AttributeChange) Reset() {
 	*x = AttributeChange{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[12]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1318,7 @@ func (x *AttributeChange) String() string {
 func (*AttributeChange) ProtoMessage() {}
 
 func (x *AttributeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[12]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1331,7 @@ func (x *AttributeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttributeChange.ProtoReflect.Descriptor instead.
 func (*AttributeChange) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{12}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AttributeChange) GetName() string {
@@ -1056,7 +1368,7 @@ type SetAttributesRequest struct {
 
 func (x *SetAttributesRequest) Reset() {
 	*x = SetAttributesRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[13]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1068,7 +1380,7 @@ func (x *SetAttributesRequest) String() string {
 func (*SetAttributesRequest) ProtoMessage() {}
 
 func (x *SetAttributesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[13]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1081,7 +1393,7 @@ func (x *SetAttributesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAttributesRequest.ProtoReflect.Descriptor instead.
 func (*SetAttributesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{13}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SetAttributesRequest) GetKey() string {
@@ -1115,7 +1427,7 @@ type SetAttributesResponse struct {
 
 func (x *SetAttributesResponse) Reset() {
 	*x = SetAttributesResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[14]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1439,7 @@ func (x *SetAttributesResponse) String() string {
 func (*SetAttributesResponse) ProtoMessage() {}
 
 func (x *SetAttributesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[14]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1452,7 @@ func (x *SetAttributesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAttributesResponse.ProtoReflect.Descriptor instead.
 func (*SetAttributesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{14}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetAttributesResponse) GetChanged() uint64 {
@@ -1162,7 +1474,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[15]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1486,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[15]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1499,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{15}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetRequest) GetKey() string {
@@ -1227,7 +1539,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[16]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1551,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[16]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1564,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{16}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Location) GetPosition() *Position {
@@ -1307,7 +1619,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[17]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1631,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[17]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1644,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{17}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetResponse) GetLocations() []*Location {
@@ -1355,7 +1667,7 @@ type DistanceRequest struct {
 
 func (x *DistanceRequest) Reset() {
 	*x = DistanceRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[18]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1679,7 @@ func (x *DistanceRequest) String() string {
 func (*DistanceRequest) ProtoMessage() {}
 
 func (x *DistanceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[18]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1692,7 @@ func (x *DistanceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DistanceRequest.ProtoReflect.Descriptor instead.
 func (*DistanceRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{18}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DistanceRequest) GetKey() string {
@@ -1428,7 +1740,7 @@ type DistanceResponse struct {
 
 func (x *DistanceResponse) Reset() {
 	*x = DistanceResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[19]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1752,7 @@ func (x *DistanceResponse) String() string {
 func (*DistanceResponse) ProtoMessage() {}
 
 func (x *DistanceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[19]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1765,7 @@ func (x *DistanceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DistanceResponse.ProtoReflect.Descriptor instead.
 func (*DistanceResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{19}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DistanceResponse) GetDistance() float64 {
@@ -1474,7 +1786,7 @@ type BoxSize struct {
 
 func (x *BoxSize) Reset() {
 	*x = BoxSize{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[20]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1798,7 @@ func (x *BoxSize) String() string {
 func (*BoxSize) ProtoMessage() {}
 
 func (x *BoxSize) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[20]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1811,7 @@ func (x *BoxSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BoxSize.ProtoReflect.Descriptor instead.
 func (*BoxSize) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{20}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *BoxSize) GetWidth() float64 {
@@ -1561,7 +1873,7 @@ type SearchRequest struct {
 
 func (x *SearchRequest) Reset() {
 	*x = SearchRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[21]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1885,7 @@ func (x *SearchRequest) String() string {
 func (*SearchRequest) ProtoMessage() {}
 
 func (x *SearchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[21]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1898,7 @@ func (x *SearchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchRequest.ProtoReflect.Descriptor instead.
 func (*SearchRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{21}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SearchRequest) GetKey() string {
@@ -1809,7 +2121,7 @@ type Match struct {
 
 func (x *Match) Reset() {
 	*x = Match{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[22]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +2133,7 @@ func (x *Match) String() string {
 func (*Match) ProtoMessage() {}
 
 func (x *Match) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[22]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +2146,7 @@ func (x *Match) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Match.ProtoReflect.Descriptor instead.
 func (*Match) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{22}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Match) GetName() string {
@@ -1883,7 +2195,7 @@ type SearchResponse struct {
 
 func (x *SearchResponse) Reset() {
 	*x = SearchResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[23]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +2207,7 @@ func (x *SearchResponse) String() string {
 func (*SearchResponse) ProtoMessage() {}
 
 func (x *SearchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[23]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2220,7 @@ func (x *SearchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchResponse.ProtoReflect.Descriptor instead.
 func (*SearchResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{23}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SearchResponse) GetMatches() []*Match {
@@ -1943,7 +2255,7 @@ type SearchStoreRequest struct {
 
 func (x *SearchStoreRequest) Reset() {
 	*x = SearchStoreRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[24]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2267,7 @@ func (x *SearchStoreRequest) String() string {
 func (*SearchStoreRequest) ProtoMessage() {}
 
 func (x *SearchStoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[24]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2280,7 @@ func (x *SearchStoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchStoreRequest.ProtoReflect.Descriptor instead.
 func (*SearchStoreRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{24}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SearchStoreRequest) GetDestination() string {
@@ -2015,7 +2327,7 @@ type SearchStoreResponse struct {
 
 func (x *SearchStoreResponse) Reset() {
 	*x = SearchStoreResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[25]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2339,7 @@ func (x *SearchStoreResponse) String() string {
 func (*SearchStoreResponse) ProtoMessage() {}
 
 func (x *SearchStoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[25]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2352,7 @@ func (x *SearchStoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchStoreResponse.ProtoReflect.Descriptor instead.
 func (*SearchStoreResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{25}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SearchStoreResponse) GetStored() uint64 {
@@ -2075,7 +2387,7 @@ type CountCellsRequest struct {
 
 func (x *CountCellsRequest) Reset() {
 	*x = CountCellsRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[26]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2087,7 +2399,7 @@ func (x *CountCellsRequest) String() string {
 func (*CountCellsRequest) ProtoMessage() {}
 
 func (x *CountCellsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[26]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2100,7 +2412,7 @@ func (x *CountCellsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountCellsRequest.ProtoReflect.Descriptor instead.
 func (*CountCellsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{26}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CountCellsRequest) GetKey() string {
@@ -2215,7 +2527,7 @@ type CellCount struct {
 
 func (x *CellCount) Reset() {
 	*x = CellCount{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[27]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2227,7 +2539,7 @@ func (x *CellCount) String() string {
 func (*CellCount) ProtoMessage() {}
 
 func (x *CellCount) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[27]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2240,7 +2552,7 @@ func (x *CellCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CellCount.ProtoReflect.Descriptor instead.
 func (*CellCount) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{27}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CellCount) GetGeohash() string {
@@ -2276,7 +2588,7 @@ type CountCellsResponse struct {
 
 func (x *CountCellsResponse) Reset() {
 	*x = CountCellsResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[28]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2288,7 +2600,7 @@ func (x *CountCellsResponse) String() string {
 func (*CountCellsResponse) ProtoMessage() {}
 
 func (x *CountCellsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[28]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2613,7 @@ func (x *CountCellsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountCellsResponse.ProtoReflect.Descriptor instead.
 func (*CountCellsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{28}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CountCellsResponse) GetCells() []*CellCount {
@@ -2327,7 +2639,7 @@ type GeoServiceCountRequest struct {
 
 func (x *GeoServiceCountRequest) Reset() {
 	*x = GeoServiceCountRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[29]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2339,7 +2651,7 @@ func (x *GeoServiceCountRequest) String() string {
 func (*GeoServiceCountRequest) ProtoMessage() {}
 
 func (x *GeoServiceCountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[29]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2352,7 +2664,7 @@ func (x *GeoServiceCountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceCountRequest.ProtoReflect.Descriptor instead.
 func (*GeoServiceCountRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{29}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GeoServiceCountRequest) GetKey() string {
@@ -2371,7 +2683,7 @@ type GeoServiceCountResponse struct {
 
 func (x *GeoServiceCountResponse) Reset() {
 	*x = GeoServiceCountResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[30]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2383,7 +2695,7 @@ func (x *GeoServiceCountResponse) String() string {
 func (*GeoServiceCountResponse) ProtoMessage() {}
 
 func (x *GeoServiceCountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[30]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2396,7 +2708,7 @@ func (x *GeoServiceCountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceCountResponse.ProtoReflect.Descriptor instead.
 func (*GeoServiceCountResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{30}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GeoServiceCountResponse) GetCount() uint64 {
@@ -2418,7 +2730,7 @@ type RankRange struct {
 
 func (x *RankRange) Reset() {
 	*x = RankRange{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[31]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2430,7 +2742,7 @@ func (x *RankRange) String() string {
 func (*RankRange) ProtoMessage() {}
 
 func (x *RankRange) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[31]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2443,7 +2755,7 @@ func (x *RankRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RankRange.ProtoReflect.Descriptor instead.
 func (*RankRange) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{31}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RankRange) GetStart() int64 {
@@ -2473,7 +2785,7 @@ type ScoreRange struct {
 
 func (x *ScoreRange) Reset() {
 	*x = ScoreRange{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[32]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2485,7 +2797,7 @@ func (x *ScoreRange) String() string {
 func (*ScoreRange) ProtoMessage() {}
 
 func (x *ScoreRange) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[32]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2498,7 +2810,7 @@ func (x *ScoreRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScoreRange.ProtoReflect.Descriptor instead.
 func (*ScoreRange) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{32}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ScoreRange) GetMin() float64 {
@@ -2542,7 +2854,7 @@ type NameRange struct {
 
 func (x *NameRange) Reset() {
 	*x = NameRange{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[33]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2554,7 +2866,7 @@ func (x *NameRange) String() string {
 func (*NameRange) ProtoMessage() {}
 
 func (x *NameRange) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[33]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2567,7 +2879,7 @@ func (x *NameRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NameRange.ProtoReflect.Descriptor instead.
 func (*NameRange) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{33}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *NameRange) GetMin() string {
@@ -2598,6 +2910,270 @@ func (x *NameRange) GetExcludeMax() bool {
 	return false
 }
 
+// Members that are next to each other, in the order of scores and then names.
+type MemberRange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	//
+	// Types that are valid to be assigned to By:
+	//
+	//	*MemberRange_Ranks
+	//	*MemberRange_Scores
+	//	*MemberRange_Names
+	By            isMemberRange_By `protobuf_oneof:"by"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemberRange) Reset() {
+	*x = MemberRange{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemberRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemberRange) ProtoMessage() {}
+
+func (x *MemberRange) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemberRange.ProtoReflect.Descriptor instead.
+func (*MemberRange) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *MemberRange) GetBy() isMemberRange_By {
+	if x != nil {
+		return x.By
+	}
+	return nil
+}
+
+func (x *MemberRange) GetRanks() *RankRange {
+	if x != nil {
+		if x, ok := x.By.(*MemberRange_Ranks); ok {
+			return x.Ranks
+		}
+	}
+	return nil
+}
+
+func (x *MemberRange) GetScores() *ScoreRange {
+	if x != nil {
+		if x, ok := x.By.(*MemberRange_Scores); ok {
+			return x.Scores
+		}
+	}
+	return nil
+}
+
+func (x *MemberRange) GetNames() *NameRange {
+	if x != nil {
+		if x, ok := x.By.(*MemberRange_Names); ok {
+			return x.Names
+		}
+	}
+	return nil
+}
+
+type isMemberRange_By interface {
+	isMemberRange_By()
+}
+
+type MemberRange_Ranks struct {
+	Ranks *RankRange `protobuf:"bytes,1,opt,name=ranks,proto3,oneof"`
+}
+
+type MemberRange_Scores struct {
+	Scores *ScoreRange `protobuf:"bytes,2,opt,name=scores,proto3,oneof"`
+}
+
+type MemberRange_Names struct {
+	Names *NameRange `protobuf:"bytes,3,opt,name=names,proto3,oneof"`
+}
+
+func (*MemberRange_Ranks) isMemberRange_By() {}
+
+func (*MemberRange_Scores) isMemberRange_By() {}
+
+func (*MemberRange_Names) isMemberRange_By() {}
+
+type RankRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Required.
+	//
+	// Types that are valid to be assigned to Subject:
+	//
+	//	*RankRequest_Range
+	//	*RankRequest_Name
+	Subject       isRankRequest_Subject `protobuf_oneof:"subject"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RankRequest) Reset() {
+	*x = RankRequest{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RankRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RankRequest) ProtoMessage() {}
+
+func (x *RankRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RankRequest.ProtoReflect.Descriptor instead.
+func (*RankRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *RankRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *RankRequest) GetSubject() isRankRequest_Subject {
+	if x != nil {
+		return x.Subject
+	}
+	return nil
+}
+
+func (x *RankRequest) GetRange() *MemberRange {
+	if x != nil {
+		if x, ok := x.Subject.(*RankRequest_Range); ok {
+			return x.Range
+		}
+	}
+	return nil
+}
+
+func (x *RankRequest) GetName() string {
+	if x != nil {
+		if x, ok := x.Subject.(*RankRequest_Name); ok {
+			return x.Name
+		}
+	}
+	return ""
+}
+
+type isRankRequest_Subject interface {
+	isRankRequest_Subject()
+}
+
+type RankRequest_Range struct {
+	Range *MemberRange `protobuf:"bytes,2,opt,name=range,proto3,oneof"`
+}
+
+type RankRequest_Name struct {
+	// One member, whose rank is then `below`.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3,oneof"`
+}
+
+func (*RankRequest_Range) isRankRequest_Subject() {}
+
+func (*RankRequest_Name) isRankRequest_Subject() {}
+
+// Every field is unset for a `name` that is not in the set.
+type RankResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Below *uint64                `protobuf:"varint,1,opt,name=below,proto3,oneof" json:"below,omitempty"`
+	Count *uint64                `protobuf:"varint,2,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	Above *uint64                `protobuf:"varint,3,opt,name=above,proto3,oneof" json:"above,omitempty"`
+	// For `name`.
+	Score         *float64 `protobuf:"fixed64,4,opt,name=score,proto3,oneof" json:"score,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RankResponse) Reset() {
+	*x = RankResponse{}
+	mi := &file_fourfold_v1_geo_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RankResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RankResponse) ProtoMessage() {}
+
+func (x *RankResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_geo_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RankResponse.ProtoReflect.Descriptor instead.
+func (*RankResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *RankResponse) GetBelow() uint64 {
+	if x != nil && x.Below != nil {
+		return *x.Below
+	}
+	return 0
+}
+
+func (x *RankResponse) GetCount() uint64 {
+	if x != nil && x.Count != nil {
+		return *x.Count
+	}
+	return 0
+}
+
+func (x *RankResponse) GetAbove() uint64 {
+	if x != nil && x.Above != nil {
+		return *x.Above
+	}
+	return 0
+}
+
+func (x *RankResponse) GetScore() float64 {
+	if x != nil && x.Score != nil {
+		return *x.Score
+	}
+	return 0
+}
+
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -2625,7 +3201,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[34]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2637,7 +3213,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[34]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2650,7 +3226,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{34}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListRequest) GetKey() string {
@@ -2767,7 +3343,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[35]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2779,7 +3355,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[35]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2792,7 +3368,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{35}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Member) GetName() string {
@@ -2848,7 +3424,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[36]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2860,7 +3436,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[36]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2873,7 +3449,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{36}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListResponse) GetMembers() []*Member {
@@ -2907,7 +3483,7 @@ type GeoServiceScanRequest struct {
 
 func (x *GeoServiceScanRequest) Reset() {
 	*x = GeoServiceScanRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[37]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2919,7 +3495,7 @@ func (x *GeoServiceScanRequest) String() string {
 func (*GeoServiceScanRequest) ProtoMessage() {}
 
 func (x *GeoServiceScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[37]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2932,7 +3508,7 @@ func (x *GeoServiceScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceScanRequest.ProtoReflect.Descriptor instead.
 func (*GeoServiceScanRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{37}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GeoServiceScanRequest) GetKey() string {
@@ -2981,7 +3557,7 @@ type GeoServiceScanResponse struct {
 
 func (x *GeoServiceScanResponse) Reset() {
 	*x = GeoServiceScanResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[38]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2993,7 +3569,7 @@ func (x *GeoServiceScanResponse) String() string {
 func (*GeoServiceScanResponse) ProtoMessage() {}
 
 func (x *GeoServiceScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[38]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3006,7 +3582,7 @@ func (x *GeoServiceScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GeoServiceScanResponse.ProtoReflect.Descriptor instead.
 func (*GeoServiceScanResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{38}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GeoServiceScanResponse) GetMembers() []*Member {
@@ -3036,7 +3612,7 @@ type Circle struct {
 
 func (x *Circle) Reset() {
 	*x = Circle{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[39]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3048,7 +3624,7 @@ func (x *Circle) String() string {
 func (*Circle) ProtoMessage() {}
 
 func (x *Circle) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[39]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3061,7 +3637,7 @@ func (x *Circle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Circle.ProtoReflect.Descriptor instead.
 func (*Circle) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{39}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Circle) GetCenter() *Position {
@@ -3119,7 +3695,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[40]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3131,7 +3707,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[40]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3144,7 +3720,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{40}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Fence) GetName() string {
@@ -3279,7 +3855,7 @@ type SetFencesRequest struct {
 
 func (x *SetFencesRequest) Reset() {
 	*x = SetFencesRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[41]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3291,7 +3867,7 @@ func (x *SetFencesRequest) String() string {
 func (*SetFencesRequest) ProtoMessage() {}
 
 func (x *SetFencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[41]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3304,7 +3880,7 @@ func (x *SetFencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetFencesRequest.ProtoReflect.Descriptor instead.
 func (*SetFencesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{41}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *SetFencesRequest) GetKey() string {
@@ -3352,7 +3928,7 @@ type SetFencesResponse struct {
 
 func (x *SetFencesResponse) Reset() {
 	*x = SetFencesResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[42]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3364,7 +3940,7 @@ func (x *SetFencesResponse) String() string {
 func (*SetFencesResponse) ProtoMessage() {}
 
 func (x *SetFencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[42]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3377,7 +3953,7 @@ func (x *SetFencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetFencesResponse.ProtoReflect.Descriptor instead.
 func (*SetFencesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{42}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SetFencesResponse) GetAdded() uint64 {
@@ -3402,7 +3978,7 @@ type DeleteFencesRequest struct {
 
 func (x *DeleteFencesRequest) Reset() {
 	*x = DeleteFencesRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[43]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3414,7 +3990,7 @@ func (x *DeleteFencesRequest) String() string {
 func (*DeleteFencesRequest) ProtoMessage() {}
 
 func (x *DeleteFencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[43]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3427,7 +4003,7 @@ func (x *DeleteFencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFencesRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFencesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{43}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *DeleteFencesRequest) GetKey() string {
@@ -3467,7 +4043,7 @@ type DeleteFencesResponse struct {
 
 func (x *DeleteFencesResponse) Reset() {
 	*x = DeleteFencesResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[44]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3479,7 +4055,7 @@ func (x *DeleteFencesResponse) String() string {
 func (*DeleteFencesResponse) ProtoMessage() {}
 
 func (x *DeleteFencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[44]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3492,7 +4068,7 @@ func (x *DeleteFencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFencesResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFencesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{44}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *DeleteFencesResponse) GetDeleted() uint64 {
@@ -3513,7 +4089,7 @@ type ListFencesRequest struct {
 
 func (x *ListFencesRequest) Reset() {
 	*x = ListFencesRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[45]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3525,7 +4101,7 @@ func (x *ListFencesRequest) String() string {
 func (*ListFencesRequest) ProtoMessage() {}
 
 func (x *ListFencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[45]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3538,7 +4114,7 @@ func (x *ListFencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFencesRequest.ProtoReflect.Descriptor instead.
 func (*ListFencesRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{45}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListFencesRequest) GetKey() string {
@@ -3566,7 +4142,7 @@ type ListFencesResponse struct {
 
 func (x *ListFencesResponse) Reset() {
 	*x = ListFencesResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[46]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3578,7 +4154,7 @@ func (x *ListFencesResponse) String() string {
 func (*ListFencesResponse) ProtoMessage() {}
 
 func (x *ListFencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[46]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3591,7 +4167,7 @@ func (x *ListFencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFencesResponse.ProtoReflect.Descriptor instead.
 func (*ListFencesResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{46}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListFencesResponse) GetFences() []*Fence {
@@ -3620,7 +4196,7 @@ type GetFenceRequest struct {
 
 func (x *GetFenceRequest) Reset() {
 	*x = GetFenceRequest{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[47]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3632,7 +4208,7 @@ func (x *GetFenceRequest) String() string {
 func (*GetFenceRequest) ProtoMessage() {}
 
 func (x *GetFenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[47]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3645,7 +4221,7 @@ func (x *GetFenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetFenceRequest.ProtoReflect.Descriptor instead.
 func (*GetFenceRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{47}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *GetFenceRequest) GetKey() string {
@@ -3683,7 +4259,7 @@ type GetFenceResponse struct {
 
 func (x *GetFenceResponse) Reset() {
 	*x = GetFenceResponse{}
-	mi := &file_fourfold_v1_geo_proto_msgTypes[48]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3695,7 +4271,7 @@ func (x *GetFenceResponse) String() string {
 func (*GetFenceResponse) ProtoMessage() {}
 
 func (x *GetFenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_geo_proto_msgTypes[48]
+	mi := &file_fourfold_v1_geo_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3708,7 +4284,7 @@ func (x *GetFenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetFenceResponse.ProtoReflect.Descriptor instead.
 func (*GetFenceResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{48}
+	return file_fourfold_v1_geo_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *GetFenceResponse) GetData() []byte {
@@ -3799,11 +4375,12 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\x06_addedB\n" +
 	"\n" +
 	"\b_changedB\b\n" +
-	"\x06_score\"\x97\x01\n" +
+	"\x06_score\"\xc7\x01\n" +
 	"\rRemoveRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05names\x18\x02 \x03(\tR\x05names\x12?\n" +
-	"\robserved_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\fobservedTime\x12\x1d\n" +
+	"\robserved_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\fobservedTime\x12.\n" +
+	"\x05range\x18\x04 \x01(\v2\x18.fourfold.v1.MemberRangeR\x05range\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"`\n" +
 	"\x0eRemoveResponse\x12\x1d\n" +
@@ -3811,7 +4388,22 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\x05stale\x18\x02 \x01(\x04H\x01R\x05stale\x88\x01\x01B\n" +
 	"\n" +
 	"\b_removedB\b\n" +
-	"\x06_stale\"\xca\x01\n" +
+	"\x06_stale\"G\n" +
+	"\vWeightedSet\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1b\n" +
+	"\x06weight\x18\x02 \x01(\x01H\x00R\x06weight\x88\x01\x01B\t\n" +
+	"\a_weight\"\xab\x02\n" +
+	"\x18GeoServiceCombineRequest\x12 \n" +
+	"\vdestination\x18\x01 \x01(\tR\vdestination\x127\n" +
+	"\toperation\x18\x02 \x01(\x0e2\x19.fourfold.v1.SetOperationR\toperation\x122\n" +
+	"\asources\x18\x03 \x03(\v2\x18.fourfold.v1.WeightedSetR\asources\x124\n" +
+	"\taggregate\x18\x04 \x01(\x0e2\x16.fourfold.v1.AggregateR\taggregate\x12+\n" +
+	"\x03ttl\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x0f \x01(\tR\trequestId\"C\n" +
+	"\x19GeoServiceCombineResponse\x12\x1b\n" +
+	"\x06stored\x18\x01 \x01(\x04H\x00R\x06stored\x88\x01\x01B\t\n" +
+	"\a_stored\"\xca\x01\n" +
 	"\x0fAttributeChange\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12L\n" +
 	"\n" +
@@ -3962,7 +4554,26 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\vexclude_max\x18\x04 \x01(\bR\n" +
 	"excludeMaxB\x06\n" +
 	"\x04_minB\x06\n" +
-	"\x04_max\"\xc5\x02\n" +
+	"\x04_max\"\xa6\x01\n" +
+	"\vMemberRange\x12.\n" +
+	"\x05ranks\x18\x01 \x01(\v2\x16.fourfold.v1.RankRangeH\x00R\x05ranks\x121\n" +
+	"\x06scores\x18\x02 \x01(\v2\x17.fourfold.v1.ScoreRangeH\x00R\x06scores\x12.\n" +
+	"\x05names\x18\x03 \x01(\v2\x16.fourfold.v1.NameRangeH\x00R\x05namesB\x04\n" +
+	"\x02by\"r\n" +
+	"\vRankRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05range\x18\x02 \x01(\v2\x18.fourfold.v1.MemberRangeH\x00R\x05range\x12\x14\n" +
+	"\x04name\x18\x03 \x01(\tH\x00R\x04nameB\t\n" +
+	"\asubject\"\xa2\x01\n" +
+	"\fRankResponse\x12\x19\n" +
+	"\x05below\x18\x01 \x01(\x04H\x00R\x05below\x88\x01\x01\x12\x19\n" +
+	"\x05count\x18\x02 \x01(\x04H\x01R\x05count\x88\x01\x01\x12\x19\n" +
+	"\x05above\x18\x03 \x01(\x04H\x02R\x05above\x88\x01\x01\x12\x19\n" +
+	"\x05score\x18\x04 \x01(\x01H\x03R\x05score\x88\x01\x01B\b\n" +
+	"\x06_belowB\b\n" +
+	"\x06_countB\b\n" +
+	"\x06_aboveB\b\n" +
+	"\x06_score\"\xc5\x02\n" +
 	"\vListRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
 	"\x05ranks\x18\x02 \x01(\v2\x16.fourfold.v1.RankRangeH\x00R\x05ranks\x121\n" +
@@ -4070,17 +4681,29 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"EarthModel\x12\x1b\n" +
 	"\x17EARTH_MODEL_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12EARTH_MODEL_SPHERE\x10\x01\x12\x15\n" +
-	"\x11EARTH_MODEL_WGS84\x10\x02*l\n" +
+	"\x11EARTH_MODEL_WGS84\x10\x02*\x84\x01\n" +
+	"\fSetOperation\x12\x1d\n" +
+	"\x19SET_OPERATION_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13SET_OPERATION_UNION\x10\x01\x12\x1e\n" +
+	"\x1aSET_OPERATION_INTERSECTION\x10\x02\x12\x1c\n" +
+	"\x18SET_OPERATION_DIFFERENCE\x10\x03*t\n" +
+	"\tAggregate\x12\x19\n" +
+	"\x15AGGREGATE_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rAGGREGATE_SUM\x10\x01\x12\x11\n" +
+	"\rAGGREGATE_MIN\x10\x02\x12\x11\n" +
+	"\rAGGREGATE_MAX\x10\x03\x12\x13\n" +
+	"\x0fAGGREGATE_COUNT\x10\x04*l\n" +
 	"\vSearchOrder\x12\x1c\n" +
 	"\x18SEARCH_ORDER_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aSEARCH_ORDER_NEAREST_FIRST\x10\x01\x12\x1f\n" +
-	"\x1bSEARCH_ORDER_FARTHEST_FIRST\x10\x022\xf0\t\n" +
+	"\x1bSEARCH_ORDER_FARTHEST_FIRST\x10\x022\x8c\v\n" +
 	"\n" +
 	"GeoService\x12L\n" +
 	"\x03Add\x12!.fourfold.v1.GeoServiceAddRequest\x1a\".fourfold.v1.GeoServiceAddResponse\x12J\n" +
 	"\tSetScores\x12\x1d.fourfold.v1.SetScoresRequest\x1a\x1e.fourfold.v1.SetScoresResponse\x12A\n" +
 	"\x06Remove\x12\x1a.fourfold.v1.RemoveRequest\x1a\x1b.fourfold.v1.RemoveResponse\x12V\n" +
-	"\rSetAttributes\x12!.fourfold.v1.SetAttributesRequest\x1a\".fourfold.v1.SetAttributesResponse\x12=\n" +
+	"\rSetAttributes\x12!.fourfold.v1.SetAttributesRequest\x1a\".fourfold.v1.SetAttributesResponse\x12X\n" +
+	"\aCombine\x12%.fourfold.v1.GeoServiceCombineRequest\x1a&.fourfold.v1.GeoServiceCombineResponse\x12=\n" +
 	"\x03Get\x12\x17.fourfold.v1.GetRequest\x1a\x18.fourfold.v1.GetResponse\"\x03\x90\x02\x01\x12L\n" +
 	"\bDistance\x12\x1c.fourfold.v1.DistanceRequest\x1a\x1d.fourfold.v1.DistanceResponse\"\x03\x90\x02\x01\x12F\n" +
 	"\x06Search\x12\x1a.fourfold.v1.SearchRequest\x1a\x1b.fourfold.v1.SearchResponse\"\x03\x90\x02\x01\x12P\n" +
@@ -4088,6 +4711,7 @@ const file_fourfold_v1_geo_proto_rawDesc = "" +
 	"\n" +
 	"CountCells\x12\x1e.fourfold.v1.CountCellsRequest\x1a\x1f.fourfold.v1.CountCellsResponse\"\x03\x90\x02\x01\x12W\n" +
 	"\x05Count\x12#.fourfold.v1.GeoServiceCountRequest\x1a$.fourfold.v1.GeoServiceCountResponse\"\x03\x90\x02\x01\x12@\n" +
+	"\x04Rank\x12\x18.fourfold.v1.RankRequest\x1a\x19.fourfold.v1.RankResponse\"\x03\x90\x02\x01\x12@\n" +
 	"\x04List\x12\x18.fourfold.v1.ListRequest\x1a\x19.fourfold.v1.ListResponse\"\x03\x90\x02\x01\x12T\n" +
 	"\x04Scan\x12\".fourfold.v1.GeoServiceScanRequest\x1a#.fourfold.v1.GeoServiceScanResponse\"\x03\x90\x02\x01\x12J\n" +
 	"\tSetFences\x12\x1d.fourfold.v1.SetFencesRequest\x1a\x1e.fourfold.v1.SetFencesResponse\x12S\n" +
@@ -4109,172 +4733,193 @@ func file_fourfold_v1_geo_proto_rawDescGZIP() []byte {
 	return file_fourfold_v1_geo_proto_rawDescData
 }
 
-var file_fourfold_v1_geo_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_fourfold_v1_geo_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_fourfold_v1_geo_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_fourfold_v1_geo_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_fourfold_v1_geo_proto_goTypes = []any{
-	(DistanceUnit)(0),               // 0: fourfold.v1.DistanceUnit
-	(EarthModel)(0),                 // 1: fourfold.v1.EarthModel
-	(SearchOrder)(0),                // 2: fourfold.v1.SearchOrder
-	(*Position)(nil),                // 3: fourfold.v1.Position
-	(*Ring)(nil),                    // 4: fourfold.v1.Ring
-	(*Polygon)(nil),                 // 5: fourfold.v1.Polygon
-	(*Bounds)(nil),                  // 6: fourfold.v1.Bounds
-	(*NewMember)(nil),               // 7: fourfold.v1.NewMember
-	(*GeoServiceAddRequest)(nil),    // 8: fourfold.v1.GeoServiceAddRequest
-	(*GeoServiceAddResponse)(nil),   // 9: fourfold.v1.GeoServiceAddResponse
-	(*ScoredName)(nil),              // 10: fourfold.v1.ScoredName
-	(*SetScoresRequest)(nil),        // 11: fourfold.v1.SetScoresRequest
-	(*SetScoresResponse)(nil),       // 12: fourfold.v1.SetScoresResponse
-	(*RemoveRequest)(nil),           // 13: fourfold.v1.RemoveRequest
-	(*RemoveResponse)(nil),          // 14: fourfold.v1.RemoveResponse
-	(*AttributeChange)(nil),         // 15: fourfold.v1.AttributeChange
-	(*SetAttributesRequest)(nil),    // 16: fourfold.v1.SetAttributesRequest
-	(*SetAttributesResponse)(nil),   // 17: fourfold.v1.SetAttributesResponse
-	(*GetRequest)(nil),              // 18: fourfold.v1.GetRequest
-	(*Location)(nil),                // 19: fourfold.v1.Location
-	(*GetResponse)(nil),             // 20: fourfold.v1.GetResponse
-	(*DistanceRequest)(nil),         // 21: fourfold.v1.DistanceRequest
-	(*DistanceResponse)(nil),        // 22: fourfold.v1.DistanceResponse
-	(*BoxSize)(nil),                 // 23: fourfold.v1.BoxSize
-	(*SearchRequest)(nil),           // 24: fourfold.v1.SearchRequest
-	(*Match)(nil),                   // 25: fourfold.v1.Match
-	(*SearchResponse)(nil),          // 26: fourfold.v1.SearchResponse
-	(*SearchStoreRequest)(nil),      // 27: fourfold.v1.SearchStoreRequest
-	(*SearchStoreResponse)(nil),     // 28: fourfold.v1.SearchStoreResponse
-	(*CountCellsRequest)(nil),       // 29: fourfold.v1.CountCellsRequest
-	(*CellCount)(nil),               // 30: fourfold.v1.CellCount
-	(*CountCellsResponse)(nil),      // 31: fourfold.v1.CountCellsResponse
-	(*GeoServiceCountRequest)(nil),  // 32: fourfold.v1.GeoServiceCountRequest
-	(*GeoServiceCountResponse)(nil), // 33: fourfold.v1.GeoServiceCountResponse
-	(*RankRange)(nil),               // 34: fourfold.v1.RankRange
-	(*ScoreRange)(nil),              // 35: fourfold.v1.ScoreRange
-	(*NameRange)(nil),               // 36: fourfold.v1.NameRange
-	(*ListRequest)(nil),             // 37: fourfold.v1.ListRequest
-	(*Member)(nil),                  // 38: fourfold.v1.Member
-	(*ListResponse)(nil),            // 39: fourfold.v1.ListResponse
-	(*GeoServiceScanRequest)(nil),   // 40: fourfold.v1.GeoServiceScanRequest
-	(*GeoServiceScanResponse)(nil),  // 41: fourfold.v1.GeoServiceScanResponse
-	(*Circle)(nil),                  // 42: fourfold.v1.Circle
-	(*Fence)(nil),                   // 43: fourfold.v1.Fence
-	(*SetFencesRequest)(nil),        // 44: fourfold.v1.SetFencesRequest
-	(*SetFencesResponse)(nil),       // 45: fourfold.v1.SetFencesResponse
-	(*DeleteFencesRequest)(nil),     // 46: fourfold.v1.DeleteFencesRequest
-	(*DeleteFencesResponse)(nil),    // 47: fourfold.v1.DeleteFencesResponse
-	(*ListFencesRequest)(nil),       // 48: fourfold.v1.ListFencesRequest
-	(*ListFencesResponse)(nil),      // 49: fourfold.v1.ListFencesResponse
-	(*GetFenceRequest)(nil),         // 50: fourfold.v1.GetFenceRequest
-	(*GetFenceResponse)(nil),        // 51: fourfold.v1.GetFenceResponse
-	nil,                             // 52: fourfold.v1.NewMember.AttributesEntry
-	nil,                             // 53: fourfold.v1.AttributeChange.AttributesEntry
-	nil,                             // 54: fourfold.v1.Location.AttributesEntry
-	nil,                             // 55: fourfold.v1.Match.AttributesEntry
-	nil,                             // 56: fourfold.v1.Member.AttributesEntry
-	(*durationpb.Duration)(nil),     // 57: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 58: google.protobuf.Timestamp
-	(Presence)(0),                   // 59: fourfold.v1.Presence
-	(Comparison)(0),                 // 60: fourfold.v1.Comparison
-	(*AttributeFilter)(nil),         // 61: fourfold.v1.AttributeFilter
+	(DistanceUnit)(0),                 // 0: fourfold.v1.DistanceUnit
+	(EarthModel)(0),                   // 1: fourfold.v1.EarthModel
+	(SetOperation)(0),                 // 2: fourfold.v1.SetOperation
+	(Aggregate)(0),                    // 3: fourfold.v1.Aggregate
+	(SearchOrder)(0),                  // 4: fourfold.v1.SearchOrder
+	(*Position)(nil),                  // 5: fourfold.v1.Position
+	(*Ring)(nil),                      // 6: fourfold.v1.Ring
+	(*Polygon)(nil),                   // 7: fourfold.v1.Polygon
+	(*Bounds)(nil),                    // 8: fourfold.v1.Bounds
+	(*NewMember)(nil),                 // 9: fourfold.v1.NewMember
+	(*GeoServiceAddRequest)(nil),      // 10: fourfold.v1.GeoServiceAddRequest
+	(*GeoServiceAddResponse)(nil),     // 11: fourfold.v1.GeoServiceAddResponse
+	(*ScoredName)(nil),                // 12: fourfold.v1.ScoredName
+	(*SetScoresRequest)(nil),          // 13: fourfold.v1.SetScoresRequest
+	(*SetScoresResponse)(nil),         // 14: fourfold.v1.SetScoresResponse
+	(*RemoveRequest)(nil),             // 15: fourfold.v1.RemoveRequest
+	(*RemoveResponse)(nil),            // 16: fourfold.v1.RemoveResponse
+	(*WeightedSet)(nil),               // 17: fourfold.v1.WeightedSet
+	(*GeoServiceCombineRequest)(nil),  // 18: fourfold.v1.GeoServiceCombineRequest
+	(*GeoServiceCombineResponse)(nil), // 19: fourfold.v1.GeoServiceCombineResponse
+	(*AttributeChange)(nil),           // 20: fourfold.v1.AttributeChange
+	(*SetAttributesRequest)(nil),      // 21: fourfold.v1.SetAttributesRequest
+	(*SetAttributesResponse)(nil),     // 22: fourfold.v1.SetAttributesResponse
+	(*GetRequest)(nil),                // 23: fourfold.v1.GetRequest
+	(*Location)(nil),                  // 24: fourfold.v1.Location
+	(*GetResponse)(nil),               // 25: fourfold.v1.GetResponse
+	(*DistanceRequest)(nil),           // 26: fourfold.v1.DistanceRequest
+	(*DistanceResponse)(nil),          // 27: fourfold.v1.DistanceResponse
+	(*BoxSize)(nil),                   // 28: fourfold.v1.BoxSize
+	(*SearchRequest)(nil),             // 29: fourfold.v1.SearchRequest
+	(*Match)(nil),                     // 30: fourfold.v1.Match
+	(*SearchResponse)(nil),            // 31: fourfold.v1.SearchResponse
+	(*SearchStoreRequest)(nil),        // 32: fourfold.v1.SearchStoreRequest
+	(*SearchStoreResponse)(nil),       // 33: fourfold.v1.SearchStoreResponse
+	(*CountCellsRequest)(nil),         // 34: fourfold.v1.CountCellsRequest
+	(*CellCount)(nil),                 // 35: fourfold.v1.CellCount
+	(*CountCellsResponse)(nil),        // 36: fourfold.v1.CountCellsResponse
+	(*GeoServiceCountRequest)(nil),    // 37: fourfold.v1.GeoServiceCountRequest
+	(*GeoServiceCountResponse)(nil),   // 38: fourfold.v1.GeoServiceCountResponse
+	(*RankRange)(nil),                 // 39: fourfold.v1.RankRange
+	(*ScoreRange)(nil),                // 40: fourfold.v1.ScoreRange
+	(*NameRange)(nil),                 // 41: fourfold.v1.NameRange
+	(*MemberRange)(nil),               // 42: fourfold.v1.MemberRange
+	(*RankRequest)(nil),               // 43: fourfold.v1.RankRequest
+	(*RankResponse)(nil),              // 44: fourfold.v1.RankResponse
+	(*ListRequest)(nil),               // 45: fourfold.v1.ListRequest
+	(*Member)(nil),                    // 46: fourfold.v1.Member
+	(*ListResponse)(nil),              // 47: fourfold.v1.ListResponse
+	(*GeoServiceScanRequest)(nil),     // 48: fourfold.v1.GeoServiceScanRequest
+	(*GeoServiceScanResponse)(nil),    // 49: fourfold.v1.GeoServiceScanResponse
+	(*Circle)(nil),                    // 50: fourfold.v1.Circle
+	(*Fence)(nil),                     // 51: fourfold.v1.Fence
+	(*SetFencesRequest)(nil),          // 52: fourfold.v1.SetFencesRequest
+	(*SetFencesResponse)(nil),         // 53: fourfold.v1.SetFencesResponse
+	(*DeleteFencesRequest)(nil),       // 54: fourfold.v1.DeleteFencesRequest
+	(*DeleteFencesResponse)(nil),      // 55: fourfold.v1.DeleteFencesResponse
+	(*ListFencesRequest)(nil),         // 56: fourfold.v1.ListFencesRequest
+	(*ListFencesResponse)(nil),        // 57: fourfold.v1.ListFencesResponse
+	(*GetFenceRequest)(nil),           // 58: fourfold.v1.GetFenceRequest
+	(*GetFenceResponse)(nil),          // 59: fourfold.v1.GetFenceResponse
+	nil,                               // 60: fourfold.v1.NewMember.AttributesEntry
+	nil,                               // 61: fourfold.v1.AttributeChange.AttributesEntry
+	nil,                               // 62: fourfold.v1.Location.AttributesEntry
+	nil,                               // 63: fourfold.v1.Match.AttributesEntry
+	nil,                               // 64: fourfold.v1.Member.AttributesEntry
+	(*durationpb.Duration)(nil),       // 65: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),     // 66: google.protobuf.Timestamp
+	(Presence)(0),                     // 67: fourfold.v1.Presence
+	(Comparison)(0),                   // 68: fourfold.v1.Comparison
+	(*AttributeFilter)(nil),           // 69: fourfold.v1.AttributeFilter
 }
 var file_fourfold_v1_geo_proto_depIdxs = []int32{
-	3,  // 0: fourfold.v1.Ring.positions:type_name -> fourfold.v1.Position
-	4,  // 1: fourfold.v1.Polygon.outer:type_name -> fourfold.v1.Ring
-	4,  // 2: fourfold.v1.Polygon.holes:type_name -> fourfold.v1.Ring
-	3,  // 3: fourfold.v1.NewMember.position:type_name -> fourfold.v1.Position
-	57, // 4: fourfold.v1.NewMember.ttl:type_name -> google.protobuf.Duration
-	58, // 5: fourfold.v1.NewMember.observed_time:type_name -> google.protobuf.Timestamp
-	52, // 6: fourfold.v1.NewMember.attributes:type_name -> fourfold.v1.NewMember.AttributesEntry
-	7,  // 7: fourfold.v1.GeoServiceAddRequest.members:type_name -> fourfold.v1.NewMember
-	59, // 8: fourfold.v1.GeoServiceAddRequest.only_if:type_name -> fourfold.v1.Presence
-	57, // 9: fourfold.v1.GeoServiceAddRequest.ttl:type_name -> google.protobuf.Duration
-	10, // 10: fourfold.v1.SetScoresRequest.members:type_name -> fourfold.v1.ScoredName
-	59, // 11: fourfold.v1.SetScoresRequest.only_if:type_name -> fourfold.v1.Presence
-	60, // 12: fourfold.v1.SetScoresRequest.only_when:type_name -> fourfold.v1.Comparison
-	57, // 13: fourfold.v1.SetScoresRequest.ttl:type_name -> google.protobuf.Duration
-	58, // 14: fourfold.v1.RemoveRequest.observed_time:type_name -> google.protobuf.Timestamp
-	53, // 15: fourfold.v1.AttributeChange.attributes:type_name -> fourfold.v1.AttributeChange.AttributesEntry
-	15, // 16: fourfold.v1.SetAttributesRequest.members:type_name -> fourfold.v1.AttributeChange
-	3,  // 17: fourfold.v1.Location.position:type_name -> fourfold.v1.Position
-	58, // 18: fourfold.v1.Location.expire_time:type_name -> google.protobuf.Timestamp
-	58, // 19: fourfold.v1.Location.observed_time:type_name -> google.protobuf.Timestamp
-	54, // 20: fourfold.v1.Location.attributes:type_name -> fourfold.v1.Location.AttributesEntry
-	19, // 21: fourfold.v1.GetResponse.locations:type_name -> fourfold.v1.Location
-	0,  // 22: fourfold.v1.DistanceRequest.unit:type_name -> fourfold.v1.DistanceUnit
-	1,  // 23: fourfold.v1.DistanceRequest.model:type_name -> fourfold.v1.EarthModel
-	3,  // 24: fourfold.v1.SearchRequest.from_position:type_name -> fourfold.v1.Position
-	23, // 25: fourfold.v1.SearchRequest.box:type_name -> fourfold.v1.BoxSize
-	5,  // 26: fourfold.v1.SearchRequest.polygon:type_name -> fourfold.v1.Polygon
-	6,  // 27: fourfold.v1.SearchRequest.bounds:type_name -> fourfold.v1.Bounds
-	0,  // 28: fourfold.v1.SearchRequest.unit:type_name -> fourfold.v1.DistanceUnit
-	2,  // 29: fourfold.v1.SearchRequest.order:type_name -> fourfold.v1.SearchOrder
-	1,  // 30: fourfold.v1.SearchRequest.model:type_name -> fourfold.v1.EarthModel
-	61, // 31: fourfold.v1.SearchRequest.where:type_name -> fourfold.v1.AttributeFilter
-	3,  // 32: fourfold.v1.Match.position:type_name -> fourfold.v1.Position
-	55, // 33: fourfold.v1.Match.attributes:type_name -> fourfold.v1.Match.AttributesEntry
-	25, // 34: fourfold.v1.SearchResponse.matches:type_name -> fourfold.v1.Match
-	24, // 35: fourfold.v1.SearchStoreRequest.search:type_name -> fourfold.v1.SearchRequest
-	57, // 36: fourfold.v1.SearchStoreRequest.ttl:type_name -> google.protobuf.Duration
-	42, // 37: fourfold.v1.CountCellsRequest.circle:type_name -> fourfold.v1.Circle
-	5,  // 38: fourfold.v1.CountCellsRequest.polygon:type_name -> fourfold.v1.Polygon
-	6,  // 39: fourfold.v1.CountCellsRequest.bounds:type_name -> fourfold.v1.Bounds
-	61, // 40: fourfold.v1.CountCellsRequest.where:type_name -> fourfold.v1.AttributeFilter
-	3,  // 41: fourfold.v1.CellCount.center:type_name -> fourfold.v1.Position
-	30, // 42: fourfold.v1.CountCellsResponse.cells:type_name -> fourfold.v1.CellCount
-	34, // 43: fourfold.v1.ListRequest.ranks:type_name -> fourfold.v1.RankRange
-	35, // 44: fourfold.v1.ListRequest.scores:type_name -> fourfold.v1.ScoreRange
-	36, // 45: fourfold.v1.ListRequest.names:type_name -> fourfold.v1.NameRange
-	3,  // 46: fourfold.v1.Member.position:type_name -> fourfold.v1.Position
-	56, // 47: fourfold.v1.Member.attributes:type_name -> fourfold.v1.Member.AttributesEntry
-	58, // 48: fourfold.v1.Member.expire_time:type_name -> google.protobuf.Timestamp
-	58, // 49: fourfold.v1.Member.observed_time:type_name -> google.protobuf.Timestamp
-	38, // 50: fourfold.v1.ListResponse.members:type_name -> fourfold.v1.Member
-	38, // 51: fourfold.v1.GeoServiceScanResponse.members:type_name -> fourfold.v1.Member
-	3,  // 52: fourfold.v1.Circle.center:type_name -> fourfold.v1.Position
-	0,  // 53: fourfold.v1.Circle.unit:type_name -> fourfold.v1.DistanceUnit
-	42, // 54: fourfold.v1.Fence.circle:type_name -> fourfold.v1.Circle
-	5,  // 55: fourfold.v1.Fence.polygon:type_name -> fourfold.v1.Polygon
-	6,  // 56: fourfold.v1.Fence.bounds:type_name -> fourfold.v1.Bounds
-	61, // 57: fourfold.v1.Fence.where:type_name -> fourfold.v1.AttributeFilter
-	57, // 58: fourfold.v1.Fence.dwell:type_name -> google.protobuf.Duration
-	43, // 59: fourfold.v1.SetFencesRequest.fences:type_name -> fourfold.v1.Fence
-	57, // 60: fourfold.v1.SetFencesRequest.ttl:type_name -> google.protobuf.Duration
-	43, // 61: fourfold.v1.ListFencesResponse.fences:type_name -> fourfold.v1.Fence
-	8,  // 62: fourfold.v1.GeoService.Add:input_type -> fourfold.v1.GeoServiceAddRequest
-	11, // 63: fourfold.v1.GeoService.SetScores:input_type -> fourfold.v1.SetScoresRequest
-	13, // 64: fourfold.v1.GeoService.Remove:input_type -> fourfold.v1.RemoveRequest
-	16, // 65: fourfold.v1.GeoService.SetAttributes:input_type -> fourfold.v1.SetAttributesRequest
-	18, // 66: fourfold.v1.GeoService.Get:input_type -> fourfold.v1.GetRequest
-	21, // 67: fourfold.v1.GeoService.Distance:input_type -> fourfold.v1.DistanceRequest
-	24, // 68: fourfold.v1.GeoService.Search:input_type -> fourfold.v1.SearchRequest
-	27, // 69: fourfold.v1.GeoService.SearchStore:input_type -> fourfold.v1.SearchStoreRequest
-	29, // 70: fourfold.v1.GeoService.CountCells:input_type -> fourfold.v1.CountCellsRequest
-	32, // 71: fourfold.v1.GeoService.Count:input_type -> fourfold.v1.GeoServiceCountRequest
-	37, // 72: fourfold.v1.GeoService.List:input_type -> fourfold.v1.ListRequest
-	40, // 73: fourfold.v1.GeoService.Scan:input_type -> fourfold.v1.GeoServiceScanRequest
-	44, // 74: fourfold.v1.GeoService.SetFences:input_type -> fourfold.v1.SetFencesRequest
-	46, // 75: fourfold.v1.GeoService.DeleteFences:input_type -> fourfold.v1.DeleteFencesRequest
-	48, // 76: fourfold.v1.GeoService.ListFences:input_type -> fourfold.v1.ListFencesRequest
-	50, // 77: fourfold.v1.GeoService.GetFence:input_type -> fourfold.v1.GetFenceRequest
-	9,  // 78: fourfold.v1.GeoService.Add:output_type -> fourfold.v1.GeoServiceAddResponse
-	12, // 79: fourfold.v1.GeoService.SetScores:output_type -> fourfold.v1.SetScoresResponse
-	14, // 80: fourfold.v1.GeoService.Remove:output_type -> fourfold.v1.RemoveResponse
-	17, // 81: fourfold.v1.GeoService.SetAttributes:output_type -> fourfold.v1.SetAttributesResponse
-	20, // 82: fourfold.v1.GeoService.Get:output_type -> fourfold.v1.GetResponse
-	22, // 83: fourfold.v1.GeoService.Distance:output_type -> fourfold.v1.DistanceResponse
-	26, // 84: fourfold.v1.GeoService.Search:output_type -> fourfold.v1.SearchResponse
-	28, // 85: fourfold.v1.GeoService.SearchStore:output_type -> fourfold.v1.SearchStoreResponse
-	31, // 86: fourfold.v1.GeoService.CountCells:output_type -> fourfold.v1.CountCellsResponse
-	33, // 87: fourfold.v1.GeoService.Count:output_type -> fourfold.v1.GeoServiceCountResponse
-	39, // 88: fourfold.v1.GeoService.List:output_type -> fourfold.v1.ListResponse
-	41, // 89: fourfold.v1.GeoService.Scan:output_type -> fourfold.v1.GeoServiceScanResponse
-	45, // 90: fourfold.v1.GeoService.SetFences:output_type -> fourfold.v1.SetFencesResponse
-	47, // 91: fourfold.v1.GeoService.DeleteFences:output_type -> fourfold.v1.DeleteFencesResponse
-	49, // 92: fourfold.v1.GeoService.ListFences:output_type -> fourfold.v1.ListFencesResponse
-	51, // 93: fourfold.v1.GeoService.GetFence:output_type -> fourfold.v1.GetFenceResponse
-	78, // [78:94] is the sub-list for method output_type
-	62, // [62:78] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	5,  // 0: fourfold.v1.Ring.positions:type_name -> fourfold.v1.Position
+	6,  // 1: fourfold.v1.Polygon.outer:type_name -> fourfold.v1.Ring
+	6,  // 2: fourfold.v1.Polygon.holes:type_name -> fourfold.v1.Ring
+	5,  // 3: fourfold.v1.NewMember.position:type_name -> fourfold.v1.Position
+	65, // 4: fourfold.v1.NewMember.ttl:type_name -> google.protobuf.Duration
+	66, // 5: fourfold.v1.NewMember.observed_time:type_name -> google.protobuf.Timestamp
+	60, // 6: fourfold.v1.NewMember.attributes:type_name -> fourfold.v1.NewMember.AttributesEntry
+	9,  // 7: fourfold.v1.GeoServiceAddRequest.members:type_name -> fourfold.v1.NewMember
+	67, // 8: fourfold.v1.GeoServiceAddRequest.only_if:type_name -> fourfold.v1.Presence
+	65, // 9: fourfold.v1.GeoServiceAddRequest.ttl:type_name -> google.protobuf.Duration
+	12, // 10: fourfold.v1.SetScoresRequest.members:type_name -> fourfold.v1.ScoredName
+	67, // 11: fourfold.v1.SetScoresRequest.only_if:type_name -> fourfold.v1.Presence
+	68, // 12: fourfold.v1.SetScoresRequest.only_when:type_name -> fourfold.v1.Comparison
+	65, // 13: fourfold.v1.SetScoresRequest.ttl:type_name -> google.protobuf.Duration
+	66, // 14: fourfold.v1.RemoveRequest.observed_time:type_name -> google.protobuf.Timestamp
+	42, // 15: fourfold.v1.RemoveRequest.range:type_name -> fourfold.v1.MemberRange
+	2,  // 16: fourfold.v1.GeoServiceCombineRequest.operation:type_name -> fourfold.v1.SetOperation
+	17, // 17: fourfold.v1.GeoServiceCombineRequest.sources:type_name -> fourfold.v1.WeightedSet
+	3,  // 18: fourfold.v1.GeoServiceCombineRequest.aggregate:type_name -> fourfold.v1.Aggregate
+	65, // 19: fourfold.v1.GeoServiceCombineRequest.ttl:type_name -> google.protobuf.Duration
+	61, // 20: fourfold.v1.AttributeChange.attributes:type_name -> fourfold.v1.AttributeChange.AttributesEntry
+	20, // 21: fourfold.v1.SetAttributesRequest.members:type_name -> fourfold.v1.AttributeChange
+	5,  // 22: fourfold.v1.Location.position:type_name -> fourfold.v1.Position
+	66, // 23: fourfold.v1.Location.expire_time:type_name -> google.protobuf.Timestamp
+	66, // 24: fourfold.v1.Location.observed_time:type_name -> google.protobuf.Timestamp
+	62, // 25: fourfold.v1.Location.attributes:type_name -> fourfold.v1.Location.AttributesEntry
+	24, // 26: fourfold.v1.GetResponse.locations:type_name -> fourfold.v1.Location
+	0,  // 27: fourfold.v1.DistanceRequest.unit:type_name -> fourfold.v1.DistanceUnit
+	1,  // 28: fourfold.v1.DistanceRequest.model:type_name -> fourfold.v1.EarthModel
+	5,  // 29: fourfold.v1.SearchRequest.from_position:type_name -> fourfold.v1.Position
+	28, // 30: fourfold.v1.SearchRequest.box:type_name -> fourfold.v1.BoxSize
+	7,  // 31: fourfold.v1.SearchRequest.polygon:type_name -> fourfold.v1.Polygon
+	8,  // 32: fourfold.v1.SearchRequest.bounds:type_name -> fourfold.v1.Bounds
+	0,  // 33: fourfold.v1.SearchRequest.unit:type_name -> fourfold.v1.DistanceUnit
+	4,  // 34: fourfold.v1.SearchRequest.order:type_name -> fourfold.v1.SearchOrder
+	1,  // 35: fourfold.v1.SearchRequest.model:type_name -> fourfold.v1.EarthModel
+	69, // 36: fourfold.v1.SearchRequest.where:type_name -> fourfold.v1.AttributeFilter
+	5,  // 37: fourfold.v1.Match.position:type_name -> fourfold.v1.Position
+	63, // 38: fourfold.v1.Match.attributes:type_name -> fourfold.v1.Match.AttributesEntry
+	30, // 39: fourfold.v1.SearchResponse.matches:type_name -> fourfold.v1.Match
+	29, // 40: fourfold.v1.SearchStoreRequest.search:type_name -> fourfold.v1.SearchRequest
+	65, // 41: fourfold.v1.SearchStoreRequest.ttl:type_name -> google.protobuf.Duration
+	50, // 42: fourfold.v1.CountCellsRequest.circle:type_name -> fourfold.v1.Circle
+	7,  // 43: fourfold.v1.CountCellsRequest.polygon:type_name -> fourfold.v1.Polygon
+	8,  // 44: fourfold.v1.CountCellsRequest.bounds:type_name -> fourfold.v1.Bounds
+	69, // 45: fourfold.v1.CountCellsRequest.where:type_name -> fourfold.v1.AttributeFilter
+	5,  // 46: fourfold.v1.CellCount.center:type_name -> fourfold.v1.Position
+	35, // 47: fourfold.v1.CountCellsResponse.cells:type_name -> fourfold.v1.CellCount
+	39, // 48: fourfold.v1.MemberRange.ranks:type_name -> fourfold.v1.RankRange
+	40, // 49: fourfold.v1.MemberRange.scores:type_name -> fourfold.v1.ScoreRange
+	41, // 50: fourfold.v1.MemberRange.names:type_name -> fourfold.v1.NameRange
+	42, // 51: fourfold.v1.RankRequest.range:type_name -> fourfold.v1.MemberRange
+	39, // 52: fourfold.v1.ListRequest.ranks:type_name -> fourfold.v1.RankRange
+	40, // 53: fourfold.v1.ListRequest.scores:type_name -> fourfold.v1.ScoreRange
+	41, // 54: fourfold.v1.ListRequest.names:type_name -> fourfold.v1.NameRange
+	5,  // 55: fourfold.v1.Member.position:type_name -> fourfold.v1.Position
+	64, // 56: fourfold.v1.Member.attributes:type_name -> fourfold.v1.Member.AttributesEntry
+	66, // 57: fourfold.v1.Member.expire_time:type_name -> google.protobuf.Timestamp
+	66, // 58: fourfold.v1.Member.observed_time:type_name -> google.protobuf.Timestamp
+	46, // 59: fourfold.v1.ListResponse.members:type_name -> fourfold.v1.Member
+	46, // 60: fourfold.v1.GeoServiceScanResponse.members:type_name -> fourfold.v1.Member
+	5,  // 61: fourfold.v1.Circle.center:type_name -> fourfold.v1.Position
+	0,  // 62: fourfold.v1.Circle.unit:type_name -> fourfold.v1.DistanceUnit
+	50, // 63: fourfold.v1.Fence.circle:type_name -> fourfold.v1.Circle
+	7,  // 64: fourfold.v1.Fence.polygon:type_name -> fourfold.v1.Polygon
+	8,  // 65: fourfold.v1.Fence.bounds:type_name -> fourfold.v1.Bounds
+	69, // 66: fourfold.v1.Fence.where:type_name -> fourfold.v1.AttributeFilter
+	65, // 67: fourfold.v1.Fence.dwell:type_name -> google.protobuf.Duration
+	51, // 68: fourfold.v1.SetFencesRequest.fences:type_name -> fourfold.v1.Fence
+	65, // 69: fourfold.v1.SetFencesRequest.ttl:type_name -> google.protobuf.Duration
+	51, // 70: fourfold.v1.ListFencesResponse.fences:type_name -> fourfold.v1.Fence
+	10, // 71: fourfold.v1.GeoService.Add:input_type -> fourfold.v1.GeoServiceAddRequest
+	13, // 72: fourfold.v1.GeoService.SetScores:input_type -> fourfold.v1.SetScoresRequest
+	15, // 73: fourfold.v1.GeoService.Remove:input_type -> fourfold.v1.RemoveRequest
+	21, // 74: fourfold.v1.GeoService.SetAttributes:input_type -> fourfold.v1.SetAttributesRequest
+	18, // 75: fourfold.v1.GeoService.Combine:input_type -> fourfold.v1.GeoServiceCombineRequest
+	23, // 76: fourfold.v1.GeoService.Get:input_type -> fourfold.v1.GetRequest
+	26, // 77: fourfold.v1.GeoService.Distance:input_type -> fourfold.v1.DistanceRequest
+	29, // 78: fourfold.v1.GeoService.Search:input_type -> fourfold.v1.SearchRequest
+	32, // 79: fourfold.v1.GeoService.SearchStore:input_type -> fourfold.v1.SearchStoreRequest
+	34, // 80: fourfold.v1.GeoService.CountCells:input_type -> fourfold.v1.CountCellsRequest
+	37, // 81: fourfold.v1.GeoService.Count:input_type -> fourfold.v1.GeoServiceCountRequest
+	43, // 82: fourfold.v1.GeoService.Rank:input_type -> fourfold.v1.RankRequest
+	45, // 83: fourfold.v1.GeoService.List:input_type -> fourfold.v1.ListRequest
+	48, // 84: fourfold.v1.GeoService.Scan:input_type -> fourfold.v1.GeoServiceScanRequest
+	52, // 85: fourfold.v1.GeoService.SetFences:input_type -> fourfold.v1.SetFencesRequest
+	54, // 86: fourfold.v1.GeoService.DeleteFences:input_type -> fourfold.v1.DeleteFencesRequest
+	56, // 87: fourfold.v1.GeoService.ListFences:input_type -> fourfold.v1.ListFencesRequest
+	58, // 88: fourfold.v1.GeoService.GetFence:input_type -> fourfold.v1.GetFenceRequest
+	11, // 89: fourfold.v1.GeoService.Add:output_type -> fourfold.v1.GeoServiceAddResponse
+	14, // 90: fourfold.v1.GeoService.SetScores:output_type -> fourfold.v1.SetScoresResponse
+	16, // 91: fourfold.v1.GeoService.Remove:output_type -> fourfold.v1.RemoveResponse
+	22, // 92: fourfold.v1.GeoService.SetAttributes:output_type -> fourfold.v1.SetAttributesResponse
+	19, // 93: fourfold.v1.GeoService.Combine:output_type -> fourfold.v1.GeoServiceCombineResponse
+	25, // 94: fourfold.v1.GeoService.Get:output_type -> fourfold.v1.GetResponse
+	27, // 95: fourfold.v1.GeoService.Distance:output_type -> fourfold.v1.DistanceResponse
+	31, // 96: fourfold.v1.GeoService.Search:output_type -> fourfold.v1.SearchResponse
+	33, // 97: fourfold.v1.GeoService.SearchStore:output_type -> fourfold.v1.SearchStoreResponse
+	36, // 98: fourfold.v1.GeoService.CountCells:output_type -> fourfold.v1.CountCellsResponse
+	38, // 99: fourfold.v1.GeoService.Count:output_type -> fourfold.v1.GeoServiceCountResponse
+	44, // 100: fourfold.v1.GeoService.Rank:output_type -> fourfold.v1.RankResponse
+	47, // 101: fourfold.v1.GeoService.List:output_type -> fourfold.v1.ListResponse
+	49, // 102: fourfold.v1.GeoService.Scan:output_type -> fourfold.v1.GeoServiceScanResponse
+	53, // 103: fourfold.v1.GeoService.SetFences:output_type -> fourfold.v1.SetFencesResponse
+	55, // 104: fourfold.v1.GeoService.DeleteFences:output_type -> fourfold.v1.DeleteFencesResponse
+	57, // 105: fourfold.v1.GeoService.ListFences:output_type -> fourfold.v1.ListFencesResponse
+	59, // 106: fourfold.v1.GeoService.GetFence:output_type -> fourfold.v1.GetFenceResponse
+	89, // [89:107] is the sub-list for method output_type
+	71, // [71:89] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_geo_proto_init() }
@@ -4287,10 +4932,12 @@ func file_fourfold_v1_geo_proto_init() {
 	file_fourfold_v1_geo_proto_msgTypes[6].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[9].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[11].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[12].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[14].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[16].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[17].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[19].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[21].OneofWrappers = []any{
+	file_fourfold_v1_geo_proto_msgTypes[22].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[24].OneofWrappers = []any{
 		(*SearchRequest_FromPosition)(nil),
 		(*SearchRequest_FromMember)(nil),
 		(*SearchRequest_Radius)(nil),
@@ -4299,45 +4946,55 @@ func file_fourfold_v1_geo_proto_init() {
 		(*SearchRequest_Bounds)(nil),
 		(*SearchRequest_Geojson)(nil),
 	}
-	file_fourfold_v1_geo_proto_msgTypes[22].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[25].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[26].OneofWrappers = []any{
+	file_fourfold_v1_geo_proto_msgTypes[28].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[29].OneofWrappers = []any{
 		(*CountCellsRequest_Circle)(nil),
 		(*CountCellsRequest_Polygon)(nil),
 		(*CountCellsRequest_Bounds)(nil),
 		(*CountCellsRequest_Geojson)(nil),
 	}
-	file_fourfold_v1_geo_proto_msgTypes[27].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[28].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[30].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[31].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[32].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[33].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[34].OneofWrappers = []any{
+	file_fourfold_v1_geo_proto_msgTypes[34].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[35].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[36].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[37].OneofWrappers = []any{
+		(*MemberRange_Ranks)(nil),
+		(*MemberRange_Scores)(nil),
+		(*MemberRange_Names)(nil),
+	}
+	file_fourfold_v1_geo_proto_msgTypes[38].OneofWrappers = []any{
+		(*RankRequest_Range)(nil),
+		(*RankRequest_Name)(nil),
+	}
+	file_fourfold_v1_geo_proto_msgTypes[39].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[40].OneofWrappers = []any{
 		(*ListRequest_Ranks)(nil),
 		(*ListRequest_Scores)(nil),
 		(*ListRequest_Names)(nil),
 	}
-	file_fourfold_v1_geo_proto_msgTypes[35].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[37].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[38].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[40].OneofWrappers = []any{
+	file_fourfold_v1_geo_proto_msgTypes[41].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[43].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[44].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[46].OneofWrappers = []any{
 		(*Fence_Circle)(nil),
 		(*Fence_Polygon)(nil),
 		(*Fence_Bounds)(nil),
 		(*Fence_Geojson)(nil),
 	}
-	file_fourfold_v1_geo_proto_msgTypes[42].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[44].OneofWrappers = []any{}
-	file_fourfold_v1_geo_proto_msgTypes[46].OneofWrappers = []any{}
 	file_fourfold_v1_geo_proto_msgTypes[48].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[50].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[52].OneofWrappers = []any{}
+	file_fourfold_v1_geo_proto_msgTypes[54].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_geo_proto_rawDesc), len(file_fourfold_v1_geo_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   54,
+			NumEnums:      5,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,12 +23,14 @@ const (
 	GeoService_SetScores_FullMethodName     = "/fourfold.v1.GeoService/SetScores"
 	GeoService_Remove_FullMethodName        = "/fourfold.v1.GeoService/Remove"
 	GeoService_SetAttributes_FullMethodName = "/fourfold.v1.GeoService/SetAttributes"
+	GeoService_Combine_FullMethodName       = "/fourfold.v1.GeoService/Combine"
 	GeoService_Get_FullMethodName           = "/fourfold.v1.GeoService/Get"
 	GeoService_Distance_FullMethodName      = "/fourfold.v1.GeoService/Distance"
 	GeoService_Search_FullMethodName        = "/fourfold.v1.GeoService/Search"
 	GeoService_SearchStore_FullMethodName   = "/fourfold.v1.GeoService/SearchStore"
 	GeoService_CountCells_FullMethodName    = "/fourfold.v1.GeoService/CountCells"
 	GeoService_Count_FullMethodName         = "/fourfold.v1.GeoService/Count"
+	GeoService_Rank_FullMethodName          = "/fourfold.v1.GeoService/Rank"
 	GeoService_List_FullMethodName          = "/fourfold.v1.GeoService/List"
 	GeoService_Scan_FullMethodName          = "/fourfold.v1.GeoService/Scan"
 	GeoService_SetFences_FullMethodName     = "/fourfold.v1.GeoService/SetFences"
@@ -53,13 +55,17 @@ type GeoServiceClient interface {
 	Add(ctx context.Context, in *GeoServiceAddRequest, opts ...grpc.CallOption) (*GeoServiceAddResponse, error)
 	// ZADD. Stores members under plain scores. A retry of `increment` needs request_id.
 	SetScores(ctx context.Context, in *SetScoresRequest, opts ...grpc.CallOption) (*SetScoresResponse, error)
-	// ZREM. A retry without request_id counts nothing as removed.
+	// ZREM, and ZREMRANGEBYSCORE with its kin. A retry without request_id counts nothing as removed,
+	// except that one by ranks removes more.
 	Remove(ctx context.Context, in *RemoveRequest, opts ...grpc.CallOption) (*RemoveResponse, error)
 	// Changes members' attributes, and leaves their positions and times as they are. Redis has no
 	// equivalent. If any member is missing, it fails with NOT_FOUND (NO_SUCH_MEMBER) and changes nothing.
 	// A retry without request_id can undo a newer change.
 	SetAttributes(ctx context.Context, in *SetAttributesRequest, opts ...grpc.CallOption) (*SetAttributesResponse, error)
-	// GEOPOS, GEOHASH and ZSCORE in one.
+	// ZUNIONSTORE, ZINTERSTORE and ZDIFFSTORE. A retry needs request_id if the destination is also a
+	// source.
+	Combine(ctx context.Context, in *GeoServiceCombineRequest, opts ...grpc.CallOption) (*GeoServiceCombineResponse, error)
+	// GEOPOS, GEOHASH and ZMSCORE in one.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
 	// GEODIST. Measured on Redis's sphere by default.
 	Distance(ctx context.Context, in *DistanceRequest, opts ...grpc.CallOption) (*DistanceResponse, error)
@@ -73,6 +79,8 @@ type GeoServiceClient interface {
 	CountCells(ctx context.Context, in *CountCellsRequest, opts ...grpc.CallOption) (*CountCellsResponse, error)
 	// ZCARD. The number of members.
 	Count(ctx context.Context, in *GeoServiceCountRequest, opts ...grpc.CallOption) (*GeoServiceCountResponse, error)
+	// ZCOUNT, ZLEXCOUNT, ZRANK and ZREVRANK. How many members are below, in and above a range.
+	Rank(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*RankResponse, error)
 	// ZRANGE. Members in pages, ordered by score and then by name.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// ZSCAN. Members in pages, in no order. Unlike List, it meets exactly once every member that is
@@ -140,6 +148,16 @@ func (c *geoServiceClient) SetAttributes(ctx context.Context, in *SetAttributesR
 	return out, nil
 }
 
+func (c *geoServiceClient) Combine(ctx context.Context, in *GeoServiceCombineRequest, opts ...grpc.CallOption) (*GeoServiceCombineResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GeoServiceCombineResponse)
+	err := c.cc.Invoke(ctx, GeoService_Combine_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *geoServiceClient) Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetResponse)
@@ -194,6 +212,16 @@ func (c *geoServiceClient) Count(ctx context.Context, in *GeoServiceCountRequest
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GeoServiceCountResponse)
 	err := c.cc.Invoke(ctx, GeoService_Count_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *geoServiceClient) Rank(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*RankResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RankResponse)
+	err := c.cc.Invoke(ctx, GeoService_Rank_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -276,13 +304,17 @@ type GeoServiceServer interface {
 	Add(context.Context, *GeoServiceAddRequest) (*GeoServiceAddResponse, error)
 	// ZADD. Stores members under plain scores. A retry of `increment` needs request_id.
 	SetScores(context.Context, *SetScoresRequest) (*SetScoresResponse, error)
-	// ZREM. A retry without request_id counts nothing as removed.
+	// ZREM, and ZREMRANGEBYSCORE with its kin. A retry without request_id counts nothing as removed,
+	// except that one by ranks removes more.
 	Remove(context.Context, *RemoveRequest) (*RemoveResponse, error)
 	// Changes members' attributes, and leaves their positions and times as they are. Redis has no
 	// equivalent. If any member is missing, it fails with NOT_FOUND (NO_SUCH_MEMBER) and changes nothing.
 	// A retry without request_id can undo a newer change.
 	SetAttributes(context.Context, *SetAttributesRequest) (*SetAttributesResponse, error)
-	// GEOPOS, GEOHASH and ZSCORE in one.
+	// ZUNIONSTORE, ZINTERSTORE and ZDIFFSTORE. A retry needs request_id if the destination is also a
+	// source.
+	Combine(context.Context, *GeoServiceCombineRequest) (*GeoServiceCombineResponse, error)
+	// GEOPOS, GEOHASH and ZMSCORE in one.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
 	// GEODIST. Measured on Redis's sphere by default.
 	Distance(context.Context, *DistanceRequest) (*DistanceResponse, error)
@@ -296,6 +328,8 @@ type GeoServiceServer interface {
 	CountCells(context.Context, *CountCellsRequest) (*CountCellsResponse, error)
 	// ZCARD. The number of members.
 	Count(context.Context, *GeoServiceCountRequest) (*GeoServiceCountResponse, error)
+	// ZCOUNT, ZLEXCOUNT, ZRANK and ZREVRANK. How many members are below, in and above a range.
+	Rank(context.Context, *RankRequest) (*RankResponse, error)
 	// ZRANGE. Members in pages, ordered by score and then by name.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// ZSCAN. Members in pages, in no order. Unlike List, it meets exactly once every member that is
@@ -335,6 +369,9 @@ func (UnimplementedGeoServiceServer) Remove(context.Context, *RemoveRequest) (*R
 func (UnimplementedGeoServiceServer) SetAttributes(context.Context, *SetAttributesRequest) (*SetAttributesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetAttributes not implemented")
 }
+func (UnimplementedGeoServiceServer) Combine(context.Context, *GeoServiceCombineRequest) (*GeoServiceCombineResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Combine not implemented")
+}
 func (UnimplementedGeoServiceServer) Get(context.Context, *GetRequest) (*GetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Get not implemented")
 }
@@ -352,6 +389,9 @@ func (UnimplementedGeoServiceServer) CountCells(context.Context, *CountCellsRequ
 }
 func (UnimplementedGeoServiceServer) Count(context.Context, *GeoServiceCountRequest) (*GeoServiceCountResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Count not implemented")
+}
+func (UnimplementedGeoServiceServer) Rank(context.Context, *RankRequest) (*RankResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rank not implemented")
 }
 func (UnimplementedGeoServiceServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
@@ -464,6 +504,24 @@ func _GeoService_SetAttributes_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GeoService_Combine_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GeoServiceCombineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GeoServiceServer).Combine(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GeoService_Combine_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GeoServiceServer).Combine(ctx, req.(*GeoServiceCombineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _GeoService_Get_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetRequest)
 	if err := dec(in); err != nil {
@@ -568,6 +626,24 @@ func _GeoService_Count_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(GeoServiceServer).Count(ctx, req.(*GeoServiceCountRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GeoService_Rank_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RankRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GeoServiceServer).Rank(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GeoService_Rank_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GeoServiceServer).Rank(ctx, req.(*RankRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -704,6 +780,10 @@ var GeoService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _GeoService_SetAttributes_Handler,
 		},
 		{
+			MethodName: "Combine",
+			Handler:    _GeoService_Combine_Handler,
+		},
+		{
 			MethodName: "Get",
 			Handler:    _GeoService_Get_Handler,
 		},
@@ -726,6 +806,10 @@ var GeoService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Count",
 			Handler:    _GeoService_Count_Handler,
+		},
+		{
+			MethodName: "Rank",
+			Handler:    _GeoService_Rank_Handler,
 		},
 		{
 			MethodName: "List",

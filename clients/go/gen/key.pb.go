@@ -357,6 +357,187 @@ func (x *TypeResponse) GetType() KeyType {
 	return KeyType_KEY_TYPE_UNSPECIFIED
 }
 
+type DescribeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At least one, and at most 16,384.
+	Keys          []string `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeRequest) Reset() {
+	*x = DescribeRequest{}
+	mi := &file_fourfold_v1_key_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeRequest) ProtoMessage() {}
+
+func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_key_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
+func (*DescribeRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *DescribeRequest) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+type DescribeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each key.
+	Keys          []*KeyDescription `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeResponse) Reset() {
+	*x = DescribeResponse{}
+	mi := &file_fourfold_v1_key_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeResponse) ProtoMessage() {}
+
+func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_key_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
+func (*DescribeResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DescribeResponse) GetKeys() []*KeyDescription {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+// Every field is unset for a missing key.
+type KeyDescription struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  KeyType                `protobuf:"varint,1,opt,name=type,proto3,enum=fourfold.v1.KeyType" json:"type,omitempty"`
+	// An estimate of what the key and its value take in this node's memory. In a batch that writes or
+	// has a request_id, it is a rougher one, on which all nodes agree.
+	MemoryBytes *uint64 `protobuf:"varint,2,opt,name=memory_bytes,json=memoryBytes,proto3,oneof" json:"memory_bytes,omitempty"`
+	// For a stream, the size of its entries, which are on disk, before compression.
+	EntryBytes *uint64 `protobuf:"varint,3,opt,name=entry_bytes,json=entryBytes,proto3,oneof" json:"entry_bytes,omitempty"`
+	// A string's bytes, a geo set's members, a stream's entries or an ID map's IDs.
+	Length *uint64 `protobuf:"varint,4,opt,name=length,proto3,oneof" json:"length,omitempty"`
+	// The string is a sound HyperLogLog.
+	Hyperloglog bool `protobuf:"varint,5,opt,name=hyperloglog,proto3" json:"hyperloglog,omitempty"`
+	// Unset if the key does not expire.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyDescription) Reset() {
+	*x = KeyDescription{}
+	mi := &file_fourfold_v1_key_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyDescription) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyDescription) ProtoMessage() {}
+
+func (x *KeyDescription) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_key_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyDescription.ProtoReflect.Descriptor instead.
+func (*KeyDescription) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *KeyDescription) GetType() KeyType {
+	if x != nil {
+		return x.Type
+	}
+	return KeyType_KEY_TYPE_UNSPECIFIED
+}
+
+func (x *KeyDescription) GetMemoryBytes() uint64 {
+	if x != nil && x.MemoryBytes != nil {
+		return *x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *KeyDescription) GetEntryBytes() uint64 {
+	if x != nil && x.EntryBytes != nil {
+		return *x.EntryBytes
+	}
+	return 0
+}
+
+func (x *KeyDescription) GetLength() uint64 {
+	if x != nil && x.Length != nil {
+		return *x.Length
+	}
+	return 0
+}
+
+func (x *KeyDescription) GetHyperloglog() bool {
+	if x != nil {
+		return x.Hyperloglog
+	}
+	return false
+}
+
+func (x *KeyDescription) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
 type RevisionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At least one.
@@ -367,7 +548,7 @@ type RevisionsRequest struct {
 
 func (x *RevisionsRequest) Reset() {
 	*x = RevisionsRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[6]
+	mi := &file_fourfold_v1_key_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -379,7 +560,7 @@ func (x *RevisionsRequest) String() string {
 func (*RevisionsRequest) ProtoMessage() {}
 
 func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[6]
+	mi := &file_fourfold_v1_key_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -392,7 +573,7 @@ func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionsRequest.ProtoReflect.Descriptor instead.
 func (*RevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{6}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RevisionsRequest) GetKeys() []string {
@@ -413,7 +594,7 @@ type RevisionsResponse struct {
 
 func (x *RevisionsResponse) Reset() {
 	*x = RevisionsResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[7]
+	mi := &file_fourfold_v1_key_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +606,7 @@ func (x *RevisionsResponse) String() string {
 func (*RevisionsResponse) ProtoMessage() {}
 
 func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[7]
+	mi := &file_fourfold_v1_key_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -438,7 +619,7 @@ func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionsResponse.ProtoReflect.Descriptor instead.
 func (*RevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{7}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RevisionsResponse) GetRevisions() []uint64 {
@@ -463,7 +644,7 @@ type RenameRequest struct {
 
 func (x *RenameRequest) Reset() {
 	*x = RenameRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[8]
+	mi := &file_fourfold_v1_key_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +656,7 @@ func (x *RenameRequest) String() string {
 func (*RenameRequest) ProtoMessage() {}
 
 func (x *RenameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[8]
+	mi := &file_fourfold_v1_key_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +669,7 @@ func (x *RenameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameRequest.ProtoReflect.Descriptor instead.
 func (*RenameRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{8}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RenameRequest) GetKey() string {
@@ -528,7 +709,7 @@ type RenameResponse struct {
 
 func (x *RenameResponse) Reset() {
 	*x = RenameResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[9]
+	mi := &file_fourfold_v1_key_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +721,7 @@ func (x *RenameResponse) String() string {
 func (*RenameResponse) ProtoMessage() {}
 
 func (x *RenameResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[9]
+	mi := &file_fourfold_v1_key_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +734,7 @@ func (x *RenameResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameResponse.ProtoReflect.Descriptor instead.
 func (*RenameResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{9}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RenameResponse) GetRenamed() bool {
@@ -578,7 +759,7 @@ type CopyRequest struct {
 
 func (x *CopyRequest) Reset() {
 	*x = CopyRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[10]
+	mi := &file_fourfold_v1_key_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +771,7 @@ func (x *CopyRequest) String() string {
 func (*CopyRequest) ProtoMessage() {}
 
 func (x *CopyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[10]
+	mi := &file_fourfold_v1_key_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -603,7 +784,7 @@ func (x *CopyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyRequest.ProtoReflect.Descriptor instead.
 func (*CopyRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{10}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CopyRequest) GetKey() string {
@@ -644,7 +825,7 @@ type CopyResponse struct {
 
 func (x *CopyResponse) Reset() {
 	*x = CopyResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[11]
+	mi := &file_fourfold_v1_key_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +837,7 @@ func (x *CopyResponse) String() string {
 func (*CopyResponse) ProtoMessage() {}
 
 func (x *CopyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[11]
+	mi := &file_fourfold_v1_key_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,7 +850,7 @@ func (x *CopyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CopyResponse.ProtoReflect.Descriptor instead.
 func (*CopyResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{11}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CopyResponse) GetCopied() bool {
@@ -701,7 +882,7 @@ type ExpireRequest struct {
 
 func (x *ExpireRequest) Reset() {
 	*x = ExpireRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[12]
+	mi := &file_fourfold_v1_key_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +894,7 @@ func (x *ExpireRequest) String() string {
 func (*ExpireRequest) ProtoMessage() {}
 
 func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[12]
+	mi := &file_fourfold_v1_key_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +907,7 @@ func (x *ExpireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireRequest.ProtoReflect.Descriptor instead.
 func (*ExpireRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{12}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ExpireRequest) GetKey() string {
@@ -808,7 +989,7 @@ type ExpireResponse struct {
 
 func (x *ExpireResponse) Reset() {
 	*x = ExpireResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[13]
+	mi := &file_fourfold_v1_key_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +1001,7 @@ func (x *ExpireResponse) String() string {
 func (*ExpireResponse) ProtoMessage() {}
 
 func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[13]
+	mi := &file_fourfold_v1_key_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +1014,7 @@ func (x *ExpireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExpireResponse.ProtoReflect.Descriptor instead.
 func (*ExpireResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{13}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ExpireResponse) GetChanged() bool {
@@ -852,7 +1033,7 @@ type TtlRequest struct {
 
 func (x *TtlRequest) Reset() {
 	*x = TtlRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[14]
+	mi := &file_fourfold_v1_key_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1045,7 @@ func (x *TtlRequest) String() string {
 func (*TtlRequest) ProtoMessage() {}
 
 func (x *TtlRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[14]
+	mi := &file_fourfold_v1_key_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1058,7 @@ func (x *TtlRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TtlRequest.ProtoReflect.Descriptor instead.
 func (*TtlRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{14}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TtlRequest) GetKey() string {
@@ -899,7 +1080,7 @@ type TtlResponse struct {
 
 func (x *TtlResponse) Reset() {
 	*x = TtlResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[15]
+	mi := &file_fourfold_v1_key_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1092,7 @@ func (x *TtlResponse) String() string {
 func (*TtlResponse) ProtoMessage() {}
 
 func (x *TtlResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[15]
+	mi := &file_fourfold_v1_key_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1105,7 @@ func (x *TtlResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TtlResponse.ProtoReflect.Descriptor instead.
 func (*TtlResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{15}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TtlResponse) GetExists() bool {
@@ -959,7 +1140,7 @@ type PersistRequest struct {
 
 func (x *PersistRequest) Reset() {
 	*x = PersistRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[16]
+	mi := &file_fourfold_v1_key_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1152,7 @@ func (x *PersistRequest) String() string {
 func (*PersistRequest) ProtoMessage() {}
 
 func (x *PersistRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[16]
+	mi := &file_fourfold_v1_key_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1165,7 @@ func (x *PersistRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistRequest.ProtoReflect.Descriptor instead.
 func (*PersistRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{16}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PersistRequest) GetKey() string {
@@ -1011,7 +1192,7 @@ type PersistResponse struct {
 
 func (x *PersistResponse) Reset() {
 	*x = PersistResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[17]
+	mi := &file_fourfold_v1_key_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1204,7 @@ func (x *PersistResponse) String() string {
 func (*PersistResponse) ProtoMessage() {}
 
 func (x *PersistResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[17]
+	mi := &file_fourfold_v1_key_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1217,7 @@ func (x *PersistResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistResponse.ProtoReflect.Descriptor instead.
 func (*PersistResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{17}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PersistResponse) GetChanged() bool {
@@ -1061,7 +1242,7 @@ type KeyServiceScanRequest struct {
 
 func (x *KeyServiceScanRequest) Reset() {
 	*x = KeyServiceScanRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[18]
+	mi := &file_fourfold_v1_key_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1254,7 @@ func (x *KeyServiceScanRequest) String() string {
 func (*KeyServiceScanRequest) ProtoMessage() {}
 
 func (x *KeyServiceScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[18]
+	mi := &file_fourfold_v1_key_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1267,7 @@ func (x *KeyServiceScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyServiceScanRequest.ProtoReflect.Descriptor instead.
 func (*KeyServiceScanRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{18}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *KeyServiceScanRequest) GetCursor() uint64 {
@@ -1128,7 +1309,7 @@ type KeyServiceScanResponse struct {
 
 func (x *KeyServiceScanResponse) Reset() {
 	*x = KeyServiceScanResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[19]
+	mi := &file_fourfold_v1_key_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1321,7 @@ func (x *KeyServiceScanResponse) String() string {
 func (*KeyServiceScanResponse) ProtoMessage() {}
 
 func (x *KeyServiceScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[19]
+	mi := &file_fourfold_v1_key_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1334,7 @@ func (x *KeyServiceScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyServiceScanResponse.ProtoReflect.Descriptor instead.
 func (*KeyServiceScanResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{19}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *KeyServiceScanResponse) GetKeys() []string {
@@ -1178,7 +1359,7 @@ type KeyServiceCountRequest struct {
 
 func (x *KeyServiceCountRequest) Reset() {
 	*x = KeyServiceCountRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[20]
+	mi := &file_fourfold_v1_key_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1371,7 @@ func (x *KeyServiceCountRequest) String() string {
 func (*KeyServiceCountRequest) ProtoMessage() {}
 
 func (x *KeyServiceCountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[20]
+	mi := &file_fourfold_v1_key_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1384,7 @@ func (x *KeyServiceCountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyServiceCountRequest.ProtoReflect.Descriptor instead.
 func (*KeyServiceCountRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{20}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{23}
 }
 
 type KeyServiceCountResponse struct {
@@ -1217,7 +1398,7 @@ type KeyServiceCountResponse struct {
 
 func (x *KeyServiceCountResponse) Reset() {
 	*x = KeyServiceCountResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[21]
+	mi := &file_fourfold_v1_key_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1410,7 @@ func (x *KeyServiceCountResponse) String() string {
 func (*KeyServiceCountResponse) ProtoMessage() {}
 
 func (x *KeyServiceCountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[21]
+	mi := &file_fourfold_v1_key_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1423,7 @@ func (x *KeyServiceCountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyServiceCountResponse.ProtoReflect.Descriptor instead.
 func (*KeyServiceCountResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{21}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *KeyServiceCountResponse) GetCount() uint64 {
@@ -1269,7 +1450,7 @@ type FlushRequest struct {
 
 func (x *FlushRequest) Reset() {
 	*x = FlushRequest{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[22]
+	mi := &file_fourfold_v1_key_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1462,7 @@ func (x *FlushRequest) String() string {
 func (*FlushRequest) ProtoMessage() {}
 
 func (x *FlushRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[22]
+	mi := &file_fourfold_v1_key_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1475,7 @@ func (x *FlushRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FlushRequest.ProtoReflect.Descriptor instead.
 func (*FlushRequest) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{22}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *FlushRequest) GetRequestId() string {
@@ -1312,7 +1493,7 @@ type FlushResponse struct {
 
 func (x *FlushResponse) Reset() {
 	*x = FlushResponse{}
-	mi := &file_fourfold_v1_key_proto_msgTypes[23]
+	mi := &file_fourfold_v1_key_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +1505,7 @@ func (x *FlushResponse) String() string {
 func (*FlushResponse) ProtoMessage() {}
 
 func (x *FlushResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fourfold_v1_key_proto_msgTypes[23]
+	mi := &file_fourfold_v1_key_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,7 +1518,7 @@ func (x *FlushResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FlushResponse.ProtoReflect.Descriptor instead.
 func (*FlushResponse) Descriptor() ([]byte, []int) {
-	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{23}
+	return file_fourfold_v1_key_proto_rawDescGZIP(), []int{26}
 }
 
 var File_fourfold_v1_key_proto protoreflect.FileDescriptor
@@ -1361,7 +1542,23 @@ const file_fourfold_v1_key_proto_rawDesc = "" +
 	"\vTypeRequest\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\"8\n" +
 	"\fTypeResponse\x12(\n" +
-	"\x04type\x18\x01 \x01(\x0e2\x14.fourfold.v1.KeyTypeR\x04type\"&\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x14.fourfold.v1.KeyTypeR\x04type\"%\n" +
+	"\x0fDescribeRequest\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\tR\x04keys\"C\n" +
+	"\x10DescribeResponse\x12/\n" +
+	"\x04keys\x18\x01 \x03(\v2\x1b.fourfold.v1.KeyDescriptionR\x04keys\"\xb0\x02\n" +
+	"\x0eKeyDescription\x12(\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x14.fourfold.v1.KeyTypeR\x04type\x12&\n" +
+	"\fmemory_bytes\x18\x02 \x01(\x04H\x00R\vmemoryBytes\x88\x01\x01\x12$\n" +
+	"\ventry_bytes\x18\x03 \x01(\x04H\x01R\n" +
+	"entryBytes\x88\x01\x01\x12\x1b\n" +
+	"\x06length\x18\x04 \x01(\x04H\x02R\x06length\x88\x01\x01\x12 \n" +
+	"\vhyperloglog\x18\x05 \x01(\bR\vhyperloglog\x12;\n" +
+	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTimeB\x0f\n" +
+	"\r_memory_bytesB\x0e\n" +
+	"\f_entry_bytesB\t\n" +
+	"\a_length\"&\n" +
 	"\x10RevisionsRequest\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\"1\n" +
 	"\x11RevisionsResponse\x12\x1c\n" +
@@ -1442,12 +1639,13 @@ const file_fourfold_v1_key_proto_rawDesc = "" +
 	"\x0fKEY_TYPE_STRING\x10\x01\x12\x10\n" +
 	"\fKEY_TYPE_GEO\x10\x02\x12\x13\n" +
 	"\x0fKEY_TYPE_STREAM\x10\x03\x12\x13\n" +
-	"\x0fKEY_TYPE_ID_MAP\x10\x042\xf5\x06\n" +
+	"\x0fKEY_TYPE_ID_MAP\x10\x042\xc3\a\n" +
 	"\n" +
 	"KeyService\x12U\n" +
 	"\x06Delete\x12$.fourfold.v1.KeyServiceDeleteRequest\x1a%.fourfold.v1.KeyServiceDeleteResponse\x12F\n" +
 	"\x06Exists\x12\x1a.fourfold.v1.ExistsRequest\x1a\x1b.fourfold.v1.ExistsResponse\"\x03\x90\x02\x01\x12@\n" +
-	"\x04Type\x12\x18.fourfold.v1.TypeRequest\x1a\x19.fourfold.v1.TypeResponse\"\x03\x90\x02\x01\x12O\n" +
+	"\x04Type\x12\x18.fourfold.v1.TypeRequest\x1a\x19.fourfold.v1.TypeResponse\"\x03\x90\x02\x01\x12L\n" +
+	"\bDescribe\x12\x1c.fourfold.v1.DescribeRequest\x1a\x1d.fourfold.v1.DescribeResponse\"\x03\x90\x02\x01\x12O\n" +
 	"\tRevisions\x12\x1d.fourfold.v1.RevisionsRequest\x1a\x1e.fourfold.v1.RevisionsResponse\"\x03\x90\x02\x01\x12A\n" +
 	"\x06Rename\x12\x1a.fourfold.v1.RenameRequest\x1a\x1b.fourfold.v1.RenameResponse\x12;\n" +
 	"\x04Copy\x12\x18.fourfold.v1.CopyRequest\x1a\x19.fourfold.v1.CopyResponse\x12A\n" +
@@ -1472,7 +1670,7 @@ func file_fourfold_v1_key_proto_rawDescGZIP() []byte {
 }
 
 var file_fourfold_v1_key_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fourfold_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_fourfold_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_fourfold_v1_key_proto_goTypes = []any{
 	(KeyType)(0),                     // 0: fourfold.v1.KeyType
 	(*KeyServiceDeleteRequest)(nil),  // 1: fourfold.v1.KeyServiceDeleteRequest
@@ -1481,67 +1679,75 @@ var file_fourfold_v1_key_proto_goTypes = []any{
 	(*ExistsResponse)(nil),           // 4: fourfold.v1.ExistsResponse
 	(*TypeRequest)(nil),              // 5: fourfold.v1.TypeRequest
 	(*TypeResponse)(nil),             // 6: fourfold.v1.TypeResponse
-	(*RevisionsRequest)(nil),         // 7: fourfold.v1.RevisionsRequest
-	(*RevisionsResponse)(nil),        // 8: fourfold.v1.RevisionsResponse
-	(*RenameRequest)(nil),            // 9: fourfold.v1.RenameRequest
-	(*RenameResponse)(nil),           // 10: fourfold.v1.RenameResponse
-	(*CopyRequest)(nil),              // 11: fourfold.v1.CopyRequest
-	(*CopyResponse)(nil),             // 12: fourfold.v1.CopyResponse
-	(*ExpireRequest)(nil),            // 13: fourfold.v1.ExpireRequest
-	(*ExpireResponse)(nil),           // 14: fourfold.v1.ExpireResponse
-	(*TtlRequest)(nil),               // 15: fourfold.v1.TtlRequest
-	(*TtlResponse)(nil),              // 16: fourfold.v1.TtlResponse
-	(*PersistRequest)(nil),           // 17: fourfold.v1.PersistRequest
-	(*PersistResponse)(nil),          // 18: fourfold.v1.PersistResponse
-	(*KeyServiceScanRequest)(nil),    // 19: fourfold.v1.KeyServiceScanRequest
-	(*KeyServiceScanResponse)(nil),   // 20: fourfold.v1.KeyServiceScanResponse
-	(*KeyServiceCountRequest)(nil),   // 21: fourfold.v1.KeyServiceCountRequest
-	(*KeyServiceCountResponse)(nil),  // 22: fourfold.v1.KeyServiceCountResponse
-	(*FlushRequest)(nil),             // 23: fourfold.v1.FlushRequest
-	(*FlushResponse)(nil),            // 24: fourfold.v1.FlushResponse
-	(*durationpb.Duration)(nil),      // 25: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),    // 26: google.protobuf.Timestamp
-	(Presence)(0),                    // 27: fourfold.v1.Presence
-	(Comparison)(0),                  // 28: fourfold.v1.Comparison
+	(*DescribeRequest)(nil),          // 7: fourfold.v1.DescribeRequest
+	(*DescribeResponse)(nil),         // 8: fourfold.v1.DescribeResponse
+	(*KeyDescription)(nil),           // 9: fourfold.v1.KeyDescription
+	(*RevisionsRequest)(nil),         // 10: fourfold.v1.RevisionsRequest
+	(*RevisionsResponse)(nil),        // 11: fourfold.v1.RevisionsResponse
+	(*RenameRequest)(nil),            // 12: fourfold.v1.RenameRequest
+	(*RenameResponse)(nil),           // 13: fourfold.v1.RenameResponse
+	(*CopyRequest)(nil),              // 14: fourfold.v1.CopyRequest
+	(*CopyResponse)(nil),             // 15: fourfold.v1.CopyResponse
+	(*ExpireRequest)(nil),            // 16: fourfold.v1.ExpireRequest
+	(*ExpireResponse)(nil),           // 17: fourfold.v1.ExpireResponse
+	(*TtlRequest)(nil),               // 18: fourfold.v1.TtlRequest
+	(*TtlResponse)(nil),              // 19: fourfold.v1.TtlResponse
+	(*PersistRequest)(nil),           // 20: fourfold.v1.PersistRequest
+	(*PersistResponse)(nil),          // 21: fourfold.v1.PersistResponse
+	(*KeyServiceScanRequest)(nil),    // 22: fourfold.v1.KeyServiceScanRequest
+	(*KeyServiceScanResponse)(nil),   // 23: fourfold.v1.KeyServiceScanResponse
+	(*KeyServiceCountRequest)(nil),   // 24: fourfold.v1.KeyServiceCountRequest
+	(*KeyServiceCountResponse)(nil),  // 25: fourfold.v1.KeyServiceCountResponse
+	(*FlushRequest)(nil),             // 26: fourfold.v1.FlushRequest
+	(*FlushResponse)(nil),            // 27: fourfold.v1.FlushResponse
+	(*timestamppb.Timestamp)(nil),    // 28: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 29: google.protobuf.Duration
+	(Presence)(0),                    // 30: fourfold.v1.Presence
+	(Comparison)(0),                  // 31: fourfold.v1.Comparison
 }
 var file_fourfold_v1_key_proto_depIdxs = []int32{
 	0,  // 0: fourfold.v1.TypeResponse.type:type_name -> fourfold.v1.KeyType
-	25, // 1: fourfold.v1.ExpireRequest.ttl:type_name -> google.protobuf.Duration
-	26, // 2: fourfold.v1.ExpireRequest.expire_time:type_name -> google.protobuf.Timestamp
-	27, // 3: fourfold.v1.ExpireRequest.only_if:type_name -> fourfold.v1.Presence
-	28, // 4: fourfold.v1.ExpireRequest.only_when:type_name -> fourfold.v1.Comparison
-	25, // 5: fourfold.v1.TtlResponse.ttl:type_name -> google.protobuf.Duration
-	26, // 6: fourfold.v1.TtlResponse.expire_time:type_name -> google.protobuf.Timestamp
-	0,  // 7: fourfold.v1.KeyServiceScanRequest.type:type_name -> fourfold.v1.KeyType
-	1,  // 8: fourfold.v1.KeyService.Delete:input_type -> fourfold.v1.KeyServiceDeleteRequest
-	3,  // 9: fourfold.v1.KeyService.Exists:input_type -> fourfold.v1.ExistsRequest
-	5,  // 10: fourfold.v1.KeyService.Type:input_type -> fourfold.v1.TypeRequest
-	7,  // 11: fourfold.v1.KeyService.Revisions:input_type -> fourfold.v1.RevisionsRequest
-	9,  // 12: fourfold.v1.KeyService.Rename:input_type -> fourfold.v1.RenameRequest
-	11, // 13: fourfold.v1.KeyService.Copy:input_type -> fourfold.v1.CopyRequest
-	13, // 14: fourfold.v1.KeyService.Expire:input_type -> fourfold.v1.ExpireRequest
-	15, // 15: fourfold.v1.KeyService.Ttl:input_type -> fourfold.v1.TtlRequest
-	17, // 16: fourfold.v1.KeyService.Persist:input_type -> fourfold.v1.PersistRequest
-	19, // 17: fourfold.v1.KeyService.Scan:input_type -> fourfold.v1.KeyServiceScanRequest
-	21, // 18: fourfold.v1.KeyService.Count:input_type -> fourfold.v1.KeyServiceCountRequest
-	23, // 19: fourfold.v1.KeyService.Flush:input_type -> fourfold.v1.FlushRequest
-	2,  // 20: fourfold.v1.KeyService.Delete:output_type -> fourfold.v1.KeyServiceDeleteResponse
-	4,  // 21: fourfold.v1.KeyService.Exists:output_type -> fourfold.v1.ExistsResponse
-	6,  // 22: fourfold.v1.KeyService.Type:output_type -> fourfold.v1.TypeResponse
-	8,  // 23: fourfold.v1.KeyService.Revisions:output_type -> fourfold.v1.RevisionsResponse
-	10, // 24: fourfold.v1.KeyService.Rename:output_type -> fourfold.v1.RenameResponse
-	12, // 25: fourfold.v1.KeyService.Copy:output_type -> fourfold.v1.CopyResponse
-	14, // 26: fourfold.v1.KeyService.Expire:output_type -> fourfold.v1.ExpireResponse
-	16, // 27: fourfold.v1.KeyService.Ttl:output_type -> fourfold.v1.TtlResponse
-	18, // 28: fourfold.v1.KeyService.Persist:output_type -> fourfold.v1.PersistResponse
-	20, // 29: fourfold.v1.KeyService.Scan:output_type -> fourfold.v1.KeyServiceScanResponse
-	22, // 30: fourfold.v1.KeyService.Count:output_type -> fourfold.v1.KeyServiceCountResponse
-	24, // 31: fourfold.v1.KeyService.Flush:output_type -> fourfold.v1.FlushResponse
-	20, // [20:32] is the sub-list for method output_type
-	8,  // [8:20] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	9,  // 1: fourfold.v1.DescribeResponse.keys:type_name -> fourfold.v1.KeyDescription
+	0,  // 2: fourfold.v1.KeyDescription.type:type_name -> fourfold.v1.KeyType
+	28, // 3: fourfold.v1.KeyDescription.expire_time:type_name -> google.protobuf.Timestamp
+	29, // 4: fourfold.v1.ExpireRequest.ttl:type_name -> google.protobuf.Duration
+	28, // 5: fourfold.v1.ExpireRequest.expire_time:type_name -> google.protobuf.Timestamp
+	30, // 6: fourfold.v1.ExpireRequest.only_if:type_name -> fourfold.v1.Presence
+	31, // 7: fourfold.v1.ExpireRequest.only_when:type_name -> fourfold.v1.Comparison
+	29, // 8: fourfold.v1.TtlResponse.ttl:type_name -> google.protobuf.Duration
+	28, // 9: fourfold.v1.TtlResponse.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 10: fourfold.v1.KeyServiceScanRequest.type:type_name -> fourfold.v1.KeyType
+	1,  // 11: fourfold.v1.KeyService.Delete:input_type -> fourfold.v1.KeyServiceDeleteRequest
+	3,  // 12: fourfold.v1.KeyService.Exists:input_type -> fourfold.v1.ExistsRequest
+	5,  // 13: fourfold.v1.KeyService.Type:input_type -> fourfold.v1.TypeRequest
+	7,  // 14: fourfold.v1.KeyService.Describe:input_type -> fourfold.v1.DescribeRequest
+	10, // 15: fourfold.v1.KeyService.Revisions:input_type -> fourfold.v1.RevisionsRequest
+	12, // 16: fourfold.v1.KeyService.Rename:input_type -> fourfold.v1.RenameRequest
+	14, // 17: fourfold.v1.KeyService.Copy:input_type -> fourfold.v1.CopyRequest
+	16, // 18: fourfold.v1.KeyService.Expire:input_type -> fourfold.v1.ExpireRequest
+	18, // 19: fourfold.v1.KeyService.Ttl:input_type -> fourfold.v1.TtlRequest
+	20, // 20: fourfold.v1.KeyService.Persist:input_type -> fourfold.v1.PersistRequest
+	22, // 21: fourfold.v1.KeyService.Scan:input_type -> fourfold.v1.KeyServiceScanRequest
+	24, // 22: fourfold.v1.KeyService.Count:input_type -> fourfold.v1.KeyServiceCountRequest
+	26, // 23: fourfold.v1.KeyService.Flush:input_type -> fourfold.v1.FlushRequest
+	2,  // 24: fourfold.v1.KeyService.Delete:output_type -> fourfold.v1.KeyServiceDeleteResponse
+	4,  // 25: fourfold.v1.KeyService.Exists:output_type -> fourfold.v1.ExistsResponse
+	6,  // 26: fourfold.v1.KeyService.Type:output_type -> fourfold.v1.TypeResponse
+	8,  // 27: fourfold.v1.KeyService.Describe:output_type -> fourfold.v1.DescribeResponse
+	11, // 28: fourfold.v1.KeyService.Revisions:output_type -> fourfold.v1.RevisionsResponse
+	13, // 29: fourfold.v1.KeyService.Rename:output_type -> fourfold.v1.RenameResponse
+	15, // 30: fourfold.v1.KeyService.Copy:output_type -> fourfold.v1.CopyResponse
+	17, // 31: fourfold.v1.KeyService.Expire:output_type -> fourfold.v1.ExpireResponse
+	19, // 32: fourfold.v1.KeyService.Ttl:output_type -> fourfold.v1.TtlResponse
+	21, // 33: fourfold.v1.KeyService.Persist:output_type -> fourfold.v1.PersistResponse
+	23, // 34: fourfold.v1.KeyService.Scan:output_type -> fourfold.v1.KeyServiceScanResponse
+	25, // 35: fourfold.v1.KeyService.Count:output_type -> fourfold.v1.KeyServiceCountResponse
+	27, // 36: fourfold.v1.KeyService.Flush:output_type -> fourfold.v1.FlushResponse
+	24, // [24:37] is the sub-list for method output_type
+	11, // [11:24] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_key_proto_init() }
@@ -1552,25 +1758,26 @@ func file_fourfold_v1_key_proto_init() {
 	file_fourfold_v1_common_proto_init()
 	file_fourfold_v1_key_proto_msgTypes[1].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[3].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[9].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[11].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[12].OneofWrappers = []any{
+	file_fourfold_v1_key_proto_msgTypes[8].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[12].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[14].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[15].OneofWrappers = []any{
 		(*ExpireRequest_Ttl)(nil),
 		(*ExpireRequest_ExpireTime)(nil),
 	}
-	file_fourfold_v1_key_proto_msgTypes[13].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[15].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[17].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[16].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[18].OneofWrappers = []any{}
-	file_fourfold_v1_key_proto_msgTypes[19].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[20].OneofWrappers = []any{}
 	file_fourfold_v1_key_proto_msgTypes[21].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[22].OneofWrappers = []any{}
+	file_fourfold_v1_key_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_key_proto_rawDesc), len(file_fourfold_v1_key_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	KeyService_Delete_FullMethodName    = "/fourfold.v1.KeyService/Delete"
 	KeyService_Exists_FullMethodName    = "/fourfold.v1.KeyService/Exists"
 	KeyService_Type_FullMethodName      = "/fourfold.v1.KeyService/Type"
+	KeyService_Describe_FullMethodName  = "/fourfold.v1.KeyService/Describe"
 	KeyService_Revisions_FullMethodName = "/fourfold.v1.KeyService/Revisions"
 	KeyService_Rename_FullMethodName    = "/fourfold.v1.KeyService/Rename"
 	KeyService_Copy_FullMethodName      = "/fourfold.v1.KeyService/Copy"
@@ -37,7 +38,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Keys of any family. A key is UTF-8 text of at most 4 KiB, and times are kept to the millisecond.
+// Keys of any family. A key is text of at most 4 KiB, and times are kept to the millisecond. In any
+// name, U+FDD0 and two lower-case hex digits stand for a byte that is not UTF-8 to Redis's clients.
 //
 // A bad argument fails with INVALID_ARGUMENT. Reads are safe to retry, and so is any write that
 // carries a request_id.
@@ -48,6 +50,8 @@ type KeyServiceClient interface {
 	Exists(ctx context.Context, in *ExistsRequest, opts ...grpc.CallOption) (*ExistsResponse, error)
 	// TYPE.
 	Type(ctx context.Context, in *TypeRequest, opts ...grpc.CallOption) (*TypeResponse, error)
+	// MEMORY USAGE, TYPE, PEXPIRETIME and the length of each of many keys, whatever their families.
+	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
 	// WATCH. What the `unchanged` condition of a batch compares with. Call it before reading the keys,
 	// or in one Execute with the reads.
 	Revisions(ctx context.Context, in *RevisionsRequest, opts ...grpc.CallOption) (*RevisionsResponse, error)
@@ -104,6 +108,16 @@ func (c *keyServiceClient) Type(ctx context.Context, in *TypeRequest, opts ...gr
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TypeResponse)
 	err := c.cc.Invoke(ctx, KeyService_Type_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *keyServiceClient) Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeResponse)
+	err := c.cc.Invoke(ctx, KeyService_Describe_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -204,7 +218,8 @@ func (c *keyServiceClient) Flush(ctx context.Context, in *FlushRequest, opts ...
 // All implementations must embed UnimplementedKeyServiceServer
 // for forward compatibility.
 //
-// Keys of any family. A key is UTF-8 text of at most 4 KiB, and times are kept to the millisecond.
+// Keys of any family. A key is text of at most 4 KiB, and times are kept to the millisecond. In any
+// name, U+FDD0 and two lower-case hex digits stand for a byte that is not UTF-8 to Redis's clients.
 //
 // A bad argument fails with INVALID_ARGUMENT. Reads are safe to retry, and so is any write that
 // carries a request_id.
@@ -215,6 +230,8 @@ type KeyServiceServer interface {
 	Exists(context.Context, *ExistsRequest) (*ExistsResponse, error)
 	// TYPE.
 	Type(context.Context, *TypeRequest) (*TypeResponse, error)
+	// MEMORY USAGE, TYPE, PEXPIRETIME and the length of each of many keys, whatever their families.
+	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
 	// WATCH. What the `unchanged` condition of a batch compares with. Call it before reading the keys,
 	// or in one Execute with the reads.
 	Revisions(context.Context, *RevisionsRequest) (*RevisionsResponse, error)
@@ -255,6 +272,9 @@ func (UnimplementedKeyServiceServer) Exists(context.Context, *ExistsRequest) (*E
 }
 func (UnimplementedKeyServiceServer) Type(context.Context, *TypeRequest) (*TypeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Type not implemented")
+}
+func (UnimplementedKeyServiceServer) Describe(context.Context, *DescribeRequest) (*DescribeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Describe not implemented")
 }
 func (UnimplementedKeyServiceServer) Revisions(context.Context, *RevisionsRequest) (*RevisionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Revisions not implemented")
@@ -354,6 +374,24 @@ func _KeyService_Type_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(KeyServiceServer).Type(ctx, req.(*TypeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KeyService_Describe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KeyServiceServer).Describe(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KeyService_Describe_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KeyServiceServer).Describe(ctx, req.(*DescribeRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -538,6 +576,10 @@ var KeyService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Type",
 			Handler:    _KeyService_Type_Handler,
+		},
+		{
+			MethodName: "Describe",
+			Handler:    _KeyService_Describe_Handler,
 		},
 		{
 			MethodName: "Revisions",

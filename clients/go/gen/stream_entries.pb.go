@@ -2089,7 +2089,12 @@ type FetchRequest struct {
 	Limit uint64 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	// How long to wait if there is nothing to return (BLOCK). Unset means not at all, and zero
 	// without end.
-	Block         *durationpb.Duration `protobuf:"bytes,3,opt,name=block,proto3" json:"block,omitempty"`
+	Block *durationpb.Duration `protobuf:"bytes,3,opt,name=block,proto3" json:"block,omitempty"`
+	// The most entries from all streams together, which are read in order (MAXCOUNT). 0 means no limit.
+	TotalLimit uint64 `protobuf:"varint,4,opt,name=total_limit,json=totalLimit,proto3" json:"total_limit,omitempty"`
+	// No entry is added once the reply's come to this, each counting 80 bytes more than its fields
+	// (MAXSIZE). 0 means no limit.
+	TotalBytes    uint64 `protobuf:"varint,5,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2143,6 +2148,20 @@ func (x *FetchRequest) GetBlock() *durationpb.Duration {
 		return x.Block
 	}
 	return nil
+}
+
+func (x *FetchRequest) GetTotalLimit() uint64 {
+	if x != nil {
+		return x.TotalLimit
+	}
+	return 0
+}
+
+func (x *FetchRequest) GetTotalBytes() uint64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
 }
 
 type FetchResponse struct {
@@ -2364,11 +2383,15 @@ const file_fourfold_v1_stream_entries_proto_rawDesc = "" +
 	"\x12only_moved_cursors\x18\x05 \x01(\bR\x10onlyMovedCursors\"p\n" +
 	"\fReadResponse\x121\n" +
 	"\abatches\x18\x01 \x03(\v2\x17.fourfold.v1.EntryBatchR\abatches\x12-\n" +
-	"\acursors\x18\x02 \x03(\v2\x13.fourfold.v1.CursorR\acursors\"\x84\x01\n" +
+	"\acursors\x18\x02 \x03(\v2\x13.fourfold.v1.CursorR\acursors\"\xc6\x01\n" +
 	"\fFetchRequest\x12-\n" +
 	"\astreams\x18\x01 \x03(\v2\x13.fourfold.v1.CursorR\astreams\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x04R\x05limit\x12/\n" +
-	"\x05block\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05block\"\x8f\x01\n" +
+	"\x05block\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05block\x12\x1f\n" +
+	"\vtotal_limit\x18\x04 \x01(\x04R\n" +
+	"totalLimit\x12\x1f\n" +
+	"\vtotal_bytes\x18\x05 \x01(\x04R\n" +
+	"totalBytes\"\x8f\x01\n" +
 	"\rFetchResponse\x121\n" +
 	"\abatches\x18\x01 \x03(\v2\x17.fourfold.v1.EntryBatchR\abatches\x12-\n" +
 	"\acursors\x18\x02 \x03(\v2\x13.fourfold.v1.CursorR\acursors\x12\x1c\n" +

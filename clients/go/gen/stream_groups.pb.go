@@ -380,6 +380,11 @@ type FetchGroupRequest struct {
 	NoAck bool `protobuf:"varint,6,opt,name=no_ack,json=noAck,proto3" json:"no_ack,omitempty"`
 	// Before new entries, takes over those that were nacked or have been pending this long (CLAIM).
 	ClaimIdle *durationpb.Duration `protobuf:"bytes,7,opt,name=claim_idle,json=claimIdle,proto3" json:"claim_idle,omitempty"`
+	// The most entries from all streams together, which are read in order (MAXCOUNT). 0 means no limit.
+	TotalLimit uint64 `protobuf:"varint,8,opt,name=total_limit,json=totalLimit,proto3" json:"total_limit,omitempty"`
+	// No entry is added once the reply's come to this, each counting 80 bytes more than its fields
+	// (MAXSIZE). 0 means no limit.
+	TotalBytes uint64 `protobuf:"varint,9,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
 	// Makes a repeat of this call return the first reply that had a batch, and change nothing.
 	RequestId     string `protobuf:"bytes,15,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -463,6 +468,20 @@ func (x *FetchGroupRequest) GetClaimIdle() *durationpb.Duration {
 		return x.ClaimIdle
 	}
 	return nil
+}
+
+func (x *FetchGroupRequest) GetTotalLimit() uint64 {
+	if x != nil {
+		return x.TotalLimit
+	}
+	return 0
+}
+
+func (x *FetchGroupRequest) GetTotalBytes() uint64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
 }
 
 func (x *FetchGroupRequest) GetRequestId() string {
@@ -2907,7 +2926,7 @@ const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"\x12only_moved_cursors\x18\r \x01(\bR\x10onlyMovedCursors\"u\n" +
 	"\x11ReadGroupResponse\x121\n" +
 	"\abatches\x18\x01 \x03(\v2\x17.fourfold.v1.EntryBatchR\abatches\x12-\n" +
-	"\acursors\x18\x02 \x03(\v2\x13.fourfold.v1.CursorR\acursors\"\xab\x02\n" +
+	"\acursors\x18\x02 \x03(\v2\x13.fourfold.v1.CursorR\acursors\"\xed\x02\n" +
 	"\x11FetchGroupRequest\x12-\n" +
 	"\astreams\x18\x01 \x03(\v2\x13.fourfold.v1.CursorR\astreams\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
@@ -2916,7 +2935,11 @@ const file_fourfold_v1_stream_groups_proto_rawDesc = "" +
 	"\x05block\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05block\x12\x15\n" +
 	"\x06no_ack\x18\x06 \x01(\bR\x05noAck\x128\n" +
 	"\n" +
-	"claim_idle\x18\a \x01(\v2\x19.google.protobuf.DurationR\tclaimIdle\x12\x1d\n" +
+	"claim_idle\x18\a \x01(\v2\x19.google.protobuf.DurationR\tclaimIdle\x12\x1f\n" +
+	"\vtotal_limit\x18\b \x01(\x04R\n" +
+	"totalLimit\x12\x1f\n" +
+	"\vtotal_bytes\x18\t \x01(\x04R\n" +
+	"totalBytes\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x0f \x01(\tR\trequestId\"\x94\x01\n" +
 	"\x12FetchGroupResponse\x121\n" +

@@ -873,9 +873,20 @@ type GroupInfo struct {
 	// How many entries the group has ever sent to a dead-letter stream.
 	DeadLetters *uint64 `protobuf:"varint,10,opt,name=dead_letters,json=deadLetters,proto3,oneof" json:"dead_letters,omitempty"`
 	// How many entries retention or a trim has removed while the group still needed them.
-	Lost          uint64 `protobuf:"varint,11,opt,name=lost,proto3" json:"lost,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Lost uint64 `protobuf:"varint,11,opt,name=lost,proto3" json:"lost,omitempty"`
+	// How many deliveries have ever raised an entry's count of them above 1. Counting starts once every
+	// node runs 0.2.0.
+	Redeliveries uint64 `protobuf:"varint,12,opt,name=redeliveries,proto3" json:"redeliveries,omitempty"`
+	// How many of its consumers are `connected`.
+	ConnectedConsumers *uint64 `protobuf:"varint,13,opt,name=connected_consumers,json=connectedConsumers,proto3,oneof" json:"connected_consumers,omitempty"`
+	// How many of its dead letters are in the policy's `dead_letter_key` now. Unset if there is no such
+	// key in the policy, or the caller has no right to it.
+	WaitingDeadLetters *uint64 `protobuf:"varint,14,opt,name=waiting_dead_letters,json=waitingDeadLetters,proto3,oneof" json:"waiting_dead_letters,omitempty"`
+	// There may be more, since that stream was not read to its end. A call reads about 32 MiB that the
+	// node has not counted before, so a later one gets further.
+	WaitingDeadLettersIsLowerBound bool `protobuf:"varint,15,opt,name=waiting_dead_letters_is_lower_bound,json=waitingDeadLettersIsLowerBound,proto3" json:"waiting_dead_letters_is_lower_bound,omitempty"`
+	unknownFields                  protoimpl.UnknownFields
+	sizeCache                      protoimpl.SizeCache
 }
 
 func (x *GroupInfo) Reset() {
@@ -985,6 +996,34 @@ func (x *GroupInfo) GetLost() uint64 {
 	return 0
 }
 
+func (x *GroupInfo) GetRedeliveries() uint64 {
+	if x != nil {
+		return x.Redeliveries
+	}
+	return 0
+}
+
+func (x *GroupInfo) GetConnectedConsumers() uint64 {
+	if x != nil && x.ConnectedConsumers != nil {
+		return *x.ConnectedConsumers
+	}
+	return 0
+}
+
+func (x *GroupInfo) GetWaitingDeadLetters() uint64 {
+	if x != nil && x.WaitingDeadLetters != nil {
+		return *x.WaitingDeadLetters
+	}
+	return 0
+}
+
+func (x *GroupInfo) GetWaitingDeadLettersIsLowerBound() bool {
+	if x != nil {
+		return x.WaitingDeadLettersIsLowerBound
+	}
+	return false
+}
+
 type GroupDetail struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         *GroupInfo             `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1053,8 +1092,12 @@ type ConsumerInfo struct {
 	SeenTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=seen_time,json=seenTime,proto3" json:"seen_time,omitempty"`
 	Idle     *durationpb.Duration   `protobuf:"bytes,4,opt,name=idle,proto3" json:"idle,omitempty"`
 	// When it last got an entry, and how long ago that is. Unset if it never has.
-	ActiveTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=active_time,json=activeTime,proto3" json:"active_time,omitempty"`
-	Inactive      *durationpb.Duration   `protobuf:"bytes,6,opt,name=inactive,proto3" json:"inactive,omitempty"`
+	ActiveTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=active_time,json=activeTime,proto3" json:"active_time,omitempty"`
+	Inactive   *durationpb.Duration   `protobuf:"bytes,6,opt,name=inactive,proto3" json:"inactive,omitempty"`
+	// It has a ReadGroup or a blocked FetchGroup open, at this node or at another that answers. One that
+	// polls is not connected between its calls. Only ListConsumers and Overview set it, and not in a
+	// batch that writes or has a request_id.
+	Connected     *bool `protobuf:"varint,7,opt,name=connected,proto3,oneof" json:"connected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1129,6 +1172,13 @@ func (x *ConsumerInfo) GetInactive() *durationpb.Duration {
 		return x.Inactive
 	}
 	return nil
+}
+
+func (x *ConsumerInfo) GetConnected() bool {
+	if x != nil && x.Connected != nil {
+		return *x.Connected
+	}
+	return false
 }
 
 type ConsumerDetail struct {
@@ -1495,7 +1545,7 @@ const file_fourfold_v1_stream_info_proto_rawDesc = "" +
 	"\x12_tracked_producersB\x0e\n" +
 	"\f_tracked_idsB\b\n" +
 	"\x06_addedB\r\n" +
-	"\v_duplicates\"\xd6\x03\n" +
+	"\v_duplicates\"\xe5\x05\n" +
 	"\tGroupInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\tconsumers\x18\x02 \x01(\x04H\x00R\tconsumers\x88\x01\x01\x12\x1d\n" +
@@ -1508,7 +1558,11 @@ const file_fourfold_v1_stream_info_proto_rawDesc = "" +
 	"\theld_back\x18\t \x01(\x04H\x05R\bheldBack\x88\x01\x01\x12&\n" +
 	"\fdead_letters\x18\n" +
 	" \x01(\x04H\x06R\vdeadLetters\x88\x01\x01\x12\x12\n" +
-	"\x04lost\x18\v \x01(\x04R\x04lostB\f\n" +
+	"\x04lost\x18\v \x01(\x04R\x04lost\x12\"\n" +
+	"\fredeliveries\x18\f \x01(\x04R\fredeliveries\x124\n" +
+	"\x13connected_consumers\x18\r \x01(\x04H\aR\x12connectedConsumers\x88\x01\x01\x125\n" +
+	"\x14waiting_dead_letters\x18\x0e \x01(\x04H\bR\x12waitingDeadLetters\x88\x01\x01\x12K\n" +
+	"#waiting_dead_letters_is_lower_bound\x18\x0f \x01(\bR\x1ewaitingDeadLettersIsLowerBoundB\f\n" +
 	"\n" +
 	"_consumersB\n" +
 	"\n" +
@@ -1518,11 +1572,13 @@ const file_fourfold_v1_stream_info_proto_rawDesc = "" +
 	"\a_nackedB\f\n" +
 	"\n" +
 	"_held_backB\x0f\n" +
-	"\r_dead_letters\"\xab\x01\n" +
+	"\r_dead_lettersB\x16\n" +
+	"\x14_connected_consumersB\x17\n" +
+	"\x15_waiting_dead_letters\"\xab\x01\n" +
 	"\vGroupDetail\x12,\n" +
 	"\x05group\x18\x01 \x01(\v2\x16.fourfold.v1.GroupInfoR\x05group\x123\n" +
 	"\apending\x18\x02 \x03(\v2\x19.fourfold.v1.PendingEntryR\apending\x129\n" +
-	"\tconsumers\x18\x03 \x03(\v2\x1b.fourfold.v1.ConsumerDetailR\tconsumers\"\xa9\x02\n" +
+	"\tconsumers\x18\x03 \x03(\v2\x1b.fourfold.v1.ConsumerDetailR\tconsumers\"\xda\x02\n" +
 	"\fConsumerInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\apending\x18\x02 \x01(\x04H\x00R\apending\x88\x01\x01\x127\n" +
@@ -1530,9 +1586,12 @@ const file_fourfold_v1_stream_info_proto_rawDesc = "" +
 	"\x04idle\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12;\n" +
 	"\vactive_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"activeTime\x125\n" +
-	"\binactive\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\binactiveB\n" +
+	"\binactive\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\binactive\x12!\n" +
+	"\tconnected\x18\a \x01(\bH\x01R\tconnected\x88\x01\x01B\n" +
 	"\n" +
-	"\b_pending\"|\n" +
+	"\b_pendingB\f\n" +
+	"\n" +
+	"_connected\"|\n" +
 	"\x0eConsumerDetail\x125\n" +
 	"\bconsumer\x18\x01 \x01(\v2\x19.fourfold.v1.ConsumerInfoR\bconsumer\x123\n" +
 	"\apending\x18\x02 \x03(\v2\x19.fourfold.v1.PendingEntryR\apending\";\n" +
