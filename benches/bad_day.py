@@ -113,7 +113,8 @@ def report_nodes(nodes: list[Node], diary: Diary) -> None:
             f"least free disk {node.least_free_disk // MIB} MiB"
         )
         lines = node.log.read_text(errors="replace").splitlines()
-        for line in [it for it in lines if " WARN " in it or " ERROR " in it][:10]:
+        warnings = [it for it in lines if " WARN " in it or " ERROR " in it]
+        for line in [it for it in warnings if " slow call " not in it][:10]:
             print(f"    {line}")
         if any("no contact with a majority" in it for it in lines):
             diary.failures.append(f"node {node.number} lost its majority")

@@ -77,7 +77,7 @@ impl Caller {
         async move {
             let request_id = command.take_request_id();
             if command.blocks() {
-                return Box::pin(self.execute_blocking(command, request_id)).await;
+                return Box::pin(self.execute_blocking(*command, request_id)).await;
             }
             self.run(Action::Command(command), request_id).await?.into_one()
         }
@@ -110,12 +110,7 @@ impl Caller {
         Ok(self.guard(move |caller| caller.permit(&equivalent), frames))
     }
 
-    async fn execute_blocking(
-        &self,
-        command: Box<Command>,
-        request_id: String,
-    ) -> Result<Response> {
-        let command = *command;
+    async fn execute_blocking(&self, command: Command, request_id: String) -> Result<Response> {
         stopwatch::note_commands(from_ref(&command), self.credential);
         self.permit(from_ref(&command))?;
         let fetched = async {
