@@ -80,7 +80,9 @@ async fn a_fourth_replica_waits_to_be_added_and_the_scraper_sees_what_the_alerts
     };
     until_serving(&nodes[0]).await;
     let shop = nodes[0].client().await.with_token(&tokens["shop"]);
-    shop.call("Stream/CreateGroup", json!({"key": "s", "group": "g", "create_stream": true})).await;
+    let policy = json!({"max_deliveries": 3, "dead_letter_key": "dead"});
+    let group = json!({"key": "s", "group": "g", "create_stream": true, "policy": policy});
+    shop.call("Stream/CreateGroup", group).await;
     let mut add = fourfold();
     add.args(["cluster", "add", &format!("4={}", peers[&4]), "--token", &tokens["operator"]]);
     let added = run(add.args(["--addr", &nodes[0].address("grpc").to_string()]), "");
