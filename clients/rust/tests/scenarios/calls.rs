@@ -132,7 +132,8 @@ fn a_timeout_ends_a_blocked_call() {
         let server = Server::start();
         let client = server.client().with_timeout(Duration::from_millis(100));
         let streams = vec![Cursor { key: "orders".into(), after: "$".into() }];
-        let for_ever = FetchRequest { streams, block: Some(Default::default()), limit: 0 };
+        let for_ever =
+            FetchRequest { streams, block: Some(Default::default()), ..Default::default() };
         let error = client.stream().fetch(for_ever).await.unwrap_err();
         assert_eq!(error.code(), Code::DeadlineExceeded);
     });
@@ -146,7 +147,8 @@ fn a_blocked_call_is_not_taken_for_a_frozen_node() {
             Client::builder([&server.address]).retry_budget(Duration::ZERO).build().unwrap();
         let streams = vec![Cursor { key: "orders".into(), after: "$".into() }];
         let block = Duration::from_secs(6).try_into().ok();
-        let reply = client.stream().fetch(FetchRequest { streams, block, limit: 0 }).await;
+        let reply =
+            client.stream().fetch(FetchRequest { streams, block, ..Default::default() }).await;
         assert_eq!(reply.unwrap().batches, []);
     });
 }

@@ -34,7 +34,8 @@ fn calls_share_a_stream_that_ends_with_the_client_and_keep_their_errors() {
         assert_eq!((piped.code(), piped.message()), (alone.code(), alone.message()));
 
         let streams = vec![Cursor { key: "none".into(), after: "0".into() }];
-        let endless = FetchRequest { streams, block: Some(Default::default()), limit: 0 };
+        let endless =
+            FetchRequest { streams, block: Some(Default::default()), ..Default::default() };
         let hasty = client.with_timeout(Duration::from_millis(50));
         assert_eq!(hasty.stream().fetch(endless).await.unwrap_err().code(), Code::DeadlineExceeded);
         until(async || open_streams(&watcher).await == 1).await;
