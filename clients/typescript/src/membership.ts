@@ -114,6 +114,9 @@ export class Membership {
 
   /** Gives back what the server sent while the subscription was closing, which never arrived. */
   async giveBackUnseen(): Promise<void> {
+    // Node can send the cancellation after our nacks, and the server then delivers those entries again.
+    // A read would miss a delivery that is being synced, so this write, of no entry, goes behind it.
+    await this.ack("0-0");
     for (let sweep = 0; sweep < MAX_SWEEPS; sweep++) {
       const { entries } = await this.#insist(() =>
         this.#transport.unary(listPending, this.#identity),
