@@ -118,6 +118,8 @@ def test_a_seek_goes_by_the_time_of_the_append_and_asks_first(server, orders, co
     tab.get_by_label("Go on from").fill("now")
     press(tab, "Seek…")
     expect(tab.locator(".question")).to_contain_text("UTC")
+    # The browser gives focus only once it has drawn the page.
+    expect(tab.get_by_role("link", name="Cancel")).to_be_focused()
     tab.keyboard.press("Enter")
     expect(figure(tab, "Lag")).to_have_text("3")
 
