@@ -11,7 +11,7 @@
 //! In a server that is [`replication`](crate::replication), and in the simulation a seeded test.
 //!
 //! - `partition`: the steps above. `queue` and `draft`: writes on their way into a record.
-//! - `machine`: the state that records change. `outbox`: a record that may have to be sent again.
+//! - `machine`: the state that records change. `submitter`: a record that may have to be sent again.
 //! - `waiters`, `line` and `wakeups`: consumers and plain readers that wait for entries.
 //!   `subscriber`: a consumer of several streams, which waits only for those that have changed.
 //! - `presence`: which consumers have a call open here.
@@ -25,14 +25,14 @@ mod clock;
 mod draft;
 mod line;
 mod machine;
-mod outbox;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]
 mod partition;
+mod pass;
 mod presence;
 mod queue;
 mod room;
-mod round;
 mod schedule;
+mod submitter;
 mod subscriber;
 mod waiters;
 mod wakeups;
@@ -43,8 +43,8 @@ pub use clock::{Clock, Reading};
 pub use draft::Draft;
 pub use line::{SubscriberId, Ticket, Waiter};
 pub use machine::PendingCheckpoint;
-pub use outbox::{Outbox, Outgoing};
 pub use partition::{Options, Partition};
 pub use presence::{OpenCall, Presence};
 pub use room::{Need, Room};
+pub use submitter::{Outgoing, Submitter};
 pub use wakeups::Wakeup;

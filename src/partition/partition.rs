@@ -15,9 +15,9 @@ use super::clock::Clock;
 use super::draft::{Draft, Responders};
 use super::line::{SubscriberId, Ticket, Waiter};
 use super::machine::{Machine, PendingCheckpoint};
+use super::pass::Pass;
 use super::presence::Presence;
 use super::queue::{Batch, LARGE_WRITE_BYTES, Queue};
-use super::round::Round;
 use super::schedule::Schedule;
 use super::waiters::Waiters;
 use super::wakeups::{Wakeup, Wakeups};
@@ -410,12 +410,12 @@ impl Partition {
 
     /// Queues the deliveries that these streams now have entries for. If a job has one, that job will.
     pub fn serve_waiters(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) {
-        let mut round = Round::default();
+        let mut pass = Pass::default();
         for key in keys {
             let key = key.as_ref();
-            let review = |it: &Context| self.waiters.review(key, it, self.now_ms(), &mut round);
+            let review = |it: &Context| self.waiters.review(key, it, self.now_ms(), &mut pass);
             _ = self.engine().inspect(&Keys::read(key), MayBlock::Yes, review);
-            self.queue.push_deliveries(std::mem::take(&mut round.deliveries));
+            self.queue.push_deliveries(std::mem::take(&mut pass.deliveries));
             self.alarm.set(self.waiters.next_due_ms());
         }
     }

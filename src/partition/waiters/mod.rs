@@ -26,8 +26,8 @@ use parking_lot::Mutex;
 use self::quiet::new_entries;
 use self::state::State;
 use super::line::{SubscriberId, Supply, Ticket, Waiter};
+use super::pass::Pass;
 use super::queue::{RECORD_BYTES, Submission};
-use super::round::Round;
 use super::subscriber::Subscriber;
 use crate::api::{Cursor, Result};
 use crate::engine::Context;
@@ -110,16 +110,16 @@ impl Waiters {
             }
         }
         state.waiters.insert(ticket, waiter);
-        let mut round = Round::default();
+        let mut pass = Pass::default();
         for (key, view) in &views {
-            state.update(ticket, key, view, &mut round);
-            state.serve(key, &group, view, now_ms, &mut round);
+            state.update(ticket, key, view, &mut pass);
+            state.serve(key, &group, view, now_ms, &mut pass);
         }
         // Streams that woke since the others were locked cannot be looked at, so it must come again.
         if subscriber.is_some_and(|id| !state.subscriber(id).awake.is_empty()) {
             state.remove(ticket).into_iter().for_each(|waiter| waiter.answer(Vec::new()));
         }
-        Ok((ticket, round.deliveries))
+        Ok((ticket, pass.deliveries))
     }
 
     /// Returns false if it is too late, and the waiter's delivery is on its way.
@@ -141,15 +141,15 @@ impl Waiters {
     }
 
     /// Looks at a stream that has changed, and adds the deliveries to propose.
-    pub fn review(&self, key: &str, context: &Context, now_ms: u64, round: &mut Round) {
+    pub fn review(&self, key: &str, context: &Context, now_ms: u64, pass: &mut Pass) {
         let mut state = self.0.lock();
         for group in state.groups_of(key) {
             match GroupView::new(context, key, &group) {
                 Ok(view) => {
                     state.review_quiet(key, &group, &view, now_ms);
-                    state.update_all(key, &group, &view, round);
+                    state.update_all(key, &group, &view, pass);
                     state.recheck_full(key, &group, &view);
-                    state.serve(key, &group, &view, now_ms, round);
+                    state.serve(key, &group, &view, now_ms, pass);
                 }
                 Err(error) => {
                     for id in state.quiet_subscribers(key, &group) {
@@ -184,16 +184,16 @@ impl Waiters {
                 state.wake_for_entries(key, &group, entries);
             }
         }
-        let mut round = Round::default();
+        let mut pass = Pass::default();
         for (key, entries) in appended {
             for group in state.groups_of(key) {
                 // The shares of a group with consumers at other nodes depend on what those hold.
                 if state.line(key, &group).is_some_and(|line| !line.is_shared) {
-                    state.share_out((key, &group), Supply::Appended(entries), &mut round);
+                    state.share_out((key, &group), Supply::Appended(entries), &mut pass);
                 }
             }
         }
-        let mut deliveries = round.deliveries;
+        let mut deliveries = pass.deliveries;
         let mut bytes = 0;
         let fit = deliveries
             .iter()

@@ -4,26 +4,25 @@ use super::state::{SERVED_AT_ONCE, State};
 use crate::engine::stream::GroupView;
 use crate::format::proposal::Action;
 use crate::partition::line::{Line, Supply, Ticket};
-use crate::partition::round::Round;
+use crate::partition::pass::Pass;
 
 /// How long entries are left for a consumer at another node, before it is taken to have gone.
 const DEFERRAL_MS: u64 = 250;
 
 impl State {
     /// Tells a waiter of a new deadline. Tells the other nodes of one that they take to have gone.
-    pub fn update(&mut self, ticket: Ticket, key: &str, view: &GroupView, round: &mut Round) {
+    pub fn update(&mut self, ticket: Ticket, key: &str, view: &GroupView, pass: &mut Pass) {
         let Some(waiter) = self.waiters.get(&ticket) else { return };
         if waiter.has_missed_deadline_change(key, view) {
             self.remove(ticket).into_iter().for_each(|waiter| waiter.tell_deadline(key, view));
         } else if waiter.delivery.node != 0 && !view.is_subscribed(&waiter.fetch.consumer) {
-            round
-                .deliveries
+            pass.deliveries
                 .extend(self.remove(ticket).map(|waiter| waiter.into_submission(0, true)));
         }
     }
 
     /// As `update`, for those of a line that can need it.
-    pub fn update_all(&mut self, key: &str, group: &str, view: &GroupView, round: &mut Round) {
+    pub fn update_all(&mut self, key: &str, group: &str, view: &GroupView, pass: &mut Pass) {
         let Some(line) = self.line_mut(key, group) else { return };
         let old_ms = std::mem::replace(&mut line.ack_deadline_ms, view.ack_deadline_ms());
         let count = match line.node {
@@ -33,7 +32,7 @@ impl State {
             _ => SERVED_AT_ONCE,
         };
         for ticket in Vec::from_iter(line.tickets().take(count)) {
-            self.update(ticket, key, view, round);
+            self.update(ticket, key, view, pass);
         }
         while let Some(&ticket) = self.line(key, group).and_then(|line| line.running_dry.first())
             && let Some(waiter) = self.remove(ticket)
@@ -63,18 +62,18 @@ impl State {
         group: &str,
         view: &GroupView,
         now_ms: u64,
-        round: &mut Round,
+        pass: &mut Pass,
     ) {
         // Retries go first to consumers that have missed no deadline, since one that has may be hung.
         for spares_stuck in [true, false] {
-            let served_before = round.deliveries.len();
-            self.share_out((key, group), Supply::Suspects { view, spares_stuck }, round);
-            self.share_out((key, group), Supply::Retries { view, spares_stuck }, round);
-            if round.deliveries.len() > served_before {
+            let served_before = pass.deliveries.len();
+            self.share_out((key, group), Supply::Suspects { view, spares_stuck }, pass);
+            self.share_out((key, group), Supply::Retries { view, spares_stuck }, pass);
+            if pass.deliveries.len() > served_before {
                 break;
             }
         }
-        self.serve_backlog((key, group), view, now_ms, round);
+        self.serve_backlog((key, group), view, now_ms, pass);
         while let Some(&(idle_ms, ticket)) =
             self.line(key, group).and_then(|it| it.claiming.first())
             && let Some(due_ms) = view.claimable_at_ms(idle_ms)
@@ -83,7 +82,7 @@ impl State {
                 return self.review_at(key, due_ms);
             }
             if self.waiters[&ticket].has_capacity(view) {
-                return round
+                return pass
                     .deliveries
                     .extend(self.remove(ticket).map(|it| it.into_submission(u64::MAX, false)));
             }
@@ -96,7 +95,7 @@ impl State {
         (key, group): (&str, &str),
         view: &GroupView,
         now_ms: u64,
-        round: &mut Round,
+        pass: &mut Pass,
     ) {
         let Some(line) = self.line_mut(key, group) else { return };
         line.ack_deadline_ms = view.ack_deadline_ms();
@@ -108,7 +107,7 @@ impl State {
         };
         if backlog == 0 {
             line.deferred_ms = None;
-            return self.share_out((key, group), Supply::Backlog(view), round);
+            return self.share_out((key, group), Supply::Backlog(view), pass);
         }
         // The time can have been taken back since.
         let since_ms =
@@ -117,7 +116,7 @@ impl State {
             view.shares(backlog).partition(|(_, share)| share.node == line.node);
         if now_ms < since_ms + DEFERRAL_MS {
             let quota = here.iter().map(|(_, share)| share.entries).sum();
-            self.share_out((key, group), Supply::Quota(view, quota), round);
+            self.share_out((key, group), Supply::Quota(view, quota), pass);
             return self.review_at(key, since_ms + DEFERRAL_MS);
         }
 
@@ -132,9 +131,9 @@ impl State {
         // Otherwise each of them would wait for those consumers in its turn.
         let others =
             if absent.is_empty() { Vec::new() } else { self.quiet_streams_of_first(key, group) };
-        let served_before = round.deliveries.len();
-        self.share_out((key, group), Supply::Backlog(view), round);
-        if let Some(first) = round.deliveries.get_mut(served_before)
+        let served_before = pass.deliveries.len();
+        self.share_out((key, group), Supply::Backlog(view), pass);
+        if let Some(first) = pass.deliveries.get_mut(served_before)
             && let Some(Action::Delivery(delivery)) = &mut first.proposal.action
         {
             delivery.absent = absent;
@@ -143,15 +142,15 @@ impl State {
     }
 
     /// Divides entries evenly among the ready waiters.
-    pub fn share_out(&mut self, (key, group): (&str, &str), supply: Supply, round: &mut Round) {
+    pub fn share_out(&mut self, (key, group): (&str, &str), supply: Supply, pass: &mut Pass) {
         if self.line(key, group).is_none_or(|line| line.ready.is_empty()) {
             return;
         }
-        let promised = if supply.is_new() { round.promised(key, group) } else { 0 };
+        let promised = if supply.is_new() { pass.promised(key, group) } else { 0 };
         let mut entries = supply.entries().saturating_sub(promised);
-        let served_before = round.deliveries.len();
+        let served_before = pass.deliveries.len();
         while entries > 0
-            && round.deliveries.len() - served_before < SERVED_AT_ONCE
+            && pass.deliveries.len() - served_before < SERVED_AT_ONCE
             && let Some(Line { ready, .. }) = self.line(key, group)
             && let Some(&ticket) = ready.iter().find(|it| supply.is_for(&self.waiters[it]))
         {
@@ -162,8 +161,8 @@ impl State {
             }
             let share = supply.share(entries, waiter, ready.len());
             entries = entries.saturating_sub(share.min(waiter.most_entries()));
-            round.promise_other_streams(waiter, key);
-            round.deliveries.extend(
+            pass.promise_other_streams(waiter, key);
+            pass.deliveries.extend(
                 self.remove(ticket).map(|waiter| waiter.into_submission(share, supply.is_new())),
             );
         }

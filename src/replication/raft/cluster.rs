@@ -18,7 +18,7 @@ use super::timing::Timing;
 use super::types::{self, Types};
 use crate::api::{Error, RELEASE, Result};
 use crate::format::{HelloResponse, Version};
-use crate::partition::{Outbox, Partition, Reading};
+use crate::partition::{Partition, Reading, Submitter};
 use crate::replication::{Limits, Quorum, Resources};
 
 pub type Metrics = RaftMetrics<Types>;
@@ -26,7 +26,7 @@ pub type Metrics = RaftMetrics<Types>;
 pub struct Cluster {
     pub resources: Arc<Resources>,
     pub identity: OwnIdentity,
-    pub outbox: Arc<Outbox>,
+    pub submitter: Arc<Submitter>,
     pub quorum: Quorum,
     pub dialer: Dialer,
     pub timing: Timing,

@@ -5,15 +5,15 @@ use std::io;
 use tokio::sync::watch;
 
 use crate::format::{Identity, Vote};
-use crate::partition::Outbox;
+use crate::partition::Submitter;
 use crate::replication::Resources;
 
 #[derive(Clone)]
 pub struct OwnIdentity(watch::Sender<Identity>);
 
 impl OwnIdentity {
-    /// Gives the directory a disk ID unless it has one, and the node an outbox for this start.
-    pub fn load(resources: &Resources, node_id: u64) -> io::Result<(Self, Outbox)> {
+    /// Gives the directory a disk ID unless it has one, and the node a submitter for this start.
+    pub fn load(resources: &Resources, node_id: u64) -> io::Result<(Self, Submitter)> {
         resources.log.with(|log| {
             let identity = match log.head().identity.filter(|it| it.node_id == node_id) {
                 Some(known) => known,
@@ -24,8 +24,8 @@ impl OwnIdentity {
                 }
             };
             // Each start begins a new segment.
-            let outbox = Outbox::new(identity.disk, log.head().last_segment);
-            Ok((Self(watch::Sender::new(identity)), outbox))
+            let submitter = Submitter::new(identity.disk, log.head().last_segment);
+            Ok((Self(watch::Sender::new(identity)), submitter))
         })
     }
 

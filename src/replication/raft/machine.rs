@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::gate::Gate;
 use super::types::{self, LogId, SnapshotMeta, StoredMembership, Types};
 use crate::format::{CheckpointRow, Record, Version};
-use crate::partition::Outbox;
+use crate::partition::Submitter;
 use crate::replication::Resources;
 use crate::storage::log::Position;
 use crate::storage::snapshot::Snapshot;
@@ -28,7 +28,7 @@ pub type RaftSnapshot = SnapshotOf<Types, Files>;
 
 pub struct Machine {
     resources: Arc<Resources>,
-    outbox: Arc<Outbox>,
+    submitter: Arc<Submitter>,
     gate: Arc<Gate>,
     /// Apply has a thread of its own, so that long reads cannot hold it up.
     to_apply: mpsc::Sender<Committed>,
@@ -69,11 +69,11 @@ fn snapshot(resources: &Resources) -> io::Result<RaftSnapshot> {
 impl Machine {
     pub fn start(
         resources: Arc<Resources>,
-        outbox: Arc<Outbox>,
+        submitter: Arc<Submitter>,
         gate: Arc<Gate>,
     ) -> io::Result<Self> {
         let (to_apply, mut inbox) = mpsc::channel(1);
-        let own = outbox.clone();
+        let own = submitter.clone();
         resources.spawn("apply", move |resources| {
             while let Some(Committed { position, record: bytes, applied }) = inbox.blocking_recv() {
                 let record = Record::read(&bytes)?;
@@ -85,7 +85,7 @@ impl Machine {
             }
             Ok(())
         })?;
-        Ok(Self { resources, outbox, gate, to_apply })
+        Ok(Self { resources, submitter, gate, to_apply })
     }
 }
 
@@ -131,7 +131,7 @@ impl RaftStateMachine<Types> for Machine {
         let Resources { partition, checkpointer, .. } = &*self.resources;
         self.gate.pass(types::position(meta.last_log_id).index).await;
         checkpointer.install(files.await?).await.ok_or_else(stopped)??;
-        self.outbox.note_snapshot(partition);
+        self.submitter.note_snapshot(partition);
         self.gate.note_applied();
         let applied = partition.applied()?;
         assert_eq!(

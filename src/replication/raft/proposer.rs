@@ -24,7 +24,7 @@ pub async fn send_until_settled(cluster: &Arc<Cluster>, mut outgoing: Outgoing<'
     let record = Bytes::from(std::mem::take(&mut outgoing.record).encode_to_vec());
     if let Err(error) = check_size(&record).and_then(|()| version.check_record(&record)) {
         tracing::error!(%error, "refusing the writes of a record");
-        return cluster.outbox.give_up(&error);
+        return cluster.submitter.give_up(&error);
     }
     let mut was_sent = false;
     tokio::select! {
@@ -39,7 +39,7 @@ pub async fn send_until_settled(cluster: &Arc<Cluster>, mut outgoing: Outgoing<'
     } else {
         Error::no_quorum()
     };
-    cluster.outbox.give_up(&error);
+    cluster.submitter.give_up(&error);
 }
 
 async fn keep_sending(cluster: &Arc<Cluster>, record: Bytes, was_sent: &mut bool) -> Infallible {

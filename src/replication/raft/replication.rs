@@ -48,14 +48,14 @@ pub struct RaftReplication {
 
 impl RaftReplication {
     pub fn start(resources: Arc<Resources>, options: ClusterOptions) -> io::Result<Self> {
-        let (identity, outbox) = OwnIdentity::load(&resources, options.node_id)?;
+        let (identity, submitter) = OwnIdentity::load(&resources, options.node_id)?;
         let timing = Timing { election: options.election_timeout };
         let cluster = Arc::new(Cluster {
             dialer: Dialer::new(identity.clone(), options.tls, timing),
             tightest: resources.own_limits.into(),
             resources,
             identity,
-            outbox: outbox.into(),
+            submitter: submitter.into(),
             quorum: Quorum::of_several(),
             timing,
             raft: OnceLock::new(),
@@ -81,7 +81,7 @@ async fn run(cluster: &Arc<Cluster>, initial: BTreeMap<u64, String>) -> anyhow::
     founding::join(cluster, initial).await?;
     let log = LogStore::open(cluster.resources.clone(), cluster.dialer.candidacy().clone())?;
     let machine =
-        Machine::start(cluster.resources.clone(), cluster.outbox.clone(), cluster.gate.clone())?;
+        Machine::start(cluster.resources.clone(), cluster.submitter.clone(), cluster.gate.clone())?;
     let config = cluster.timing.config().validate()?.into();
     let raft = Raft::new(cluster.id(), config, cluster.dialer.clone(), log, machine).await?;
     let raft = cluster.raft.get_or_init(|| raft);
@@ -127,7 +127,7 @@ impl CheckpointLog for RaftReplication {
 #[tonic::async_trait]
 impl Replication for RaftReplication {
     fn propose(&self, draft: Draft) -> io::Result<()> {
-        let outgoing = self.cluster.outbox.send(draft);
+        let outgoing = self.cluster.submitter.send(draft);
         self.runtime.block_on(proposer::send_until_settled(&self.cluster, outgoing));
         Ok(())
     }

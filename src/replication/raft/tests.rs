@@ -9,7 +9,7 @@ use super::log_store::LogStore;
 use super::machine::Machine;
 use super::types::Types;
 use crate::node::Settings;
-use crate::partition::{CheckpointLog, Outbox};
+use crate::partition::{CheckpointLog, Submitter};
 use crate::replication::Resources;
 use crate::replication::replica::recover;
 use crate::storage::log::Position;
@@ -51,7 +51,7 @@ impl StoreBuilder<Types, LogStore, Machine, Running> for Stores {
         let checkpoints = resources.spawn("checkpoint", |_| checkpoints.run(&RaftsLog, drop)).ok();
         let log = LogStore::open(resources.clone(), Arc::default()).unwrap();
         let machine =
-            Machine::start(resources.clone(), Outbox::new(1, 1).into(), Arc::default()).unwrap();
+            Machine::start(resources.clone(), Submitter::new(1, 1).into(), Arc::default()).unwrap();
         Ok((Running { resources, checkpoints, _directory: directory }, log, machine))
     }
 }

@@ -6,7 +6,9 @@ use fourfold::api::{FetchGroupRequest, Reason};
 use fourfold::engine::Effort;
 use fourfold::engine::{Handler, MayBlock, WriteResult};
 use fourfold::format::{Delivery, Proposal, Record, SharedSettings, Version};
-use fourfold::partition::{Clock, Options, Outbox, Outgoing, Partition, PendingCheckpoint, Waiter};
+use fourfold::partition::{
+    Clock, Options, Outgoing, Partition, PendingCheckpoint, Submitter, Waiter,
+};
 use fourfold::storage::log::Position;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
@@ -20,7 +22,7 @@ pub struct Replica<F> {
     replaced: Vec<F>,
     id: u64,
     incarnation: u64,
-    outbox: Outbox,
+    submitter: Submitter,
     in_flight: Option<(Record, oneshot::Receiver<()>)>,
     checkpoint: Option<PendingCheckpoint>,
     /// With the `reply_bytes` of each one's proposal.
@@ -50,7 +52,7 @@ impl<F: Files> Replica<F> {
             replaced: Vec::new(),
             id,
             incarnation,
-            outbox: Outbox::new(id, incarnation),
+            submitter: Submitter::new(id, incarnation),
             in_flight: None,
             checkpoint: None,
             callers: Vec::new(),
@@ -112,7 +114,7 @@ impl<F: Files> Replica<F> {
                 drop(self.partition.tick());
             }
             let Outgoing { record, settled, .. } =
-                self.outbox.send(self.partition.next_record(MayBlock::No)?);
+                self.submitter.send(self.partition.next_record(MayBlock::No)?);
             self.in_flight = Some((record, settled));
         }
         Some(self.in_flight.as_ref()?.0.clone())
@@ -124,7 +126,7 @@ impl<F: Files> Replica<F> {
             let bytes = &log.records[index as usize - 1];
 
             let position = Position { index, term: 1 };
-            self.outbox
+            self.submitter
                 .apply(&self.partition, position, Record::read(bytes).unwrap(), bytes.len())
                 .unwrap();
             log.check_state(index, &self.partition);
@@ -155,7 +157,7 @@ impl<F: Files> Replica<F> {
     pub fn install(&mut self, mut files: F) {
         self.checkpoint = None;
         self.partition.install(&mut files).unwrap();
-        self.outbox.note_snapshot(&self.partition);
+        self.submitter.note_snapshot(&self.partition);
         self.replaced.push(std::mem::replace(&mut self.files, files));
     }
 

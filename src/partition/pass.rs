@@ -7,13 +7,13 @@ use super::line::Waiter;
 use super::queue::Submission;
 
 #[derive(Default)]
-pub struct Round {
+pub struct Pass {
     pub deliveries: Vec<Submission>,
     /// By group and then stream: how many new entries the deliveries so far will take.
     promised: HashMap<CompactString, HashMap<CompactString, u64>>,
 }
 
-impl Round {
+impl Pass {
     /// A greedy waiter reads all its streams, and not only the one that it was served for. Other
     /// waiters that were served for the same entries would log a delivery of nothing.
     pub fn promise_other_streams(&mut self, waiter: &Waiter, served_for: &str) {

@@ -16,7 +16,7 @@ use crate::api::Error;
 use crate::format::{Origin, Record};
 use crate::storage::log::Position;
 
-pub struct Outbox(Mutex<State>);
+pub struct Submitter(Mutex<State>);
 
 struct State {
     /// That of the last record sent.
@@ -37,7 +37,7 @@ pub struct Outgoing<'a> {
     _turn: Turn<'a>,
 }
 
-impl Outbox {
+impl Submitter {
     /// `incarnation` must rise with each start of the node on this disk.
     pub fn new(disk: u64, incarnation: u64) -> Self {
         let origin = Origin { disk, incarnation, sequence: 0 };
