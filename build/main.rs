@@ -33,8 +33,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     // These are far larger than the other choices, and a small call moves its messages many times.
     config.boxed(".fourfold.internal.v1.Proposal.action.command");
     config.boxed(".fourfold.internal.v1.Proposal.action.delivery");
+    config.boxed(".fourfold.internal.v1.Proposal.action.round");
+    config.boxed(".fourfold.internal.v1.Proposal.action.relay");
     config.boxed(".fourfold.v1.Reply.response.stream_info");
-    config.bytes([".fourfold.internal.v1.PeerRecord", ".fourfold.internal.v1.SubmitRequest"]);
+    let shared_bytes = [
+        "PeerRecord",
+        "SubmitRequest",
+        "Piece",
+        "KeyCopy",
+        "ObjectCopy",
+        "Fragment",
+        "PartitionReply",
+    ];
+    config.bytes(shared_bytes.map(|message| format!(".fourfold.internal.v1.{message}")));
     config
         .service_generator(Box::new(Stubs))
         .extern_path(".fourfold.v1.Entry", "crate::api::Entry")

@@ -5,7 +5,8 @@
 //! - [`cli`]: flags and subcommands.
 //! - [`server`]: start-up, listeners, TLS and metrics.
 //! - [`redis`] and [`grpc`]: the two protocols.
-//! - [`node`]: the process. Rights, admission and budgets, on the way to the partition.
+//! - [`node`]: the process. Rights, admission and budgets, on the way to a partition here or elsewhere.
+//! - [`rounds`]: calls that span partitions, as their coordinator runs them.
 //! - [`replication`]: how a record is committed, by one node or by a majority.
 //! - [`partition`]: one log's state machine. Records, apply, timers, waiters and checkpoints.
 //! - [`engine`]: the keyspace, and the commands that read and change it.
@@ -32,6 +33,7 @@ pub mod partition;
 mod poison;
 pub mod redis;
 pub mod replication;
+pub mod rounds;
 mod seldom;
 pub mod server;
 pub mod storage;

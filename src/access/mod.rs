@@ -23,6 +23,15 @@ impl Credential {
     pub fn of(token: &[u8]) -> Self {
         Self(ring::digest::digest(&ring::digest::SHA256, token).as_ref().try_into().ok())
     }
+
+    /// For another node, which checks it against its own tokens. It is empty if nothing was shown.
+    pub fn digest(&self) -> &[u8] {
+        self.0.as_ref().map_or(&[], |digest| digest)
+    }
+
+    pub fn from_digest(digest: &[u8]) -> Self {
+        Self(digest.try_into().ok())
+    }
 }
 
 /// The tokens that are in force. The default has none, and lets everyone do everything.

@@ -155,10 +155,3 @@ impl ExecuteResponse {
         self.results.into_iter().map(outcome).collect()
     }
 }
-
-impl NodeRole {
-    /// Such as "leader".
-    pub fn word(self) -> String {
-        self.as_str_name().trim_start_matches("NODE_ROLE_").to_lowercase()
-    }
-}

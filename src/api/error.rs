@@ -63,11 +63,19 @@ reasons! {
     OutcomeUnknown "OUTCOME_UNKNOWN" Unknown,
     /// Stored entries could not be read. A delivery that met this leaves them pending.
     Unreadable "UNREADABLE" DataLoss,
+    /// The partition does not have the keys. The node finds their owner, so no client sees this.
+    Moved "MOVED" Unavailable,
+    /// A round has the keys. The node waits for it, so no client sees this.
+    Held "HELD" Unavailable,
 }
 
 impl Reason {
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|reason| reason.name() == name)
+    }
+
+    pub fn is_internal(self) -> bool {
+        matches!(self, Self::Moved | Self::Held)
     }
 
     pub fn error(self, message: impl Into<String>) -> Error {
@@ -103,6 +111,19 @@ impl Error {
     pub fn no_quorum() -> Self {
         Reason::NoQuorum
             .error("this node has no leader with a majority, or is far behind it; try another")
+    }
+
+    pub fn no_cluster() -> Self {
+        Reason::NoCluster
+            .error("this is a single node; --node-id and --peer-listen make it part of a cluster")
+    }
+
+    pub fn moved() -> Self {
+        Reason::Moved.error("the keys are in another partition")
+    }
+
+    pub fn held() -> Self {
+        Reason::Held.error("a call across partitions holds the keys")
     }
 
     /// `cause` is what happened during the write: "the server failed".

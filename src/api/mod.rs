@@ -1,6 +1,7 @@
 //! The protobuf messages. The public requests are the one command vocabulary: handlers, batches,
 //! the Redis dialect and the log all carry them.
 
+mod cluster;
 mod codec;
 mod commands;
 mod elements;

@@ -36,6 +36,10 @@ impl Ids {
         self.wire.iter()
     }
 
+    pub fn to_strings(&self) -> Vec<String> {
+        self.iter().map(|id| String::from_utf8_lossy(id).into()).collect()
+    }
+
     pub fn push(&mut self, id: &str) {
         self.wire.push(IDS_TAG, id.as_bytes());
         self.len += 1;
@@ -74,6 +78,13 @@ fn put_text(tag: u32, text: &String, to: &mut impl BufMut) {
 
 fn text_len(tag: u32, text: &String) -> usize {
     if text.is_empty() { 0 } else { encoding::string::encoded_len(tag, text) }
+}
+
+impl SetBitsRequest {
+    /// The same request, for the offsets that its IDs stand for.
+    pub fn by_offsets(&self, offsets: Vec<u64>) -> Self {
+        Self { key: self.key.clone(), offsets, value: self.value, ttl: self.ttl, ..Self::default() }
+    }
 }
 
 impl Message for SetBitsRequest {

@@ -1,16 +1,17 @@
 //! `fourfold backup`, `restore`, `verify` and `salvage`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::target::Target;
 use crate::api::{BackupRequest, BackupResponse, Error};
 use crate::storage::snapshot::Receiver;
-use crate::storage::{self, Census};
+use crate::storage::{self, Census, Share};
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -28,6 +29,18 @@ pub struct Restore {
     /// The data directory to build. It must be new or empty
     #[arg(long, env = "FOURFOLD_DATA_DIR", value_name = "DIR", default_value = "./fourfold-data")]
     data_dir: PathBuf,
+
+    /// Restores only one node's share of a split cluster's partitions, such as 2/6 for the second of six nodes
+    #[arg(long, value_name = "K/N", value_parser = share)]
+    share: Option<Share>,
+}
+
+fn share(text: &str) -> anyhow::Result<Share> {
+    let (number, nodes) = text.split_once('/').context("a share is K/N")?;
+    let [number, nodes] = [number, nodes].map(|it| it.trim().parse::<NonZeroUsize>());
+    let (number, nodes) = number.ok().zip(nodes.ok()).context("K and N are numbers from 1")?;
+    ensure!(number <= nodes, "K is above N");
+    Ok(Share { place: number.get() - 1, nodes })
 }
 
 #[derive(clap::Args)]
@@ -45,9 +58,16 @@ pub struct Salvage {
     to: PathBuf,
 }
 
-fn report(what: &str, Census { index, keys, blocks, records }: Census) -> anyhow::Result<ExitCode> {
+fn report(
+    what: &str,
+    Census { index, keys, blocks, records, partitions }: Census,
+) -> anyhow::Result<ExitCode> {
+    let checkpoints = match partitions {
+        0 => format!("a checkpoint at record {index}"),
+        _ => format!("checkpoints of {partitions} partitions"),
+    };
     println!(
-        "{what}: a checkpoint at record {index} with {keys} keys and {blocks} blocks of entries, and {records} later records"
+        "{what}: {checkpoints} with {keys} keys and {blocks} blocks of entries, and {records} later records"
     );
     Ok(ExitCode::SUCCESS)
 }
@@ -73,8 +93,8 @@ pub async fn backup(Backup { target, directory }: Backup) -> anyhow::Result<Exit
     report(&format!("saved {}", ByteSize(progress.position())), census)
 }
 
-pub fn restore(Restore { backup, data_dir }: Restore) -> anyhow::Result<ExitCode> {
-    report("restored", storage::restore(&backup, &data_dir)?)
+pub fn restore(Restore { backup, data_dir, share }: Restore) -> anyhow::Result<ExitCode> {
+    report("restored", storage::restore(&backup, &data_dir, share.unwrap_or(Share::WHOLE))?)
 }
 
 pub fn verify(Verify { directory }: Verify) -> anyhow::Result<ExitCode> {

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use super::table::table;
+use super::partitions::{Rebalance, list_partitions, partitions_table};
+use super::table::{name, table};
 use super::target::Target;
 use crate::api::*;
 use crate::grpc::Remote;
@@ -32,6 +33,14 @@ pub struct NodeFlags {
     #[arg(long, env = "FOURFOLD_INITIAL_CLUSTER", value_name = "NODES", requires = "node_id", value_parser = nodes)]
     initial_cluster: Option<BTreeMap<u64, String>>,
 
+    /// What fails together, such as a rack. No partition gets two replicas in one while another is free
+    #[arg(long, env = "FOURFOLD_ZONE", value_name = "NAME", requires = "node_id")]
+    pub zone: Option<String>,
+
+    /// Where clients reach this node, so that they can call a partition's leader [default: --listen, or its port at the peer address's host]
+    #[arg(long, env = "FOURFOLD_ADVERTISE", value_name = "ADDR", requires = "node_id", value_parser = host_and_port)]
+    pub advertise: Option<String>,
+
     /// A silent leader is replaced after 1.5 to 2 times this. The default suits round trips up to 300ms, and syncs up to 500ms [default: 750ms]
     #[arg(long, env = "FOURFOLD_ELECTION_TIMEOUT", value_name = "TIME", requires = "node_id", value_parser = election_timeout)]
     election_timeout: Option<Duration>,
@@ -52,13 +61,16 @@ pub struct NodeFlags {
 fn node(text: &str) -> anyhow::Result<(u64, String)> {
     let (id, address) = text.split_once('=').context("a node is ID=HOST:PORT")?;
     let id = id.trim().parse::<NonZeroU64>().context("a node's ID is a number from 1")?;
-    let address = address.trim();
-    let authority = address.parse::<http::uri::Authority>();
-    ensure!(
-        authority.is_ok_and(|it| it.port().is_some()),
-        "the address of node {id} is not HOST:PORT"
-    );
-    Ok((id.get(), address.into()))
+    let address = host_and_port(address)
+        .ok()
+        .with_context(|| format!("the address of node {id} is not HOST:PORT"))?;
+    Ok((id.get(), address))
+}
+
+fn host_and_port(text: &str) -> anyhow::Result<String> {
+    let authority = text.trim().parse::<http::uri::Authority>();
+    ensure!(authority.is_ok_and(|it| it.port().is_some()), "it is not HOST:PORT");
+    Ok(text.trim().into())
 }
 
 fn nodes(text: &str) -> anyhow::Result<BTreeMap<u64, String>> {
@@ -112,7 +124,7 @@ pub struct Flags {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the nodes, their roles and versions, and how far behind each is
+    /// Show the nodes, their roles and versions, how far behind each is, and any partitions
     Status,
     /// Add a running, empty node as a learner, and give it a vote once it has caught up. For a member, set its address
     Add {
@@ -123,10 +135,12 @@ enum Action {
         #[arg(long)]
         learner: bool,
     },
-    /// Remove a node, whether it runs or not
+    /// Remove a node, whether it runs or not. Its partitions are moved to the others first
     Remove { id: NonZeroU64 },
     /// Hand leadership to this node, or to the one that is furthest along
     Transfer { id: Option<NonZeroU64> },
+    /// Split the data into partitions, and spread those over the nodes
+    Rebalance(Rebalance),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -134,6 +148,7 @@ pub async fn run(Flags { target, action }: Flags) -> anyhow::Result<ExitCode> {
     let remote = target.connect().await?;
     let said = match action.unwrap_or(Action::Status) {
         Action::Status => return status(&remote).await,
+        Action::Rebalance(rebalance) => return rebalance.run(&remote).await,
         Action::Add { node: (node_id, address), learner } => {
             let _: AddNodeResponse = remote
                 .unary("ClusterService/AddNode", AddNodeRequest { node_id, address, learner })
@@ -161,14 +176,18 @@ fn version(release: &str) -> String {
     if release.is_empty() { "?".into() } else { release.escape_debug().to_string() }
 }
 
-/// Fails if the node has no majority, so that a script can wait for one.
+/// Fails if the node or any partition has no majority, so that a script can wait for one.
 async fn status(remote: &Remote) -> anyhow::Result<ExitCode> {
     let view: GetClusterResponse =
         remote.unary("ClusterService/GetCluster", GetClusterRequest {}).await?;
+    let list = list_partitions(remote).await?;
+    let partitions = partitions_table(&list);
     if view.role() == NodeRole::Single {
-        writeln!(io::stdout(), "a single node, at version {}", version(&view.version))?;
+        write!(io::stdout(), "a single node, at version {}\n{partitions}", version(&view.version))?;
         return Ok(ExitCode::SUCCESS);
     }
+    let zoned = list.nodes.iter().filter(|it| !it.zone.is_empty());
+    let zones = BTreeMap::from_iter(zoned.map(|it| (it.node_id, name(&it.zone))));
     let rows = view.nodes.iter().map(|node| {
         let answers = node.is_responsive.map_or("?", |it| if it { "yes" } else { "no" });
         let lag = node.lag.map_or("?".into(), |it| it.to_string());
@@ -180,17 +199,24 @@ async fn status(remote: &Remote) -> anyhow::Result<ExitCode> {
             lag,
             version(&node.version),
         ]
+        .into_iter()
+        .chain(zones.get(&node.node_id).cloned())
     });
     let quorum = if view.has_quorum() { "with" } else { "WITHOUT" };
-    let nodes =
-        table(&["NODE", "ADDRESS", "ROLE", "ANSWERS", "LAG", "VERSION"], |at| at == 4, rows);
-    writeln!(
+    let mut header = vec!["NODE", "ADDRESS", "ROLE", "ANSWERS", "LAG", "VERSION"];
+    header.extend((!zones.is_empty()).then_some("ZONE"));
+    let nodes = table(&header, |at| at == 4, rows);
+    write!(
         io::stdout(),
-        "node {}: {}, in term {}, {quorum} a majority\nthe cluster is at version {}\n\n{nodes}",
+        "node {}: {}, in term {}, {quorum} a majority\nthe cluster is at version {}\n\n{nodes}\n{partitions}",
         view.node_id,
         view.role().word(),
         view.term(),
         version(&view.version)
     )?;
-    Ok(if view.has_quorum() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if view.has_quorum() && list.partitions.iter().all(Partition::has_quorum) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

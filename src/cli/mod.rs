@@ -9,6 +9,7 @@ mod files;
 mod import;
 mod latency;
 mod lists;
+mod partitions;
 mod report;
 mod serve;
 mod shell;

@@ -237,6 +237,7 @@ impl Flags {
         );
         Ok(Settings {
             cluster,
+            zone: self.cluster.zone.as_deref().unwrap_or_default().trim().into(),
             gate: tokens.transpose()?.map_or_else(Gate::default, Gate::new),
             min_free_disk: self.min_free_disk.map(|size| size.0),
             max_subscriptions: max_subscriptions.unwrap_or(defaults.max_subscriptions),
@@ -262,6 +263,7 @@ impl Flags {
         let tls = tls_cert.clone().zip(tls_key.clone());
         Ok(Listen {
             grpc: self.listen.clone(),
+            advertise: self.cluster.advertise.clone(),
             resp: self.resp_listen.clone(),
             metrics: self.metrics_listen.clone(),
             peer: self.cluster.listen()?,

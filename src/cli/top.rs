@@ -9,6 +9,7 @@ use console::Term;
 use itertools::Itertools;
 
 use super::latency::percentile;
+use super::partitions::{list_partitions, partitions_table};
 use super::report::Value;
 use super::table::{self, cut, prose, table};
 use super::target::Target;
@@ -39,6 +40,7 @@ pub struct Flags {
 struct Sample {
     overview: OverviewResponse,
     cluster: GetClusterResponse,
+    partitions: ListPartitionsResponse,
     status: StatusResponse,
     /// The node that gave the status.
     address: String,
@@ -51,6 +53,7 @@ impl Sample {
         Ok(Self {
             cluster: remote.find_majority().await?,
             overview: remote.unary("AdminService/Overview", request).await?,
+            partitions: list_partitions(remote).await?,
             status: remote.unary("AdminService/Status", StatusRequest {}).await?,
             address: remote.address().into(),
             time: Instant::now(),
@@ -114,10 +117,11 @@ fn view(before: &Sample, now: &Sample) -> String {
     );
     let sampled = if overview.keys_sampled { ", of a sample" } else { "" };
     format!(
-        "{}\n{}\n\nGroups ({})\n{groups}\n\nLargest keys{sampled}\n{keys}\n",
+        "{}\n{}\n\nGroups ({})\n{groups}\n{}\nLargest keys{sampled}\n{keys}\n",
         traffic(before, now),
         resources(&now.status),
         overview.group_count(),
+        partitions_table(&now.partitions),
     )
 }
 

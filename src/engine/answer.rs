@@ -1,16 +1,20 @@
 //! The response to one command, or to a batch.
 
+use super::copied::PartReply;
 use crate::api::reply::Response;
 use crate::api::{Error, ExecuteResponse, Reply, Result};
+use crate::format::PartitionReply;
 
 #[derive(Debug, PartialEq)]
 pub enum Answer {
     One(Box<Response>),
     Many(ExecuteResponse),
+    /// To what one partition does for another. It never reaches a client.
+    Part(Box<PartReply>),
 }
 
 impl Answer {
-    pub(super) fn one(response: Response) -> Self {
+    pub fn one(response: Response) -> Self {
         Self::One(Box::new(response))
     }
 
@@ -22,8 +26,9 @@ impl Answer {
     pub fn into_one(self) -> Result<Response> {
         let response = match self {
             Self::One(response) => *response,
-            Self::Many(mut batch) => {
-                batch.results.pop().and_then(|it| it.response).expect("the batch has one result")
+            batch => {
+                let result = batch.into_many().results.pop();
+                result.and_then(|it| it.response).expect("the batch has one result")
             }
         };
         if let Response::Error(error) = response { Err(error.into()) } else { Ok(response) }
@@ -36,6 +41,32 @@ impl Answer {
                 let results = vec![Reply { response: Some(*response) }];
                 ExecuteResponse { results }
             }
+            Self::Part(reply) => reply.fields.answer.unwrap_or_default(),
         }
+    }
+
+    pub fn into_part(self) -> PartReply {
+        match self {
+            Self::Part(reply) => *reply,
+            Self::One(response) => PartReply { response: Some(response), ..PartReply::default() },
+            Self::Many(batch) => PartitionReply { answer: Some(batch), ..<_>::default() }.into(),
+        }
+    }
+
+    /// One for each command.
+    pub fn responses_mut(&mut self) -> Vec<Option<&mut Response>> {
+        match self {
+            Self::One(response) => vec![Some(response)],
+            Self::Many(batch) => batch.results.iter_mut().map(|it| it.response.as_mut()).collect(),
+            Self::Part(_) => Vec::new(),
+        }
+    }
+}
+
+impl PartReply {
+    /// For the reply to a whole call.
+    pub fn into_answer(self) -> Answer {
+        self.response
+            .map_or_else(|| Answer::Many(self.fields.answer.unwrap_or_default()), Answer::One)
     }
 }

@@ -16,19 +16,12 @@ use super::jobs::Report;
 use super::keyspace::ShardSet;
 use super::step::{Answered, Pace, keys_of};
 use super::timers;
-use super::write::Effects;
+use super::write::{Applied, Effects};
 use crate::format::proposal::Action;
 use crate::format::{Record, SharedSettings};
 
 /// The most expired keys that one record frees in each shard.
 const SWEEP_KEYS: usize = 256;
-
-/// What a record did apart from its jobs. Replying and waking subscribers are left to the caller.
-#[derive(Default)]
-pub struct Applied {
-    pub effects: Effects,
-    pub answers: Vec<(oneshot::Sender<WriteResult>, WriteResult)>,
-}
 
 impl Engine {
     /// Only one thread may call this. `settings` are the state's, with this record's. `responders` has
@@ -45,7 +38,10 @@ impl Engine {
         if record.notes_outage {
             self.note_outage();
         }
-        keyspace.time_ms.fetch_max(record.time_ms, Ordering::SeqCst);
+        // A round that holds every key runs its part at the time at which it tried that.
+        if !keyspace.held.has_everything() {
+            keyspace.time_ms.fetch_max(record.time_ms, Ordering::SeqCst);
+        }
         self.requests.begin_record(record.window_rule(keyspace.version(), settings), keyspace);
 
         let mut applied = Applied::default();
@@ -62,6 +58,16 @@ impl Engine {
         }
         let mut responders = responders.into_iter();
         for mut proposal in record.proposals.drain(..) {
+            match &mut proposal.action {
+                Some(Action::Round(_)) => {
+                    let step = self.count_step();
+                    self.apply_round_step(proposal, responders.next(), &mut applied, report)?;
+                    self.ended_steps.store(step, Ordering::SeqCst);
+                    continue;
+                }
+                Some(Action::Relay(relay)) => self.admit_relay(relay),
+                _ => {}
+            }
             self.grants.grant(&mut proposal);
             let mut pace = Pace::Inline(&mut patience);
             if !names_timers || keys_of(&proposal).access_to_everything().is_some() {
@@ -92,9 +98,14 @@ impl Engine {
         results.into_iter().map(|mut result| result.try_recv().map_err(io::Error::other)).collect()
     }
 
-    fn start(&self, step: Step, mut pace: Pace, applied: &mut Applied) {
+    fn count_step(&self) -> u64 {
         let is_counted = self.keyspace.version().has_revisions();
         self.keyspace.step.fetch_add(is_counted.into(), Ordering::Relaxed);
+        self.steps()
+    }
+
+    fn start(&self, step: Step, mut pace: Pace, applied: &mut Applied) {
+        let number = self.count_step();
         let answered = self.run_step(&self.keyspace, step, &mut pace, &mut applied.effects);
         applied.answers.extend(answered.and_then(|it: Answered| it.settle(&self.grants)));
         for step in applied.effects.deferred.drain(..) {
@@ -103,9 +114,11 @@ impl Engine {
                     it.action.as_ref().map_or(0, Action::encoded_len)
                 }
                 Step::Timers(key, _) => key.len(),
+                Step::Part(..) => 0,
             };
             self.defer(step, request_bytes);
         }
+        self.ended_steps.store(number, Ordering::Release);
     }
 
     /// The first version's timers: those of all keys, by time and then key, within one allowance.
@@ -122,11 +135,11 @@ impl Engine {
     /// Expired keys are already invisible, so the number that is freed now affects no result.
     fn free_expired_keys(&self, effects: &mut Effects) {
         let keyspace = &self.keyspace;
-        if keyspace.has_due_work() {
+        if keyspace.has_due_work() && !keyspace.held.has_everything() {
             for number in 0..keyspace.shards.len() {
                 let numbers = ShardSet::from_slice(&[number]);
                 keyspace.with_locked(numbers, &mut effects.streams, |mut shards| {
-                    shards[0].1.sweep(self.time_ms(), SWEEP_KEYS, |key| self.holds.has_any([key]))
+                    shards[0].1.sweep(self.time_ms(), SWEEP_KEYS, |key| self.is_held(key))
                 });
             }
             keyspace.refresh_next_deadline();

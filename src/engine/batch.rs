@@ -50,11 +50,7 @@ impl<'a> Batch<'a> {
 
     pub fn run(&self, context: &mut Context) -> Result<Outcome<ExecuteResponse>> {
         for (index, condition) in self.conditions.iter().enumerate() {
-            let objection = condition.objection(context);
-            if let Some(why) = objection.map_err(|error| failed("conditions", index, error))? {
-                let message = format!("conditions[{index}] is false: {why}");
-                return Err(Reason::ConditionFailed.error(message));
-            }
+            check_condition(index, condition.objection(context))?;
         }
         // A read of every key keeps all shards locked, so whatever is long beside it must not.
         if !context.is_logged()
@@ -146,7 +142,15 @@ impl<'a> Batch<'a> {
     }
 }
 
-fn failed(list: &str, index: usize, error: Error) -> Error {
+/// `objection` is why the condition with this index is false, if it is.
+pub fn check_condition(index: usize, objection: Result<Option<String>>) -> Result<()> {
+    let Some(why) = objection.map_err(|error| failed("conditions", index, error))? else {
+        return Ok(());
+    };
+    Err(Reason::ConditionFailed.error(format!("conditions[{index}] is false: {why}")))
+}
+
+pub fn failed(list: &str, index: usize, error: Error) -> Error {
     error.reason.error(format!("{list}[{index}] failed: {}", error.message))
 }
 

@@ -7,9 +7,11 @@ use compact_str::CompactString;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
+use super::changes::Epoch;
 use super::growth::MemoryLeft;
 use super::key_set::{Access, Keys};
 use super::keyspace::Keyspace;
+use super::mailboxes::Inboxes;
 use super::object::{Object, Stamp};
 use super::permits::Permits;
 use super::shard::Shard;
@@ -122,6 +124,32 @@ impl<'a> Context<'a> {
         self.keyspace.version()
     }
 
+    pub(super) fn owns(&self, key: &str) -> bool {
+        self.keyspace.common.slots.get().owns(key)
+    }
+
+    pub(super) fn step(&self) -> u64 {
+        self.keyspace.step()
+    }
+
+    pub(super) fn epoch(&self) -> Epoch {
+        self.shard(0).epoch
+    }
+
+    pub(super) fn inboxes(&self) -> &'a Inboxes {
+        &self.keyspace.common.inboxes
+    }
+
+    pub(super) fn outbox_count(&self) -> usize {
+        self.keyspace.common.outboxes.0.lock().len()
+    }
+
+    /// Of the locked shards: their keys, and those with a deadline.
+    pub(super) fn key_counts(&self) -> (usize, usize) {
+        let counts = self.shards.iter().map(|(_, shard)| shard.shared().counts());
+        counts.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1))
+    }
+
     /// If so, the result must not depend on anything that only this replica has.
     pub(super) fn is_logged(&self) -> bool {
         matches!(self.shards.first(), Some((_, Locked::Exclusive(_))))
@@ -142,6 +170,18 @@ impl<'a> Context<'a> {
 
     pub(super) fn reply_bytes_left(&self) -> u64 {
         self.reply_bytes_left.get()
+    }
+
+    /// With no room, `work` finds the reply full, and takes nothing from it.
+    pub(super) fn with_reply_room<T>(
+        &mut self,
+        has_room: bool,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let set_aside = (!has_room).then(|| self.reply_bytes_left.take());
+        let result = work(self);
+        set_aside.inspect(|&bytes| self.reply_bytes_left.set(bytes));
+        result
     }
 
     /// Takes room in the reply for one more item, unless it is full. The last item may overflow.

@@ -1,5 +1,7 @@
 //! From a [`Command`] or a logged [`Action`] to the handler of its request.
 
+use std::sync::LazyLock;
+
 use super::answer::Answer;
 use super::batch::Batch;
 use super::effort::Effort;
@@ -9,8 +11,8 @@ use super::{Context, check};
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{Command, Condition, Result, StreamServiceAddRequest, with_commands};
-use crate::format::Delivery;
 use crate::format::proposal::Action;
+use crate::format::{Delivery, Proposal, Relay, Relayed, round_step};
 
 macro_rules! dispatch {
     ($($rpc:literal $variant:ident($request:ident) -> $response:ident $id:tt;)*) => {
@@ -82,6 +84,10 @@ enum Work<'a> {
     Command(&'a Command),
     Batch(Batch<'a>),
     Delivery(&'a Delivery),
+    Relay(&'a Relay),
+    Relayed(&'a Relayed),
+    /// It is applied by itself, and not run.
+    Round,
 }
 
 impl Handler for Action {
@@ -92,6 +98,9 @@ impl Handler for Action {
             Work::Command(command) => command.keys(),
             Work::Batch(batch) => batch.keys(),
             Work::Delivery(delivery) => delivery.keys(),
+            Work::Relay(relay) => relay.keys(),
+            Work::Relayed(relayed) => relayed.keys(),
+            Work::Round => Keys::default(),
         }
     }
 
@@ -100,6 +109,7 @@ impl Handler for Action {
             Work::Command(command) => command.check(),
             Work::Batch(batch) => batch.check(),
             Work::Delivery(delivery) => delivery.check(),
+            Work::Relay(_) | Work::Relayed(_) | Work::Round => Ok(()),
         }
     }
 
@@ -111,6 +121,9 @@ impl Handler for Action {
                 let answer = |fetched| Answer::one(Response::StreamFetchGroup(fetched));
                 delivery.run(context)?.map(answer)
             }
+            Work::Relay(relay) => relay.run(context)?.map(|()| Answer::Part(Box::default())),
+            Work::Relayed(relayed) => relayed.run(context)?.map(|()| Answer::Part(Box::default())),
+            Work::Round => unreachable!("`Engine::apply` takes the steps of rounds"),
         })
     }
 
@@ -119,6 +132,7 @@ impl Handler for Action {
             Work::Command(command) => command.items(),
             Work::Batch(batch) => batch.items(),
             Work::Delivery(delivery) => delivery.items(),
+            Work::Relay(_) | Work::Relayed(_) | Work::Round => 0,
         }
     }
 
@@ -135,13 +149,44 @@ impl Handler for Action {
             Work::Command(command) => command.effort(context),
             Work::Batch(batch) => batch.effort(context),
             Work::Delivery(delivery) => delivery.effort(context),
+            Work::Relayed(relayed) => relayed.effort(context),
+            Work::Relay(_) | Work::Round => Effort::NONE,
         }
     }
 
     fn effect(&self) -> Effect {
         match self {
             Self::Delivery(delivery) => delivery.effect(),
+            Self::Relay(relay) => relay.effect(),
+            Self::Relayed(relayed) => relayed.effect(),
+            Self::Round(round) => match &round.step {
+                Some(round_step::Step::Stage(_)) => Effect::Write,
+                Some(round_step::Step::Prepare(part)) => part.effect().max(Effect::Frees),
+                _ => Effect::Frees,
+            },
             _ => self.commands().iter().map(Command::effect).fold(Effect::Read, Ord::max),
+        }
+    }
+}
+
+impl Proposal {
+    pub fn of(action: Action) -> Self {
+        Self { action: Some(action), ..Self::default() }
+    }
+
+    /// For one that this node has made, or that another has routed to it.
+    pub fn whole(&self) -> &Action {
+        static NOTHING: LazyLock<Action> = LazyLock::new(|| Action::Batch(<_>::default()));
+        self.action.as_ref().unwrap_or(&NOTHING)
+    }
+
+    /// What tells its request from others.
+    pub fn without_action(&self) -> Self {
+        Self {
+            action: None,
+            request_id: self.request_id.clone(),
+            token: self.token.clone(),
+            ..*self
         }
     }
 }
@@ -156,6 +201,9 @@ impl Action {
             Self::Batch(it) => batch(&it.conditions, &it.commands, false),
             Self::Transaction(it) => batch(&it.conditions, &it.commands, true),
             Self::Delivery(delivery) => Work::Delivery(delivery),
+            Self::Relay(relay) => Work::Relay(relay),
+            Self::Relayed(relayed) => Work::Relayed(relayed),
+            Self::Round(_) => Work::Round,
         }
     }
 
@@ -163,7 +211,7 @@ impl Action {
         match self.work() {
             Work::Command(command) => std::slice::from_ref(command),
             Work::Batch(batch) => batch.commands,
-            Work::Delivery(_) => &[],
+            _ => &[],
         }
     }
 

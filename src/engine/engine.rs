@@ -1,7 +1,7 @@
 //! The engine's state: its keys, the jobs that hold some of them, and replies kept for repeats.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::damage::Damage;
 use super::effort::Effort;
@@ -9,11 +9,15 @@ use super::growth::Grants;
 use super::holds::Holds;
 use super::job::Job;
 use super::keyspace::Keyspace;
+use super::open_rounds::OpenRounds;
 use super::requests::RequestWindow;
 
 pub struct Engine {
     pub(super) keyspace: Keyspace,
     pub(super) holds: Holds<Box<Job>>,
+    pub rounds: OpenRounds,
+    /// The last step that has been run or made a job.
+    pub(super) ended_steps: AtomicU64,
     pub requests: RequestWindow,
     pub grants: Grants,
     pub damage: Damage,
@@ -26,6 +30,8 @@ impl Engine {
         Self {
             keyspace: Keyspace::new(shards),
             holds: Holds::default(),
+            rounds: OpenRounds::default(),
+            ended_steps: AtomicU64::new(0),
             requests: RequestWindow::default(),
             grants: Grants::default(),
             damage: Damage::default(),
@@ -47,6 +53,15 @@ impl Engine {
         self.keyspace.step()
     }
 
+    pub fn ended_steps(&self) -> u64 {
+        self.ended_steps.load(Ordering::SeqCst)
+    }
+
+    /// With those that have expired and are yet to be freed.
+    pub fn key_count(&self) -> u64 {
+        self.keyspace.shards.iter().map(|shard| shard.read().counts().0 as u64).sum()
+    }
+
     pub fn outage_ms(&self) -> u64 {
         self.keyspace.outage_ms()
     }
@@ -65,6 +80,6 @@ impl Engine {
 
     /// An estimate of the memory that keys and values hold.
     pub fn data_bytes(&self) -> u64 {
-        self.keyspace.data_bytes.load(Ordering::SeqCst)
+        self.keyspace.data_bytes.load(Ordering::SeqCst) + self.rounds.bytes()
     }
 }

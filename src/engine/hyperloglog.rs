@@ -21,9 +21,19 @@ const SHORT_COUNTS: usize = 8;
 const SKETCH_EFFORT: Effort = Effort(32);
 
 /// The sketches of those keys that exist. They are shared, not copied.
-fn sketches(context: &Context, keys: &[String]) -> Result<Vec<Sketch>> {
+pub(super) fn sketches(context: &Context, keys: &[String]) -> Result<Vec<Sketch>> {
     let found = keys.iter().filter_map(|key| context.sketch(key).transpose());
     found.map(|sketch| sketch.map(Cow::into_owned)).collect()
+}
+
+pub(super) fn is_long_union(sketches: &[Sketch]) -> bool {
+    sketches.iter().map(Sketch::merge_cost).sum::<usize>() > SHORT_UNION_COST
+}
+
+pub(super) fn union(sketches: &[Sketch]) -> Sketch {
+    let mut union = Sketch::default();
+    union.merge(&Vec::from_iter(sketches));
+    union
 }
 
 impl Handler for HyperLogLogServiceAddRequest {
@@ -71,8 +81,7 @@ impl Handler for HyperLogLogServiceCountRequest {
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
         let sketches = sketches(context, &self.keys)?;
         let is_union = self.keys.len() > 1;
-        let cost: usize = sketches.iter().map(Sketch::merge_cost).sum();
-        Ok(Outcome::deferred(cost > SHORT_UNION_COST, move || {
+        Ok(Outcome::deferred(is_long_union(&sketches), move || {
             let count = match &sketches[..] {
                 [only] if !is_union => only.count(),
                 all => union_count(&all.iter().collect::<Vec<_>>()),

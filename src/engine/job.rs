@@ -1,5 +1,7 @@
 //! Work that waits its turn for keys, away from the thread that applies records.
 
+use std::sync::Arc;
+
 use compact_str::CompactString;
 use tokio::sync::oneshot;
 
@@ -7,8 +9,9 @@ use super::answer::Answer;
 use super::handler::Outcome;
 use super::keyspace::Keyspace;
 use super::object::Object;
+use super::open_rounds::OpenRound;
 use crate::api::Result;
-use crate::format::Proposal;
+use crate::format::{Part, Proposal, RoundRow};
 use crate::structures::stream::Allowance;
 
 pub type WriteResult = Result<Outcome<Answer>>;
@@ -31,4 +34,21 @@ pub enum Step {
     /// for the request window.
     Reply(Proposal, Outcome<Answer>, Responder),
     Timers(CompactString, Allowance),
+    Part(HeldPart, Responder),
+}
+
+/// A partition's share of a call that spans several.
+pub struct HeldPart {
+    pub round: OpenRound,
+    /// The Try or the Prepare that has the part, and the number of that step.
+    pub row: Arc<RoundRow>,
+    pub step: u64,
+    /// Otherwise it is undone.
+    pub is_real: bool,
+}
+
+impl HeldPart {
+    pub fn part(&self) -> &Part {
+        self.row.part().expect("the row is of a step with a part")
+    }
 }

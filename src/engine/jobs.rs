@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use super::changes::Taken;
 use super::engine::Engine;
+use super::handler::Handler;
 use super::holds::{Reach, Ticket};
 use super::job::{Job, Step};
 use super::key_set::{Access, Indirect, Keys};
@@ -64,6 +65,11 @@ impl Engine {
         if self.holds.has_jobs() { self.holds.lines().bytes() } else { 0 }
     }
 
+    /// By a job or by a round.
+    pub(super) fn is_held(&self, key: &str) -> bool {
+        self.holds.has_any([key]) || self.keyspace.held.stop([key], Access::Write)
+    }
+
     pub fn holds_any(&self, keys: &Keys) -> bool {
         self.holds.has_any(keys.iter())
     }
@@ -81,9 +87,20 @@ impl Engine {
             Step::Proposal(proposal, _) => (keys_of(proposal), request_key(proposal)),
             Step::Reply(proposal, ..) => (Keys::default(), request_key(proposal)),
             Step::Timers(key, _) => (Keys::write(key, Indirect::Fences), None),
+            Step::Part(held, _) => {
+                *private.time_ms.get_mut() = held.part().time_ms;
+                *private.outage_ms.get_mut() = held.row.outage_ms;
+                private.revision_step = Some(held.step);
+                (held.part().keys(), request_key(held.row.logged()))
+            }
         };
         let reaches = self.keys_to_borrow(&keys, &mut private);
         let lent: Vec<_> = reaches.keys().cloned().collect();
+        let own_round =
+            if let Step::Part(held, _) = &step { Some(held.round.token()) } else { None };
+        let needed =
+            keys.declared().iter().map(|it| it.key).chain(lent.iter().map(|it| it.as_str()));
+        private.held = self.keyspace.held.part(needed, own_round);
         let key_bytes: usize = lent.iter().map(|key| HELD_KEY_BYTES + 3 * key.len()).sum();
         let held = reaches.into_iter().map(|(key, reach)| (key, Some(reach)));
         let held = held.chain(request.map(|key| (key, None)));

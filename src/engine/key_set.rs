@@ -86,6 +86,12 @@ impl<'a> Keys<'a> {
         self
     }
 
+    /// Those of its declared keys that are wanted.
+    pub fn only(mut self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        self.declared.retain(|declared| is_wanted(declared.key));
+        self
+    }
+
     pub fn declared(&self) -> &[DeclaredKey<'a>] {
         &self.declared
     }

@@ -17,7 +17,7 @@ use crate::structures::glob;
 const SCAN_ITEMS: u64 = 1000;
 const SCAN_ITEMS_MAX: u64 = 100_000;
 
-pub(super) fn scan_limit(limit: u64) -> u64 {
+pub fn scan_limit(limit: u64) -> u64 {
     check::limit_or(limit, SCAN_ITEMS).min(SCAN_ITEMS_MAX)
 }
 
@@ -269,6 +269,7 @@ impl Handler for KeyServiceScanRequest {
         let matches = glob::matcher(self.pattern.as_deref());
         let is_wanted = |object: &&Object| {
             is_alive(object)
+                && context.owns(&object.key)
                 && [KeyType::Unspecified, object.value.key_type()].contains(&self.r#type())
                 && matches(&object.key)
         };
@@ -311,7 +312,7 @@ impl Handler for KeyServiceCountRequest {
         let counts = context.shards().map(|shard| shard.count_at(context.now_ms()));
         let (count, expiring) = counts.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
         ready(KeyServiceCountResponse {
-            count: Some(count as u64),
+            count: Some(count.saturating_sub(context.outbox_count()) as u64),
             expiring: Some(expiring as u64),
         })
     }

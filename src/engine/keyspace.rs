@@ -7,21 +7,19 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use crc::{CRC_16_XMODEM, Crc, Table};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use super::changes::Epoch;
+use super::held_keys::HeldKeys;
 use super::key_set::Keys;
+use super::last_writes::LastWrites;
+use super::mailboxes::{Inboxes, Outboxes};
 use super::object::Stamp;
 use super::shard::Shard;
+use super::slots::{OwnSlots, slot};
 use crate::format::Version;
 use crate::structures::stream::Moment;
-
-/// Redis Cluster's number of slots.
-pub const SLOTS: usize = 16384;
-
-static SLOT_HASH: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 
 pub struct Keyspace {
     pub shards: Box<[RwLock<Shard>]>,
@@ -31,6 +29,9 @@ pub struct Keyspace {
     pub version: AtomicU32,
     /// How many steps of records there have been since the first version.
     pub step: AtomicU64,
+    /// The step that revisions are made from, if that is another. A part gives those that its try gave.
+    pub revision_step: Option<u64>,
+    pub held: HeldKeys,
     /// Every delivery before this time has been through an outage.
     pub outage_ms: AtomicU64,
     /// How long replies are kept for repeats. Each record sets it.
@@ -48,6 +49,17 @@ pub struct Common {
     pub last_object: AtomicU64,
     /// Set once any key has had fences, whose streams a write to it must lock too.
     pub has_fences: AtomicBool,
+    pub slots: OwnSlots,
+    pub last_writes: LastWrites,
+    pub outboxes: Outboxes,
+    pub inboxes: Inboxes,
+}
+
+/// The objects that a split gives to the new partition.
+pub struct Handover {
+    pub(super) shards: Vec<Shard>,
+    pub(super) last_object: u64,
+    pub(super) has_fences: bool,
 }
 
 /// Shard numbers, rising, which is the order in which they are locked.
@@ -60,6 +72,8 @@ impl Keyspace {
             time_ms: AtomicU64::new(0),
             version: AtomicU32::new(0),
             step: AtomicU64::new(0),
+            revision_step: None,
+            held: HeldKeys::default(),
             outage_ms: AtomicU64::new(0),
             request_window_ms: AtomicU64::new(0),
             next_deadline_ms: AtomicU64::new(u64::MAX),
@@ -75,6 +89,8 @@ impl Keyspace {
             time_ms: self.time_ms().into(),
             version: self.version.load(Ordering::Relaxed).into(),
             step: self.step().into(),
+            revision_step: None,
+            held: HeldKeys::default(),
             outage_ms: self.outage_ms().into(),
             request_window_ms: self.request_window_ms().into(),
             next_deadline_ms: AtomicU64::new(0),
@@ -111,7 +127,10 @@ impl Keyspace {
         self.step.store(step.into_inner(), Ordering::Relaxed);
         self.outage_ms.store(outage_ms.into_inner(), Ordering::Relaxed);
         self.data_bytes.store(data_bytes.into_inner(), Ordering::Relaxed);
-        let Common { last_object, has_fences } = &*common;
+        let Common { last_object, has_fences, slots, outboxes, .. } = &*common;
+        self.common.slots.set(slots.get());
+        self.common.last_writes.note_everything(self.step());
+        *self.common.outboxes.0.lock() = std::mem::take(&mut outboxes.0.lock());
         self.common.last_object.store(last_object.load(Ordering::Relaxed), Ordering::Relaxed);
         self.common.has_fences.store(has_fences.load(Ordering::Relaxed), Ordering::Relaxed);
         Ok(())
@@ -126,7 +145,11 @@ impl Keyspace {
     }
 
     pub fn stamp(&self) -> Stamp {
-        Stamp { step: self.step(), time_ms: self.time_ms(), part: 0 }
+        Stamp {
+            step: self.revision_step.unwrap_or_else(|| self.step()),
+            time_ms: self.time_ms(),
+            part: 0,
+        }
     }
 
     pub fn outage_ms(&self) -> u64 {
@@ -174,23 +197,5 @@ impl Keyspace {
         shards.sort_unstable();
         shards.dedup();
         shards
-    }
-}
-
-/// A key's slot in Redis Cluster: a hash of the key, or of its first `{tag}` if that is not empty.
-pub fn slot(key: impl AsRef<[u8]>) -> u16 {
-    let key = key.as_ref();
-    let rest = key.iter().position(|&byte| byte == b'{').map(|at| &key[at + 1..]);
-    let tag = rest.and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
-    let hashed = tag.filter(|tag| !tag.is_empty());
-    SLOT_HASH.checksum(hashed.unwrap_or(key)) % SLOTS as u16
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn slots_are_those_of_redis_cluster() {
-        let keys = ["123456789", "foo", "{foo}bar", "a{foo}{b}", "foo{}{bar}", "foo{{bar}}", ""];
-        assert_eq!(keys.map(super::slot), [12739, 12182, 12182, 12182, 8363, 4015, 0]);
     }
 }

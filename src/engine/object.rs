@@ -143,9 +143,14 @@ impl Object {
         self.with_value(self.value.clone())
     }
 
+    /// A copy with an empty value of the same type.
+    pub fn heading_only(&self) -> Box<Self> {
+        self.with_value(self.value.empty_like())
+    }
+
     /// What a scan or a count of keys finds while a job has this object.
     pub fn stand_in(&self) -> Box<Self> {
-        let mut stand_in = self.with_value(self.value.empty_like());
+        let mut stand_in = self.heading_only();
         stand_in.is_stand_in = true;
         stand_in
     }

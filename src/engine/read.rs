@@ -13,7 +13,7 @@ use super::effort::Effort;
 use super::engine::Engine;
 use super::handler::{Handler, Outcome};
 use super::job::Job;
-use super::key_set::Keys;
+use super::key_set::{Access, Keys};
 use super::keyspace::{Keyspace, ShardSet};
 use super::object::Object;
 use super::shard::Shard;
@@ -35,6 +35,8 @@ pub enum Unready {
     WouldWait,
     /// A key or a member has expired by the clock, but not by the log, where a PERSIST may be on its way.
     Overdue,
+    /// A round is writing to a key.
+    Held,
 }
 
 /// What a read gives, unless it must be tried in another way.
@@ -45,12 +47,15 @@ pub type Attempt<H> = Result<Result<Outcome<<H as Handler>::Response>>, Unready>
 pub struct Pinned {
     keyspace: Keyspace,
     diverged: DivergedKeys,
+    /// A round was writing to a key, so no client may be shown this.
+    pub was_held: bool,
 }
 
 /// Keys that are pinned, or will be once the jobs that hold them have ended.
 pub struct Pinning {
     keyspace: Keyspace,
     diverged: DivergedKeys,
+    was_held: bool,
     awaited: Vec<oneshot::Receiver<Option<Box<Object>>>>,
 }
 
@@ -72,6 +77,9 @@ impl Engine {
             return Err(Unready::WouldWait);
         }
         self.keyspace.view(&keys, Some(clock_ms), reply_bytes, may_block, |context| {
+            if self.keyspace.held.stop(keys.iter(), Access::Read) {
+                return Err(Unready::Held);
+            }
             if self.holds.has_any(keys.iter())
                 || !may_run_long && named + handler.effort(context) > Effort::SHORT_READ
             {
@@ -127,6 +135,7 @@ impl Engine {
         let mut pinning = Pinning {
             keyspace: self.keyspace.private(),
             diverged: self.damage.current(),
+            was_held: self.keyspace.held.stop(keys.iter().map(CompactString::as_str), Access::Read),
             awaited: Vec::new(),
         };
         let mut lines = self.holds.has_jobs().then(|| self.holds.lines());
@@ -158,7 +167,7 @@ impl Pinning {
             let object = pinned.await.map_err(|_| Error::shutting_down())?;
             object.into_iter().for_each(|object| self.keyspace.own_shard().link(object));
         }
-        Ok(Pinned { keyspace: self.keyspace, diverged: self.diverged })
+        Ok(Pinned { keyspace: self.keyspace, diverged: self.diverged, was_held: self.was_held })
     }
 }
 

@@ -12,6 +12,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use compact_str::CompactString;
@@ -19,6 +20,7 @@ use compact_str::CompactString;
 use super::changes::{Epoch, Taken};
 use super::object::{Handle, Object, Stamp, key_hash};
 use super::value::Value;
+use crate::storage::BlocksByNumber;
 use crate::structures::stream::Marks;
 
 /// Values above this size are freed on another thread.
@@ -101,6 +103,11 @@ impl Shard {
     pub fn count_at(&self, time_ms: u64) -> (usize, usize) {
         let expired = self.deadlines.range(..(time_ms + 1, (0, 0))).count();
         (self.objects.len() - self.hidden - expired, self.deadlines.len() - expired)
+    }
+
+    /// As `count_at`, with the keys that have expired, in O(1).
+    pub fn counts(&self) -> (usize, usize) {
+        (self.objects.len() - self.hidden, self.deadlines.len())
     }
 
     /// The earliest deadline at or after this time.
@@ -286,6 +293,43 @@ impl Shard {
         object.is_hidden = matches!(&object.value, Value::Geo(set) if set.is_bare());
         object.is_saved = true;
         self.link(object);
+    }
+
+    /// Parts with the keys that go, in O(n). Each shard notes the other's saved objects as removed.
+    pub fn split_off(&mut self, goes: impl Fn(&str) -> bool) -> Self {
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            mem::take(&mut self.objects).into_iter().partition(|(_, object)| goes(&object.key));
+        let saved_ids = |objects: &[(Handle, Box<Object>)]| {
+            Vec::from_iter(objects.iter().filter(|(_, it)| it.is_saved).map(|(_, it)| it.id))
+        };
+        let mut other = Self::default();
+        other.unsaved(other.epoch).taken.removed = saved_ids(&kept);
+        self.unsaved(self.epoch).taken.removed.extend(saved_ids(&gone));
+        other.bytes = gone.iter().map(|(_, object)| object.counted_bytes).sum();
+        other.hidden = gone.iter().filter(|(_, object)| object.is_hidden).count();
+        self.bytes -= other.bytes;
+        self.hidden -= other.hidden;
+        // Sorted items make a B-tree with no search.
+        other.objects = BTreeMap::from_iter(gone);
+        self.objects = BTreeMap::from_iter(kept);
+
+        let is_gone = |handle: &Handle| other.objects.contains_key(handle);
+        other.deadlines = self.deadlines.extract_if(.., |(_, handle)| is_gone(handle)).collect();
+        other.grouped = self.grouped.extract_if(.., is_gone).collect();
+        other.timers = self.timers.extract_if(.., |(_, key)| goes(key)).collect();
+        // Only a replica that applies the split again, and drops these, can have unsaved ones.
+        self.unsaved.iter_mut().for_each(|it| it.dirty.retain(|handle| !is_gone(handle)));
+        other
+    }
+
+    /// Has the streams use another store's links to their blocks. `None` if it lacks one.
+    pub fn rebind_blocks(&mut self, blocks: &BlocksByNumber) -> Option<()> {
+        for object in self.objects.values_mut() {
+            if let Value::Stream(stream) = &mut object.value {
+                Arc::make_mut(stream).rebind_blocks(|number| blocks.get(&number).cloned())?;
+            }
+        }
+        Some(())
     }
 
     /// Gives up an object to a job of this epoch, and keeps a stand-in.

@@ -78,6 +78,13 @@ impl Engine {
                 self.run_timers(keyspace, &key, allowance, pace, effects);
                 return None;
             }
+            Step::Part(held, responder) => {
+                let result = self.run_part(keyspace, &held, effects);
+                if held.is_real {
+                    self.run_timers_after(keyspace, &held.part().keys(), pace, effects);
+                }
+                return Some(Answered { proposal: Proposal::default(), result, responder });
+            }
             Step::Reply(proposal, outcome, responder) => (proposal, Ok(outcome), responder),
             Step::Proposal(proposal, responder) => {
                 match self.run_proposal(keyspace, &proposal, pace, effects) {
@@ -127,6 +134,12 @@ impl Engine {
         if is_inline && (has_many_keys || self.must_wait(&keys, proposal)) {
             return None;
         }
+        // Only the courier names an outbox, and no hold keeps it from emptying one.
+        if !matches!(proposal.action, Some(Action::Relayed(_)))
+            && let Err(refusal) = keyspace.check_write(&keys)
+        {
+            return Some(Ran::First(Err(refusal)));
+        }
         let id = &proposal.request_id;
         let lookup = (!id.is_empty()).then(|| self.requests.look_up(id, keyspace));
         if is_inline && lookup.as_ref().is_some_and(|it| !it.is_surely_new()) {
@@ -155,6 +168,18 @@ impl Engine {
                 Ran::First(self.contain_damage(keyspace, &keys, effects).and(result))
             }
         };
+        self.run_timers_after(keyspace, &keys, pace, effects);
+        Some(ran)
+    }
+
+    fn run_timers_after(
+        &self,
+        keyspace: &Keyspace,
+        keys: &Keys,
+        pace: &mut Pace,
+        effects: &mut Effects,
+    ) {
+        let is_inline = matches!(pace, Pace::Inline(_));
         let may_have_timers = keyspace.has_due_work() || is_inline && self.holds.has_jobs();
         if may_have_timers && keyspace.version().names_timers() {
             let written = keys.declared().iter().filter(|it| it.access == Access::Write);
@@ -162,7 +187,6 @@ impl Engine {
             let allowance = timers::share(written.len());
             written.iter().for_each(|key| self.run_timers(keyspace, key, allowance, pace, effects));
         }
-        Some(ran)
     }
 
     /// Whether an earlier job stands in the proposal's way, or long work that must come first.
@@ -195,6 +219,9 @@ impl Engine {
             return defer(effects);
         }
         let Some(due) = keyspace.due(key, allowance) else { return };
+        if keyspace.held.stop(due.keys().iter(), Access::Write) {
+            return;
+        }
         if let Pace::Inline(patience) = pace
             && (self.holds.has_any(due.reach()) || !patience.spend(due.effort))
         {
@@ -215,7 +242,7 @@ impl Engine {
     }
 
     /// Follows each write. Fails if this replica's result may not be the others'.
-    fn contain_damage(
+    pub(super) fn contain_damage(
         &self,
         keyspace: &Keyspace,
         keys: &Keys,

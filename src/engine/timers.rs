@@ -55,9 +55,8 @@ impl Engine {
     /// Whether a record made now would have timers to name, or expired keys to free. It may block.
     pub fn has_due_work(&self, now_ms: u64) -> bool {
         self.keyspace.refresh_next_deadline();
-        let has_expired = |shard: &RwLock<Shard>| {
-            shard.read().expired(now_ms).any(|it| !self.holds.has_any([it.key.as_str()]))
-        };
+        let has_expired =
+            |shard: &RwLock<Shard>| shard.read().expired(now_ms).any(|it| !self.is_held(&it.key));
         self.keyspace.shards.iter().any(has_expired) || !self.due_timers(now_ms).is_empty()
     }
 
@@ -69,7 +68,12 @@ impl Engine {
         let mut due = Vec::new();
         for shard in &self.keyspace.shards {
             let shard = shard.read();
-            let free = shard.due_timers(now_ms).filter(|it| !self.holds.has_any([it.1.as_str()]));
+            let is_free = |key: &str| {
+                let value = shard.get(key).map(|object| &object.value).into_iter();
+                let reach = value.flat_map(|it| it.fence_streams().chain(it.dead_letter_keys()));
+                !self.is_held(key) && !self.keyspace.held.stop(reach.map(|it| &**it), Access::Write)
+            };
+            let free = shard.due_timers(now_ms).filter(|it| is_free(&it.1));
             due.extend(free.take(KEYS_PER_RECORD).cloned());
         }
         due.sort_unstable();

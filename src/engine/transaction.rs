@@ -13,13 +13,28 @@ impl Context<'_> {
     /// Within another such call it only runs `work`, so the outer one must fail if this does.
     pub(super) fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.undo_log.is_some() || !self.is_logged() {
-            return work(self);
+            let result = work(self);
+            self.undo_log.iter_mut().for_each(|log| log.is_spoiled |= result.is_err());
+            return result;
         }
+        self.keep_if(work, Result::is_ok)
+    }
+
+    /// Runs `work` only for its result.
+    pub(super) fn and_undo<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.keep_if(work, |_| false)
+    }
+
+    pub(super) fn is_spoiled(&self) -> bool {
+        self.undo_log.as_ref().is_some_and(|log| log.is_spoiled)
+    }
+
+    fn keep_if<T>(&mut self, work: impl FnOnce(&mut Self) -> T, is_kept: fn(&T) -> bool) -> T {
         let vanished = Vec::from_iter(self.exclusive_shards().map(|shard| shard.vanished()));
         self.undo_log = Some(Box::default());
         let result = work(self);
         let log = *self.undo_log.take().expect("only this call ends it");
-        if result.is_ok() {
+        if is_kept(&result) {
             self.keep(log);
         } else {
             self.undo(log);
@@ -29,7 +44,7 @@ impl Context<'_> {
         result
     }
 
-    fn keep(&mut self, UndoLog { keys, originals, displaced }: UndoLog) {
+    fn keep(&mut self, UndoLog { keys, originals, displaced, .. }: UndoLog) {
         let has_journals = |it: &Object| originals.get(&it.id).is_some_and(|it| it.mark.is_some());
         for key in &keys {
             let shard = self.shard_mut(key);

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::context::Context;
+use super::mailboxes::id_at_birth;
 use super::value::Value;
 use crate::api::{KeyType, Result};
 use crate::structures::bitmap::Bitmap;
 use crate::structures::geo::GeoSet;
 use crate::structures::hyperloglog::Sketch;
 use crate::structures::id_map::IdMap;
-use crate::structures::stream::Stream;
+use crate::structures::stream::{Marks, Stream};
 
 impl Context<'_> {
     pub(super) fn bitmap(&self, key: &str) -> Result<Option<Cow<'_, Bitmap>>> {
@@ -106,7 +107,11 @@ impl Context<'_> {
 
     pub(super) fn stream_or_new(&mut self, key: &str) -> Result<&mut Stream> {
         if self.object(key).is_none() {
-            self.put(key, Value::Stream(Arc::default()));
+            let mut stream = Stream::default();
+            if !self.owns(key) {
+                stream.set_marks(Marks { last_id: id_at_birth(self.step()), ..stream.marks() });
+            }
+            self.put(key, Value::Stream(stream.into()));
         }
         Ok(self.stream_mut(key)?.expect("the key exists"))
     }

@@ -21,6 +21,8 @@ pub struct UndoLog {
     /// The originals that have no key now.
     #[expect(clippy::vec_box, reason = "shards take and give objects in their boxes")]
     pub displaced: Vec<Box<Object>>,
+    /// Work within has failed, and left changes that only undoing the whole takes back.
+    pub is_spoiled: bool,
 }
 
 pub struct Original {

@@ -8,7 +8,7 @@ use std::io;
 
 use prost::Message;
 
-use super::{ClusterState, Origin, Record, SharedSettings, Version};
+use super::{ClusterState, Membership, Origin, Record, SharedSettings, Version};
 
 /// The most work that the timers which a record names do together, and those after each write. It is
 /// part of what a record means.
@@ -73,6 +73,25 @@ impl Record {
         } else {
             WindowRule::Cut { age_ms: self.request_window_ms, bytes: self.request_window_bytes }
         }
+    }
+}
+
+impl Membership {
+    pub fn has_member(&self, node_id: u64, disk: u64) -> bool {
+        self.nodes.get(&node_id).is_some_and(|member| member.disk == disk)
+    }
+
+    pub fn has_voter(&self, node_id: u64, disk: u64) -> bool {
+        self.has_member(node_id, disk) && self.votes(node_id)
+    }
+
+    pub fn votes(&self, node_id: u64) -> bool {
+        self.voters.iter().any(|voters| voters.node_ids.contains(&node_id))
+    }
+
+    /// Of the record that set it.
+    pub fn index(&self) -> u64 {
+        self.since.map_or(0, |since| since.index)
     }
 }
 

@@ -93,6 +93,10 @@ impl Version {
         if self.has_revisions() { Ok(()) } else { Err(self.lacks("revisions, which WATCH needs")) }
     }
 
+    pub fn check_partitions(self) -> Result<()> {
+        if self > Self::FIRST { Ok(()) } else { Err(self.lacks("partitions")) }
+    }
+
     /// Whether replacing a fence reports the members that it leaves outside or takes in.
     pub fn reports_replaced_fences(self) -> bool {
         self > Self::FIRST
@@ -194,7 +198,7 @@ impl Action {
             Self::Command(command) => std::slice::from_mut(&mut **command),
             Self::Batch(batch) => &mut batch.commands,
             Self::Transaction(transaction) => &mut transaction.commands,
-            Self::Delivery(_) => &mut [],
+            Self::Delivery(_) | Self::Round(_) | Self::Relay(_) | Self::Relayed(_) => &mut [],
         }
     }
 }

@@ -50,6 +50,13 @@ async fn call_other(caller: Caller, rpc: &Rpc, message: bytes::Bytes) -> Result<
             let GetClusterRequest {} = take(message)?;
             unary(caller.cluster().await?)
         }
+        "ClusterService/ListPartitions" => {
+            let ListPartitionsRequest {} = take(message)?;
+            unary(caller.partitions()?)
+        }
+        "ClusterService/Rebalance" => {
+            Answer::Stream(stream(caller.rebalance(take(message)?).await?))
+        }
         "ClusterService/AddNode" => unary(caller.add_node(take(message)?).await?),
         "ClusterService/RemoveNode" => unary(caller.remove_node(take(message)?).await?),
         "ClusterService/TransferLeadership" => {

@@ -3,10 +3,9 @@
 use std::slice::from_ref;
 use std::sync::Arc;
 
-use futures_util::stream::{self, Stream};
-
 use super::budget::PAGE_BYTES;
 use super::node::Node;
+use super::quota::Quota;
 use super::stopwatch;
 use crate::access::Credential;
 use crate::api::command::Request;
@@ -14,7 +13,9 @@ use crate::api::reply::Response;
 use crate::api::*;
 use crate::engine::{Answer, Effect, Handler, validate};
 use crate::format::proposal::Action;
-use crate::replication::Arrival;
+use crate::format::{Proposal, Slots};
+use crate::partition::Partition;
+use crate::replication::{Arrival, Quorum, Replica};
 
 #[derive(Clone)]
 pub struct Caller {
@@ -28,6 +29,8 @@ pub struct Caller {
     pub sees_live_groups: bool,
     /// When the commands that it is running came. `None` is just now.
     pub(super) arrival: Option<Arrival>,
+    /// The replica that its call has been routed to, and the slots that this had then. `None` is the root.
+    pub(super) routed: Option<(Arc<Replica>, Slots)>,
 }
 
 impl Caller {
@@ -39,12 +42,36 @@ impl Caller {
             reads_locally: false,
             sees_live_groups: false,
             arrival: None,
+            routed: None,
         }
     }
 
     /// Says that all its commands until the next call of this have come, so they can share a read barrier.
     pub fn note_arrival(&mut self) {
-        self.arrival = Some(self.node.replication().quorum().arrival());
+        self.arrival = Some(self.quorum().arrival());
+    }
+
+    /// The same caller, at this replica.
+    pub(super) fn at(&self, replica: Arc<Replica>) -> Self {
+        let arrival = self.arrival.filter(|_| Arc::ptr_eq(&replica, self.replica()));
+        let slots = replica.partition().engine().slots();
+        Self { routed: Some((replica, slots)), arrival, node: self.node.clone(), ..*self }
+    }
+
+    pub(super) fn replica(&self) -> &Arc<Replica> {
+        self.routed.as_ref().map_or(self.node.replicas.root(), |it| &it.0)
+    }
+
+    pub(super) fn partition(&self) -> &Arc<Partition> {
+        self.replica().partition()
+    }
+
+    pub(super) fn quorum(&self) -> &Quorum {
+        self.replica().replication.quorum()
+    }
+
+    pub(super) fn quota(&self) -> Quota<'_> {
+        Quota(self.replica())
     }
 
     /// The same caller, with replies of a page at most.
@@ -60,7 +87,8 @@ impl Caller {
     pub fn check(&self, command: &Command) -> Result<()> {
         self.permit(from_ref(command))?;
         validate(command, self.reply_bytes)?;
-        self.node.check_quota(command.effect())
+        // Another node's memory is known only there.
+        if self.node.is_split() { Ok(()) } else { self.quota().check_memory(command.effect()) }
     }
 
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Response> {
@@ -92,22 +120,6 @@ impl Caller {
         let request_id = std::mem::take(&mut transaction.request_id);
         let answer = self.run_batch(Action::Transaction(transaction), request_id).await?;
         Ok(TransactResponse { results: answer.results })
-    }
-
-    pub async fn export(
-        &self,
-        request: ExportRequest,
-    ) -> Result<impl Stream<Item = Result<ExportResponse>> + use<>> {
-        let equivalent =
-            [GetBytesRequest { key: request.key.clone(), ..Default::default() }.into()];
-        self.permit(&equivalent)?;
-        validate(&request, self.reply_bytes)?;
-        let state = (self.read(request).await?, self.node.replies.clone());
-        let frames = stream::unfold(state, async |(mut frames, budget)| {
-            let _room = budget.reserve(PAGE_BYTES).await;
-            Some((Ok(frames.next()?), (frames, budget)))
-        });
-        Ok(self.guard(move |caller| caller.permit(&equivalent), frames))
     }
 
     async fn execute_blocking(&self, command: Command, request_id: String) -> Result<Response> {
@@ -150,15 +162,24 @@ impl Caller {
         for command in action.commands_mut() {
             command.polygons_mut().into_iter().for_each(Polygon::span_world);
         }
-        // Even a read is logged if it has an ID, since its reply has to be remembered.
-        let effect = action.effect();
-        let answer = if effect != Effect::Read || !request_id.is_empty() {
-            self.write(action, effect, request_id).await?
-        } else if self.wants_live_groups(&action) {
-            Box::pin(self.read_live_groups(action)).await?
-        } else {
-            self.answer_read(action).await?
-        };
+        self.resolve_defaults(&mut action).await?;
+        let has_id = !request_id.is_empty();
+        let listings = self.listings(&action);
+        let mut answer = self.route(self.identify(action, request_id)?).await?;
+        if let Some(listings) = listings.filter(|_| !has_id) {
+            Box::pin(self.add_live_groups(&listings, &mut answer)).await;
+        }
         Ok(self.hide_unreadable_keys(answer))
+    }
+
+    /// Runs a call whose keys are all in this caller's replica.
+    pub(super) async fn run_here(&self, mut proposal: Proposal) -> Result<Answer> {
+        // Even a read is logged if it has an ID, since its reply has to be remembered.
+        let is_logged =
+            proposal.whole().effect() != Effect::Read || !proposal.request_id.is_empty();
+        match proposal.action.take_if(|_| !is_logged) {
+            Some(read) => self.answer_read(read).await,
+            None => self.write(proposal).await,
+        }
     }
 }

@@ -1,15 +1,45 @@
-//! Calls about the cluster, which the leader answers.
+//! Calls about the cluster.
 
 use super::caller::Caller;
+use super::partitions::map::Place;
 use crate::api::*;
-use crate::format::ManageResponse;
 use crate::format::manage_request::Request;
+use crate::format::{ManageResponse, Member};
 
 impl Caller {
     pub async fn cluster(&self) -> Result<GetClusterResponse> {
         self.rights()?;
-        let answer = self.node.replication().manage(Request::Get(GetClusterRequest {})).await?;
+        let answer = self.replica().replication.manage(Request::Get(GetClusterRequest {})).await?;
         Ok(answer.cluster.unwrap_or_default())
+    }
+
+    pub fn partitions(&self) -> Result<ListPartitionsResponse> {
+        self.rights()?;
+        let map = self.node.map();
+        let root = self.node.root_peer();
+        let members = root.as_ref().map(|it| it.membership().nodes).unwrap_or_default();
+        let place = |(node_id, member): (u64, Member)| {
+            let report = map.nodes.get(&node_id).map(|it| it.report.clone()).unwrap_or_default();
+            let client_address = match member.address.rsplit_once(':') {
+                Some((host, _)) if report.client_address.starts_with(':') => {
+                    host.to_owned() + &report.client_address
+                }
+                _ => report.client_address,
+            };
+            NodePlace { node_id, client_address, zone: report.zone }
+        };
+        Ok(ListPartitionsResponse {
+            partitions: map.places.values().map(Place::describe).collect(),
+            nodes: members.into_iter().map(place).collect(),
+            node_id: self.node.settings.node_id(),
+            cluster_id: root.map_or(0, |it| it.identity().cluster),
+            steps: map
+                .nodes
+                .values()
+                .filter(|it| it.is_fresh)
+                .filter_map(|it| it.report.step)
+                .collect(),
+        })
     }
 
     pub async fn add_node(&self, request: AddNodeRequest) -> Result<AddNodeResponse> {
@@ -18,6 +48,10 @@ impl Caller {
     }
 
     pub async fn remove_node(&self, request: RemoveNodeRequest) -> Result<RemoveNodeResponse> {
+        self.permit_admin()?;
+        if self.node.is_split() && request.node_id != 0 {
+            self.drain_node(request.node_id).await?;
+        }
         let answer = self.change_cluster(Request::Remove(request)).await?;
         Ok(RemoveNodeResponse { removed: Some(answer.removed) })
     }
@@ -32,6 +66,6 @@ impl Caller {
 
     async fn change_cluster(&self, request: Request) -> Result<ManageResponse> {
         self.permit_admin()?;
-        self.node.replication().manage(request).await
+        self.replica().replication.manage(request).await
     }
 }

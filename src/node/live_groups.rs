@@ -1,22 +1,25 @@
 //! What lists of groups and consumers say beyond their stream's state: who is connected, and how many
 //! dead letters wait. Only reads that are not logged get that, since replicas would differ on it.
 
+use futures_util::future::join_all;
 use itertools::Itertools;
 
 use super::caller::Caller;
 use crate::access::{Right, Rights};
 use crate::api::command::Request;
 use crate::api::reply::Response;
-use crate::api::{Command, GroupInfo, Result};
+use crate::api::{Command, GroupInfo, GroupOverview, OverviewResponse, Result};
 use crate::blocking::blocking;
-use crate::engine::Answer;
-use crate::engine::stream::{GroupHash, LetterCounts, group_hash};
+use crate::engine::stream::{Connected, GroupHash, LetterCounts, group_hash};
+use crate::engine::{Answer, Effect, Handler};
+use crate::format::partition_call::Request as PartRequest;
 use crate::format::proposal::Action;
+use crate::format::{ListConnectedRequest, Slots};
 
 /// What a command lists.
-enum Listing {
+pub enum Listing {
     Groups { key: String },
-    Consumers(GroupHash),
+    Consumers { key: String, group: GroupHash },
     Other,
 }
 
@@ -25,7 +28,7 @@ impl Listing {
         match &command.request {
             Some(Request::StreamListGroups(it)) => Self::Groups { key: it.key.clone() },
             Some(Request::StreamListConsumers(it)) => {
-                Self::Consumers(group_hash(&it.key, &it.group))
+                Self::Consumers { key: it.key.clone(), group: group_hash(&it.key, &it.group) }
             }
             _ => Self::Other,
         }
@@ -38,54 +41,101 @@ pub fn may_count(rights: Option<&Rights>, key: &str) -> bool {
 }
 
 impl Caller {
-    pub(super) fn wants_live_groups(&self, action: &Action) -> bool {
-        let is_listing = |command| !matches!(Listing::of(command), Listing::Other);
-        self.sees_live_groups && action.commands().iter().any(is_listing)
+    /// One for each command. `None` if the answer needs nothing added.
+    pub(super) fn listings(&self, action: &Action) -> Option<Vec<Listing>> {
+        let is_listing = |command: &Command| {
+            matches!(
+                command.request,
+                Some(Request::StreamListGroups(_) | Request::StreamListConsumers(_))
+            )
+        };
+        let commands = action.commands();
+        let is_wanted = self.sees_live_groups
+            && commands.iter().any(is_listing)
+            && action.effect() == Effect::Read;
+        is_wanted.then(|| commands.iter().map(Listing::of).collect())
     }
 
-    /// As `answer_read`.
-    pub(super) async fn read_live_groups(&self, action: Action) -> Result<Answer> {
-        let listings = action.commands().iter().map(Listing::of).collect_vec();
-        let mut answer = self.answer_read(action).await?;
-        self.add_connected(&listings, &mut answer).await;
-        let rights = self.rights()?;
-        let node = self.node.clone();
-        let add_dead_letters = move || {
-            let mut letters = LetterCounts::new(node.partition().engine(), &node.letter_cache);
-            letters
-                .fill_in(groups(&listings, &mut answer), |key| may_count(rights.as_deref(), key));
-            answer
-        };
-        Ok(blocking(add_dead_letters).await)
+    pub(super) async fn add_live_groups(&self, listings: &[Listing], answer: &mut Answer) {
+        self.add_connected(listings, answer).await;
+        self.add_dead_letters(groups(listings, answer)).await;
     }
 
     async fn add_connected(&self, listings: &[Listing], answer: &mut Answer) {
         let of_groups = groups(listings, answer).into_iter();
-        let of_groups = of_groups.map(|(key, group)| group_hash(key, &group.name));
+        let of_groups = of_groups.map(|(key, group)| (key, group_hash(key, &group.name)));
         let of_consumers = listings.iter().filter_map(|listing| match listing {
-            Listing::Consumers(group) => Some(*group),
+            Listing::Consumers { key, group } => Some((key.as_str(), *group)),
             _ => None,
         });
-        let hashes = of_groups.chain(of_consumers).unique().collect_vec();
-        let connected = self.node.replication().connected(&hashes).await;
+        let listed = of_groups.chain(of_consumers).unique().collect_vec();
+        let mut connected = Connected::default();
+        for (slots, own) in self.node.map().layout.group(listed, |it| it.0).unwrap_or_default() {
+            let groups = own.into_iter().map(|it| it.1).collect();
+            let request = PartRequest::Connected(ListConnectedRequest { route: None, groups });
+            let reply = self.call_partition(slots.first, request).await;
+            connected.add_all(reply.ok().and_then(|it| it.fields.connected).unwrap_or_default());
+        }
         for (key, group) in groups(listings, answer) {
             connected.fill_in(key, group);
         }
-        for listed in listings.iter().zip(responses(answer)) {
-            if let (Listing::Consumers(group), Some(Response::StreamListConsumers(list))) = listed {
+        for listed in listings.iter().zip(answer.responses_mut()) {
+            if let (Listing::Consumers { group, .. }, Some(Response::StreamListConsumers(list))) =
+                listed
+            {
                 for consumer in &mut list.consumers {
                     consumer.connected = Some(connected.has(*group, &consumer.name));
                 }
             }
         }
     }
-}
 
-/// One for each command.
-fn responses(answer: &mut Answer) -> Vec<Option<&mut Response>> {
-    match answer {
-        Answer::One(response) => vec![Some(response)],
-        Answer::Many(batch) => batch.results.iter_mut().map(|it| it.response.as_mut()).collect(),
+    /// Each group comes with its stream's key. One whose letters are in a partition that does not answer gets no count.
+    pub(super) async fn add_dead_letters(&self, mut groups: Vec<(&str, &mut GroupInfo)>) {
+        groups.retain(|(_, group)| group.dead_letter_key().is_some());
+        groups.iter_mut().for_each(|(_, group)| group.waiting_dead_letters = None);
+        let by_partition =
+            self.node.map().layout.group(groups, |it| it.1.dead_letter_key().unwrap_or_default());
+        let count = async |slots: Slots, own: Vec<(&str, &mut GroupInfo)>| {
+            let listed = own.iter().map(|(key, group)| GroupOverview {
+                key: key.to_string(),
+                group: Some(GroupInfo::clone(group)),
+                ..GroupOverview::default()
+            });
+            let request = PartRequest::Letters(OverviewResponse {
+                groups: listed.collect(),
+                ..<_>::default()
+            });
+            let reply = self.call_partition(slots.first, request).await;
+            let counted = reply.ok().and_then(|it| it.fields.overview).unwrap_or_default().groups;
+            own.into_iter()
+                .zip(counted)
+                .for_each(|(it, counted)| *it.1 = counted.group.unwrap_or_default());
+        };
+        let mut counts = Vec::new();
+        for (slots, own) in by_partition.unwrap_or_default() {
+            counts.push(count(slots, own));
+        }
+        join_all(counts).await;
+    }
+
+    pub(super) async fn count_letters(
+        &self,
+        mut listed: OverviewResponse,
+    ) -> Result<OverviewResponse> {
+        let rights = self.rights()?;
+        let caller = self.clone();
+        Ok(blocking(move || {
+            let mut letters =
+                LetterCounts::new(caller.partition().engine(), &caller.node.letter_cache);
+            let groups = listed
+                .groups
+                .iter_mut()
+                .filter_map(|it| Some((it.key.as_str(), it.group.as_mut()?)));
+            letters.fill_in(groups.collect(), |key| may_count(rights.as_deref(), key));
+            listed
+        })
+        .await)
     }
 }
 
@@ -95,7 +145,7 @@ fn groups<'a>(
     answer: &'a mut Answer,
 ) -> Vec<(&'a str, &'a mut GroupInfo)> {
     let mut groups = Vec::new();
-    for listed in listings.iter().zip(responses(answer)) {
+    for listed in listings.iter().zip(answer.responses_mut()) {
         if let (Listing::Groups { key }, Some(Response::StreamListGroups(list))) = listed {
             groups.extend(list.groups.iter_mut().map(|group| (key.as_str(), group)));
         }

@@ -50,6 +50,9 @@ pub struct Meters {
     latency: Latency,
     slow_calls: SlowCalls,
     failed_calls: Counter,
+    pub(super) forwarded_calls: Counter,
+    pub(super) spanning_calls: Counter,
+    pub(super) rounds: Counter,
     calls: Family<Labels<2>, Counter>,
     call_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     /// The series that nearly every call needs, so that it takes no family's lock.
@@ -63,6 +66,9 @@ impl Meters {
             latency: Latency::default(),
             slow_calls: SlowCalls::new(slow_call, gate),
             failed_calls: Counter::default(),
+            forwarded_calls: Counter::default(),
+            spanning_calls: Counter::default(),
+            rounds: Counter::default(),
             calls: Family::default(),
             call_seconds: Family::new_with_constructor(histogram::seconds),
             usual: Rpc::names().chain(["RESP"]).map(|rpc| (rpc, Default::default())).collect(),
@@ -128,6 +134,17 @@ impl Meters {
     }
 
     pub fn register(&self, registry: &mut Registry) {
+        for (name, help, counter) in [
+            (
+                "forwarded_calls",
+                "Calls and steps sent to another node's replica",
+                &self.forwarded_calls,
+            ),
+            ("spanning_calls", "Calls whose keys were in several partitions", &self.spanning_calls),
+            ("rounds", "Rounds of two-phase commit that this node began", &self.rounds),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
         registry.register("calls", "Calls answered", self.calls.clone());
         registry.register("slow_calls", "Calls over --slow-call", self.slow_calls.count.clone());
         registry.register(

@@ -9,7 +9,7 @@ use crate::access::{Right, Rights};
 use crate::api::command::Request;
 use crate::api::reply::Response;
 use crate::api::{Command, Condition, Error, Result};
-use crate::engine::{Access, Answer, Handler, IndirectKeys};
+use crate::engine::{Access, Answer, Handler, IndirectKeys, Keys};
 
 impl Caller {
     /// `None` if anyone may do anything.
@@ -49,11 +49,11 @@ impl Caller {
     }
 
     /// Checks the streams that a write can append to without naming them.
-    pub(super) async fn permit_indirect_keys(&self, write: &(impl Handler + Sync)) -> Result<()> {
+    pub(super) async fn permit_indirect_keys(&self, keys: &Keys<'_>) -> Result<()> {
         let Some(rights) = self.rights()?.filter(|it| !it.allow_everywhere(Right::Write)) else {
             return Ok(());
         };
-        let Some(lookup) = IndirectKeys::of(&write.keys()) else { return Ok(()) };
+        let Some(lookup) = IndirectKeys::of(keys) else { return Ok(()) };
         let keys = Box::pin(self.read(lookup)).await?;
         keys.iter().try_for_each(|key| rights.require(Right::Write, key))
     }
@@ -74,6 +74,7 @@ impl Caller {
             Answer::Many(batch) => {
                 batch.results.iter_mut().flat_map(|it| &mut it.response).for_each(hide)
             }
+            Answer::Part(_) => {}
         }
         answer
     }

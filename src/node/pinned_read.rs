@@ -1,4 +1,4 @@
-//! A read whose pages all come from one moment.
+//! A read whose pages all come from one moment, at a replica here.
 
 use std::slice::from_ref;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::api::{Command, Result};
 use crate::blocking::blocking;
 use crate::engine::{Handler, Pinned};
 
-pub struct PinnedRead {
+pub struct PinnedHere {
     caller: Caller,
     pinned: Arc<Pinned>,
     clock_ms: u64,
@@ -20,9 +20,8 @@ pub struct PinnedRead {
 }
 
 impl Caller {
-    /// Pins the keys of a read that has just been made, and so is valid and has passed the barrier.
-    pub async fn pin(&self, command: &Command) -> Result<PinnedRead> {
-        let slots = &self.node.slots.pinned_reads;
+    pub(super) async fn pin_here(&self, command: &Command) -> Result<PinnedHere> {
+        let slots = &self.node.turns.pinned_reads;
         let slot = match slots.clone().try_acquire_owned() {
             Ok(slot) => slot,
             Err(_) => {
@@ -30,27 +29,32 @@ impl Caller {
                 slot.expect("the semaphore is never closed")
             }
         };
-        let partition = self.node.partition();
-        let keys = command.keys().owned();
+        let partition = self.partition();
+        let keys = command.keys();
         let mut clock_ms = partition.clock().now_ms();
-        let mut pinned = partition.pin(keys.clone()).await?;
-        if pinned.is_overdue(&command.keys(), clock_ms) {
-            // As for any read, the log's time is recent enough once a record has expired the key.
-            partition.tick().await?;
-            clock_ms = 0;
-            pinned = partition.pin(keys).await?;
-        }
-        Ok(PinnedRead { caller: self.clone(), pinned: pinned.into(), clock_ms, _slot: slot })
+        let pinned = loop {
+            self.await_readable(&keys).await?;
+            let pinned = partition.pin(keys.owned()).await?;
+            if pinned.is_overdue(&keys, clock_ms) {
+                // As for any read, the log's time is recent enough once a record has expired the key.
+                partition.tick().await?;
+                clock_ms = 0;
+            } else if !pinned.was_held {
+                break pinned;
+            }
+        };
+        self.check_owner(&keys)?;
+        Ok(PinnedHere { caller: self.clone(), pinned: pinned.into(), clock_ms, _slot: slot })
     }
 }
 
-impl PinnedRead {
+impl PinnedHere {
     /// One page, once there is room for it.
     pub async fn read(&self, command: Command) -> Result<Response> {
         let node = &self.caller.node;
         self.caller.permit(from_ref(&command))?;
         let _room = node.replies.reserve(PAGE_BYTES).await;
-        let partition = node.partition().clone();
+        let partition = self.caller.partition().clone();
         let pinned = self.pinned.clone();
         let clock_ms = self.clock_ms;
         blocking(move || {

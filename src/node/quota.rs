@@ -2,11 +2,10 @@
 
 use bytesize::ByteSize;
 
-use super::node::Node;
 use crate::api::{Error, Reason, Result};
 use crate::engine::Effect;
 use crate::partition::Need;
-use crate::replication::{Limit, Owner};
+use crate::replication::{Limit, Owner, Replica};
 
 /// The least by which consumers may overdraw the memory limit.
 const OVERDRAFT_BYTES_MIN: u64 = 8 << 20;
@@ -14,10 +13,13 @@ const OVERDRAFT_BYTES_MIN: u64 = 8 << 20;
 /// Enough for the fence events of any one removal.
 const FREEING_SLACK_BYTES: u64 = 16 << 20;
 
-impl Node {
+/// Of one replica's partition.
+pub struct Quota<'a>(pub &'a Replica);
+
+impl Quota<'_> {
     /// This node's own limit was checked before the request was read.
     pub(super) fn check_request_size(&self, bytes: u64) -> Result<()> {
-        let Limit { bytes: limit, owner } = self.replication().limits().request;
+        let Limit { bytes: limit, owner } = self.0.replication.limits().request;
         if owner == Owner::ThisNode || bytes <= limit {
             return Ok(());
         }
@@ -25,13 +27,13 @@ impl Node {
         Err(Error::too_large("the request", ByteSize(bytes), limit))
     }
 
-    pub(super) fn check_quota(&self, effect: Effect) -> Result<()> {
+    pub(super) fn check_memory(&self, effect: Effect) -> Result<()> {
         if effect <= Effect::Frees {
             return Ok(());
         }
         let Limit { bytes: limit, owner } = self.memory_limit();
         let used = self.data_bytes();
-        let promised = self.partition().engine().grants.outstanding();
+        let promised = self.0.partition().engine().grants.outstanding();
         let refusal = if effect == Effect::Write && used >= limit {
             Some(("have reached", "delete some, or raise it"))
         } else {
@@ -50,12 +52,12 @@ impl Node {
 
     /// Waits only while a checkpoint may yet make room for so many bytes.
     pub(super) async fn wait_for_disk(&self, effect: Effect, bytes: u64) {
-        self.resources().room.wait_for(need(effect), bytes).await;
+        self.0.resources.room.wait_for(need(effect), bytes).await;
     }
 
     pub(super) fn check_disks(&self, effect: Effect, bytes: u64) -> Result<()> {
-        self.resources().room.check(need(effect), bytes)?;
-        match self.replication().limits().peer_disk {
+        self.0.resources.room.check(need(effect), bytes)?;
+        match self.0.replication.limits().peer_disk {
             Some(Limit { bytes: room, owner }) if effect == Effect::Write && room <= bytes => {
                 Err(Reason::DiskFull.error(format!(
                     "the disk{owner} has no room for more writes; trim or delete, or add space"
@@ -65,10 +67,15 @@ impl Node {
         }
     }
 
+    /// For a write that amplifies.
+    pub(super) fn bytes_left(&self) -> u64 {
+        self.memory_left().min(self.disk_left())
+    }
+
     /// For writes, on the member that has least.
-    pub(super) fn disk_left(&self) -> u64 {
-        let peers = self.replication().limits().peer_disk.map_or(u64::MAX, |it| it.bytes);
-        self.resources().room.bytes().min(peers)
+    fn disk_left(&self) -> u64 {
+        let peers = self.0.replication.limits().peer_disk.map_or(u64::MAX, |it| it.bytes);
+        self.0.resources.room.bytes().min(peers)
     }
 
     /// What a write may take for what seldom grows. New consumers and the like get half of the
@@ -80,16 +87,16 @@ impl Node {
     }
 
     /// For keys and values, on the member that has least.
-    pub(super) fn memory_limit(&self) -> Limit {
-        self.replication().limits().memory
+    fn memory_limit(&self) -> Limit {
+        self.0.replication.limits().memory
     }
 
     pub(super) fn memory_left(&self) -> u64 {
         self.memory_limit().bytes.saturating_sub(self.data_bytes())
     }
 
-    pub(super) fn data_bytes(&self) -> u64 {
-        self.partition().engine().data_bytes()
+    fn data_bytes(&self) -> u64 {
+        self.0.partition().engine().data_bytes()
     }
 }
 

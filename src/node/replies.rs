@@ -33,6 +33,7 @@ impl Caller {
                 Answer::Many(batch) => {
                     batch.results.iter().flat_map(|it| &it.response).any(Response::is_partial)
                 }
+                Answer::Part(_) => false,
             };
             if !is_short {
                 return Ok(page);
@@ -80,6 +81,8 @@ impl Caller {
         let bytes = match answer {
             Answer::One(response) => response.encoded_len(),
             Answer::Many(batch) => batch.encoded_len(),
+            // Its keys may be held meanwhile, so it does not wait.
+            Answer::Part(_) => 0,
         };
         Some(bytes as u64).filter(|&bytes| bytes > SMALL_BYTES)
     }
@@ -89,7 +92,7 @@ impl Caller {
         if self.reply_bytes <= PAGE_BYTES {
             return None;
         }
-        self.node.slots.unpaged_replies.clone().acquire_owned().await.ok()
+        self.node.turns.unpaged_replies.clone().acquire_owned().await.ok()
     }
 
     pub(super) async fn build_reply<T: Send + 'static>(

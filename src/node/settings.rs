@@ -22,6 +22,8 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// `None` for a single node.
     pub cluster: Option<ClusterOptions>,
+    /// No partition has two replicas in one zone while another is free.
+    pub zone: String,
     pub shards: NonZeroUsize,
     pub fsync: Fsync,
     /// What the whole process must stay within. The sizes below are shares of it.
@@ -45,6 +47,8 @@ pub struct Settings {
     pub largest_request_bytes: usize,
     /// For replies that have not been sent.
     pub reply_bytes: u64,
+    /// For the values that calls across partitions have copied here.
+    pub copy_bytes: u64,
     /// Writes that need space are refused below this. `None` goes by the size of the disk.
     pub min_free_disk: Option<u64>,
     pub max_subscriptions: u64,
@@ -74,6 +78,7 @@ impl Settings {
         Self {
             data_dir,
             cluster: None,
+            zone: String::new(),
             shards: const { NonZeroUsize::new(16).unwrap() },
             fsync: Fsync::Always,
             memory,
@@ -87,6 +92,7 @@ impl Settings {
             request_bytes,
             largest_request_bytes: fitted(REQUEST_BYTES_MAX as u64) as usize,
             reply_bytes,
+            copy_bytes: fitted((max_memory / 4).max(16 * MIB)),
             min_free_disk: None,
             max_subscriptions: memory.clients_max().min(100_000),
             // A blocked read keeps its request in flight too, and must leave room for others.

@@ -6,8 +6,8 @@ use tokio::sync::oneshot::error::RecvError;
 use super::caller::Caller;
 use crate::api::command::Request;
 use crate::api::{Error, Reason, Result};
-use crate::engine::stream::DeadLetterKey;
-use crate::engine::{Answer, Effect, Handler, WriteResult};
+use crate::engine::{Answer, Handler, WriteResult};
+use crate::format::part_step::Step;
 use crate::format::proposal::Action;
 use crate::format::{Proposal, Reservation, Version};
 
@@ -15,85 +15,96 @@ const REQUEST_ID_BYTES_MAX: usize = 256;
 
 impl Caller {
     /// Runs a write that is known to be valid, and permitted on the keys that it names.
-    pub(super) async fn write(
-        &self,
-        mut action: Action,
-        effect: Effect,
-        request_id: String,
-    ) -> Result<Answer> {
-        self.resolve_defaults(&mut action).await?;
-        self.permit_indirect_keys(&action).await?;
-        let bytes = action.encoded_len() as u64;
-        self.node.partition().pace(bytes).await;
-        self.node.wait_for_disk(effect, bytes).await;
-        if action.amplifies() {
-            return Box::pin(self.write_with_reservation(action, request_id)).await;
+    pub(super) async fn write(&self, proposal: Proposal) -> Result<Answer> {
+        let action = proposal.whole();
+        if !matches!(action, Action::Relay(_)) {
+            self.permit_indirect_keys(&action.keys()).await?;
         }
-        self.propose(self.admit(action, request_id)?).await
+        self.make_way_for(action).await;
+        if action.amplifies() {
+            return Box::pin(self.write_with_reservation(proposal)).await;
+        }
+        self.propose(self.admit(proposal)?).await
     }
 
-    async fn write_with_reservation(&self, action: Action, request_id: String) -> Result<Answer> {
-        let node = &self.node;
+    /// Waits for checkpoints, if the write needs them to catch up or to make room.
+    pub(super) async fn make_way_for(&self, action: &Action) {
+        let bytes = action.encoded_len() as u64;
+        self.partition().pace(bytes).await;
+        self.quota().wait_for_disk(action.effect(), bytes).await;
+    }
+
+    async fn write_with_reservation(&self, proposal: Proposal) -> Result<Answer> {
+        let quota = self.quota();
+        let action = proposal.whole();
         let keys = action.keys();
-        let pinned = node.partition().pin(keys.owned()).await?;
+        let pinned = self.partition().pin(keys.owned()).await?;
         let bytes = pinned.inspect(&keys, |context| action.growth(context));
         drop((pinned, keys));
-        let _reserved = node.reservations.reserve(bytes, || node.memory_left()).await;
-        let result_bytes = bytes.min(node.memory_left());
-        node.wait_for_disk(action.effect(), result_bytes).await;
-        node.check_disks(action.effect(), result_bytes)?;
+        let _reserved = self.node.reservations.reserve(bytes, || quota.memory_left()).await;
+        let result_bytes = bytes.min(quota.memory_left());
+        quota.wait_for_disk(action.effect(), result_bytes).await;
+        quota.check_disks(action.effect(), result_bytes)?;
         // In this order, a write that ends meanwhile counts twice rather than not at all.
-        let settled = node.partition().engine().grants.settled();
-        let left = node.memory_left().min(node.disk_left());
+        let settled = self.partition().engine().grants.settled();
+        let left = quota.bytes_left();
         let reservation = Some(Reservation { bytes, ceiling: settled.saturating_add(left) });
-        let proposal = self.admit(action, request_id)?;
-        self.propose(Proposal { growth_bytes: Some(left), reservation, ..proposal }).await
+        self.propose(Proposal { growth_bytes: Some(left), reservation, ..self.admit(proposal)? })
+            .await
     }
 
     /// Fills in the keys that default to something in the state, since a record must name its keys.
-    async fn resolve_defaults(&self, action: &mut Action) -> Result<()> {
+    pub(super) async fn resolve_defaults(&self, action: &mut Action) -> Result<()> {
         for command in action.commands_mut() {
             if let Some(Request::StreamRedrive(redrive)) = &mut command.request
                 && redrive.dead_letter_key.is_empty()
             {
-                let lookup =
-                    DeadLetterKey { key: redrive.key.clone(), group: redrive.group.clone() };
-                redrive.dead_letter_key = Box::pin(self.read(lookup)).await?;
+                let look_up = || async {
+                    let owner = self.node.map().layout.owner(&redrive.key)?;
+                    self.read_step(owner, Step::DeadLetterKey(redrive.clone())).await
+                };
+                redrive.dead_letter_key = Box::pin(self.by_the_map(look_up)).await?.texts.concat();
                 self.permit(std::slice::from_ref(command))?;
             }
         }
         Ok(())
     }
 
-    /// The last chance to refuse a write. What passes must be applied once it is logged.
-    pub(super) fn admit(&self, action: Action, request_id: String) -> Result<Proposal> {
+    /// Adds what tells a repeat of the request from another use of its ID.
+    pub(super) fn identify(&self, action: Action, request_id: String) -> Result<Proposal> {
         if request_id.len() > REQUEST_ID_BYTES_MAX {
             let found = format!("{} bytes", request_id.len());
             return Err(Error::too_large("request_id", found, REQUEST_ID_BYTES_MAX));
         }
-        self.node.replication().quorum().check()?;
-        let effect = action.effect();
-        self.node.check_quota(effect)?;
-        let bytes = action.encoded_len() as u64;
-        self.node.check_request_size(bytes)?;
-        self.node.check_disks(effect, bytes)?;
-        let mut proposal = Proposal { action: Some(action), ..Proposal::default() };
+        let mut proposal = Proposal::of(action);
         if !request_id.is_empty() {
             proposal.fingerprint = xxhash_rust::xxh3::xxh3_64(&proposal.encode_to_vec());
             proposal.token = self.rights()?.map(|rights| rights.name.clone());
         }
-        let slack_bytes = Some(self.node.slack_bytes(effect));
-        Ok(Proposal { request_id, slack_bytes, reply_bytes: self.reply_bytes, ..proposal })
+        Ok(Proposal { request_id, ..proposal })
+    }
+
+    /// The last chance to refuse a write. What passes must be applied once it is logged.
+    pub(super) fn admit(&self, proposal: Proposal) -> Result<Proposal> {
+        self.quorum().check()?;
+        let quota = self.quota();
+        let effect = proposal.whole().effect();
+        quota.check_memory(effect)?;
+        let bytes = proposal.whole().encoded_len() as u64;
+        quota.check_request_size(bytes)?;
+        quota.check_disks(effect, bytes)?;
+        let slack_bytes = Some(quota.slack_bytes(effect));
+        Ok(Proposal { slack_bytes, reply_bytes: self.reply_bytes, ..proposal })
     }
 
     pub(super) async fn propose(&self, proposal: Proposal) -> Result<Answer> {
-        let quorum = self.node.replication().quorum();
-        if !quorum.is_current() && self.node.partition().version() < Version::CURRENT {
+        let partition = self.partition();
+        if !self.quorum().is_current() && partition.version() < Version::CURRENT {
             // The cluster's version may be higher than this node has learnt yet.
-            quorum.read_barrier().await?;
+            self.quorum().read_barrier().await?;
         }
-        self.node.partition().gather_writes(self.node.replication().sync_time());
-        let applied = self.node.partition().submit(proposal)?;
+        partition.gather_writes(self.replica().replication.sync_time());
+        let applied = partition.submit(proposal)?;
         self.answer(applied.await).await
     }
 

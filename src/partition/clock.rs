@@ -95,6 +95,11 @@ impl Clock {
         Self { manual: Some(time_ms), ..Self::default() }
     }
 
+    /// Each log has its own time to keep up with.
+    pub fn for_another_log(&self) -> Self {
+        Self { manual: self.manual.clone(), ..Self::default() }
+    }
+
     pub fn is_manual(&self) -> bool {
         self.manual.is_some()
     }

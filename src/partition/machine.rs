@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 
 use super::clock::Clock;
 use crate::engine::Cut;
-use crate::engine::{Applied, Effort, EndedEpoch, Engine, Report, Touched, WriteResult};
+use crate::engine::{Applied, Effort, EndedEpoch, Engine, Handover, Report, Touched, WriteResult};
 use crate::format::{
-    Audit, CheckpointRow, ClusterState, Digest, DigestCursor, Record, SharedSettings,
+    Audit, CheckpointRow, ClusterState, Digest, DigestCursor, Record, SharedSettings, Slots,
 };
 use crate::poison::PoisonLock;
 use crate::storage::CheckpointFiles;
@@ -31,6 +31,8 @@ pub struct Machine {
     audits: Mutex<Audits>,
     /// The changes of a save that failed, which go with the next.
     unsaved: Mutex<Option<Cut>>,
+    /// What the last record split off.
+    pub handover: Mutex<Option<Handover>>,
 }
 
 /// What this replica found. It is no part of the replicated state.
@@ -61,9 +63,10 @@ impl Machine {
         short_write: Effort,
         clock: Clock,
         files: &mut dyn CheckpointFiles,
+        handover: Option<Handover>,
     ) -> io::Result<Self> {
         let engine = Engine::new(shards, short_write);
-        engine.load(files)?;
+        engine.load(files, handover)?;
         let summary = files.summary();
         let machine = Self {
             engine,
@@ -73,6 +76,7 @@ impl Machine {
             applied_index: summary.index.into(),
             audits: Mutex::default(),
             unsaved: Mutex::default(),
+            handover: Mutex::default(),
         };
         machine.tell_clock();
         Ok(machine)
@@ -82,7 +86,7 @@ impl Machine {
     pub fn replace(&self, files: &mut dyn CheckpointFiles, report: Report) -> io::Result<()> {
         self.applied.with(|applied| {
             self.engine.finish_jobs(report)?;
-            self.engine.load(files)?;
+            self.engine.load(files, None)?;
             let summary = files.summary();
             *self.cluster.lock() = summary.cluster.clone().unwrap_or_default();
             *self.unsaved.lock() = None;
@@ -108,19 +112,39 @@ impl Machine {
                 // A new leader writes it.
                 self.engine.note_outage();
             }
+            let splits = self.slots_to_split(&record, report)?.is_some();
             if self.apply_to_cluster(&record) {
+                if let Some(split) = record.split.filter(|_| splits) {
+                    *self.handover.lock() = Some(self.engine.split(&split));
+                    self.cluster.lock().slots = Some(self.engine.slots());
+                }
                 let audit = record.audit.take();
                 self.engine.damage.set_has_peers(self.with_cluster(ClusterState::has_peers));
-                let rewound =
-                    record.rewind_to_ms.map(|to_ms| self.rewind(to_ms, report)).transpose()?;
+                // It would change keys between a part's try and its run. The leader asks again.
+                let may_rewind = |_: &u64| self.engine.rounds.first_prepared_ms().is_none();
+                let rewound = record
+                    .rewind_to_ms
+                    .filter(may_rewind)
+                    .map(|to_ms| self.rewind(to_ms, report))
+                    .transpose()?;
                 let record = record.after_rewinds(self.rewinds());
                 applied = self.engine.apply(record, self.settings(), responders, report)?;
                 applied.effects.streams.splice(..0, rewound.into_iter().flatten());
+                applied.effects.has_released |= splits;
+                applied.effects.has_cleared |= splits;
                 audit.iter().for_each(|audit| self.audit(position.index, audit));
             }
             self.advance(last, position);
             Ok(applied)
         })
+    }
+
+    /// Those that the record, if it is applied next, gives to a new partition.
+    pub fn slots_to_split(&self, record: &Record, report: Report) -> io::Result<Option<Slots>> {
+        let is_repeat = || record.origin.is_some_and(|it| self.cluster.lock().has_applied(&it));
+        let Some(split) = record.split.filter(|_| !is_repeat()) else { return Ok(None) };
+        self.engine.finish_jobs(report)?;
+        Ok(self.engine.slots_to_split(&split))
     }
 
     /// `between_records` is called at the moment of the cut.
@@ -137,6 +161,7 @@ impl Machine {
                 steps: self.engine.steps(),
                 granted_bytes: self.engine.grants.total(),
                 rewound_ms: self.engine.requests.rewound_ms(),
+                settled_rounds: self.engine.rounds.settled(),
                 ..CheckpointRow::default()
             };
             Ok(PendingCheckpoint {
@@ -164,6 +189,7 @@ impl Machine {
         // Keys that diverged since the cut do no harm here.
         let summary = CheckpointRow {
             diverged_keys: self.engine.damage.diverged_keys(),
+            inboxes: cut.inboxes.clone(),
             ..checkpoint.summary
         };
         let saved = self.engine.requests.save(files, summary.steady_ms());

@@ -45,6 +45,6 @@ pub use line::{SubscriberId, Ticket, Waiter};
 pub use machine::PendingCheckpoint;
 pub use partition::{Options, Partition};
 pub use presence::{OpenCall, Presence};
-pub use room::{Need, Room};
+pub use room::{Claim, Need, Room};
 pub use submitter::{Outgoing, Submitter};
 pub use wakeups::Wakeup;

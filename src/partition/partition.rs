@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use compact_str::CompactString;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::alarm::Alarm;
@@ -24,10 +24,12 @@ use super::wakeups::{Wakeup, Wakeups};
 use crate::api::{Cursor, Error, Reason, Result};
 use crate::blocking::blocking;
 use crate::engine::{
-    Context, Effects, Effort, Engine, Handler, Keys, MayBlock, Pinned, Touched, WriteResult,
+    Context, Effects, Effort, Engine, Handler, Handover, Keys, MayBlock, Pinned, Touched,
+    WriteResult,
 };
 use crate::format::{
-    Audit, CheckpointRow, ClusterState, Digest, Proposal, Record, SharedSettings, Version,
+    Audit, CheckpointRow, ClusterState, Digest, Identity, Proposal, Record, SharedSettings, Slots,
+    Split, Version,
 };
 use crate::storage::CheckpointFiles;
 use crate::storage::log::Position;
@@ -59,6 +61,10 @@ pub struct Partition {
     pub presence: Presence,
     wakeups: Wakeups,
     alarm: Alarm,
+    releases: watch::Sender<()>,
+    outbox_changes: watch::Sender<()>,
+    /// Sent when any key may have gone, as in a split.
+    clearings: watch::Sender<()>,
     /// The first error after which the log or the state could not be trusted.
     failure: OnceLock<String>,
     failed: CancellationToken,
@@ -66,14 +72,25 @@ pub struct Partition {
 
 /// Loading, and looking at the state.
 impl Partition {
-    /// Loads the checkpoint. The log's later records are yet to be applied.
+    /// Loads the checkpoint. The log's later records are yet to be applied. The new half of a split has
+    /// its objects handed over.
     pub fn open(
         options: Options,
         clock: Clock,
         files: &mut dyn CheckpointFiles,
+        handover: Option<Handover>,
     ) -> io::Result<Self> {
         Ok(Self {
-            machine: Machine::load(options.shards, options.short_write, clock.clone(), files)?,
+            machine: Machine::load(
+                options.shards,
+                options.short_write,
+                clock.clone(),
+                files,
+                handover,
+            )?,
+            releases: watch::Sender::default(),
+            outbox_changes: watch::Sender::default(),
+            clearings: watch::Sender::default(),
             queue: Queue::new(options.queue_bytes),
             agreed_version: AtomicU32::default(),
             schedule: Schedule::new(files.summary(), options.checkpoint_bytes),
@@ -237,6 +254,7 @@ impl Partition {
             audit: control.audit,
             notes_outage: control.notes_outage,
             rewind_to_ms: control.rewind_to_ms,
+            split: control.split,
             ..Record::start(version, self.options.settings, self.options.request_window_bytes)
         };
         Some(Draft { record, responders: Responders { replies, ticks }, turn })
@@ -261,6 +279,7 @@ impl Partition {
         record_bytes: usize,
     ) -> io::Result<()> {
         self.apply_and_respond(position, record, record_bytes, Responders::default(), || {})?;
+        drop(self.take_handover());
         self.finish_jobs()
     }
 
@@ -294,7 +313,15 @@ impl Partition {
     fn note(&self, effects: Effects, logged_bytes: u64, time: Duration) {
         self.schedule.count(logged_bytes + effects.unsaved_bytes, time);
         if effects.has_cleared {
+            self.clearings.send_replace(());
             self.wake_all_readers();
+        }
+        if effects.has_released {
+            self.releases.send_replace(());
+        }
+        let slots = self.engine().slots();
+        if effects.has_cleared || effects.streams.iter().any(|stream| !slots.owns(&stream.key)) {
+            self.outbox_changes.send_replace(());
         }
         self.wake_readers(&effects.streams, &effects.returned);
         self.alarm.set(self.engine().next_deadline_ms());
@@ -333,6 +360,45 @@ impl Partition {
     fn note_job(&self, effects: Effects) {
         let time = effects.time;
         self.note(effects, 0, time);
+    }
+}
+
+/// Being one of several.
+impl Partition {
+    /// Whether the applied membership gives this replica a vote. A single node has no identity.
+    pub fn is_voter(&self, replica: Option<Identity>) -> bool {
+        let Some(Identity { node_id, disk, .. }) = replica else { return true };
+        self.machine
+            .with_cluster(|it| it.membership.as_ref().is_some_and(|it| it.has_voter(node_id, disk)))
+    }
+
+    /// Sent when a round has let go of keys, or keys have moved away.
+    pub fn releases(&self) -> watch::Receiver<()> {
+        self.releases.subscribe()
+    }
+
+    /// Resolves once the partition has other slots than these.
+    pub async fn splits_from(&self, slots: Slots) {
+        _ = self.clearings.subscribe().wait_for(|()| self.engine().slots() != slots).await;
+    }
+
+    pub fn outbox_changes(&self) -> watch::Receiver<()> {
+        self.outbox_changes.subscribe()
+    }
+
+    /// Has the next record split the partition, if the round holds every key by then.
+    pub fn split(&self, split: Split) {
+        self.queue.set_control(|control| control.split = Some(split));
+    }
+
+    /// Those that the record, if it is applied next, gives to a new partition. That needs a checkpoint
+    /// from just before the record, and `take_handover` after it.
+    pub fn slots_to_split(&self, record: &Record) -> io::Result<Option<Slots>> {
+        self.machine.slots_to_split(record, &|effects| self.note_job(effects))
+    }
+
+    pub fn take_handover(&self) -> Option<Handover> {
+        self.machine.handover.lock().take()
     }
 }
 
@@ -465,8 +531,7 @@ impl Partition {
     pub fn install(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
         self.machine.replace(files, &|effects| self.note_job(effects))?;
         self.schedule.note_saved(files.summary());
-        self.wake_all_readers();
-        self.alarm.set(self.engine().next_deadline_ms());
+        self.note(Effects::after_install(), 0, Duration::ZERO);
         Ok(())
     }
 }

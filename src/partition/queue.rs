@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::api::{Error, Reason, Result};
 use crate::engine::{MayBlock, WriteResult};
 use crate::format::proposal::Action;
-use crate::format::{Audit, Proposal, SharedSettings};
+use crate::format::{Audit, Proposal, SharedSettings, Split};
 
 /// What a waiting write takes besides its encoded size.
 const SUBMISSION_BYTES: u64 = 512;
@@ -54,6 +54,7 @@ pub struct Control {
     pub audit: Option<Audit>,
     pub notes_outage: bool,
     pub rewind_to_ms: Option<u64>,
+    pub split: Option<Split>,
 }
 
 pub struct Queue {

@@ -53,8 +53,17 @@ pub struct Room {
     saved_data_bytes: AtomicU64,
     /// The largest write that has waited since the last checkpoint.
     wanted_bytes: AtomicU64,
+    /// What the node's other partitions need of the same disk.
+    neighbours_bytes: AtomicU64,
     /// Sent after each try at a checkpoint: whether another could give space back.
     has_waste: watch::Sender<bool>,
+}
+
+/// What one partition needs of a disk that it shares.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    owed_bytes: u64,
+    rewrite_bytes: u64,
 }
 
 /// The terms of the diagram, at one moment.
@@ -79,6 +88,7 @@ impl Room {
             rows,
             saved_data_bytes: saved_data_bytes.into(),
             wanted_bytes: AtomicU64::new(0),
+            neighbours_bytes: AtomicU64::new(0),
             has_waste: watch::Sender::new(true),
         }
     }
@@ -91,6 +101,7 @@ impl Room {
     pub fn bytes_for(&self, need: Need) -> u64 {
         let Account { free_bytes, queued_bytes, owed_bytes, rewrite_bytes, is_stalled } =
             self.account();
+        let owed_bytes = owed_bytes + self.neighbours_bytes.load(Ordering::Relaxed);
         let beyond =
             |kept_bytes: u64| free_bytes.saturating_sub(owed_bytes).saturating_sub(kept_bytes);
         // A byte goes to the log and to a checkpoint, and then adds to a rewrite.
@@ -101,6 +112,24 @@ impl Room {
             Need::Write => (beyond(rewrite_bytes + self.slack_bytes()) / 3)
                 .min(beyond(self.disk.min_free_bytes) / 2),
         }
+    }
+
+    /// The size of the newest checkpoint.
+    pub fn stored_bytes(&self) -> u64 {
+        self.rows.disk_bytes.load(Ordering::Relaxed) + self.rows.block_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn claim(&self) -> Claim {
+        let Account { owed_bytes, rewrite_bytes, .. } = self.account();
+        Claim { owed_bytes, rewrite_bytes }
+    }
+
+    /// `all` has `own` too. Rewrites can take turns, so only the largest needs room.
+    pub fn note_neighbours(&self, own: Claim, all: &[Claim]) {
+        let owed_bytes = all.iter().map(|it| it.owed_bytes).sum::<u64>() - own.owed_bytes;
+        let rewrite_bytes = all.iter().map(|it| it.rewrite_bytes).max().unwrap_or(0);
+        let bytes = owed_bytes + rewrite_bytes - own.rewrite_bytes;
+        self.neighbours_bytes.store(bytes, Ordering::Relaxed);
     }
 
     /// Whether log that no restart needs may be kept, for nodes that are catching up.

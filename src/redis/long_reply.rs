@@ -32,8 +32,8 @@ pub async fn send(
         link.while_sending(pin!(stopwatch.time(pin!(measure(caller, &command))))).await?;
     caller.node().meters.count_outcome("RESP", &stopwatch, &measured);
     let whole = match measured {
-        Ok(Measured::Long(pinned, len)) => {
-            return Box::pin(send_pages(link, &pinned, len, command, &render, protocol)).await;
+        Ok(Measured::Long(mut pinned, len)) => {
+            return Box::pin(send_pages(link, &mut pinned, len, command, &render, protocol)).await;
         }
         Ok(Measured::Short(response)) => Ok(response),
         Err(error) => Err(error),
@@ -56,7 +56,7 @@ async fn measure(caller: &Caller, command: &Command) -> Result<Measured> {
     }
     drop(page);
 
-    let pinned = caller.pin(command).await?;
+    let mut pinned = caller.pin(command).await?;
     let mut len = 0;
     let mut next = Some(command.clone());
     while let Some(command) = next {
@@ -79,7 +79,7 @@ async fn measure(caller: &Caller, command: &Command) -> Result<Measured> {
 
 async fn send_pages(
     link: &mut Link<'_>,
-    pinned: &PinnedRead,
+    pinned: &mut PinnedRead,
     len: usize,
     command: Command,
     render: &Render,

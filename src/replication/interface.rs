@@ -3,10 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use tonic::service::Routes;
-
 use super::limits::Limits;
 use super::quorum::Quorum;
+use super::raft::Peer;
 use crate::api::{GetClusterResponse, Result};
 use crate::engine::stream::{Connected, GroupHash};
 use crate::format::{ManageResponse, manage_request};
@@ -46,8 +45,8 @@ pub trait Replication: CheckpointLog + Send + Sync {
     /// The consumers of these groups that have a call open, here or at any node that answers soon.
     async fn connected(&self, groups: &[GroupHash]) -> Connected;
 
-    /// What other nodes call.
-    fn peer_routes(&self) -> Routes;
+    /// `None` on a single node.
+    fn peer(&self) -> Option<Peer>;
 
     /// Has another node lead, if there is one, and keeps this one from leading again.
     async fn step_down(&self);

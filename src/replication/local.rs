@@ -12,13 +12,13 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tonic::service::Routes;
 
 use super::interface::Replication;
 use super::limits::Limits;
 use super::quorum::Quorum;
+use super::raft::Peer;
 use super::resources::Resources;
-use crate::api::{GetClusterResponse, NodeRole, Reason, Result};
+use crate::api::{Error, GetClusterResponse, NodeRole, Result};
 use crate::engine::stream::{Connected, GroupHash};
 use crate::format::manage_request::Request;
 use crate::format::{ManageResponse, Version};
@@ -129,7 +129,7 @@ impl Replication for Local {
     }
 
     fn limits(&self) -> Limits {
-        self.resources.own_limits
+        self.resources.own_limits()
     }
 
     fn is_leader(&self) -> bool {
@@ -158,10 +158,7 @@ impl Replication for Local {
             Request::Get(_) => {
                 Ok(ManageResponse { cluster: Some(self.view()), ..Default::default() })
             }
-            Request::Add(_) | Request::Remove(_) | Request::Transfer(_) => Err(Reason::NoCluster
-                .error(
-                    "this is a single node; --node-id and --peer-listen make it part of a cluster",
-                )),
+            Request::Add(_) | Request::Remove(_) | Request::Transfer(_) => Err(Error::no_cluster()),
         }
     }
 
@@ -169,8 +166,8 @@ impl Replication for Local {
         self.resources.partition.presence.connected(groups)
     }
 
-    fn peer_routes(&self) -> Routes {
-        Routes::default()
+    fn peer(&self) -> Option<Peer> {
+        None
     }
 
     async fn step_down(&self) {}

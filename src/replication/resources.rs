@@ -9,12 +9,14 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::limits::Limits;
-use crate::format::Record;
+use crate::engine::Handover;
+use crate::format::{Record, Slots};
 use crate::histogram;
 use crate::partition::{Checkpointer, Partition, Room};
 use crate::poison::PoisonLock;
@@ -27,26 +29,61 @@ pub struct Resources {
     pub disk: Arc<Disk>,
     pub room: Arc<Room>,
     pub logged_bytes: Counter,
-    pub(super) own_limits: Limits,
+    /// The calls that this replica has taken.
+    pub calls: Counter,
+    node_limits: Limits,
+    /// The memory that the node's other partitions hold.
+    neighbours_bytes: AtomicU64,
+    pub(super) births: UnboundedSender<Birth>,
     pub(super) directory: DataDir,
     pub(super) log: PoisonLock<Log>,
     pub(super) segments: Arc<Segments>,
-    pub(super) mends: Counter,
-    sync_seconds: Histogram,
+    pub(super) meters: Meters,
     last_sync_nanos: AtomicU64,
-    pub(super) checkpoint_seconds: Histogram,
     pub(super) clock_offset_seconds: Gauge<f64, AtomicU64>,
+}
+
+/// The new half of a split, which has its directory and is yet to be started.
+pub struct Birth {
+    pub parent: Option<u32>,
+    pub slots: Slots,
+    pub handover: Handover,
+}
+
+/// What the replicas of a node share.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub directory: DataDir,
+    pub disk: Arc<Disk>,
+    pub births: UnboundedSender<Birth>,
+    pub limits: Limits,
+    pub meters: Meters,
+}
+
+#[derive(Clone)]
+pub struct Meters {
+    pub mends: Counter,
+    pub sync_seconds: Histogram,
+    pub checkpoint_seconds: Histogram,
+}
+
+impl Default for Meters {
+    fn default() -> Self {
+        Self {
+            mends: Counter::default(),
+            sync_seconds: histogram::seconds(),
+            checkpoint_seconds: histogram::seconds(),
+        }
+    }
 }
 
 impl Resources {
     pub(super) fn new(
         partition: Arc<Partition>,
         checkpointer: Checkpointer,
-        directory: DataDir,
-        disk: Arc<Disk>,
         room: Arc<Room>,
         log: Log,
-        own_limits: Limits,
+        Surroundings { directory, disk, births, limits, meters }: Surroundings,
     ) -> Self {
         Self {
             partition,
@@ -54,32 +91,47 @@ impl Resources {
             disk,
             room,
             logged_bytes: Counter::default(),
-            own_limits,
+            calls: Counter::default(),
+            node_limits: limits,
+            neighbours_bytes: AtomicU64::new(0),
+            births,
             directory,
             segments: log.segments(),
             log: PoisonLock::new(log),
-            mends: Counter::default(),
-            sync_seconds: histogram::seconds(),
+            meters,
             last_sync_nanos: AtomicU64::new(0),
-            checkpoint_seconds: histogram::seconds(),
             clock_offset_seconds: Gauge::default(),
         }
     }
 
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        registry.register("sync_seconds", "Time of a sync of the log", self.sync_seconds.clone());
+    /// Its memory is what the node's other partitions leave.
+    pub(super) fn own_limits(&self) -> Limits {
+        let mut limits = self.node_limits;
+        limits.memory.bytes =
+            limits.memory.bytes.saturating_sub(self.neighbours_bytes.load(Relaxed));
+        limits
+    }
+
+    pub(super) fn note_neighbours(&self, data_bytes: u64) {
+        self.neighbours_bytes.store(data_bytes, Relaxed);
+    }
+
+    pub(super) fn register_metrics(&self, registry: &mut Registry) {
+        registry.register(
+            "sync_seconds",
+            "Time of a sync of the log",
+            self.meters.sync_seconds.clone(),
+        );
         registry.register(
             "checkpoint_seconds",
             "Time to save a checkpoint",
-            self.checkpoint_seconds.clone(),
+            self.meters.checkpoint_seconds.clone(),
         );
-        registry.register("logged_bytes", "Bytes written to the log", self.logged_bytes.clone());
         registry.register(
-            "damaged",
-            "1 while this replica is known to be damaged",
-            ConstGauge::new(i64::from(self.checkpointer.is_damaged())),
+            "mends",
+            "Times that it was mended from a peer",
+            self.meters.mends.clone(),
         );
-        registry.register("mends", "Times that it was mended from a peer", self.mends.clone());
         registry.register(
             "clock_offset_seconds",
             "How far this node's clock is ahead of the time in use",
@@ -103,7 +155,7 @@ impl Resources {
         let started = Instant::now();
         let synced = sync();
         let time = started.elapsed();
-        self.sync_seconds.observe(time.as_secs_f64());
+        self.meters.sync_seconds.observe(time.as_secs_f64());
         self.last_sync_nanos.store(time.as_nanos() as u64, Relaxed);
         synced
     }

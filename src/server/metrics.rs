@@ -16,6 +16,7 @@ use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use super::listener::{ConnectionLimit, Listener};
+use super::partition_metrics::register_partitions;
 use super::reload::failed_reloads;
 use super::stream_metrics::{register_groups, register_streams};
 use crate::api::{self, GetClusterResponse, OverviewRequest, RELEASE, Reason};
@@ -87,10 +88,10 @@ async fn answer(
 
 async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
     let status = caller.status()?;
-    let overview = caller.overview(OVERVIEW).await?;
+    let overview = caller.overview_of_own_replicas(OVERVIEW).await?;
     let mut registry = Registry::with_prefix("fourfold");
     caller.node().meters.register(&mut registry);
-    caller.node().resources().register_metrics(&mut registry);
+    caller.node().replicas.register_metrics(&mut registry);
     let gauges = [
         ("applied_index", "The last log record applied", status.applied_index),
         ("checkpoint_index", "The last log record in a checkpoint", status.checkpoint_index),
@@ -125,7 +126,8 @@ async fn scrape(caller: &Caller, subject: &Subject) -> api::Result<String> {
     }
     register_groups(&mut registry, &overview.groups);
     register_streams(&mut registry, &overview.streams);
-    register_cluster(&mut registry, caller.node().replication().view());
+    register_cluster(&mut registry, caller.node().replicas.root().replication.view());
+    register_partitions(&mut registry, &caller.partitions()?);
     let mut text = String::new();
     encode(&mut text, &registry).expect("a string takes all that is written to it");
     Ok(text)

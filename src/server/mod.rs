@@ -7,6 +7,7 @@
 pub mod allocator;
 mod listener;
 mod metrics;
+mod partition_metrics;
 mod ports;
 mod reload;
 #[expect(clippy::module_inception, reason = "this file only maps the module")]

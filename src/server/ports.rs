@@ -1,5 +1,6 @@
 //! The addresses to listen on, and whether it is safe to.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -12,13 +13,15 @@ use crate::node::Settings;
 
 /// Scrapers have a limit of their own, so that a server that is full can still be watched.
 const METRICS_CONNECTIONS: usize = 32;
-/// Each other node keeps two, and opens a few more at times.
+/// Each other node keeps three, and opens a few more at times.
 const PEER_CONNECTIONS: usize = 256;
 
 /// Addresses are `host:port`. Port 0 takes any that is free.
 #[derive(Clone, Debug)]
 pub struct Listen {
     pub grpc: String,
+    /// Where clients reach `grpc`, if that is not plain from it.
+    pub advertise: Option<String>,
     pub resp: Option<String>,
     pub metrics: Option<String>,
     /// Set exactly if the node is part of a cluster.
@@ -50,6 +53,7 @@ impl Listen {
     pub fn new(grpc: &str) -> Self {
         Self {
             grpc: grpc.into(),
+            advertise: None,
             resp: None,
             metrics: None,
             peer: None,
@@ -59,6 +63,16 @@ impl Listen {
             drain_time: Duration::ZERO,
             traces: Traces::default(),
         }
+    }
+
+    /// With no host, clients are to take that of the node's peer address.
+    pub(super) fn advertised(&self, bound: SocketAddr) -> String {
+        let plain = || match bound.ip() {
+            // A certificate is more likely to name the peers' host than a number.
+            ip if ip.is_unspecified() || self.tls.is_some() => format!(":{}", bound.port()),
+            _ => bound.to_string(),
+        };
+        self.advertise.clone().unwrap_or_else(plain)
     }
 
     pub(super) async fn check_exposure(&self, settings: &Settings) -> anyhow::Result<()> {

@@ -16,8 +16,7 @@ use super::listener::Listener;
 use super::metrics;
 use super::ports::{Listen, Listeners};
 use crate::grpc::{Edge, Health};
-use crate::node::{Node, Settings};
-use crate::replication::Quorum;
+use crate::node::{Node, Settings, peer_routes};
 use crate::{net, redis};
 
 /// How long calls in progress get to finish at shutdown. A stalled client must not hold it up.
@@ -36,7 +35,10 @@ impl Server {
         let node = spawn_blocking(|| Node::open(settings)).await?;
         let node = node.context("cannot open the data directory")?;
         match listen.bind().await {
-            Ok(listeners) => Ok(Self { node, listen, listeners }),
+            Ok(listeners) => {
+                node.advertise(listen.advertised(listeners.grpc.address()?));
+                Ok(Self { node, listen, listeners })
+            }
             Err(error) => {
                 spawn_blocking(move || node.close()).await??;
                 Err(error)
@@ -67,9 +69,8 @@ impl Server {
     /// Serves until `shutdown` or a failure, and then closes the node.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
         let Self { node, listen, listeners } = self;
-        let quorum = node.replication().quorum();
         let (edge, health) = Edge::new(node.clone(), listen.traces.clone());
-        let is_current = quorum.is_current();
+        let is_current = node.is_healthy();
         health.set(is_current).await;
 
         let closing = CancellationToken::new();
@@ -94,14 +95,14 @@ impl Server {
 
         tokio::select! {
             () = shutdown => tracing::info!("shutting down"),
-            () = node.partition().failed() => {}
-            never = report_health(quorum, &health, is_current) => match never {},
+            () = node.replicas.failed() => {}
+            never = report_health(&node, &health, is_current) => match never {},
         }
         health.set(false).await;
-        let handover = timeout(GRACE, node.replication().step_down());
-        let drain_time = timeout(listen.drain_time, node.partition().failed());
+        let handover = timeout(GRACE, node.replicas.step_down());
+        let drain_time = timeout(listen.drain_time, node.replicas.failed());
         _ = tokio::join!(handover, drain_time);
-        _ = timeout(GRACE, node.replication().announce_departure()).await;
+        _ = timeout(GRACE, node.replicas.announce_departure()).await;
         node.drain();
         closing.cancel();
         _ = timeout(GRACE, clients.join_all()).await;
@@ -130,7 +131,7 @@ async fn serve_resp(listener: Listener, node: Arc<Node>, closing: CancellationTo
 
 /// Runs until it is dropped.
 async fn serve_peers(listener: Listener, node: Arc<Node>) {
-    let routes = node.replication().peer_routes();
+    let routes = peer_routes(node);
     let serve = listener.serve(CancellationToken::new(), move |connection, _| {
         let routes = routes.clone();
         net::serve_http2(connection, CancellationToken::new(), move |request| {
@@ -141,10 +142,10 @@ async fn serve_peers(listener: Listener, node: Arc<Node>) {
 }
 
 /// Keeps health in step with whether the node has a majority.
-async fn report_health(quorum: &Quorum, health: &Health, mut is_current: bool) -> Infallible {
+async fn report_health(node: &Node, health: &Health, mut is_current: bool) -> Infallible {
     loop {
+        node.stops_being(is_current).await;
         is_current = !is_current;
-        quorum.becomes(is_current).await;
         health.set(is_current).await;
     }
 }

@@ -17,13 +17,26 @@ pub struct Census {
     pub blocks: u64,
     /// In the log, after the checkpoint.
     pub records: u64,
+    /// Besides the metadata group, whose `index` this has.
+    pub partitions: u64,
+}
+
+impl Census {
+    pub(super) fn add(&mut self, partition: Self) {
+        self.keys += partition.keys;
+        self.blocks += partition.blocks;
+        self.records += partition.records;
+        self.partitions += 1;
+    }
 }
 
 pub(super) fn verify_checkpoint(checkpoint: &Path) -> io::Result<(Census, CheckpointRow)> {
     let rows = Rows::open(&checkpoint.join("rows"))?;
     let summary = rows.checkpoint()?;
     let mut census = Census { index: summary.index, ..Census::default() };
-    for row in rows.scan(Table::Objects).chain(rows.scan(Table::Blocks)) {
+    for row in
+        [Table::Rounds, Table::Objects, Table::Blocks].into_iter().flat_map(|it| rows.scan(it))
+    {
         match row? {
             (RowKey::Object(_), _) => census.keys += 1,
             (RowKey::Block(number), bytes) => {

@@ -4,13 +4,15 @@
 //! FORMAT            the format's version; written last, so it marks a complete directory
 //! LOCK              held for as long as a server has the directory open
 //! DIVERGED          only if an audit found that this replica differs from the others
-//! group-0/          the partition, which owns every slot
+//! group-0/          the root: the one partition, or after a split the metadata group
 //!   log/            the records after the checkpoint
 //!   checkpoint-N/   the highest number counts; one from another node comes in as the next
 //!     rows/         its keys and values; a rewrite passes through rows.new and rows.old
 //!     blocks/       its stream entries
 //!     replies-N     its part of the request window
 //!   scratch/        checkpoints on their way in or out, and the ballast; emptied at start-up
+//! slots-N/          the partition whose first slot is N, laid out like the root
+//! slots-N.gone      it has been here, and was deleted
 //! ```
 
 use std::fs::TryLockError;
@@ -34,7 +36,8 @@ pub(super) const FORMAT_FILE: &str = "FORMAT";
 pub(super) const MANIFEST: &str = "MANIFEST";
 const LOCK: &str = "LOCK";
 const DIVERGED: &str = "DIVERGED";
-const PARTITION: &str = "group-0";
+const ROOT: &str = "group-0";
+pub(super) const PARTITION: &str = "slots-";
 const SCRATCH: &str = "scratch";
 const CHECKPOINT: &str = "checkpoint-";
 /// Present from before the first file of an empty directory is created until after FORMAT is.
@@ -52,10 +55,12 @@ impl Drop for Scratch {
     }
 }
 
-/// Clones share the lock.
+/// The directory, as one of its partitions sees it. Clones share the lock.
 #[derive(Clone, Debug)]
 pub struct DataDir {
     root: PathBuf,
+    /// Its first slot. `None` for the root.
+    partition: Option<u32>,
     lock: Arc<fs::File>,
     /// What FORMAT says, once the directory is open.
     version: Arc<Mutex<Version>>,
@@ -74,11 +79,11 @@ impl DataDir {
         }
         let directory = Self::lock(root)?;
         let unfinished = root.join(UNFINISHED);
-        let holds_data = fs::exists(root.join(PARTITION))? && !fs::exists(&unfinished)?;
+        let holds_data = fs::exists(root.join(ROOT))? && !fs::exists(&unfinished)?;
         if !fs::exists(root.join(FORMAT_FILE))? && !holds_data {
             fs::File::create(&unfinished)?;
             files::sync_directory(root)?;
-            files::remove_tree(&root.join(PARTITION))?;
+            files::remove_tree(&root.join(ROOT))?;
             directory.make(|checkpoint| {
                 Rows::create(&checkpoint.join("rows"))?;
                 Log::create(&directory.log(), 1)
@@ -93,7 +98,10 @@ impl DataDir {
             fs::remove_file(unfinished)?;
             files::sync_directory(root)?;
         }
-        files::remove_tree(&root.join(PARTITION).join(SCRATCH))?;
+        let others = files::numbered(root, |name| name.strip_prefix(PARTITION))?;
+        for partition in others.into_iter().map(|first| Some(first as u32)).chain([None]) {
+            files::remove_tree(&directory.of(partition).home().join(SCRATCH))?;
+        }
         directory.make_private()?;
         Ok(directory)
     }
@@ -101,10 +109,10 @@ impl DataDir {
     /// The first release left everything readable by all. A root that also holds someone else's
     /// files keeps its permissions.
     fn make_private(&self) -> io::Result<()> {
-        make_tree_private(&self.root.join(PARTITION))?;
+        make_tree_private(&self.home())?;
         make_private(&self.root.join(FORMAT_FILE))?;
         make_private(&self.root.join(LOCK))?;
-        let ours = [FORMAT_FILE, LOCK, PARTITION, files::LOST_AND_FOUND];
+        let ours = [FORMAT_FILE, LOCK, ROOT, files::LOST_AND_FOUND];
         for entry in fs::read_dir(&self.root)? {
             let name = entry?.file_name();
             if !ours.iter().any(|&it| name == it) {
@@ -120,6 +128,7 @@ impl DataDir {
         match file.file().try_lock() {
             Ok(()) => Ok(Self {
                 root: root.to_owned(),
+                partition: None,
                 lock: file.into(),
                 version: Mutex::new(Version::CURRENT).into(),
             }),
@@ -133,9 +142,9 @@ impl DataDir {
 
     /// As `lock`, but leaves nothing behind in a directory that is not one of ours.
     pub(super) fn lock_existing(root: &Path) -> io::Result<Self> {
-        if !fs::exists(root.join(PARTITION))? {
+        if !fs::exists(root.join(ROOT))? {
             let message = format!(
-                "{} has neither a backup's {MANIFEST} nor a data directory's {PARTITION}",
+                "{} has neither a backup's {MANIFEST} nor a data directory's {ROOT}",
                 root.display()
             );
             return Err(io::Error::new(io::ErrorKind::NotFound, message));
@@ -163,6 +172,19 @@ impl DataDir {
         &self.root
     }
 
+    /// The same directory, for another partition.
+    pub fn of(&self, partition: Option<u32>) -> Self {
+        Self { partition, ..self.clone() }
+    }
+
+    pub fn partition(&self) -> Option<u32> {
+        self.partition
+    }
+
+    pub(super) fn home(&self) -> PathBuf {
+        self.root.join(self.partition.map_or(ROOT.into(), partition_name))
+    }
+
     /// Has releases that cannot read this version refuse the directory. Call it before any state
     /// of that version is made.
     pub fn raise_format(&self, version: Version) -> io::Result<()> {
@@ -180,13 +202,12 @@ impl DataDir {
     }
 
     pub fn log(&self) -> PathBuf {
-        self.root.join(PARTITION).join("log")
+        self.home().join("log")
     }
 
     /// The directory of the checkpoint that counts.
     pub fn checkpoint(&self) -> io::Result<PathBuf> {
-        let missing =
-            || damaged(&self.root.join(PARTITION), format!("it has no {CHECKPOINT}N directory"));
+        let missing = || damaged(&self.home(), format!("it has no {CHECKPOINT}N directory"));
         Ok(self.generation(self.generations()?.pop().ok_or_else(missing)?))
     }
 
@@ -195,7 +216,7 @@ impl DataDir {
         self.raise_format(check_format(checkpoint)?)?;
         fs::remove_file(checkpoint.join(FORMAT_FILE))?;
         fs::rename(checkpoint, self.generation(self.generations()?.pop().unwrap_or(0) + 1))?;
-        files::sync_directory(&self.root.join(PARTITION))
+        files::sync_directory(&self.home())
     }
 
     pub fn remove_old_checkpoints(&self) -> io::Result<()> {
@@ -211,13 +232,13 @@ impl DataDir {
     pub fn scratch(&self) -> Scratch {
         static LAST: AtomicU64 = AtomicU64::new(0);
         let name = LAST.fetch_add(1, Ordering::Relaxed).to_string();
-        Scratch(self.root.join(PARTITION).join(SCRATCH).join(name))
+        Scratch(self.home().join(SCRATCH).join(name))
     }
 
     /// With no `min_free_bytes`, the minimum goes by the size of the disk.
     pub fn disk(&self, min_free_bytes: Option<u64>) -> io::Result<Disk> {
         // In scratch, the ballast gives its space to every start.
-        let ballast = self.root.join(PARTITION).join(SCRATCH).join("ballast");
+        let ballast = self.home().join(SCRATCH).join("ballast");
         Disk::open(self.root.clone(), ballast, min_free_bytes)
     }
 
@@ -226,11 +247,11 @@ impl DataDir {
     }
 
     fn generation(&self, number: u64) -> PathBuf {
-        self.root.join(PARTITION).join(format!("{CHECKPOINT}{number}"))
+        self.home().join(format!("{CHECKPOINT}{number}"))
     }
 
     fn generations(&self) -> io::Result<Vec<u64>> {
-        files::numbered(&self.root.join(PARTITION), |name| name.strip_prefix(CHECKPOINT))
+        files::numbered(&self.home(), |name| name.strip_prefix(CHECKPOINT))
     }
 
     fn make(&self, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
@@ -238,8 +259,7 @@ impl DataDir {
         fs::create_dir_all(checkpoint.join("blocks"))?;
         write(&checkpoint)?;
         let root = fs::canonicalize(&self.root)?;
-        let directories =
-            [checkpoint.join("blocks"), checkpoint, root.join(PARTITION), root.clone()];
+        let directories = [checkpoint.join("blocks"), checkpoint, root.join(ROOT), root.clone()];
         directories
             .iter()
             .map(PathBuf::as_path)
@@ -247,6 +267,11 @@ impl DataDir {
             .try_for_each(files::sync_directory)?;
         write_format(&self.root, Version::CURRENT)
     }
+}
+
+/// In a data directory or a backup.
+pub fn partition_name(first_slot: u32) -> String {
+    format!("{PARTITION}{first_slot}")
 }
 
 pub(super) fn format_text(version: Version) -> String {

@@ -4,6 +4,7 @@
 //! the rows that belong to it, and its key is their prefix.
 //!
 //! ```text
+//! 0 step                          RoundRow
 //! 1 object                        ObjectRow
 //! 1 object  1 number              a bitmap page, IdsRow, MembersRow or SegmentRow
 //! 1 object  2 group               GroupRow
@@ -26,6 +27,7 @@ const STEP_BYTES: usize = 9;
 /// The first step of a key.
 #[derive(Clone, Copy, Debug)]
 pub enum Table {
+    Rounds = 0,
     Objects = 1,
     Blocks = 2,
     Requests = 3,
@@ -33,6 +35,7 @@ pub enum Table {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum RowKey {
+    Round(u64),
     Object(u64),
     Part { object: u64, number: u64 },
     Group { object: u64, group: u32 },
@@ -61,12 +64,17 @@ impl RowKey {
             | Self::Fence { object, .. }
             | Self::Stays { object, .. }
             | Self::Tombstones { object, .. } => Some(object),
-            Self::Object(_) | Self::Block(_) | Self::Request(_) | Self::Checkpoint => None,
+            Self::Round(_)
+            | Self::Object(_)
+            | Self::Block(_)
+            | Self::Request(_)
+            | Self::Checkpoint => None,
         }
     }
 
     pub fn encode(self) -> SmallVec<[u8; 3 * STEP_BYTES]> {
         let steps: &[(u8, u64)] = match self {
+            Self::Round(step) => &[(0, step)],
             Self::Object(object) => &[(1, object)],
             Self::Part { object, number } => &[(1, object), (1, number)],
             Self::Group { object, group } => &[(1, object), (2, group.into())],
@@ -96,6 +104,7 @@ impl RowKey {
         let step = |&[tag, number @ ..]: &[u8; STEP_BYTES]| (tag, u64::from_be_bytes(number));
         let steps: SmallVec<[_; 3]> = steps.iter().map(step).collect();
         Some(match steps[..] {
+            [(0, step)] => Self::Round(step),
             [(1, object)] => Self::Object(object),
             [(1, object), (1, number)] => Self::Part { object, number },
             [(1, object), (2, group), ref rest @ ..] => {
@@ -131,6 +140,7 @@ mod tests {
         let object = 255;
         let group = 255;
         let keys = [
+            RowKey::Round(u64::MAX),
             RowKey::Object(object),
             RowKey::Part { object, number: u64::MAX },
             RowKey::Group { object, group },

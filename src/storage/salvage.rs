@@ -13,7 +13,7 @@ use prost::Message;
 use super::log::{self, Log};
 use super::{DataDir, RowBatch, RowKey, Rows, Table, blocks, files, replies};
 use crate::api::Quoted;
-use crate::format::{BlockRow, CheckpointRow, Id, ObjectRow, SegmentRow};
+use crate::format::{BlockRow, CheckpointRow, Id, ObjectRow, Record, SegmentRow};
 
 const SEGMENT_BYTES: u64 = 32 << 20;
 
@@ -33,6 +33,25 @@ pub fn salvage(from: &Path, to: &Path, mut report: impl FnMut(String)) -> io::Re
     if fs_err::read(damaged.format_file()).is_ok_and(|it| it.starts_with(b"fourfold ")) {
         super::check_format(from)?;
     }
+    DataDir::build(to, |directory, checkpoint| {
+        salvage_partition(&damaged, checkpoint, &directory.log(), &mut report)?;
+        for first in damaged.partitions()? {
+            directory.of(Some(first)).create(|checkpoint, log| {
+                fs_err::create_dir_all(checkpoint.join("blocks"))?;
+                salvage_partition(&damaged.of(Some(first)), checkpoint, log, &mut report)?;
+                files::sync_directory(&checkpoint.join("blocks"))
+            })?;
+        }
+        Ok(())
+    })
+}
+
+fn salvage_partition(
+    damaged: &DataDir,
+    target: &Path,
+    log_directory: &Path,
+    mut report: impl FnMut(String),
+) -> io::Result<()> {
     let source = damaged.checkpoint()?;
     let rows = Rows::open_damaged(&source.join("rows")).map_err(|error| {
         io::Error::other(format!(
@@ -46,43 +65,53 @@ pub fn salvage(from: &Path, to: &Path, mut report: impl FnMut(String)) -> io::Re
     let mut salvager =
         Salvager { rows, blocks_dir: source.join("blocks"), sound_blocks: BTreeMap::new(), report };
 
-    DataDir::build(to, |directory, target| {
-        let mut row = checkpoint.clone().unwrap_or_default();
-        row.reply_runs.retain(|&run| {
-            replies::verify(&source, run)
-                .inspect_err(|error| salvager.report_replies(error))
-                .is_ok()
-        });
-        for name in row.reply_runs.iter().map(|run| replies::file_name(run.number)) {
-            files::copy(&source.join(&name), &target.join(name))?;
-        }
-        Rows::create(&target.join("rows"))?.append(0, |batch| salvager.copy_rows(batch, &row))?;
-        let mut numbers: Vec<u64> = salvager.sound_blocks.values().map(|it| it.file).collect();
-        numbers.sort_unstable();
-        numbers.dedup();
-        for name in numbers.into_iter().map(blocks::file_name) {
-            files::copy(&salvager.blocks_dir.join(&name), &target.join("blocks").join(name))?;
-        }
+    let mut row = checkpoint.clone().unwrap_or_default();
+    row.reply_runs.retain(|&run| {
+        replies::verify(&source, run).inspect_err(|error| salvager.report_replies(error)).is_ok()
+    });
+    for name in row.reply_runs.iter().map(|run| replies::file_name(run.number)) {
+        files::copy(&source.join(&name), &target.join(name))?;
+    }
+    Rows::create(&target.join("rows"))?.append(0, |batch| salvager.copy_rows(batch, &row))?;
+    let mut numbers: Vec<u64> = salvager.sound_blocks.values().map(|it| it.file).collect();
+    numbers.sort_unstable();
+    numbers.dedup();
+    for name in numbers.into_iter().map(blocks::file_name) {
+        files::copy(&salvager.blocks_dir.join(&name), &target.join("blocks").join(name))?;
+    }
 
-        Log::create(&directory.log(), row.index + 1)?;
-        let mut log = Log::open(&directory.log(), SEGMENT_BYTES, row.position(), |_, _| Ok(()))?;
-        if checkpoint.is_some() {
-            log::salvage(&damaged.log(), row.position(), |position, record| {
-                log.append_encoded(position.term, record).map(drop)
-            })?;
-            if let Err(error) = log::verify(&damaged.log(), row.position()) {
-                (salvager.report)(format!(
-                    "any log records after number {}: {error}",
-                    log.last().index
-                ));
+    Log::create(log_directory, row.index + 1)?;
+    let mut log = Log::open(log_directory, SEGMENT_BYTES, row.position(), |_, _| Ok(()))?;
+    if checkpoint.is_some() {
+        let mut has_ended = false;
+        log::salvage(&damaged.log(), row.position(), |position, record| {
+            // A split that this node had not come to would drop keys that no directory here has.
+            let split = Record::decode(record).ok().and_then(|it| it.split);
+            let child = split.map(|it| damaged.of(Some(it.at)).has_existed()).transpose()?;
+            has_ended |= child == Some(false);
+            if has_ended {
+                return Ok(());
             }
+            log.append_encoded(position.term, record).map(drop)
+        })?;
+        if let Err(error) = log::verify(&damaged.log(), row.position()) {
+            (salvager.report)(format!(
+                "any log records after number {}: {error}",
+                log.last().index
+            ));
         }
-        log.sync()
-    })
+    }
+    log.sync()
 }
 
 impl<F: FnMut(String)> Salvager<F> {
     fn copy_rows(&mut self, batch: &mut RowBatch, checkpoint: &CheckpointRow) -> io::Result<()> {
+        match self.rows.scan(Table::Rounds).collect::<io::Result<Vec<_>>>() {
+            Ok(rows) => rows.into_iter().try_for_each(|(key, it)| batch.put(key, it.to_vec()))?,
+            Err(error) => {
+                (self.report)(format!("its part of unfinished calls across partitions: {error}"))
+            }
+        }
         let mut next = Some(0);
         while let Some(from) = next {
             let (rows, rest) = self.read_object(from);

@@ -2,6 +2,7 @@
 //!
 //! What arrives has the checkpoint's files, `FORMAT`, and a `MANIFEST` of them all that
 //! `sha256sum --check` can read. The manifest is written last, so it marks a complete copy.
+//! The backup of a split cluster is the metadata group's checkpoint, with a directory for each partition's.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -64,6 +65,12 @@ impl Snapshot {
         verify_checkpoint(&self.directory.0).map(drop)
     }
 
+    /// Keeps the files for good, under another name.
+    pub(super) fn move_to(self, path: &Path) -> io::Result<()> {
+        DIRECTORIES.iter().try_for_each(|it| files::sync_directory(&self.directory.0.join(it)))?;
+        fs::rename(&self.directory.0, path)
+    }
+
     pub fn into_pieces(self) -> impl Stream<Item = io::Result<BackupResponse>> + Send {
         let total_bytes = self.bytes();
         let pieces = Pieces { snapshot: self, total_bytes, reading: None };
@@ -110,6 +117,8 @@ impl Iterator for Pieces {
 
 pub struct Receiver {
     directory: PathBuf,
+    /// Each begins with its FORMAT.
+    partitions: Vec<PathBuf>,
     manifest: String,
     writing: Option<(File, Context)>,
     bytes: u64,
@@ -122,6 +131,7 @@ impl Receiver {
         DIRECTORIES.iter().try_for_each(|it| fs::create_dir_all(directory.join(it)))?;
         Ok(Self {
             directory: directory.into(),
+            partitions: Vec::new(),
             manifest: String::new(),
             writing: None,
             bytes: 0,
@@ -138,7 +148,15 @@ impl Receiver {
         let path = within(&self.directory, &piece.path)?;
         let (mut file, mut hash) = match self.writing.take() {
             Some(writing) => writing,
-            None => (File::create_new(&path)?, Context::new(&SHA256)),
+            None => {
+                if let Some(partition) =
+                    path.parent().filter(|it| path.ends_with(FORMAT_FILE) && *it != self.directory)
+                {
+                    DIRECTORIES.iter().try_for_each(|it| fs::create_dir_all(partition.join(it)))?;
+                    self.partitions.push(partition.into());
+                }
+                (File::create_new(&path)?, Context::new(&SHA256))
+            }
         };
         file.write_all(&piece.data)?;
         hash.update(&piece.data);
@@ -169,7 +187,9 @@ impl Receiver {
         if self.bytes != self.total_bytes || self.writing.is_some() {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the copy ended early"));
         }
-        DIRECTORIES.iter().try_for_each(|it| files::sync_directory(&self.directory.join(it)))?;
+        for checkpoint in self.partitions.iter().chain([&self.directory]) {
+            DIRECTORIES.iter().try_for_each(|it| files::sync_directory(&checkpoint.join(it)))?;
+        }
         fs::canonicalize(&self.directory)?.parent().map_or(Ok(()), files::sync_directory)?;
         files::replace(&self.directory, MANIFEST, self.manifest.as_bytes())
     }

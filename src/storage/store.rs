@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use prost::Message;
@@ -135,6 +136,7 @@ impl Store {
     /// with the checkpoint, so that a damaged directory stays as it was found.
     pub fn delete_unused_files(&mut self) -> io::Result<()> {
         self.blocks.delete_empty_files();
+        self.usage.block_bytes.store(self.blocks.used_bytes(), Ordering::Relaxed);
         self.replies.delete_unused_files()?;
         self.replaced.retain(|it| it.strong_count() > 0);
         if self.replaced.is_empty() { self.data_dir.remove_old_checkpoints() } else { Ok(()) }

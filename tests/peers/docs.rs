@@ -67,7 +67,7 @@ fn the_pages_of_the_families() {
 #[test]
 fn every_reason_is_documented_with_its_code() {
     let page = read("docs/api.md");
-    for reason in fourfold::api::Reason::ALL {
+    for reason in fourfold::api::Reason::ALL.iter().filter(|it| !it.is_internal()) {
         let row = page.lines().find(|line| line.starts_with(&format!("| `{}` |", reason.name())));
         let code = row.and_then(|row| row.split('`').nth(3)).unwrap_or_default().replace('_', "");
         assert_eq!(code, format!("{:?}", reason.code()).to_uppercase(), "{reason:?}");

@@ -41,6 +41,7 @@ impl Bare {
         Ok(match result?.finish()? {
             Answer::One(response) => vec![*response],
             Answer::Many(batch) => batch.results.into_iter().flat_map(|it| it.response).collect(),
+            Answer::Part(_) => unreachable!("no command is answered so"),
         })
     }
 

@@ -12,7 +12,6 @@ use crate::engine::handler::{Handler, Outcome};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
 use crate::structures::bitmap::combine_offsets;
-use crate::structures::id_map::IdMap;
 
 /// The most that an offset takes in a reply.
 const OFFSET_BYTES: u64 = 5;
@@ -108,36 +107,34 @@ impl Handler for ListBitsRequest {
             let next_start = offsets.drain(len..).next();
             Ok(match map {
                 None => ListBitsResponse { offsets, next_start, ids: Vec::new() },
-                Some(map) => page_of_ids(&map, offsets, next_start, room),
+                Some(map) => {
+                    let found =
+                        offsets.into_iter().map(|offset| (offset, map.id(offset).map(text_of)));
+                    page_of_ids(found, next_start, &mut { room })
+                }
             })
         }))
     }
 }
 
 /// Gives the offsets as IDs where they have one, until `room` is used up. The last may overflow.
-fn page_of_ids(
-    map: &IdMap,
-    offsets: Vec<u64>,
+pub fn page_of_ids(
+    found: impl Iterator<Item = (u64, Option<String>)>,
     next_start: Option<u64>,
-    mut room: u64,
+    room: &mut u64,
 ) -> ListBitsResponse {
     let mut page = ListBitsResponse { next_start, ..ListBitsResponse::default() };
-    for offset in offsets {
-        if room == 0 {
+    for (offset, id) in found {
+        if *room == 0 {
             page.next_start = Some(offset);
             break;
         }
-        let bytes = match map.id(offset) {
-            Some(id) => {
-                page.ids.push(text_of(id));
-                (ID_HEADER_BYTES + id.len()) as u64
-            }
-            None => {
-                page.offsets.push(offset);
-                OFFSET_BYTES
-            }
-        };
-        room = room.saturating_sub(bytes);
+        let bytes = id.as_ref().map_or(OFFSET_BYTES, |id| (ID_HEADER_BYTES + id.len()) as u64);
+        *room = room.saturating_sub(bytes);
+        match id {
+            Some(id) => page.ids.push(id),
+            None => page.offsets.push(offset),
+        }
     }
     page
 }

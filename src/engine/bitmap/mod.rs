@@ -10,6 +10,8 @@ mod list;
 mod operands;
 mod ranges;
 
+pub use list::page_of_ids;
+
 use std::fmt::Display;
 use std::ops::Range;
 

@@ -10,8 +10,11 @@ use crate::engine::changes::{Changed, Epoch, Taken};
 use crate::engine::engine::Engine;
 use crate::engine::holds::Ticket;
 use crate::engine::jobs::Report;
+use crate::engine::mailboxes::Floors;
+use crate::engine::open_rounds::RoundRows;
 use crate::engine::requests::RowChanges;
 use crate::engine::shard::Shard;
+use crate::format::Inbox;
 
 /// How long a shard stays locked at a time.
 const TURN: Duration = Duration::from_micros(500);
@@ -25,6 +28,8 @@ pub struct EndedEpoch {
     /// The jobs before this are of the epoch.
     ticket: Ticket,
     requests: RowChanges,
+    rounds: RoundRows,
+    floors: Floors,
 }
 
 /// The changes of all shards up to one record. Later writes do not alter it.
@@ -36,6 +41,8 @@ pub struct Cut {
     /// Every object that is not in `changed` is gone too.
     pub is_flushed: bool,
     pub(super) requests: RowChanges,
+    pub(super) rounds: RoundRows,
+    pub inboxes: Vec<Inbox>,
 }
 
 impl Engine {
@@ -44,14 +51,21 @@ impl Engine {
         let epoch = self.keyspace.epoch();
         self.keyspace.shards.iter().for_each(|shard| shard.write().epoch = epoch.other());
         let ticket = self.holds.lines().next_ticket();
-        EndedEpoch { epoch, ticket, requests: self.requests.take_changed_rows() }
+        EndedEpoch {
+            epoch,
+            ticket,
+            requests: self.requests.take_changed_rows(),
+            rounds: self.rounds.cut(),
+            floors: self.keyspace.common.inboxes.floors(),
+        }
     }
 
     /// Waits for the epoch's jobs, and holds up nothing else.
     pub fn collect(&self, ended: EndedEpoch, report: Report) -> io::Result<Cut> {
-        let EndedEpoch { epoch, ticket, requests } = ended;
+        let EndedEpoch { epoch, ticket, requests, rounds, floors } = ended;
         self.finish_jobs_before(ticket, report)?;
         self.requests.close_epoch(epoch);
+        let inboxes = self.keyspace.common.inboxes.close_epoch(epoch, &floors);
         let mut taken = Taken::default();
         for shard in &self.keyspace.shards {
             take_dirty(shard, epoch);
@@ -64,7 +78,7 @@ impl Engine {
         let Taken { changed, mut removed, is_flushed } = taken;
         removed.sort_unstable();
         let changed = changed.into_iter().map(|it| (it.id, it)).collect();
-        Ok(Cut { changed, removed, is_flushed, requests })
+        Ok(Cut { changed, removed, is_flushed, requests, rounds, inboxes })
     }
 }
 

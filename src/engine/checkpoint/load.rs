@@ -5,12 +5,13 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use itertools::Itertools;
 use prost::Message;
 
 use super::geo_rows;
 use super::load_stream::StreamBuilder;
 use crate::engine::engine::Engine;
-use crate::engine::keyspace::{Keyspace, ShardSet};
+use crate::engine::keyspace::{Handover, Keyspace, ShardSet};
 use crate::engine::object::Object;
 use crate::engine::value::Value;
 use crate::format::*;
@@ -21,19 +22,53 @@ use crate::structures::hyperloglog::Sketch;
 use crate::structures::id_map::IdMap;
 
 impl Engine {
-    /// Drops the whole state for that of `files`. There must be no job.
-    pub fn load(&self, files: &mut dyn CheckpointFiles) -> io::Result<()> {
-        self.keyspace.replace(|shards| Keyspace::load(shards, files))?;
+    /// Drops the whole state for that of `files`. There must be no job. With a handover, the objects are
+    /// not read.
+    pub fn load(
+        &self,
+        files: &mut dyn CheckpointFiles,
+        handover: Option<Handover>,
+    ) -> io::Result<()> {
+        self.keyspace.replace(|shards| Keyspace::load(shards, files, handover))?;
+        self.ended_steps.store(self.steps(), Ordering::SeqCst);
         self.requests.load(files)?;
+        self.load_rounds(files)?;
         let summary = files.summary();
         self.grants.restore(summary.granted_bytes);
         self.damage.restore(&summary.diverged_keys);
+        self.keyspace.common.inboxes.restore(&summary.inboxes);
+        Ok(())
+    }
+
+    fn load_rounds(&self, files: &dyn CheckpointFiles) -> io::Result<()> {
+        let summary = files.summary();
+        let decode = |row: io::Result<(RowKey, _)>| {
+            let (key, bytes): (_, lsm_tree::Slice) = row?;
+            match (key, RoundRow::decode(&*bytes)) {
+                (RowKey::Round(step), Ok(row)) => Ok((step, row)),
+                _ => Err(files.unsound(key)),
+            }
+        };
+        let rows: Vec<_> = files.scan(Table::Rounds).map(decode).collect::<io::Result<_>>()?;
+        self.rounds.reset(summary.settled_rounds.clone(), rows.iter().map(|it| it.0).collect());
+        // A parent's one round is the split's own.
+        for (step, row) in rows.into_iter().filter(|_| !summary.has_parents_rows) {
+            self.rounds.add(step, row.into()).ok_or_else(|| files.unsound(RowKey::Round(step)))?;
+        }
+        self.keyspace.held.clear();
+        for round in self.rounds.all().iter().sorted_by_key(|it| it.token()) {
+            round.hold().inspect(|hold| self.keyspace.held.insert(hold, round.token()));
+        }
         Ok(())
     }
 }
 
 impl Keyspace {
-    fn load(shards: NonZeroUsize, files: &mut dyn CheckpointFiles) -> io::Result<Self> {
+    fn load(
+        shards: NonZeroUsize,
+        files: &mut dyn CheckpointFiles,
+        handover: Option<Handover>,
+    ) -> io::Result<Self> {
         let summary = files.summary();
         let keyspace = Self {
             time_ms: summary.time_ms.into(),
@@ -43,31 +78,55 @@ impl Keyspace {
             ..Self::new(shards)
         };
         let blocks = files.load_blocks()?;
-        keyspace.load_objects(files, &blocks).map(|()| keyspace)
+        keyspace.common.slots.set(summary.slots().unwrap_or(Slots::ALL));
+        match handover {
+            Some(handover) => keyspace.take_over(handover, &blocks)?,
+            None => keyspace.load_objects(files, &blocks)?,
+        }
+        Ok(keyspace)
+    }
+
+    fn take_over(&self, handover: Handover, blocks: &BlocksByNumber) -> io::Result<()> {
+        self.common.last_object.store(handover.last_object, Ordering::Relaxed);
+        self.common.has_fences.store(handover.has_fences, Ordering::Relaxed);
+        let lacks_block =
+            || io::Error::other("a split has left a stream without one of its blocks");
+        for (number, mut shard) in handover.shards.into_iter().enumerate() {
+            shard.rebind_blocks(blocks).ok_or_else(lacks_block)?;
+            self.with_locked(ShardSet::from_slice(&[number]), &mut Vec::new(), |mut shards| {
+                *shards[0].1 = shard;
+            });
+        }
+        Ok(())
     }
 
     fn load_objects(&self, files: &dyn CheckpointFiles, blocks: &BlocksByNumber) -> io::Result<()> {
+        let has_parents_rows = files.summary().has_parents_rows;
         let mut rows = files.scan(Table::Objects).peekable();
         while let Some((key, bytes)) = rows.next().transpose()? {
             let unsound = || files.unsound(key);
             let RowKey::Object(id) = key else { return Err(unsound()) };
-            let row = ObjectRow::decode(&*bytes).map_err(|_| unsound())?;
-            let mut builder = row.value.and_then(Builder::new).ok_or_else(unsound)?;
+            let mut row = ObjectRow::decode(&*bytes).map_err(|_| unsound())?;
+            let mut builder = row.value.take().and_then(Builder::new).ok_or_else(unsound)?;
             while let Some(Ok((key, bytes))) =
                 rows.next_if(|next| matches!(next, Ok((key, _)) if key.owner() == Some(id)))
             {
                 builder.add(key, &bytes, blocks).ok_or_else(|| files.unsound(key))?;
             }
-            let mut object = Object::new(id, &row.key, builder.finish().ok_or_else(unsound)?);
-            object.revision.number = row.revision;
-            object.deadline_ms = row.deadline_ms;
-            self.restore(object);
+            self.restore(builder.finish_object(id, &row).ok_or_else(unsound)?, has_parents_rows);
         }
         Ok(())
     }
 
-    fn restore(&self, object: Box<Object>) {
+    fn restore(&self, mut object: Box<Object>, has_parents_rows: bool) {
         self.common.last_object.store(object.id, Ordering::Relaxed);
+        if !self.common.slots.get().owns(&object.key) {
+            if has_parents_rows {
+                object.is_saved = true;
+                return self.shards[0].write().discard(object);
+            }
+            self.note_outbox(&object.key, Some(&object.value));
+        }
         let has_fences = object.value.fence_streams().next().is_some();
         self.common.has_fences.fetch_or(has_fences, Ordering::Relaxed);
         let numbers = ShardSet::from_slice(&[self.shard_of(&object.key)]);
@@ -76,7 +135,7 @@ impl Keyspace {
 }
 
 /// A value whose rows are still coming. A `None` is a row that cannot be right.
-enum Builder {
+pub(super) enum Builder {
     Bitmap(Bitmap),
     Sketch(Sketch),
     /// With the number of IDs that its header gives.
@@ -86,7 +145,7 @@ enum Builder {
 }
 
 impl Builder {
-    fn new(header: object_row::Value) -> Option<Self> {
+    pub fn new(header: object_row::Value) -> Option<Self> {
         Some(match header {
             object_row::Value::Bitmap(len) => {
                 let mut bitmap = Bitmap::default();
@@ -100,7 +159,7 @@ impl Builder {
         })
     }
 
-    fn add(&mut self, key: RowKey, bytes: &[u8], blocks: &BlocksByNumber) -> Option<()> {
+    pub fn add(&mut self, key: RowKey, bytes: &[u8], blocks: &BlocksByNumber) -> Option<()> {
         match (self, key) {
             (Self::Bitmap(bitmap), RowKey::Part { number, .. }) => {
                 bitmap.restore_page(number.try_into().ok()?, Page::decode(bytes)?);
@@ -113,6 +172,13 @@ impl Builder {
             _ => return None,
         }
         Some(())
+    }
+
+    pub fn finish_object(self, id: u64, row: &ObjectRow) -> Option<Box<Object>> {
+        let mut object = Object::new(id, &row.key, self.finish()?);
+        object.revision.number = row.revision;
+        object.deadline_ms = row.deadline_ms;
+        Some(object)
     }
 
     fn finish(self) -> Option<Value> {

@@ -28,6 +28,8 @@ impl Cut {
             }
         }
         self.requests.overlay(later.requests);
+        self.rounds.overlay(later.rounds);
+        self.inboxes = later.inboxes;
     }
 }
 

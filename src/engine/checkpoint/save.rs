@@ -16,6 +16,7 @@ use crate::structures::stream::StreamChanges;
 impl Cut {
     /// The cut stays whole, since a save that finds the disk full is made again.
     pub fn write_to(&self, writer: &mut dyn CheckpointWriter) -> io::Result<()> {
+        self.rounds.write_to(writer)?;
         let mut removed = &self.removed[..];
         if self.is_flushed {
             // IDs rise, so every object from before the flush is below those that are left.
@@ -42,7 +43,7 @@ impl Cut {
     }
 }
 
-fn save_object(
+pub(super) fn save_object(
     writer: &mut dyn CheckpointWriter,
     object: u64,
     changed: &Changed,

@@ -164,7 +164,7 @@ impl GeoServiceCombineRequest {
         Ok(count)
     }
 
-    fn is_in_place(&self) -> bool {
+    pub fn is_in_place(&self) -> bool {
         self.sources.iter().any(|source| source.key == self.destination)
     }
 }

@@ -20,6 +20,7 @@ mod timers;
 mod writes;
 
 pub(super) use attributes::objection;
+pub(super) use events::check_stream;
 pub use geojson::read as read_geojson;
 pub(super) use timers::{expire_members, run_timers};
 pub(super) use writes::effort_to_move;

@@ -72,11 +72,16 @@ pub fn most_urgent(engine: &Engine, count: usize, viewer: &Viewer) -> (Vec<Group
     let mut groups = described.collect_vec();
     let infos = groups.iter_mut().filter_map(|it| Some((it.key.as_str(), it.group.as_mut()?)));
     letters.fill_in(infos.collect(), viewer.may_count);
-    for group in &mut groups {
+    sort_by_urgency(&mut groups);
+    (groups, group_count)
+}
+
+/// It also says which need attention, so their dead letters must have been counted.
+pub fn sort_by_urgency(groups: &mut [GroupOverview]) {
+    for group in groups.iter_mut() {
         group.needs_attention = Urgency::of(group).needs_attention;
     }
     groups.sort_by_key(|group| Reverse(Urgency::of(group)));
-    (groups, group_count)
 }
 
 fn walk_groups(

@@ -88,7 +88,9 @@ fn walk(
             let shard = shard.read();
             let mut objects = objects_from(&shard, from);
             let chunk = objects.by_ref().take(KEYS_PER_LOCK).map(|(_, object)| object);
-            for object in chunk.filter(|object| object.is_alive_at(engine.time_ms())) {
+            let is_shown =
+                |it: &&Object| it.is_alive_at(engine.time_ms()) && engine.slots().owns(&it.key);
+            for object in chunk.filter(is_shown) {
                 if object.is_stand_in { lent.push(object.key.clone()) } else { visit(object) }
             }
             next = objects.next().map(|(hash, _)| hash);

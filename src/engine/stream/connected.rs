@@ -7,6 +7,8 @@ use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::api::GroupInfo;
+use crate::format::ListConnectedResponse;
+use crate::format::list_connected_response::Group;
 
 pub type GroupHash = u64;
 pub type ConsumerHash = u64;
@@ -38,7 +40,18 @@ impl Connected {
         group.connected_consumers = Some(count.min(group.consumers()));
     }
 
-    pub fn into_groups(self) -> impl Iterator<Item = (GroupHash, HashSet<ConsumerHash>)> {
-        self.0.into_iter()
+    pub fn add_all(&mut self, answer: ListConnectedResponse) {
+        answer.groups.into_iter().for_each(|Group { group, consumers }| self.add(group, consumers));
+    }
+}
+
+impl From<Connected> for ListConnectedResponse {
+    fn from(connected: Connected) -> Self {
+        let groups = connected.0.into_iter().filter(|(_, consumers)| !consumers.is_empty());
+        Self {
+            groups: groups
+                .map(|(group, it)| Group { group, consumers: it.into_iter().collect() })
+                .collect(),
+        }
     }
 }

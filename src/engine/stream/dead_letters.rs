@@ -10,6 +10,7 @@ use crate::engine::effort::Effort;
 use crate::engine::handler::{Handler, Outcome, ready};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::{Context, check};
+use crate::format::RedriveLetters;
 use crate::structures::stream::{self, Allowance, DeadLetter, Direction, EntryId, Loader, Stream};
 
 fn labelled(DeadLetter { item, payload }: DeadLetter, key: &str, group: &str) -> Fields {
@@ -118,38 +119,83 @@ impl Handler for RedriveRequest {
     }
 
     fn run(&self, context: &mut Context) -> Result<Outcome<Self::Response>> {
-        let policy = context.group(&self.key, &self.group)?.1.policy();
-        let policys_key = policy.and_then(|policy| policy.dead_letter_key.clone());
+        context.group(&self.key, &self.group)?;
         let ids = ids::range(&self.start, &self.end)?;
         let letters = context.stream(&self.dead_letter_key)?;
         let is_stream = letters.is_some();
         let letters = letters.map(|it| select(context, it, ids, Direction::Forward, self.limit));
         let letters = letters.transpose()?.unwrap_or_default();
         let mut loader = Loader::default();
+        let load =
+            |letter: stream::Pinned| Ok((letter.id, Fields::from_bytes(loader.load(letter)?)));
+        let page = Page {
+            letters: letters.entries.into_iter().map(load),
+            next_id: letters.next.map(String::from).unwrap_or_default(),
+            is_stream,
+        };
+        ready(self.redrive(context, page, |context, id| {
+            let letters = context.stream_or_new(&self.dead_letter_key)?;
+            Ok(letters.delete(id, stream::References::Delete).map(drop)?)
+        })?)
+    }
+}
+
+/// What a redrive found under its dead-letter key.
+struct Page<I> {
+    letters: I,
+    next_id: String,
+    is_stream: bool,
+}
+
+impl RedriveRequest {
+    /// `remove` is given each letter that has gone back to the group.
+    fn redrive(
+        &self,
+        context: &mut Context,
+        Page { letters, next_id, is_stream }: Page<impl Iterator<Item = Result<(EntryId, Fields)>>>,
+        mut remove: impl FnMut(&mut Context, EntryId) -> Result<()>,
+    ) -> Result<RedriveResponse> {
+        let policy = context.group(&self.key, &self.group)?.1.policy();
+        let policys_key = policy.and_then(|policy| policy.dead_letter_key.clone());
         let mut redriven = 0;
         let mut has_own_letters = false;
-        for letter in letters.entries {
-            let letter_id = letter.id;
-            let fields = Fields::from_bytes(loader.load(letter)?);
+        for letter in letters {
+            let (letter_id, fields) = letter?;
             let Some((id, payload)) = unlabelled(&fields, &self.key, &self.group) else { continue };
             has_own_letters = true;
             if context.dispatcher(&self.key, &self.group)?.redrive(id, payload)? {
-                context
-                    .stream_or_new(&self.dead_letter_key)?
-                    .delete(letter_id, stream::References::Delete)?;
+                remove(context, letter_id)?;
                 redriven += 1;
             }
         }
         // A key that the policy had earlier is right for as long as it has letters.
         let may_be_right =
-            has_own_letters || letters.next.is_some() || !self.start.is_empty() && is_stream;
+            has_own_letters || !next_id.is_empty() || !self.start.is_empty() && is_stream;
         if context.now().is_current()
             && !may_be_right
             && policys_key.as_deref() != Some(&self.dead_letter_key)
         {
             return Err(wrong_key(&self.dead_letter_key, policys_key.as_deref()));
         }
-        let next_id = letters.next.map(String::from).unwrap_or_default();
-        ready(RedriveResponse { redriven: Some(redriven), next_id })
+        Ok(RedriveResponse { redriven: Some(redriven), next_id })
+    }
+}
+
+impl RedriveLetters {
+    /// Also returns the IDs of the letters that their own partition must remove.
+    pub(in crate::engine) fn run(
+        &self,
+        context: &mut Context,
+    ) -> Result<(RedriveResponse, Vec<String>)> {
+        let RangeResponse { entries, next_id } = check::required("letters", self.letters.as_ref())?;
+        let letters = entries.iter().map(|it| Ok((ids::exact("id", &it.id)?, it.fields.clone())));
+        let page = Page { letters, next_id: next_id.clone(), is_stream: self.is_stream };
+        let mut redriven = Vec::new();
+        let request = check::required("request", self.request.as_ref())?;
+        let response = request.redrive(context, page, |_, id| {
+            redriven.push(id.into());
+            Ok(())
+        })?;
+        Ok((response, redriven))
     }
 }

@@ -22,6 +22,7 @@ mod pending;
 mod pinned;
 mod policy;
 mod read;
+mod relay;
 mod remove;
 mod settings;
 mod settle;
@@ -33,6 +34,7 @@ pub use group_view::GroupView;
 pub(super) use held::objection;
 pub use letter_counts::{LetterCache, LetterCounts};
 pub use read::Resolve;
+pub use relay::ReadOutbox;
 
 use compact_str::CompactString;
 

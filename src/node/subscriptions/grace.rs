@@ -57,7 +57,7 @@ async fn keep_extending(
     extend.ids =
         held.entries.into_iter().map(|entry| entry.id).filter(|id| !exempt.contains(id)).collect();
 
-    let clock = caller.node.partition().clock();
+    let clock = caller.partition().clock();
     let end_ms = clock.now_ms() + GRACE_MS;
     while !extend.ids.is_empty() && clock.now_ms() < end_ms {
         let next_ms = clock.now_ms() + deadline_ms.div_ceil(3);

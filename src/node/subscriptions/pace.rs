@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{Cursor, EntryBatch, Error, Result};
+use crate::api::{Cursor, EntryBatch, Error, Result, time};
 use crate::engine::{duration_ms, limit_or};
 use crate::node::budget::Charge;
 use crate::node::node::Node;
@@ -31,8 +31,8 @@ pub struct Pace {
     heartbeat: Duration,
     last_entry: Instant,
     last_frame: Instant,
-    _slot: OwnedSemaphorePermit,
-    _names: Charge,
+    /// A leg is counted with its subscription.
+    _counted: Option<(OwnedSemaphorePermit, Charge)>,
 }
 
 impl Pace {
@@ -42,13 +42,14 @@ impl Pace {
         limit: u64,
         idle_timeout: Option<prost_types::Duration>,
     ) -> Result<Self> {
+        let pace = Self::of_leg(limit, idle_timeout)?;
+        Self { heartbeat: node.settings.heartbeat, ..pace }.counted(node, streams)
+    }
+
+    pub fn of_leg(limit: u64, idle_timeout: Option<prost_types::Duration>) -> Result<Self> {
         let timeout =
             duration_ms("idle_timeout", idle_timeout)?.map_or(Duration::MAX, Duration::from_millis);
-        Ok(Self {
-            remaining: limit_or(limit, u64::MAX),
-            heartbeat: node.settings.heartbeat,
-            ..Self::new(node, streams, timeout)?
-        })
+        Ok(Self { remaining: limit_or(limit, u64::MAX), ..Self::new(timeout) })
     }
 
     /// As in Redis, a `block` of zero has no end.
@@ -57,8 +58,22 @@ impl Pace {
         streams: &[Cursor],
         block: Option<prost_types::Duration>,
     ) -> Result<Self> {
+        Self::of_block(block)?.counted(node, streams)
+    }
+
+    pub fn of_block(block: Option<prost_types::Duration>) -> Result<Self> {
         let block_ms = duration_ms("block", block)?.filter(|&ms| ms > 0);
-        Self::new(node, streams, block_ms.map_or(Duration::MAX, Duration::from_millis))
+        Ok(Self::new(block_ms.map_or(Duration::MAX, Duration::from_millis)))
+    }
+
+    /// For a leg that starts now. It is zero only if there is no timeout.
+    pub fn time_left(&self) -> prost_types::Duration {
+        let left = self.timeout.saturating_sub(self.last_entry.elapsed());
+        time::duration(if self.timeout == Duration::MAX { 0 } else { left.as_millis() as u64 + 1 })
+    }
+
+    pub async fn heartbeat(&self) {
+        sleep(self.heartbeat.saturating_sub(self.last_frame.elapsed())).await;
     }
 
     /// Notes a frame that is about to be sent.
@@ -72,21 +87,20 @@ impl Pace {
     }
 
     /// Resolves when the subscription has waited as long as it should.
-    pub async fn lull(&self, node: &Node) -> Lull {
+    pub async fn lull(&self, interruption: impl Future<Output = Error>) -> Lull {
         let _pause = stopwatch::pause();
         let until_timeout = self.timeout.saturating_sub(self.last_entry.elapsed());
         let until_heartbeat = self.heartbeat.saturating_sub(self.last_frame.elapsed());
         tokio::select! {
             biased;
-            error = node.interruption() => Lull::Interrupted(error),
+            error = interruption => Lull::Interrupted(error),
             () = sleep(until_timeout.min(until_heartbeat)) => {
                 if until_heartbeat < until_timeout { Lull::Heartbeat } else { Lull::TimedOut }
             }
         }
     }
 
-    fn new(node: &Node, streams: &[Cursor], timeout: Duration) -> Result<Self> {
-        let now = Instant::now();
+    fn counted(self, node: &Node, streams: &[Cursor]) -> Result<Self> {
         let slot = node.subscription_slot()?;
         let name_bytes: u64 =
             streams.iter().map(|it| it.key.len() as u64 + NAME_OVERHEAD_BYTES).sum();
@@ -95,14 +109,18 @@ impl Pace {
         if excess_bytes > 0 {
             node.subscribed_names.check(u64::MAX)?;
         }
-        Ok(Self {
+        Ok(Self { _counted: Some((slot, names)), ..self })
+    }
+
+    fn new(timeout: Duration) -> Self {
+        let now = Instant::now();
+        Self {
             remaining: u64::MAX,
             timeout,
             heartbeat: Duration::MAX,
             last_entry: now,
             last_frame: now,
-            _slot: slot,
-            _names: names,
-        })
+            _counted: None,
+        }
     }
 }

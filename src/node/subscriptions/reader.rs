@@ -6,12 +6,13 @@ use futures_util::stream::{self, Stream, StreamExt};
 
 use super::cursors::Cursors;
 use super::pace::{Lull, Pace};
+use super::watches::Watches;
 use crate::api::*;
-use crate::engine::stream::Resolve;
-use crate::engine::{Handler, distinct, limit_or, validate};
+use crate::engine::{distinct, limit_or, validate};
+use crate::format::part_step::Step;
 use crate::format::proposal::Action;
+use crate::format::{Proposal, Slots};
 use crate::node::caller::Caller;
-use crate::partition::Wakeup;
 
 struct Reader {
     caller: Caller,
@@ -24,7 +25,7 @@ struct Reader {
     /// The place that the next look starts from, so that one busy stream does not fill every frame.
     first: usize,
     pace: Pace,
-    wakeup: Wakeup,
+    watches: Watches,
 }
 
 impl Caller {
@@ -59,8 +60,9 @@ impl Caller {
     ) -> Result<FetchResponse> {
         let pace = Pace::of_one_reply(&self.node, &fetch.streams, fetch.block)?;
         let limits = FetchRequest { streams: Vec::new(), block: None, ..fetch };
-        let reader = Reader::start(self, fetch, pace, false).await?;
+        let mut reader = Reader::start(self, fetch, pace, false).await?;
         loop {
+            reader.watches.take_changed().await?;
             let streams = reader.cursors.all().to_vec();
             let fetched = reader.look(FetchRequest { streams, ..limits }).await?;
             if fetched.batches.iter().any(|batch| !batch.entries.is_empty()) {
@@ -73,6 +75,21 @@ impl Caller {
             }
         }
     }
+
+    /// Turns the "$" and "+" among cursors into IDs.
+    async fn resolve_cursors(&self, cursors: &[Cursor]) -> Result<Vec<Cursor>> {
+        let mut resolved = cursors.to_vec();
+        for (slots, places) in
+            self.node.map().layout.places(cursors.iter().map(|it| it.key.as_str()))?
+        {
+            let streams = places.iter().map(|&place| cursors[place].clone()).collect();
+            let step = Step::Resolve(FetchRequest { streams, ..FetchRequest::default() });
+            let response = self.read_step(slots, step).await?.reply.and_then(|it| it.response);
+            let found = response.and_then(FetchRequest::response).unwrap_or_default().cursors;
+            places.into_iter().zip(found).for_each(|(place, cursor)| resolved[place] = cursor);
+        }
+        Ok(resolved)
+    }
 }
 
 impl Reader {
@@ -84,13 +101,13 @@ impl Reader {
     ) -> Result<Self> {
         validate(&fetch, caller.reply_bytes)?;
         // Registered before the first look, so that no append can fall between the two.
-        let wakeup = caller.node.partition().watch(fetch.keys().iter());
-        let streams = caller.read(Resolve(fetch.streams)).await?;
-        // That read was up to date, and each later one follows a record that was applied here.
-        let caller = Caller { reads_locally: true, ..caller.clone() };
+        let watches =
+            Watches::open(caller, fetch.streams.iter().map(|it| it.key.clone()).collect()).await?;
+        let streams = caller.by_the_map(|| caller.resolve_cursors(&fetch.streams)).await?;
+        let caller = caller.clone();
         let unread = (0..streams.len()).collect();
         let cursors = Cursors::new(streams, tells_only_moved);
-        Ok(Self { caller, cursors, batch_size: fetch.limit, unread, first: 0, pace, wakeup })
+        Ok(Self { caller, cursors, batch_size: fetch.limit, unread, first: 0, pace, watches })
     }
 
     async fn next_frame(&mut self) -> Result<Option<ReadResponse>> {
@@ -98,7 +115,9 @@ impl Reader {
             return Ok(None);
         }
         let batches = loop {
-            self.caller.node.check_uninterrupted()?;
+            if self.caller.node.is_draining() {
+                return Err(Error::shutting_down());
+            }
             let batches = self.advance().await?;
             if !batches.is_empty() {
                 break batches;
@@ -120,12 +139,23 @@ impl Reader {
 
     /// Reads what there is, and moves the cursors past it.
     async fn advance(&mut self) -> Result<Vec<EntryBatch>> {
-        self.unread.extend(self.wakeup.take_changed());
-        if self.unread.is_empty() {
-            return Ok(Vec::new());
-        }
+        self.unread.extend(self.watches.take_changed().await?);
         let in_turn = self.unread.range(self.first..).chain(self.unread.range(..self.first));
-        let places = Vec::from_iter(in_turn.copied());
+        let mut places = Vec::from_iter(in_turn.copied());
+        // A frame promises no moment across streams, so each partition is read by itself.
+        while let Some(&first) = places.first() {
+            let all = self.cursors.all();
+            let slots = self.caller.node.map().layout.owner(&all[first].key).unwrap_or(Slots::ALL);
+            let own = places.extract_if(.., |place| slots.owns(&all[*place].key)).collect();
+            let batches = self.advance_in(own).await?;
+            if !batches.is_empty() {
+                return Ok(batches);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    async fn advance_in(&mut self, places: Vec<usize>) -> Result<Vec<EntryBatch>> {
         let streams = places.iter().map(|&place| self.cursors.all()[place].clone()).collect();
         let mut wanted = self.pace.remaining;
         let limit = limit_or(self.batch_size, u64::MAX).min(wanted);
@@ -152,17 +182,20 @@ impl Reader {
         Ok(fetched.batches)
     }
 
-    async fn look(&self, fetch: FetchRequest) -> Result<FetchResponse> {
-        let answer = self.caller.answer_read(Action::Command(Box::new(fetch.into()))).await?;
+    async fn look(&mut self, fetch: FetchRequest) -> Result<FetchResponse> {
+        // The first read was up to date, and each later one follows a record that was applied here.
+        let reads_locally = self.caller.reads_locally || self.watches.is_one_here;
+        let caller = Caller { reads_locally, ..self.caller.clone() };
+        let answer = caller.route(Proposal::of(Action::Command(Box::new(fetch.into())))).await?;
         Ok(FetchRequest::response(answer.into_one()?)
             .expect("a command has its own kind of response"))
     }
 
     /// `None` if a stream has changed.
-    async fn wait(&self) -> Option<Lull> {
+    async fn wait(&mut self) -> Option<Lull> {
         tokio::select! {
-            () = self.wakeup.changed() => None,
-            lull = self.pace.lull(&self.caller.node) => Some(lull),
+            () = self.watches.changed() => None,
+            lull = self.pace.lull(self.caller.node.drained()) => Some(lull),
         }
     }
 }

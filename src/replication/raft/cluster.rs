@@ -16,8 +16,9 @@ use super::link::{Dialer, Link};
 use super::machine::Raft;
 use super::timing::Timing;
 use super::types::{self, Types};
-use crate::api::{Error, RELEASE, Result};
-use crate::format::{HelloResponse, Version};
+use crate::api::{Error, RELEASE, Reason, Result};
+use crate::blocking::blocking;
+use crate::format::{HelloResponse, Route, Version};
 use crate::partition::{Partition, Reading, Submitter};
 use crate::replication::{Limits, Quorum, Resources};
 
@@ -91,7 +92,7 @@ impl Cluster {
             .get()
             .map(|raft| raft.server_metrics().borrow_watched().membership_config.clone());
         let clock = self.partition().clock();
-        let own_limits = self.resources.own_limits;
+        let own_limits = self.resources.own_limits();
         HelloResponse {
             identity: Some(self.identity.get()),
             has_data: self.has_data(),
@@ -107,6 +108,49 @@ impl Cluster {
             is_sound: !self.resources.checkpointer.is_damaged(),
             lacks_space: self.lacks_space.load(Ordering::Relaxed),
         }
+    }
+
+    /// Refuses a call that is from another cluster, or meant for another disk.
+    pub async fn check_route(self: &Arc<Self>, route: Option<Route>) -> Result<&Raft> {
+        let Route { sender, disk, .. } = route.unwrap_or_default();
+        let own = self.identity.get();
+        let cluster_id = sender.unwrap_or_default().cluster;
+        if disk != own.disk {
+            return Err(self.refusal("is meant for another data directory; if this one was wiped, remove the node and add it"));
+        }
+        if own.cluster == 0 {
+            self.accept_invitation(cluster_id).await?;
+        } else if own.cluster != cluster_id {
+            return Err(self.refusal("is from another cluster"));
+        }
+        self.raft()
+    }
+
+    /// As `check_route`, and refuses a node that has been removed too.
+    pub async fn check_member(self: &Arc<Self>, route: Option<Route>) -> Result<()> {
+        let metrics = self.check_route(route).await?.server_metrics();
+        let sender = route.and_then(|it| it.sender).unwrap_or_default();
+        let members = metrics.borrow_watched().membership_config.clone();
+        let is_member = members.get_node(&sender.node_id).is_some_and(|it| it.disk == sender.disk);
+        if is_member { Ok(()) } else { Err(Error::no_quorum()) }
+    }
+
+    /// Joins the cluster whose leader has called this node.
+    async fn accept_invitation(self: &Arc<Self>, cluster_id: u64) -> Result<()> {
+        if self.has_data() {
+            return Err(
+                Reason::BadMembership.error(format!("node {} has data of its own", self.id()))
+            );
+        }
+        let cluster = self.clone();
+        Ok(blocking(move || cluster.identity.join(&cluster.resources, cluster_id, None)).await?)
+    }
+
+    fn refusal(&self, fault: &str) -> Error {
+        let message = format!("node {} refuses a call that {fault}", self.id());
+        // Such calls come several times a second.
+        self.first_refusal.call_once(|| tracing::error!("{message}"));
+        Reason::BadMembership.error(message)
     }
 
     /// The other members that answered the last survey, and said this of themselves.

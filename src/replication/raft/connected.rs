@@ -11,7 +11,6 @@ use tokio::time::timeout;
 use super::cluster::Cluster;
 use super::link::{Link, Traffic};
 use crate::engine::stream::{Connected, GroupHash};
-use crate::format::list_connected_response::Group;
 use crate::format::{ListConnectedRequest, ListConnectedResponse};
 
 /// A member that has hung must not hold up those who look for the trouble.
@@ -24,9 +23,7 @@ pub async fn everywhere(cluster: &Cluster, groups: &[GroupHash]) -> Connected {
     let answering = cluster.members_that(|_| true).into_iter();
     let links = answering.filter_map(|id| Some(cluster.dialer.link(id, members.get_node(&id)?)));
     for answer in join_all(links.map(|link| ask(link, groups))).await.into_iter().flatten() {
-        for Group { group, consumers } in answer.groups {
-            connected.add(group, consumers);
-        }
+        connected.add_all(answer);
     }
     connected
 }
@@ -40,7 +37,5 @@ async fn ask(link: Link, groups: &[GroupHash]) -> Option<ListConnectedResponse> 
 }
 
 pub fn here(cluster: &Cluster, groups: &[GroupHash]) -> ListConnectedResponse {
-    let groups = cluster.partition().presence.connected(groups).into_groups();
-    let groups = groups.map(|(group, it)| Group { group, consumers: it.into_iter().collect() });
-    ListConnectedResponse { groups: groups.filter(|it| !it.consumers.is_empty()).collect() }
+    cluster.partition().presence.connected(groups).into()
 }

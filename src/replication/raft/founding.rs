@@ -17,9 +17,8 @@ use itertools::Itertools;
 
 use super::cluster::Cluster;
 use super::identity::random_id;
-use super::machine::stopped;
 use super::survey::Agreement;
-use crate::api::{Reason, Result};
+use super::types::stopped;
 use crate::blocking::blocking;
 use crate::format::*;
 
@@ -49,18 +48,19 @@ pub async fn join(cluster: &Arc<Cluster>, initial: BTreeMap<u64, String>) -> any
         founders = discover(cluster, &initial) => founders?,
         () = cluster.identity.joined() => return Ok(()),
     };
-    found(cluster, founders).await
+    found(cluster, founders, random_id()).await
 }
 
-/// Joins the cluster whose leader has called this node.
-pub async fn accept_invitation(cluster: &Arc<Cluster>, cluster_id: u64) -> Result<()> {
-    if cluster.has_data() {
-        return Err(
-            Reason::BadMembership.error(format!("node {} has data of its own", cluster.id()))
-        );
+/// For a partition other than the root. One that was restored is founded with this node alone, once the
+/// node is part of a cluster.
+pub async fn join_beside(cluster: &Arc<Cluster>, root: &Cluster) -> anyhow::Result<()> {
+    if cluster.identity.get().cluster != 0 {
+        return Ok(());
     }
-    let cluster = cluster.clone();
-    Ok(blocking(move || cluster.identity.join(&cluster.resources, cluster_id, None)).await?)
+    root.identity.joined().await;
+    // The root has the addresses.
+    let founders = [(cluster.id(), (String::new(), cluster.hello()))].into();
+    found(cluster, founders, root.identity.get().cluster).await
 }
 
 /// Resolves once it falls to this node to found the cluster. Until then it keeps asking.
@@ -129,7 +129,7 @@ fn founder_of(founders: &Founders) -> anyhow::Result<Option<u64>> {
 }
 
 /// The members go into a checkpoint before any other node is called, so each starts from that.
-async fn found(cluster: &Arc<Cluster>, founders: Founders) -> anyhow::Result<()> {
+async fn found(cluster: &Arc<Cluster>, founders: Founders, cluster_id: u64) -> anyhow::Result<()> {
     let agreement = Agreement::of(founders.values().map(|(_, hello)| hello));
     let stored = cluster.partition().cluster().version();
     ensure!(
@@ -147,7 +147,7 @@ async fn found(cluster: &Arc<Cluster>, founders: Founders) -> anyhow::Result<()>
     let saved = cluster.resources.checkpointer.save().await.ok_or_else(stopped)?;
     let vote = Some(Vote { term: saved.term + 1, node_id: cluster.id(), is_committed: false });
     let founder = cluster.clone();
-    Ok(blocking(move || founder.identity.join(&founder.resources, random_id(), vote)).await?)
+    Ok(blocking(move || founder.identity.join(&founder.resources, cluster_id, vote)).await?)
 }
 
 fn write_first_records(

@@ -1,10 +1,13 @@
 //! Calling another node.
 //!
 //! A node keeps two connections to each member, so that a vote or a heartbeat needs no handshake and
-//! waits behind no record.
+//! waits behind no record, and in a split cluster a third for calls. All its replicas share them, and go
+//! by the root's addresses. So a node that moves has its address changed once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
@@ -36,31 +39,37 @@ pub struct Dialer(Arc<Shared>);
 
 struct Shared {
     identity: OwnIdentity,
+    /// Its first slot. `None` for the root.
+    partition: Option<u32>,
     tls: Option<ClientTls>,
     timing: Timing,
-    peers: Mutex<BTreeMap<u64, Arc<Peer>>>,
+    nodes: Arc<Mutex<BTreeMap<u64, Arc<Connections>>>>,
     candidacy: Arc<Candidacy>,
     /// Each snapshot that is being sent holds a token.
     transfers: TaskTracker,
+    snapshot_bytes_per_second: AtomicU64,
 }
 
-/// Which of a peer's connections a call takes.
+/// Which of a node's connections a call takes.
 #[derive(Clone, Copy)]
 pub enum Traffic {
     Control,
     Records,
+    Calls,
 }
 
-struct Peer {
-    member: Member,
+#[derive(Default)]
+struct Connections {
+    address: Mutex<String>,
     /// By `Traffic`.
-    channels: [Mutex<Option<Channel>>; 2],
+    channels: [Mutex<Option<Channel>>; 3],
 }
 
 #[derive(Clone)]
 pub struct Link {
     pub dialer: Dialer,
-    peer: Arc<Peer>,
+    disk: u64,
+    connections: Arc<Connections>,
 }
 
 /// Refuses a record that no other node would take. In the log, it would hold up all after it.
@@ -72,46 +81,90 @@ pub fn check_size(record: &[u8]) -> Result<(), Error> {
     Err(Error::too_large("the log record with this write", found, limit))
 }
 
-impl Peer {
-    fn new(member: Member) -> Arc<Self> {
-        Arc::new(Self { member, channels: Default::default() })
+impl Shared {
+    fn new(identity: OwnIdentity, tls: Option<ClientTls>, timing: Timing) -> Self {
+        Self {
+            identity,
+            partition: None,
+            tls,
+            timing,
+            nodes: Arc::default(),
+            candidacy: Arc::default(),
+            transfers: TaskTracker::new(),
+            snapshot_bytes_per_second: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Connections {
+    fn to(address: String) -> Arc<Self> {
+        Arc::new(Self { address: address.into(), ..Self::default() })
+    }
+
+    fn set_address(&self, address: &str) {
+        let has_moved = *self.address.lock() != address;
+        if has_moved {
+            *self.address.lock() = address.into();
+            self.channels.iter().for_each(|channel| *channel.lock() = None);
+        }
     }
 }
 
 impl Dialer {
+    /// For the root.
     pub fn new(identity: OwnIdentity, tls: Option<ClientTls>, timing: Timing) -> Self {
-        Self(Arc::new(Shared {
-            identity,
-            tls,
-            timing,
-            peers: Mutex::default(),
-            candidacy: Arc::default(),
-            transfers: TaskTracker::new(),
-        }))
+        Self(Arc::new(Shared::new(identity, tls, timing)))
+    }
+
+    pub fn for_partition(&self, first_slot: u32, identity: OwnIdentity) -> Self {
+        let own = Shared::new(identity, self.0.tls.clone(), self.0.timing);
+        Self(Arc::new(Shared { partition: Some(first_slot), nodes: self.0.nodes.clone(), ..own }))
+    }
+
+    pub fn partition(&self) -> Option<u32> {
+        self.0.partition
     }
 
     /// Over the standing connections to this member.
     pub fn link(&self, id: u64, member: &Member) -> Link {
-        let mut peers = self.0.peers.lock();
-        let peer = peers.entry(id).or_insert_with(|| Peer::new(member.clone()));
-        if peer.member != *member {
-            *peer = Peer::new(member.clone());
+        let new = || Connections::to(member.address.clone());
+        let connections = self.0.nodes.lock().entry(id).or_insert_with(new).clone();
+        if self.partition().is_none() {
+            connections.set_address(&member.address);
         }
-        Link { dialer: self.clone(), peer: peer.clone() }
+        Link { dialer: self.clone(), disk: member.disk, connections }
     }
 
     /// Over connections of its own.
-    pub fn separate_link(&self, member: Member) -> Link {
-        Link { dialer: self.clone(), peer: Peer::new(member) }
+    pub fn separate_link(&self, id: u64, member: &Member) -> Link {
+        let standing = self.link(id, member);
+        let address = standing.connections.address.lock().clone();
+        Link { connections: Connections::to(address), ..standing }
     }
 
-    /// Closes the standing connections to all other nodes.
+    /// Closes the standing connections to all other nodes, if this is the root's.
     pub fn keep_links(&self, is_member: impl Fn(u64) -> bool) {
-        self.0.peers.lock().retain(|&id, _| is_member(id));
+        if self.partition().is_none() {
+            self.0.nodes.lock().retain(|&id, _| is_member(id));
+        }
     }
 
     pub async fn hello(&self, address: &str) -> Result<HelloResponse, Status> {
-        self.separate_link(Member { address: address.into(), disk: 0 }).hello().await
+        Link { dialer: self.clone(), disk: 0, connections: Connections::to(address.into()) }
+            .hello()
+            .await
+    }
+
+    pub fn limit_snapshots(&self, bytes_per_second: u64) {
+        self.0.snapshot_bytes_per_second.store(bytes_per_second, Ordering::Relaxed);
+    }
+
+    /// The least time that so much of a snapshot may take.
+    pub fn time_to_send(&self, bytes: usize) -> Duration {
+        match self.0.snapshot_bytes_per_second.load(Ordering::Relaxed) {
+            0 => Duration::ZERO,
+            rate => Duration::from_secs_f64(bytes as f64 / rate as f64),
+        }
     }
 
     pub fn transfers(&self) -> &TaskTracker {
@@ -133,16 +186,18 @@ impl Dialer {
 }
 
 impl Link {
-    pub fn member(&self) -> &Member {
-        &self.peer.member
+    pub fn disk(&self) -> u64 {
+        self.disk
     }
 
     pub fn route(&self) -> Option<Route> {
-        Some(Route { sender: Some(self.dialer.0.identity.get()), disk: self.member().disk })
+        let sender = Some(self.dialer.0.identity.get());
+        Some(Route { sender, disk: self.disk, partition: self.dialer.partition() })
     }
 
     pub async fn hello(&self) -> Result<HelloResponse, Status> {
-        let hello = |mut client: Client| async move { client.hello(HelloRequest {}).await };
+        let request = HelloRequest { partition: self.dialer.partition() };
+        let hello = |mut client: Client| async move { client.hello(request).await };
         self.call(Traffic::Control, hello).await.map(HelloResponse::completed)
     }
 
@@ -167,10 +222,21 @@ impl Link {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let kept = &self.peer.channels[traffic as usize];
-        let client =
-            self.client(kept).map_err(|error| Status::unavailable(format!("{error:#}")))?;
-        call(client).await.map(Response::into_inner).inspect_err(|status| {
+        self.over_channel(traffic, |channel| call(Client::new(channel))).await
+    }
+
+    pub async fn over_channel<T, F>(
+        &self,
+        traffic: Traffic,
+        call: impl FnOnce(Channel) -> F,
+    ) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let kept = &self.connections.channels[traffic as usize];
+        let channel =
+            self.channel(kept).map_err(|error| Status::unavailable(format!("{error:#}")))?;
+        call(channel).await.map(Response::into_inner).inspect_err(|status| {
             // Only the transport's errors have a source. A refusal can come from another node that
             // now has the address. The next call looks up the name and reads the certificates again.
             if std::error::Error::source(status).is_some()
@@ -181,10 +247,10 @@ impl Link {
         })
     }
 
-    fn client(&self, kept: &Mutex<Option<Channel>>) -> anyhow::Result<Client> {
+    fn channel(&self, kept: &Mutex<Option<Channel>>) -> anyhow::Result<Channel> {
         let mut kept = kept.lock();
-        let channel =
-            kept.take().map_or_else(|| self.dialer.channel(&self.member().address), Ok)?;
-        Ok(Client::new(kept.insert(channel).clone()))
+        let dial = || self.dialer.channel(&self.connections.address.lock());
+        let channel = kept.take().map_or_else(dial, Ok)?;
+        Ok(kept.insert(channel).clone())
     }
 }

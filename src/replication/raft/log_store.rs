@@ -28,6 +28,7 @@ use super::types::{self, Entry, LogId, Types, Vote};
 use crate::replication::Resources;
 use crate::storage::log::{Log, Position, Segments};
 
+/// For a partition with the usual gap between checkpoints. A smaller gap makes for a shorter tail.
 const TAIL_BYTES: usize = 8 << 20;
 
 const COMMANDS_MAX: usize = 8;
@@ -114,6 +115,8 @@ fn write(
 ) -> io::Result<()> {
     let mut commands = Vec::new();
     let mut flushes = Vec::new();
+    let gap_bytes = resources.partition.options().checkpoint_bytes as usize;
+    let tail_bytes = TAIL_BYTES.min(gap_bytes / 4).max(BATCH_BYTES);
     while inbox.blocking_recv_many(&mut commands, COMMANDS_MAX) > 0 {
         let written = resources.log.with(|log| {
             for command in commands.drain(..) {
@@ -132,7 +135,7 @@ fn write(
             sync(resources, log, &mut flushes).map(|()| log.last().index)
         })?;
         state.lock().drop_oldest_while(|entry, bytes| {
-            bytes > TAIL_BYTES && types::our_index(entry.log_id.index) <= written
+            bytes > tail_bytes && types::our_index(entry.log_id.index) <= written
         });
     }
     Ok(())

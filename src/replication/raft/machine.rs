@@ -12,7 +12,8 @@ use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::{mpsc, oneshot};
 
 use super::gate::Gate;
-use super::types::{self, LogId, SnapshotMeta, StoredMembership, Types};
+use super::split;
+use super::types::{self, LogId, SnapshotMeta, StoredMembership, Types, stopped};
 use crate::format::{CheckpointRow, Record, Version};
 use crate::partition::Submitter;
 use crate::replication::Resources;
@@ -45,10 +46,6 @@ pub struct Builder {
     saves_first: bool,
 }
 
-pub fn stopped() -> io::Error {
-    io::Error::other("the partition has stopped")
-}
-
 pub fn meta(checkpoint: &CheckpointRow) -> io::Result<SnapshotMeta> {
     let membership = checkpoint.cluster.as_ref().and_then(|it| it.membership.clone());
     Ok(SnapshotMeta {
@@ -74,13 +71,15 @@ impl Machine {
     ) -> io::Result<Self> {
         let (to_apply, mut inbox) = mpsc::channel(1);
         let own = submitter.clone();
+        let runtime = tokio::runtime::Handle::current();
         resources.spawn("apply", move |resources| {
             while let Some(Committed { position, record: bytes, applied }) = inbox.blocking_recv() {
                 let record = Record::read(&bytes)?;
                 let version = Version::nearest(record.version);
                 resources.disk.with_space(|| resources.directory.raise_format(version))?;
                 resources.partition.wait_for_checkpoints();
-                own.apply(&resources.partition, position, record, bytes.len())?;
+                let apply = |record| own.apply(&resources.partition, position, record, bytes.len());
+                split::around(resources, &runtime, record, apply)?;
                 _ = applied.send(());
             }
             Ok(())

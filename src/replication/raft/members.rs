@@ -132,7 +132,8 @@ impl Cluster {
         let Leader::There(link) = self.leader()? else {
             return self.manage_as_leader(request).await;
         };
-        let request = ManageRequest { route: link.route(), request: Some(request) };
+        let request =
+            ManageRequest { route: link.route(), request: Some(request), bytes_per_second: 0 };
         Ok(link
             .call_without_deadline(
                 Traffic::Control,

@@ -26,9 +26,9 @@ use tonic::Status;
 use super::cluster::Cluster;
 use super::gate::Pause;
 use super::link::Traffic;
-use super::machine::stopped;
 use super::snapshots::{self, unavailable};
 use super::types;
+use super::types::stopped;
 use crate::format::{MendRequest, MendResponse};
 use crate::storage::snapshot::Snapshot;
 
@@ -111,7 +111,7 @@ async fn mend_from(cluster: &Cluster, donor: u64) -> anyhow::Result<()> {
         checkpointer.install(snapshot).await
     });
     install.await?.ok_or_else(stopped)??;
-    cluster.resources.mends.inc();
+    cluster.resources.meters.mends.inc();
     tracing::info!(donor, index, "this replica has been mended");
     Ok(())
 }
@@ -127,7 +127,7 @@ async fn hand_over(cluster: &Cluster, donor: u64) {
 async fn fetch(cluster: &Cluster, donor: u64, pause: &Pause) -> anyhow::Result<Snapshot> {
     let members = cluster.metrics()?.membership_config;
     let member = members.get_node(&donor).context("it is no longer a member")?;
-    let link = cluster.dialer.separate_link(member.clone());
+    let link = cluster.dialer.separate_link(donor, member);
     let request = MendRequest { route: link.route() };
     let patience = cluster.timing.call();
     let call = link.call(Traffic::Control, |mut it| async move { it.mend(request).await });

@@ -10,6 +10,7 @@
 //! - `snapshots`: catching a node up from a checkpoint, and keeping the log that it needs next.
 //! - `mend`: replacing a damaged replica's state with a peer's. `gate`: pausing apply for that.
 //! - `space`: what a member does when its own disk is short. `connected`: consumers at other nodes.
+//! - `split`: making a new partition's replica from this one. `peer`: what a node with several needs.
 //! - `timing`: every timeout, from the one flag. `candidacy`: when not to stand for election.
 
 mod candidacy;
@@ -24,12 +25,14 @@ mod machine;
 mod members;
 mod mend;
 mod network;
+mod peer;
 mod peer_service;
 mod proposer;
 mod read_index;
 mod replication;
 mod snapshots;
 mod space;
+mod split;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -38,5 +41,9 @@ mod time;
 mod timing;
 mod types;
 
+pub use identity::random_id;
+pub use link::MESSAGE_BYTES_MAX;
+pub use peer::Peer;
+pub use peer_service::{Host, routes};
 pub use replication::{ClusterOptions, RaftReplication};
-pub use timing::DEFAULT_ELECTION_TIMEOUT;
+pub use timing::{DEFAULT_ELECTION_TIMEOUT, Timing};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, future, stream};
+use futures_util::{FutureExt, StreamExt, future, stream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::*;
@@ -34,8 +34,8 @@ impl RaftNetworkFactory<Types> for Dialer {
         self.link(id, member)
     }
 
-    async fn new_snapshot_client(&mut self, _: u64, member: &Member) -> Link {
-        self.separate_link(member.clone())
+    async fn new_snapshot_client(&mut self, id: u64, member: &Member) -> Link {
+        self.separate_link(id, member)
     }
 }
 
@@ -67,7 +67,7 @@ impl Link {
     /// Returns the other node's vote.
     async fn send_snapshot(&self, vote: Vote, files: Files) -> Result<Vote, Status> {
         // A snapshot saves a checkpoint, which a node that is down or was wiped is not worth.
-        if self.hello().await?.identity.is_none_or(|it| it.disk != self.member().disk) {
+        if self.hello().await?.identity.is_none_or(|it| it.disk != self.disk()) {
             return Err(Status::unavailable("another node is at that address"));
         }
         let _transfer = self.dialer.transfers().token();
@@ -94,7 +94,12 @@ impl Link {
                 piece.ok().map(|it| InstallRequest { piece: Some(it), ..Default::default() }),
             )
         });
-        let messages = stream::iter([head]).chain(pieces);
+        let dialer = self.dialer.clone();
+        let paced = pieces.then(move |request| {
+            let time = dialer.time_to_send(request.piece.as_ref().map_or(0, |it| it.data.len()));
+            tokio::time::sleep(time).map(|()| request)
+        });
+        let messages = stream::iter([head]).chain(paced);
         let reply = self.call_without_deadline(Traffic::Control, |mut it| async move {
             it.install(messages).await
         });

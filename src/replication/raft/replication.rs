@@ -11,17 +11,16 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tonic::service::Routes;
 
 use super::cluster::Cluster;
 use super::identity::OwnIdentity;
 use super::link::Dialer;
 use super::log_store::LogStore;
 use super::machine::{Machine, Raft};
+use super::peer::Peer;
 use super::timing::Timing;
 use super::{
-    connected, founding, mend, peer_service, proposer, read_index, snapshots, space, survey,
-    tightest, time,
+    connected, founding, mend, proposer, read_index, snapshots, space, survey, tightest, time,
 };
 use crate::api::{GetClusterResponse, Result};
 use crate::engine::stream::{Connected, GroupHash};
@@ -47,12 +46,20 @@ pub struct RaftReplication {
 }
 
 impl RaftReplication {
-    pub fn start(resources: Arc<Resources>, options: ClusterOptions) -> io::Result<Self> {
+    pub fn start(
+        resources: Arc<Resources>,
+        options: ClusterOptions,
+        root: Option<Peer>,
+    ) -> io::Result<Self> {
         let (identity, submitter) = OwnIdentity::load(&resources, options.node_id)?;
         let timing = Timing { election: options.election_timeout };
+        let dialer = match root.as_ref().zip(resources.directory.partition()) {
+            None => Dialer::new(identity.clone(), options.tls, timing),
+            Some((root, first_slot)) => root.0.dialer.for_partition(first_slot, identity.clone()),
+        };
         let cluster = Arc::new(Cluster {
-            dialer: Dialer::new(identity.clone(), options.tls, timing),
-            tightest: resources.own_limits.into(),
+            dialer,
+            tightest: resources.own_limits().into(),
             resources,
             identity,
             submitter: submitter.into(),
@@ -70,15 +77,22 @@ impl RaftReplication {
         tasks.spawn(read_index::run(cluster.clone()));
         let member = cluster.clone();
         tasks.spawn(async move {
-            let Err(error) = run(&member, options.initial).await;
+            let Err(error) = run(&member, options.initial, root).await;
             member.partition().fail(&io::Error::other(format!("{error:#}")));
         });
         Ok(Self { cluster, runtime: Handle::current(), tasks: Mutex::new(tasks) })
     }
 }
 
-async fn run(cluster: &Arc<Cluster>, initial: BTreeMap<u64, String>) -> anyhow::Result<Infallible> {
-    founding::join(cluster, initial).await?;
+async fn run(
+    cluster: &Arc<Cluster>,
+    initial: BTreeMap<u64, String>,
+    root: Option<Peer>,
+) -> anyhow::Result<Infallible> {
+    match root {
+        None => founding::join(cluster, initial).await?,
+        Some(root) => founding::join_beside(cluster, &root.0).await?,
+    }
     let log = LogStore::open(cluster.resources.clone(), cluster.dialer.candidacy().clone())?;
     let machine =
         Machine::start(cluster.resources.clone(), cluster.submitter.clone(), cluster.gate.clone())?;
@@ -90,14 +104,14 @@ async fn run(cluster: &Arc<Cluster>, initial: BTreeMap<u64, String>) -> anyhow::
         stopped = survey::run(cluster, raft) => stopped,
         never = mend::run(cluster) => Ok(never),
         never = space::hand_over_when_full(cluster, raft) => Ok(never),
-        () = log_changes(raft) => {
+        () = log_changes(raft, cluster.dialer.partition()) => {
             anyhow::bail!("replication has stopped: {:?}", raft.metrics().borrow_watched().running_state)
         }
     }
 }
 
 /// Returns only if Raft has stopped.
-async fn log_changes(raft: &Raft) {
+async fn log_changes(raft: &Raft, partition: Option<u32>) {
     let mut metrics = raft.server_metrics();
     let mut logged = None;
     while metrics.changed().await.is_ok() {
@@ -106,7 +120,13 @@ async fn log_changes(raft: &Raft) {
         let voters = now.membership_config.get_joint_config();
         let state = now.current_leader.map(|leader| (term, leader, voters.clone()));
         if state.is_some() && !voters.is_empty() && state != logged {
-            tracing::info!(term, leader = now.current_leader, ?voters, "the cluster has changed");
+            tracing::info!(
+                partition,
+                term,
+                leader = now.current_leader,
+                ?voters,
+                "the cluster has changed"
+            );
             logged = state;
         }
     }
@@ -170,8 +190,8 @@ impl Replication for RaftReplication {
         connected::everywhere(&self.cluster, groups).await
     }
 
-    fn peer_routes(&self) -> Routes {
-        peer_service::routes(self.cluster.clone())
+    fn peer(&self) -> Option<Peer> {
+        Some(Peer(self.cluster.clone()))
     }
 
     async fn step_down(&self) {

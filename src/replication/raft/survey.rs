@@ -22,6 +22,7 @@ use crate::blocking::blocking;
 use crate::format::{Digest, HelloResponse, SharedSettings, Version};
 
 const INTERVAL: Duration = Duration::from_millis(500);
+const FIRST_INTERVAL: Duration = Duration::from_millis(15);
 
 /// The state that one audit covers. Hashing it takes under a millisecond.
 const AUDIT_BYTES: u64 = 256 << 10;
@@ -88,6 +89,7 @@ struct Survey {
 /// Returns only if this node has diverged.
 pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
     let mut survey = Survey::default();
+    let started = Instant::now();
     let mut interval = tokio::time::interval(INTERVAL);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut changes = raft.server_metrics();
@@ -98,6 +100,8 @@ pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
     loop {
         let is_tick = tokio::select! {
             _ = interval.tick() => true,
+            // The replicas of a new partition start within moments of each other, and its keys wait.
+            () = tokio::time::sleep(FIRST_INTERVAL), if started.elapsed() < 2 * INTERVAL && !cluster.quorum.is_current() => false,
             Ok(()) = changes.changed() => {
                 // These metrics change with every record.
                 if members.log_id() == changes.borrow_watched().membership_config.log_id() {
@@ -122,9 +126,8 @@ pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
                 let link = cluster.dialer.link(id, member);
                 let logged_bytes = cluster.resources.logged_bytes.get();
                 calls.push(async move {
-                    let is_that_node = |it: &HelloResponse| {
-                        it.identity.is_some_and(|it| it.disk == link.member().disk)
-                    };
+                    let is_that_node =
+                        |it: &HelloResponse| it.identity.is_some_and(|it| it.disk == link.disk());
                     (id, logged_bytes, link.hello().await.ok().filter(is_that_node))
                 });
             }

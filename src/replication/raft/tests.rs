@@ -12,6 +12,8 @@ use crate::node::Settings;
 use crate::partition::{CheckpointLog, Submitter};
 use crate::replication::Resources;
 use crate::replication::replica::recover;
+use crate::replication::resources::Surroundings;
+use crate::storage::DataDir;
 use crate::storage::log::Position;
 
 struct Stores;
@@ -46,8 +48,16 @@ impl Drop for Running {
 impl StoreBuilder<Types, LogStore, Machine, Running> for Stores {
     async fn build(&self) -> Result<(Running, LogStore, Machine), StorageError<Types>> {
         let directory = TempDir::new().unwrap();
-        let (resources, checkpoints) =
-            recover(&Settings::new(directory.path().into(), None).replica()).unwrap();
+        let options = Settings::new(directory.path().into(), None).replica();
+        let data_dir = DataDir::open(directory.path()).unwrap();
+        let surroundings = Surroundings {
+            disk: data_dir.disk(None).unwrap().into(),
+            directory: data_dir,
+            births: tokio::sync::mpsc::unbounded_channel().0,
+            limits: options.limits,
+            meters: <_>::default(),
+        };
+        let (resources, checkpoints) = recover(&options, surroundings, None).unwrap();
         let checkpoints = resources.spawn("checkpoint", |_| checkpoints.run(&RaftsLog, drop)).ok();
         let log = LogStore::open(resources.clone(), Arc::default()).unwrap();
         let machine =

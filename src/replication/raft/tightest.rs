@@ -9,7 +9,7 @@ use crate::replication::{Limit, Limits, Owner};
 
 /// Brings `cluster.tightest` up to date with the reports. Its disk is given as `full_at_bytes`.
 pub fn update(cluster: &Cluster) {
-    let mut least = cluster.resources.own_limits;
+    let mut least = cluster.resources.own_limits();
     for (&id, report) in cluster.reports.lock().iter() {
         let limit = |bytes| Limit { bytes, owner: Owner::Peer(id) };
         let lower =
@@ -26,6 +26,7 @@ pub fn update(cluster: &Cluster) {
 /// What has been logged since a report counts against the room in it.
 pub fn limits(cluster: &Cluster) -> Limits {
     let mut limits = *cluster.tightest.read();
+    limits.memory = limits.memory.min(cluster.resources.own_limits().memory);
     if let Some(disk) = &mut limits.peer_disk {
         disk.bytes = disk.bytes.saturating_sub(cluster.resources.logged_bytes.get());
     }

@@ -40,6 +40,10 @@ impl fmt::Debug for Payload {
     }
 }
 
+pub fn stopped() -> io::Error {
+    io::Error::other("the partition has stopped")
+}
+
 pub fn our_index(raft_index: u64) -> u64 {
     raft_index.saturating_add(1)
 }

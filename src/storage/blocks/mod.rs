@@ -123,6 +123,10 @@ impl Blocks {
         self.cache.clone()
     }
 
+    pub fn used_bytes(&self) -> u64 {
+        self.files.values().map(|file| file.used_bytes).sum()
+    }
+
     /// Relative to the directory.
     pub fn paths(&self) -> impl Iterator<Item = String> {
         self.files.keys().copied().map(file_name)

@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::{Disk, files};
-use crate::format::LogHead;
+use crate::format::{Identity, LogHead, Vote};
 pub use frame::Position;
 pub(super) use recovery::{salvage, verify};
 use segment::SegmentWriter;
@@ -72,10 +72,23 @@ impl PendingSync {
 
 impl Log {
     pub(super) fn create(directory: &Path, first_index: u64) -> io::Result<()> {
+        Self::create_with(directory, first_index, LogHead::default())
+    }
+
+    pub(super) fn create_for_member(
+        directory: &Path,
+        first_index: u64,
+        identity: Identity,
+        vote: Option<Vote>,
+    ) -> io::Result<()> {
+        let head = LogHead { identity: Some(identity), vote, ..LogHead::default() };
+        Self::create_with(directory, first_index, head)
+    }
+
+    fn create_with(directory: &Path, first_index: u64, head: LogHead) -> io::Result<()> {
         fs::create_dir_all(directory)?;
         SegmentWriter::create(directory, 1, first_index, 0, None)?;
-        let head = LogHead { last_segment: 1, ..LogHead::default() };
-        write_head(directory, &head)
+        write_head(directory, &LogHead { last_segment: 1, ..head })
     }
 
     /// Passes `replay` every record after the checkpoint, and readies the log for appends.

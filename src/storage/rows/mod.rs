@@ -33,7 +33,7 @@ use super::files::{self, damaged};
 use super::log::Position;
 use super::row_key::{RowKey, Table};
 use super::shortage::{is_shortage, with_descriptor};
-use crate::format::{CheckpointRow, ClusterState, Version};
+use crate::format::{CheckpointRow, ClusterState, Slots, Version};
 
 const BLOCK_BYTES: u32 = 32 << 10;
 const CACHE_BYTES: u64 = 1 << 20;
@@ -53,6 +53,8 @@ pub struct RowUsage {
     pub disk_bytes: AtomicU64,
     /// How far the rewrite in progress has come.
     pub rewritten_bytes: AtomicU64,
+    /// What the blocks that the rows list take.
+    pub block_bytes: AtomicU64,
 }
 
 impl Rows {
@@ -246,6 +248,19 @@ fn merge_step(path: &Path, tree: &AnyTree) -> io::Result<()> {
 impl CheckpointRow {
     pub fn position(&self) -> Position {
         Position { index: self.index, term: self.term }
+    }
+
+    /// `None` until the cluster is split.
+    pub fn slots(&self) -> Option<Slots> {
+        self.cluster.as_ref()?.slots
+    }
+
+    /// For the partition that starts from this checkpoint with some of its slots. Its log is its own, so
+    /// its nodes number their records anew.
+    pub fn for_child(&self, slots: Slots) -> Self {
+        let parents = self.cluster.clone().unwrap_or_default();
+        let cluster = ClusterState { slots: Some(slots), last_origins: <_>::default(), ..parents };
+        Self { cluster: Some(cluster), has_parents_rows: true, ..self.clone() }
     }
 
     pub fn version(&self) -> Version {

@@ -121,6 +121,10 @@ impl Block {
         Self::at(Location::Disk(stored))
     }
 
+    pub fn in_memory(directory: Directory, payload: Bytes) -> Arc<Self> {
+        Self::at(Location::Memory(directory.into(), payload))
+    }
+
     pub(super) fn from_draft(draft: Draft) -> Arc<Self> {
         Self::at(draft.finish())
     }

@@ -307,6 +307,17 @@ impl Entries {
         self.append_segment(Segment::sealed(summary, block));
     }
 
+    pub(super) fn rebind_blocks(
+        &mut self,
+        by_number: impl Fn(u64) -> Option<Arc<Block>>,
+    ) -> Option<()> {
+        for segment in &mut self.segments {
+            let twin = by_number(segment.seal().number()?)?;
+            *segment = Segment::sealed(segment.summary.clone(), twin);
+        }
+        Some(())
+    }
+
     pub(super) fn heap_bytes(&self) -> usize {
         self.segments.len() * SEGMENT_BYTES
     }

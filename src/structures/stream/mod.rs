@@ -274,6 +274,11 @@ impl Stream {
         self.entries.restore(summary, block);
     }
 
+    /// Swaps each block for its twin, which `by_number` finds. All must be on disk.
+    pub fn rebind_blocks(&mut self, by_number: impl Fn(u64) -> Option<Arc<Block>>) -> Option<()> {
+        self.entries.rebind_blocks(by_number)
+    }
+
     /// Puts back a saved group. They must come in order of number.
     pub fn restore_group(&mut self, number: u32, name: &str, group: Group) {
         self.groups.restore(number, name, group);

@@ -47,7 +47,7 @@ impl<F: Files> Replica<F> {
             request_window_bytes: 9000 * (id + 1),
         };
         Self {
-            partition: Partition::open(options, clock, &mut files).unwrap(),
+            partition: Partition::open(options, clock, &mut files, None).unwrap(),
             files,
             replaced: Vec::new(),
             id,
