@@ -85,6 +85,58 @@ func (NodeRole) EnumDescriptor() ([]byte, []int) {
 	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{0}
 }
 
+type RebalanceAction int32
+
+const (
+	RebalanceAction_REBALANCE_ACTION_UNSPECIFIED RebalanceAction = 0
+	RebalanceAction_REBALANCE_ACTION_SPLIT       RebalanceAction = 1
+	RebalanceAction_REBALANCE_ACTION_MOVE        RebalanceAction = 2
+	RebalanceAction_REBALANCE_ACTION_LEAD        RebalanceAction = 3
+)
+
+// Enum value maps for RebalanceAction.
+var (
+	RebalanceAction_name = map[int32]string{
+		0: "REBALANCE_ACTION_UNSPECIFIED",
+		1: "REBALANCE_ACTION_SPLIT",
+		2: "REBALANCE_ACTION_MOVE",
+		3: "REBALANCE_ACTION_LEAD",
+	}
+	RebalanceAction_value = map[string]int32{
+		"REBALANCE_ACTION_UNSPECIFIED": 0,
+		"REBALANCE_ACTION_SPLIT":       1,
+		"REBALANCE_ACTION_MOVE":        2,
+		"REBALANCE_ACTION_LEAD":        3,
+	}
+)
+
+func (x RebalanceAction) Enum() *RebalanceAction {
+	p := new(RebalanceAction)
+	*p = x
+	return p
+}
+
+func (x RebalanceAction) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RebalanceAction) Descriptor() protoreflect.EnumDescriptor {
+	return file_fourfold_v1_cluster_proto_enumTypes[1].Descriptor()
+}
+
+func (RebalanceAction) Type() protoreflect.EnumType {
+	return &file_fourfold_v1_cluster_proto_enumTypes[1]
+}
+
+func (x RebalanceAction) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RebalanceAction.Descriptor instead.
+func (RebalanceAction) EnumDescriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{1}
+}
+
 type GetClusterRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -594,6 +646,583 @@ func (x *TransferLeadershipResponse) GetNodeId() uint64 {
 	return 0
 }
 
+type ListPartitionsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPartitionsRequest) Reset() {
+	*x = ListPartitionsRequest{}
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPartitionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPartitionsRequest) ProtoMessage() {}
+
+func (x *ListPartitionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPartitionsRequest.ProtoReflect.Descriptor instead.
+func (*ListPartitionsRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+type ListPartitionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of their slots. Empty until the cluster is split.
+	Partitions []*Partition `protobuf:"bytes,1,rep,name=partitions,proto3" json:"partitions,omitempty"`
+	Nodes      []*NodePlace `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The node that answered, and a random number that all nodes of its cluster share. They tell a client
+	// whether an address has led where it should.
+	NodeId    uint64 `protobuf:"varint,3,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	ClusterId uint64 `protobuf:"fixed64,4,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// What a rebalance is doing now.
+	Steps         []*RebalanceStep `protobuf:"bytes,5,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPartitionsResponse) Reset() {
+	*x = ListPartitionsResponse{}
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPartitionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPartitionsResponse) ProtoMessage() {}
+
+func (x *ListPartitionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPartitionsResponse.ProtoReflect.Descriptor instead.
+func (*ListPartitionsResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListPartitionsResponse) GetPartitions() []*Partition {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+func (x *ListPartitionsResponse) GetNodes() []*NodePlace {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *ListPartitionsResponse) GetNodeId() uint64 {
+	if x != nil {
+		return x.NodeId
+	}
+	return 0
+}
+
+func (x *ListPartitionsResponse) GetClusterId() uint64 {
+	if x != nil {
+		return x.ClusterId
+	}
+	return 0
+}
+
+func (x *ListPartitionsResponse) GetSteps() []*RebalanceStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+// A key's slot is the CRC16/XMODEM of its UTF-8 bytes, modulo 16,384. If the key has a "{", and the first
+// "}" after that does not follow it directly, only the bytes between the two count.
+type Partition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Both belong to it.
+	FirstSlot *uint32 `protobuf:"varint,1,opt,name=first_slot,json=firstSlot,proto3,oneof" json:"first_slot,omitempty"`
+	LastSlot  *uint32 `protobuf:"varint,2,opt,name=last_slot,json=lastSlot,proto3,oneof" json:"last_slot,omitempty"`
+	// 0 if none is known.
+	LeaderId uint64              `protobuf:"varint,3,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
+	Replicas []*PartitionReplica `protobuf:"bytes,4,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	// False while its keys are out of service.
+	HasQuorum *bool   `protobuf:"varint,5,opt,name=has_quorum,json=hasQuorum,proto3,oneof" json:"has_quorum,omitempty"`
+	Keys      *uint64 `protobuf:"varint,6,opt,name=keys,proto3,oneof" json:"keys,omitempty"`
+	// What one replica takes in memory, and what its checkpoint takes on disk.
+	DataBytes *uint64 `protobuf:"varint,7,opt,name=data_bytes,json=dataBytes,proto3,oneof" json:"data_bytes,omitempty"`
+	DiskBytes *uint64 `protobuf:"varint,8,opt,name=disk_bytes,json=diskBytes,proto3,oneof" json:"disk_bytes,omitempty"`
+	// At all its replicas together.
+	CallsPerSecond *float64 `protobuf:"fixed64,9,opt,name=calls_per_second,json=callsPerSecond,proto3,oneof" json:"calls_per_second,omitempty"`
+	// Calls across partitions that hold some of its keys.
+	OpenRounds *uint64 `protobuf:"varint,10,opt,name=open_rounds,json=openRounds,proto3,oneof" json:"open_rounds,omitempty"`
+	// Fence events and dead letters on their way to other partitions.
+	OutboxEntries *uint64 `protobuf:"varint,11,opt,name=outbox_entries,json=outboxEntries,proto3,oneof" json:"outbox_entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Partition) Reset() {
+	*x = Partition{}
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Partition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Partition) ProtoMessage() {}
+
+func (x *Partition) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Partition.ProtoReflect.Descriptor instead.
+func (*Partition) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Partition) GetFirstSlot() uint32 {
+	if x != nil && x.FirstSlot != nil {
+		return *x.FirstSlot
+	}
+	return 0
+}
+
+func (x *Partition) GetLastSlot() uint32 {
+	if x != nil && x.LastSlot != nil {
+		return *x.LastSlot
+	}
+	return 0
+}
+
+func (x *Partition) GetLeaderId() uint64 {
+	if x != nil {
+		return x.LeaderId
+	}
+	return 0
+}
+
+func (x *Partition) GetReplicas() []*PartitionReplica {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+func (x *Partition) GetHasQuorum() bool {
+	if x != nil && x.HasQuorum != nil {
+		return *x.HasQuorum
+	}
+	return false
+}
+
+func (x *Partition) GetKeys() uint64 {
+	if x != nil && x.Keys != nil {
+		return *x.Keys
+	}
+	return 0
+}
+
+func (x *Partition) GetDataBytes() uint64 {
+	if x != nil && x.DataBytes != nil {
+		return *x.DataBytes
+	}
+	return 0
+}
+
+func (x *Partition) GetDiskBytes() uint64 {
+	if x != nil && x.DiskBytes != nil {
+		return *x.DiskBytes
+	}
+	return 0
+}
+
+func (x *Partition) GetCallsPerSecond() float64 {
+	if x != nil && x.CallsPerSecond != nil {
+		return *x.CallsPerSecond
+	}
+	return 0
+}
+
+func (x *Partition) GetOpenRounds() uint64 {
+	if x != nil && x.OpenRounds != nil {
+		return *x.OpenRounds
+	}
+	return 0
+}
+
+func (x *Partition) GetOutboxEntries() uint64 {
+	if x != nil && x.OutboxEntries != nil {
+		return *x.OutboxEntries
+	}
+	return 0
+}
+
+type PartitionReplica struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	NodeId uint64                 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// LEADER, FOLLOWER, or LEARNER while it is being filled.
+	Role NodeRole `protobuf:"varint,2,opt,name=role,proto3,enum=fourfold.v1.NodeRole" json:"role,omitempty"`
+	// Its node answers, and has this replica.
+	IsResponsive  *bool `protobuf:"varint,3,opt,name=is_responsive,json=isResponsive,proto3,oneof" json:"is_responsive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionReplica) Reset() {
+	*x = PartitionReplica{}
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionReplica) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionReplica) ProtoMessage() {}
+
+func (x *PartitionReplica) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionReplica.ProtoReflect.Descriptor instead.
+func (*PartitionReplica) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PartitionReplica) GetNodeId() uint64 {
+	if x != nil {
+		return x.NodeId
+	}
+	return 0
+}
+
+func (x *PartitionReplica) GetRole() NodeRole {
+	if x != nil {
+		return x.Role
+	}
+	return NodeRole_NODE_ROLE_UNSPECIFIED
+}
+
+func (x *PartitionReplica) GetIsResponsive() bool {
+	if x != nil && x.IsResponsive != nil {
+		return *x.IsResponsive
+	}
+	return false
+}
+
+type NodePlace struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	NodeId uint64                 `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	// HOST:PORT at which clients reach its --listen. This and `zone` are empty until it has answered.
+	ClientAddress string `protobuf:"bytes,2,opt,name=client_address,json=clientAddress,proto3" json:"client_address,omitempty"`
+	Zone          string `protobuf:"bytes,3,opt,name=zone,proto3" json:"zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodePlace) Reset() {
+	*x = NodePlace{}
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodePlace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodePlace) ProtoMessage() {}
+
+func (x *NodePlace) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodePlace.ProtoReflect.Descriptor instead.
+func (*NodePlace) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *NodePlace) GetNodeId() uint64 {
+	if x != nil {
+		return x.NodeId
+	}
+	return 0
+}
+
+func (x *NodePlace) GetClientAddress() string {
+	if x != nil {
+		return x.ClientAddress
+	}
+	return ""
+}
+
+func (x *NodePlace) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+type RebalanceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the present number up to 1,024, since partitions never merge. With 0, none is split.
+	Partitions uint32 `protobuf:"varint,1,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// For the copy that fills a new replica. One is made at a time. Defaults to 64 MiB.
+	BytesPerSecond uint64 `protobuf:"varint,2,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	// Only gives the plan.
+	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebalanceRequest) Reset() {
+	*x = RebalanceRequest{}
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebalanceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebalanceRequest) ProtoMessage() {}
+
+func (x *RebalanceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebalanceRequest.ProtoReflect.Descriptor instead.
+func (*RebalanceRequest) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RebalanceRequest) GetPartitions() uint32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return 0
+}
+
+func (x *RebalanceRequest) GetBytesPerSecond() uint64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
+func (x *RebalanceRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// One with neither field is a heartbeat, or says that there is nothing to do.
+type RebalanceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The steps that are left. It comes first, and again if the splits or the moves have changed it.
+	Plan []*RebalanceStep `protobuf:"bytes,1,rep,name=plan,proto3" json:"plan,omitempty"`
+	// This step has been made.
+	Done          *RebalanceStep `protobuf:"bytes,2,opt,name=done,proto3" json:"done,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebalanceResponse) Reset() {
+	*x = RebalanceResponse{}
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebalanceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebalanceResponse) ProtoMessage() {}
+
+func (x *RebalanceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebalanceResponse.ProtoReflect.Descriptor instead.
+func (*RebalanceResponse) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RebalanceResponse) GetPlan() []*RebalanceStep {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+func (x *RebalanceResponse) GetDone() *RebalanceStep {
+	if x != nil {
+		return x.Done
+	}
+	return nil
+}
+
+type RebalanceStep struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Action RebalanceAction        `protobuf:"varint,1,opt,name=action,proto3,enum=fourfold.v1.RebalanceAction" json:"action,omitempty"`
+	// The partition, or for a split the new one.
+	FirstSlot *uint32 `protobuf:"varint,2,opt,name=first_slot,json=firstSlot,proto3,oneof" json:"first_slot,omitempty"`
+	LastSlot  *uint32 `protobuf:"varint,3,opt,name=last_slot,json=lastSlot,proto3,oneof" json:"last_slot,omitempty"`
+	// A move with only one of these adds or removes a replica.
+	FromNodeId uint64 `protobuf:"varint,4,opt,name=from_node_id,json=fromNodeId,proto3" json:"from_node_id,omitempty"`
+	ToNodeId   uint64 `protobuf:"varint,5,opt,name=to_node_id,json=toNodeId,proto3" json:"to_node_id,omitempty"`
+	// About what a move copies.
+	Bytes         uint64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebalanceStep) Reset() {
+	*x = RebalanceStep{}
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebalanceStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebalanceStep) ProtoMessage() {}
+
+func (x *RebalanceStep) ProtoReflect() protoreflect.Message {
+	mi := &file_fourfold_v1_cluster_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebalanceStep.ProtoReflect.Descriptor instead.
+func (*RebalanceStep) Descriptor() ([]byte, []int) {
+	return file_fourfold_v1_cluster_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RebalanceStep) GetAction() RebalanceAction {
+	if x != nil {
+		return x.Action
+	}
+	return RebalanceAction_REBALANCE_ACTION_UNSPECIFIED
+}
+
+func (x *RebalanceStep) GetFirstSlot() uint32 {
+	if x != nil && x.FirstSlot != nil {
+		return *x.FirstSlot
+	}
+	return 0
+}
+
+func (x *RebalanceStep) GetLastSlot() uint32 {
+	if x != nil && x.LastSlot != nil {
+		return *x.LastSlot
+	}
+	return 0
+}
+
+func (x *RebalanceStep) GetFromNodeId() uint64 {
+	if x != nil {
+		return x.FromNodeId
+	}
+	return 0
+}
+
+func (x *RebalanceStep) GetToNodeId() uint64 {
+	if x != nil {
+		return x.ToNodeId
+	}
+	return 0
+}
+
+func (x *RebalanceStep) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 var File_fourfold_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_fourfold_v1_cluster_proto_rawDesc = "" +
@@ -635,7 +1264,76 @@ const file_fourfold_v1_cluster_proto_rawDesc = "" +
 	"\x19TransferLeadershipRequest\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\"5\n" +
 	"\x1aTransferLeadershipResponse\x12\x17\n" +
-	"\anode_id\x18\x01 \x01(\x04R\x06nodeId*\xb0\x01\n" +
+	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\"\x17\n" +
+	"\x15ListPartitionsRequest\"\xe8\x01\n" +
+	"\x16ListPartitionsResponse\x126\n" +
+	"\n" +
+	"partitions\x18\x01 \x03(\v2\x16.fourfold.v1.PartitionR\n" +
+	"partitions\x12,\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x16.fourfold.v1.NodePlaceR\x05nodes\x12\x17\n" +
+	"\anode_id\x18\x03 \x01(\x04R\x06nodeId\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x04 \x01(\x06R\tclusterId\x120\n" +
+	"\x05steps\x18\x05 \x03(\v2\x1a.fourfold.v1.RebalanceStepR\x05steps\"\xba\x04\n" +
+	"\tPartition\x12\"\n" +
+	"\n" +
+	"first_slot\x18\x01 \x01(\rH\x00R\tfirstSlot\x88\x01\x01\x12 \n" +
+	"\tlast_slot\x18\x02 \x01(\rH\x01R\blastSlot\x88\x01\x01\x12\x1b\n" +
+	"\tleader_id\x18\x03 \x01(\x04R\bleaderId\x129\n" +
+	"\breplicas\x18\x04 \x03(\v2\x1d.fourfold.v1.PartitionReplicaR\breplicas\x12\"\n" +
+	"\n" +
+	"has_quorum\x18\x05 \x01(\bH\x02R\thasQuorum\x88\x01\x01\x12\x17\n" +
+	"\x04keys\x18\x06 \x01(\x04H\x03R\x04keys\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"data_bytes\x18\a \x01(\x04H\x04R\tdataBytes\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"disk_bytes\x18\b \x01(\x04H\x05R\tdiskBytes\x88\x01\x01\x12-\n" +
+	"\x10calls_per_second\x18\t \x01(\x01H\x06R\x0ecallsPerSecond\x88\x01\x01\x12$\n" +
+	"\vopen_rounds\x18\n" +
+	" \x01(\x04H\aR\n" +
+	"openRounds\x88\x01\x01\x12*\n" +
+	"\x0eoutbox_entries\x18\v \x01(\x04H\bR\routboxEntries\x88\x01\x01B\r\n" +
+	"\v_first_slotB\f\n" +
+	"\n" +
+	"_last_slotB\r\n" +
+	"\v_has_quorumB\a\n" +
+	"\x05_keysB\r\n" +
+	"\v_data_bytesB\r\n" +
+	"\v_disk_bytesB\x13\n" +
+	"\x11_calls_per_secondB\x0e\n" +
+	"\f_open_roundsB\x11\n" +
+	"\x0f_outbox_entries\"\x92\x01\n" +
+	"\x10PartitionReplica\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12)\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x15.fourfold.v1.NodeRoleR\x04role\x12(\n" +
+	"\ris_responsive\x18\x03 \x01(\bH\x00R\fisResponsive\x88\x01\x01B\x10\n" +
+	"\x0e_is_responsive\"_\n" +
+	"\tNodePlace\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\x04R\x06nodeId\x12%\n" +
+	"\x0eclient_address\x18\x02 \x01(\tR\rclientAddress\x12\x12\n" +
+	"\x04zone\x18\x03 \x01(\tR\x04zone\"u\n" +
+	"\x10RebalanceRequest\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x01 \x01(\rR\n" +
+	"partitions\x12(\n" +
+	"\x10bytes_per_second\x18\x02 \x01(\x04R\x0ebytesPerSecond\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"s\n" +
+	"\x11RebalanceResponse\x12.\n" +
+	"\x04plan\x18\x01 \x03(\v2\x1a.fourfold.v1.RebalanceStepR\x04plan\x12.\n" +
+	"\x04done\x18\x02 \x01(\v2\x1a.fourfold.v1.RebalanceStepR\x04done\"\xfe\x01\n" +
+	"\rRebalanceStep\x124\n" +
+	"\x06action\x18\x01 \x01(\x0e2\x1c.fourfold.v1.RebalanceActionR\x06action\x12\"\n" +
+	"\n" +
+	"first_slot\x18\x02 \x01(\rH\x00R\tfirstSlot\x88\x01\x01\x12 \n" +
+	"\tlast_slot\x18\x03 \x01(\rH\x01R\blastSlot\x88\x01\x01\x12 \n" +
+	"\ffrom_node_id\x18\x04 \x01(\x04R\n" +
+	"fromNodeId\x12\x1c\n" +
+	"\n" +
+	"to_node_id\x18\x05 \x01(\x04R\btoNodeId\x12\x14\n" +
+	"\x05bytes\x18\x06 \x01(\x04R\x05bytesB\r\n" +
+	"\v_first_slotB\f\n" +
+	"\n" +
+	"_last_slot*\xb0\x01\n" +
 	"\bNodeRole\x12\x19\n" +
 	"\x15NODE_ROLE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_ROLE_SINGLE\x10\x01\x12\x15\n" +
@@ -643,14 +1341,21 @@ const file_fourfold_v1_cluster_proto_rawDesc = "" +
 	"\x11NODE_ROLE_LEARNER\x10\x03\x12\x16\n" +
 	"\x12NODE_ROLE_FOLLOWER\x10\x04\x12\x17\n" +
 	"\x13NODE_ROLE_CANDIDATE\x10\x05\x12\x14\n" +
-	"\x10NODE_ROLE_LEADER\x10\x062\xef\x02\n" +
+	"\x10NODE_ROLE_LEADER\x10\x06*\x85\x01\n" +
+	"\x0fRebalanceAction\x12 \n" +
+	"\x1cREBALANCE_ACTION_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16REBALANCE_ACTION_SPLIT\x10\x01\x12\x19\n" +
+	"\x15REBALANCE_ACTION_MOVE\x10\x02\x12\x19\n" +
+	"\x15REBALANCE_ACTION_LEAD\x10\x032\xa2\x04\n" +
 	"\x0eClusterService\x12R\n" +
 	"\n" +
-	"GetCluster\x12\x1e.fourfold.v1.GetClusterRequest\x1a\x1f.fourfold.v1.GetClusterResponse\"\x03\x90\x02\x01\x12I\n" +
+	"GetCluster\x12\x1e.fourfold.v1.GetClusterRequest\x1a\x1f.fourfold.v1.GetClusterResponse\"\x03\x90\x02\x01\x12^\n" +
+	"\x0eListPartitions\x12\".fourfold.v1.ListPartitionsRequest\x1a#.fourfold.v1.ListPartitionsResponse\"\x03\x90\x02\x01\x12I\n" +
 	"\aAddNode\x12\x1b.fourfold.v1.AddNodeRequest\x1a\x1c.fourfold.v1.AddNodeResponse\"\x03\x90\x02\x02\x12R\n" +
 	"\n" +
 	"RemoveNode\x12\x1e.fourfold.v1.RemoveNodeRequest\x1a\x1f.fourfold.v1.RemoveNodeResponse\"\x03\x90\x02\x02\x12j\n" +
-	"\x12TransferLeadership\x12&.fourfold.v1.TransferLeadershipRequest\x1a'.fourfold.v1.TransferLeadershipResponse\"\x03\x90\x02\x02B}\n" +
+	"\x12TransferLeadership\x12&.fourfold.v1.TransferLeadershipRequest\x1a'.fourfold.v1.TransferLeadershipResponse\"\x03\x90\x02\x02\x12Q\n" +
+	"\tRebalance\x12\x1d.fourfold.v1.RebalanceRequest\x1a\x1e.fourfold.v1.RebalanceResponse\"\x03\x90\x02\x020\x01B}\n" +
 	"\x0fcom.fourfold.v1B\fClusterProtoP\x01Z\x0ffourfold/gen;pb\xa2\x02\x03FXX\xaa\x02\vFourfold.V1\xca\x02\vFourfold\\V1\xe2\x02\x17Fourfold\\V1\\GPBMetadata\xea\x02\fFourfold::V1b\x06proto3"
 
 var (
@@ -665,37 +1370,58 @@ func file_fourfold_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_fourfold_v1_cluster_proto_rawDescData
 }
 
-var file_fourfold_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fourfold_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_fourfold_v1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_fourfold_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_fourfold_v1_cluster_proto_goTypes = []any{
 	(NodeRole)(0),                      // 0: fourfold.v1.NodeRole
-	(*GetClusterRequest)(nil),          // 1: fourfold.v1.GetClusterRequest
-	(*GetClusterResponse)(nil),         // 2: fourfold.v1.GetClusterResponse
-	(*ClusterNode)(nil),                // 3: fourfold.v1.ClusterNode
-	(*AddNodeRequest)(nil),             // 4: fourfold.v1.AddNodeRequest
-	(*AddNodeResponse)(nil),            // 5: fourfold.v1.AddNodeResponse
-	(*RemoveNodeRequest)(nil),          // 6: fourfold.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),         // 7: fourfold.v1.RemoveNodeResponse
-	(*TransferLeadershipRequest)(nil),  // 8: fourfold.v1.TransferLeadershipRequest
-	(*TransferLeadershipResponse)(nil), // 9: fourfold.v1.TransferLeadershipResponse
+	(RebalanceAction)(0),               // 1: fourfold.v1.RebalanceAction
+	(*GetClusterRequest)(nil),          // 2: fourfold.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),         // 3: fourfold.v1.GetClusterResponse
+	(*ClusterNode)(nil),                // 4: fourfold.v1.ClusterNode
+	(*AddNodeRequest)(nil),             // 5: fourfold.v1.AddNodeRequest
+	(*AddNodeResponse)(nil),            // 6: fourfold.v1.AddNodeResponse
+	(*RemoveNodeRequest)(nil),          // 7: fourfold.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),         // 8: fourfold.v1.RemoveNodeResponse
+	(*TransferLeadershipRequest)(nil),  // 9: fourfold.v1.TransferLeadershipRequest
+	(*TransferLeadershipResponse)(nil), // 10: fourfold.v1.TransferLeadershipResponse
+	(*ListPartitionsRequest)(nil),      // 11: fourfold.v1.ListPartitionsRequest
+	(*ListPartitionsResponse)(nil),     // 12: fourfold.v1.ListPartitionsResponse
+	(*Partition)(nil),                  // 13: fourfold.v1.Partition
+	(*PartitionReplica)(nil),           // 14: fourfold.v1.PartitionReplica
+	(*NodePlace)(nil),                  // 15: fourfold.v1.NodePlace
+	(*RebalanceRequest)(nil),           // 16: fourfold.v1.RebalanceRequest
+	(*RebalanceResponse)(nil),          // 17: fourfold.v1.RebalanceResponse
+	(*RebalanceStep)(nil),              // 18: fourfold.v1.RebalanceStep
 }
 var file_fourfold_v1_cluster_proto_depIdxs = []int32{
-	0, // 0: fourfold.v1.GetClusterResponse.role:type_name -> fourfold.v1.NodeRole
-	3, // 1: fourfold.v1.GetClusterResponse.nodes:type_name -> fourfold.v1.ClusterNode
-	0, // 2: fourfold.v1.ClusterNode.role:type_name -> fourfold.v1.NodeRole
-	1, // 3: fourfold.v1.ClusterService.GetCluster:input_type -> fourfold.v1.GetClusterRequest
-	4, // 4: fourfold.v1.ClusterService.AddNode:input_type -> fourfold.v1.AddNodeRequest
-	6, // 5: fourfold.v1.ClusterService.RemoveNode:input_type -> fourfold.v1.RemoveNodeRequest
-	8, // 6: fourfold.v1.ClusterService.TransferLeadership:input_type -> fourfold.v1.TransferLeadershipRequest
-	2, // 7: fourfold.v1.ClusterService.GetCluster:output_type -> fourfold.v1.GetClusterResponse
-	5, // 8: fourfold.v1.ClusterService.AddNode:output_type -> fourfold.v1.AddNodeResponse
-	7, // 9: fourfold.v1.ClusterService.RemoveNode:output_type -> fourfold.v1.RemoveNodeResponse
-	9, // 10: fourfold.v1.ClusterService.TransferLeadership:output_type -> fourfold.v1.TransferLeadershipResponse
-	7, // [7:11] is the sub-list for method output_type
-	3, // [3:7] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	0,  // 0: fourfold.v1.GetClusterResponse.role:type_name -> fourfold.v1.NodeRole
+	4,  // 1: fourfold.v1.GetClusterResponse.nodes:type_name -> fourfold.v1.ClusterNode
+	0,  // 2: fourfold.v1.ClusterNode.role:type_name -> fourfold.v1.NodeRole
+	13, // 3: fourfold.v1.ListPartitionsResponse.partitions:type_name -> fourfold.v1.Partition
+	15, // 4: fourfold.v1.ListPartitionsResponse.nodes:type_name -> fourfold.v1.NodePlace
+	18, // 5: fourfold.v1.ListPartitionsResponse.steps:type_name -> fourfold.v1.RebalanceStep
+	14, // 6: fourfold.v1.Partition.replicas:type_name -> fourfold.v1.PartitionReplica
+	0,  // 7: fourfold.v1.PartitionReplica.role:type_name -> fourfold.v1.NodeRole
+	18, // 8: fourfold.v1.RebalanceResponse.plan:type_name -> fourfold.v1.RebalanceStep
+	18, // 9: fourfold.v1.RebalanceResponse.done:type_name -> fourfold.v1.RebalanceStep
+	1,  // 10: fourfold.v1.RebalanceStep.action:type_name -> fourfold.v1.RebalanceAction
+	2,  // 11: fourfold.v1.ClusterService.GetCluster:input_type -> fourfold.v1.GetClusterRequest
+	11, // 12: fourfold.v1.ClusterService.ListPartitions:input_type -> fourfold.v1.ListPartitionsRequest
+	5,  // 13: fourfold.v1.ClusterService.AddNode:input_type -> fourfold.v1.AddNodeRequest
+	7,  // 14: fourfold.v1.ClusterService.RemoveNode:input_type -> fourfold.v1.RemoveNodeRequest
+	9,  // 15: fourfold.v1.ClusterService.TransferLeadership:input_type -> fourfold.v1.TransferLeadershipRequest
+	16, // 16: fourfold.v1.ClusterService.Rebalance:input_type -> fourfold.v1.RebalanceRequest
+	3,  // 17: fourfold.v1.ClusterService.GetCluster:output_type -> fourfold.v1.GetClusterResponse
+	12, // 18: fourfold.v1.ClusterService.ListPartitions:output_type -> fourfold.v1.ListPartitionsResponse
+	6,  // 19: fourfold.v1.ClusterService.AddNode:output_type -> fourfold.v1.AddNodeResponse
+	8,  // 20: fourfold.v1.ClusterService.RemoveNode:output_type -> fourfold.v1.RemoveNodeResponse
+	10, // 21: fourfold.v1.ClusterService.TransferLeadership:output_type -> fourfold.v1.TransferLeadershipResponse
+	17, // 22: fourfold.v1.ClusterService.Rebalance:output_type -> fourfold.v1.RebalanceResponse
+	17, // [17:23] is the sub-list for method output_type
+	11, // [11:17] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_fourfold_v1_cluster_proto_init() }
@@ -706,13 +1432,16 @@ func file_fourfold_v1_cluster_proto_init() {
 	file_fourfold_v1_cluster_proto_msgTypes[1].OneofWrappers = []any{}
 	file_fourfold_v1_cluster_proto_msgTypes[2].OneofWrappers = []any{}
 	file_fourfold_v1_cluster_proto_msgTypes[6].OneofWrappers = []any{}
+	file_fourfold_v1_cluster_proto_msgTypes[11].OneofWrappers = []any{}
+	file_fourfold_v1_cluster_proto_msgTypes[12].OneofWrappers = []any{}
+	file_fourfold_v1_cluster_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fourfold_v1_cluster_proto_rawDesc), len(file_fourfold_v1_cluster_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   9,
+			NumEnums:      2,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

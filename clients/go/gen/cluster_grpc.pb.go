@@ -20,28 +20,38 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	ClusterService_GetCluster_FullMethodName         = "/fourfold.v1.ClusterService/GetCluster"
+	ClusterService_ListPartitions_FullMethodName     = "/fourfold.v1.ClusterService/ListPartitions"
 	ClusterService_AddNode_FullMethodName            = "/fourfold.v1.ClusterService/AddNode"
 	ClusterService_RemoveNode_FullMethodName         = "/fourfold.v1.ClusterService/RemoveNode"
 	ClusterService_TransferLeadership_FullMethodName = "/fourfold.v1.ClusterService/TransferLeadership"
+	ClusterService_Rebalance_FullMethodName          = "/fourfold.v1.ClusterService/Rebalance"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// The nodes that hold copies of the data. Any node takes these calls. All but GetCluster need admin
-// on every key, fail with NO_CLUSTER on a single node and with BAD_MEMBERSHIP if the change cannot
-// be made, and are safe to retry: after any other error, that is how to finish them.
+// The nodes, and the partitions that they hold. Any node takes these calls. Those that change something
+// need admin on every key, fail with NO_CLUSTER on a single node and with BAD_MEMBERSHIP if the change
+// cannot be made, and are safe to retry: after any other error, that is how to finish them.
 type ClusterServiceClient interface {
 	// Like ROLE and CLUSTER NODES. It answers without a majority too, with what this node knows.
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
+	// Like CLUSTER SHARDS. It answers at once, with what this node has heard in the last second or so. A
+	// client needs none of it, since any node takes any call, but saves a hop by calling a key's leader.
+	ListPartitions(ctx context.Context, in *ListPartitionsRequest, opts ...grpc.CallOption) (*ListPartitionsResponse, error)
 	// Like CLUSTER MEET. Adds a running, empty node as a learner, waits until it has caught up, and
 	// makes it a voter. For a member, it sets the address.
 	AddNode(ctx context.Context, in *AddNodeRequest, opts ...grpc.CallOption) (*AddNodeResponse, error)
-	// Like CLUSTER FORGET. The node need not be running, and a majority of the rest must be.
+	// Like CLUSTER FORGET. The node need not be running, and a majority of the rest must be. In a split
+	// cluster, its replicas are first moved to other nodes.
 	RemoveNode(ctx context.Context, in *RemoveNodeRequest, opts ...grpc.CallOption) (*RemoveNodeResponse, error)
 	// Like FAILOVER. No write is lost or refused meanwhile.
 	TransferLeadership(ctx context.Context, in *TransferLeadershipRequest, opts ...grpc.CallOption) (*TransferLeadershipResponse, error)
+	// Like `redis-cli --cluster rebalance`. Splits the cluster, and spreads its partitions over the voters,
+	// with three replicas each. The stream ends when that is done. Cancelling it stops after the step that
+	// is under way. Every node must answer, and OVERLOADED says that another rebalance is running.
+	Rebalance(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RebalanceResponse], error)
 }
 
 type clusterServiceClient struct {
@@ -56,6 +66,16 @@ func (c *clusterServiceClient) GetCluster(ctx context.Context, in *GetClusterReq
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetClusterResponse)
 	err := c.cc.Invoke(ctx, ClusterService_GetCluster_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterServiceClient) ListPartitions(ctx context.Context, in *ListPartitionsRequest, opts ...grpc.CallOption) (*ListPartitionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListPartitionsResponse)
+	err := c.cc.Invoke(ctx, ClusterService_ListPartitions_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -92,23 +112,50 @@ func (c *clusterServiceClient) TransferLeadership(ctx context.Context, in *Trans
 	return out, nil
 }
 
+func (c *clusterServiceClient) Rebalance(ctx context.Context, in *RebalanceRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RebalanceResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ClusterService_ServiceDesc.Streams[0], ClusterService_Rebalance_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RebalanceRequest, RebalanceResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ClusterService_RebalanceClient = grpc.ServerStreamingClient[RebalanceResponse]
+
 // ClusterServiceServer is the server API for ClusterService service.
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
 //
-// The nodes that hold copies of the data. Any node takes these calls. All but GetCluster need admin
-// on every key, fail with NO_CLUSTER on a single node and with BAD_MEMBERSHIP if the change cannot
-// be made, and are safe to retry: after any other error, that is how to finish them.
+// The nodes, and the partitions that they hold. Any node takes these calls. Those that change something
+// need admin on every key, fail with NO_CLUSTER on a single node and with BAD_MEMBERSHIP if the change
+// cannot be made, and are safe to retry: after any other error, that is how to finish them.
 type ClusterServiceServer interface {
 	// Like ROLE and CLUSTER NODES. It answers without a majority too, with what this node knows.
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
+	// Like CLUSTER SHARDS. It answers at once, with what this node has heard in the last second or so. A
+	// client needs none of it, since any node takes any call, but saves a hop by calling a key's leader.
+	ListPartitions(context.Context, *ListPartitionsRequest) (*ListPartitionsResponse, error)
 	// Like CLUSTER MEET. Adds a running, empty node as a learner, waits until it has caught up, and
 	// makes it a voter. For a member, it sets the address.
 	AddNode(context.Context, *AddNodeRequest) (*AddNodeResponse, error)
-	// Like CLUSTER FORGET. The node need not be running, and a majority of the rest must be.
+	// Like CLUSTER FORGET. The node need not be running, and a majority of the rest must be. In a split
+	// cluster, its replicas are first moved to other nodes.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
 	// Like FAILOVER. No write is lost or refused meanwhile.
 	TransferLeadership(context.Context, *TransferLeadershipRequest) (*TransferLeadershipResponse, error)
+	// Like `redis-cli --cluster rebalance`. Splits the cluster, and spreads its partitions over the voters,
+	// with three replicas each. The stream ends when that is done. Cancelling it stops after the step that
+	// is under way. Every node must answer, and OVERLOADED says that another rebalance is running.
+	Rebalance(*RebalanceRequest, grpc.ServerStreamingServer[RebalanceResponse]) error
 	mustEmbedUnimplementedClusterServiceServer()
 }
 
@@ -122,6 +169,9 @@ type UnimplementedClusterServiceServer struct{}
 func (UnimplementedClusterServiceServer) GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCluster not implemented")
 }
+func (UnimplementedClusterServiceServer) ListPartitions(context.Context, *ListPartitionsRequest) (*ListPartitionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListPartitions not implemented")
+}
 func (UnimplementedClusterServiceServer) AddNode(context.Context, *AddNodeRequest) (*AddNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AddNode not implemented")
 }
@@ -130,6 +180,9 @@ func (UnimplementedClusterServiceServer) RemoveNode(context.Context, *RemoveNode
 }
 func (UnimplementedClusterServiceServer) TransferLeadership(context.Context, *TransferLeadershipRequest) (*TransferLeadershipResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method TransferLeadership not implemented")
+}
+func (UnimplementedClusterServiceServer) Rebalance(*RebalanceRequest, grpc.ServerStreamingServer[RebalanceResponse]) error {
+	return status.Error(codes.Unimplemented, "method Rebalance not implemented")
 }
 func (UnimplementedClusterServiceServer) mustEmbedUnimplementedClusterServiceServer() {}
 func (UnimplementedClusterServiceServer) testEmbeddedByValue()                        {}
@@ -166,6 +219,24 @@ func _ClusterService_GetCluster_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ClusterServiceServer).GetCluster(ctx, req.(*GetClusterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClusterService_ListPartitions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListPartitionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).ListPartitions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_ListPartitions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).ListPartitions(ctx, req.(*ListPartitionsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -224,6 +295,17 @@ func _ClusterService_TransferLeadership_Handler(srv interface{}, ctx context.Con
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_Rebalance_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(RebalanceRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ClusterServiceServer).Rebalance(m, &grpc.GenericServerStream[RebalanceRequest, RebalanceResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ClusterService_RebalanceServer = grpc.ServerStreamingServer[RebalanceResponse]
+
 // ClusterService_ServiceDesc is the grpc.ServiceDesc for ClusterService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -234,6 +316,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetCluster",
 			Handler:    _ClusterService_GetCluster_Handler,
+		},
+		{
+			MethodName: "ListPartitions",
+			Handler:    _ClusterService_ListPartitions_Handler,
 		},
 		{
 			MethodName: "AddNode",
@@ -248,6 +334,12 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ClusterService_TransferLeadership_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Rebalance",
+			Handler:       _ClusterService_Rebalance_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "fourfold/v1/cluster.proto",
 }
