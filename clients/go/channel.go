@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// channel sits under every generated stub, and adds request IDs, retries and failover.
+// channel sits under every generated stub, and adds request IDs, retries, failover and routing.
 type channel struct {
-	*failover
+	*router
 	retryBudget time.Duration
 }
 
@@ -71,20 +71,36 @@ func (c *channel) retry(ctx context.Context, request any, send func(*connection)
 }
 
 func (c *channel) invokeOnce(ctx context.Context, request any, send func(*connection) error) *Error {
-	conn, err := c.beginCall()
+	conn, err := c.beginCall(func() string { return firstKey(request) })
 	if err != nil {
 		return asError(err)
 	}
+	failure := c.sendOn(ctx, conn, request, send)
+	if failure == nil || !conn.direct || !failure.blamesNode() || ctx.Err() != nil {
+		return failure
+	}
+	// This is not a retry: the user's addresses have yet to be tried.
+	if conn, err = c.failover.beginCall(); err != nil {
+		return asError(err)
+	}
+	return c.sendOn(ctx, conn, request, send)
+}
+
+func (c *channel) sendOn(ctx context.Context, conn *connection, request any, send func(*connection) error) *Error {
 	defer conn.endCall()
 	if err := send(conn); err != nil {
-		return c.failed(ctx, conn, sendError(err, request))
+		return conn.failed(ctx, sendError(err, request))
 	}
 	c.answered(conn)
 	return nil
 }
 
-// singleAttempt is a call option for a stream whose caller reconnects by itself.
-type singleAttempt struct{ grpc.EmptyCallOption }
+// singleAttempt is a call option for a stream whose caller reconnects by itself. Only such a stream is
+// routed by its key, since any other would fail with a leader that it could have outlived.
+type singleAttempt struct {
+	grpc.EmptyCallOption
+	key string
+}
 
 // NewStream retries a server stream until its first frame. Resuming it later is up to its caller. A
 // two-way stream is never sent again once it is open.
@@ -99,8 +115,12 @@ func (c *channel) NewStream(ctx context.Context, desc *grpc.StreamDesc, method s
 		}
 		return started, err
 	}
-	if !slices.Contains(options, grpc.CallOption(singleAttempt{})) {
-		stream.retries.budget = c.retryBudget
+	stream.retries.budget = c.retryBudget
+	for _, option := range options {
+		if single, ok := option.(singleAttempt); ok {
+			stream.retries.budget = 0
+			stream.key = single.key
+		}
 	}
 	if err := stream.open(); err != nil {
 		return nil, err
@@ -114,6 +134,7 @@ type channelStream struct {
 	ctx     context.Context
 	channel *channel
 	start   func(*connection) (grpc.ClientStream, error)
+	key     string
 	conn    *connection
 	retries retries
 	// If the stream takes only one request, that is kept for a retry until the first frame.
@@ -123,7 +144,7 @@ type channelStream struct {
 
 func (s *channelStream) open() error {
 	for {
-		conn, err := s.channel.beginCall()
+		conn, err := s.channel.beginCall(func() string { return s.key })
 		if err != nil {
 			return err
 		}
@@ -132,7 +153,7 @@ func (s *channelStream) open() error {
 			s.ClientStream, s.conn = stream, conn
 			return nil
 		}
-		failure := s.channel.failed(s.ctx, conn, asError(err))
+		failure := conn.failed(s.ctx, asError(err))
 		if err := s.channel.awaitRetry(s.ctx, &s.retries, failure); err != nil {
 			return err
 		}
@@ -148,7 +169,7 @@ func (s *channelStream) SendMsg(request any) error {
 	if err == nil || err == io.EOF {
 		return err
 	}
-	return s.channel.failed(s.ctx, s.conn, sendError(err, request))
+	return s.conn.failed(s.ctx, sendError(err, request))
 }
 
 func (s *channelStream) RecvMsg(frame any) error {
@@ -159,7 +180,7 @@ func (s *channelStream) RecvMsg(frame any) error {
 			s.channel.answered(s.conn)
 			return err
 		}
-		failure := s.channel.failed(s.ctx, s.conn, asError(err))
+		failure := s.conn.failed(s.ctx, asError(err))
 		if s.request == nil {
 			return failure
 		}

@@ -41,6 +41,9 @@ type Config struct {
 	// Pipelining sends the data services' small unary calls over one stream, which is much faster for
 	// many concurrent callers. A mesh's rules and gRPC's interceptors then see only that stream.
 	Pipelining bool
+	// NoDirectRouting sends every call to Addresses. Otherwise, in a split cluster, a call goes to the
+	// leader of its key's partition if that node can be reached.
+	NoDirectRouting bool
 	// RetryBudget is how long a call is retried after its first failure. The default is
 	// 60 s, and a negative budget turns retries off.
 	RetryBudget time.Duration
@@ -49,8 +52,8 @@ type Config struct {
 	SilenceTimeout time.Duration
 	// Logger gets outages, handlers' failures and a consumer's other warnings. The default is slog's.
 	Logger *slog.Logger
-	// DialOptions are applied after the client's own. An interceptor sees each attempt, and the
-	// health checks that probe a quiet node.
+	// DialOptions are applied after the client's own. An interceptor sees each attempt, the health
+	// checks that probe a quiet node, and the ListPartitions calls of direct routing.
 	DialOptions []grpc.DialOption
 }
 
@@ -86,7 +89,7 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	channel := &channel{failover, cmp.Or(config.RetryBudget, 60*time.Second)}
+	channel := &channel{&router{failover: failover}, cmp.Or(config.RetryBudget, 60*time.Second)}
 	return &Client{
 		Bitmap:         pb.NewBitmapServiceClient(channel),
 		HyperLogLog:    pb.NewHyperLogLogServiceClient(channel),

@@ -30,8 +30,12 @@ var errFrozen = fmt.Errorf("the node has not answered for %s", quietBeforeProbe+
 type connection struct {
 	*grpc.ClientConn
 	address string
-	ctx     context.Context
-	end     context.CancelCauseFunc
+	// direct says that the address is from the cluster's map, and not from the user.
+	direct bool
+	// leave keeps further calls from taking this connection.
+	leave func(cause error)
+	ctx   context.Context
+	end   context.CancelCauseFunc
 	// woken tells watch that a call has begun on an idle connection.
 	woken    chan struct{}
 	socket   atomic.Pointer[socket]
@@ -109,6 +113,16 @@ func (c *connection) quiet() (duration time.Duration, busy bool) {
 	return time.Since(c.quietSince), c.calls > 0
 }
 
+// run watches over the connection until it ends, and then closes it.
+func (c *connection) run() {
+	if frozen := c.watch(); frozen {
+		c.leave(errFrozen)
+		c.cut()
+	}
+	_ = c.Close()
+	c.pipeline.wait()
+}
+
 // watch returns true if the node is frozen, and false once the connection has ended.
 func (c *connection) watch() bool {
 	for c.ctx.Err() == nil {
@@ -149,6 +163,19 @@ func (c *connection) cut() {
 	if socket := c.socket.Load(); socket != nil {
 		_ = socket.Close()
 	}
+}
+
+// failed leaves the node if the failure was its own, and not the caller's doing.
+func (c *connection) failed(ctx context.Context, failure *Error) *Error {
+	switch {
+	case context.Cause(ctx) == errSilence:
+		c.leave(errSilence)
+	case ctx.Err() != nil:
+	case failure.blamesNode():
+		failure = c.explain(failure)
+		c.leave(failure)
+	}
+	return failure
 }
 
 // explain gives the cause to a call that was cut.

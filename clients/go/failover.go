@@ -15,9 +15,9 @@ type failover struct {
 	config Config
 	logger *slog.Logger
 	// ctx ends when the client is closed.
-	ctx      context.Context
-	cancel   context.CancelFunc
-	watchers sync.WaitGroup
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
 
 	mutex sync.Mutex
 	// current is nil until a call needs it.
@@ -53,32 +53,22 @@ func (f *failover) beginCall() (*connection, error) {
 		}
 		f.current = conn
 		f.next = (f.next + 1) % len(f.config.Addresses)
-		f.watchers.Go(func() { f.watch(conn) })
+		conn.leave = func(cause error) { f.leave(conn, cause) }
+		f.background.Go(conn.run)
 	}
 	f.current.beginCall()
 	return f.current, nil
 }
 
-func (f *failover) watch(conn *connection) {
-	if frozen := conn.watch(); frozen {
-		f.leave(conn, errFrozen)
-		conn.cut()
+// spawn starts work that close waits for. It returns false if the client is closed.
+func (f *failover) spawn(work func()) bool {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.isClosed() {
+		return false
 	}
-	_ = conn.Close()
-	conn.pipeline.wait()
-}
-
-// failed leaves the node if the failure was its own, and not the caller's doing.
-func (f *failover) failed(ctx context.Context, conn *connection, failure *Error) *Error {
-	switch {
-	case context.Cause(ctx) == errSilence:
-		f.leave(conn, errSilence)
-	case ctx.Err() != nil:
-	case failure.blamesNode():
-		failure = conn.explain(failure)
-		f.leave(conn, failure)
-	}
-	return failure
+	f.background.Go(work)
+	return true
 }
 
 // leave acts once for each connection, so that many calls that fail on it move on by one address.
@@ -116,9 +106,9 @@ func (f *failover) answered(conn *connection) {
 func (f *failover) isClosed() bool { return f.ctx.Err() != nil }
 
 func (f *failover) close() {
-	// Under the mutex, so that no watcher starts during the wait.
+	// Under the mutex, so that nothing starts during the wait.
 	f.mutex.Lock()
 	f.cancel()
 	f.mutex.Unlock()
-	f.watchers.Wait()
+	f.background.Wait()
 }

@@ -35,6 +35,7 @@ type groupReader struct {
 func (r *groupReader) read(ctx context.Context, frames chan<- *pb.ReadGroupResponse, report func(terms)) error {
 	err := subscription[pb.ReadGroupResponse]{
 		client: r.client,
+		key:    firstKey(r.request(terms{})),
 		open: func(ctx context.Context, option grpc.CallOption) (grpc.ServerStreamingClient[pb.ReadGroupResponse], error) {
 			terms, err := r.readTerms(ctx)
 			if err != nil {

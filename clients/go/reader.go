@@ -34,6 +34,7 @@ func (c *Client) Read(ctx context.Context, request *pb.ReadRequest) iter.Seq2[Ev
 		}
 		err := subscription[pb.ReadResponse]{
 			client: c,
+			key:    firstKey(rest),
 			open: func(ctx context.Context, option grpc.CallOption) (grpc.ServerStreamingClient[pb.ReadResponse], error) {
 				// gRPC may look at a message after sending it, and rest keeps changing.
 				return c.Stream.Read(ctx, proto.CloneOf(rest), option)

@@ -17,7 +17,9 @@ var errSilence = errors.New("the stream fell silent")
 // subscription keeps a server stream going across broken and silent connections.
 type subscription[Frame any] struct {
 	client *Client
-	open   func(context.Context, grpc.CallOption) (grpc.ServerStreamingClient[Frame], error)
+	// key is the one by which the stream is routed.
+	key  string
+	open func(context.Context, grpc.CallOption) (grpc.ServerStreamingClient[Frame], error)
 	// take returns false to end the subscription.
 	take func(*Frame) bool
 }
@@ -55,7 +57,7 @@ func (s subscription[Frame]) attempt(ctx context.Context) (frames int, err error
 	watchdog := time.AfterFunc(timeout, func() { cancel(errSilence) })
 	defer watchdog.Stop()
 
-	stream, err := s.open(ctx, singleAttempt{})
+	stream, err := s.open(ctx, singleAttempt{key: s.key})
 	for err == nil {
 		var frame *Frame
 		if frame, err = stream.Recv(); err != nil {

@@ -15,8 +15,8 @@ import (
 	pb "fourfold/gen"
 )
 
-// refusing starts a node that answers every call with UNAVAILABLE and the reason. It reports each
-// call's method, and its fourfold-read header if it had one.
+// refusing starts a node that answers every call with UNAVAILABLE and the reason. It reports the
+// method of each of the user's calls, and its fourfold-read header if it had one.
 func (w *world) refusing(reason string) (string, chan string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	w.ok(err)
@@ -24,7 +24,9 @@ func (w *world) refusing(reason string) (string, chan string) {
 	node := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		method, _ := grpc.MethodFromServerStream(stream)
 		header := metadata.ValueFromIncomingContext(stream.Context(), "fourfold-read")
-		calls <- strings.Join(append([]string{path.Base(method)}, header...), " ")
+		if method != pb.ClusterService_ListPartitions_FullMethodName {
+			calls <- strings.Join(append([]string{path.Base(method)}, header...), " ")
+		}
 		return refusal
 	}))
 	go node.Serve(listener)

@@ -87,7 +87,7 @@ func (w *world) connect(config fourfold.Config) *fourfold.Client {
 	return client
 }
 
-// intercepted returns a client whose every attempt at a unary call, other than a probe, goes through around.
+// intercepted returns a client whose every attempt at a unary call, other than the client's own, goes through around.
 func (w *world) intercepted(around func(request any, send func() error) error) *fourfold.Client {
 	return w.connect(fourfold.Config{DialOptions: []grpc.DialOption{interceptor(around)}})
 }
@@ -97,7 +97,7 @@ func interceptor(around func(request any, send func() error) error) grpc.DialOpt
 		conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
 	) error {
 		send := func() error { return invoke(ctx, method, request, reply, conn, options...) }
-		if method == healthpb.Health_Check_FullMethodName {
+		if method == healthpb.Health_Check_FullMethodName || method == pb.ClusterService_ListPartitions_FullMethodName {
 			return send()
 		}
 		return around(request, send)

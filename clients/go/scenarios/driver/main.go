@@ -24,6 +24,8 @@ type job struct {
 	Group      string
 	Pipelining bool
 
+	NoDirectRouting bool `json:"no_direct_routing"`
+
 	Name          string
 	Create        bool
 	Transactional bool
@@ -75,7 +77,7 @@ func run() error {
 	if err := json.Unmarshal([]byte(os.Args[1]), &job); err != nil {
 		return err
 	}
-	client, err := fourfold.New(fourfold.Config{Addresses: job.Addresses, Pipelining: job.Pipelining})
+	client, err := fourfold.New(fourfold.Config{Addresses: job.Addresses, Pipelining: job.Pipelining, NoDirectRouting: job.NoDirectRouting})
 	if err != nil {
 		return err
 	}
@@ -88,6 +90,8 @@ func run() error {
 		return produce(ctx, client, job)
 	case "list":
 		return list(ctx, client, job)
+	case "route":
+		return route(ctx, client)
 	case "call":
 		return call(ctx, client, job)
 	}
