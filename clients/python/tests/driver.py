@@ -17,6 +17,7 @@ from fourfold import (
     FatalError,
     NewGroup,
     Producer,
+    Reader,
     aio,
     current_transaction,
     v1,
@@ -47,6 +48,13 @@ def policy(given: Task) -> v1.GroupPolicy:
     if "backoff_ms" in given:
         result.backoff.initial.FromTimedelta(timedelta(milliseconds=given["backoff_ms"]))
     return result
+
+
+def client_options(task: Task) -> dict[str, Any]:
+    options = pick(task, "pipelining")
+    if task.get("no_direct_routing"):
+        options["direct_routing"] = False
+    return options
 
 
 def consumer_options(task: Task) -> dict[str, Any]:
@@ -138,6 +146,45 @@ async def handle_async(entry: Entry) -> None:
     conclude(entry)
 
 
+def keyed_call(client: Client | aio.Client, method: str, key: str) -> Any:
+    match method:
+        case "Add":
+            entry = v1.NewEntry(fields=[v1.Field(name="n", text="0")])
+            return client.stream.Add(v1.StreamServiceAddRequest(key=key, entries=[entry]))
+        case "Exists":
+            return client.key.Exists(v1.ExistsRequest(keys=[key]))
+        case "Merge":
+            return client.hyperloglog.Merge(v1.MergeRequest(destination=f"{key}:sum"))
+        case "Fetch":
+            return client.stream.Fetch(v1.FetchRequest(streams=[v1.Cursor(key=key, after="0")]))
+        case "Execute":
+            command = v1.Command(key_exists=v1.ExistsRequest(keys=[key]))
+            return client.batch.Execute(v1.ExecuteRequest(commands=[command]))
+    raise ValueError(f"unknown method {method!r}")
+
+
+def route(client: Client) -> None:
+    while line := sys.stdin.readline():
+        method, key = line.split()
+        if method == "Read":
+            with Reader(client, {key: "0"}) as reader:
+                next(reader)
+        else:
+            keyed_call(client, method, key)
+        emit("answer")
+
+
+async def route_async(client: aio.Client) -> None:
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        method, key = line.split()
+        if method == "Read":
+            async with aio.Reader(client, {key: "0"}) as reader:
+                await anext(reader)
+        else:
+            await keyed_call(client, method, key)
+        emit("answer")
+
+
 def play(task: Task, client: Client) -> None:
     key = task.get("key", "")
     match task["role"]:
@@ -156,6 +203,8 @@ def play(task: Task, client: Client) -> None:
         case "list":
             for item in client.iterate(list_request(task)):
                 emit_item(item)
+        case "route":
+            route(client)
         case "call":
             while sys.stdin.readline():
                 reply = client.stream.Length(v1.StreamServiceLengthRequest(key=key))
@@ -183,6 +232,8 @@ async def play_async(task: Task, client: aio.Client) -> None:
         case "list":
             async for item in client.iterate(list_request(task)):
                 emit_item(item)
+        case "route":
+            await route_async(client)
         case "call":
             while await asyncio.to_thread(sys.stdin.readline):
                 reply = await client.stream.Length(v1.StreamServiceLengthRequest(key=key))
@@ -192,7 +243,7 @@ async def play_async(task: Task, client: aio.Client) -> None:
 
 
 async def connect_and_play(task: Task) -> None:
-    async with aio.Client(task["addresses"], pipelining=task.get("pipelining", False)) as client:
+    async with aio.Client(task["addresses"], **client_options(task)) as client:
         await play_async(task, client)
 
 
@@ -201,7 +252,7 @@ def main(task: Task) -> None:
         # `asyncio.run` would wait for a handler that ignores its cancellation.
         asyncio.new_event_loop().run_until_complete(connect_and_play(task))
     else:
-        with Client(task["addresses"], pipelining=task.get("pipelining", False)) as client:
+        with Client(task["addresses"], **client_options(task)) as client:
             play(task, client)
 
 

@@ -121,7 +121,10 @@ class Minority(grpc.GenericRpcHandler):
 
     def service(self, call):
         header = dict(call.invocation_metadata).get("fourfold-read")
-        self.calls.append((call.method.rpartition("/")[2], header))
+        method = call.method.rpartition("/")[2]
+        # A client makes that one for itself, in the background.
+        if method != "ListPartitions":
+            self.calls.append((method, header))
         return grpc.unary_stream_rpc_method_handler(
             lambda _, context: refuse(context, grpc.StatusCode.UNAVAILABLE, "NO_QUORUM")
         )

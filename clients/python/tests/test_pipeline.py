@@ -124,7 +124,7 @@ def test_the_end_of_an_idle_stream_is_no_outage(api, peer, caplog):
             peer.reply(*peer.take(1), v1.Reply(stream_length={"length": length}))
             assert call.result(PATIENCE).length == length
             peer.end()
-            endpoints = getattr(client, "target", client)._endpoints
+            endpoints = getattr(client, "target", client)._router.endpoints
             until(lambda endpoints=endpoints: endpoints._current.pipeline.commands.end)
     assert caplog.messages == []
 

@@ -3,6 +3,7 @@
 from fourfold._core.endpoints import Tls
 from fourfold._core.entries import Entry, Fields, Gap
 from fourfold._core.errors import FatalError, FourfoldError
+from fourfold._core.keys import key_slot
 from fourfold._core.policy import NewGroup
 from fourfold._core.transaction import Transaction, current_transaction
 from fourfold.sync.client import Client
@@ -24,4 +25,5 @@ __all__ = [
     "Tls",
     "Transaction",
     "current_transaction",
+    "key_slot",
 ]

@@ -5,9 +5,11 @@ from typing import Any
 
 
 class Connection:
-    def __init__(self, address: str, channel: Any) -> None:
+    def __init__(self, address: str, channel: Any, *, direct: bool = False) -> None:
         self.address = address
         self.channel = channel
+        self.direct = direct
+        """The address is from the cluster's map, and not from the user."""
         self.attempts = 0
         """How many callers are starting a call, or waiting for its one reply."""
         self.calls: weakref.WeakSet[Any] = weakref.WeakSet()

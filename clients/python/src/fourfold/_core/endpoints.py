@@ -1,4 +1,4 @@
-"""A client's addresses, and its connection to one of them."""
+"""A client's addresses, and its connection to one of them, and any others that it has open."""
 
 import itertools
 import os
@@ -91,17 +91,34 @@ class Endpoints:
         self._current = self._dial_next()
         # Each was left, and stays open only for the calls that are still on it.
         self._retired: list[Connection] = []
+        self._direct: set[Connection] = set()
         self._outage = False
 
     def check_open(self) -> None:
         if self.closed:
             raise closed_error()
 
-    def acquire(self) -> Connection:
+    def acquire(self, direct: Connection | None = None) -> Connection:
         with self._lock:
             self.check_open()
-            self._current.attempts += 1
-            return self._current
+            connection = direct or self._current
+            connection.attempts += 1
+            return connection
+
+    def dial_direct(self, address: str) -> Connection:
+        with self._lock:
+            self.check_open()
+            channel = self._connect(address, self._credentials, self._options)
+            connection = Connection(address, channel, direct=True)
+            self._direct.add(connection)
+        return connection
+
+    def retire(self, direct: Connection) -> None:
+        """A later `release` closes it, once its calls have ended."""
+        with self._lock:
+            if not self.closed:
+                self._direct.remove(direct)
+                self._retired.append(direct)
 
     def keep_open(self, connection: Connection, call: Any) -> None:
         """Makes an acquired connection last until the call is done."""
@@ -156,7 +173,7 @@ class Endpoints:
             if self.closed:
                 return
             self.closed = True
-            connections = [self._current, *self._retired]
+            connections = [self._current, *self._direct, *self._retired]
             self._retired.clear()
         for connection in connections:
             self._disconnect(connection.channel)

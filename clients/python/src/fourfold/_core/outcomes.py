@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 from fourfold import v1
 from fourfold._core.durations import to_duration
 from fourfold._core.errors import FatalError
+from fourfold._core.randomness import randomness
 from fourfold._core.requests import new_request_id
-from fourfold._core.retry import randomness
 
 _REASON_BYTES = 1024
 

@@ -2,37 +2,42 @@
 
 import contextlib
 import math
-import random
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from fourfold._core.connection import Connection
-from fourfold._core.endpoints import Endpoints
 from fourfold._core.errors import FourfoldError, closed_error, is_node_failure, is_transient
+from fourfold._core.randomness import randomness
+from fourfold._core.router import Router
 
 _FIRST_PAUSE = 0.025
 _LONGEST_PAUSE = 1.0
-# Its own generator, so that retries neither disturb nor follow a program's seeded sequence.
-randomness = random.SystemRandom()
 
 
 class Attempts:
     """The attempts of one call. The budget limits retries, and never cuts an attempt short."""
 
-    def __init__(self, endpoints: Endpoints, timeout: float | None = None) -> None:
-        self._endpoints = endpoints
+    def __init__(self, router: Router, timeout: float | None = None) -> None:
+        self._router = router
+        self._endpoints = router.endpoints
+        self._slot: int | None = None
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._give_up: float | None = None
         self._pause = _FIRST_PAUSE
         self._connection: Connection | None = None
 
+    def route_by(self, request: Message) -> None:
+        """Not for a stream that cannot resume, since the loss of a leader would then fail it."""
+        self._slot = self._router.slot_of(request)
+
     @contextlib.contextmanager
     def attempt(self) -> Iterator[Connection]:
         """Gives the connection to try, which stays open meanwhile."""
-        connection = self._endpoints.acquire()
+        connection = self._router.acquire(self._slot)
         self._connection = connection
         try:
             yield connection
@@ -63,7 +68,7 @@ class Attempts:
 
     def blame(self, error: FourfoldError) -> None:
         if self._connection and is_node_failure(error):
-            self._endpoints.leave(self._connection, error)
+            self._router.leave(self._connection, error)
 
     def pause_after(self, error: FourfoldError) -> float:
         """Gives the seconds to wait before the next attempt, or raises if there is to be none."""
@@ -72,6 +77,10 @@ class Attempts:
         self.blame(error)
         if not is_transient(error):
             raise error from None
+        if self._connection and self._connection.direct and is_node_failure(error):
+            # This is not a retry: the user's addresses have yet to be tried.
+            self._slot = None
+            return 0
         if self._give_up is None:
             # Counted from here, since a blocking read may have waited for longer than the budget.
             self._give_up = time.monotonic() + self._endpoints.retry_budget

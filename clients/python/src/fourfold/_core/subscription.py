@@ -6,11 +6,11 @@ from typing import Any, Generic, TypeVar
 from google.protobuf.message import Message
 
 from fourfold import v1
-from fourfold._core.endpoints import Endpoints
 from fourfold._core.errors import FourfoldError, is_node_failure, is_transient
 from fourfold._core.log import log
 from fourfold._core.outcomes import Chore
 from fourfold._core.retry import Attempts
+from fourfold._core.router import Router
 
 SILENCE = 25.0
 
@@ -20,7 +20,7 @@ Frame = TypeVar("Frame")
 class SubscriptionBase(Generic[Frame]):
     def __init__(
         self,
-        endpoints: Endpoints,
+        router: Router,
         method: str,
         request: Callable[[], Message],
         silence: float,
@@ -30,12 +30,12 @@ class SubscriptionBase(Generic[Frame]):
         if not silence > 0:
             raise ValueError("silence must be positive")
         self.established = False
-        self._endpoints = endpoints
+        self._endpoints = router.endpoints
         self._method = method
         self._request = request
         self._silence = silence
         self._lookups = lookups
-        self._attempts = Attempts(endpoints)
+        self._attempts = Attempts(router)
         self._call: Any = None
         self._refused = False
         self._prepare()
@@ -57,7 +57,9 @@ class SubscriptionBase(Generic[Frame]):
         return call
 
     def _start_stream(self) -> Any:
-        payload = self._request().SerializeToString()
+        request = self._request()
+        self._attempts.route_by(request)
+        payload = request.SerializeToString()
         path, decode = _route(self._method)
         options = {"metadata": self._endpoints.metadata()}
         return self._attempts.start_stream(path, decode, payload, options)

@@ -16,6 +16,8 @@ from fourfold._core.endpoints import Endpoints, Metadata, Options, Tls
 from fourfold._core.errors import FourfoldError, closed_error, from_rpc
 from fourfold._core.requests import Encoder
 from fourfold._core.retry import Attempts
+from fourfold._core.router import Router
+from fourfold.aio.background import BackgroundCalls
 from fourfold.aio.pipeline import Pipeline
 
 
@@ -41,6 +43,7 @@ class RetryingChannel:
         token: str | None,
         local_reads: bool,
         pipelining: bool,
+        direct_routing: bool,
         retry_budget: float,
         options: Options,
     ) -> None:
@@ -48,6 +51,8 @@ class RetryingChannel:
         self.endpoints = Endpoints(
             _connect, self._disconnect, addresses, tls, token, local_reads, retry_budget, options
         )
+        self._own_calls = BackgroundCalls()
+        self.router = Router(self.endpoints, self._own_calls.start, enabled=direct_routing)
         self._closing: set[asyncio.Task[None]] = set()
 
     def unary_unary(self, path: str, response_deserializer: Any, **_: Any) -> "_Unary":
@@ -60,10 +65,11 @@ class RetryingChannel:
         self, path: str, request_serializer: Any, response_deserializer: Any, **_: Any
     ) -> Callable[..., Any]:
         codecs = (request_serializer, response_deserializer)
-        return functools.partial(Attempts(self.endpoints).start_two_way, path, codecs)
+        return functools.partial(Attempts(self.router).start_two_way, path, codecs)
 
     async def close(self) -> None:
         self.endpoints.close()
+        await self._own_calls.cancel()
         await asyncio.gather(*self._closing)
 
     def _disconnect(self, channel: grpc.aio.Channel) -> None:
@@ -75,6 +81,7 @@ class RetryingChannel:
 class _Method:
     def __init__(self, channel: RetryingChannel, path: str, decode: Any) -> None:
         self._endpoints = channel.endpoints
+        self._router = channel.router
         self._path = path
         self._decode = decode
         self._encoder = Encoder(path)
@@ -88,13 +95,14 @@ class _Method:
         **options: Any,
     ) -> tuple[Attempts, bytes, dict[str, Any]]:
         options["metadata"] = self._endpoints.metadata(metadata)
-        return Attempts(self._endpoints, timeout), self._encoder.encode(request), options
+        return Attempts(self._router, timeout), self._encoder.encode(request), options
 
 
 class _Unary(_Method):
     def __call__(self, request: Message, **options: Any) -> asyncio.Task[Any]:
         """Like gRPC's own calls, this starts at once, and can be awaited or cancelled."""
         attempts, payload, settings = self._prepare(request, **options)
+        attempts.route_by(request)
         if self._kind and is_plain(options) and self._kind.suits(request, payload):
             return asyncio.create_task(self._retry_command(attempts, self._kind, payload))
         return asyncio.create_task(self._retry(attempts, payload, settings))

@@ -24,6 +24,7 @@ class Client(AsyncServices):
         token: str | None = None,
         local_reads: bool = False,
         pipelining: bool = False,
+        direct_routing: bool = True,
         retry_budget: float = 60.0,
         options: Options = (),
     ) -> None:
@@ -35,14 +36,16 @@ class Client(AsyncServices):
             local_reads: In a cluster, reads may then be stale but need no majority.
             pipelining: Small calls of the data services share one stream, which is far faster.
                 A proxy's rules then see only that stream.
+            direct_routing: In a split cluster, a call goes to the leader of its key's partition
+                if that node can be reached. Otherwise every call goes to `addresses`.
             retry_budget: The seconds after its first failure for which a call is tried again.
             options: gRPC channel arguments, which override the defaults.
         """
         asyncio.get_running_loop()  # With none running, gRPC would bind to one that never will.
         self._channel = RetryingChannel(
-            addresses, tls, token, local_reads, pipelining, retry_budget, options
+            addresses, tls, token, local_reads, pipelining, direct_routing, retry_budget, options
         )
-        self._endpoints = self._channel.endpoints
+        self._router = self._channel.router
         super().__init__(self._channel)
 
     @overload

@@ -39,7 +39,7 @@ class Consumer(ConsumerBase[Client, Awaitable[object]]):
         self._changed = asyncio.Event()
         self._workers: set[asyncio.Task[None]] = set()
         self._subscription: Subscription[v1.ReadGroupResponse] = Subscription(
-            self._client._endpoints,
+            self._client._router,
             "ReadGroup",
             lambda: self._read_request(resumes=self._subscription.established),
             self._silence,

@@ -18,6 +18,8 @@ from fourfold._core.endpoints import Endpoints, Metadata, Options, Tls
 from fourfold._core.errors import FourfoldError, from_rpc
 from fourfold._core.requests import Encoder
 from fourfold._core.retry import Attempts
+from fourfold._core.router import Router
+from fourfold.sync.background import BackgroundCalls
 from fourfold.sync.pipeline import Pipeline
 
 _FUTURE_THREADS = 32
@@ -44,6 +46,7 @@ class RetryingChannel:
         token: str | None,
         local_reads: bool,
         pipelining: bool,
+        direct_routing: bool,
         retry_budget: float,
         options: Options,
     ) -> None:
@@ -51,6 +54,8 @@ class RetryingChannel:
         self.endpoints = Endpoints(
             _connect, _disconnect, addresses, tls, token, local_reads, retry_budget, options
         )
+        self._own_calls = BackgroundCalls()
+        self.router = Router(self.endpoints, self._own_calls.start, enabled=direct_routing)
         self._pool = ThreadPoolExecutor(_FUTURE_THREADS, "fourfold-call")
         self._room = threading.Semaphore(_FUTURES_WAITING)
 
@@ -64,7 +69,7 @@ class RetryingChannel:
         self, path: str, request_serializer: Any, response_deserializer: Any, **_: Any
     ) -> Callable[..., Any]:
         codecs = (request_serializer, response_deserializer)
-        return functools.partial(Attempts(self.endpoints).start_two_way, path, codecs)
+        return functools.partial(Attempts(self.router).start_two_way, path, codecs)
 
     def in_background(self, work: Callable[[], Any]) -> Future[Any]:
         self.endpoints.check_open()
@@ -75,6 +80,7 @@ class RetryingChannel:
 
     def close(self) -> None:
         self.endpoints.close()
+        self._own_calls.wait()
         self._pool.shutdown(wait=False)
 
 
@@ -93,9 +99,8 @@ class _Method:
         metadata: Metadata | None = None,
         **options: Any,
     ) -> tuple[Attempts, bytes, dict[str, Any]]:
-        endpoints = self._channel.endpoints
-        options["metadata"] = endpoints.metadata(metadata)
-        return Attempts(endpoints, timeout), self._encoder.encode(request), options
+        options["metadata"] = self._channel.endpoints.metadata(metadata)
+        return Attempts(self._channel.router, timeout), self._encoder.encode(request), options
 
 
 class _Unary(_Method):
@@ -104,7 +109,9 @@ class _Unary(_Method):
 
     def with_call(self, request: Message, *args: Any, **kwargs: Any) -> Any:
         """Always a call of its own, since a command has none to give."""
-        return self._retry(*self._prepare(request, *args, **kwargs))
+        attempts, payload, settings = self._prepare(request, *args, **kwargs)
+        attempts.route_by(request)
+        return self._retry(attempts, payload, settings)
 
     def future(self, request: Message, *args: Any, **kwargs: Any) -> Future[Any]:
         return self._channel.in_background(self._plan(request, *args, **kwargs))
@@ -117,6 +124,7 @@ class _Unary(_Method):
         **options: Any,
     ) -> Callable[[], Any]:
         attempts, payload, settings = self._prepare(request, timeout, metadata, **options)
+        attempts.route_by(request)
         if self._kind and not metadata and is_plain(options) and self._kind.suits(request, payload):
             return functools.partial(self._retry_command, attempts, self._kind, payload)
         return lambda: self._retry(attempts, payload, settings)[0]

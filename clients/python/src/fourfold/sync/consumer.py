@@ -39,7 +39,7 @@ class Consumer(ConsumerBase[Client, object]):
         # Unlike an Event, this is safe to use from a signal handler.
         self._stops: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._subscription: Subscription[v1.ReadGroupResponse] = Subscription(
-            self._client._endpoints,
+            self._client._router,
             "ReadGroup",
             lambda: self._read_request(resumes=self._subscription.established),
             self._silence,

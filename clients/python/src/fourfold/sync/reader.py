@@ -23,7 +23,7 @@ class Reader:
     ) -> None:
         self._position = Position(streams)
         self._subscription: Subscription[v1.ReadResponse] = Subscription(
-            client._endpoints, "Read", self._position.request, silence
+            client._router, "Read", self._position.request, silence
         )
 
     @property
