@@ -21,6 +21,8 @@ export interface ConnectOptions {
   localReads?: boolean;
   /** Small calls of the data services share one stream, which is all that a proxy's rules see. */
   pipelining?: boolean;
+  /** In a split cluster, a call goes to its key's leader if that can be reached. On by default. */
+  directRouting?: boolean;
   /** How long a call is retried after its first failure. Defaults to 60 s. */
   retryBudgetMs?: number;
   /** How long an address may take to connect before the next is tried. Defaults to 4 s. */

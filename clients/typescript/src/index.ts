@@ -12,6 +12,7 @@ export type {
 export { FatalError, FourfoldError } from "./errors.js";
 export { binary, text, toFields, type Fields } from "./fields.js";
 export * from "./gen/index.js";
+export { keySlot } from "./key-slot.js";
 export type { Logger } from "./log.js";
 export type { Iterators } from "./pages.js";
 export { Producer, type ProducerOptions, type SendOptions } from "./producer.js";

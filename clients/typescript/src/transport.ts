@@ -10,7 +10,7 @@ import { CONSOLE, guarded, type Logger } from "./log.js";
 import { milliseconds } from "./options.js";
 import { withRequestId } from "./request-id.js";
 import { toMessage, type RequestShape } from "./request.js";
-import { Route } from "./route.js";
+import { Router } from "./router.js";
 import { Scope, type CallOptions } from "./scope.js";
 
 export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & {
@@ -23,7 +23,7 @@ export class Transport {
   readonly log: Logger;
   readonly #retryBudgetMs: number;
   readonly #pipelining: boolean;
-  readonly #route: Route;
+  readonly #router: Router;
   readonly #scopes = new Set<Scope>();
   readonly #onClose = new Set<(error: FourfoldError) => void>();
   #closed = false;
@@ -32,7 +32,7 @@ export class Transport {
     this.log = guarded(options.logger ?? CONSOLE);
     this.#retryBudgetMs = milliseconds("retryBudgetMs", options.retryBudgetMs ?? 60_000);
     this.#pipelining = options.pipelining ?? false;
-    this.#route = new Route(addresses, options, this.log);
+    this.#router = new Router(addresses, options, this.log);
   }
 
   get closed(): boolean {
@@ -49,17 +49,23 @@ export class Transport {
     const command = this.#pipelining && asCommand(method.input, message, request);
     const scope = this.#scope(options);
     let pauseAfter: ((error: unknown) => Promise<void>) | undefined;
+    let mayGoDirect = true;
     try {
       for (;;) {
-        const endpoint = this.#route.current;
+        const endpoint = this.#router.choose(mayGoDirect ? message : undefined);
         try {
           const reply = command
             ? ((await endpoint.command(command, scope)) as MessageShape<O>)
             : fromBinary<O>(method.output, await endpoint.unary(pathOf(method), request, scope));
-          this.#route.answered(endpoint);
+          this.#router.answered(endpoint);
           return reply;
         } catch (error) {
           if (!scope.reason) this.#noteFailure(endpoint, error);
+          if (!scope.reason && this.#router.isDirect(endpoint) && blamesNode(error)) {
+            // This is not a retry: the user's addresses have yet to be tried.
+            mayGoDirect = false;
+            continue;
+          }
           if (options.once) throw error;
           pauseAfter ??= this.#retries(scope);
           await pauseAfter(error);
@@ -70,7 +76,10 @@ export class Transport {
     }
   }
 
-  /** A server stream, retried only until its first frame, since a new call would repeat that. */
+  /**
+   * A server stream, retried only until its first frame, since a new call would repeat that. It is
+   * not routed by its key, since the loss of a leader would then fail it.
+   */
   async *retriedStream<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
     init: RequestShape<I>,
@@ -82,11 +91,11 @@ export class Transport {
     let begun = false;
     try {
       for (;;) {
-        const endpoint = this.#route.current;
+        const endpoint = this.#router.choose();
         try {
           for await (const frame of endpoint.stream(pathOf(method), request, scope)) {
             begun = true;
-            this.#route.answered(endpoint);
+            this.#router.answered(endpoint);
             yield fromBinary<O>(method.output, frame);
           }
           return;
@@ -107,22 +116,23 @@ export class Transport {
     init: RequestShape<I>,
     options: CallOptions & { stallTimeoutMs?: number } = {},
   ): AsyncGenerator<MessageShape<O>, void> {
-    const request = toBinary<I>(method.input, toMessage<I>(method.input, init));
-    const endpoint = this.#route.current;
+    const message = toMessage<I>(method.input, init);
+    const request = toBinary<I>(method.input, message);
     const scope = this.#scope(options);
+    const endpoint = this.#router.choose(message);
     const { stallTimeoutMs } = options;
     const watch = () =>
       watchForStall(stallTimeoutMs, () => {
         const error = new FourfoldError(Code.UNAVAILABLE, `no frame in ${stallTimeoutMs} ms`);
         scope.abort(error);
-        this.#route.leave(endpoint, error);
+        this.#router.leave(endpoint, error);
       });
     let stopWatching = watch();
     try {
       for await (const frame of endpoint.stream(pathOf(method), request, scope)) {
         // The time that the caller spends on a frame says nothing about the server.
         stopWatching();
-        this.#route.answered(endpoint);
+        this.#router.answered(endpoint);
         yield fromBinary<O>(method.output, frame);
         stopWatching = watch();
       }
@@ -145,7 +155,7 @@ export class Transport {
     this.#closed = true;
     for (const scope of this.#scopes) scope.abort(closedError());
     for (const listener of this.#onClose) listener(closedError());
-    this.#route.close();
+    this.#router.close();
   }
 
   /** Makes a function that waits until a call's next attempt, or throws if there is to be none. */
@@ -164,14 +174,18 @@ export class Transport {
 
   #noteFailure(endpoint: Endpoint, error: unknown): void {
     if (!(error instanceof FourfoldError)) return;
-    if (isConnectionFailure(error)) this.#route.leave(endpoint, error);
-    else if (error.reason !== undefined) this.#route.answered(endpoint);
+    if (isConnectionFailure(error)) this.#router.leave(endpoint, error);
+    else if (error.reason !== undefined) this.#router.answered(endpoint);
   }
 
   #scope(options: CallOptions): Scope {
     if (this.#closed) throw closedError();
     return new Scope(options, this.#scopes);
   }
+}
+
+function blamesNode(error: unknown): boolean {
+  return error instanceof FourfoldError && isConnectionFailure(error);
 }
 
 function pathOf(method: DescMethod): string {

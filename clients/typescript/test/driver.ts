@@ -8,6 +8,7 @@ import {
   FatalError,
   FourfoldError,
   text,
+  toFields,
   type Client,
   type Handler,
   type TransactionalHandler,
@@ -25,6 +26,7 @@ interface Order {
   role: string;
   addresses: string[];
   pipelining?: boolean;
+  no_direct_routing?: boolean;
   key: string;
   group: string;
   name?: string;
@@ -143,11 +145,43 @@ async function call(client: Client, { key }: Order): Promise<void> {
   }
 }
 
+async function callWithKey(client: Client, method: string, key: string): Promise<void> {
+  const streams = [{ key, after: "0" }];
+  if (method === "Add") {
+    await client.stream.add({ key, entries: [{ fields: toFields({ n: "0" }) }] });
+  } else if (method === "Exists") {
+    await client.key.exists({ keys: [key] });
+  } else if (method === "Merge") {
+    await client.hyperloglog.merge({ destination: `${key}:sum` });
+  } else if (method === "Fetch") {
+    await client.stream.fetch({ streams });
+  } else if (method === "Execute") {
+    await client.batch.execute({ commands: [{ keyExists: { keys: [key] } }] });
+  } else if (method === "Read") {
+    const events = client.read({ streams });
+    await events.next();
+    await events.return();
+  } else {
+    throw new Error(`no such method: ${method}`);
+  }
+}
+
+async function route(client: Client): Promise<void> {
+  for await (const line of createInterface(process.stdin)) {
+    const [method = "", key = ""] = line.split(" ");
+    await callWithKey(client, method, key);
+    print({ event: "answer" });
+  }
+}
+
 try {
   const order = JSON.parse(process.argv[2] ?? "") as Order;
-  const play = new Map(Object.entries({ consume, produce, list, call })).get(order.role);
+  const play = new Map(Object.entries({ consume, produce, list, call, route })).get(order.role);
   if (!play) throw new Error(`no such role: ${order.role}`);
-  const client = connect(order.addresses, { pipelining: order.pipelining });
+  const client = connect(order.addresses, {
+    pipelining: order.pipelining,
+    directRouting: order.no_direct_routing ? false : undefined,
+  });
   await play(client, order);
   client.close();
 } catch (error) {
