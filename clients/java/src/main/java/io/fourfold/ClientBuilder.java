@@ -14,6 +14,7 @@ import java.net.SocketAddress;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.function.Function;
 
 /** The settings of a {@link Fourfold} client. */
 public final class ClientBuilder {
@@ -27,6 +28,7 @@ public final class ClientBuilder {
   private String token;
   private boolean localReads;
   private boolean pipelining;
+  private boolean directRouting = true;
   private Duration retryBudget = Duration.ofSeconds(60);
   private Duration heartbeatTimeout = Duration.ofSeconds(25);
 
@@ -77,6 +79,15 @@ public final class ClientBuilder {
     return this;
   }
 
+  /**
+   * In a split cluster, a call goes to the leader of its key's partition if that node can be
+   * reached. It is on unless set. With it off, every call goes to the given addresses.
+   */
+  public ClientBuilder directRouting(boolean direct) {
+    directRouting = direct;
+    return this;
+  }
+
   /** How long a call is retried after its first failure: 60 s unless set, and zero for never. */
   public ClientBuilder retryBudget(Duration budget) {
     Arguments.require(!budget.isNegative(), "retryBudget must not be negative");
@@ -98,16 +109,15 @@ public final class ClientBuilder {
   public Fourfold connect() {
     ChannelCredentials credentials =
         tls == null ? InsecureChannelCredentials.create() : tls.build();
-    var dialers = addresses.stream().map(address -> dialer(address, credentials)).toList();
-    return new Fourfold(new Nodes(dialers, pipelining), retryBudget, heartbeatTimeout);
+    // Taken now, since the builder may change before a node is dialed.
+    Metadata headers = headers();
+    Function<String, Connection.Dialer> dialers = address -> dialer(address, credentials, headers);
+    var nodes = new Nodes(addresses.stream().map(dialers).toList(), pipelining);
+    var router = new Router(nodes, dialers, pipelining, directRouting);
+    return new Fourfold(nodes, router, retryBudget, heartbeatTimeout);
   }
 
-  private Connection.Dialer dialer(String address, ChannelCredentials credentials) {
-    NettyChannelBuilder builder =
-        NettyChannelBuilder.forTarget(address, credentials)
-            // For calls that outlive a GOAWAY, whose connection can carry no more probes.
-            .keepAliveTime(30, SECONDS)
-            .keepAliveTimeout(10, SECONDS);
+  private Metadata headers() {
     Metadata headers = new Metadata();
     if (token != null) {
       headers.put(AUTHORIZATION, "Bearer " + token);
@@ -115,6 +125,16 @@ public final class ClientBuilder {
     if (localReads) {
       headers.put(READ, "local");
     }
+    return headers;
+  }
+
+  private static Connection.Dialer dialer(
+      String address, ChannelCredentials credentials, Metadata headers) {
+    NettyChannelBuilder builder =
+        NettyChannelBuilder.forTarget(address, credentials)
+            // For calls that outlive a GOAWAY, whose connection can carry no more probes.
+            .keepAliveTime(30, SECONDS)
+            .keepAliveTimeout(10, SECONDS);
     builder.intercept(MetadataUtils.newAttachHeadersInterceptor(headers));
     return onDial -> builder.localSocketPicker(announcing(onDial)).build();
   }

@@ -4,6 +4,9 @@ import static java.util.concurrent.TimeUnit.MILLISECONDS;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import com.google.protobuf.Empty;
+import io.fourfold.v1.ClusterServiceGrpc;
+import io.fourfold.v1.ListPartitionsRequest;
+import io.fourfold.v1.ListPartitionsResponse;
 import io.grpc.CallOptions;
 import io.grpc.ClientCall;
 import io.grpc.Context;
@@ -12,6 +15,8 @@ import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.Status;
 import io.grpc.protobuf.ProtoUtils;
+import io.grpc.stub.ClientCalls;
+import io.grpc.stub.StreamObserver;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 
@@ -28,6 +33,7 @@ final class Connection {
 
   private static final long QUIET_NANOS = MILLISECONDS.toNanos(1_500);
   private static final long PROBE_NANOS = MILLISECONDS.toNanos(2_500);
+  private static final long LIST_NANOS = MILLISECONDS.toNanos(4_000);
   private static final MethodDescriptor.Marshaller<Empty> EMPTY =
       ProtoUtils.marshaller(Empty.getDefaultInstance());
   private static final MethodDescriptor<Empty, Empty> HEALTH_CHECK =
@@ -71,6 +77,30 @@ final class Connection {
     return channel.newCall(method, options);
   }
 
+  /** The future ends within a few seconds. */
+  CompletableFuture<ListPartitionsResponse> listPartitions() {
+    var answer = new CompletableFuture<ListPartitionsResponse>();
+    // A pool's task can run on a thread that waits for another, under that one's deadline.
+    Context.ROOT.run(() -> listPartitions(answer));
+    return answer;
+  }
+
+  private void listPartitions(CompletableFuture<ListPartitionsResponse> answer) {
+    var method = ClusterServiceGrpc.getListPartitionsMethod();
+    ClientCall<ListPartitionsRequest, ListPartitionsResponse> call;
+    synchronized (this) {
+      // A closed channel may have lost the executor on which it would report this.
+      if (isClosed()) {
+        answer.completeExceptionally(Status.UNAVAILABLE.asException());
+        return;
+      }
+      call = newCall(method, CallOptions.DEFAULT.withDeadlineAfter(LIST_NANOS, NANOSECONDS));
+    }
+    answer.whenComplete((list, error) -> callEnded());
+    var request = ListPartitionsRequest.getDefaultInstance();
+    ClientCalls.asyncUnaryCall(call, request, completing(answer));
+  }
+
   synchronized void callEnded() {
     outstanding--;
     closeIfDrained();
@@ -110,6 +140,31 @@ final class Connection {
     if (retired && outstanding == 0) {
       close();
     }
+  }
+
+  private static <R> StreamObserver<R> completing(CompletableFuture<R> answer) {
+    return new StreamObserver<>() {
+      private R reply;
+
+      @Override
+      public void onNext(R message) {
+        reply = message;
+      }
+
+      @Override
+      public void onError(Throwable error) {
+        answer.completeExceptionally(error);
+      }
+
+      @Override
+      public void onCompleted() {
+        if (reply == null) {
+          onError(Status.INTERNAL.withDescription("the call had no reply").asException());
+        } else {
+          answer.complete(reply);
+        }
+      }
+    };
   }
 
   private void checkAfter(long nanos) {

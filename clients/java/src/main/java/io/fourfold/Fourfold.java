@@ -19,16 +19,18 @@ public final class Fourfold extends Services implements AutoCloseable {
   private static final int PRODUCER_BUFFER_BYTES = 32 << 20;
 
   private final Nodes nodes;
+  private final Router router;
   private final Channel channel;
   private final Duration retryBudget;
   private final Duration heartbeatTimeout;
 
-  Fourfold(Nodes nodes, Duration retryBudget, Duration heartbeatTimeout) {
+  Fourfold(Nodes nodes, Router router, Duration retryBudget, Duration heartbeatTimeout) {
     this.nodes = nodes;
+    this.router = router;
     this.retryBudget = retryBudget;
     this.heartbeatTimeout = heartbeatTimeout;
     this.channel =
-        ClientInterceptors.intercept(nodes, RetryingCall.interceptor(retryBudget, nodes::isClosed));
+        ClientInterceptors.intercept(nodes, RetryingCall.interceptor(router, retryBudget));
   }
 
   /** A plain-text client for these {@code host:port} addresses. The first call connects. */
@@ -106,12 +108,16 @@ public final class Fourfold extends Services implements AutoCloseable {
   /** Fails the calls that are still running, so close producers and consumers first. */
   @Override
   public void close() {
-    nodes.close();
+    router.close();
   }
 
-  /** The channel without retries, for streams that resume by themselves. */
+  /** The channel without retries or direct routing. */
   Channel nodes() {
     return nodes;
+  }
+
+  Router router() {
+    return router;
   }
 
   boolean isClosed() {

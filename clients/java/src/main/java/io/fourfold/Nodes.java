@@ -2,22 +2,16 @@ package io.fourfold;
 
 import io.grpc.CallOptions;
 import io.grpc.Channel;
-import io.grpc.ClientCall;
-import io.grpc.ForwardingClientCall.SimpleForwardingClientCall;
-import io.grpc.ForwardingClientCallListener.SimpleForwardingClientCallListener;
-import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
-import io.grpc.Status;
 import java.lang.System.Logger.Level;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.TimeoutException;
 
 /**
  * Sends calls over one connection, and dials the next address when it fails. gRPC's own pick-first
  * policy would stay with a node that is connected but answers UNAVAILABLE.
  */
-final class Nodes extends Channel {
+final class Nodes extends Channel implements WatchedCall.Owner {
   private static final System.Logger LOG = System.getLogger(Nodes.class.getName());
 
   private final List<Connection.Dialer> dialers;
@@ -42,15 +36,18 @@ final class Nodes extends Channel {
   }
 
   @Override
-  public synchronized <Q, R> ClientCall<Q, R> newCall(
+  public synchronized <Q, R> WatchedCall<Q, R> newCall(
       MethodDescriptor<Q, R> method, CallOptions options) {
-    Connection connection = connections.get(current);
-    return new WatchedCall<>(connection, connection.newCall(method, options));
+    return new WatchedCall<>(this, current(), method, options);
   }
 
   @Override
   public synchronized String authority() {
     return connections.get(current).authority();
+  }
+
+  synchronized Connection current() {
+    return connections.get(current);
   }
 
   boolean isClosed() {
@@ -73,7 +70,8 @@ final class Nodes extends Channel {
         dialers.get(node), pipelining, frozen -> leave(frozen, "it does not answer"));
   }
 
-  private synchronized void leave(Connection connection, String why) {
+  @Override
+  public synchronized void leave(Connection connection, String why) {
     // Many calls fail together, and must move only one step between them.
     if (closed || connection != connections.get(current)) {
       return;
@@ -90,8 +88,8 @@ final class Nodes extends Channel {
     LOG.log(level, "Lost the connection to " + connection.authority() + ": " + Text.quote(why));
   }
 
-  private void answered(Connection connection) {
-    connection.heard();
+  @Override
+  public void answered(Connection connection) {
     if (inOutage) {
       endOutage(connection);
     }
@@ -101,57 +99,6 @@ final class Nodes extends Channel {
     if (inOutage && connection == connections.get(current)) {
       inOutage = false;
       LOG.log(Level.INFO, "Reconnected to " + connection.authority());
-    }
-  }
-
-  private void ended(Connection connection, Status status, Metadata trailers) {
-    // CANCELLED is nearly always the caller's doing, which says nothing of the node.
-    if (status.isOk() || status.getCode() == Status.Code.CANCELLED) {
-      return;
-    }
-    var error = new FourfoldException(status, trailers);
-    if (error.isNodeFailure()) {
-      leave(connection, error.getMessage());
-    } else if (!error.reason().isEmpty()) {
-      answered(connection);
-    }
-  }
-
-  private final class WatchedCall<Q, R> extends SimpleForwardingClientCall<Q, R> {
-    private final Connection connection;
-
-    WatchedCall(Connection connection, ClientCall<Q, R> call) {
-      super(call);
-      this.connection = connection;
-    }
-
-    @Override
-    public void start(Listener<R> listener, Metadata headers) {
-      super.start(
-          new SimpleForwardingClientCallListener<>(listener) {
-            @Override
-            public void onMessage(R message) {
-              answered(connection);
-              super.onMessage(message);
-            }
-
-            @Override
-            public void onClose(Status status, Metadata trailers) {
-              ended(connection, status, trailers);
-              connection.callEnded();
-              super.onClose(status, trailers);
-            }
-          },
-          headers);
-    }
-
-    /** A timeout as the cause means that the node went silent, so its connection is not reused. */
-    @Override
-    public void cancel(String message, Throwable cause) {
-      super.cancel(message, cause);
-      if (cause instanceof TimeoutException) {
-        leave(connection, message);
-      }
     }
   }
 }

@@ -15,8 +15,6 @@ import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ForkJoinPool;
-import java.util.function.BooleanSupplier;
-import java.util.function.Supplier;
 
 /**
  * A call that is sent again under one request ID, and whose listener sees only the last attempt. A
@@ -24,18 +22,19 @@ import java.util.function.Supplier;
  * apart, and stop once headers have arrived.
  */
 final class RetryingCall<Q, R> extends ClientCall<Q, R> {
-  private final Supplier<ClientCall<Q, R>> attempts;
+  private final Router router;
+  private final MethodDescriptor<Q, R> method;
   private final boolean streaming;
   private final CallOptions options;
   private final Duration budget;
-  private final BooleanSupplier clientClosed;
   private final Context context = Context.current();
   private final Backoff backoff = new Backoff();
 
   private Listener<R> listener;
   private Metadata headers;
   private Q request;
-  private ClientCall<Q, R> inFlight;
+  private WatchedCall<Q, R> inFlight;
+  private boolean mayGoDirect;
   private int framesWanted;
   private boolean finished;
 
@@ -43,19 +42,17 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
   private volatile Status cancellation;
 
   private RetryingCall(
-      Supplier<ClientCall<Q, R>> attempts,
-      boolean streaming,
-      CallOptions options,
-      Duration budget,
-      BooleanSupplier clientClosed) {
-    this.attempts = attempts;
-    this.streaming = streaming;
+      Router router, MethodDescriptor<Q, R> method, CallOptions options, Duration budget) {
+    this.router = router;
+    this.method = method;
+    this.streaming = !method.getType().serverSendsOneMessage();
     this.options = options;
     this.budget = budget;
-    this.clientClosed = clientClosed;
+    // A stream cannot resume, so the loss of a leader would fail it.
+    this.mayGoDirect = !streaming;
   }
 
-  static ClientInterceptor interceptor(Duration budget, BooleanSupplier clientClosed) {
+  static ClientInterceptor interceptor(Router router, Duration budget) {
     return new ClientInterceptor() {
       @Override
       public <A, B> ClientCall<A, B> interceptCall(
@@ -63,9 +60,7 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
         if (!method.getType().clientSendsOneMessage()) {
           return next.newCall(method, options);
         }
-        boolean streaming = !method.getType().serverSendsOneMessage();
-        return new RetryingCall<>(
-            () -> next.newCall(method, options), streaming, options, budget, clientClosed);
+        return new RetryingCall<>(router, method, options, budget);
       }
     };
   }
@@ -118,7 +113,7 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
     if (cancellation != null) {
       return;
     }
-    if (clientClosed.getAsBoolean()) {
+    if (router.isClosed()) {
       // A closed channel may have lost the executor on which it would report this.
       cancel("the client is closed", null);
       return;
@@ -128,7 +123,7 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
           // The transport takes the headers over and adds to them.
           Metadata copy = new Metadata();
           copy.merge(headers);
-          ClientCall<Q, R> call = attempts.get();
+          WatchedCall<Q, R> call = router.newCall(method, options, mayGoDirect ? request : null);
           inFlight = call;
           call.start(new Attempt(), copy);
           call.request(streaming ? framesWanted : 1);
@@ -139,21 +134,38 @@ final class RetryingCall<Q, R> extends ClientCall<Q, R> {
 
   /** Arranges another attempt, or returns false if this outcome is the call's. */
   private synchronized boolean retry(Status status, Metadata trailers, boolean begun) {
+    boolean wasDirect = inFlight.isDirect();
     inFlight = null;
-    boolean wanted =
-        !begun && cancellation == null && !context.isCancelled() && !clientClosed.getAsBoolean();
-    if (wanted && !status.isOk() && new FourfoldException(status, trailers).isRetryable()) {
-      long wait = backoff.nextNanos();
-      if (!backoff.exceeds(budget, wait)
-          && allows(options.getDeadline(), wait)
-          && allows(context.getDeadline(), wait)) {
-        // Starting an attempt never blocks, so it can run on the timer's thread.
-        CompletableFuture.delayedExecutor(wait, NANOSECONDS, Runnable::run).execute(this::attempt);
-        return true;
-      }
+    boolean wanted = !begun && cancellation == null && !context.isCancelled() && !router.isClosed();
+    finished =
+        !wanted || status.isOk() || !retryAfter(new FourfoldException(status, trailers), wasDirect);
+    return !finished;
+  }
+
+  private boolean retryAfter(FourfoldException error, boolean wasDirect) {
+    if (wasDirect && error.isNodeFailure()) {
+      // The budget is not spent, since the user's addresses have yet to be tried.
+      mayGoDirect = false;
+      attemptAfter(0);
+      return true;
     }
-    finished = true;
-    return false;
+    if (!error.isRetryable()) {
+      return false;
+    }
+    long wait = backoff.nextNanos();
+    boolean inTime =
+        !backoff.exceeds(budget, wait)
+            && allows(options.getDeadline(), wait)
+            && allows(context.getDeadline(), wait);
+    if (inTime) {
+      attemptAfter(wait);
+    }
+    return inTime;
+  }
+
+  private void attemptAfter(long nanos) {
+    // Starting an attempt never blocks, so it can run on the timer's thread.
+    CompletableFuture.delayedExecutor(nanos, NANOSECONDS, Runnable::run).execute(this::attempt);
   }
 
   private static boolean allows(Deadline deadline, long waitNanos) {

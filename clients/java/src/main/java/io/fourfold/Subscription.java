@@ -57,8 +57,9 @@ final class Subscription<Q, R> {
         try {
           return pull(connect());
         } catch (StatusRuntimeException thrown) {
+          boolean wasDirect = attempt != null && attempt.call.isDirect();
           attempt = null;
-          pauseOrGiveUp(FourfoldException.from(thrown), backoff);
+          pauseOrGiveUp(FourfoldException.from(thrown), backoff, wasDirect);
         }
       }
       return null;
@@ -113,13 +114,15 @@ final class Subscription<Q, R> {
     return null;
   }
 
-  private synchronized void pauseOrGiveUp(FourfoldException error, Backoff backoff)
-      throws InterruptedException {
+  private synchronized void pauseOrGiveUp(
+      FourfoldException error, Backoff backoff, boolean wasDirect) throws InterruptedException {
     if (closed) {
       return;
     }
     long wait = backoff.nextNanos();
-    boolean spent = !established && backoff.exceeds(client.retryBudget(), wait);
+    // After a direct call's failure, the user's addresses have yet to be tried.
+    boolean counts = !established && !(wasDirect && error.isNodeFailure());
+    boolean spent = counts && backoff.exceeds(client.retryBudget(), wait);
     if (spent || !error.isRetryable() || client.isClosed()) {
       close();
       throw error;
@@ -141,12 +144,13 @@ final class Subscription<Q, R> {
   }
 
   private final class Attempt extends ClientCall.Listener<R> {
-    final ClientCall<Q, R> call = client.nodes().newCall(method, CallOptions.DEFAULT);
+    final WatchedCall<Q, R> call;
     R frame;
     Status status;
     Metadata trailers;
 
     Attempt(Q message) {
+      call = client.router().newCall(method, CallOptions.DEFAULT, message);
       call.start(this, new Metadata());
       call.sendMessage(message);
       call.halfClose();

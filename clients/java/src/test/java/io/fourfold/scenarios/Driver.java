@@ -52,6 +52,7 @@ final class Driver {
       String role,
       String[] addresses,
       boolean pipelining,
+      boolean noDirectRouting,
       String key,
       String group,
       String name,
@@ -86,6 +87,9 @@ final class Driver {
   public static void main(String[] args) {
     Options options = JSON.fromJson(args[0], Options.class);
     var builder = Fourfold.builder(options.addresses()).pipelining(options.pipelining());
+    if (options.noDirectRouting()) {
+      builder.directRouting(false);
+    }
     try (Fourfold client = builder.connect()) {
       switch (options.role()) {
         case "consume" -> consume(client, options);
@@ -93,6 +97,7 @@ final class Driver {
         case "list" ->
             list(client.pages(), options).forEach(id -> print(Map.of("event", "item", "id", id)));
         case "call" -> call(client, options);
+        case "route" -> route(client);
         default -> throw new IllegalArgumentException("unknown role " + options.role());
       }
     } catch (IOException | InterruptedException | RuntimeException error) {
@@ -254,6 +259,15 @@ final class Driver {
     var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     while (input.readLine() != null) {
       print(Map.of("event", "answer", "length", client.stream().length(request).getLength()));
+    }
+  }
+
+  private static void route(Fourfold client) throws IOException {
+    var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+    for (String line = input.readLine(); line != null; line = input.readLine()) {
+      String[] words = line.split(" ");
+      KeyedCalls.call(client, words[0], words[1]);
+      print(Map.of("event", "answer"));
     }
   }
 

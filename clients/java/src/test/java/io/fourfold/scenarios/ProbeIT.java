@@ -42,7 +42,10 @@ class ProbeIT {
         new HandlerRegistry() {
           @Override
           public ServerMethodDefinition<?, ?> lookupMethod(String method, String authority) {
-            probes.add(method);
+            // A client makes that one for direct routing.
+            if (!method.endsWith("/ListPartitions")) {
+              probes.add(method);
+            }
             return null;
           }
         };
