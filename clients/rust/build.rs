@@ -9,6 +9,10 @@ use std::{env, fs, io};
 use heck::{ToSnakeCase, ToUpperCamelCase};
 use prost_build::{Method, Service, ServiceGenerator};
 use prost_types::DescriptorProto;
+use prost_types::field_descriptor_proto::Type;
+
+/// These hold a request's keys, or messages that do. The first that is set counts.
+const KEY_FIELDS: [&str; 5] = ["key", "destination", "keys", "streams", "commands"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
@@ -28,6 +32,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let reply = messages().find(|it| it.name() == "Reply").ok_or("no Reply message")?;
     let path = Path::new(&env::var("OUT_DIR")?).join("as_command.rs");
     fs::write(path, as_command(command, reply)?)?;
+    let ours = descriptors.file.iter().filter(|file| file.package() == "fourfold.v1");
+    let first_keys: String = ours.flat_map(|file| &file.message_type).map(first_key).collect();
+    fs::write(Path::new(&env::var("OUT_DIR")?).join("first_key.rs"), first_keys)?;
     let commands = command.field.iter().map(|field| field.type_name().to_owned()).collect();
 
     let stubs = tonic_prost_build::configure().build_server(false).build_transport(false);
@@ -81,6 +88,36 @@ fn as_command(command: &DescriptorProto, reply: &DescriptorProto) -> Result<Stri
     Ok(code)
 }
 
+/// A message's `FirstKey`. That of a `Command` is its request's.
+fn first_key(message: &DescriptorProto) -> String {
+    let named = |name| message.field.iter().find(|field| field.name() == name);
+    let fields: Vec<_> = match message.name() {
+        "Command" => message.field.iter().collect(),
+        _ => KEY_FIELDS.into_iter().filter_map(named).collect(),
+    };
+    let mut code = String::new();
+    for field in fields.iter().filter(|it| matches!(it.r#type(), Type::String | Type::Message)) {
+        let place = match field.oneof_index.filter(|_| !field.proto3_optional()) {
+            None => format!("let it = &self.{}", field.name()),
+            Some(index) => {
+                let oneof = message.oneof_decl[index as usize].name();
+                let module = message.name().to_snake_case();
+                let kind = oneof.to_upper_camel_case();
+                let variant = field.name().to_upper_camel_case();
+                format!("let Some(crate::proto::{module}::{kind}::{variant}(it)) = &self.{oneof}")
+            }
+        };
+        code += &format!("if {place} && let Some(key) = it.first_key() {{ return Some(key); }}\n");
+    }
+    format!(
+        "#[allow(irrefutable_let_patterns)]
+        impl FirstKey for crate::proto::{} {{
+            fn first_key(&self) -> Option<&str> {{ {code} None }}
+        }}\n",
+        message.name().to_upper_camel_case()
+    )
+}
+
 struct Wrappers {
     stubs: Box<dyn ServiceGenerator>,
     /// The full names of the messages that have a `request_id`.
@@ -107,12 +144,18 @@ impl Wrappers {
         } else {
             ""
         };
-        let call =
-            if self.commands.contains(&method.input_proto_type) { "command" } else { "call" };
+        let call = if self.commands.contains(&method.input_proto_type) {
+            "command("
+        } else if method.server_streaming {
+            // A bare stream cannot resume, so the loss of a leader would fail it.
+            "call(None, "
+        } else {
+            "call(crate::keys::FirstKey::first_key(&request), "
+        };
         format!(
             "{docs} pub async fn {name}(self, request: {input_type}) -> crate::Result<{output}> {{
                 {identify}
-                self.0.{call}(&request, |channel, request| async move {{
+                self.0.{call}&request, |channel, request| async move {{
                     {stub}::new(channel).{name}(request).await
                 }}).await
             }}\n"

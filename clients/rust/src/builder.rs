@@ -11,6 +11,7 @@ use tonic::transport::Endpoint;
 #[cfg(feature = "tls")]
 use crate::ClientTlsConfig;
 use crate::connections::Connections;
+use crate::router::Router;
 use crate::{Client, Error, Result};
 
 /// A frozen node is left after 4 s: by these two while a call is open, or else while connecting.
@@ -32,6 +33,7 @@ pub struct ClientBuilder {
     tls: Option<ClientTlsConfig>,
     local_reads: bool,
     pipelining: bool,
+    direct_routing: bool,
     retry_budget: Duration,
     heartbeat_timeout: Duration,
 }
@@ -45,6 +47,7 @@ impl ClientBuilder {
             tls: None,
             local_reads: false,
             pipelining: false,
+            direct_routing: true,
             retry_budget: Duration::from_secs(60),
             heartbeat_timeout: Duration::from_secs(25),
         }
@@ -72,6 +75,12 @@ impl ClientBuilder {
         Self { pipelining, ..self }
     }
 
+    /// In a split cluster, a call goes to the leader of its key's partition if that node can be
+    /// reached. It is on by default. With it off, every call goes to the given addresses.
+    pub fn direct_routing(self, direct_routing: bool) -> Self {
+        Self { direct_routing, ..self }
+    }
+
     /// How long after its first failure a call is still sent again. The default is 60 s, and zero
     /// turns retries off. Keep it below the server's `--request-window`.
     pub fn retry_budget(self, retry_budget: Duration) -> Self {
@@ -97,15 +106,25 @@ impl ClientBuilder {
             return Err(invalid("the heartbeat timeout must be above zero"));
         }
         let endpoints = self.addresses.iter().map(|it| self.endpoint(it)).collect::<Result<_>>()?;
+        let authorization = self.token.as_deref().map(authorization).transpose()?;
+        let router = Router::new(Connections::new(endpoints), self.clone(), self.direct_routing);
         Ok(Client {
-            authorization: self.token.as_deref().map(authorization).transpose()?,
-            connections: Arc::new(Connections::new(endpoints)),
+            authorization,
+            router: Arc::new(router),
             local_reads: self.local_reads,
             pipelining: self.pipelining,
             retry_budget: self.retry_budget,
             heartbeat_timeout: self.heartbeat_timeout,
             timeout: None,
         })
+    }
+
+    /// For an address from the cluster's map. It gets TLS if any of the user's addresses has it.
+    pub(crate) fn direct_endpoint(&self, address: &str) -> Result<Endpoint> {
+        if self.addresses.iter().any(|it| it.starts_with("https://")) {
+            return self.endpoint(&format!("https://{address}"));
+        }
+        self.endpoint(address)
     }
 
     fn endpoint(&self, address: &str) -> Result<Endpoint> {

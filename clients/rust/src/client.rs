@@ -9,9 +9,11 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
-use crate::connections::{Connection, Connections};
+use crate::connections::Connection;
+use crate::keys::FirstKey;
 use crate::pipeline::AsCommand;
 use crate::retry::Retry;
+use crate::router::Router;
 use crate::{ClientBuilder, Result};
 
 /// A handle on a server or a cluster. Clones are cheap, and share their connections.
@@ -20,7 +22,7 @@ use crate::{ClientBuilder, Result};
 /// again under the same ID. Dropping a call's future cancels it.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) connections: Arc<Connections>,
+    pub(crate) router: Arc<Router>,
     pub(crate) authorization: Option<AsciiMetadataValue>,
     pub(crate) local_reads: bool,
     pub(crate) pipelining: bool,
@@ -61,9 +63,11 @@ impl Client {
         request
     }
 
-    /// Sends a message, which has its `request_id` if it needs one, until there is an answer.
+    /// Sends a message, which has its `request_id` if it needs one, until there is an answer. It is
+    /// routed by `key`.
     pub(crate) async fn call<M: Clone, R, F>(
         &self,
+        key: Option<&str>,
         message: &M,
         send: impl Fn(Channel, Request<M>) -> F,
     ) -> Result<R>
@@ -71,7 +75,7 @@ impl Client {
         F: Future<Output = Result<Response<R>, Status>>,
     {
         // tonic's futures take kilobytes, which would otherwise be copied into the caller's.
-        self.retry(|connection| {
+        self.retry(key, |connection| {
             let call = Box::pin(send(connection.channel.clone(), self.request(message.clone())));
             async { call.await.map(Response::into_inner) }
         })
@@ -79,7 +83,7 @@ impl Client {
     }
 
     /// As `call`, but through the pipeline if that is on and suits the message.
-    pub(crate) async fn command<C: AsCommand, F>(
+    pub(crate) async fn command<C: AsCommand + FirstKey, F>(
         &self,
         message: &C,
         send: impl Fn(Channel, Request<C>) -> F,
@@ -88,24 +92,24 @@ impl Client {
         F: Future<Output = Result<Response<C::Response>, Status>>,
     {
         if !self.pipelining || !message.suits_a_pipeline() {
-            return self.call(message, send).await;
+            return self.call(message.first_key(), message, send).await;
         }
         let deadline = self.timeout.and_then(|limit| Instant::now().checked_add(limit));
-        self.retry(|connection| {
+        self.retry(message.first_key(), |connection| {
             let pipeline = connection.pipeline(|| self.request(()));
             async move { pipeline.call(message, deadline.map(|it| it - Instant::now())).await }
         })
         .await
     }
 
-    async fn retry<R, F>(&self, send: impl Fn(&Connection) -> F) -> Result<R>
+    async fn retry<R, F>(&self, mut key: Option<&str>, send: impl Fn(&Connection) -> F) -> Result<R>
     where
         F: Future<Output = Result<R, Status>>,
     {
         let attempts = async {
             let mut retry = Retry::within(self.retry_budget);
             loop {
-                let connection = self.connections.current();
+                let connection = self.router.choose(self, key);
                 let error = match connection.attempt(send(&connection)).await {
                     Ok(response) => {
                         connection.answered();
@@ -113,8 +117,11 @@ impl Client {
                     }
                     Err(error) => error,
                 };
-                self.connections.report(&connection, &error);
-                retry.after(error).await?;
+                if self.router.report(&connection, &error) {
+                    key = None;
+                } else {
+                    retry.after(error).await?;
+                }
             }
         };
         match self.timeout {

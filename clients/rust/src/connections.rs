@@ -1,18 +1,19 @@
-//! The one connection that is in use, and its replacement when it fails.
+//! A connection, and the replacement of the one to the user's addresses when it fails.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint, Uri};
-use tonic::{Code, Request, Status};
+use tonic::{Request, Status};
 
 use crate::log::log;
 use crate::pipeline::Pipeline;
 use crate::{Error, Result};
 
 pub(crate) struct Connection {
-    index: usize,
+    /// Among the user's addresses. A direct connection, to one from the cluster's map, has none.
+    index: Option<usize>,
     address: Uri,
     pub(crate) channel: Channel,
     /// Opened by the first call that needs it.
@@ -23,15 +24,30 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    fn new(endpoints: &[Endpoint], index: usize, is_in_outage: bool) -> Arc<Self> {
+    fn new(endpoint: &Endpoint, index: Option<usize>, is_in_outage: bool) -> Arc<Self> {
         Arc::new(Self {
             index,
-            address: endpoints[index].uri().clone(),
-            channel: endpoints[index].connect_lazy(),
+            address: endpoint.uri().clone(),
+            channel: endpoint.connect_lazy(),
             pipeline: Mutex::default(),
             unreachable: CancellationToken::new(),
             is_in_outage: is_in_outage.into(),
         })
+    }
+
+    pub(crate) fn direct(endpoint: &Endpoint) -> Arc<Self> {
+        Self::new(endpoint, None, false)
+    }
+
+    pub(crate) fn is_direct(&self) -> bool {
+        self.index.is_none()
+    }
+
+    /// Fails the calls that wait to connect, if the error shows that they cannot.
+    pub(crate) fn note_failure(&self, error: &Error) {
+        if error.is_failure_to_connect() {
+            self.unreachable.cancel();
+        }
     }
 
     /// Awaits a call on this connection, unless another call finds that it cannot be made. A
@@ -67,7 +83,7 @@ pub(crate) struct Connections {
 
 impl Connections {
     pub(crate) fn new(endpoints: Vec<Endpoint>) -> Self {
-        let current = Mutex::new(Connection::new(&endpoints, 0, false));
+        let current = Mutex::new(Connection::new(&endpoints[0], Some(0), false));
         Self { endpoints, current }
     }
 
@@ -79,15 +95,13 @@ impl Connections {
     /// be the same address, where a balancer can pick another node. The old connection stays open
     /// until its last call ends.
     pub(crate) fn report(&self, failed: &Arc<Connection>, error: &Error) {
-        if error.code() != Code::Unavailable && !error.is_transport() {
+        if !error.is_node_failure() {
             return failed.answered();
         }
         if self.replace(failed) && !failed.is_in_outage.swap(false, Relaxed) {
             log!(WARN, "lost the connection to {}: {:?}", failed.address, error.to_string());
         }
-        if error.is_failure_to_connect() {
-            failed.unreachable.cancel();
-        }
+        failed.note_failure(error);
     }
 
     /// Returns whether the connection was still in use.
@@ -95,8 +109,8 @@ impl Connections {
         let mut current = self.lock();
         let is_current = Arc::ptr_eq(&current, failed);
         if is_current {
-            let next = (failed.index + 1) % self.endpoints.len();
-            *current = Connection::new(&self.endpoints, next, true);
+            let next = failed.index.map_or(0, |index| (index + 1) % self.endpoints.len());
+            *current = Connection::new(&self.endpoints[next], Some(next), true);
         }
         is_current
     }

@@ -40,9 +40,12 @@ impl Error {
     }
 
     pub(crate) fn is_transient(&self) -> bool {
-        self.code() == Code::Unavailable
-            || self.is_transport()
-            || matches!(self.reason(), Some("OVERLOADED" | "OUTCOME_UNKNOWN"))
+        self.is_node_failure() || matches!(self.reason(), Some("OVERLOADED" | "OUTCOME_UNKNOWN"))
+    }
+
+    /// Whether another address may do better.
+    pub(crate) fn is_node_failure(&self) -> bool {
+        self.code() == Code::Unavailable || self.is_transport()
     }
 
     /// Whether a call that has used up its retries or its time may yet succeed later.

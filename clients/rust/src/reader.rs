@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use tonic::transport::Channel;
 
+use crate::keys::FirstKey;
 use crate::proto::stream_service_client::StreamServiceClient;
 use crate::proto::{Cursor, Entry, EntryBatch, ReadRequest, ReadResponse};
 use crate::subscription::{Opened, Resumable, subscribe};
@@ -68,6 +69,10 @@ impl Reader {
 
 impl Resumable for ReadRequest {
     type Frame = ReadResponse;
+
+    fn key(&self) -> Option<&str> {
+        self.first_key()
+    }
 
     async fn open(&mut self, client: &Client, channel: Channel) -> Opened<ReadResponse> {
         StreamServiceClient::new(channel).read(client.request(self.clone())).await

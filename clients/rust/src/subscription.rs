@@ -17,6 +17,9 @@ pub(crate) type Opened<Frame> = Result<Response<Streaming<Frame>>, Status>;
 pub(crate) trait Resumable: Send + 'static {
     type Frame: Send;
 
+    /// The key by which the stream is routed.
+    fn key(&self) -> Option<&str>;
+
     fn open(
         &mut self,
         client: &Client,
@@ -56,7 +59,7 @@ impl<R: Resumable> Subscription<R> {
         loop {
             let (connection, stream) = match self.open.take() {
                 Some((connection, stream)) => (connection, Some(stream)),
-                None => (self.client.connections.current(), None),
+                None => (self.client.router.choose(&self.client, self.request.key()), None),
             };
             // A stream that breaks right after its first frame has not recovered.
             let is_progress = stream.is_some() || !self.has_started;
@@ -72,8 +75,9 @@ impl<R: Resumable> Subscription<R> {
                     return Ok(frame);
                 }
                 Err(error) => {
-                    self.client.connections.report(&connection, &error);
-                    self.retry.after(error).await?;
+                    if !self.client.router.report(&connection, &error) {
+                        self.retry.after(error).await?;
+                    }
                 }
             }
         }

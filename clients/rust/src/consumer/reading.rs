@@ -92,6 +92,10 @@ impl Reading {
 impl Resumable for Reading {
     type Frame = ReadGroupResponse;
 
+    fn key(&self) -> Option<&str> {
+        Some(&self.member.key)
+    }
+
     async fn open(&mut self, client: &Client, channel: Channel) -> Opened<ReadGroupResponse> {
         self.read_policy(client, channel.clone()).await?;
         let claim_idle = self.member.claim_idle().map(super::to_proto);

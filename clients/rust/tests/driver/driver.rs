@@ -2,6 +2,7 @@
 //! object for each event.
 
 mod consume;
+mod route;
 
 use std::time::Duration;
 use std::{env, io, process};
@@ -31,7 +32,10 @@ async fn run() -> Result {
     let argument = env::args().nth(1).ok_or("usage: driver JSON")?;
     let options: Value = serde_json::from_str(&argument)?;
     let addresses = options["addresses"].as_array().ok_or("no addresses")?;
-    let builder = Client::builder(addresses.iter().filter_map(Value::as_str));
+    let mut builder = Client::builder(addresses.iter().filter_map(Value::as_str));
+    if options["no_direct_routing"] == true {
+        builder = builder.direct_routing(false);
+    }
     let client = builder.pipelining(options["pipelining"] == true).build()?;
     let key = text(&options["key"]);
     match options["role"].as_str() {
@@ -39,6 +43,7 @@ async fn run() -> Result {
         Some("produce") => produce(&client, &key, &options).await,
         Some("list") => list(&client, key, &options).await,
         Some("call") => call(&client, key).await,
+        Some("route") => route::route(&client).await,
         _ => Err("no such role".into()),
     }
 }

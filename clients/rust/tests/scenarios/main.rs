@@ -13,4 +13,5 @@ mod producing;
 mod proxy;
 mod reading;
 mod server;
+mod slots;
 mod support;

@@ -27,9 +27,10 @@ impl Minority {
         Self { address, calls }
     }
 
-    /// Each call's method, and its `fourfold-read` header if it had one.
+    /// The method of each of the user's calls, and its `fourfold-read` header if it had one.
     pub fn calls(&self) -> Vec<String> {
-        self.calls.lock().unwrap().clone()
+        let calls = self.calls.lock().unwrap();
+        calls.iter().filter(|it| !it.starts_with("ListPartitions")).cloned().collect()
     }
 }
 
