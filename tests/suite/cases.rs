@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Resp, Standalone};
+use crate::support::{Nodes, Resp, Standalone};
 
 struct Step {
     command: String,
@@ -89,4 +89,14 @@ fn every_transcript_passes_through_resp() {
 fn every_transcript_passes_as_a_pipeline() {
     let server = Standalone::start(&[]);
     check_all(|script| server.resp().pipeline(script));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_transcript_passes_on_partitions_that_split_and_move() {
+    let check = |address| {
+        let mut resp = Resp::connect(address);
+        check_all(|script| script.lines().map(|line| resp.ask(line)).collect());
+        check_all(|script| resp.pipeline(script));
+    };
+    Nodes::three(&[]).await.reshuffle_during(check).await;
 }

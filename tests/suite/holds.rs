@@ -76,7 +76,7 @@ impl Rig {
             checkpoint_bytes: u64::MAX >> 8,
             ..Settings::new("".into(), None).replica().partition
         };
-        Partition::open(options, clock, store).unwrap().into()
+        Partition::open(options, clock, store, None).unwrap().into()
     }
 
     pub fn submit(&self, json: Value, request_id: &str) -> fourfold::api::Result<Reply> {

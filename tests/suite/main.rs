@@ -33,6 +33,7 @@ mod mending;
 mod mesh;
 mod nested_combinations;
 mod overload;
+mod partitions;
 mod pipeline;
 mod policies;
 mod queue_commands;

@@ -32,7 +32,7 @@ async fn with_cluster_of_one(test: impl AsyncFnOnce(&Arc<Node>)) {
         election_timeout: ELECTION_TIMEOUT,
     });
     let node = Node::open(settings).unwrap();
-    soon("quorum", node.replication().quorum().becomes(true)).await;
+    soon("quorum", node.replicas.root().replication.quorum().becomes(true)).await;
     test(&node).await;
     spawn_blocking(move || node.close()).await.unwrap().unwrap();
 }
@@ -47,7 +47,7 @@ async fn a_slow_apply_is_not_a_lost_majority() {
     with_cluster_of_one(async |node| {
         let (lock, locked) = oneshot::channel();
         let (unlock, unlocked) = oneshot::channel::<()>();
-        let partition = node.partition().clone();
+        let partition = node.replicas.root().partition().clone();
         spawn_blocking(move || {
             partition.engine().inspect(&Keys::read("k"), MayBlock::Yes, |_| {
                 lock.send(()).unwrap();
@@ -56,8 +56,8 @@ async fn a_slow_apply_is_not_a_lost_majority() {
         });
         locked.await.unwrap();
 
-        let mut written = node.partition().submit(set_bit("k")).unwrap();
-        let quorum = node.replication().quorum();
+        let mut written = node.replicas.root().partition().submit(set_bit("k")).unwrap();
+        let quorum = node.replicas.root().replication.quorum();
         assert!(tokio::time::timeout(8 * ELECTION_TIMEOUT, quorum.lost()).await.is_err());
         assert!(quorum.is_current() && written.try_recv().is_err());
         drop(unlock);
@@ -71,10 +71,10 @@ async fn a_slow_apply_is_not_a_lost_majority() {
 async fn a_record_that_no_peer_would_take_fails_its_writes_and_no_others() {
     with_cluster_of_one(async |node| {
         let huge = Proposal { request_id: "r".repeat(63 << 20), ..set_bit("k") };
-        let written = node.partition().submit(huge).unwrap();
+        let written = node.replicas.root().partition().submit(huge).unwrap();
         let error = soon("refusal", written).await.unwrap().err().unwrap();
         assert_eq!(error.reason, Reason::TooLarge, "{error}");
-        let written = node.partition().submit(set_bit("k")).unwrap();
+        let written = node.replicas.root().partition().submit(set_bit("k")).unwrap();
         assert!(soon("write", written).await.unwrap().is_ok());
     })
     .await;

@@ -107,7 +107,7 @@ async fn a_replica_that_differs_stops_and_says_so() {
     let data_dir = DataDir::open(&directory).unwrap();
     let mut store = Store::open(&data_dir, Default::default()).unwrap();
     let options = Settings::new(directory.clone(), None).replica().partition;
-    let partition = Partition::open(options, Clock::default(), &mut store).unwrap();
+    let partition = Partition::open(options, Clock::default(), &mut store, None).unwrap();
     let action =
         Some(Action::Command(Box::new(typed("Command", json!({"bitmap_set_bit": set(2)})))));
     let record =

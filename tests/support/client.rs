@@ -131,6 +131,21 @@ impl Client {
         frames
     }
 
+    /// Runs a rebalance to its end, and gives the steps that it made.
+    pub async fn try_rebalance(&self, partitions: u32) -> Result<Vec<Value>, Status> {
+        let mut frames =
+            self.try_subscribe("Cluster/Rebalance", json!({"partitions": partitions})).await?;
+        let mut done = Vec::new();
+        while let Some(frame) = frames.try_next().await? {
+            done.extend(frame.get("done").cloned());
+        }
+        Ok(done)
+    }
+
+    pub async fn rebalance(&self, partitions: u32) -> Vec<Value> {
+        self.try_rebalance(partitions).await.unwrap()
+    }
+
     pub async fn until_subscriptions(&self, count: usize) {
         let status = || self.call("Admin/Status", json!({}));
         let count = count.to_string();

@@ -1,6 +1,7 @@
 //! A cluster of real processes, which reach each other through a switchboard.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -25,6 +26,8 @@ pub struct Nodes {
     /// How the nodes name this machine.
     pub host: &'static str,
     pub flags: Vec<String>,
+    /// What the clients show, unless it is empty.
+    pub token: String,
     founders: Vec<u64>,
     lines: BTreeMap<u64, Line>,
     board: Arc<Switchboard>,
@@ -40,6 +43,7 @@ impl Nodes {
             program: Box::new(|_| fourfold()),
             host: "127.0.0.1",
             flags: flags.iter().map(|&it| it.into()).collect(),
+            token: String::new(),
             founders: founders.into(),
             lines: BTreeMap::new(),
             board: Arc::default(),
@@ -102,8 +106,9 @@ impl Nodes {
         let endpoint =
             tonic::transport::Channel::from_shared(format!("http://{}", process.address("grpc")))
                 .unwrap();
-        self.clients
-            .send_modify(|clients| _ = clients.insert(id, Client::over(endpoint.connect_lazy())));
+        let client = Client::over(endpoint.connect_lazy());
+        let client = if self.token.is_empty() { client } else { client.with_token(&self.token) };
+        self.clients.send_modify(|clients| _ = clients.insert(id, client));
         self.running.insert(id, process);
     }
 
@@ -122,6 +127,46 @@ impl Nodes {
     pub fn manage(&self, at: u64, words: &str) -> Ran {
         let address = self.running[&at].address("grpc").to_string();
         run(fourfold().arg("cluster").args(words.split(' ')).args(["--addr", &address]), "")
+    }
+
+    /// Adds a running node that is not among the founders.
+    pub async fn add(&mut self, id: u64) {
+        self.start(id).await;
+        let entry = self.entry(id).await;
+        let at = *self.running.keys().find(|&&it| it != id).unwrap();
+        let request = json!({"node_id": id, "address": entry.split_once('=').unwrap().1});
+        self.at(at).call("Cluster/AddNode", request).await;
+    }
+
+    /// Splits the cluster in four, and then has one new node after another fill up while an old one is
+    /// drained, until the work ends. Node 1 stays. The work gets its RESP address.
+    pub async fn reshuffle_during(&mut self, work: impl FnOnce(SocketAddr) + Send + 'static) {
+        let address = self.running[&1].address("resp");
+        let work = tokio::task::spawn_blocking(move || work(address));
+        self.at(1).rebalance(4).await;
+        for id in 4.. {
+            self.add(id).await;
+            assert!(!self.at(1).rebalance(0).await.is_empty());
+            self.at(1).call("Cluster/RemoveNode", json!({"node_id": id - 2})).await;
+            drop(self.take(id - 2));
+            std::fs::remove_dir_all(self.directory(id - 2)).unwrap();
+            if work.is_finished() {
+                break;
+            }
+        }
+        work.await.unwrap();
+    }
+
+    /// The nodes that have a replica of the key's partition, as the first node knows them. The leader is first.
+    pub async fn holders(&self, key: &str) -> Vec<u64> {
+        let first = *self.running.keys().next().unwrap();
+        let list = self.at(first).call("Cluster/ListPartitions", json!({})).await;
+        let slot = u64::from(fourfold::engine::slot(key));
+        let mut partitions = list["partitions"].as_array().unwrap().iter();
+        let partition = partitions.find(|it| it["last_slot"].as_u64() >= Some(slot)).unwrap();
+        let replicas = partition["replicas"].as_array().unwrap().iter();
+        let replicas = replicas.sorted_by_key(|it| it["role"] != "NODE_ROLE_LEADER");
+        replicas.map(|it| it["node_id"].as_str().unwrap().parse().unwrap()).collect()
     }
 
     pub fn cut(&self, caller: u64, callee: u64, cut: Cut) {

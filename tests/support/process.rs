@@ -10,8 +10,9 @@ use tokio::sync::watch;
 
 use super::{Client, soon};
 
+/// `FOURFOLD_BIN` names another build, such as an optimised one for a long run.
 pub fn fourfold() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_fourfold"))
+    Command::new(std::env::var("FOURFOLD_BIN").unwrap_or(env!("CARGO_BIN_EXE_fourfold").into()))
 }
 
 /// Dropping this is a `kill -9`.

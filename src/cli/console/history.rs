@@ -3,7 +3,7 @@
 //! **Layout.** One series for the node and one for each group, oldest first. The groups are those that
 //! need attention most, and those whose pages are open.
 //!
-//! **Costs.** Three calls in each `INTERVAL`. A series goes back `SPAN_MS`, at about 60 KB for a group,
+//! **Costs.** Four calls in each `INTERVAL`. A series goes back `SPAN_MS`, at about 60 KB for a group,
 //! and the group that was sampled longest ago gives way at `GROUPS_MAX`.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -15,6 +15,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::api::*;
 use crate::cli::latency::percentile;
+use crate::cli::partitions::list_partitions;
 use crate::grpc::Remote;
 
 pub const INTERVAL: Duration = Duration::from_secs(2);
@@ -38,6 +39,7 @@ pub struct Reading {
     pub time_ms: i64,
     pub status: StatusResponse,
     pub cluster: GetClusterResponse,
+    pub partitions: ListPartitionsResponse,
     /// The node's charts go on if only this fails.
     pub overview: Result<OverviewResponse>,
 }
@@ -147,12 +149,19 @@ async fn read(remote: &Remote) -> Result<Reading> {
         let cluster = remote.find_majority().await?;
         let status = remote.unary("AdminService/Status", StatusRequest {}).await?;
         let time_ms = now_ms();
-        Result::<_>::Ok((time_ms, status, cluster))
+        Result::<_>::Ok((time_ms, status, cluster, list_partitions(remote).await?))
     };
-    let (time_ms, status, cluster) = timeout(ANSWER_TIME, node).await.map_err(|_| silent())??;
+    let (time_ms, status, cluster, partitions) =
+        timeout(ANSWER_TIME, node).await.map_err(|_| silent())??;
     let request = OverviewRequest { groups: GROUPS_SAMPLED, ..Default::default() };
     let overview = timeout(ANSWER_TIME, remote.unary("AdminService/Overview", request)).await;
-    Ok(Reading { time_ms, status, cluster, overview: overview.unwrap_or_else(|_| Err(silent())) })
+    Ok(Reading {
+        time_ms,
+        status,
+        cluster,
+        partitions,
+        overview: overview.unwrap_or_else(|_| Err(silent())),
+    })
 }
 
 impl NodeSample {

@@ -1,6 +1,6 @@
 //! Keeping the map up to date.
 //!
-//! In a split cluster every node asks every other for its report twice a second, and at once when a call
+//! In a split cluster every node asks every other for its report once a second, and at once when a call
 //! finds the map out of date.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,9 +19,9 @@ use crate::api::RebalanceStep;
 use crate::format::{ReplicaReport, ReportRequest, ReportResponse};
 use crate::replication::{Peer, Replica, Replicas};
 
-const INTERVAL: Duration = Duration::from_millis(500);
-/// The least time between two rounds of questions, and the window of a rate.
-const PAUSE: Duration = Duration::from_millis(10);
+const INTERVAL: Duration = Duration::from_secs(1);
+/// The least time between two times of asking.
+const PAUSE: Duration = Duration::from_millis(20);
 const RATE_WINDOW: Duration = Duration::from_secs(2);
 
 /// How long a replica that was started for a move may go without becoming a member.
@@ -39,6 +39,7 @@ pub struct Directory {
     rates: Mutex<BTreeMap<u32, Rate>>,
     map: watch::Sender<Arc<Map>>,
     is_doubted: Notify,
+    last_slight_doubt: Mutex<Instant>,
 }
 
 struct Rate {
@@ -59,6 +60,7 @@ impl Directory {
             rates: Mutex::default(),
             map: watch::Sender::default(),
             is_doubted: Notify::new(),
+            last_slight_doubt: Mutex::new(Instant::now()),
         };
         directory.hear_self();
         directory
@@ -73,6 +75,15 @@ impl Directory {
         let mut maps = self.map.subscribe();
         self.is_doubted.notify_one();
         _ = timeout(2 * PAUSE, maps.changed()).await;
+    }
+
+    /// For a call that the map has had refused. If that was out of date, the next is not.
+    pub fn doubt_slightly(&self) {
+        let mut last = self.last_slight_doubt.lock();
+        if last.elapsed() > INTERVAL / 8 {
+            *last = Instant::now();
+            self.is_doubted.notify_one();
+        }
     }
 
     /// The map, once every node has been asked anew.

@@ -193,6 +193,9 @@ impl Caller {
             true => place.replicas.iter().map(|it| it.0).collect(),
             false => place.serving().collect(),
         };
+        if !place.has_quorum() {
+            self.node.directory.doubt_slightly();
+        }
         let own_id = self.node.settings.node_id();
         (node_ids.into_iter().filter(|&id| id != own_id).collect(), place.has_quorum())
     }

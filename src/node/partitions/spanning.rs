@@ -66,6 +66,7 @@ impl Partitions for Coordinator {
             .iter()
             .find(|it| map.places.get(&it.first).is_some_and(|it| !it.has_quorum()))
         {
+            node.directory.doubt_slightly();
             return Err(
                 Reason::NoQuorum.error(format!("partition {slots} has no leader with a majority"))
             );

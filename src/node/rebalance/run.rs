@@ -57,7 +57,10 @@ impl Caller {
         // A step goes on to its end even if the caller goes.
         tokio::spawn(async move {
             let ran = rebalance.run(plan, request.dry_run, &progress).await;
+            let node = rebalance.caller.node.clone();
             drop(rebalance);
+            // The caller is likely to ask for the outcome next.
+            node.directory.refresh().await;
             if let Err(error) = ran {
                 _ = progress.send(Err(error)).await;
             }
@@ -241,7 +244,6 @@ impl Rebalance {
                 }
             }
         }
-        self.node().directory.refresh().await;
         Ok(())
     }
 

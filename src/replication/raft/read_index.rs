@@ -21,6 +21,8 @@ use crate::format::{ConfirmRequest, ConfirmResponse};
 
 /// The time between read indexes that no read asks for. Those decide the node's health.
 const INTERVAL: Duration = Duration::from_millis(250);
+/// A node of a split cluster has many replicas, and every node is in the metadata group.
+const SPLIT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A read index whose records are in this node's log.
 #[derive(Clone, Copy, Default)]
@@ -58,7 +60,9 @@ async fn keep_contact(cluster: &Cluster, received: watch::Sender<Received>) {
         quorum.note_contact();
         received.send_replace(Received { number, raft_index });
         allowed = cluster.timing.quorum();
-        _ = timeout(INTERVAL, quorum.wanted()).await;
+        let interval =
+            if cluster.partition().engine().is_split() { SPLIT_INTERVAL } else { INTERVAL };
+        _ = timeout(interval, quorum.wanted()).await;
     }
 }
 

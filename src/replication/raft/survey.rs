@@ -22,6 +22,8 @@ use crate::blocking::blocking;
 use crate::format::{Digest, HelloResponse, SharedSettings, Version};
 
 const INTERVAL: Duration = Duration::from_millis(500);
+/// Every node is in the metadata group, which holds little.
+const METADATA_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_INTERVAL: Duration = Duration::from_millis(15);
 
 /// The state that one audit covers. Hashing it takes under a millisecond.
@@ -99,7 +101,12 @@ pub async fn run(cluster: &Cluster, raft: &Raft) -> anyhow::Result<Infallible> {
     let mut asked = BTreeSet::new();
     loop {
         let is_tick = tokio::select! {
-            _ = interval.tick() => true,
+            _ = interval.tick() => {
+                if cluster.partition().engine().slots().width() == 0 {
+                    interval.reset_after(METADATA_INTERVAL);
+                }
+                true
+            }
             // The replicas of a new partition start within moments of each other, and its keys wait.
             () = tokio::time::sleep(FIRST_INTERVAL), if started.elapsed() < 2 * INTERVAL && !cluster.quorum.is_current() => false,
             Ok(()) = changes.changed() => {

@@ -26,6 +26,8 @@ pub enum Fault {
     Replace,
     /// It is cut off until the log that it needs is gone.
     Outrun,
+    /// It is killed during a rebalance that makes one more partition, which is then run again.
+    Rebalance,
 }
 
 async fn progress(stage: &Stage, writes: u64) {
@@ -48,6 +50,20 @@ impl Fault {
         Self::Isolate,
         Self::Transfer,
         Self::Outrun,
+        Self::Split,
+        Self::Terminate,
+        Self::KillAll,
+    ];
+
+    pub const ACROSS_PARTITIONS: [Self; 11] = [
+        Self::Kill,
+        Self::Pause,
+        Self::Rebalance,
+        Self::Isolate,
+        Self::OneWay,
+        Self::Skew,
+        Self::Replace,
+        Self::Transfer,
         Self::Split,
         Self::Terminate,
         Self::KillAll,
@@ -105,6 +121,22 @@ impl Fault {
                 manage(stage, random, "RemoveNode", json!({"node_id": victim})).await;
                 drop(nodes.take(victim));
                 std::fs::remove_dir_all(nodes.directory(victim)).unwrap();
+            }
+            Self::Rebalance => {
+                let list = stage.call(random, "Cluster/ListPartitions", json!({})).await;
+                let partitions = (list["partitions"].as_array().unwrap().len() as u32 + 1).min(12);
+                let client = nodes.at(follower);
+                let first_try = tokio::spawn(async move { client.try_rebalance(partitions).await });
+                progress(stage, random.random_range(1..20)).await;
+                drop(nodes.take(victim));
+                progress(stage, 20).await;
+                nodes.start(victim).await;
+                _ = first_try.await;
+                until("a rebalance", async || {
+                    progress(stage, 1).await;
+                    nodes.at(victim).try_rebalance(partitions).await.is_ok()
+                })
+                .await;
             }
             Self::Outrun => {
                 let installs = nodes.running[&follower].times_logged("installed a snapshot");

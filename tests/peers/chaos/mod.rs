@@ -124,35 +124,61 @@ async fn digest(nodes: &Nodes, id: u64) -> (String, u64) {
     (index, xxhash_rust::xxh3::xxh3_64(Value::from(state).to_string().as_bytes()))
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn under_faults_histories_are_linearizable_and_the_ledger_balances() {
+async fn founded(nodes: u64) -> Nodes {
     let mut nodes = Nodes::new(
-        &(1..=setting("CHAOS_NODES", 3)).collect_vec(),
+        &(1..=setting("CHAOS_NODES", nodes)).collect_vec(),
         &["--max-memory=16MiB", "--request-window-size=64MiB"],
     );
     nodes.program = Box::new(crate::clocks::with_movable_clock);
     nodes.start_founders().await;
-    let stage = Stage::new(&nodes);
+    nodes
+}
+
+/// Goes through the faults once, unless `CHAOS_FAULTS` says how many.
+async fn endure(nodes: &mut Nodes, faults: &[Fault]) {
+    let stage = Stage::new(nodes);
     let history = History::new();
     let ledger = Ledger::open(&nodes.at(1)).await;
 
     let faults = async {
         let mut random = random(0);
         for (round, fault) in
-            (1..=setting("CHAOS_FAULTS", Fault::ALL.len() as u64)).zip(Fault::ALL.iter().cycle())
+            (1..=setting("CHAOS_FAULTS", faults.len() as u64)).zip(faults.iter().cycle())
         {
             stage.round.set(round);
             println!("fault {round}: {fault:?}");
-            fault.strike(&mut nodes, &stage, &mut random).await;
+            fault.strike(nodes, &stage, &mut random).await;
         }
         stage.is_over.set(true);
     };
     let banks = join_all((0..4).map(|client| history.act(&stage, client)));
     tokio::join!(faults, banks, ledger.work(&stage), stage.churn());
 
-    assert_eq!(history.sums().into_iter().unique().collect_vec(), [0]);
-    assert_eq!(history.verdict(), "Ok");
+    let sums = history.sums();
+    println!("{} audits", sums.len());
+    assert_eq!(
+        (sums.into_iter().unique().collect_vec(), history.verdict().as_str()),
+        (vec![0], "Ok")
+    );
     ledger.balance(&nodes.at(nodes.settle().await.0)).await;
+}
+
+/// A replica that differed from the others would have stopped its node.
+#[tokio::test(flavor = "multi_thread")]
+async fn so_they_do_across_partitions() {
+    let mut nodes = founded(4).await;
+    nodes.at(1).rebalance(4).await;
+    let quarter = |key: &str| fourfold::engine::slot(key) / 4096;
+    assert!(history::KEYS.map(quarter).into_iter().all_unique());
+    assert_ne!(quarter("orders"), quarter("orders:dead"));
+    let is_long = setting("CHAOS_FAULTS", 0) > 0;
+    endure(&mut nodes, &Fault::ACROSS_PARTITIONS[..if is_long { 11 } else { 4 }]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn under_faults_histories_are_linearizable_and_the_ledger_balances() {
+    let mut nodes = founded(3).await;
+    endure(&mut nodes, &Fault::ALL).await;
     let mut digests = Vec::new();
     until("rest", async || {
         digests = join_all(nodes.running.keys().map(|&id| digest(&nodes, id))).await;

@@ -10,7 +10,7 @@ mod script;
 use fourfold::redis::{COMMANDS, quote};
 
 use crate::redis::Redis;
-use crate::support::{Frame, Standalone, setting};
+use crate::support::{Frame, Nodes, Resp, Standalone, setting};
 use script::{Command, Script};
 
 /// An episode starts from an empty server, and has its own seed.
@@ -25,10 +25,39 @@ fn shown(command: &Command) -> String {
 
 #[tokio::test]
 async fn random_commands_get_the_replies_that_redis_gives() {
+    let mut server = Some(Standalone::start(&["--fsync", "1s"]));
+    let connect = async |restart| {
+        let running = server.take().unwrap();
+        let running = match restart {
+            Restart::No => running,
+            Restart::Killed => running.restart(),
+            Restart::Cleanly => running.restart_cleanly().await,
+        };
+        server.insert(running).resp()
+    };
+    compare_with_redis(setting("DIFFERENTIAL_COMMANDS", 120_000), connect).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn so_they_do_on_partitions_that_split_and_move() {
+    let compare = |address| {
+        let commands = setting("DIFFERENTIAL_COMMANDS", 2000);
+        let comparing = compare_with_redis(commands, async |_| Resp::connect(address));
+        tokio::runtime::Handle::current().block_on(comparing);
+    };
+    Nodes::three(&[]).await.reshuffle_during(compare).await;
+}
+
+enum Restart {
+    No,
+    Killed,
+    Cleanly,
+}
+
+async fn compare_with_redis(commands: u64, mut connect: impl AsyncFnMut(Restart) -> Resp) {
     let redis = Redis::start();
-    let mut server = Standalone::start(&["--fsync", "1s"]);
     let first_seed = setting("DIFFERENTIAL_SEED", 0);
-    let episodes = setting("DIFFERENTIAL_COMMANDS", 120_000).div_ceil(EPISODE_COMMANDS);
+    let episodes = commands.div_ceil(EPISODE_COMMANDS);
     let mut faults = Vec::new();
     let mut successes = 0;
     for seed in first_seed..first_seed + episodes {
@@ -36,18 +65,14 @@ async fn random_commands_get_the_replies_that_redis_gives() {
         let mut history = Vec::new();
         let hello = format!("HELLO {}", 2 + seed % 2);
         let mut theirs = redis.resp();
-        let mut ours = server.resp();
+        let mut ours = connect(Restart::No).await;
         for resp in [&mut theirs, &mut ours] {
             resp.pipeline(&format!("{hello}\nFLUSHALL"));
         }
         'episode: while (history.len() as u64) < EPISODE_COMMANDS {
             if script.one_in(25) {
-                server = if script.one_in(2) {
-                    server.restart()
-                } else {
-                    server.restart_cleanly().await
-                };
-                ours = server.resp();
+                ours = connect(if script.one_in(2) { Restart::Killed } else { Restart::Cleanly })
+                    .await;
                 ours.ask(&hello);
             }
             let commands = script.pipeline();

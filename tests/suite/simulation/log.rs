@@ -10,7 +10,7 @@ use fourfold::api::reply::Response;
 use fourfold::api::{ExecuteResponse, Result};
 use fourfold::engine::Effort;
 use fourfold::engine::Unready;
-use fourfold::engine::{Answer, Effect, Engine, Handler, MayBlock, WriteResult};
+use fourfold::engine::{Effect, Engine, Handler, MayBlock, WriteResult};
 use fourfold::format::proposal::Action;
 use fourfold::format::{Origin, Proposal, Record, SharedSettings};
 use fourfold::partition::Partition;
@@ -39,10 +39,7 @@ pub struct Log {
 }
 
 pub fn responses(result: WriteResult) -> Result<Vec<Response>> {
-    Ok(match result?.finish()? {
-        Answer::One(response) => vec![*response],
-        Answer::Many(batch) => batch.results.into_iter().flat_map(|it| it.response).collect(),
-    })
+    Ok(result?.finish()?.into_many().results.into_iter().flat_map(|it| it.response).collect())
 }
 
 /// `None` while members have expired that no record has removed. A read would have one made.

@@ -7,6 +7,7 @@
 mod files;
 mod log;
 mod replica;
+mod rounds;
 
 use std::collections::BTreeSet;
 

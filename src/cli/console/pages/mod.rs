@@ -7,6 +7,7 @@ mod id_map;
 mod key;
 mod keys;
 mod overview;
+mod partitions;
 mod sketch;
 mod stream;
 mod trends;

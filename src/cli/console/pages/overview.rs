@@ -15,6 +15,8 @@ const GROUP_ROWS: usize = 6;
 
 pub fn page(console: &Console) -> Page {
     let (reading, failure) = console.history.latest();
+    let is_cut_off = !reading.cluster.has_quorum()
+        && !reading.partitions.partitions.iter().any(Partition::has_quorum);
     let body = html! {
         div #live .stack data-live {
             @if let Some(error) = &failure {
@@ -23,15 +25,18 @@ pub fn page(console: &Console) -> Page {
                     (relative_ms(reading.time_ms)) "."
                 }
             }
-            @if !reading.cluster.has_quorum() {
+            @if is_cut_off {
                 p.banner.bad role="alert" {
                     "Node " (reading.cluster.node_id) " has no majority. It refuses calls, and what is below may be old."
                 }
+            } @else {
+                (super::partitions::alerts(&reading))
             }
-            div.stack.outdated[failure.is_some() || !reading.cluster.has_quorum()] {
+            div.stack.outdated[failure.is_some() || is_cut_off] {
                 (groups(&reading.overview))
                 (charts(&console.history.node()))
                 (nodes(&reading))
+                (super::partitions::listed(&reading.partitions))
             }
         }
     };
