@@ -58,6 +58,22 @@ class Driver(Process):
         answers = self.until("an answer", lambda: self.events("answer")[earlier:], seconds)
         return answers[0]["length"]
 
+    def tell(self, *lines):
+        print(*lines, sep="\n", file=self.child.stdin, flush=True)
+
+    def wait_answers(self, count):
+        self.until(f"{count} answers", lambda: len(self.events("answer")) >= count)
+
+    def ask(self, line):
+        earlier = len(self.events("answer"))
+        self.tell(line)
+        self.wait_answers(earlier + 1)
+
+    def finish(self):
+        """Ends the driver's input, and gives its status."""
+        self.child.stdin.close()
+        return self.status()
+
     def results(self, kind):
         """The events of a driver that ends by itself."""
         assert self.status() == 0

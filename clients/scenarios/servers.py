@@ -39,13 +39,14 @@ class Server:
         self.process = None
         self._channel = None
 
-    def start(self):
+    def start(self, *flags):
         self.process = Process(
             os.environ["FOURFOLD_BIN"],
             "serve",
             f"--data-dir={self._directory}",
             f"--listen={self.address}",
             *self._flags,
+            *flags,
         )
         self.process.until("the server", lambda: any(" ready " in it for it in self.process.log))
         self._channel = grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
