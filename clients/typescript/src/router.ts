@@ -18,6 +18,8 @@ const REFRESH_AFTER_FAILURE_MS = 1000;
 /** grpc-js redials by itself, so after a long rest an address may lead to another server. */
 const CHECK_LIFETIME_MS = 30_000;
 const LIST_TIMEOUT_MS = 4000;
+/** A dial cannot be unreferenced, so it must end for an idle process to be able to exit. */
+const IDLE_MS = 250;
 const LIST_PARTITIONS = "/fourfold.v1.ClusterService/ListPartitions";
 const FIRST_PAUSE_MS = 1000;
 const LONGEST_PAUSE_MS = 30_000;
@@ -47,7 +49,7 @@ class ClusterNode {
 
 /**
  * Gives a call a direct connection to the leader of its key's partition if it has one, and otherwise
- * the route's. It has no timers: a call starts, in the background, whatever is due.
+ * the route's. A call starts, in the background, whatever is due.
  */
 export class Router {
   readonly #route: Route;
@@ -58,6 +60,7 @@ export class Router {
   #nodes = new Map<bigint, ClusterNode>();
   /** Never, while a refresh is under way. */
   #refreshAt: number;
+  #lastCallAt = 0;
   #closed = false;
 
   constructor(addresses: readonly string[], options: ConnectOptions, log: Logger) {
@@ -69,6 +72,7 @@ export class Router {
   /** With no request, it gives the connection to one of the user's addresses. */
   choose(request?: Message): Endpoint {
     const now = performance.now();
+    this.#lastCallAt = now;
     if (now >= this.#refreshAt && !this.#closed) void this.#refresh();
     const leader = this.#partitions.length > 0 ? this.#leaderOf(firstKey(request)) : undefined;
     if (leader && now >= leader.checkAt) void this.#check(leader);
@@ -150,6 +154,7 @@ export class Router {
     node.checkAt = Infinity;
     const scope = new Scope({ timeoutMs: LIST_TIMEOUT_MS }, this.#scopes);
     let { endpoint } = node;
+    const idleWatch = endpoint ? undefined : this.#abortWhenIdle(scope);
     let list: ListPartitionsResponse | undefined;
     try {
       if (!endpoint) {
@@ -161,6 +166,7 @@ export class Router {
     } catch {
       // The node's calls go to the user's addresses, so there is nothing to report.
     } finally {
+      clearInterval(idleWatch);
       scope.end();
     }
     if (node.endpoint !== endpoint) return;
@@ -171,6 +177,13 @@ export class Router {
     if (node.trustedUntil > 0) node.pauseMs = FIRST_PAUSE_MS;
     node.checkAt = performance.now() + REFRESH_MS;
     node.trustedUntil = performance.now() + CHECK_LIFETIME_MS;
+  }
+
+  #abortWhenIdle(scope: Scope): NodeJS.Timeout {
+    return setInterval(() => {
+      if (performance.now() - this.#lastCallAt < IDLE_MS) return;
+      scope.abort(new FourfoldError(Code.CANCELLED, "the client is idle"));
+    }, IDLE_MS).unref();
   }
 
   #dial(node: ClusterNode): Endpoint {
