@@ -12,6 +12,16 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations: {summary: "{{ $labels.instance }} refuses calls"}
+      - alert: FourfoldPartitionDown
+        expr: max without (instance) (fourfold_partition_has_quorum) == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "The keys in slots {{ $labels.slots }} are out of service"}
+      - alert: FourfoldOutboxStuck
+        expr: max without (instance) (min_over_time(fourfold_partition_outbox_entries[15m])) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Fence events or dead letters have not left slots {{ $labels.slots }}"}
       - alert: FourfoldNodeFallingBehind
         expr: min_over_time(fourfold_cluster_lag_records[10m]) > 1000
         labels: {severity: ticket}

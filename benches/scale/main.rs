@@ -6,6 +6,7 @@ mod cluster;
 mod data;
 mod dispatch;
 mod ids;
+mod partitions;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -26,11 +27,14 @@ const KEY: &str = "orders";
 #[derive(Parser)]
 struct Options {
     /// The parts to run. Defaults to all
-    #[arg(value_parser = ["backlog", "things", "ids", "dispatch", "cluster"])]
+    #[arg(value_parser = ["backlog", "things", "ids", "dispatch", "cluster", "partitions", "moves"])]
     parts: Vec<String>,
     /// The length of the backlog, and the number of IDs
     #[arg(long, default_value_t = 10_000_000)]
     entries: usize,
+    /// The cluster sizes of the part "partitions"
+    #[arg(long, value_delimiter = ',', default_value = "3,6,9,12")]
+    nodes: Vec<usize>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -279,7 +283,7 @@ async fn small_things() -> Result<()> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Options { parts, entries, .. } = Options::parse();
+    let Options { parts, entries, nodes, .. } = Options::parse();
     let wants = |part: &str| parts.is_empty() || parts.iter().any(|it| it == part);
     if wants("backlog") {
         backlog(entries).await?;
@@ -295,6 +299,12 @@ async fn main() -> Result<()> {
     }
     if wants("cluster") {
         cluster::run(entries).await?;
+    }
+    if wants("partitions") {
+        partitions::throughput(&nodes).await?;
+    }
+    if wants("moves") {
+        partitions::moves().await?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use super::caller::Caller;
 use super::partitions::map::Place;
+use crate::access::Right;
 use crate::api::*;
 use crate::format::manage_request::Request;
 use crate::format::{ManageResponse, Member};
@@ -14,7 +15,13 @@ impl Caller {
     }
 
     pub fn partitions(&self) -> Result<ListPartitionsResponse> {
-        self.rights()?;
+        let sees_keys = self.rights()?.is_none_or(|rights| {
+            [Right::Read, Right::Monitor].iter().any(|&right| rights.allow_everywhere(right))
+        });
+        let describe = |place: &Place| {
+            let partition = place.describe();
+            Partition { keys: partition.keys.filter(|_| sees_keys), ..partition }
+        };
         let map = self.node.map();
         let root = self.node.root_peer();
         let members = root.as_ref().map(|it| it.membership().nodes).unwrap_or_default();
@@ -29,7 +36,7 @@ impl Caller {
             NodePlace { node_id, client_address, zone: report.zone }
         };
         Ok(ListPartitionsResponse {
-            partitions: map.places.values().map(Place::describe).collect(),
+            partitions: map.places.values().map(describe).collect(),
             nodes: members.into_iter().map(place).collect(),
             node_id: self.node.settings.node_id(),
             cluster_id: root.map_or(0, |it| it.identity().cluster),

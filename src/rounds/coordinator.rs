@@ -130,7 +130,7 @@ async fn run(
     let action = &call.action;
     let is_one = matches!(action, Action::Command(_));
     let is_transaction = matches!(action, Action::Transaction(_));
-    let mut draft = Draft::new(layout, partitions, runner, call.bounds, is_one || is_transaction);
+    let mut draft = Draft::new(layout, partitions, runner, call.bounds);
     let mut conditions = Vec::new();
     for condition in action.conditions() {
         let owner = layout.owner(condition.key().unwrap_or_default())?;

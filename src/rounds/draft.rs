@@ -100,8 +100,6 @@ pub struct Draft<'a> {
     pub layout: &'a Layout,
     pub partitions: &'a dyn Partitions,
     pub bounds: Bounds,
-    /// A command that fails takes the whole call back, so it need not find out beforehand.
-    pub ends_on_error: bool,
     runner: &'a mut dyn Runner,
     parts: BTreeMap<u32, (Slots, Vec<PartStep>)>,
     /// Steps of commands that have been answered already.
@@ -114,10 +112,9 @@ impl<'a> Draft<'a> {
         partitions: &'a dyn Partitions,
         runner: &'a mut dyn Runner,
         bounds: Bounds,
-        ends_on_error: bool,
     ) -> Self {
         let parts = BTreeMap::new();
-        Self { layout, partitions, bounds, ends_on_error, runner, parts, relied_on: Vec::new() }
+        Self { layout, partitions, bounds, runner, parts, relied_on: Vec::new() }
     }
 
     pub fn limits(&self) -> Limits {

@@ -7,7 +7,7 @@ use super::interface::Stop;
 use crate::api::reply::Response;
 use crate::api::*;
 use crate::format::part_step::Step;
-use crate::format::{RedriveLetters, Slots};
+use crate::format::{GroupShare, RedriveLetters, Slots, Standing};
 use crate::structures::stream::ENTRY_OVERHEAD;
 
 /// What is left of a read's `total_limit` and `total_bytes`. `None` is no limit.
@@ -21,6 +21,10 @@ impl Totals {
     fn new(total_limit: u64, total_bytes: u64) -> Self {
         let limit = |total| Some(total).filter(|&it| it > 0);
         Self { entries: limit(total_limit), bytes: limit(total_bytes) }
+    }
+
+    fn as_fields(self) -> (u64, u64) {
+        (self.entries.unwrap_or(0), self.bytes.unwrap_or(0))
     }
 
     fn is_spent(self) -> bool {
@@ -75,70 +79,91 @@ impl Fetched {
     }
 }
 
+/// Streams that follow each other in a read, and are in one partition.
+type Run = (Slots, Vec<Cursor>);
+
 impl Draft<'_> {
     pub async fn fetch(&mut self, fetch: &FetchRequest) -> Result<Pending, Stop> {
-        let piece = |streams, totals: Totals| FetchRequest {
-            streams,
-            total_limit: totals.entries.unwrap_or(0),
-            total_bytes: totals.bytes.unwrap_or(0),
-            ..*fetch
+        let piece = |_, streams, totals: Totals| {
+            let (total_limit, total_bytes) = totals.as_fields();
+            Step::Command(FetchRequest { streams, total_limit, total_bytes, ..*fetch }.into())
         };
         let totals = Totals::new(fetch.total_limit, fetch.total_bytes);
-        let (steps, were_spent) = self.pieces(&fetch.streams, totals, piece).await?;
-        Ok(self.later(
-            steps,
-            merge(|outputs| {
-                let Fetched { batches, cursors, truncated } = Fetched::join(outputs, were_spent);
-                FetchResponse { batches, cursors, truncated }.into()
-            }),
-        ))
+        let steps = self.pieces(&self.runs(&fetch.streams)?, totals, piece).await?;
+        Ok(self.join(steps, |Fetched { batches, cursors, truncated }| {
+            FetchResponse { batches, cursors, truncated }.into()
+        }))
     }
 
+    /// Whether an entry is delivered alone depends on all the streams. See `structures::stream::blame`.
     pub async fn fetch_group(&mut self, fetch: &FetchGroupRequest) -> Result<Pending, Stop> {
         let rest = FetchGroupRequest { streams: Vec::new(), ..fetch.clone() };
-        let piece = |streams, totals: Totals| FetchGroupRequest {
-            streams,
-            total_limit: totals.entries.unwrap_or(0),
-            total_bytes: totals.bytes.unwrap_or(0),
-            ..rest.clone()
+        let of = |streams| FetchGroupRequest { streams, ..rest.clone() };
+        let runs = self.runs(&fetch.streams)?;
+        let in_each_run = |step: fn(FetchGroupRequest) -> Step| {
+            runs.iter().map(move |(slots, streams)| placed(*slots, step(of(streams.clone()))))
         };
-        let totals = Totals::new(fetch.total_limit, fetch.total_bytes);
-        let (steps, were_spent) = self.pieces(&fetch.streams, totals, piece).await?;
-        if !self.ends_on_error {
-            // If one stream lacks the group, none of the others may deliver.
-            self.probe(steps.clone()).await?;
-        }
-        Ok(self.later(
-            steps,
-            merge(|outputs| {
-                let Fetched { batches, cursors, truncated } = Fetched::join(outputs, were_spent);
-                FetchGroupResponse { batches, cursors, truncated }.into()
-            }),
-        ))
+
+        let before = self.probe(in_each_run(Step::Standing).collect()).await?;
+        let runs_with = |standing: Standing| {
+            before
+                .iter()
+                .positions(move |it| it.texts.iter().any(|it| it == standing.as_str_name()))
+        };
+        let is_holding = runs_with(Standing::Holding).next().is_some();
+        let only_open = runs_with(Standing::SuspectWaits).next().filter(|_| !is_holding);
+        let piece = |run, streams, totals: Totals| {
+            let (total_limit, total_bytes) = totals.as_fields();
+            Step::Deliver(GroupShare {
+                fetch: Some(FetchGroupRequest { total_limit, total_bytes, ..of(streams) }),
+                yields: only_open.is_some_and(|it| it != run),
+                holds_elsewhere: is_holding && !runs_with(Standing::Holding).contains(&run),
+            })
+        };
+        let steps =
+            self.pieces(&runs, Totals::new(fetch.total_limit, fetch.total_bytes), piece).await?;
+
+        // If one stream lacks the group, this fails, and none of the others delivers.
+        let after =
+            self.probe(steps.iter().cloned().chain(in_each_run(Step::Standing)).collect()).await?;
+        let standings = after.iter().flat_map(|it| &it.texts).zip(&fetch.streams);
+        let holding = standings.filter(|it| it.0 == Standing::Holding.as_str_name());
+        let has_company = !holding.map(|(_, cursor)| &cursor.key).all_equal();
+        let pending = self.join(steps, |Fetched { batches, cursors, truncated }| {
+            FetchGroupResponse { batches, cursors, truncated }.into()
+        });
+        in_each_run(Step::Company).filter(|_| has_company).for_each(|step| self.rely_on(step));
+        Ok(pending)
     }
 
-    /// A read for each run of streams that are in one partition, and whether the totals were spent by then.
-    async fn pieces<C: Into<Command>>(
+    fn runs(&self, streams: &[Cursor]) -> Result<Vec<Run>> {
+        let owners: Vec<_> = streams.iter().map(|it| self.layout.owner(&it.key)).try_collect()?;
+        let runs = owners.into_iter().zip(streams.iter().cloned()).chunk_by(|it| it.0);
+        Ok(runs.into_iter().map(|(slots, run)| (slots, run.map(|it| it.1).collect())).collect())
+    }
+
+    /// A read for each run, with what the earlier ones leave of the totals.
+    async fn pieces(
         &mut self,
-        streams: &[Cursor],
+        runs: &[Run],
         mut totals: Totals,
-        piece: impl Fn(Vec<Cursor>, Totals) -> C,
-    ) -> Result<(Vec<Placed>, Vec<bool>), Stop> {
-        let owners: Vec<Slots> =
-            streams.iter().map(|it| self.layout.owner(&it.key)).try_collect()?;
-        let owned = owners.into_iter().zip(streams).collect_vec();
+        piece: impl Fn(usize, Vec<Cursor>, Totals) -> Step,
+    ) -> Result<Vec<Placed>, Stop> {
         let mut steps = Vec::<Placed>::new();
-        for run in owned.chunk_by(|a, b| a.0 == b.0) {
+        for (run, (slots, streams)) in runs.iter().enumerate() {
             if let Some(last) = steps.last().filter(|_| totals.are_counting()) {
                 totals.deduct(&Fetched::from(self.probe_one(last.clone()).await?).batches);
             }
-            let streams = run.iter().map(|it| it.1.clone()).collect();
-            let mut step = command(run[0].0, piece(streams, totals));
+            let mut step = placed(*slots, piece(run, streams.clone(), totals));
             step.1.is_spent = totals.is_spent();
             steps.push(step);
         }
-        let were_spent = steps.iter().map(|it| it.1.is_spent).collect();
-        Ok((steps, were_spent))
+        Ok(steps)
+    }
+
+    fn join(&mut self, pieces: Vec<Placed>, respond: fn(Fetched) -> Response) -> Pending {
+        let were_spent = pieces.iter().map(|it| it.1.is_spent).collect();
+        self.later(pieces, merge(move |outputs| respond(Fetched::join(outputs, were_spent))))
     }
 
     pub async fn redrive(&mut self, redrive: &RedriveRequest) -> Result<Pending, Stop> {

@@ -157,7 +157,16 @@ async fn every_rpc_checks_the_token_and_every_key_in_its_request() {
     }
     // These name no key, and leave out what is not the caller's.
     unrestricted.sort();
-    assert_eq!(unrestricted, ["Admin/Overview", "Admin/Status", "Cluster/GetCluster", "Key/Scan"]);
+    assert_eq!(
+        unrestricted,
+        [
+            "Admin/Overview",
+            "Admin/Status",
+            "Cluster/GetCluster",
+            "Cluster/ListPartitions",
+            "Key/Scan"
+        ]
+    );
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@
 //! Loading checks that a row is well formed, and none of the rules that its request had to pass. A
 //! rule can then be tightened without locking out what was stored under the old one.
 
-pub(super) mod copy;
+mod copy;
 mod cut;
 mod geo_rows;
 mod load;

@@ -18,7 +18,7 @@ use crate::engine::stream::{DeadLetterKey, Resolve};
 use crate::engine::value::Value;
 use crate::engine::{Context, check, hyperloglog};
 use crate::format::part_step::Step;
-use crate::format::{CopyKeys, Extent, KeyCopy, Part, PartStep, StepResult};
+use crate::format::{CopyKeys, Delivery, Extent, GroupShare, KeyCopy, Part, PartStep, StepResult};
 
 /// More steps than this, each quick to finish, are slow together.
 const QUICK_STEPS: usize = 16;
@@ -62,6 +62,10 @@ impl PartStep {
                 .map(|it| Keys::write(&it.key, Indirect::None))
                 .unwrap_or_default(),
             Some(Step::Resolve(fetch)) => fetch.keys(),
+            Some(Step::Deliver(share)) => {
+                share.fetch.as_ref().map(Handler::keys).unwrap_or_default()
+            }
+            Some(Step::Standing(fetch) | Step::Company(fetch)) => fetch.keys(),
             Some(Step::DeadLetterKey(redrive)) => Keys::read(&redrive.key),
             None => Keys::default(),
         }
@@ -76,7 +80,19 @@ impl PartStep {
             Some(Step::Command(command)) => command.effect(),
             Some(Step::Put(copy)) if copy.is_removal() => Effect::Frees,
             Some(Step::Put(_) | Step::Redrive(_)) => Effect::Write,
+            Some(Step::Deliver(_) | Step::Company(_)) => Effect::Upkeep,
             _ => Effect::Read,
+        }
+    }
+}
+
+impl GroupShare {
+    fn delivery(&self) -> Delivery {
+        Delivery {
+            fetch: self.fetch.clone(),
+            total: if self.yields { 0 } else { u64::MAX },
+            holds_elsewhere: self.holds_elsewhere,
+            ..Delivery::unlimited()
         }
     }
 }
@@ -145,6 +161,19 @@ impl Part {
             Some(Step::Resolve(fetch)) => {
                 let cursors = Resolve(fetch.streams.clone()).run(context)?;
                 Ok(cursors.map(|cursors| Product::of(FetchResponse { cursors, ..<_>::default() })))
+            }
+            Some(Step::Deliver(share)) => {
+                let delivery = share.delivery();
+                let outcome = context.with_reply_room(!step.is_spent, |it| delivery.run(it));
+                Ok(outcome.inspect_err(|error| context.note_if_unreadable(error))?.map(Product::of))
+            }
+            Some(Step::Standing(fetch)) => {
+                let names = fetch.standings(context).into_iter().map(|it| it.as_str_name().into());
+                ready(Product::of_texts(names.collect()))
+            }
+            Some(Step::Company(fetch)) => {
+                fetch.note_company(context, true)?;
+                ready(Product::default())
             }
             Some(Step::DeadLetterKey(it)) => {
                 let lookup = DeadLetterKey { key: it.key.clone(), group: it.group.clone() };
@@ -241,6 +270,7 @@ impl Handler for Part {
     fn effort(&self, context: &Context) -> Effort {
         let of_step = |it: &PartStep| match &it.step {
             Some(Step::Command(command)) => Effort(2) + command.effort(context),
+            Some(Step::Deliver(share)) => Effort(2) + share.delivery().effort(context),
             _ => Effort(2),
         };
         self.steps.iter().map(of_step).sum()

@@ -13,7 +13,7 @@ use crate::engine::handler::{Effect, Handler, Outcome};
 use crate::engine::key_set::{Access, Indirect, Keys};
 use crate::engine::value::PENDING_BYTES;
 use crate::engine::{Context, check};
-use crate::format::Delivery;
+use crate::format::{Delivery, Standing};
 use crate::structures::stream::Direction;
 use crate::structures::stream::{Allowance, ConsumerSlot, Dispatcher, EntryId, Window};
 
@@ -59,8 +59,22 @@ impl FetchGroupRequest {
         Ok(with_suspect.map_or(Open::All, Open::Only))
     }
 
+    /// One for each stream. A missing group is left for the read itself to report.
+    pub(in crate::engine) fn standings(&self, context: &Context) -> Vec<Standing> {
+        let standing = |cursor: &Cursor| match GroupView::new(context, &cursor.key, &self.group) {
+            Ok(view) if !view.holds_nothing(&self.consumer) => Standing::Holding,
+            Ok(view) if view.suspects() > 0 => Standing::SuspectWaits,
+            _ => Standing::Unspecified,
+        };
+        self.streams.iter().map(standing).collect()
+    }
+
     /// Each group sees only its own entries, and would take one for alone that is not.
-    fn note_company(&self, context: &mut Context, holds_elsewhere: bool) -> Result<()> {
+    pub(in crate::engine) fn note_company(
+        &self,
+        context: &mut Context,
+        holds_elsewhere: bool,
+    ) -> Result<()> {
         if self.streams.len() == 1 && !holds_elsewhere || !context.now().is_current() {
             return Ok(());
         }
