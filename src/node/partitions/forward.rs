@@ -31,12 +31,25 @@ struct Callers {
     has_ended: bool,
 }
 
+/// Cancels the call at the other node, if it is dropped before the reply has come.
+struct Awaited<'a>(&'a Line, u64);
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        let Self(line, tag) = *self;
+        if line.callers.lock().waiting.remove(&tag).is_some() {
+            line.sender.cancel(tag);
+        }
+    }
+}
+
 impl Forwarder {
     /// Sends an encoded `PartitionCall`, and returns the encoded reply.
     pub async fn call(&self, root: &Peer, node_id: u64, call: Bytes) -> Result<Bytes> {
         let line = self.line(root, node_id);
         let (reply, replied) = oneshot::channel();
         let tag = line.callers.lock().add(reply).ok_or_else(Error::no_quorum)?;
+        let _awaited = Awaited(&line, tag);
         line.sender.send(tag, call).await;
         replied.await.map_err(|_| Error::outcome_unknown("another node fell silent"))
     }

@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 use futures_util::stream::{self, Stream};
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TrySendError};
 
 use crate::format::Fragment;
 
@@ -31,18 +31,34 @@ impl Sender {
     /// Returns false if the stream has ended.
     pub async fn send(&self, tag: u64, mut message: Bytes) -> bool {
         if message.len() <= FRAGMENT_BYTES {
-            return self.0.send(Fragment { tag, data: message, has_more: false }).await.is_ok();
+            return self
+                .0
+                .send(Fragment { tag, data: message, ..Fragment::default() })
+                .await
+                .is_ok();
         }
         // A caller that gives up must not leave half a message at the other end.
         let sender = self.0.clone();
         let send_all = async move {
             while !message.is_empty() {
                 let data = message.split_to(FRAGMENT_BYTES.min(message.len()));
-                sender.send(Fragment { tag, data, has_more: !message.is_empty() }).await.ok()?;
+                sender
+                    .send(Fragment { tag, data, has_more: !message.is_empty(), cancels: false })
+                    .await
+                    .ok()?;
             }
             Some(())
         };
         matches!(tokio::spawn(send_all).await, Ok(Some(())))
+    }
+
+    pub fn cancel(&self, tag: u64) {
+        let sender = self.0.clone();
+        let cancel = Fragment { tag, cancels: true, ..Fragment::default() };
+        // It goes ahead of whatever its caller sends next, unless the queue is full.
+        if let Err(TrySendError::Full(cancel)) = sender.try_send(cancel) {
+            tokio::spawn(async move { sender.send(cancel).await });
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -56,7 +72,7 @@ pub struct Joiner(HashMap<u64, BytesMut>);
 
 impl Joiner {
     /// Returns the message that this fragment ends.
-    pub fn add(&mut self, Fragment { tag, data, has_more }: Fragment) -> Option<Bytes> {
+    pub fn add(&mut self, Fragment { tag, data, has_more, .. }: Fragment) -> Option<Bytes> {
         if !has_more && !self.0.contains_key(&tag) {
             return Some(data);
         }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use prost::Message;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -67,22 +68,31 @@ impl Service {
     async fn answer_all(self, mut frames: Streaming<ForwardRequest>, replies: fragments::Sender) {
         let mut joiner = Joiner::default();
         let mut calls = JoinSet::new();
+        let mut running = HashMap::<u64, AbortHandle>::default();
         while let Ok(Some(frame)) = frames.message().await {
-            while calls.try_join_next().is_some() {}
+            while let Some(ended) = calls.try_join_next() {
+                _ = ended.map(|tag| running.remove(&tag));
+            }
             for fragment in frame.fragments {
                 let tag = fragment.tag;
+                if fragment.cancels {
+                    running.remove(&tag).inspect(|call| call.abort());
+                    continue;
+                }
                 let Some(call) = joiner.add(fragment) else { continue };
                 let service = self.clone();
                 let replies = replies.clone();
-                calls.spawn(async move {
+                let call = calls.spawn(async move {
                     let failed = |error: Error| PartitionReply {
                         error: Some(error.into()),
                         ..Default::default()
                     };
                     let reply = service.answer(call).await.unwrap_or_else(failed).encode_to_vec();
                     let _charge = service.0.replies.charge(reply.len() as u64);
-                    replies.send(tag, reply.into()).await
+                    replies.send(tag, reply.into()).await;
+                    tag
                 });
+                running.insert(tag, call);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::access::Right;
 use crate::api::command::Request as CommandRequest;
@@ -26,11 +27,17 @@ pub struct Coordinator {
     caller: Caller,
     /// For the call's request, and the copies that it has been sent.
     charge: Mutex<Charge>,
+    /// The caller has gone. Its round leaves the line for keys, or retries would make that ever longer.
+    abandoned: CancellationToken,
 }
 
 impl Coordinator {
     pub fn new(caller: &Caller) -> Self {
-        Self { caller: caller.clone(), charge: caller.node.copies.charge(0).into() }
+        Self {
+            caller: caller.clone(),
+            charge: caller.node.copies.charge(0).into(),
+            abandoned: <_>::default(),
+        }
     }
 
     fn charge(&self, bytes: u64) {
@@ -43,7 +50,12 @@ impl Coordinator {
 #[tonic::async_trait]
 impl Partitions for Coordinator {
     async fn call(&self, first_slot: u32, request: Request) -> Result<PartReply> {
-        let reply = self.caller.call_partition(first_slot, request).await?;
+        let waits = matches!(request, Request::Wait(_));
+        let reply = tokio::select! {
+            biased;
+            () = self.abandoned.cancelled(), if waits => Err(Reason::Overloaded.error("the caller has gone")),
+            reply = self.caller.call_partition(first_slot, request) => reply,
+        }?;
         if self.caller.node.replica(first_slot).is_none() {
             self.charge(reply.copies.iter().map(Copied::bytes).sum());
         }
@@ -111,7 +123,8 @@ impl Caller {
         };
         let coordinator = Coordinator::new(self);
         coordinator.charge(action.encoded_len() as u64);
-        // A round goes on to its end even if the caller goes, so that it leaves nothing held.
+        let _abandon = coordinator.abandoned.clone().drop_guard();
+        // A round is aborted or finished even if the caller goes, so that it leaves nothing held.
         let task =
             tokio::spawn(async move { rounds::coordinate(&call, &map.layout, &coordinator).await });
         task.await.map_err(|_| Error::outcome_unknown("the server stopped"))?

@@ -155,6 +155,10 @@ async fn rights_hold_for_the_keys_of_other_partitions_and_the_streams_that_those
     let mut keys = team.call("Key/Scan", json!({})).await["keys"].as_array().unwrap().clone();
     keys.sort_by_key(Value::to_string);
     assert_eq!(keys, ["mine{b}", "mine{c}", "mine{d}"]);
+    for (client, sees_keys) in [(&root, true), (&team, false)] {
+        let list = client.call("Cluster/ListPartitions", json!({})).await;
+        assert_eq!(list["partitions"][0].get("keys").is_some(), sees_keys);
+    }
     assert_eq!(
         crate::support::reason_of(&team.try_rebalance(8).await.unwrap_err()),
         "PERMISSION_DENIED"
