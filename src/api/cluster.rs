@@ -44,6 +44,9 @@ impl fmt::Display for RebalanceStep {
         let slots = format!("{}-{}", self.first_slot(), self.last_slot());
         match (self.action(), self.from_node_id, self.to_node_id) {
             (RebalanceAction::Unspecified, ..) => write!(formatter, "make a plan"),
+            (RebalanceAction::Split, ..) if self.first_slot() == 0 => {
+                write!(formatter, "make the first partition")
+            }
             (RebalanceAction::Split, ..) => write!(formatter, "split off {slots}"),
             (RebalanceAction::Lead, _, to) => write!(formatter, "have node {to} lead {slots}"),
             (RebalanceAction::Move, 0, to) => write!(formatter, "copy {slots} to node {to}"),

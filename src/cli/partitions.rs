@@ -59,6 +59,8 @@ impl Rebalance {
         }
         if total == 0 {
             writeln!(out, "There is nothing to do.")?;
+        } else if done < total && !self.dry_run {
+            writeln!(out, "The other steps are no longer needed.")?;
         }
         if !self.dry_run {
             write!(out, "{}", partitions_table(&list_partitions(remote).await?))?;

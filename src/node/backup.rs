@@ -105,7 +105,8 @@ impl Caller {
     async fn snapshot_here(&self) -> Result<Snapshot> {
         self.read_barrier().await?;
         let resources = &self.replica().resources;
-        let snapshot = resources.room.unless_stalled(resources.checkpointer.snapshot()).await?;
+        let snapshot =
+            resources.room.unless_stalled(resources.checkpointer.quick_snapshot()).await?;
         Ok(snapshot.ok_or_else(Error::shutting_down)??)
     }
 }

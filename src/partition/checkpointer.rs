@@ -33,6 +33,8 @@ struct Task {
 #[derive(Clone, Copy, PartialEq)]
 enum After {
     Save,
+    /// With no tidying in between, which can take as long as writing all the rows.
+    SaveAlone,
     /// Even one that met a shortage.
     Try,
 }
@@ -100,6 +102,11 @@ impl Checkpointer {
         self.queue(After::Save, |store| store.snapshot()).await
     }
 
+    /// As `snapshot`, for a caller that may be holding up writes. The next checkpoint tidies the files.
+    pub async fn quick_snapshot(&self) -> Option<io::Result<Snapshot>> {
+        self.queue(After::SaveAlone, |store| store.snapshot()).await
+    }
+
     /// Reads all of this node's snapshot before a peer gets it, which settles whether it is damaged.
     pub async fn verify(&self, snapshot: Snapshot) -> io::Result<Snapshot> {
         let damage = self.damage.lock().clone();
@@ -160,8 +167,10 @@ impl CheckpointLoop {
             let places = TASKS_MAX - tasks.len();
             tasks.extend(std::iter::from_fn(|| self.tasks.try_recv().ok()).take(places));
             let started = Instant::now();
-            let is_saved =
-                write_behind(self.store.growing_directories(), || self.save_and_tidy(log))?;
+            let tidies = tasks.iter().all(|task| task.after != After::SaveAlone);
+            let is_saved = write_behind(self.store.growing_directories(), || {
+                if tidies { self.save_and_tidy(log) } else { self.save(log) }
+            })?;
             if is_saved {
                 observe(started.elapsed());
             }

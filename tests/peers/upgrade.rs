@@ -140,6 +140,8 @@ async fn upgrade_node_by_node(nodes: &mut Nodes, load: &Load) {
         until("new version", async || cluster_version(&nodes.at(id)).await == RELEASE).await;
     }
     load.progress().await;
+    nodes.at(2).rebalance(2).await;
+    load.progress().await;
     load.is_producing.set(false);
 }
 

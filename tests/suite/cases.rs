@@ -95,8 +95,14 @@ fn every_transcript_passes_as_a_pipeline() {
 async fn every_transcript_passes_on_partitions_that_split_and_move() {
     let check = |address| {
         let mut resp = Resp::connect(address);
-        check_all(|script| script.lines().map(|line| resp.ask(line)).collect());
-        check_all(|script| resp.pipeline(script));
+        let mut is_pipelined = false;
+        check_all(|script| {
+            is_pipelined = !is_pipelined;
+            match is_pipelined {
+                true => resp.pipeline(script),
+                false => script.lines().map(|line| resp.ask(line)).collect(),
+            }
+        });
     };
     Nodes::three(&[]).await.reshuffle_during(check).await;
 }

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 
-use crate::support::{Standalone, fourfold, run};
+use crate::support::{Nodes, Standalone, fourfold, run};
 
 struct Console {
     child: Child,
@@ -113,6 +113,18 @@ fn the_console_has_the_rights_of_its_token() {
     assert_eq!(console.ask("GET", "key?key=private").0, 403);
     assert!(console.ask("POST", DELETE).1.contains("&error="));
     assert_eq!(console.ask("GET", "key?key=k").0, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_console_and_the_status_show_partitions() {
+    let mut nodes = Nodes::new(&[1], &[]);
+    nodes.start_founders().await;
+    let plan = nodes.manage(1, "rebalance --partitions 2").out;
+    assert!(plan.contains("] split off 8192-16383"), "{plan}");
+    assert!(nodes.manage(1, "status").out.contains("8192-16383  1*"));
+    let address = nodes.running[&1].address("grpc").to_string();
+    let page = Console::start(fourfold().args(["console", "--addr", &address])).ask("GET", "").1;
+    assert!(page.contains("<td>8192-16383</td>") && page.contains("1 leads"), "{page}");
 }
 
 #[test]

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::workload::{self, Workload};
-use crate::support::{Client, Embedded, Nodes, Process, assert_matches, copy_tree, setting};
+use crate::support::{Client, Embedded, Nodes, Process, assert_matches, copy_tree, setting, until};
 
 const FORMATS: &str = "tests/formats";
-/// The last is a cluster's only node, killed.
-const KINDS: [&str; 3] = ["clean", "killed", "member"];
+/// The last two are a cluster's only node, killed. Version 1 has no "split".
+const KINDS: [&str; 4] = ["clean", "killed", "member", "split"];
 
 /// A write whose first reply must still be known.
 fn repeatable() -> Value {
@@ -48,7 +48,32 @@ fn showcase() -> Value {
     ])
 }
 
-async fn contents(client: &Client) -> Value {
+/// The same for what version 2 has added.
+fn later_showcase() -> Value {
+    let position = json!({"longitude": 1, "latitude": 2});
+    let member = |name: &str| json!({"name": name, "position": position, "attributes": {"class": "xl"}, "observed_time": "2026-01-01T00:00:00Z"});
+    json!([
+        {"bitmap_set_bits": {"key": "kept:seen", "id_map": "kept:users", "ids": ["ann", "车"], "value": true}},
+        {"geo_set_fences": {"key": "kept:vans", "fences": [{
+            "name": "depot", "stream_key": "kept:stays", "margin": 20, "dwell": "9000s",
+            "bounds": {"west": 0, "south": 0, "east": 3, "north": 3}, "where": [{"attribute": "class", "equals": "xl"}],
+        }]}},
+        {"geo_add": {"key": "kept:vans", "members": [member("here"), member("gone")]}},
+        {"geo_remove": {"key": "kept:vans", "names": ["gone"]}},
+    ])
+}
+
+fn later_reads() -> Vec<Value> {
+    let kept = [
+        json!({"bitmap_list_bits": {"key": "kept:seen", "id_map": "kept:users"}}),
+        json!({"geo_scan": {"key": "kept:vans", "with_details": true}}),
+        json!({"geo_list_fences": {"key": "kept:vans"}}),
+        json!({"stream_range": {"key": "kept:stays"}}),
+    ];
+    [workload::later_reads(), kept.into()].concat()
+}
+
+async fn contents(client: &Client, version: u32) -> Value {
     let streams = ["kept:orders", "kept:events"]
         .map(|key| json!({"stream_info": {"key": key, "full": true, "limit": 0}}));
     let others = [
@@ -60,22 +85,33 @@ async fn contents(client: &Client) -> Value {
         json!({"geo_get": {"key": "kept:cars", "names": ["车"]}}),
         json!({"geo_list_fences": {"key": "kept:cars"}}),
     ];
+    until("service", async || client.try_call("Key/Count", json!({})).await.is_ok()).await;
     let mut results = vec![client.call("Bitmap/SetBit", repeatable()).await];
-    for read in workload::reads().into_iter().chain(streams).chain(others) {
+    let later = if version > 1 { later_reads() } else { Vec::new() };
+    for read in workload::reads().into_iter().chain(streams).chain(others).chain(later) {
         results.push(client.call("Batch/Execute", json!({"commands": [read]})).await);
+    }
+    if version > 1 {
+        let position = json!({"longitude": 1, "latitude": 2});
+        let stale =
+            json!({"name": "gone", "position": position, "observed_time": "2025-01-01T00:00:00Z"});
+        results.push(client.call("Geo/Add", json!({"key": "kept:vans", "members": [stale]})).await);
     }
     results.into()
 }
 
 /// The test's clock stands before the log's time, so nothing falls due and no idle time moves.
 async fn open(directory: &Path) -> Value {
-    let cluster = directory.ends_with("member").then(|| ClusterOptions {
-        node_id: 1,
-        initial: Default::default(),
-        tls: None,
-        election_timeout: DEFAULT_ELECTION_TIMEOUT,
-    });
-    contents(&*Embedded::on(copy_tree(directory), 0, |it| it.cluster = cluster).await).await
+    let cluster =
+        (directory.ends_with("member") || directory.ends_with("split")).then(|| ClusterOptions {
+            node_id: 1,
+            initial: Default::default(),
+            tls: None,
+            election_timeout: DEFAULT_ELECTION_TIMEOUT,
+        });
+    let version = directory.parent().and_then(Path::file_name).unwrap().to_str().unwrap();
+    let server = Embedded::on(copy_tree(directory), 0, |it| it.cluster = cluster).await;
+    contents(&server, version.parse().unwrap()).await
 }
 
 async fn write(target: &Path, kind: &str) {
@@ -83,7 +119,7 @@ async fn write(target: &Path, kind: &str) {
     let mut workload = Workload::new(11);
     fs::create_dir_all(target).unwrap();
     nodes.root = TempDir::new_in(target).unwrap();
-    let server = if kind == "member" {
+    let server = if ["member", "split"].contains(&kind) {
         nodes.start_founders().await;
         nodes.take(1)
     } else {
@@ -91,7 +127,10 @@ async fn write(target: &Path, kind: &str) {
     };
     let client = server.client().await;
     client.call("Bitmap/SetBit", repeatable()).await;
-    for _ in 0..3 {
+    for round in 0..3 {
+        if kind == "split" && round == 1 {
+            client.rebalance(3).await;
+        }
         client.call("Admin/Checkpoint", json!({})).await;
         client
             .call(
@@ -100,8 +139,14 @@ async fn write(target: &Path, kind: &str) {
             )
             .await;
     }
-    let done = client.call("Batch/Execute", json!({"commands": showcase()})).await;
-    assert!(!done.to_string().contains("\"error\""), "{done}");
+    for commands in [showcase(), later_showcase()] {
+        let done = client.call("Batch/Execute", json!({"commands": commands})).await;
+        assert!(!done.to_string().contains("\"error\""), "{done}");
+    }
+    for key in ["kept:events", "kept:stays"] {
+        let length = async || client.call("Stream/Length", json!({"key": key})).await;
+        until("events", async || length().await["length"] != "0").await;
+    }
     if kind == "clean" {
         assert!(server.terminate().await.success());
     } else {
@@ -109,7 +154,8 @@ async fn write(target: &Path, kind: &str) {
     }
     let directory = target.join(kind);
     fs::rename(nodes.directory(1), &directory).unwrap();
-    fs::remove_dir_all(directory.join("group-0/scratch")).unwrap();
+    let scratches = fs::read_dir(&directory).unwrap().map(|it| it.unwrap().path().join("scratch"));
+    scratches.filter(|it| it.exists()).for_each(|it| fs::remove_dir_all(it).unwrap());
     fs::write(directory.with_extension("json"), open(&directory).await.to_string()).unwrap();
 }
 
@@ -125,7 +171,9 @@ async fn every_stored_format_opens_whole() {
     }
     assert!(current.exists(), "{} is missing", current.display());
     for version in fs::read_dir(FORMATS).unwrap() {
-        for directory in KINDS.map(|it| version.as_ref().unwrap().path().join(it)) {
+        let version = version.unwrap().path();
+        let kinds = &KINDS[..if version.ends_with("1") { 3 } else { 4 }];
+        for directory in kinds.iter().map(|it| version.join(it)) {
             let expected = fs::read(directory.with_extension("json")).unwrap();
             assert_matches(&open(&directory).await, &serde_json::from_slice(&expected).unwrap());
         }

@@ -58,7 +58,7 @@ async fn beside_writers(
     };
     tokio::try_join!(work, try_join_all((0..WRITERS).map(write)))?;
     println!(
-        "{what}: {:.1?}, beside {} writes, the longest {:.0?}",
+        "{what}: {:.1?}, beside {} writes, the longest {:.2?}",
         started.elapsed(),
         calls.get(),
         longest.get()

@@ -63,7 +63,7 @@ type StatusResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	Shards  uint32                 `protobuf:"varint,2,opt,name=shards,proto3" json:"shards,omitempty"`
-	// The last log record applied.
+	// The last log record applied. In a split cluster, both indexes are the metadata group's.
 	AppliedIndex *uint64 `protobuf:"varint,3,opt,name=applied_index,json=appliedIndex,proto3,oneof" json:"applied_index,omitempty"`
 	// The last log record that the newest checkpoint holds.
 	CheckpointIndex *uint64 `protobuf:"varint,4,opt,name=checkpoint_index,json=checkpointIndex,proto3,oneof" json:"checkpoint_index,omitempty"`

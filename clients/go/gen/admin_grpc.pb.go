@@ -42,8 +42,8 @@ type AdminServiceClient interface {
 	// view.
 	Overview(ctx context.Context, in *OverviewRequest, opts ...grpc.CallOption) (*OverviewResponse, error)
 	// Like redis-cli's --rdb: the files of a checkpoint that holds every write that was acknowledged
-	// before the call. `fourfold backup` stores them. Needs admin on every key. Fails with OVERLOADED
-	// while four others run. Safe to retry, from the start.
+	// before the call, or of one for each partition, all from one moment. `fourfold backup` stores them.
+	// Needs admin on every key. Fails with OVERLOADED while four others run. Safe to retry, from the start.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 }
 
@@ -121,8 +121,8 @@ type AdminServiceServer interface {
 	// view.
 	Overview(context.Context, *OverviewRequest) (*OverviewResponse, error)
 	// Like redis-cli's --rdb: the files of a checkpoint that holds every write that was acknowledged
-	// before the call. `fourfold backup` stores them. Needs admin on every key. Fails with OVERLOADED
-	// while four others run. Safe to retry, from the start.
+	// before the call, or of one for each partition, all from one moment. `fourfold backup` stores them.
+	// Needs admin on every key. Fails with OVERLOADED while four others run. Safe to retry, from the start.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	mustEmbedUnimplementedAdminServiceServer()
 }

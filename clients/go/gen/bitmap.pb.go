@@ -344,8 +344,8 @@ type SetBitsRequest struct {
 	// The key of the ID map that has the offsets of `ids`. Setting bits writes to it, and clearing
 	// them only reads it.
 	IdMap string `protobuf:"bytes,4,opt,name=id_map,json=idMap,proto3" json:"id_map,omitempty"`
-	// In place of `offsets`. Setting gives new IDs the next offsets, in order and in the same step.
-	// Clearing passes over an ID that has none.
+	// In place of `offsets`. Setting gives new IDs the next offsets, in order and in the same step,
+	// or just before it if the map is in another partition. Clearing passes over an ID that has none.
 	Ids []string `protobuf:"bytes,5,rep,name=ids,proto3" json:"ids,omitempty"`
 	// If set, `key` expires this long after the write. The ID map does not.
 	Ttl *durationpb.Duration `protobuf:"bytes,14,opt,name=ttl,proto3" json:"ttl,omitempty"`

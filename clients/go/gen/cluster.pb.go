@@ -178,7 +178,8 @@ type GetClusterResponse struct {
 	// The node that answered, and its role.
 	NodeId uint64   `protobuf:"varint,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
 	Role   NodeRole `protobuf:"varint,2,opt,name=role,proto3,enum=fourfold.v1.NodeRole" json:"role,omitempty"`
-	// False while that node refuses calls with NO_QUORUM.
+	// False while that node refuses calls with NO_QUORUM. In a split cluster, this, the roles and the term
+	// are the metadata group's.
 	HasQuorum *bool `protobuf:"varint,3,opt,name=has_quorum,json=hasQuorum,proto3,oneof" json:"has_quorum,omitempty"`
 	// It rises with each election.
 	Term  *uint64        `protobuf:"varint,4,opt,name=term,proto3,oneof" json:"term,omitempty"`
@@ -773,8 +774,9 @@ type Partition struct {
 	LeaderId uint64              `protobuf:"varint,3,opt,name=leader_id,json=leaderId,proto3" json:"leader_id,omitempty"`
 	Replicas []*PartitionReplica `protobuf:"bytes,4,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	// False while its keys are out of service.
-	HasQuorum *bool   `protobuf:"varint,5,opt,name=has_quorum,json=hasQuorum,proto3,oneof" json:"has_quorum,omitempty"`
-	Keys      *uint64 `protobuf:"varint,6,opt,name=keys,proto3,oneof" json:"keys,omitempty"`
+	HasQuorum *bool `protobuf:"varint,5,opt,name=has_quorum,json=hasQuorum,proto3,oneof" json:"has_quorum,omitempty"`
+	// Unset unless the caller has read or monitor on every key.
+	Keys *uint64 `protobuf:"varint,6,opt,name=keys,proto3,oneof" json:"keys,omitempty"`
 	// What one replica takes in memory, and what its checkpoint takes on disk.
 	DataBytes *uint64 `protobuf:"varint,7,opt,name=data_bytes,json=dataBytes,proto3,oneof" json:"data_bytes,omitempty"`
 	DiskBytes *uint64 `protobuf:"varint,8,opt,name=disk_bytes,json=diskBytes,proto3,oneof" json:"disk_bytes,omitempty"`

@@ -87,9 +87,9 @@ type GeoServiceClient interface {
 	// there throughout, even one that moves.
 	Scan(ctx context.Context, in *GeoServiceScanRequest, opts ...grpc.CallOption) (*GeoServiceScanResponse, error)
 	// Puts fences on a key, in place of any of the same names. From then on, a member that enters or
-	// leaves one adds an entry to its stream, in the same step as the move. Replacing a fence reports
-	// the members that it leaves outside or takes in. Redis has no equivalent. A retry without
-	// request_id counts nothing as added.
+	// leaves one adds an entry to its stream: in the same step as the move, or just after it if the
+	// stream is in another partition. Replacing a fence reports the members that it leaves outside or
+	// takes in. Redis has no equivalent. A retry without request_id counts nothing as added.
 	SetFences(ctx context.Context, in *SetFencesRequest, opts ...grpc.CallOption) (*SetFencesResponse, error)
 	// Removes fences. A retry without request_id counts nothing as deleted.
 	DeleteFences(ctx context.Context, in *DeleteFencesRequest, opts ...grpc.CallOption) (*DeleteFencesResponse, error)
@@ -336,9 +336,9 @@ type GeoServiceServer interface {
 	// there throughout, even one that moves.
 	Scan(context.Context, *GeoServiceScanRequest) (*GeoServiceScanResponse, error)
 	// Puts fences on a key, in place of any of the same names. From then on, a member that enters or
-	// leaves one adds an entry to its stream, in the same step as the move. Replacing a fence reports
-	// the members that it leaves outside or takes in. Redis has no equivalent. A retry without
-	// request_id counts nothing as added.
+	// leaves one adds an entry to its stream: in the same step as the move, or just after it if the
+	// stream is in another partition. Replacing a fence reports the members that it leaves outside or
+	// takes in. Redis has no equivalent. A retry without request_id counts nothing as added.
 	SetFences(context.Context, *SetFencesRequest) (*SetFencesResponse, error)
 	// Removes fences. A retry without request_id counts nothing as deleted.
 	DeleteFences(context.Context, *DeleteFencesRequest) (*DeleteFencesResponse, error)

@@ -568,7 +568,8 @@ type GroupPolicy struct {
 	MaxDeliveries uint64 `protobuf:"varint,2,opt,name=max_deliveries,json=maxDeliveries,proto3" json:"max_deliveries,omitempty"`
 	// A stream, created if needed. A dead letter has the entry's fields, and then five more:
 	// "dead_letter.key", "dead_letter.group", "dead_letter.id", "dead_letter.deliveries" and
-	// "dead_letter.reason". While the key holds another type, entries stay pending.
+	// "dead_letter.reason". While the key holds another type, entries stay pending, or if it is in
+	// another partition, wait on their way there.
 	DeadLetterKey string `protobuf:"bytes,3,opt,name=dead_letter_key,json=deadLetterKey,proto3" json:"dead_letter_key,omitempty"`
 	// Of the entries that share this field's value, one is pending at a time, in order. The others
 	// are held back until it is acknowledged or dead-lettered. Entries without the field go freely.

@@ -45,7 +45,7 @@ pub fn around(
 }
 
 fn create_child(resources: &Resources, runtime: &Handle, slots: Slots) -> io::Result<()> {
-    let snapshot = runtime.block_on(resources.checkpointer.snapshot());
+    let snapshot = runtime.block_on(resources.checkpointer.quick_snapshot());
     let snapshot = snapshot.ok_or_else(stopped)??;
     let identity = resources.log.with(|log| Ok(log.head().identity.unwrap_or_default()))?;
     let summary = snapshot.summary.for_child(slots);

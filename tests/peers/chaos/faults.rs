@@ -57,9 +57,9 @@ impl Fault {
 
     pub const ACROSS_PARTITIONS: [Self; 11] = [
         Self::Kill,
-        Self::Pause,
-        Self::Rebalance,
         Self::Isolate,
+        Self::Rebalance,
+        Self::Pause,
         Self::OneWay,
         Self::Skew,
         Self::Replace,

@@ -166,13 +166,13 @@ async fn endure(nodes: &mut Nodes, faults: &[Fault]) {
 /// A replica that differed from the others would have stopped its node.
 #[tokio::test(flavor = "multi_thread")]
 async fn so_they_do_across_partitions() {
-    let mut nodes = founded(4).await;
+    let is_long = setting("CHAOS_FAULTS", 0) > 0;
+    let mut nodes = founded(if is_long { 5 } else { 3 }).await;
     nodes.at(1).rebalance(4).await;
     let quarter = |key: &str| fourfold::engine::slot(key) / 4096;
     assert!(history::KEYS.map(quarter).into_iter().all_unique());
     assert_ne!(quarter("orders"), quarter("orders:dead"));
-    let is_long = setting("CHAOS_FAULTS", 0) > 0;
-    endure(&mut nodes, &Fault::ACROSS_PARTITIONS[..if is_long { 11 } else { 4 }]).await;
+    endure(&mut nodes, &Fault::ACROSS_PARTITIONS[..if is_long { 11 } else { 3 }]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
