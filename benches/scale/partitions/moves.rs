@@ -25,7 +25,7 @@ async fn fill(remote: &Remote, numbers: std::ops::Range<usize>) -> Result<u64> {
         StdRng::seed_from_u64(number as u64).fill(&mut data[..]);
         bits += data.iter().map(|it| u64::from(it.count_ones())).sum::<u64>();
         let key = format!("day:{number}");
-        remote.call(SetBytesRequest { key, data: data.into(), ..Default::default() }).await?;
+        remote.call(SetBytesRequest { key, data, ..Default::default() }).await?;
     }
     Ok(bits)
 }
@@ -79,7 +79,7 @@ pub async fn run() -> Result<()> {
     };
     beside_writers(&remote, "spread over 10 nodes", grow).await?;
     let drain = async {
-        let request = RemoveNodeRequest { node_id: 10, ..Default::default() };
+        let request = RemoveNodeRequest { node_id: 10 };
         let _: RemoveNodeResponse = remote.unary("ClusterService/RemoveNode", request).await?;
         Ok(())
     };

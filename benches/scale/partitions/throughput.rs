@@ -146,7 +146,7 @@ pub async fn run(sizes: &[usize]) -> Result<()> {
                         .into()
                 } else {
                     let keys = keys(&format!("{prefix}visitors"), 365);
-                    HyperLogLogServiceCountRequest { keys, ..<_>::default() }.into()
+                    HyperLogLogServiceCountRequest { keys }.into()
                 };
                 let call =
                     async |random: &mut StdRng| load.read(random, prefix, command.clone()).await;

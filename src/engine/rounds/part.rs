@@ -147,12 +147,12 @@ impl Part {
                 context.remove(&copy.key);
                 ready(Product::default())
             }
-            Some(Step::Put(copy)) => put(context, copy.object(pieces)?),
+            Some(Step::Put(copy)) => put(context, &*copy.object(pieces)?),
             // An outbox under that key shows that it is a stream, so it will do.
             Some(Step::Visit(copy)) if context.object(&copy.key).is_some() => ready(<_>::default()),
             Some(Step::Visit(copy)) => {
                 visitors.borrow_mut().push(copy.key.clone());
-                put(context, copy.object(pieces)?)
+                put(context, &*copy.object(pieces)?)
             }
             Some(Step::Redrive(redrive)) => {
                 let (response, texts) = redrive.run(context)?;
@@ -195,7 +195,7 @@ impl Part {
     }
 }
 
-fn put(context: &mut Context, object: Box<Object>) -> Ran {
+fn put(context: &mut Context, object: &Object) -> Ran {
     context.grow(|| object.value.nominal_bytes(context.now()))?;
     if object.value.fence_streams().next().is_some() {
         context.note_fences();

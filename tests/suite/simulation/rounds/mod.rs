@@ -250,7 +250,9 @@ impl<F: Files> World<F> {
         if matches!(message.request, Request::Wait(_)) && reply == Err(Error::held()) {
             return self.network.messages.lock().extend(Some(message).filter(is_awaited));
         }
-        _ = message.reply.take().map(|sender| sender.send(reply));
+        if let Some(sender) = message.reply.take() {
+            _ = sender.send(reply);
+        }
     }
 
     fn deliver_one(&mut self, has_faults: bool) {
