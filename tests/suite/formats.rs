@@ -110,7 +110,10 @@ async fn open(directory: &Path) -> Value {
             election_timeout: DEFAULT_ELECTION_TIMEOUT,
         });
     let version = directory.parent().and_then(Path::file_name).unwrap().to_str().unwrap();
-    let server = Embedded::on(copy_tree(directory), 0, |it| it.cluster = cluster).await;
+    let copy = copy_tree(directory);
+    // Git keeps no empty directory, and the metadata group has no blocks.
+    fs::create_dir_all(copy.path().join("group-0/checkpoint-1/blocks")).unwrap();
+    let server = Embedded::on(copy, 0, |it| it.cluster = cluster).await;
     contents(&server, version.parse().unwrap()).await
 }
 
