@@ -104,5 +104,5 @@ async fn every_transcript_passes_on_partitions_that_split_and_move() {
             }
         });
     };
-    Nodes::three(&[]).await.reshuffle_during(check).await;
+    Nodes::three_patient(&[]).await.reshuffle_during(check).await;
 }

@@ -57,6 +57,12 @@ impl Nodes {
         nodes
     }
 
+    /// For a cluster that is to be split, and to lose no leader. Its many replicas, in debug builds that
+    /// share two cores, can be as slow to answer as those of a slow network.
+    pub async fn three_patient(flags: &[&str]) -> Self {
+        Self::three(&[flags, &["--election-timeout=2s"]].concat()).await
+    }
+
     pub async fn start_founders(&mut self) {
         for id in self.founders.clone() {
             self.start(id).await;

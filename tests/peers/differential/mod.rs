@@ -45,7 +45,7 @@ async fn so_they_do_on_partitions_that_split_and_move() {
         let comparing = compare_with_redis(commands, async |_| Resp::connect(address));
         tokio::runtime::Handle::current().block_on(comparing);
     };
-    Nodes::three(&[]).await.reshuffle_during(compare).await;
+    Nodes::three_patient(&[]).await.reshuffle_during(compare).await;
 }
 
 enum Restart {

@@ -7,7 +7,7 @@ use crate::support::{Client, Nodes, Resp, fourfold, http_get, quick_directory, r
 
 #[tokio::test(flavor = "multi_thread")]
 async fn keys_and_replies_outlast_a_split_and_every_kind_of_call_crosses_it() {
-    let mut nodes = Nodes::three(&[]).await;
+    let mut nodes = Nodes::three_patient(&[]).await;
     let increments = TAGS.map(|key| json!({"bitmap_increment": {"key": key, "integer": 5}}));
     let once = json!({"commands": increments, "request_id": "before"});
     let first_reply = nodes.at(1).call("Batch/Transact", once.clone()).await;

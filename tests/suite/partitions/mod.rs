@@ -13,7 +13,7 @@ const TAGS: [&str; 4] = ["{b}", "{c}", "{d}", "{a}"];
 
 /// Three voters with four partitions, and node 4, which has no replica and so forwards every call.
 async fn split_cluster(flags: &[&str]) -> Nodes {
-    let mut nodes = Nodes::three(flags).await;
+    let mut nodes = Nodes::three_patient(flags).await;
     nodes.at(1).rebalance(4).await;
     add_forwarder(&mut nodes).await;
     nodes

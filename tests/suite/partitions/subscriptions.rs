@@ -38,7 +38,7 @@ async fn expect_each_once(mut frames: Frames) -> u64 {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_call_fails_and_no_entry_is_lost_or_repeated_while_partitions_split_and_move() {
-    let mut nodes = Nodes::three(&[]).await;
+    let mut nodes = Nodes::three_patient(&[]).await;
     let client = nodes.at(1);
     create_groups(&client).await;
     let plain = client
