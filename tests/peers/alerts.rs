@@ -16,6 +16,7 @@ async fn promtool_takes_the_rules_and_the_server_has_their_metrics() {
     }
     let mut nodes = Nodes::new(&[1], &["--max-memory", "1GiB"]);
     nodes.start_founders().await;
+    nodes.at(1).rebalance(2).await;
     let policy = json!({"dead_letter_key": "dead"});
     let create = json!({"key": "s", "group": "g", "create_stream": true, "policy": policy});
     nodes.at(1).call("Stream/CreateGroup", create).await;
