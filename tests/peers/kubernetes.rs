@@ -83,11 +83,13 @@ async fn a_fourth_replica_waits_to_be_added_and_the_scraper_sees_what_the_alerts
     let policy = json!({"max_deliveries": 3, "dead_letter_key": "dead"});
     let group = json!({"key": "s", "group": "g", "create_stream": true, "policy": policy});
     shop.call("Stream/CreateGroup", group).await;
-    let mut add = fourfold();
-    add.args(["cluster", "add", &format!("4={}", peers[&4]), "--token", &tokens["operator"]]);
-    let added = run(add.args(["--addr", &nodes[0].address("grpc").to_string()]), "");
-    assert!(added.is_success, "{added:?}");
-    until_serving(&nodes[3]).await;
+    for change in [format!("add 4={}", peers[&4]), "rebalance --partitions 2".into()] {
+        let mut command = fourfold();
+        command.arg("cluster").args(change.split(' ')).args(["--token", &tokens["operator"]]);
+        let changed = run(command.args(["--addr", &nodes[0].address("grpc").to_string()]), "");
+        assert!(changed.is_success, "{changed:?}");
+        until_serving(&nodes[3]).await;
+    }
 
     let scrape = |token: &str| {
         String::from_iter(nodes.iter().map(|it| http_get(it.address("metrics"), "/metrics", token)))
