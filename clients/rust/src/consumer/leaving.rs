@@ -33,6 +33,8 @@ impl Member {
     /// their way when it stopped reading. Returns whether it then holds nothing.
     pub async fn give_back_the_rest(&self) -> Result<bool> {
         for _ in 0..SWEEPS_MAX {
+            // A read would miss a delivery that is being synced. This write, of no entry, goes behind it.
+            self.ack(&["0-0".into()]).await?;
             let pending = self.client.stream().list_pending_items(self.pending_request());
             let ids: Vec<String> = pending.map_ok(|entry| entry.id).try_collect().await?;
             if ids.is_empty() {
