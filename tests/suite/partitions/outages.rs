@@ -33,9 +33,12 @@ async fn a_lost_majority_takes_only_its_own_keys_out_of_service() {
     }
     nodes.at(1).rebalance(0).await;
     let (lost, kept) = (TAGS[0], TAGS[3]);
-    let down = nodes.holders(lost).await;
-    let up = nodes.holders(kept).await;
-    assert!(down.iter().all(|id| !up.contains(id)), "{down:?} {up:?}");
+    let (mut down, mut up) = (Vec::new(), Vec::new());
+    until("partitions on separate nodes", async || {
+        (down, up) = (nodes.holders(lost).await, nodes.holders(kept).await);
+        down.iter().all(|id| !up.contains(id))
+    })
+    .await;
     let client = nodes.at(up[0]);
 
     drop([nodes.take(down[0]), nodes.take(down[1])]);
@@ -70,10 +73,22 @@ async fn a_replica_whose_snapshot_skips_a_split_fetches_the_new_partition_too() 
     while let Ok(Some(_)) = rebalance.try_next().await {}
     let list = client.call("Cluster/ListPartitions", json!({})).await;
     assert_eq!(list["partitions"].as_array().unwrap().len(), 4);
-    for key in [TAGS[0], TAGS[2]].repeat(12) {
-        let fill = json!({"bitmap_set_bytes": {"key": key, "data": "A".repeat(1 << 20)}});
-        until_served(&client, &[fill]).await;
-    }
+    let segments = || {
+        let logs = [1, 2]
+            .map(|id| ["slots-0/log", "slots-8192/log"].map(|it| nodes.directory(id).join(it)));
+        let files = logs.into_iter().flatten().flat_map(|log| std::fs::read_dir(log).unwrap());
+        let paths = files.map(|it| it.unwrap().path());
+        Vec::from_iter(paths.filter(|it| it.extension().is_some_and(|it| it == "log")))
+    };
+    let with_the_splits = segments();
+    until("a purge of the splits", async || {
+        for key in [TAGS[0], TAGS[2]] {
+            let fill = json!({"bitmap_set_bytes": {"key": key, "data": "A".repeat(1 << 20)}});
+            until_served(&client, &[fill]).await;
+        }
+        !segments().iter().any(|it| with_the_splits.contains(it))
+    })
+    .await;
     client.call("Batch/Execute", json!({"commands": [set(TAGS[1]), set(TAGS[3])]})).await;
 
     nodes.start(3).await;

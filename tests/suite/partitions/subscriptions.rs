@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{TAGS, split_cluster};
-use crate::support::{Client, Frames, Nodes, assert_matches};
+use crate::support::{Client, Frames, Nodes, assert_matches, until};
 
 async fn create_groups(client: &Client) {
     for key in TAGS {
@@ -88,8 +88,12 @@ async fn no_call_fails_and_no_entry_is_lost_or_repeated_while_partitions_split_a
     assert_eq!([plain, of_group], [count; 2]);
     assert_matches(&blocked, &json!({"batches": [{"entries": [{"id": "1000000-0"}]}]}));
     for key in TAGS {
-        let holders = nodes.holders(key).await;
-        assert!(holders.len() == 3 && !holders.contains(&2), "{holders:?}");
+        // A node's map can be a second old.
+        until("three replicas, with none on node 2", async || {
+            let holders = nodes.holders(key).await;
+            holders.len() == 3 && !holders.contains(&2)
+        })
+        .await;
     }
 }
 
